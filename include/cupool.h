@@ -1,0 +1,440 @@
+/* cupool: stream-ordered GPU memory that is safe to release from anywhere.
+ *
+ * These rules hold for every function, and are not repeated below.
+ *
+ * Results   A function returns CUPOOL_OK or an error, and puts its results last. A failed call
+ *           zeroes its scalar results, leaves its structs alone and changes nothing else;
+ *           cupool_last_error says why it failed.
+ * Handles   Every handle that a call returns is new, and is given to cupool_release exactly once.
+ *           Objects keep what they need alive, so any order of release is right.
+ * Threads   Any thread may call any function at any time. No call depends on the thread's current
+ *           CUDA context or leaves it changed.
+ * Waiting   A function waits for the GPU only where its comment says so.
+ * Structs   Zero the struct, then set struct_size to its sizeof. Zero means the default in every
+ *           field, and a null options pointer means all defaults. Structs only grow at the end.
+ * Queues    Releasing is bookkeeping. The driver work that it leaves is queued on a stream, and is
+ *           done by the next call that names the stream, by trim, or when memory runs out.
+ *
+ * SPDX-License-Identifier: MIT */
+#ifndef CUPOOL_H
+#define CUPOOL_H
+
+#include <stdint.h>
+
+#ifndef CUPOOL_API
+#define CUPOOL_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Types ---- */
+
+typedef int32_t cupool_status;
+
+/* A CUdeviceptr, or a host address. */
+typedef uint64_t cupool_ptr;
+
+/* Never equal to an address or a native stream value. 0 is no handle. */
+typedef uint64_t cupool_handle;
+typedef cupool_handle cupool_device;
+typedef cupool_handle cupool_pool;
+typedef cupool_handle cupool_stream;
+typedef cupool_handle cupool_buffer;
+typedef cupool_handle cupool_event;
+
+/* Ownership is always stated: 0 is neither, and is refused. */
+#define CUPOOL_OWNED    1u /* cupool destroys or frees it when nothing needs it any more */
+#define CUPOOL_BORROWED 2u /* cupool never does */
+
+/* ---- Version and errors ---- */
+
+#define CUPOOL_VERSION_MAJOR 0
+#define CUPOOL_VERSION_MINOR 1
+#define CUPOOL_VERSION_PATCH 0
+
+#define CUPOOL_OK                      0
+#define CUPOOL_ERROR_INVALID_ARGUMENT  1  /* a value that the call does not accept */
+#define CUPOOL_ERROR_NULL_ARGUMENT     2  /* a null pointer where one is needed */
+#define CUPOOL_ERROR_UNKNOWN_FLAG      3  /* a flag or option that this version lacks */
+#define CUPOOL_ERROR_INVALID_HANDLE    4  /* a value that was never a handle */
+#define CUPOOL_ERROR_STALE_HANDLE      5  /* a handle that was released */
+#define CUPOOL_ERROR_WRONG_HANDLE_KIND 6  /* a pool where a stream belongs, and the like */
+#define CUPOOL_ERROR_INVALID_POINTER   7  /* unknown, interior or already freed */
+#define CUPOOL_ERROR_OWNERSHIP         8  /* not the caller's to free, adopt or detach */
+#define CUPOOL_ERROR_OVERFLOW          9  /* a size or range that would wrap */
+#define CUPOOL_ERROR_OUT_OF_BOUNDS     10 /* a range past the end of its block or buffer */
+#define CUPOOL_ERROR_WRONG_DEVICE      11 /* arguments that belong to different devices */
+#define CUPOOL_ERROR_OUT_OF_MEMORY     12 /* the pool's device has no room for the request */
+#define CUPOOL_ERROR_OUT_OF_RESOURCES  13 /* no host memory or handle left for bookkeeping */
+#define CUPOOL_ERROR_CAPTURE           14 /* would spoil a graph capture, which stays valid */
+#define CUPOOL_ERROR_NO_DRIVER         15 /* the CUDA driver could not be loaded or started */
+#define CUPOOL_ERROR_DRIVER_TOO_OLD    16 /* the driver is older than CUDA 12.0 */
+#define CUPOOL_ERROR_NO_DEVICE         17 /* no GPU has that ordinal */
+#define CUPOOL_ERROR_NOT_SUPPORTED     18 /* the device cannot do this */
+#define CUPOOL_ERROR_DEVICE_LOST       19 /* its context is gone, or has a sticky error */
+#define CUPOOL_ERROR_FORKED            20 /* a GPU call in a child forked after CUDA started */
+#define CUPOOL_ERROR_EXITING           21 /* a GPU call while the process exits */
+#define CUPOOL_ERROR_DRIVER            22 /* any other failure of a driver call */
+
+/* The loaded library's version, as major * 1000000 + minor * 1000 + patch. */
+CUPOOL_API uint32_t cupool_version(void);
+
+/* The name of a status, such as "CUPOOL_ERROR_STALE_HANDLE", or "unknown status". The string is
+ * static. */
+CUPOOL_API const char *cupool_status_name(cupool_status status);
+
+/* This thread's last failure: what, why and the remedy. Empty if there was none. The string is
+ * the library's, and changes with the thread's next failure; a success leaves it alone. */
+CUPOOL_API const char *cupool_last_error(void);
+
+/* The CUresult behind this thread's last failure, or 0 if the driver had no part in it. */
+CUPOOL_API int32_t cupool_last_driver_error(void);
+
+/* ---- Handles ---- */
+
+/* Releases a handle of any kind; 0 is a no-op. It never waits for the GPU and enqueues nothing on
+ * a stream that the caller can reach, so it is safe in a finalizer, during a graph capture, after
+ * the device is lost, in a forked child and at exit. It fails only for a handle that is not live.
+ * An owned buffer's memory is freed with its last handle, in the order of the buffer's stream. */
+CUPOOL_API cupool_status cupool_release(cupool_handle handle);
+
+/* Makes a second handle to the same device, pool, stream, event or buffer. */
+CUPOOL_API cupool_status cupool_share(cupool_handle handle, cupool_handle *out);
+
+/* ---- Devices ---- */
+
+/* The ordinal of the host device, which needs no driver and finishes all work at once. */
+#define CUPOOL_HOST (-1)
+
+#define CUPOOL_FEATURE_POOLS 1u /* stream-ordered memory pools */
+
+typedef struct cupool_device_info {
+    uint32_t struct_size;
+    int32_t ordinal;         /* CUPOOL_HOST, or the GPU's */
+    uint64_t total_bytes;    /* memory in all */
+    uint32_t features;       /* CUPOOL_FEATURE_ bits */
+    int32_t driver_version;  /* 13000 for CUDA 13.0; 0 on the host */
+    int32_t compute_major;   /* compute capability; 0 on the host */
+    int32_t compute_minor;   /* likewise */
+    int32_t multiprocessors; /* on the host, processors online */
+    uint32_t alignment;      /* every block is aligned to at least this */
+    char name[256];          /* UTF-8, terminated */
+} cupool_device_info;
+
+/* Counts the GPUs. A driver with no GPU gives 0; a missing or old driver is an error. */
+CUPOOL_API cupool_status cupool_device_count(int32_t *count);
+
+/* Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares. Opening it
+ * again gives a handle to the same device, unless that one was lost. There is no silent fallback
+ * to the host: the error says why there is no GPU. */
+CUPOOL_API cupool_status cupool_device_open(int32_t ordinal, cupool_device *out);
+
+/* Opens a GPU in the caller's CUcontext. A borrowed context may be destroyed before the handles
+ * are released: the device is then lost. A primary context can only be borrowed. */
+CUPOOL_API cupool_status cupool_device_wrap(void *context, uint32_t ownership, cupool_device *out);
+
+/* The device's CUcontext, valid while the handle is. Null on the host. */
+CUPOOL_API cupool_status cupool_device_get_native(cupool_device device, void **context);
+
+/* Describes the device. */
+CUPOOL_API cupool_status cupool_device_get_info(cupool_device device, cupool_device_info *info);
+
+/* The memory that no process has taken, and the memory in all. */
+CUPOOL_API cupool_status cupool_device_get_memory(cupool_device device, uint64_t *free_bytes,
+                                                  uint64_t *total_bytes);
+
+/* The device's own cached pool, named "default" and made on first use. It is not the driver's
+ * default pool. */
+CUPOOL_API cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out);
+
+/* The device's default stream: on a GPU, its context's legacy stream. */
+CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out);
+
+/* ---- Streams ---- */
+
+/* For create: the stream does not synchronize with the legacy stream. */
+#define CUPOOL_STREAM_NON_BLOCKING 1u
+/* For wrap: a promise that the borrowed stream outlives every pool that allocates on it, and
+ * their blocks. cupool may then wait for this stream where it would wait for the whole context. */
+#define CUPOOL_STREAM_OUTLIVES_POOL 2u
+
+/* Creates a stream that cupool owns. */
+CUPOOL_API cupool_status cupool_stream_create(cupool_device device, uint32_t flags,
+                                              cupool_stream *out);
+
+/* Wraps a CUstream of the device's context. A borrowed stream is touched only by calls that are
+ * passed its handle, so it may be destroyed before that handle or its blocks are released.
+ * Wrapping a live stream again finds its cached memory again. 0 and CU_STREAM_LEGACY give the
+ * default stream; CU_STREAM_PER_THREAD is refused, being another stream on each thread. */
+CUPOOL_API cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ownership,
+                                            uint32_t flags, cupool_stream *out);
+
+/* The CUstream, valid while the handle is. CU_STREAM_LEGACY for a GPU's default stream; null on
+ * the host. */
+CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **native);
+
+/* Waits for the stream's work, and finishes what is queued on it. Its wholly free segments are
+ * then on offer to the pool's other streams. Refused during a capture. */
+CUPOOL_API cupool_status cupool_stream_synchronize(cupool_stream stream);
+
+/* Enqueues what is queued on the stream, and gives its wholly free segments back to their pools,
+ * in stream order. During a capture it enqueues only the frees of the graph's own blocks. */
+CUPOOL_API cupool_status cupool_stream_flush(cupool_stream stream);
+
+/* Sets done to 1 if all of the stream's work has finished, else to 0. Refused during a capture. */
+CUPOOL_API cupool_status cupool_stream_query(cupool_stream stream, uint32_t *done);
+
+/* Makes the stream's later work wait for the event, which may be another GPU's. The host goes on,
+ * except that a host stream waits here. */
+CUPOOL_API cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event);
+
+/* ---- Events ---- */
+
+/* Creates an event, without timing. flags must be 0. */
+CUPOOL_API cupool_status cupool_event_create(cupool_device device, uint32_t flags,
+                                             cupool_event *out);
+
+/* Wraps a CUevent of the device's context. */
+CUPOOL_API cupool_status cupool_event_wrap(cupool_device device, void *native, uint32_t ownership,
+                                           cupool_event *out);
+
+/* The CUevent, valid while the handle is. Null on the host. */
+CUPOOL_API cupool_status cupool_event_get_native(cupool_event event, void **native);
+
+/* Records the work enqueued so far on a stream of the event's device. */
+CUPOOL_API cupool_status cupool_event_record(cupool_event event, cupool_stream stream);
+
+/* Sets done to 1 if the recorded work has finished, or none was recorded, else to 0. Refused for
+ * an event recorded during a capture. */
+CUPOOL_API cupool_status cupool_event_query(cupool_event event, uint32_t *done);
+
+/* Waits for the recorded work. Refused for an event recorded during a capture. */
+CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
+
+/* ---- Pools ---- */
+
+/* One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the environment
+ * makes every pool so, for compute-sanitizer. Fixed when the pool is made. */
+#define CUPOOL_POOL_DIRECT 1u
+/* On a capturing stream, serve ordinary memory instead of the graph's. Such a block is not reused
+ * while the graph lives. */
+#define CUPOOL_POOL_ORDINARY_IN_CAPTURE 2u
+/* Each turns off one way in which the driver's pool reuses memory freed on another stream. */
+#define CUPOOL_POOL_NO_EVENT_REUSE         4u  /* when an event already orders the two */
+#define CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE 8u  /* when the free has finished */
+#define CUPOOL_POOL_NO_INTERNAL_REUSE      16u /* by making one stream wait for the other */
+
+typedef struct cupool_pool_options {
+    uint32_t struct_size;
+    uint32_t flags;             /* CUPOOL_POOL_ bits */
+    const char *name;           /* for messages: UTF-8, at most 127 bytes, copied */
+    uint64_t release_threshold; /* reserved bytes kept across a sync; default all, 1 for none */
+    uint64_t max_idle_bytes;    /* unused bytes kept across a sync; default all, 1 for none */
+    uint64_t max_queued_bytes;  /* past this, alloc waits; default an eighth of the device */
+} cupool_pool_options;
+
+typedef struct cupool_pool_info {
+    uint32_t struct_size;
+    uint32_t flags;             /* CUPOOL_POOL_ bits in force */
+    uint64_t id;                /* unique in the process, never 0 */
+    uint64_t release_threshold; /* in force; UINT64_MAX for all */
+    uint64_t max_idle_bytes;    /* likewise */
+    uint64_t max_queued_bytes;  /* likewise */
+    int32_t ordinal;            /* of its device */
+    uint32_t memory;            /* a CUPOOL_MEMORY_ value */
+    char name[128];             /* UTF-8, terminated */
+} cupool_pool_info;
+
+typedef struct cupool_pool_stats {
+    uint32_t struct_size;
+    uint32_t flags;               /* none yet */
+    uint64_t live_bytes;          /* asked for and not yet freed */
+    uint64_t peak_live_bytes;     /* exact with one stream; with more, an upper bound */
+    uint64_t queued_bytes;        /* freed, but waiting for a stream or a graph */
+    uint64_t idle_bytes;          /* reserved, and neither live nor queued */
+    uint64_t reserved_bytes;      /* taken from the device, as the driver counts it */
+    uint64_t peak_reserved_bytes; /* likewise */
+    uint64_t live_blocks;         /* alloc_count less free_count */
+    uint64_t alloc_count;         /* blocks ever allocated; zero bytes make no block */
+    uint64_t free_count;          /* blocks ever freed */
+} cupool_pool_stats;
+
+/* Creates a pool of the device's own memory, which it keeps across syncs unless told otherwise. */
+CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
+                                            const cupool_pool_options *options, cupool_pool *out);
+
+/* Wraps a CUmemoryPool of the device, in direct mode. Null options leave the driver pool's
+ * settings as they are. */
+CUPOOL_API cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t ownership,
+                                          const cupool_pool_options *options, cupool_pool *out);
+
+/* Replaces all of the pool's settings but its name and mode, which options may repeat or leave
+ * out, and cannot change. */
+CUPOOL_API cupool_status cupool_pool_configure(cupool_pool pool,
+                                               const cupool_pool_options *options);
+
+/* The CUmemoryPool, valid while the handle is. Null on the host. */
+CUPOOL_API cupool_status cupool_pool_get_native(cupool_pool pool, void **native);
+
+/* Describes the pool. */
+CUPOOL_API cupool_status cupool_pool_get_info(cupool_pool pool, cupool_pool_info *info);
+
+/* Sums the pool's statistics over its streams. It works on a lost device too. */
+CUPOOL_API cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_stats *stats);
+
+/* Starts both peaks again from the present values. */
+CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
+
+/* Finishes the device's queued frees, and gives the pool's unused memory back to the system until
+ * about keep_bytes are reserved. It waits for the streams that hold such memory, and skips those
+ * that are capturing. For a borrowed stream with no promise it waits for the whole context. */
+CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
+
+/* ---- Raw pointers ---- */
+
+#define CUPOOL_MEMORY_DEVICE  1u
+#define CUPOOL_MEMORY_HOST    2u /* pageable */
+#define CUPOOL_MEMORY_PINNED  3u
+#define CUPOOL_MEMORY_MANAGED 4u
+
+#define CUPOOL_POINTER_IN_BUFFER 1u /* a buffer owns it, so cupool_free refuses it */
+#define CUPOOL_POINTER_IN_GRAPH  2u /* allocated during a capture, as the graph's memory */
+
+typedef struct cupool_alloc_options {
+    uint32_t struct_size;
+    uint32_t flags;     /* must be 0 */
+    uint64_t alignment; /* a power of two up to 2 MiB; default and least 256 */
+} cupool_alloc_options;
+
+typedef struct cupool_pointer_info {
+    uint32_t struct_size;
+    uint32_t flags;       /* CUPOOL_POINTER_ bits */
+    cupool_ptr base;      /* the start of the block */
+    uint64_t bytes;       /* the size asked for, which bounds copies and fills */
+    uint64_t given_bytes; /* the size given */
+    uint64_t pool_id;     /* its pool's id; 0 for adopted foreign memory */
+    int32_t ordinal;      /* of its device */
+    uint32_t memory;      /* a CUPOOL_MEMORY_ value */
+} cupool_pointer_info;
+
+/* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
+ * Zero bytes give pointer 0. On a capturing stream the block is the graph's. It waits only when
+ * the pool's queued bytes are past their cap, or when memory runs out: it then does what
+ * cupool_pool_trim does, for every pool of the device, and tries again. */
+CUPOOL_API cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                      cupool_ptr *out);
+
+/* cupool_alloc with options. */
+CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         const cupool_alloc_options *options, cupool_ptr *out);
+
+/* Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
+ * marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
+ * cupool_release. Freed on a capturing stream, an older block is held until the graph dies.
+ * Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
+ * second free, until the address is reused. */
+CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
+
+/* Marks the block around ptr as used on another stream. That stream first waits for the
+ * allocation, and the block's free follows it. If the block's own stream is borrowed with no
+ * promise, the stream waits for the whole context; before CUDA 12.5 the host does. On a capturing
+ * stream it holds the block until the graph dies. Pointer 0 is a no-op. */
+CUPOOL_API cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream);
+
+/* Describes the live block around ptr. Memory that cupool does not own is an error. */
+CUPOOL_API cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info);
+
+/* The pool of the live block around ptr, or 0 for adopted foreign memory. */
+CUPOOL_API cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out);
+
+/* ---- Buffers ---- */
+
+/* Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
+ * cupool call on any thread. No lock is held: it may call cupool and CUDA. */
+typedef void (*cupool_release_callback)(void *user_data, cupool_ptr ptr, uint64_t bytes);
+
+typedef struct cupool_wrap_options {
+    uint32_t struct_size;
+    uint32_t flags;                  /* must be 0 */
+    cupool_release_callback release; /* for owned memory, runs in place of the driver's free */
+    void *user_data;                 /* passed to release */
+} cupool_wrap_options;
+
+/* Allocates as cupool_alloc does, into a buffer that owns the block. Refused on a capturing
+ * stream, unless the pool serves ordinary memory there. */
+CUPOOL_API cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                             cupool_buffer *out);
+
+/* cupool_buffer_alloc with options. */
+CUPOOL_API cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes,
+                                                cupool_stream stream,
+                                                const cupool_alloc_options *options,
+                                                cupool_buffer *out);
+
+/* Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts, once, the
+ * start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool, cuMemHostAlloc or
+ * cuMemAllocManaged. The driver frees the last two only after waiting for the whole GPU, so their
+ * free is left to synchronize, trim, or running out. CUPOOL_BORROWED takes any range. */
+CUPOOL_API cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                                            uint32_t ownership, cupool_buffer *out);
+
+/* cupool_buffer_wrap with options. With a release callback, CUPOOL_OWNED adopts foreign memory of
+ * any origin, and CUPOOL_BORROWED tells its owner when cupool has finished with it. If the call
+ * fails, the callback is not run. */
+CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                                               uint32_t ownership,
+                                               const cupool_wrap_options *options,
+                                               cupool_buffer *out);
+
+/* Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is
+ * the caller's until cupool_free, and foreign memory goes back to the allocator that made it.
+ * Refused while it is shared or viewed, and for a buffer with a release callback. */
+CUPOOL_API cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out);
+
+/* Makes a buffer of part of another, which keeps all of that memory alive. */
+CUPOOL_API cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offset, uint64_t bytes,
+                                            cupool_buffer *out);
+
+/* The buffer's address and size. */
+CUPOOL_API cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr,
+                                                 uint64_t *bytes);
+
+/* cupool_pointer_mark_used for a buffer, which may be borrowed. */
+CUPOOL_API cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream);
+
+/* Releases the handle, and makes the memory's free follow the stream, as cupool_free does. Buffer
+ * 0 is a no-op. */
+CUPOOL_API cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream);
+
+/* Stops cupool from running callbacks, for good. A managed runtime calls this as it shuts down. */
+CUPOOL_API cupool_status cupool_callbacks_disable(void);
+
+/* ---- Copies ---- */
+
+/* Return only once the bytes have landed. */
+#define CUPOOL_COPY_WAIT 1u
+/* The caller keeps its host memory alive, in place and unchanged until the stream has passed the
+ * copy, so the call need not wait for it. */
+#define CUPOOL_COPY_ASYNC_HOST 2u
+
+/* Copies in the stream's order, in whichever direction the addresses imply. Ranges in cupool's
+ * blocks are checked against their bounds and marked as used on the stream. The call waits if
+ * either side is host memory, other than pinned memory that cupool owns, so a collector may move
+ * that memory straight after. A copy that waits is refused during a capture. The ranges must not
+ * overlap, and a host stream copies only memory that the CPU can touch. */
+CUPOOL_API cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes,
+                                     cupool_stream stream, uint32_t flags);
+
+/* Fills a range with a value that is width (1, 2 or 4) bytes wide; dst and bytes are multiples of
+ * width. It checks, marks, waits and takes flags as cupool_copy does, and always waits for
+ * pageable memory. */
+CUPOOL_API cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64_t bytes,
+                                     cupool_stream stream, uint32_t flags);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,203 @@
+#include "abi.h"
+
+#include "capture.h"
+#include "event.h"
+#include "pool.h"
+#include "settle.h"
+#include "stream.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* No struct is smaller, and one larger than this has a size that was never set. */
+#define LEAST_STRUCT 8
+#define MOST_STRUCT  4096
+
+cupool_status call_end(Call *call) {
+    if (call->stream)
+        stream_drop_user(call, call->stream);
+    if (call->pool)
+        pool_drop_user(call, call->pool);
+    if (call->event)
+        event_drop_user(call->event);
+    if (call->device)
+        device_drop_user(call, call->device);
+    if (call->slot)
+        slot_return(call->slot);
+    capture_drop(call->capture);
+    if (call->untidy || call->callbacks.first)
+        settle_scheduled(call);
+    if (call->status)
+        call_publish(call);
+    return call->status;
+}
+
+/* ---- Arguments ---- */
+
+bool check_result(Call *call, void *result, size_t bytes, const char *name) {
+    if (!result)
+        return FAIL(call, NULL_ARGUMENT,
+                    "%s is null; pass the address of a variable for the result", name);
+    memset(result, 0, bytes);
+    return true;
+}
+
+bool check_flags(Call *call, uint32_t flags, uint32_t known) {
+    return !(flags & ~known) ||
+           FAIL(call, UNKNOWN_FLAG,
+                "flag bits %#" PRIx32
+                " mean nothing to this call; clear them, or use a newer cupool",
+                flags & ~known);
+}
+
+bool check_ownership(Call *call, uint32_t ownership) {
+    return ownership == CUPOOL_OWNED || ownership == CUPOOL_BORROWED ||
+           FAIL(call, INVALID_ARGUMENT,
+                "ownership is %" PRIu32 "; pass CUPOOL_OWNED or CUPOOL_BORROWED", ownership);
+}
+
+bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name) {
+    if (looks_like_handle(ptr))
+        return FAIL(
+            call, INVALID_POINTER,
+            "%s is a handle, not an address; get a buffer's address from cupool_buffer_get_range",
+            name);
+    if (!ptr && bytes)
+        return FAIL(call, NULL_ARGUMENT, "%s is null, with %" PRIu64 " bytes; pass a valid address",
+                    name, bytes);
+    /* No memory lies in the upper half of the address space. */
+    if (ptr > INT64_MAX || bytes > INT64_MAX - ptr)
+        return FAIL(call, OVERFLOW,
+                    "%" PRIu64 " bytes from %s %#" PRIx64
+                    " run off the end of the address space; check for a negative size",
+                    bytes, name, ptr);
+    return true;
+}
+
+bool check_native(Call *call, const void *native, const char *name) {
+    if (call->device && !device_is_gpu(call->device))
+        return FAIL(call, WRONG_DEVICE,
+                    "the host device has no native %s; pass a GPU, or create one", name);
+    if (!native)
+        return FAIL(call, NULL_ARGUMENT, "the native %s is null; pass one that the driver returned",
+                    name);
+    if (looks_like_handle((uintptr_t)native))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the native %s is a cupool handle; use it as it is, or with cupool_share",
+                    name);
+    return true;
+}
+
+static uint32_t size_of(const void *theirs) {
+    uint32_t size;
+    memcpy(&size, theirs, sizeof size);
+    return size;
+}
+
+bool check_struct(Call *call, const void *theirs, const char *name) {
+    if (!theirs)
+        return FAIL(call, NULL_ARGUMENT,
+                    "%s is null; pass the address of a struct with struct_size set", name);
+    uint32_t size = size_of(theirs);
+    if (size < LEAST_STRUCT || size > MOST_STRUCT || size % 4)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "%s has a struct_size of %" PRIu32 "; set it to the struct's sizeof", name,
+                    size);
+    return true;
+}
+
+bool read_options(Call *call, const void *theirs, void *ours, size_t bytes) {
+    memset(ours, 0, bytes);
+    if (!theirs)
+        return true;
+    if (!check_struct(call, theirs, "options"))
+        return false;
+    size_t size = size_of(theirs);
+    if (size % 8)
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "options end within a field, at a struct_size of %zu; set it to the struct's sizeof",
+            size);
+    for (size_t i = bytes; i < size; i++)
+        if (((const unsigned char *)theirs)[i])
+            return FAIL(call, UNKNOWN_FLAG,
+                        "options set a field at offset %zu, which this version lacks; zero it, or "
+                        "use a newer cupool",
+                        i);
+    memcpy(ours, theirs, size < bytes ? size : bytes);
+    return true;
+}
+
+void write_struct(void *theirs, const void *ours, size_t bytes) {
+    size_t size = size_of(theirs);
+    size_t skip = sizeof(uint32_t);
+    memset((char *)theirs + skip, 0, size - skip);
+    memcpy((char *)theirs + skip, (const char *)ours + skip, (size < bytes ? size : bytes) - skip);
+}
+
+/* ---- Handles ---- */
+
+/* The slot's guard is held. */
+static void add_user(Kind kind, void *object) {
+    if (kind == KIND_STREAM)
+        ((Stream *)object)->users++;
+    else if (kind == KIND_POOL)
+        ((Pool *)object)->users++;
+    else if (kind == KIND_EVENT)
+        ((Event *)object)->users++;
+    else
+        ((Device *)object)->users++;
+}
+
+void drop_user(Call *call, Kind kind, void *object) {
+    if (kind == KIND_STREAM)
+        stream_drop_user(call, object);
+    else if (kind == KIND_POOL)
+        pool_drop_user(call, object);
+    else if (kind == KIND_EVENT)
+        event_drop_user(object);
+    else
+        device_drop_user(call, object);
+}
+
+void *use_object(Call *call, cupool_handle handle, Kind kind) {
+    Slot *slot = handle_lock(call, handle, kind);
+    if (!slot)
+        return NULL;
+    void *object = slot_object(slot);
+    add_user(kind, object);
+    if (kind == KIND_STREAM)
+        call->stream_is_due = !stream_is_calm(object);
+    lock_drop(slot_guard(slot));
+    return object;
+}
+
+bool use_stream_to_free(Call *call, cupool_stream handle) {
+    if (!use_stream(call, handle))
+        return false;
+    CUresult result = stream_observe(call);
+    return call->stream->device->lost || driver_ok(call, result, "use the stream");
+}
+
+bool reserve_handle(Call *call) {
+    call->slot = slot_take(call);
+    return call->slot != NULL;
+}
+
+static const Device *device_of(Kind kind, const void *object) {
+    if (kind == KIND_STREAM)
+        return ((const Stream *)object)->device;
+    if (kind == KIND_POOL)
+        return ((const Pool *)object)->device;
+    return kind == KIND_EVENT ? ((const Event *)object)->device : object;
+}
+
+void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
+    if (!object)
+        return;
+    Lock *guard = kind == KIND_STREAM ? &((Stream *)object)->lock : &world;
+    lock_take(guard);
+    *out = slot_issue(call->slot, kind, device_is_gpu(device_of(kind, object)), guard, object);
+    lock_drop(guard);
+    call->slot = NULL;
+}

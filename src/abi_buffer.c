@@ -1,0 +1,85 @@
+/* Entry points for buffers, other than those that allocate. */
+#include "abi.h"
+#include "buffer.h"
+#include "mark.h"
+
+static cupool_status wrap(const char *name, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                          uint32_t ownership, const cupool_wrap_options *options,
+                          cupool_buffer *out) {
+    Call call;
+    call_begin(&call, name);
+    cupool_wrap_options settings;
+    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
+        check_range(&call, ptr, bytes, "ptr") &&
+        read_options(&call, options, &settings, sizeof settings) &&
+        check_flags(&call, settings.flags, 0) && use_stream(&call, stream) && stream_ready(&call))
+        buffer_wrap(&call, ptr, bytes, ownership == CUPOOL_OWNED, &settings, out);
+    return call_end(&call);
+}
+
+cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                                 uint32_t ownership, cupool_buffer *out) {
+    return wrap(__func__, ptr, bytes, stream, ownership, NULL, out);
+}
+
+cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                                    uint32_t ownership, const cupool_wrap_options *options,
+                                    cupool_buffer *out) {
+    return wrap(__func__, ptr, bytes, stream, ownership, options, out);
+}
+
+cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out) {
+    Call call;
+    call_begin(&call, __func__);
+    Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    if (slot)
+        buffer_detach(&call, slot, out);
+    return call_end(&call);
+}
+
+cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offset, uint64_t bytes,
+                                 cupool_buffer *out) {
+    Call call;
+    call_begin(&call, __func__);
+    Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    if (slot)
+        buffer_view(&call, slot, offset, bytes, out);
+    return call_end(&call);
+}
+
+cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uint64_t *bytes) {
+    Call call;
+    call_begin(&call, __func__);
+    bool has_bytes = RESULT(&call, bytes);
+    Slot *slot = RESULT(&call, ptr) && has_bytes ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    if (slot) {
+        *ptr = slot->ptr;
+        *bytes = slot->bytes;
+        lock_drop(slot_guard(slot));
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream) {
+    Call call;
+    call_begin(&call, __func__);
+    Slot *slot = use_stream(&call, stream) && stream_ready(&call)
+                     ? handle_lock(&call, buffer, KIND_BUFFER)
+                     : NULL;
+    if (slot)
+        buffer_mark_used(&call, slot);
+    return call_end(&call);
+}
+
+cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream) {
+    if (!buffer || handle_is_cut_off(buffer))
+        return CUPOOL_OK;
+    Call call;
+    call_begin(&call, __func__);
+    Slot *slot = use_stream_to_free(&call, stream) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    if (slot && mark_follow(&call, slot_block(slot)))
+        buffer_release(&call, slot);
+    else if (slot)
+        lock_drop(slot_guard(slot));
+    return call_end(&call);
+}

@@ -1,0 +1,104 @@
+/* Entry points for pools. */
+#include "abi.h"
+#include "device.h"
+#include "pool.h"
+#include "reclaim.h"
+
+#define POOL_FLAGS (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | REUSE_FLAGS)
+
+static bool check_name(Call *call, const char *name) {
+    size_t length = 0;
+    while (name && length < POOL_NAME_BYTES && name[length])
+        length++;
+    return length < POOL_NAME_BYTES ||
+           FAIL(call, INVALID_ARGUMENT, "the pool's name is longer than %zu bytes; shorten it",
+                POOL_NAME_BYTES - 1);
+}
+
+static bool read_pool_options(Call *call, const cupool_pool_options *theirs,
+                              cupool_pool_options *ours) {
+    return read_options(call, theirs, ours, sizeof *ours) &&
+           check_flags(call, ours->flags, POOL_FLAGS) && check_name(call, ours->name);
+}
+
+cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options *options,
+                                 cupool_pool *out) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pool_options settings;
+    if (RESULT(&call, out) && read_pool_options(&call, options, &settings) &&
+        use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
+        issue_handle(&call, KIND_POOL, pool_create(&call, call.device, &settings), out);
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t ownership,
+                               const cupool_pool_options *options, cupool_pool *out) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pool_options settings;
+    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
+        read_pool_options(&call, options, &settings) && use_device(&call, device) &&
+        check_native(&call, native, "pool") && device_ready(&call, call.device) &&
+        reserve_handle(&call)) {
+        Pool *pool = pool_wrap(&call, call.device, native, ownership == CUPOOL_OWNED, &settings,
+                               options != NULL);
+        issue_handle(&call, KIND_POOL, pool, out);
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options *options) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pool_options settings;
+    if (read_pool_options(&call, options, &settings) && use_pool(&call, pool) &&
+        device_ready(&call, call.pool->device))
+        pool_configure(&call, call.pool, &settings);
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_get_native(cupool_pool pool, void **native) {
+    Call call;
+    call_begin(&call, __func__);
+    if (RESULT(&call, native) && use_pool(&call, pool))
+        *native = call.pool->store.native;
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_get_info(cupool_pool pool, cupool_pool_info *info) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pool_info found = {0};
+    if (check_struct(&call, info, "info") && use_pool(&call, pool)) {
+        pool_describe(call.pool, &found);
+        write_struct(info, &found, sizeof found);
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_stats *stats) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pool_stats found = {0};
+    if (check_struct(&call, stats, "stats") && use_pool(&call, pool) &&
+        driver_ok(&call, pool_measure(call.pool, &found), "read the pool's statistics"))
+        write_struct(stats, &found, sizeof found);
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_reset_peaks(cupool_pool pool) {
+    Call call;
+    call_begin(&call, __func__);
+    if (use_pool(&call, pool))
+        driver_ok(&call, pool_reset_peaks(call.pool), "reset the pool's peaks");
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
+    Call call;
+    call_begin(&call, __func__);
+    if (use_pool(&call, pool))
+        driver_ok(&call, reclaim(&call, call.pool, false, keep_bytes), "trim the pool");
+    return call_end(&call);
+}

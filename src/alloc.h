@@ -1,0 +1,36 @@
+/* Allocating a block: from the heap, by growing it, or straight from the pool's source. */
+#ifndef CUPOOL_ALLOC_H
+#define CUPOOL_ALLOC_H
+
+#include "arena.h"
+#include "stream.h"
+
+/* Under the stream's lock: hands out a block that has just been carved or made. */
+static inline void block_begin(Block *block, const Stream *stream, uint64_t bytes,
+                               BlockState state) {
+    block->bytes = bytes;
+    block->marks = NULL;
+    block->stamp = stream->epoch;
+    block->holders = 1;
+    block->state = (uint8_t)state;
+}
+
+/* Under the stream's lock: the common case, which may decline for any reason. */
+static inline Block *alloc_try(Stream *stream, const Pool *pool, uint64_t bytes, BlockState state) {
+    Arena *arena = arena_find(stream, pool);
+    if (UNLIKELY(!arena || pool->direct || bytes - 1 >= HEAP_MAX_BYTES || !stream_is_calm(stream) ||
+                 !stream_is_sound(stream)))
+        return NULL;
+    Block *block = heap_alloc(&arena->heap, bytes, HEAP_UNIT);
+    if (LIKELY(block)) {
+        block_begin(block, stream, bytes, state);
+        arena_count_alloc(arena, bytes);
+    }
+    return block;
+}
+
+/* Allocates on the stream that the call names, which is ready and the arena's. bytes is not 0.
+ * Returns with the stream locked, or fails the call. */
+Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state);
+
+#endif

@@ -1,0 +1,140 @@
+#include "block.h"
+
+#include "mark.h"
+#include "segment.h"
+#include "settle.h"
+#include "stream.h"
+
+#include <inttypes.h>
+
+bool block_fail_freed(Call *call, uint64_t address) {
+    return FAIL(call, INVALID_POINTER,
+                "%#" PRIx64 " is in cupool's memory but in no live block; it was already freed, or "
+                            "lies past its block's end",
+                address);
+}
+
+Block *block_lock(Call *call, uint64_t address) {
+    Segment *segment = segment_lock(address);
+    if (!segment) {
+        call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
+                  "%#" PRIx64 " is not in a block that cupool owns; %s", address,
+                  looks_like_handle(address)
+                      ? "it is a handle, so pass an address, or use cupool_release"
+                      : "it was already freed, or came from another allocator");
+        return NULL;
+    }
+    Block *block = segment_find(segment, address);
+    if (!block) {
+        lock_drop(&segment->stream->lock);
+        block_fail_freed(call, address);
+    }
+    return block;
+}
+
+bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes) {
+    uint64_t offset = address - block_address(block);
+    if (offset <= block->bytes && bytes <= block->bytes - offset)
+        return true;
+    return FAIL(call, OUT_OF_BOUNDS,
+                "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of the %" PRIu64
+                "-byte block at %#" PRIx64 "; check the size and the offset",
+                bytes, offset, block->bytes, block_address(block));
+}
+
+/* After queueing a free: whether anything can be done about it before a call names the stream. */
+static void schedule_if_useful(Call *call, Stream *stream) {
+    const Segment *first = LIST_FIRST(Segment, &stream->frees);
+    if (!stream->users || first->stamp < stream->passed || stream->device->lost)
+        stream_schedule(call, stream);
+}
+
+static void recycle(Call *call, Block *block) {
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    switch (segment->origin) {
+    case ORIGIN_HEAP:
+        heap_free(&segment->arena->heap, block);
+        if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED))
+            schedule_if_useful(call, stream);
+        else if (!segment->span.used && !stream->users)
+            stream_schedule(call, stream); /* to notice if its context has gone */
+        break;
+    case ORIGIN_DRIVER:
+        if (segment->memory != CUPOOL_MEMORY_DEVICE) {
+            lock_take(&tables);
+            list_append(&stream->device->slow_frees, &segment->link);
+            lock_drop(&tables);
+            break;
+        }
+        /* fall through */
+    case ORIGIN_DIRECT:
+    case ORIGIN_GRAPH:
+    case ORIGIN_POOLED:
+        settle_queue_free(segment);
+        schedule_if_useful(call, stream);
+        break;
+    case ORIGIN_CALLBACK:
+    case ORIGIN_LOAN:
+        segment_hide(segment);
+        list_append(&call->callbacks, &segment->link);
+        break;
+    case ORIGIN_EMPTY:
+    case ORIGIN_BORROWED:
+        segment_destroy(call, segment);
+        break;
+    }
+}
+
+void block_end_wait(Call *call, Block *block) {
+    Segment *segment = segment_of(block->span);
+    if (segment->origin == ORIGIN_HEAP)
+        segment->arena->pool->queued_bytes -= block->bytes;
+    recycle(call, block);
+}
+
+/* The last call that named the stream found it capturing. Where it cannot be asked, that stands. */
+static bool may_be_capturing(Stream *stream) {
+    if (!stream->capture || stream->capture->dead || device_check(stream->device))
+        return false;
+    return !stream->owned || stream_is_capturing(stream);
+}
+
+void block_free(Call *call, Block *block) {
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    if (!call->stream && !segment_is_of_graph(segment, stream->capture) && may_be_capturing(stream))
+        mark_add(block, stream, stream->capture);
+
+    Mark *marks = block->marks;
+    block->state = BLOCK_FREED;
+    block->holders = 0;
+    for (const Mark *mark = marks; mark; mark = mark->next)
+        block->holders++;
+    segment->stamp = stream->epoch;
+    if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
+        arena_count_free(segment->arena, block->bytes);
+        if (marks || segment->origin == ORIGIN_DIRECT)
+            segment->arena->pool->queued_bytes += block->bytes;
+    }
+
+    /* A single block freed on its own stream, or on any stream of its own graph, can go now. */
+    bool now = !marks && (segment_is_of_graph(segment, call->capture) ||
+                          (segment->origin == ORIGIN_DIRECT && call->stream == stream &&
+                           call->access == ACCESS_OPEN));
+    if (now)
+        segment_hide(segment);
+    else if (!marks)
+        recycle(call, block);
+    lock_drop(&stream->lock);
+
+    if (now) {
+        List one = {0};
+        list_append(&one, &segment->link);
+        settle_free_named(call, &one);
+        return;
+    }
+    marks_queue(call, marks);
+    if (call->stream)
+        settle_named(call, RETIRE_NONE);
+}

@@ -1,0 +1,66 @@
+/* Loads the CUDA driver at run time, and prepares a thread to call it. */
+#ifndef CUPOOL_DRIVER_H
+#define CUPOOL_DRIVER_H
+
+#include "call.h"
+#include "driver_types.h"
+
+typedef struct Driver {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are declarators. */
+#define X(name, version, parameters) CUresult(*name) parameters;
+    DRIVER_ENTRIES(X)
+    DRIVER_CALLS(X)
+#undef X
+    int version;
+    int device_count;
+} Driver;
+
+/* Written once, before driver_is_started turns true. */
+extern Driver driver;
+
+/* A failure is not remembered, so a later call tries again. */
+bool driver_start(Call *call);
+bool driver_is_started(void);
+
+/* Returns whether the parent had started the driver, or was doing so. */
+bool driver_after_fork(void);
+
+bool driver_error_is_fatal(CUresult result);
+
+/* Fails the call with the status that fits a driver error. action completes "could not ...". */
+void driver_fail(Call *call, CUresult result, const char *action);
+
+/* Driver calls are made inside a scope. It puts the thread in relaxed capture mode, without which
+ * they would spoil other threads' captures, and makes a context current unless that is null. */
+typedef struct DriverScope {
+    CUstreamCaptureMode mode;
+    bool relaxed, pushed;
+} DriverScope;
+
+/* driver_leave follows, whether this succeeds or not. */
+CUresult driver_enter(DriverScope *scope, CUcontext context);
+void driver_leave(DriverScope *scope);
+
+/* Sets result to that of one driver call, made inside a scope. */
+#define DRIVER_CALL(result, context, expression)                                                   \
+    do {                                                                                           \
+        DriverScope scope_;                                                                        \
+        (result) = driver_enter(&scope_, context);                                                 \
+        if (!(result))                                                                             \
+            (result) = (expression);                                                               \
+        driver_leave(&scope_);                                                                     \
+    } while (0)
+
+/* What the driver knows of an address. */
+typedef struct DriverMemory {
+    uint32_t memory; /* a CUPOOL_MEMORY_ value; CUPOOL_MEMORY_HOST if it knows nothing */
+    int ordinal;
+    CUdeviceptr base;
+    size_t bytes;
+    CUcontext context;
+    CUmemoryPool pool;
+} DriverMemory;
+
+CUresult driver_describe(uint64_t address, DriverMemory *out);
+
+#endif

@@ -1,0 +1,33 @@
+/* Finding out how far a stream has come, and making one stream wait for another. None of these
+ * is called with a lock held, and the device has been checked. */
+#ifndef CUPOOL_FENCE_H
+#define CUPOOL_FENCE_H
+
+#include "objects.h"
+
+/* Starts a new epoch, and returns it. */
+uint64_t stream_tick(Stream *stream);
+
+/* Notes that everything stamped below the epoch has finished. */
+void stream_pass(Stream *stream, uint64_t epoch);
+
+/* Waits for the native stream, or asks whether it is idle, and notes the answer. */
+CUresult stream_wait(Stream *stream);
+CUresult stream_query(Stream *stream);
+
+/* Fences a stream's work so far, by enqueueing on `on`. Sets epoch to the fence's. */
+CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
+
+/* Notes the fences that have finished. */
+void fences_poll(Stream *stream);
+
+/* Waits for the oldest fences until an epoch is passed, or there are none. */
+CUresult fences_wait(Stream *stream, uint64_t epoch);
+
+/* Makes the stream that the call names wait for another's work so far. */
+bool stream_follow(Call *call, Stream *leader);
+
+/* Nothing else can reach the stream. */
+void fences_destroy(Stream *stream);
+
+#endif

@@ -1,0 +1,257 @@
+#include "reclaim.h"
+
+#include "fence.h"
+#include "pool.h"
+#include "segment.h"
+#include "settle.h"
+#include "stream.h"
+
+#include <stdlib.h>
+
+/* A freed block may wait for its marks, then for its own stream, and then for the driver's free. */
+#define ROUNDS 3
+
+void reclaim_slow_frees(Call *call, Device *device) {
+    lock_take(&tables);
+    List segments = device->slow_frees;
+    device->slow_frees = (List){0};
+    lock_drop(&tables);
+    LIST_FOR_EACH (Segment, segment, &segments) {
+        Stream *stream = segment->stream;
+        uint64_t base = segment->span.base;
+        lock_take(&stream->lock);
+        segment_hide(segment);
+        lock_drop(&stream->lock);
+        CUresult result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device,
+                        segment->memory == CUPOOL_MEMORY_PINNED
+                            ? driver.cuMemFreeHost((void *)(uintptr_t)base)
+                            : driver.cuMemFree(base));
+        lock_take(&stream->lock);
+        segment_destroy(call, segment);
+        lock_drop(&stream->lock);
+    }
+}
+
+/* ---- The streams concerned ---- */
+
+typedef struct Visit {
+    Stream *stream; /* holds a ref */
+    bool reachable; /* it is sure to exist, so it need not be waited for through its context */
+    uint64_t epoch; /* to wait for, or 0 */
+} Visit;
+
+typedef struct Survey {
+    Pool *pool;
+    Visit *visits;
+    size_t count;
+} Survey;
+
+static bool is_beside(const Device *device, const Pool *pool) {
+    return device->info.ordinal == pool->device->info.ordinal;
+}
+
+/* Under the stream's lock: the oldest mark that holds memory of the pool's device. */
+static const Mark *oldest_mark(Stream *stream, const Pool *pool) {
+    LIST_FOR_EACH (Mark, mark, &stream->queue)
+        if (mark->ordinal == pool->device->info.ordinal)
+            return mark;
+    return NULL;
+}
+
+static CUresult survey_begin(Call *call, Pool *pool, Survey *survey) {
+    *survey = (Survey){.pool = pool};
+    size_t most = 1;
+    lock_take(&world);
+    for (const Stream *stream = stream_records; stream; stream = stream->next_record)
+        most++;
+    survey->visits = calloc(most, sizeof *survey->visits);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (!survey->visits || (device_is_gpu(device) && !process_is_running()))
+            continue;
+        LIST_FOR_EACH (Stream, stream, &device->streams) {
+            lock_take(&stream->lock);
+            if (is_beside(device, pool) || oldest_mark(stream, pool)) {
+                /* A promise holds only while its pool is alive, and only this one is sure to be. */
+                bool promised = stream->promised && arena_find(stream, pool);
+                stream->refs++;
+                survey->visits[survey->count++] = (Visit){
+                    stream,
+                    stream->owned || stream->is_default || promised || stream == call->stream, 0};
+            }
+            lock_drop(&stream->lock);
+        }
+    }
+    lock_drop(&world);
+    return survey->visits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void survey_end(Call *call, Survey *survey) {
+    for (size_t i = 0; i < survey->count; i++) {
+        Stream *stream = survey->visits[i].stream;
+        lock_take(&stream->lock);
+        stream_drop_ref(call, stream);
+        lock_drop(&stream->lock);
+    }
+    free(survey->visits);
+}
+
+/* ---- Waiting ---- */
+
+bool reclaim_oldest(Call *call, Pool *pool) {
+    Survey survey;
+    if (survey_begin(call, pool, &survey))
+        return false;
+    Visit *oldest = NULL;
+    uint64_t oldest_time = UINT64_MAX;
+    for (Visit *visit = survey.visits; visit < survey.visits + survey.count; visit++) {
+        Stream *stream = visit->stream;
+        lock_take(&stream->lock);
+        bool queued = stream->queue.first || stream->frees.first;
+        lock_drop(&stream->lock);
+        if (!queued)
+            continue;
+        settle_other(call, stream, visit->reachable);
+        lock_take(&stream->lock);
+        const Mark *mark = oldest_mark(stream, pool);
+        if (mark && stream->fences.first && mark->stamp < stream->fenced &&
+            mark->queued_at < oldest_time) {
+            oldest = visit;
+            oldest_time = mark->queued_at;
+            visit->epoch = mark->stamp + 1;
+        }
+        lock_drop(&stream->lock);
+    }
+    bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
+                  !fences_wait(oldest->stream, oldest->epoch);
+    if (waited)
+        settle_other(call, oldest->stream, oldest->reachable);
+    survey_end(call, &survey);
+    settle_scheduled(call);
+    return waited;
+}
+
+/* Retires the stream's idle segments, and says whether any memory still waits for it. */
+static bool holds_memory(Stream *stream, const Pool *pool, bool all_pools) {
+    lock_take(&stream->lock);
+    for (Arena *arena = stream->arenas; arena; arena = arena->next)
+        if (arena->pool == pool || (all_pools && is_beside(stream->device, pool)))
+            arena_retire(arena, RETIRE_ALL);
+    bool holds = oldest_mark(stream, pool) != NULL;
+    if (is_beside(stream->device, pool)) {
+        LIST_FOR_EACH (Segment, segment, &stream->frees)
+            holds = holds || segment->stamp >= stream->passed;
+        holds = holds || (stream->arenas && stream->busy_stamp >= stream->passed);
+    }
+    lock_drop(&stream->lock);
+    return holds;
+}
+
+static CUresult wait_for_stream(Stream *stream) {
+    uint64_t epoch = 0;
+    if (!stream_is_legacy(stream))
+        return stream_is_capturing(stream) ? CUDA_SUCCESS : stream_wait(stream);
+    CUresult result = fence_record(stream, stream->device->shadow, &epoch);
+    if (!result)
+        DEVICE_CALL(result, stream->device, driver.cuStreamSynchronize(stream->device->shadow));
+    if (!result)
+        stream_pass(stream, epoch);
+    return result;
+}
+
+/* One wait serves every stream of the context, from this visit on. */
+static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
+    Device *device = first->stream->device;
+    bool capturing = device_is_capturing(call, device);
+    CUresult result = CUDA_SUCCESS;
+    if (!capturing)
+        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+    for (Visit *visit = first; visit < end; visit++) {
+        if (visit->stream->device != device || visit->reachable)
+            continue;
+        if (!capturing && !result)
+            stream_pass(visit->stream, visit->epoch);
+        visit->epoch = 0;
+    }
+    return result;
+}
+
+static CUresult reclaim_round(Call *call, Survey *survey, bool all_pools) {
+    Visit *end = survey->visits + survey->count;
+    CUresult failure = CUDA_SUCCESS;
+    for (Visit *visit = survey->visits; visit < end; visit++)
+        visit->epoch =
+            holds_memory(visit->stream, survey->pool, all_pools) ? stream_tick(visit->stream) : 0;
+    for (Visit *visit = survey->visits; visit < end; visit++) {
+        Device *device = visit->stream->device;
+        if (visit->epoch && device_is_gpu(device) && !device_check(device)) {
+            CUresult result = visit->reachable ? wait_for_stream(visit->stream)
+                                               : wait_for_context(call, visit, end);
+            if (result && !device->lost)
+                failure = result;
+        }
+        settle_other(call, visit->stream, false);
+    }
+    return failure;
+}
+
+/* ---- Trimming ---- */
+
+/* Adds a ref to the pool with the next id that may be trimmed. A borrowed one may be gone. */
+static Pool *next_pool(Pool *named, bool all_pools, uint64_t after) {
+    Pool *next = NULL;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            if ((pool == named || (all_pools && pool->owned && is_beside(device, named))) &&
+                pool->id > after && (!next || pool->id < next->id))
+                next = pool;
+    }
+    if (next)
+        next->refs++;
+    lock_drop(&world);
+    return next;
+}
+
+/* The driver trims only what the host has seen finish, hence the wait for the service stream. */
+static CUresult trim(Call *call, Pool *pool, uint64_t keep_bytes) {
+    Device *device = pool->device;
+    if (!pool->store.source->trim)
+        return CUDA_SUCCESS;
+    reclaim_slow_frees(call, device);
+    CUresult result = device_check(device);
+    if (!result) {
+        streams_destroy_dead(device);
+        DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->service));
+    }
+    if (!result || device->lost)
+        DRIVER_CALL(result, device->lost ? NULL : device->context,
+                    pool->store.source->trim(&pool->store, keep_bytes));
+    return result;
+}
+
+CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
+    settle_strays(call, UINT32_MAX);
+    Survey survey;
+    CUresult result = survey_begin(call, pool, &survey);
+    if (result)
+        return result;
+    /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
+    lock_take(&pool->device->reclaiming);
+    for (int round = 0; round < ROUNDS && !result; round++)
+        result = reclaim_round(call, &survey, all_pools);
+    lock_drop(&pool->device->reclaiming);
+    survey_end(call, &survey);
+    settle_scheduled(call);
+
+    uint64_t id = 0;
+    for (Pool *next; !result && (next = next_pool(pool, all_pools, id));) {
+        id = next->id;
+        CUresult trimmed = trim(call, next, keep_bytes);
+        if (next == pool)
+            result = trimmed;
+        pool_drop_ref(next);
+    }
+    return result;
+}

@@ -1,0 +1,243 @@
+#include "settle.h"
+
+#include "capture.h"
+#include "fence.h"
+#include "mark.h"
+#include "segment.h"
+#include "stream.h"
+
+/* How long to give an idle legacy stream to show that it is idle. */
+#define SHADOW_POLL_NS 200000
+
+void settle_queue_free(Segment *segment) {
+    Stream *stream = segment->stream;
+    if (segment->stamp < stream->passed)
+        list_prepend(&stream->frees, &segment->link);
+    else
+        list_append(&stream->frees, &segment->link);
+    stream->attention = ATTEND_NOW;
+}
+
+/* ---- Freeing segments ---- */
+
+static CUresult give(Segment *segment, CUstream on) {
+    uint64_t base = segment->span.base;
+    if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
+        Store *store = &segment->arena->pool->store;
+        return store->source->give(store, base, segment->span.bytes, on);
+    }
+    if (on)
+        return driver.cuMemFreeAsync(base, on);
+    /* Only pool memory outlives a context. Any other address may be somebody else's by now. */
+    return segment->origin == ORIGIN_POOLED ? driver.cuMemFree(base) : CUDA_SUCCESS;
+}
+
+/* Frees hidden segments of one device on `on`, which is busy's unless that is null. */
+static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
+    LIST_FOR_EACH (Segment, segment, segments) {
+        Stream *home = segment->stream;
+        Device *device = home->device;
+        CUresult result = device->lost;
+        if (!result)
+            DEVICE_CALL(result, device, give(segment, on));
+        if (result && device->lost)
+            DRIVER_CALL(result, NULL, give(segment, NULL));
+
+        lock_take(&home->lock);
+        if (home == busy)
+            busy->busy_stamp = busy->epoch;
+        /* An address that the driver does not know is gone for good, like that of a graph that
+         * never ran. Any other failure may pass. */
+        if (result && result != CUDA_ERROR_INVALID_VALUE && !device->lost) {
+            settle_queue_free(segment);
+        } else {
+            if (segment->origin == ORIGIN_DIRECT)
+                segment->arena->pool->queued_bytes -= segment->single.bytes;
+            segment_destroy(call, segment);
+        }
+        lock_drop(&home->lock);
+    }
+}
+
+void settle_free_named(Call *call, List *segments) {
+    free_segments(call, segments, call->stream->native, call->stream);
+}
+
+/* ---- Settling ---- */
+
+/* Where a settling call may enqueue. */
+typedef struct Reach {
+    CUstream on;     /* null for nowhere */
+    uint64_t before; /* it comes after the stream's work stamped below this */
+    bool named;
+} Reach;
+
+static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
+    List marks = {0};
+    List ordered = {0};
+    List finished = {0};
+    Capture *ended = NULL;
+    lock_take(&stream->lock);
+    if (reach.named) {
+        ended = stream->capture;
+        stream->capture = NULL;
+    }
+    for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
+        arena_retire(arena, retire);
+    LIST_FOR_EACH (Mark, mark, &stream->queue) {
+        if (mark->stamp >= stream->passed)
+            break;
+        list_move(&stream->queue, &marks, &mark->link);
+    }
+    LIST_FOR_EACH (Segment, segment, &stream->frees) {
+        bool passed = segment->stamp < stream->passed;
+        if (!passed && !(reach.on && segment->stamp < reach.before))
+            break;
+        segment_hide(segment);
+        list_move(&stream->frees, passed && !reach.named ? &finished : &ordered, &segment->link);
+    }
+    const Mark *newest = LIST_LAST(Mark, &stream->queue);
+    bool unfenced = newest && newest->stamp >= stream->fenced;
+    stream_review(stream);
+    lock_drop(&stream->lock);
+
+    capture_drop(ended);
+    free_segments(call, &ordered, reach.on, stream);
+    free_segments(call, &finished, stream->device->service, NULL);
+    uint64_t epoch;
+    if (unfenced && reach.on)
+        fence_record(stream, reach.on, &epoch);
+    marks_pass(call, &marks);
+}
+
+/* During a capture, only the graph's own blocks can be freed. */
+static void collect_for_graph(Call *call, Stream *stream) {
+    List own = {0};
+    lock_take(&stream->lock);
+    LIST_FOR_EACH (Segment, segment, &stream->frees) {
+        if (segment_is_of_graph(segment, stream->capture)) {
+            segment_hide(segment);
+            list_move(&stream->frees, &own, &segment->link);
+        }
+    }
+    lock_drop(&stream->lock);
+    settle_free_named(call, &own);
+}
+
+void settle_named(Call *call, Retire retire) {
+    Stream *stream = call->stream;
+    if (call->access == ACCESS_CAPTURED) {
+        collect_for_graph(call, stream);
+    } else if (call->access == ACCESS_OPEN) {
+        fences_poll(stream);
+        collect(call, stream, (Reach){stream->native, UINT64_MAX, true}, retire);
+    }
+}
+
+bool settle_wait(Call *call) {
+    /* The driver lets go of memory past a threshold only if it was freed before the sync. */
+    settle_named(call, RETIRE_AT_SYNC);
+    if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
+        return false;
+    settle_named(call, RETIRE_NONE);
+    return true;
+}
+
+/* The legacy stream cannot be asked whether it is idle without risk to others' captures, so a
+ * fence on its shadow gets a moment to finish instead. */
+static Reach reach_shadow(Stream *stream, bool private) {
+    Reach reach = {0};
+    if (fence_record(stream, stream->device->shadow, &reach.before))
+        return reach;
+    reach.on = stream->device->shadow;
+    uint64_t deadline = os_now_ns() + SHADOW_POLL_NS;
+    for (unsigned polls = 0; private; polls++) {
+        fences_poll(stream);
+        lock_take(&stream->lock);
+        bool idle = stream->passed >= reach.before;
+        lock_drop(&stream->lock);
+        /* The count keeps a thread that lost the processor from giving up at its first look. */
+        if (idle || (polls >= POLL_PERIOD && os_now_ns() > deadline))
+            break;
+    }
+    return reach;
+}
+
+static Reach reach_other(Stream *stream, bool private) {
+    if (stream_is_legacy(stream))
+        return reach_shadow(stream, private);
+    if (stream_is_capturing(stream))
+        return (Reach){0};
+    if (private)
+        stream_query(stream);
+    return (Reach){.on = stream->native, .before = UINT64_MAX};
+}
+
+void settle_other(Call *call, Stream *stream, bool may_enqueue) {
+    Device *device = stream->device;
+    if (!device_check(device)) {
+        lock_take(&stream->lock);
+        bool private = stream_is_private(stream);
+        lock_drop(&stream->lock);
+        Reach reach =
+            stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
+        fences_poll(stream);
+        collect(call, stream, reach, RETIRE_UNWANTED);
+    }
+    /* Nothing runs on a lost device, so all of its work has finished. */
+    if (device->lost) {
+        stream_pass(stream, UINT64_MAX);
+        collect(call, stream, (Reach){0}, RETIRE_ALL);
+    }
+    arenas_prune(stream);
+}
+
+void settle_strays(Call *call, uint32_t visits) {
+    List dead = {0};
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (device_is_gpu(device) && !process_is_running())
+            continue;
+        const Link *last = device->streams.last;
+        for (uint32_t i = 0; last && i < visits; i++) {
+            Stream *stream = LIST_FIRST(Stream, &device->streams);
+            list_move(&device->streams, &device->streams, &stream->link);
+            lock_take(&stream->lock);
+            if (!stream->users || stream->queue.first || device->lost)
+                stream_schedule(call, stream);
+            lock_drop(&stream->lock);
+            if (&stream->link == last)
+                break;
+        }
+        marks_take_dead(device, &dead);
+    }
+    lock_drop(&world);
+    marks_pass(call, &dead);
+}
+
+static void run_callback(Call *call, Segment *segment) {
+    if (!callbacks_disabled)
+        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
+    Stream *stream = segment->stream;
+    lock_take(&stream->lock);
+    segment_destroy(call, segment);
+    lock_drop(&stream->lock);
+}
+
+void settle_scheduled(Call *call) {
+    while (call->untidy || call->callbacks.first) {
+        Stream *stream = call->untidy;
+        if (stream) {
+            lock_take(&stream->lock);
+            call->untidy = stream->next_untidy;
+            stream->scheduled = false;
+            lock_drop(&stream->lock);
+            settle_other(call, stream, false);
+            stream_end_schedule(stream);
+        } else {
+            Segment *segment = LIST_FIRST(Segment, &call->callbacks);
+            list_remove(&call->callbacks, &segment->link);
+            run_callback(call, segment);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+/* Does the driver work that releases have left on a stream. Only settle_wait waits for the GPU. */
+#ifndef CUPOOL_SETTLE_H
+#define CUPOOL_SETTLE_H
+
+#include "arena.h"
+
+#define VISITS_PER_GROWTH 64
+
+/* Settles the stream that the call names, as far as call->access allows. */
+void settle_named(Call *call, Retire retire);
+
+/* Waits for the open stream that the call names, and settles it, or fails the call. */
+bool settle_wait(Call *call);
+
+/* Settles a stream that the call does not name, and holds a ref on. It enqueues there only if the
+ * stream is private, or if the caller says that it exists and may be used. */
+void settle_other(Call *call, Stream *stream, bool may_enqueue);
+
+/* Schedules, among a number of each device's streams, those that no call may ever name again or
+ * that have something queued, and lets go of what dead graphs held. */
+void settle_strays(Call *call, uint32_t visits);
+
+/* Settles what the call has scheduled, and runs the callbacks that fall due. */
+void settle_scheduled(Call *call);
+
+/* Under the stream's lock: queues a segment for the driver to free. */
+void settle_queue_free(Segment *segment);
+
+/* Frees hidden segments in the order of the stream that the call names. */
+void settle_free_named(Call *call, List *segments);
+
+#endif

@@ -1,0 +1,296 @@
+#include "stream.h"
+
+#include "capture.h"
+#include "fence.h"
+#include "settle.h"
+
+#include <string.h>
+
+Stream *stream_records;
+
+/* Under world. */
+static List spare_streams;
+static uint64_t last_serial;
+
+/* ---- Opening ---- */
+
+/* Under world. The stream has one user. */
+static Stream *add_record(Call *call, Device *device, CUstream native) {
+    Stream *stream = LIST_FIRST(Stream, &spare_streams);
+    if (stream) {
+        list_remove(&spare_streams, &stream->link);
+        size_t kept = offsetof(Stream, device);
+        memset((char *)stream + kept, 0, sizeof *stream - kept);
+    } else {
+        stream = os_record_alloc(sizeof *stream);
+        if (!stream) {
+            (void)FAIL_NO_RECORD(call);
+            return NULL;
+        }
+        stream->next_record = stream_records;
+        stream_records = stream;
+    }
+    stream->device = device;
+    stream->native = native;
+    stream->probe = native == CU_STREAM_LEGACY ? device->service : native;
+    stream->serial = ++last_serial;
+    stream->users = 1;
+    stream->epoch = 1;
+    stream->passed = native ? 1 : UINT64_MAX;
+    list_append(&device->streams, &stream->link);
+    device->refs++;
+    return stream;
+}
+
+static void add_user(Stream *stream) {
+    lock_take(&stream->lock);
+    stream->users++;
+    lock_drop(&stream->lock);
+}
+
+bool stream_open_default(Call *call, Device *device) {
+    lock_take(&world);
+    if (!device->default_stream) {
+        LIST_FOR_EACH (Stream, stream, &device->streams)
+            if (stream->is_default)
+                add_user(device->default_stream = stream);
+    }
+    if (!device->default_stream) {
+        device->default_stream =
+            add_record(call, device, device_is_gpu(device) ? CU_STREAM_LEGACY : NULL);
+        if (device->default_stream)
+            device->default_stream->is_default = true;
+    }
+    bool ok = device->default_stream != NULL;
+    lock_drop(&world);
+    return ok;
+}
+
+Stream *stream_default(Device *device) {
+    lock_take(&world);
+    Stream *stream = device->default_stream;
+    add_user(stream);
+    lock_drop(&world);
+    return stream;
+}
+
+Stream *stream_create(Call *call, Device *device, bool non_blocking) {
+    CUstream native = NULL;
+    CUresult result = CUDA_SUCCESS;
+    if (device_is_gpu(device)) {
+        streams_destroy_dead(device);
+        DEVICE_CALL(result, device,
+                    driver.cuStreamCreate(&native, non_blocking ? CU_STREAM_NON_BLOCKING
+                                                                : CU_STREAM_DEFAULT));
+    }
+    if (!driver_ok(call, result, "create a stream"))
+        return NULL;
+    lock_take(&world);
+    Stream *stream = add_record(call, device, native);
+    if (stream)
+        stream->owned = native != NULL;
+    lock_drop(&world);
+    if (!stream && native)
+        DEVICE_CALL(result, device, driver.cuStreamDestroy(native));
+    return stream;
+}
+
+typedef struct Identity {
+    CUcontext context;
+    unsigned long long id;
+    bool id_is_capture;
+} Identity;
+
+static CUresult identify(CUstream native, Identity *identity) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture_id = 0;
+    CUresult result = driver.cuStreamGetCtx(native, &identity->context);
+    if (!result)
+        result = driver.cuStreamGetCaptureInfo(native, &status, &capture_id, NULL, NULL, NULL);
+    identity->id = capture_id;
+    identity->id_is_capture = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return result || identity->id_is_capture ? result : driver.cuStreamGetId(native, &identity->id);
+}
+
+/* Under world. The driver reuses a dead stream's value, so that alone identifies only a stream
+ * that we own. Two records for one stream waste memory, but are safe. */
+static Stream *find(Device *device, CUstream native, Identity identity) {
+    LIST_FOR_EACH (Stream, stream, &device->streams)
+        if (stream->native == native &&
+            (stream->owned ||
+             (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture)))
+            return stream;
+    return NULL;
+}
+
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, bool promised) {
+    Identity identity = {0};
+    CUresult result;
+    DEVICE_CALL(result, device, identify(native, &identity));
+    if (!driver_ok(call, result, "identify the stream"))
+        return NULL;
+    if (identity.context != device->context) {
+        call_fail(
+            call, CUPOOL_ERROR_WRONG_DEVICE,
+            "the stream belongs to another context; wrap that context with cupool_device_wrap");
+        return NULL;
+    }
+    lock_take(&world);
+    Stream *stream = find(device, native, identity);
+    if (stream && stream->owned && owned) {
+        call_fail(call, CUPOOL_ERROR_OWNERSHIP,
+                  "cupool already owns this stream; use cupool_share, or pass CUPOOL_BORROWED");
+        stream = NULL;
+    } else if (stream) {
+        add_user(stream);
+    } else {
+        stream = add_record(call, device, native);
+    }
+    if (stream) {
+        lock_take(&stream->lock);
+        stream->id = identity.id;
+        stream->id_is_capture = identity.id_is_capture;
+        stream->owned |= owned;
+        stream->promised = promised;
+        lock_drop(&stream->lock);
+    }
+    lock_drop(&world);
+    return stream;
+}
+
+/* ---- Closing ---- */
+
+void stream_schedule(Call *call, Stream *stream) {
+    if (stream->scheduled || (stream->native && !process_is_running()))
+        return;
+    stream->scheduled = true;
+    stream->refs++;
+    stream->next_untidy = call->untidy;
+    call->untidy = stream;
+}
+
+void stream_drop_user(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    if (UNLIKELY(--stream->users == 0)) {
+        stream->busy_stamp = stream->epoch;
+        stream_schedule(call, stream);
+    }
+    lock_drop(&stream->lock);
+}
+
+void stream_drop_ref(Call *call, Stream *stream) {
+    if (--stream->refs == 0 && !stream->users)
+        stream_schedule(call, stream);
+}
+
+void stream_end_schedule(Stream *stream) {
+    lock_take(&stream->lock);
+    bool last = !stream->users && stream->refs == 1;
+    if (!last)
+        stream->refs--;
+    lock_drop(&stream->lock);
+    if (!last)
+        return;
+
+    /* A private stream lingers until it is idle, since destroying its context would wait. */
+    Device *device = stream->device;
+    lock_take(&world);
+    lock_take(&stream->lock);
+    bool gone = --stream->refs == 0 && !stream->users &&
+                (!stream_is_private(stream) || stream->busy_stamp < stream->passed);
+    if (gone)
+        list_remove(&device->streams, &stream->link);
+    lock_drop(&stream->lock);
+    lock_drop(&world);
+    if (!gone)
+        return;
+
+    fences_destroy(stream);
+    capture_drop(stream->capture);
+    slots_return(stream->spare_slots);
+    lock_take(&world);
+    list_append(stream->owned ? &device->dead_streams : &spare_streams, &stream->link);
+    lock_drop(&world);
+    device_drop_ref(device);
+}
+
+void streams_destroy_dead(Device *device) {
+    lock_take(&world);
+    List dead = device->dead_streams;
+    device->dead_streams = (List){0};
+    lock_drop(&world);
+    LIST_FOR_EACH (Stream, stream, &dead) {
+        CUresult result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
+        lock_take(&world);
+        list_append(&spare_streams, &stream->link);
+        lock_drop(&world);
+    }
+}
+
+/* ---- Access ---- */
+
+void stream_review(Stream *stream) {
+    const Mark *oldest = LIST_FIRST(Mark, &stream->queue);
+    const Mark *newest = LIST_LAST(Mark, &stream->queue);
+    if (stream->capture || stream->frees.first ||
+        (oldest && (oldest->stamp < stream->passed || newest->stamp >= stream->fenced)))
+        stream->attention = ATTEND_NOW;
+    else
+        stream->attention = oldest ? ATTEND_SOMETIMES : ATTEND_NEVER;
+}
+
+/* A created stream answers without its context, unless the thread's own is a broken one. */
+static CUresult capture_status(Stream *stream, CUstreamCaptureStatus *status) {
+    if (!stream_is_legacy(stream) && !driver.cuStreamIsCapturing(stream->native, status))
+        return CUDA_SUCCESS;
+    CUresult result;
+    DEVICE_CALL(result, stream->device, driver.cuStreamIsCapturing(stream->native, status));
+    return result;
+}
+
+bool stream_is_capturing(Stream *stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream->native || stream_is_legacy(stream))
+        return false;
+    return capture_status(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUresult stream_observe(Call *call) {
+    Stream *stream = call->stream;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = device_check(stream->device);
+    if (!result && stream->native)
+        result = capture_status(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        call->access = ACCESS_BLOCKED;
+        return CUDA_SUCCESS;
+    }
+    bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!result && capturing)
+        result = capture_follow(call);
+    if (result)
+        return result;
+    call->access = capturing ? ACCESS_CAPTURED : ACCESS_OPEN;
+    if (call->stream_is_due)
+        settle_named(call, RETIRE_NONE);
+    return CUDA_SUCCESS;
+}
+
+bool stream_ready(Call *call) {
+    return driver_ok(call, stream_observe(call), "use the stream");
+}
+
+bool stream_require_open(Call *call, const char *what) {
+    if (call->access == ACCESS_BLOCKED)
+        return FAIL(call, CAPTURE,
+                    "using the default stream would spoil a blocking stream's graph capture; use "
+                    "another stream, or capture on a non-blocking one");
+    if (call->access == ACCESS_CAPTURED)
+        return FAIL(call, CAPTURE,
+                    "the stream is capturing a graph, and %s cannot be captured; do it before or "
+                    "after the capture",
+                    what);
+    return true;
+}

@@ -97,14 +97,31 @@ static bool should_retire(const Arena *arena, Retire retire) {
                pool->release_threshold / pool->arena_count;
 }
 
+static void retire_span(Arena *arena, Span *span) {
+    heap_remove(&arena->heap, span);
+    settle_queue_free(segment_of(span));
+}
+
+static void spend(uint64_t *budget, const Span *span) {
+    *budget -= span->bytes < *budget ? span->bytes : *budget;
+}
+
+void arena_retire_bytes(Arena *arena, uint64_t *budget) {
+    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
+        if (*budget && !span->used) {
+            spend(budget, span);
+            retire_span(arena, span);
+        }
+    }
+}
+
 bool arena_retire(Arena *arena, Retire retire) {
     bool any = false;
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
         if (!should_retire(arena, retire))
             break;
         if (!span->used) {
-            heap_remove(&arena->heap, span);
-            settle_queue_free(segment_of(span));
+            retire_span(arena, span);
             any = true;
         }
     }
@@ -121,7 +138,7 @@ static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *t
         bool own = before == UINT64_MAX;
         if (span->used || segment->stamp >= before || !(*lack || (same && own)))
             continue;
-        *lack -= span->bytes < *lack ? span->bytes : *lack;
+        spend(lack, span);
         heap_remove(&arena->heap, span);
         segment_hide(segment);
         list_append(taken, &segment->link);

@@ -61,6 +61,9 @@ static inline bool arena_keeps_all(const Arena *arena) {
 /* Moves wholly free segments to the stream's frees. Returns whether there were any. */
 bool arena_retire(Arena *arena, Retire retire);
 
+/* The same, whatever the pool's settings, until a budget of bytes is spent. */
+void arena_retire_bytes(Arena *arena, uint64_t *budget);
+
 void arena_drop_ref(Call *call, Arena *arena);
 
 #endif

@@ -10,7 +10,7 @@
 bool block_fail_freed(Call *call, uint64_t address) {
     return FAIL(call, INVALID_POINTER,
                 "%#" PRIx64 " is in cupool's memory but in no live block; it was already freed, or "
-                            "lies past its block's end",
+                "lies past its block's end",
                 address);
 }
 

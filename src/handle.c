@@ -64,7 +64,7 @@ static void explain(Call *call, cupool_handle handle, Kind wanted) {
     else if (wanted == KIND_STREAM)
         call_fail(call, CUPOOL_ERROR_INVALID_HANDLE,
                   "%#" PRIx64 " is not a stream handle; get one from cupool_device_default_stream, "
-                              "cupool_stream_create or cupool_stream_wrap",
+                  "cupool_stream_create or cupool_stream_wrap",
                   handle);
     else
         call_fail(

@@ -46,6 +46,8 @@ typedef struct Survey {
     Pool *pool;
     Visit *visits;
     size_t count;
+    bool all_pools;
+    uint64_t excess; /* bytes of idle segments still to be retired */
 } Survey;
 
 static bool is_beside(const Device *device, const Pool *pool) {
@@ -133,16 +135,17 @@ bool reclaim_oldest(Call *call, Pool *pool) {
 }
 
 /* Retires the stream's idle segments, and says whether any memory still waits for it. */
-static bool holds_memory(Stream *stream, const Pool *pool, bool all_pools) {
+static bool holds_memory(Stream *stream, Survey *survey) {
+    const Pool *pool = survey->pool;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
-        if (arena->pool == pool || (all_pools && is_beside(stream->device, pool)))
-            arena_retire(arena, RETIRE_ALL);
+        if (arena->pool == pool || (survey->all_pools && is_beside(stream->device, pool)))
+            arena_retire_bytes(arena, &survey->excess);
     bool holds = oldest_mark(stream, pool) != NULL;
     if (is_beside(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || segment->stamp >= stream->passed;
-        holds = holds || (stream->arenas && stream->busy_stamp >= stream->passed);
+        holds = holds || stream->busy_stamp >= stream->passed;
     }
     lock_drop(&stream->lock);
     return holds;
@@ -177,12 +180,11 @@ static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
     return result;
 }
 
-static CUresult reclaim_round(Call *call, Survey *survey, bool all_pools) {
+static CUresult reclaim_round(Call *call, Survey *survey) {
     Visit *end = survey->visits + survey->count;
     CUresult failure = CUDA_SUCCESS;
     for (Visit *visit = survey->visits; visit < end; visit++)
-        visit->epoch =
-            holds_memory(visit->stream, survey->pool, all_pools) ? stream_tick(visit->stream) : 0;
+        visit->epoch = holds_memory(visit->stream, survey) ? stream_tick(visit->stream) : 0;
     for (Visit *visit = survey->visits; visit < end; visit++) {
         Device *device = visit->stream->device;
         if (visit->epoch && device_is_gpu(device) && !device_check(device)) {
@@ -237,10 +239,15 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     CUresult result = survey_begin(call, pool, &survey);
     if (result)
         return result;
+    survey.all_pools = all_pools;
+    /* A source that keeps memory is trimmed afterwards. For any other, the heaps do the keeping. */
+    survey.excess = UINT64_MAX;
+    if (keep_bytes && !pool->store.source->trim)
+        survey.excess = pool->store.reserved > keep_bytes ? pool->store.reserved - keep_bytes : 0;
     /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
     lock_take(&pool->device->reclaiming);
     for (int round = 0; round < ROUNDS && !result; round++)
-        result = reclaim_round(call, &survey, all_pools);
+        result = reclaim_round(call, &survey);
     lock_drop(&pool->device->reclaiming);
     survey_end(call, &survey);
     settle_scheduled(call);

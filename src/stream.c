@@ -172,7 +172,8 @@ void stream_schedule(Call *call, Stream *stream) {
 void stream_drop_user(Call *call, Stream *stream) {
     lock_take(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
-        stream->busy_stamp = stream->epoch;
+        if (stream_is_private(stream))
+            stream->busy_stamp = stream->epoch;
         stream_schedule(call, stream);
     }
     lock_drop(&stream->lock);

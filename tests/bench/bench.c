@@ -1,0 +1,256 @@
+/* Times cupool beside the driver's pool and PyTorch's allocator, and prints Markdown tables.
+ * Contenders take turns within each round, and each figure is the median of the rounds. */
+#include "contenders.h"
+#include "random.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define ROUNDS       7
+#define WARM_REPLAYS 3
+#define PAIRS        100000
+#define PAIR_BYTES   4096
+#define THREADS      8
+#define THREAD_PAIRS 2000000
+
+static double now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static int compare(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double values[ROUNDS]) {
+    qsort(values, ROUNDS, sizeof *values, compare);
+    return values[ROUNDS / 2];
+}
+
+static void *table(size_t count, size_t bytes) {
+    void *memory = calloc(count, bytes);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static double time_replay(const Contender *contender, const Step *steps, size_t count,
+                          uint64_t *slots) {
+    double start = now_ns();
+    contender->replay(steps, count, slots);
+    return now_ns() - start;
+}
+
+/* ---- Traces ---- */
+
+typedef struct Result {
+    double cold_ms, warm_ns, memory;
+} Result;
+
+/* Skips null contenders. */
+static void measure(const Trace *trace, const Contender *const *contenders, size_t count,
+                    Result *results) {
+    uint64_t *slots = table(trace->slots, sizeof *slots);
+    double(*cold)[ROUNDS] = table(count, sizeof *cold);
+    double(*warm)[ROUNDS] = table(count, sizeof *warm);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < count; i++) {
+            const Contender *contender = contenders[i];
+            if (!contender)
+                continue;
+            double start = now_ns();
+            contender->open();
+            contender->replay(trace->steps, trace->count, slots);
+            contenders_synchronize();
+            cold[i][round] = (now_ns() - start) / 1e6;
+            contender->replay(trace->steps, trace->count, slots);
+            for (int replay = 0; replay < WARM_REPLAYS; replay++)
+                warm[i][round] += time_replay(contender, trace->steps, trace->count, slots) /
+                                  WARM_REPLAYS / (double)trace->allocations;
+            results[i].memory = (double)contender->peak_reserved() / (double)trace->peak_bytes;
+            contender->close();
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        results[i].cold_ms = median(cold[i]);
+        results[i].warm_ns = median(warm[i]);
+    }
+    free(slots);
+    free(cold);
+    free(warm);
+}
+
+enum { DRIVER, TORCH, RAW, NAMED, BUFFERS, DIRECT, CONTENDERS };
+
+static double faster(double driver, double torch) {
+    return torch > 0 && torch < driver ? torch : driver;
+}
+
+static void report(const char *work, const Trace *trace, const Contender *const *contenders,
+                   bool whole) {
+    Result results[CONTENDERS] = {0};
+    measure(trace, contenders, CONTENDERS, results);
+    /* A trace is held against the faster rival, and a single pair against the driver. */
+    double warm = faster(results[DRIVER].warm_ns, whole ? results[TORCH].warm_ns : 0);
+    double cold = faster(results[DRIVER].cold_ms, results[TORCH].cold_ms);
+    for (int i = 0; i < CONTENDERS; i++) {
+        const Result *result = &results[i];
+        if (!contenders[i])
+            continue;
+        printf("| %s | %s | %.0f | ", work, contenders[i]->name, result->warm_ns);
+        if (i == DIRECT)
+            printf("%.2f of the driver's time", result->warm_ns / results[DRIVER].warm_ns);
+        else if (i >= RAW)
+            printf("%.1f", warm / result->warm_ns);
+        if (whole && i >= RAW && i != DIRECT)
+            printf(" | %.1f | %.1f | %.2f", result->cold_ms, cold / result->cold_ms,
+                   result->memory);
+        else if (whole)
+            printf(" | %.1f | | %.2f", result->cold_ms, result->memory);
+        printf(" |\n");
+    }
+}
+
+static void report_traces(char **paths, int count, const Contender *const *contenders) {
+    printf("\n| trace | allocator | warm, ns a pair | times faster | new pool, ms | times faster | "
+           "reserved / requested |\n|---|---|--:|--:|--:|--:|--:|\n");
+    for (int i = 0; i < count; i++) {
+        Trace trace;
+        if (!trace_read(paths[i], &trace))
+            exit(1);
+        char *name = strrchr(paths[i], '/') ? strrchr(paths[i], '/') + 1 : paths[i];
+        name[strcspn(name, ".|")] = '\0';
+        report(name, &trace, contenders, true);
+        trace_free(&trace);
+    }
+}
+
+static void report_pairs(const Contender *const *contenders) {
+    Trace trace = {table(PAIRS, 2 * sizeof(Step)), (size_t)2 * PAIRS, PAIRS, 1, PAIR_BYTES};
+    for (size_t i = 0; i < trace.count; i++)
+        trace.steps[i] = (Step){PAIR_BYTES, 0, i % 2};
+    printf(
+        "\n| work | allocator | ns a pair | times faster than the driver |\n|---|---|--:|--:|\n");
+    report("one 4 KiB block", &trace, contenders, false);
+    trace_free(&trace);
+}
+
+/* ---- Many live blocks ---- */
+
+/* With `live` blocks of 256 B to 16 KiB, frees one of the last `window` and allocates another. */
+static double time_crowded(uint32_t live, uint32_t window) {
+    uint64_t state = 1;
+    size_t churn = (size_t)2 * PAIRS;
+    Step *steps = table(live + 3 * churn, sizeof *steps);
+    uint64_t *slots = table(live, sizeof *slots);
+    for (uint32_t i = 0; i < live; i++)
+        steps[i] = (Step){256 + random_below(&state, 16 * 1024 - 255), i, false};
+    for (Step *step = steps + live; step < steps + live + 3 * churn; step += 2) {
+        step[0] = (Step){0, live - 1 - random_below(&state, window), true};
+        step[1] = (Step){256 + random_below(&state, 16 * 1024 - 255), step[0].slot, false};
+    }
+    raw.open();
+    raw.replay(steps, live + 2 * churn, slots);
+    double ns = time_replay(&raw, steps + live + 2 * churn, churn, slots) / PAIRS;
+    for (uint32_t i = 0; i < live; i++)
+        must(cupool_free(slots[i], 0));
+    raw.close();
+    free(steps);
+    free(slots);
+    return ns;
+}
+
+static void report_crowded(void) {
+    printf("\n| block replaced | 10,000 live, ns a pair | 100,000 live | ratio "
+           "|\n|---|--:|--:|--:|\n");
+    for (int any = 0; any < 2; any++) {
+        double few[ROUNDS];
+        double many[ROUNDS];
+        for (int round = 0; round < ROUNDS; round++) {
+            few[round] = time_crowded(10000, any ? 10000 : 1000);
+            many[round] = time_crowded(100000, any ? 100000 : 1000);
+        }
+        printf("| %s | %.0f | %.0f | %.2f |\n", any ? "any, at random" : "one of 1,000, at random",
+               median(few), median(many), median(many) / median(few));
+    }
+}
+
+/* ---- Threads ---- */
+
+static cupool_pool shared_pool;
+static pthread_barrier_t line;
+
+static void churn(cupool_stream stream, int pairs) {
+    for (int i = 0; i < pairs; i++) {
+        cupool_ptr ptr;
+        must(cupool_alloc(shared_pool, PAIR_BYTES, stream, &ptr));
+        must(cupool_free(ptr, 0));
+    }
+}
+
+static void *work(void *unused) {
+    cupool_stream stream;
+    must(cupool_stream_create(device, CUPOOL_STREAM_NON_BLOCKING, &stream));
+    churn(stream, 1000);
+    pthread_barrier_wait(&line);
+    churn(stream, THREAD_PAIRS);
+    pthread_barrier_wait(&line);
+    must(cupool_release(stream));
+    return unused;
+}
+
+/* Millions of pairs a second, from the common start to the last thread's end. */
+static double throughput(unsigned count) {
+    pthread_t threads[THREADS];
+    pthread_barrier_init(&line, NULL, count + 1);
+    for (unsigned i = 0; i < count; i++)
+        pthread_create(&threads[i], NULL, work, NULL);
+    pthread_barrier_wait(&line);
+    double start = now_ns();
+    pthread_barrier_wait(&line);
+    double ns = now_ns() - start;
+    for (unsigned i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    pthread_barrier_destroy(&line);
+    return (double)count * THREAD_PAIRS / ns * 1e3;
+}
+
+static void report_threads(void) {
+    double one[ROUNDS];
+    double all[ROUNDS];
+    must(cupool_pool_create(device, NULL, &shared_pool));
+    for (int round = 0; round < ROUNDS; round++) {
+        one[round] = throughput(1);
+        all[round] = throughput(THREADS);
+    }
+    must(cupool_release(shared_pool));
+    printf("\n| 1 thread, million pairs a second | %d threads, a stream each | ratio "
+           "|\n|--:|--:|--:|\n| %.1f | %.1f | %.2f |\n",
+           THREADS, median(one), median(all), median(all) / median(one));
+}
+
+int main(int argc, char **argv) {
+    bool has_torch = argc > 2 && strcmp(argv[1], "--torch") == 0;
+    int first = has_torch ? 3 : 1;
+    if (first >= argc) {
+        (void)fprintf(stderr, "usage: %s [--torch LIBRARY] TRACE...\n", argv[0]);
+        return 2;
+    }
+    contenders_start();
+    const Contender *contenders[CONTENDERS] = {
+        &driver_pool, contender_load_torch(has_torch ? argv[2] : NULL), &raw, &named, &buffers,
+        &direct};
+    cupool_device_info info = {.struct_size = sizeof info};
+    must(cupool_device_get_info(device, &info));
+    printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,
+           info.driver_version % 1000 / 10, has_torch ? "" : "; PyTorch was not measured");
+    report_traces(argv + first, argc - first, contenders);
+    report_pairs(contenders);
+    report_crowded();
+    report_threads();
+    return 0;
+}

@@ -1,0 +1,63 @@
+/* Holds our declarations of the driver against NVIDIA's headers. */
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "driver_api.h"
+#include "native_api.h"
+
+#include <criterion/criterion.h>
+#include <stddef.h>
+#include <stdint.h>
+
+Test(declarations, signatures_are_those_of_their_pinned_versions) {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are declarators. */
+#define X(name, version, parameters)                                                               \
+    cr_expect(_Generic((PFN_##name##_v##version)0, CUresult(*) parameters : 1, default : 0), #name);
+    DRIVER_ENTRIES(X)
+    DRIVER_CALLS(X)
+    NATIVE_CALLS(X)
+#undef X
+}
+
+Test(declarations, constants_have_their_values) {
+#define X(name, value) cr_expect_eq((int)(name), value, #name);
+    DRIVER_CONSTANTS(X)
+    NATIVE_CONSTANTS(X)
+#undef X
+}
+
+Test(declarations, enums_are_32_bits_and_objects_are_pointers) {
+#define X(name) cr_expect_eq(sizeof(name), 4, #name);
+    DRIVER_ENUMS(X)
+#undef X
+#define X(name) cr_expect_eq((name)NULL, (void *)NULL, #name);
+    DRIVER_OBJECTS(X)
+    NATIVE_OBJECTS(X)
+#undef X
+}
+
+/* What driver_types.h spells out by hand, as seen through either header. */
+#define SHAPES(type_field, handles_field)                                                          \
+    {                                                                                              \
+        sizeof(CUdevice), sizeof(CUdeviceptr), sizeof(cuuint64_t), sizeof(CUmemLocation),          \
+            offsetof(CUmemLocation, type), offsetof(CUmemLocation, id), sizeof(CUmemPoolProps),    \
+            offsetof(CUmemPoolProps, type_field), offsetof(CUmemPoolProps, handles_field),         \
+            offsetof(CUmemPoolProps, location), (size_t)CU_STREAM_LEGACY,                          \
+            (size_t)CU_STREAM_PER_THREAD                                                           \
+    }
+
+static const size_t theirs[] = SHAPES(allocType, handleTypes);
+
+#undef CU_STREAM_LEGACY
+#undef CU_STREAM_PER_THREAD
+
+#pragma GCC diagnostic ignored "-Wshadow"
+#pragma GCC diagnostic ignored "-Wunused-local-typedefs"
+
+/* Inside a function, our names hide NVIDIA's. */
+Test(declarations, structs_have_their_layouts) {
+#include "driver_types.h"
+    const size_t ours[] = SHAPES(allocation_type, handle_types);
+    for (size_t i = 0; i < sizeof ours / sizeof *ours; i++)
+        cr_expect_eq(ours[i], theirs[i], "shape %zu", i);
+}

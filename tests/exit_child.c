@@ -1,0 +1,34 @@
+/* Exits with live objects, after setting up a handler that frees some once the driver is gone. */
+#include "cupool.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static cupool_device device;
+static cupool_pool pool;
+static cupool_stream stream, other;
+static cupool_buffer buffer, forgotten;
+static cupool_ptr first, second;
+
+static void free_late(void) {
+    cupool_ptr ptr;
+    if (cupool_alloc(pool, 1, stream, &ptr) != CUPOOL_ERROR_EXITING)
+        _exit(2);
+    if (cupool_free(first, 0) || cupool_free(second, other) ||
+        cupool_buffer_release_on(buffer, other) || cupool_release(stream) || cupool_release(pool) ||
+        cupool_release(device))
+        _exit(3);
+}
+
+int main(int argc, char **argv) {
+    (void)argv;
+    /* Handlers run in reverse, so this one comes after the library's and the driver's. */
+    if (argc > 1 && atexit(free_late) != 0)
+        return 1;
+    return cupool_device_open(0, &device) || cupool_pool_create(device, NULL, &pool) ||
+           cupool_stream_create(device, 0, &stream) || cupool_stream_create(device, 0, &other) ||
+           cupool_alloc(pool, 1000, stream, &first) || cupool_alloc(pool, 1000, stream, &second) ||
+           cupool_buffer_alloc(pool, 1 << 20, stream, &buffer) ||
+           cupool_buffer_alloc(pool, 1 << 20, other, &forgotten) ||
+           cupool_fill(first, 1, 1, 1000, other, 0);
+}

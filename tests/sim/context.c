@@ -1,0 +1,240 @@
+/* Devices and contexts. */
+#include "sim.h"
+
+#define STACK_DEPTH 16
+
+static List contexts;
+static Context *primaries[SIM_DEVICES];
+static _Thread_local Context *stack[STACK_DEPTH + 1];
+static _Thread_local int depth;
+
+CUresult context_usable(const Context *context) {
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return context->alive ? context->sticky : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult context_current(Context **out) {
+    *out = stack[depth];
+    return context_usable(*out);
+}
+
+CUresult context_thread_state(void) {
+    return stack[depth] ? context_usable(stack[depth]) : CUDA_SUCCESS;
+}
+
+void contexts_list(FILE *out) {
+    LIST_FOR_EACH (Context, context, &contexts)
+        if (context->alive || context->retains)
+            (void)fputs("context ", out);
+}
+
+static CUresult check_device(CUdevice device) {
+    return device >= 0 && device < sim_device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+static Context *new_context(CUdevice device) {
+    Context *context = sim_new(sizeof *context);
+    context->ordinal = device;
+    list_append(&contexts, &context->link);
+    return context;
+}
+
+static void start(Context *context) {
+    context->alive = true;
+    context->id = sim_new_id();
+    context->legacy = (Stream){true, true, sim_new_id(), context, queue_new(context), NULL};
+}
+
+static void end(Context *context) {
+    if (!context->alive)
+        return;
+    point_wait(queue_join_all(context));
+    context->alive = false;
+    streams_end_with(context);
+    memory_end_with(context);
+}
+
+static CUresult push(Context *context) {
+    if (depth == STACK_DEPTH)
+        misuse("contexts are pushed and never popped");
+    stack[++depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    ENTER();
+    *count = sim_device_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    ENTER();
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+    ENTER();
+    (void)snprintf(name, (size_t)length, "Simulated GPU %d", device);
+    return check_device(device);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    ENTER();
+    if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+        *value = sim_has_pools;
+    else
+        *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : 9;
+    return check_device(device);
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
+    ENTER();
+    *bytes = SIM_CAPACITY;
+    return check_device(device);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
+    ENTER();
+    TRY(check_device(device));
+    if (!primaries[device])
+        primaries[device] = new_context(device);
+    Context *context = primaries[device];
+    context->primary = true;
+    TRY(context->sticky);
+    if (!context->alive)
+        start(context);
+    context->retains++;
+    *out = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    ENTER();
+    if (!primaries[device] || !primaries[device]->retains)
+        misuse("a primary context was released more often than retained");
+    if (--primaries[device]->retains == 0)
+        end(primaries[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+    ENTER();
+    if (primaries[device])
+        end(primaries[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    ENTER();
+    *flags = 0;
+    *active = primaries[device] && primaries[device]->alive;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate(CUcontext *out, unsigned flags, CUdevice device) {
+    ENTER();
+    (void)flags;
+    TRY(check_device(device));
+    *out = new_context(device);
+    start(*out);
+    return push(*out);
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+    ENTER();
+    if (!context->alive || context->primary)
+        misuse("a dead or primary context was destroyed");
+    end(context);
+    if (stack[depth] == context)
+        depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+    ENTER();
+    *id = context->id;
+    return context->alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *out) {
+    ENTER();
+    *out = stack[depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    ENTER();
+    if (depth)
+        depth--;
+    return context ? push(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+    ENTER();
+    return context ? push(context) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *out) {
+    ENTER();
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *out = stack[depth--];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    *device = context->ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    if (captures_spoil(context, false))
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    return point_wait(queue_join_all(context));
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+    ENTER();
+    TRY(context_usable(context));
+    if (event->context != context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (captures_spoil(context, false))
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    event->point = queue_join_all(context);
+    event->capture_id = 0;
+    return CUDA_SUCCESS;
+}
+
+/* The simulator runs no code: there is one kernel, and it faults. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    ENTER();
+    *module = (CUmodule)image;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    ENTER();
+    (void)name;
+    *function = (CUfunction)module;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream handle, void **parameters, void **extra) {
+    ENTER();
+    if (!function || grid_x * grid_y * grid_z * block_x * block_y * block_z == 0 || shared ||
+        parameters || extra)
+        return CUDA_ERROR_INVALID_VALUE;
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    return stream_submit(stream, (Op){.kind = OP_FAULT}, true);
+}

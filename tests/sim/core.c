@@ -1,0 +1,221 @@
+/* Entering the simulator, finding its calls, and the controls that tests have over it. */
+#include "random.h"
+#include "sim.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+int sim_device_count;
+bool sim_has_pools;
+
+static atomic_bool locked;
+static bool started, forked, exiting;
+static uint64_t seed, random_state, last_id;
+
+static struct Entry {
+    const char *name;
+    int version;
+    void (*function)(void);
+    uint64_t calls;
+} entries[] = {
+#define X(name, version, parameters) {#name, version, (void (*)(void))(name), 0},
+    ALL_CALLS(X)
+#undef X
+};
+
+#define ENTRIES (sizeof entries / sizeof *entries)
+
+static struct {
+    const char *name;
+    unsigned skip;
+    CUresult result;
+} failure;
+
+_Noreturn void misuse(const char *what) {
+    (void)fprintf(stderr, "simulated driver: %s (CUPOOL_SIM_SEED=%llu)\n", what,
+                  (unsigned long long)seed);
+    abort();
+}
+
+void *sim_new(size_t bytes) {
+    void *record = calloc(1, bytes);
+    if (!record)
+        misuse("out of host memory");
+    return record;
+}
+
+uint32_t sim_random(uint32_t below) {
+    return random_below(&random_state, below);
+}
+
+uint64_t sim_new_id(void) {
+    return ++last_id;
+}
+
+static void lock(void) {
+    while (atomic_exchange(&locked, true))
+        sched_yield();
+}
+
+void sim_leave(const CUresult *entered) {
+    (void)entered;
+    locked = false;
+}
+
+void sim_pause(void) {
+    locked = false;
+    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    lock();
+}
+
+static long setting(const char *name, long by_default) {
+    const char *value = getenv(name);
+    return value ? strtol(value, NULL, 10) : by_default;
+}
+
+static struct Entry *find(const char *name) {
+    for (size_t i = 0; i < ENTRIES; i++)
+        if (strcmp(entries[i].name, name) == 0)
+            return &entries[i];
+    return NULL;
+}
+
+/* A program could do nothing about the failure of a call that cleans up or restores. */
+static bool may_run_out(const char *name) {
+    return !strstr(name, "Destroy") && !strstr(name, "Release") && !strstr(name, "Pop") &&
+           !strstr(name, "Exchange") && !strstr(name, "Push") && strcmp(name, "cuCtxGetId") != 0;
+}
+
+CUresult sim_enter(const char *name) {
+    if (forked)
+        misuse("a driver call in a forked child");
+    if (exiting)
+        misuse("a driver call after the driver shut down");
+    lock();
+    if (!started)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    find(name)->calls++;
+    queues_drift();
+    if (!failure.result || !(failure.name ? strcmp(failure.name, name) == 0 : may_run_out(name)) ||
+        failure.skip--)
+        return CUDA_SUCCESS;
+    CUresult result = failure.result;
+    failure.result = CUDA_SUCCESS;
+    return result;
+}
+
+static void note_fork(void) {
+    forked = true;
+}
+
+static void note_exit(void) {
+    exiting = true;
+}
+
+CUresult cuInit(unsigned flags) {
+    if (forked)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    lock();
+    if (!started) {
+        started = true;
+        random_state = seed = (uint64_t)setting("CUPOOL_SIM_SEED", 1);
+        sim_device_count = (int)setting("CUPOOL_SIM_DEVICES", SIM_DEVICES);
+        sim_has_pools = setting("CUPOOL_SIM_POOLS", 1);
+        pthread_atfork(NULL, NULL, note_fork);
+        (void)atexit(note_exit);
+    }
+    locked = false;
+    ENTER();
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    return sim_device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    *version = (int)setting("CUPOOL_SIM_VERSION", 13000);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *found) {
+    (void)found;
+    int ours;
+    cuDriverGetVersion(&ours);
+    const struct Entry *entry = find(name);
+    *function = NULL;
+    if (version > ours)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (entry && (version != entry->version || flags != CU_GET_PROC_ADDRESS_LEGACY_STREAM))
+        misuse("a call was asked for with a signature other than its pinned one");
+    if (entry)
+        memcpy((void *)function, &entry->function, sizeof *function);
+    return CUDA_SUCCESS;
+}
+
+__typeof__(cuGetProcAddress) cuGetProcAddress_v2 __attribute__((alias("cuGetProcAddress")));
+
+CUresult cuGetErrorName(CUresult result, const char **name) {
+    static const struct {
+        CUresult result;
+        const char *name;
+    } names[] = {
+#define X(name, value) {value, #name},
+        DRIVER_CONSTANTS(X) NATIVE_CONSTANTS(X)
+#undef X
+    };
+    *name = NULL;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (names[i].result == result && strncmp(names[i].name, "CUDA_", 5) == 0)
+            *name = names[i].name;
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* ---- Controls ---- */
+
+static void fail(const char *name, unsigned skip, CUresult result) {
+    if (name && !find(name))
+        misuse("no such call to fail");
+    lock();
+    failure.name = name;
+    failure.skip = skip;
+    failure.result = result;
+    locked = false;
+}
+
+static int cancel_failure(void) {
+    bool pending = failure.result;
+    fail(NULL, 0, CUDA_SUCCESS);
+    return pending;
+}
+
+static uint64_t calls(const char *name) {
+    if (name && !find(name))
+        misuse("no such call to count");
+    uint64_t count = 0;
+    lock();
+    for (size_t i = 0; i < ENTRIES; i++)
+        if (!name || strcmp(entries[i].name, name) == 0)
+            count += entries[i].calls;
+    locked = false;
+    return count;
+}
+
+static const char *leaks(void) {
+    static char text[512];
+    memset(text, 0, sizeof text);
+    FILE *out = fmemopen(text, sizeof text - 1, "w");
+    lock();
+    contexts_list(out);
+    streams_list(out);
+    graphs_list(out);
+    memory_list(out);
+    locked = false;
+    (void)fclose(out);
+    return text;
+}
+
+const SimControls cupool_sim = {fail, cancel_failure, calls, leaks};

@@ -1,0 +1,225 @@
+/* Stream-ordered pools, and how much of a device they hold. */
+#include "sim.h"
+
+static List pools;
+
+static uint64_t whole_steps(uint64_t bytes) {
+    return (bytes + POOL_STEP - 1) / POOL_STEP * POOL_STEP;
+}
+
+/* The pool's bytes that are allocated or still being freed. With a queue, those that an allocation
+ * there could not reuse; without, those that the host has not seen come free. */
+static uint64_t held(const Pool *pool, const Queue *queue) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (Allocation, allocation, &allocations) {
+        Point freed = allocation->freed;
+        bool reusable =
+            queue && freed.queue && (freed.queue == queue || freed.queue->done >= freed.count);
+        if (allocation->pool == pool && !reusable)
+            bytes += allocation->bytes;
+    }
+    return bytes;
+}
+
+static void shrink(Pool *pool, uint64_t keep) {
+    if (pool->reserved <= keep)
+        return;
+    uint64_t needed = whole_steps(held(pool, NULL));
+    uint64_t target = needed > whole_steps(keep) ? needed : whole_steps(keep);
+    if (target < pool->reserved)
+        pool->reserved = target;
+}
+
+void memory_seen(void) {
+    LIST_FOR_EACH (Allocation, allocation, &allocations) {
+        if (!allocation->freed.queue || allocation->freed.queue->seen < allocation->freed.count)
+            continue;
+        allocation->freed.queue = NULL;
+        if (allocation->kind != MEMORY_GRAPH)
+            allocation_end(allocation);
+    }
+    LIST_FOR_EACH (Pool, pool, &pools)
+        shrink(pool, pool->alive ? pool->threshold / POOL_STEP * POOL_STEP : 0);
+}
+
+uint64_t device_free_bytes(int ordinal) {
+    uint64_t taken = 0;
+    LIST_FOR_EACH (Pool, pool, &pools)
+        taken += pool->ordinal == ordinal ? pool->reserved : 0;
+    LIST_FOR_EACH (Allocation, allocation, &allocations)
+        taken += allocation->ordinal == ordinal && allocation->kind == MEMORY_PLAIN
+                     ? allocation->bytes
+                     : 0;
+    return SIM_CAPACITY - taken;
+}
+
+void memory_list(FILE *out) {
+    LIST_FOR_EACH (Pool, pool, &pools)
+        if (pool->alive && !pool->is_default)
+            (void)fputs("pool ", out);
+    LIST_FOR_EACH (Allocation, allocation, &allocations)
+        if (allocation->live)
+            (void)fprintf(out, "allocation(%llu) ", (unsigned long long)allocation->bytes);
+}
+
+CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    *free_bytes = device_free_bytes(context->ordinal);
+    *total_bytes = SIM_CAPACITY;
+    return CUDA_SUCCESS;
+}
+
+static Pool *new_pool(int ordinal) {
+    Pool *pool = sim_new(sizeof *pool);
+    *pool = (Pool){.alive = true, .ordinal = ordinal, .reuse = {1, 1, 1}};
+    list_append(&pools, &pool->link);
+    return pool;
+}
+
+static CUresult check_pool(const Pool *pool) {
+    if (!pool->alive)
+        misuse("a destroyed pool was used");
+    return captures_guard();
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *props) {
+    ENTER();
+    TRY(captures_guard());
+    if (!sim_has_pools)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (props->allocation_type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+        props->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return CUDA_ERROR_INVALID_VALUE;
+    *out = new_pool(props->location.id);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
+    ENTER();
+    static Pool *defaults[SIM_DEVICES];
+    if (!defaults[device])
+        defaults[device] = new_pool(device);
+    defaults[device]->is_default = true;
+    *out = defaults[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) {
+    ENTER();
+    TRY(check_pool(pool));
+    if (pool->is_default)
+        misuse("a default pool was destroyed");
+    pool->alive = false;
+    shrink(pool, 0);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
+    ENTER();
+    TRY(check_pool(pool));
+    if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        pool->threshold = *(uint64_t *)value;
+    else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH && !*(uint64_t *)value)
+        pool->peak = 0;
+    else if (attribute >= 1 && attribute <= 3)
+        pool->reuse[attribute - 1] = *(int *)value;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
+    ENTER();
+    TRY(check_pool(pool));
+    const uint64_t amounts[] = {pool->threshold, pool->reserved, pool->peak, pool->used};
+    if (attribute >= 1 && attribute <= 3)
+        *(int *)value = pool->reuse[attribute - 1];
+    else if (attribute >= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD &&
+             attribute <= CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+        *(uint64_t *)value = amounts[attribute - CU_MEMPOOL_ATTR_RELEASE_THRESHOLD];
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool, CUmemLocation *location) {
+    ENTER();
+    TRY(check_pool(pool));
+    *flags = location->id == pool->ordinal ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
+    ENTER();
+    TRY(check_pool(pool));
+    shrink(pool, keep);
+    return CUDA_SUCCESS;
+}
+
+static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes) {
+    TRY(check_pool(pool));
+    if (bytes > SIM_CAPACITY)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t needed = whole_steps(held(pool, stream->queue) + bytes);
+    if (needed > pool->reserved + device_free_bytes(pool->ordinal))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (needed > pool->reserved)
+        pool->reserved = needed;
+    if (pool->reserved > pool->peak)
+        pool->peak = pool->reserved;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool,
+                                 CUstream handle) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    *out = 0;
+    if (!bytes)
+        return CUDA_SUCCESS;
+    if (!stream->capture)
+        TRY(reserve(pool, stream, bytes));
+    Allocation *allocation =
+        allocation_new(stream->capture ? MEMORY_GRAPH : MEMORY_POOLED, pool->ordinal, bytes);
+    CUresult result =
+        stream_submit(stream, (Op){.kind = OP_ALLOC, .allocation = allocation}, false);
+    if (result) {
+        allocation_end(allocation);
+        return result;
+    }
+    if (stream->capture) {
+        allocation->capture_id = stream->capture->id;
+        allocation->live = false;
+    } else {
+        allocation->pool = pool;
+        pool->used += bytes;
+    }
+    *out = allocation->address;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    Allocation *allocation = allocation_around(address);
+    bool of_graph = allocation && allocation->kind == MEMORY_GRAPH;
+    if (!allocation || allocation->address != address || allocation->kind >= MEMORY_MANAGED ||
+        !(allocation->live || of_graph))
+        misuse("a free of memory that is not allocated, or not freed this way");
+    if (stream->capture ? !of_graph : !allocation->live)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!stream->capture)
+        TRY(captures_guard());
+    TRY(stream_submit(stream, (Op){.kind = OP_FREE, .allocation = allocation}, false));
+    if (stream->capture)
+        return CUDA_SUCCESS;
+    allocation->live = false;
+    allocation->freed = queue_end(stream->queue);
+    if (allocation->pool)
+        allocation->pool->used -= allocation->bytes;
+    return CUDA_SUCCESS;
+}

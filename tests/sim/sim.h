@@ -1,0 +1,225 @@
+/* A strict stand-in for the CUDA driver. Streams defer their work, and a seed interleaves it.
+ * Device addresses fault on the CPU, and freed memory is poisoned. A misuse that would crash or
+ * corrupt the real driver aborts with a message.
+ *
+ *   CUPOOL_SIM_SEED     the interleaving                CUPOOL_SIM_VERSION  default 13000
+ *   CUPOOL_SIM_DEVICES  0 to 2, default 2               CUPOOL_SIM_POOLS    0 for no pool support
+ *
+ * One lock guards everything. It is made of bare atomics, and the simulator is never built with a
+ * sanitizer, so ThreadSanitizer does not take a driver call for synchronization. */
+#ifndef CUPOOL_SIM_H
+#define CUPOOL_SIM_H
+
+#include "list.h"
+#include "native_types.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#define X(name, version, parameters) CUresult name parameters;
+ALL_CALLS(X)
+#undef X
+
+#define SIM_DEVICES  2
+#define SIM_CAPACITY (UINT64_C(12) << 30)
+
+typedef struct CUcontextObject Context;
+typedef struct CUstreamObject Stream;
+typedef struct CUeventObject Event;
+typedef struct CUmemoryPoolObject Pool;
+typedef struct CUgraphObject Graph;
+typedef struct Allocation Allocation;
+
+/* The work of a stream, which goes on after the stream is destroyed. */
+typedef struct Queue {
+    Link link;
+    List ops;
+    List waited; /* finished waits that the host has not seen; their bytes are their place */
+    Context *context;
+    uint64_t submitted, done, seen; /* counts of ops; seen by the host to be done */
+} Queue;
+
+typedef struct Point {
+    Queue *queue;
+    uint64_t count;
+} Point;
+
+typedef enum { OP_NOTHING, OP_WAIT, OP_GATE, OP_COPY, OP_SET, OP_ALLOC, OP_FREE, OP_FAULT } OpKind;
+
+typedef struct Op {
+    Link link;
+    OpKind kind;
+    Point after;
+    uint64_t dst, src, bytes;
+    uint32_t value, width;
+    Allocation *allocation;
+    Graph *graph; /* released when the op has run */
+} Op;
+
+struct CUstreamObject {
+    bool alive, blocking;
+    unsigned long long id;
+    Context *context;
+    Queue *queue;
+    Graph *capture;
+};
+
+struct CUcontextObject {
+    Link link;
+    bool alive, primary;
+    int ordinal, retains;
+    unsigned long long id;
+    CUresult sticky;
+    Stream legacy;
+};
+
+struct CUeventObject {
+    Link link;
+    bool alive;
+    Context *context;
+    Point point;
+    uint64_t capture_id; /* if it was last recorded in a capture */
+};
+
+struct CUgraphObject {
+    Link link;
+    List ops, objects;
+    uint64_t id;
+    unsigned refs;
+    bool spoiled;
+    Stream *origin; /* while it is being captured */
+    CUstreamCaptureMode mode;
+    const void *thread;
+};
+
+/* ---- core.c ---- */
+
+extern int sim_device_count;
+extern bool sim_has_pools;
+
+_Noreturn void misuse(const char *what);
+void *sim_new(size_t bytes);
+uint32_t sim_random(uint32_t below);
+uint64_t sim_new_id(void);
+
+/* Lets other threads in for a moment. */
+void sim_pause(void);
+
+CUresult sim_enter(const char *name);
+void sim_leave(const CUresult *entered);
+
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        CUresult tried_ = (expression);                                                            \
+        if (tried_)                                                                                \
+            return tried_;                                                                         \
+    } while (0)
+
+/* Begins every call: holds the lock until it returns, and fails it if a test asked for that. */
+#define ENTER()                                                                                    \
+    __attribute__((cleanup(sim_leave))) const CUresult entered_ = sim_enter(__func__);             \
+    TRY(entered_)
+
+/* ---- context.c ---- */
+
+CUresult context_usable(const Context *context);
+CUresult context_current(Context **out);
+
+/* What a call gets that needs no context, on a thread whose current one may be destroyed. */
+CUresult context_thread_state(void);
+
+void contexts_list(FILE *out);
+
+/* ---- queue.c ---- */
+
+Queue *queue_new(Context *context);
+void queue_push(Queue *queue, Op op);
+Point queue_end(Queue *queue);
+
+/* A point after all the work of a context. */
+Point queue_join_all(Context *context);
+
+/* Runs an op or two, or none. */
+void queues_drift(void);
+
+CUresult point_wait(Point point);
+CUresult point_query(Point point);
+
+/* ---- stream.c ---- */
+
+CUresult stream_resolve(CUstream handle, Stream **out);
+
+/* Enqueues or captures an op. With implicit, the legacy stream's ordering applies. */
+CUresult stream_submit(Stream *stream, Op op, bool implicit);
+
+void streams_end_with(const Context *context);
+void streams_list(FILE *out);
+
+/* ---- graph.c ---- */
+
+/* For a call that is unsafe during captures: spoils those that this thread's mode exposes. */
+CUresult captures_guard(void);
+
+/* Spoils the context's captures, or just those on blocking streams. Says if there were any. */
+bool captures_spoil(const Context *context, bool blocking_only);
+bool captures_block_legacy(const Context *context);
+CUresult capture_spoil(Graph *graph, CUresult result);
+void graph_release(Graph *graph);
+void graphs_list(FILE *out);
+
+/* ---- memory.c ---- */
+
+#define POOL_STEP (UINT64_C(32) << 20)
+
+struct CUmemoryPoolObject {
+    Link link;
+    bool alive, is_default;
+    int ordinal, reuse[3];
+    uint64_t threshold, reserved, peak, used;
+};
+
+typedef enum {
+    MEMORY_POOLED,
+    MEMORY_GRAPH,
+    MEMORY_PLAIN,
+    MEMORY_MANAGED,
+    MEMORY_PINNED
+} MemoryKind;
+
+struct Allocation {
+    Link link;
+    MemoryKind kind;
+    uint64_t address, bytes;
+    int ordinal;
+    Context *context; /* that it dies with */
+    Pool *pool;
+    uint64_t capture_id;
+    bool live;   /* to the host: allocated, and no free has been enqueued */
+    bool mapped; /* to the GPU, at this moment */
+    Point freed; /* its record stays until the host has seen this */
+};
+
+/* In order of address. */
+extern List allocations;
+
+Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes);
+void allocation_end(Allocation *allocation);
+Allocation *allocation_around(uint64_t address);
+
+void memory_run(const Op *op);
+
+/* Notes that a graph's op has been enqueued. */
+void memory_launch(const Op *op);
+
+void memory_end_with(const Context *context);
+
+/* ---- pool.c ---- */
+
+uint64_t device_free_bytes(int ordinal);
+
+/* After the host has seen work finish: pools let go of memory past their thresholds. */
+void memory_seen(void);
+
+void memory_list(FILE *out);
+
+#endif

@@ -1,0 +1,234 @@
+/* Streams and events. */
+#include "sim.h"
+
+#define MOST_STREAMS 16384
+
+/* A new stream takes the first free place, so dead streams' values come back at once. */
+static Stream streams[MOST_STREAMS];
+static size_t streams_used;
+static List events, dead_events;
+
+#define EACH_STREAM(stream)                                                                        \
+    for (Stream * (stream) = streams; (stream) < streams + streams_used; (stream)++)
+
+CUresult stream_resolve(CUstream handle, Stream **out) {
+    if (handle == CU_STREAM_PER_THREAD)
+        misuse("the per-thread stream reached the driver");
+    if (!handle || handle == CU_STREAM_LEGACY) {
+        Context *context;
+        TRY(context_current(&context));
+        *out = &context->legacy;
+        return CUDA_SUCCESS;
+    }
+    if (handle < streams || handle >= streams + streams_used || !handle->alive)
+        misuse("a dead or made-up stream was used");
+    *out = handle;
+    TRY(context_thread_state());
+    return context_usable(handle->context);
+}
+
+static void wait_for(Stream *stream, Stream *other) {
+    if (other->queue->done < other->queue->submitted)
+        queue_push(stream->queue, (Op){.kind = OP_WAIT, .after = queue_end(other->queue)});
+}
+
+static CUresult join_blocking_streams(Stream *legacy) {
+    if (captures_spoil(legacy->context, true))
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    EACH_STREAM(other)
+    if (other->alive && other->blocking && other->context == legacy->context)
+        wait_for(legacy, other);
+    return CUDA_SUCCESS;
+}
+
+CUresult stream_submit(Stream *stream, Op op, bool implicit) {
+    Stream *legacy = &stream->context->legacy;
+    if (stream->capture) {
+        if (stream->capture->spoiled)
+            return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+        Op *node = sim_new(sizeof *node);
+        *node = op;
+        list_append(&stream->capture->ops, &node->link);
+        return CUDA_SUCCESS;
+    }
+    if (stream == legacy)
+        TRY(join_blocking_streams(legacy));
+    else if (stream->blocking && implicit)
+        wait_for(stream, legacy);
+    queue_push(stream->queue, op);
+    return CUDA_SUCCESS;
+}
+
+void streams_end_with(const Context *context) {
+    EACH_STREAM(stream)
+    if (stream->context == context)
+        stream->alive = false;
+    LIST_FOR_EACH (Event, event, &events) {
+        if (event->context == context) {
+            event->alive = false;
+            list_move(&events, &dead_events, &event->link);
+        }
+    }
+}
+
+void streams_list(FILE *out) {
+    EACH_STREAM(stream)
+    if (stream->alive)
+        (void)fputs("stream ", out);
+    for (const Link *link = events.first; link; link = link->next)
+        (void)fputs("event ", out);
+}
+
+CUresult cuStreamCreate(CUstream *out, unsigned flags) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    Stream *stream = streams;
+    while (stream < streams + streams_used && stream->alive)
+        stream++;
+    if (stream == streams + MOST_STREAMS)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (stream == streams + streams_used)
+        streams_used++;
+    *stream = (Stream){
+        true, !(flags & CU_STREAM_NON_BLOCKING), sim_new_id(), context, queue_new(context), NULL};
+    *out = stream;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    if (stream != handle || stream->capture)
+        misuse("the legacy stream, or a capturing one, was destroyed");
+    stream->alive = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long *id) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    *id = stream->id;
+    return stream->capture ? capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+                           : CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    *context = stream->context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult end_of(CUstream handle, Point *point) {
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    TRY(captures_guard());
+    if (stream->capture)
+        return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (stream == &stream->context->legacy)
+        TRY(join_blocking_streams(stream));
+    *point = queue_end(stream->queue);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream handle) {
+    ENTER();
+    Point point = {0};
+    TRY(end_of(handle, &point));
+    return point_query(point);
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+    ENTER();
+    Point point = {0};
+    TRY(end_of(handle, &point));
+    return point_wait(point);
+}
+
+CUresult cuStreamWaitValue32(CUstream handle, CUdeviceptr address, uint32_t value, unsigned flags) {
+    ENTER();
+    (void)flags;
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    return stream_submit(stream, (Op){.kind = OP_GATE, .dst = address, .value = value}, true);
+}
+
+static CUresult check_event(const Event *event) {
+    if (!event->alive)
+        misuse("a dead event was used");
+    TRY(context_thread_state());
+    return context_usable(event->context);
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
+    ENTER();
+    (void)flags;
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    TRY(check_event(event));
+    if (event->capture_id && !(stream->capture && stream->capture->id == event->capture_id))
+        misuse("a stream was pulled into a capture, which the simulator does not support");
+    if (stream->capture)
+        return event->point.queue
+                   ? capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+                   : CUDA_SUCCESS;
+    return stream_submit(stream, (Op){.kind = OP_WAIT, .after = event->point}, true);
+}
+
+CUresult cuEventCreate(CUevent *out, unsigned flags) {
+    ENTER();
+    (void)flags;
+    Context *context;
+    TRY(context_current(&context));
+    *out = sim_new(sizeof **out);
+    **out = (Event){.alive = true, .context = context};
+    list_append(&events, &(*out)->link);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    ENTER();
+    TRY(check_event(event));
+    event->alive = false;
+    list_move(&events, &dead_events, &event->link);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    TRY(check_event(event));
+    if (event->context != stream->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!stream->capture)
+        TRY(stream_submit(stream, (Op){.kind = OP_NOTHING}, true));
+    event->point = stream->capture ? (Point){0} : queue_end(stream->queue);
+    event->capture_id = stream->capture ? stream->capture->id : 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult may_ask(const Event *event) {
+    TRY(check_event(event));
+    TRY(captures_guard());
+    if (!event->capture_id)
+        return CUDA_SUCCESS;
+    captures_spoil(event->context, false);
+    return CUDA_ERROR_CAPTURED_EVENT;
+}
+
+CUresult cuEventQuery(CUevent event) {
+    ENTER();
+    TRY(may_ask(event));
+    return point_query(event->point);
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    ENTER();
+    TRY(may_ask(event));
+    return point_wait(event->point);
+}

@@ -1,0 +1,153 @@
+/* Raw blocks, and what is known of them. */
+#include "rig.h"
+
+static cupool_pointer_info info_of(cupool_ptr ptr) {
+    cupool_pointer_info info = {.struct_size = sizeof info};
+    OK(cupool_pointer_get_info(ptr, &info));
+    return info;
+}
+
+ANY_TEST(pointers, a_block_knows_its_pool_place_and_sizes) {
+    cupool_pool_info pool = {.struct_size = sizeof pool};
+    OK(cupool_pool_get_info(rig->pool, &pool));
+    const uint64_t sizes[] = {1, 1000, 512 * KIB, 512 * KIB + 1, 70 * MIB};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        cupool_ptr ptr = raw_on(rig, rig->a, sizes[i]);
+        cupool_pointer_info info = info_of(ptr + sizes[i] - 1);
+        EQUAL(ptr % 256, 0);
+        EQUAL(info.base, ptr);
+        EQUAL(info.bytes, sizes[i]);
+        EQUAL(info.given_bytes, is_cached(rig) ? (sizes[i] + 255) / 256 * 256 : sizes[i]);
+        EQUAL(info.pool_id, pool.id);
+        EQUAL(info.memory, rig->ordinal == CUPOOL_HOST ? CUPOOL_MEMORY_HOST : CUPOOL_MEMORY_DEVICE);
+        CHECK(info.ordinal == rig->ordinal && info.flags == 0);
+        OK(cupool_free(ptr, 0));
+        FAILS(cupool_pointer_get_info(ptr, &info), INVALID_POINTER, "already freed");
+    }
+}
+
+ANY_TEST(pointers, a_block_gives_back_its_released_pool) {
+    cupool_ptr ptr = raw_on(rig, rig->a, 100);
+    OK(cupool_release(rig->pool));
+    OK(cupool_pointer_get_pool(ptr, &rig->pool));
+    EQUAL(stats_of(rig->pool).live_bytes, 100);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_free(raw_on(rig, rig->a, 100), 0));
+}
+
+ANY_TEST(pointers, every_alignment_is_honoured) {
+    cupool_ptr ptrs[22];
+    cupool_alloc_options options = {.struct_size = sizeof options};
+    for (int i = 0; i < 22; i++) {
+        options.alignment = UINT64_C(1) << i;
+        OK(cupool_alloc_ex(rig->pool, 300, rig->a, &options, &ptrs[i]));
+        CHECK(ptrs[i] % options.alignment == 0 && ptrs[i] % 256 == 0);
+        set_bytes(ptrs[i], (uint8_t)i, 300, rig->a);
+    }
+    for (int i = 0; i < 22; i++) {
+        CHECK(has_bytes(ptrs[i], (uint8_t)i, 300, rig->a));
+        OK(cupool_free(ptrs[i], rig->a));
+    }
+    options.alignment = 4 * MIB;
+    FAILS(cupool_alloc_ex(rig->pool, 1, rig->a, &options, ptrs), INVALID_ARGUMENT, "up to 2 MiB");
+    options.alignment = 768;
+    FAILS(cupool_alloc_ex(rig->pool, 1, rig->a, &options, ptrs), INVALID_ARGUMENT, "power of two");
+}
+
+ANY_TEST(pointers, only_the_start_of_a_live_raw_block_can_be_freed) {
+    int local;
+    cupool_ptr ptr = raw_on(rig, rig->a, 1024);
+    cupool_buffer buffer = buffer_on(rig, rig->a, 1024);
+    OK(cupool_free(0, 0));
+    FAILS(cupool_free(HOST(&local), 0), INVALID_POINTER, "another allocator");
+    FAILS(cupool_free(UINT64_MAX, 0), INVALID_POINTER, "another allocator");
+    FAILS(cupool_free(ptr + 1, 0), INVALID_POINTER, "free its start");
+    FAILS(cupool_free(ptr + 256, rig->a), INVALID_POINTER, "free its start");
+    FAILS(cupool_free(address_of(buffer), 0), OWNERSHIP, "detach");
+    FAILS(cupool_release(ptr), INVALID_HANDLE, "not an address");
+    EQUAL(stats_of(rig->pool).live_blocks, 2);
+    OK(cupool_free(ptr, 0));
+    FAILS(cupool_free(ptr, 0), INVALID_POINTER, "already freed");
+    OK(cupool_release(buffer));
+}
+
+ANY_TEST(pointers, impossible_sizes_are_refused_and_change_nothing) {
+    cupool_ptr ptr = 1;
+    use_pool_with(rig, (cupool_pool_options){.name = "100% \"mine\""});
+    OK(cupool_free(raw_on(rig, rig->a, 1), 0));
+    uint64_t reserved = stats_of(rig->pool).reserved_bytes;
+    FAILS(cupool_alloc(rig->pool, UINT64_MAX, rig->a, &ptr), OVERFLOW, "would wrap");
+    FAILS(cupool_alloc(rig->pool, UINT64_MAX - 255, rig->a, &ptr), OVERFLOW, "would wrap");
+    FAILS(cupool_alloc(rig->pool, UINT64_C(1) << 40 | 256, rig->a, &ptr), OUT_OF_MEMORY,
+          "100% \"mine\"");
+    FAILS(cupool_buffer_alloc(rig->pool, UINT64_C(1) << 63, rig->a, &ptr), OUT_OF_MEMORY,
+          "9223372036854775808 bytes");
+    EQUAL(ptr, 0);
+    EQUAL(stats_of(rig->pool).alloc_count, 1);
+    EQUAL(stats_of(rig->pool).reserved_bytes, reserved);
+}
+
+ANY_TEST(pointers, stream_0_is_accepted_only_by_free) {
+    cupool_ptr ptr;
+    FAILS(cupool_alloc(rig->pool, 1, 0, &ptr), INVALID_HANDLE, "cupool_device_default_stream");
+    FAILS(cupool_copy(0, 0, 0, 0, 0), INVALID_HANDLE, "not a stream handle");
+    FAILS(cupool_stream_synchronize(0), INVALID_HANDLE, "not a stream handle");
+}
+
+ANY_TEST(pointers, zero_bytes_succeed_everywhere) {
+    cupool_buffer view;
+    cupool_ptr ptr = raw_on(rig, rig->a, 0);
+    cupool_buffer buffer = buffer_on(rig, rig->a, 0);
+    EQUAL(ptr, 0);
+    EQUAL(address_of(buffer), 0);
+    OK(cupool_copy(ptr, ptr, 0, rig->a, CUPOOL_COPY_WAIT));
+    OK(cupool_fill(ptr, 7, 4, 0, rig->a, 0));
+    OK(cupool_pointer_mark_used(ptr, rig->b));
+    OK(cupool_buffer_mark_used(buffer, rig->b));
+    OK(cupool_buffer_view(buffer, 0, 0, &view));
+    OK(cupool_buffer_release_on(view, rig->b));
+    OK(cupool_buffer_detach(buffer, &ptr));
+    OK(cupool_buffer_wrap(ptr, 0, rig->a, CUPOOL_OWNED, &buffer));
+    OK(cupool_release(buffer));
+    OK(cupool_free(ptr, rig->a));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
+ANY_TEST(pointers, markers_survive_past_4_gib) {
+    const uint64_t bytes = 4 * GIB + 4 * KIB;
+    const uint64_t places[] = {0, 2 * GIB - 4, 4 * GIB - 4, bytes - 8};
+    cupool_buffer buffer = buffer_on(rig, rig->a, bytes);
+    cupool_ptr base = address_of(buffer);
+    EQUAL(info_of(base + bytes - 1).bytes, bytes);
+    for (uint32_t i = 0; i < 4; i++)
+        OK(cupool_fill(base + places[i], 0xA0B0C000 + i, 4, 8, rig->a, 0));
+    for (uint32_t i = 0; i < 4; i++) {
+        cupool_buffer view;
+        uint32_t marker[2];
+        OK(cupool_buffer_view(buffer, places[i], 8, &view));
+        OK(cupool_copy(HOST(marker), address_of(view), 8, rig->a, 0));
+        CHECK(marker[0] == 0xA0B0C000 + i && marker[1] == marker[0]);
+        OK(cupool_release(view));
+    }
+    FAILS(cupool_fill(base + 4 * GIB, 0, 1, 4 * KIB + 1, rig->a, 0), OUT_OF_BOUNDS,
+          "4294971392-byte");
+    OK(cupool_release(buffer));
+}
+
+GPU_TEST(pointers, one_fill_and_one_copy_reach_past_4_gib) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    rig_skip("it touches too much memory for a sanitizer");
+#endif
+    const uint64_t bytes = 4 * GIB + 4 * KIB;
+    cupool_ptr from = raw_on(rig, rig->a, bytes);
+    cupool_ptr to = raw_on(rig, rig->a, bytes);
+    set_bytes(from, 0x5A, bytes, rig->a);
+    set_bytes(from + 4 * GIB, 0x6B, 16, rig->a);
+    OK(cupool_copy(to, from, bytes, rig->a, 0));
+    CHECK(has_bytes(to + 2 * GIB - 8, 0x5A, 16, rig->a) &&
+          has_bytes(to + 4 * GIB - 16, 0x5A, 16, rig->a));
+    CHECK(has_bytes(to + 4 * GIB, 0x6B, 16, rig->a) &&
+          has_bytes(to + bytes - 16, 0x5A, 16, rig->a));
+    OK(cupool_free(from, 0));
+    OK(cupool_free(to, 0));
+}

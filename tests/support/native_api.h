@@ -1,0 +1,45 @@
+/* The driver calls that the tests make and the library does not, in the form of driver_api.h. */
+#ifndef CUPOOL_NATIVE_API_H
+#define CUPOOL_NATIVE_API_H
+
+/* clang-format off */
+#define NATIVE_CALLS(X) \
+    X(cuCtxCreate, 3020, (CUcontext *, unsigned, CUdevice)) \
+    X(cuCtxSetCurrent, 4000, (CUcontext)) \
+    X(cuDevicePrimaryCtxReset, 11000, (CUdevice)) \
+    X(cuStreamWaitValue32, 11070, (CUstream, CUdeviceptr, uint32_t, unsigned)) \
+    X(cuStreamBeginCapture, 10010, (CUstream, CUstreamCaptureMode)) \
+    X(cuStreamEndCapture, 10000, (CUstream, CUgraph *)) \
+    X(cuGraphGetNodes, 10000, (CUgraph, CUgraphNode *, size_t *)) \
+    X(cuGraphDestroy, 10000, (CUgraph)) \
+    X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *, CUgraph, unsigned long long)) \
+    X(cuGraphLaunch, 10000, (CUgraphExec, CUstream)) \
+    X(cuGraphExecDestroy, 10000, (CUgraphExec)) \
+    X(cuMemAlloc, 3020, (CUdeviceptr *, size_t)) \
+    X(cuMemAllocManaged, 6000, (CUdeviceptr *, size_t, unsigned)) \
+    X(cuMemHostAlloc, 2020, (void **, size_t, unsigned)) \
+    X(cuModuleLoadData, 2000, (CUmodule *, const void *)) \
+    X(cuModuleGetFunction, 2000, (CUfunction *, CUmodule, const char *)) \
+    X(cuLaunchKernel, 4000, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                             unsigned, unsigned, CUstream, void **, void **))
+
+#define NATIVE_CONSTANTS(X) \
+    X(CUDA_ERROR_INVALID_DEVICE, 101) \
+    X(CUDA_ERROR_INVALID_CONTEXT, 201) \
+    X(CUDA_ERROR_INVALID_HANDLE, 400) \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801) \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
+    X(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, 905) \
+    X(CUDA_ERROR_CAPTURED_EVENT, 907) \
+    X(CUDA_ERROR_UNKNOWN, 999) \
+    X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2) \
+    X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0) \
+    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
+    X(CU_STREAM_WAIT_VALUE_GEQ, 0) \
+    X(CU_MEM_ATTACH_GLOBAL, 1) \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1)
+
+#define NATIVE_OBJECTS(X) X(CUgraphExec) X(CUmodule) X(CUfunction)
+/* clang-format on */
+
+#endif

@@ -1,0 +1,31 @@
+/* Gives the names in native_api.h their meaning. */
+#ifndef CUPOOL_NATIVE_TYPES_H
+#define CUPOOL_NATIVE_TYPES_H
+
+#include "driver_types.h"
+#include "native_api.h"
+
+#define X(name) typedef struct name##Object *name; /* NOLINT(bugprone-macro-parentheses) */
+NATIVE_OBJECTS(X)
+#undef X
+
+#define X(name, value) name = (value),
+enum { NATIVE_CONSTANTS(X) };
+#undef X
+
+#define ALL_CALLS(X) DRIVER_ENTRIES(X) DRIVER_CALLS(X) NATIVE_CALLS(X)
+
+/* What only the simulated driver exports. */
+typedef struct SimControls {
+    /* Makes a call fail with a result once, after letting it succeed skip times. A null name
+     * stands for every call that can fail for want of resources. */
+    void (*fail)(const char *name, unsigned skip, CUresult result);
+    /* Whether that failure is still to come. It is then called off. */
+    int (*cancel_failure)(void);
+    /* How often a call has been made, or with a null name, all of them. */
+    uint64_t (*calls)(const char *name);
+    /* Lists the contexts, streams, events, pools, graphs and allocations that are alive. */
+    const char *(*leaks)(void);
+} SimControls;
+
+#endif

@@ -1,0 +1,238 @@
+#include "rig.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define WATCHDOG_SECONDS 240
+#define GATE_SECONDS     20
+#define MOST_THREADS     16
+
+static CUcontext primary;
+static _Atomic uint32_t *gate;
+static uint32_t gate_turn;
+static pthread_t opener;
+static bool opener_started;
+
+/* ---- Checks ---- */
+
+void check_equal(uint64_t actual, uint64_t expected, const char *what, const char *file, int line) {
+    if (actual != expected)
+        cr_assert_fail("%s:%d: %s is %" PRIu64 ", not %" PRIu64, file, line, what, actual,
+                       expected);
+}
+
+void check_status(cupool_status status, cupool_status expected, const char *words, const char *file,
+                  int line) {
+    if (status != expected || (status && !strstr(cupool_last_error(), words)))
+        cr_assert_fail("%s:%d: %s, not %s \"%s\"; the last error is: %s", file, line,
+                       cupool_status_name(status), cupool_status_name(expected), words,
+                       cupool_last_error());
+}
+
+void native_enter(void) {
+    EQUAL((uint64_t)cu.cuCtxPushCurrent(primary), 0);
+}
+
+void native_leave(void) {
+    CUcontext popped;
+    EQUAL((uint64_t)cu.cuCtxPopCurrent(&popped), 0);
+}
+
+/* ---- Running a test ---- */
+
+void rig_skip(const char *why) {
+    (void)fprintf(stderr, "skipped %s::%s: %s\n", criterion_current_suite->name,
+                  criterion_current_test->name, why);
+    cr_skip_test("%s", why);
+}
+
+void need_simulator(void) {
+    if (!cu.sim)
+        rig_skip("it needs the simulated driver");
+}
+
+bool is_cached(const Rig *rig) {
+    cupool_pool_info info = {.struct_size = sizeof info};
+    OK(cupool_pool_get_info(rig->pool, &info));
+    return !(info.flags & CUPOOL_POOL_DIRECT);
+}
+
+void need_cache(const Rig *rig) {
+    if (!is_cached(rig))
+        rig_skip("it needs a cached pool");
+}
+
+void rig_release(Rig *rig) {
+    OK(cupool_release(rig->device));
+    OK(cupool_release(rig->a));
+    OK(cupool_release(rig->pool));
+    OK(cupool_release(rig->b));
+    *rig = (Rig){.ordinal = rig->ordinal};
+}
+
+static void check_leaks(void) {
+    native_enter();
+    CUresult state = cu.cuCtxSynchronize();
+    if (gate && !state)
+        cu.cuMemFreeHost((void *)gate);
+    native_leave();
+    /* A stream that was busy when it was released goes at the next opening of a device. */
+    cupool_device host;
+    OK(cupool_device_open(CUPOOL_HOST, &host));
+    OK(cupool_release(host));
+    cu.cuDevicePrimaryCtxRelease(0);
+    cr_assert_str_empty(cu.sim->leaks(), "left alive: %s", cu.sim->leaks());
+}
+
+void rig_run(void (*body)(Rig *), int32_t ordinal) {
+    alarm(WATCHDOG_SECONDS);
+    if (ordinal != CUPOOL_HOST) {
+        /* Streams that share a hardware queue would be held by each other's gates. */
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+        if (!native_start())
+            rig_skip("there is no GPU, real or simulated");
+        EQUAL((uint64_t)cu.cuDevicePrimaryCtxRetain(&primary, 0), 0);
+    }
+    Rig rig = {.ordinal = ordinal};
+    OK(cupool_device_open(ordinal, &rig.device));
+    OK(cupool_pool_create(rig.device, NULL, &rig.pool));
+    OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.a));
+    OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.b));
+    body(&rig);
+    open_gate();
+    rig_release(&rig);
+    if (cu.sim)
+        check_leaks();
+}
+
+/* ---- Shorthands ---- */
+
+cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
+    cupool_ptr ptr;
+    OK(cupool_alloc(rig->pool, bytes, stream, &ptr));
+    return ptr;
+}
+
+cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
+    cupool_buffer buffer;
+    OK(cupool_buffer_alloc(rig->pool, bytes, stream, &buffer));
+    return buffer;
+}
+
+cupool_ptr address_of(cupool_buffer buffer) {
+    cupool_ptr ptr;
+    uint64_t bytes;
+    OK(cupool_buffer_get_range(buffer, &ptr, &bytes));
+    return ptr;
+}
+
+CUstream native_of(cupool_stream stream) {
+    void *native;
+    OK(cupool_stream_get_native(stream, &native));
+    return native;
+}
+
+cupool_stream borrow(const Rig *rig, CUstream native, uint32_t flags) {
+    cupool_stream stream;
+    OK(cupool_stream_wrap(rig->device, native, CUPOOL_BORROWED, flags, &stream));
+    return stream;
+}
+
+cupool_pool_stats stats_of(cupool_pool pool) {
+    cupool_pool_stats stats = {.struct_size = sizeof stats};
+    OK(cupool_pool_get_stats(pool, &stats));
+    return stats;
+}
+
+void use_pool_with(Rig *rig, cupool_pool_options options) {
+    options.struct_size = sizeof options;
+    OK(cupool_release(rig->pool));
+    OK(cupool_pool_create(rig->device, &options, &rig->pool));
+}
+
+void set_bytes(cupool_ptr ptr, uint8_t value, uint64_t bytes, cupool_stream stream) {
+    OK(cupool_fill(ptr, value, 1, bytes, stream, 0));
+}
+
+bool has_bytes(cupool_ptr ptr, uint8_t value, uint64_t bytes, cupool_stream stream) {
+    uint8_t *copy = malloc(bytes);
+    copy[0] = (uint8_t)~value;
+    OK(cupool_copy(HOST(copy), ptr, bytes, stream, 0));
+    bool same = copy[0] == value && memcmp(copy, copy + 1, bytes - 1) == 0;
+    free(copy);
+    return same;
+}
+
+bool driver_knows(cupool_ptr ptr) {
+    CUpointer_attribute wanted = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void *value = &type;
+    NATIVE(cuPointerGetAttributes(1, &wanted, &value, ptr));
+    return type != 0;
+}
+
+/* ---- Gates and threads ---- */
+
+void hold(CUstream stream) {
+    if (!gate) {
+        NATIVE(cuMemHostAlloc((void **)&gate, sizeof *gate, CU_MEMHOSTALLOC_PORTABLE));
+        *gate = 0;
+    }
+    if (gate_is_open()) {
+        open_gate();
+        gate_turn++;
+        alarm(GATE_SECONDS);
+    }
+    NATIVE(cuStreamWaitValue32(stream, HOST(gate), gate_turn, CU_STREAM_WAIT_VALUE_GEQ));
+}
+
+bool gate_is_open(void) {
+    return !gate || *gate >= gate_turn;
+}
+
+void open_gate(void) {
+    if (opener_started)
+        pthread_join(opener, NULL);
+    opener_started = false;
+    if (gate)
+        *gate = gate_turn;
+}
+
+static void *open_later(void *unused) {
+    usleep(100000);
+    *gate = gate_turn;
+    return unused;
+}
+
+void open_gate_soon(void) {
+    opener_started = pthread_create(&opener, NULL, open_later, NULL) == 0;
+    CHECK(opener_started);
+}
+
+typedef struct Job {
+    pthread_t thread;
+    void (*function)(void *, int);
+    void *argument;
+    int index;
+} Job;
+
+static void *run_job(void *argument) {
+    const Job *job = argument;
+    job->function(job->argument, job->index);
+    return NULL;
+}
+
+void on_threads(int count, void (*function)(void *argument, int index), void *argument) {
+    Job jobs[MOST_THREADS];
+    CHECK(count <= MOST_THREADS);
+    for (int i = 0; i < count; i++) {
+        jobs[i] = (Job){.function = function, .argument = argument, .index = i};
+        CHECK(pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]) == 0);
+    }
+    for (int i = 0; i < count; i++)
+        pthread_join(jobs[i].thread, NULL);
+}

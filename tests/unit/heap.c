@@ -1,0 +1,151 @@
+/* The heap against a model: a list of the ranges in use. */
+#include "heap.h"
+#include "random.h"
+
+#include <criterion/criterion.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SEEDS     24
+#define STEPS     4000
+#define MOST_LIVE 300
+
+/* Criterion reports every assertion to its runner, which is too slow for millions. */
+#define HOLDS(condition)                                                                           \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            cr_assert_fail("seed %" PRIu64 ", step %d: %s", model->seed, model->step, #condition); \
+    } while (0)
+
+typedef struct Used {
+    Block *block;
+    uint64_t start, end;
+} Used;
+
+typedef struct Model {
+    uint64_t seed, random, next_base, free_bytes;
+    int step;
+    uint32_t count;
+    Used used[MOST_LIVE];
+    Heap heap;
+} Model;
+
+static int by_start(const void *a, const void *b) {
+    return ((const Used *)a)->start < ((const Used *)b)->start ? -1 : 1;
+}
+
+static uint64_t largest_gap(Model *model, HeapClass size_class) {
+    uint64_t largest = 0;
+    qsort(model->used, model->count, sizeof *model->used, by_start);
+    LIST_FOR_EACH (Span, span, &model->heap.spans) {
+        uint64_t at = span->base;
+        for (const Used *used = model->used; span->size_class == size_class; used++) {
+            bool last = used == model->used + model->count;
+            if (!last && used->block->span != span)
+                continue;
+            uint64_t gap = (last ? span->base + span->bytes : used->start) - at;
+            largest = gap > largest ? gap : largest;
+            if (last)
+                break;
+            at = used->end;
+        }
+    }
+    return largest;
+}
+
+static void drop_unused_spans(Model *model) {
+    LIST_FOR_EACH (Span, span, &model->heap.spans) {
+        if (!span->used) {
+            model->free_bytes -= span->bytes;
+            heap_remove(&model->heap, span);
+            free(span);
+        }
+    }
+}
+
+static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
+    Growth growth = heap_plan(&model->heap, bytes, alignment);
+    /* The heap may pass over a gap only if it is within a bin's width of the padded request. */
+    uint64_t padded =
+        round_up(bytes, HEAP_UNIT) + alignment + (alignment > 512 * KIB ? 512 * KIB : 0);
+    HOLDS(largest_gap(model, growth.size_class) <= padded + padded / HEAP_STEPS);
+    HOLDS(growth.least_bytes >= bytes && growth.least_bytes <= growth.bytes);
+    if (random_below(&model->random, 2))
+        drop_unused_spans(model);
+    Span *span = calloc(1, sizeof *span);
+    span->base = model->next_base;
+    span->bytes = random_below(&model->random, 2) ? growth.bytes : growth.least_bytes;
+    model->next_base += span->bytes + UINT64_C(512) * random_below(&model->random, 3);
+    model->free_bytes += span->bytes;
+    HOLDS(heap_add(&model->heap, span, growth.size_class));
+    return heap_alloc(&model->heap, bytes, alignment);
+}
+
+static void allocate(Model *model) {
+    uint64_t bytes = random_size(&model->random, 8 + (uint32_t)(model->seed % 4) * 7);
+    uint64_t alignment =
+        HEAP_UNIT << (random_below(&model->random, 8) ? 0 : random_below(&model->random, 14));
+    Block *block = heap_alloc(&model->heap, bytes, alignment);
+    if (!block)
+        block = grow(model, bytes, alignment);
+    HOLDS(block);
+    uint64_t start = block_address(block);
+    uint64_t end = start + block->units * HEAP_UNIT;
+    HOLDS(start % alignment == 0 && end - start >= bytes);
+    HOLDS(end - start == round_up(bytes, HEAP_UNIT) || alignment > 512 * KIB);
+    HOLDS(start >= block->span->base && end <= block->span->base + block->span->bytes);
+    for (uint32_t i = 0; i < model->count; i++)
+        HOLDS(end <= model->used[i].start || model->used[i].end <= start);
+    /* The user's fields share their place with the heap's links. */
+    block->bytes = UINT64_MAX;
+    block->marks = NULL;
+    model->used[model->count++] = (Used){block, start, end};
+    model->free_bytes -= end - start;
+}
+
+static void release(Model *model) {
+    Used *used = &model->used[random_below(&model->random, model->count)];
+    Span *span = used->block->span;
+    HOLDS(span_block_at(span, used->start) == used->block && !span_block_at(span, used->start + 1));
+    HOLDS(span_find(span, used->start) == used->block &&
+          span_find(span, used->end - 1) == used->block);
+    heap_free(&model->heap, used->block);
+    HOLDS(!span_block_at(span, used->start) && !span_find(span, used->start) &&
+          !span_find(span, used->end - 1));
+    model->free_bytes += used->end - used->start;
+    *used = model->used[--model->count];
+}
+
+Test(heap, random_programs_match_the_model) {
+    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+        Model *model = calloc(1, sizeof *model);
+        model->seed = model->random = seed;
+        model->next_base = UINT64_C(1) << 40;
+        for (; model->step < STEPS || model->count; model->step++) {
+            uint32_t appetite = model->step >= STEPS ? 0 : model->step / 500 % 2 ? 4 : 7;
+            if (!model->count ||
+                (model->count < MOST_LIVE && random_below(&model->random, 10) < appetite))
+                allocate(model);
+            else
+                release(model);
+            HOLDS(model->heap.free_bytes == model->free_bytes);
+        }
+        drop_unused_spans(model);
+        cr_assert(!model->heap.spans.first && !model->heap.free_bytes, "seed %" PRIu64, seed);
+        heap_destroy(&model->heap);
+        free(model);
+    }
+}
+
+Test(heap, the_largest_request_fits_the_span_planned_for_it) {
+    static Heap heap;
+    Growth growth = heap_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
+    Span span = {.base = 512, .bytes = growth.bytes};
+    cr_assert(heap_add(&heap, &span, growth.size_class));
+    Block *block = heap_alloc(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
+    cr_assert_eq(block_address(block), HEAP_MAX_ALIGN);
+    cr_assert_eq(span_find(&span, HEAP_MAX_ALIGN + HEAP_MAX_BYTES - 1), block);
+    heap_free(&heap, block);
+    heap_remove(&heap, &span);
+    heap_destroy(&heap);
+}

@@ -25,8 +25,7 @@ cupool_status call_end(Call *call) {
     if (call->slot)
         slot_return(call->slot);
     capture_drop(call->capture);
-    if (call->untidy || call->callbacks.first)
-        settle_scheduled(call);
+    settle_scheduled(call);
     if (call->status)
         call_publish(call);
     return call->status;

@@ -4,8 +4,10 @@
 #include "alloc.h"
 #include "block.h"
 #include "buffer.h"
+#include "direct.h"
 #include "mark.h"
 #include "segment.h"
+#include "settle.h"
 
 #include <inttypes.h>
 
@@ -78,15 +80,34 @@ static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, u
     return call_end(&call);
 }
 
+/* Drops the lock. */
+static NOINLINE bool alloc_directly(Arena *arena, uint64_t bytes, BlockState state, uint64_t *out) {
+    Call call;
+    call_begin(&call, NULL);
+    Stream *stream = arena->stream;
+    Block *block = direct_try_alloc(&call, arena, bytes, state);
+    if (block && state == BLOCK_BUFFER) {
+        buffer_begin(&call, block, out);
+    } else {
+        *out = block ? block_address(block) : 0;
+        lock_drop(&stream->lock);
+    }
+    settle_scheduled(&call);
+    return block && !call.status;
+}
+
 static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream handle,
                                  BlockState state, uint64_t *out) {
     Slot *slot = process_is_running() && out ? handle_try_lock(handle, KIND_STREAM) : NULL;
     if (UNLIKELY(!slot))
         return false;
     Stream *stream = slot_object(slot);
+    Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
+    if (UNLIKELY(arena && arena->pool->direct))
+        return alloc_directly(arena, bytes, state, out);
     Block *block = NULL;
-    if (state == BLOCK_RAW || LIKELY(stream->spare_slots))
-        block = alloc_try(stream, handle_peek(pool, KIND_POOL), bytes, state);
+    if (LIKELY(arena && (state == BLOCK_RAW || stream->spare_slots)))
+        block = alloc_try(stream, arena, bytes, state);
     if (LIKELY(block))
         *out = state == BLOCK_RAW ? block_address(block)
                                   : buffer_issue(stream, block, block_address(block), bytes);
@@ -148,6 +169,22 @@ static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) 
     return call_end(&call);
 }
 
+static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
+    Segment *segment = stream && process_is_running() ? segment_lock(ptr) : NULL;
+    if (!segment)
+        return false;
+    Call call;
+    call_begin(&call, NULL);
+    Stream *home = segment->stream;
+    const Block *block = &segment->single;
+    bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->marks &&
+                block_address(block) == ptr && handle_peek(stream, KIND_STREAM) == home &&
+                direct_try_free(&call, segment);
+    lock_drop(&home->lock);
+    settle_scheduled(&call);
+    return done;
+}
+
 FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
     Segment *segment = process_is_running() ? segment_lock_by_hint(ptr) : NULL;
     if (LIKELY(segment)) {
@@ -158,6 +195,8 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
         lock_drop(&home->lock);
         if (LIKELY(done))
             return CUPOOL_OK;
+    } else if (free_directly(ptr, stream)) {
+        return CUPOOL_OK;
     }
     return free_slowly(ptr, stream);
 }

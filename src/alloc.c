@@ -49,14 +49,16 @@ static bool take(Request *request, uint64_t bytes, uint64_t *base) {
     return !request->result;
 }
 
-/* Undoes a take for which there is no record. */
+void alloc_give_back(Arena *arena, uint64_t base, uint64_t bytes, CUstream on) {
+    Store *store = &arena->pool->store;
+    CUresult result;
+    DEVICE_CALL(result, arena->pool->device, store->source->give(store, base, bytes, on));
+}
+
 static void give_back(Request *request, uint64_t base, uint64_t bytes) {
     Stream *stream = request->arena->stream;
-    Store *store = &request->arena->pool->store;
-    CUresult result;
-    DEVICE_CALL(result, stream->device,
-                store->source->give(store, base, bytes,
-                                    request->aside ? stream->device->service : stream->native));
+    alloc_give_back(request->arena, base, bytes,
+                    request->aside ? stream->device->service : stream->native);
 }
 
 /* Each of these returns a block with the stream locked. Otherwise it has failed the call, or left

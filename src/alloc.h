@@ -16,9 +16,8 @@ static inline void block_begin(Block *block, const Stream *stream, uint64_t byte
 }
 
 /* Under the stream's lock: the common case, which may decline for any reason. */
-static inline Block *alloc_try(Stream *stream, const Pool *pool, uint64_t bytes, BlockState state) {
-    Arena *arena = arena_find(stream, pool);
-    if (UNLIKELY(!arena || pool->direct || bytes - 1 >= HEAP_MAX_BYTES || !stream_is_calm(stream) ||
+static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, BlockState state) {
+    if (UNLIKELY(bytes - 1 >= HEAP_MAX_BYTES || !stream_is_calm(stream) ||
                  !stream_is_sound(stream)))
         return NULL;
     Block *block = heap_alloc(&arena->heap, bytes, HEAP_UNIT);
@@ -32,5 +31,8 @@ static inline Block *alloc_try(Stream *stream, const Pool *pool, uint64_t bytes,
 /* Allocates on the stream that the call names, which is ready and the arena's. bytes is not 0.
  * Returns with the stream locked, or fails the call. */
 Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state);
+
+/* Returns to the source memory that was just taken, and for which there is no record. */
+void alloc_give_back(Arena *arena, uint64_t base, uint64_t bytes, CUstream on);
 
 #endif

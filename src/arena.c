@@ -18,6 +18,7 @@ Arena *arena_open(Call *call, Pool *pool) {
     if (!arena) {
         arena = fresh;
         fresh = NULL;
+        heap_init(&arena->heap);
         arena->pool = pool;
         arena->stream = stream;
         arena->next = stream->arenas;

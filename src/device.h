@@ -21,7 +21,14 @@ CUresult device_note(Device *device, CUresult result);
  * or event, which would crash the driver otherwise. */
 CUresult device_check(Device *device);
 
-/* The same, but it fails the call. */
+/* The quick form, for a GPU, which notes nothing. */
+static inline bool device_is_sound(const Device *device) {
+    unsigned long long id;
+    return !atomic_load_explicit(&device->lost, memory_order_relaxed) &&
+           !driver.cuCtxGetId(device->context, &id) && id == device->context_id;
+}
+
+/* device_check, but it fails the call. */
 bool device_ready(Call *call, Device *device);
 
 /* True for 0. Otherwise fails the call; action completes "could not ...". */

@@ -177,6 +177,28 @@ void driver_leave(DriverScope *scope) {
         driver.cuCtxPopCurrent(&popped);
 }
 
+typedef struct Errand {
+    CUresult (*function)(void *);
+    void *argument;
+    CUresult result;
+} Errand;
+
+static void *run_errand(void *argument) {
+    Errand *errand = argument;
+    DRIVER_CALL(errand->result, NULL, errand->function(errand->argument));
+    return NULL;
+}
+
+/* The driver refuses a thread whose current context has died, and that context cannot be put back
+ * once it is popped. A new thread has none. */
+CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
+    Errand errand = {function, argument, CUDA_SUCCESS};
+    run_errand(&errand);
+    if (errand.result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        os_run_on_new_thread(run_errand, &errand);
+    return errand.result;
+}
+
 CUresult driver_describe(uint64_t address, DriverMemory *out) {
     unsigned type = 0;
     unsigned managed = 0;

@@ -51,6 +51,9 @@ void driver_leave(DriverScope *scope);
         driver_leave(&scope_);                                                                     \
     } while (0)
 
+/* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
+CUresult driver_without_context(CUresult (*function)(void *), void *argument);
+
 /* What the driver knows of an address. */
 typedef struct DriverMemory {
     uint32_t memory; /* a CUPOOL_MEMORY_ value; CUPOOL_MEMORY_HOST if it knows nothing */

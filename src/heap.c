@@ -49,61 +49,48 @@ static bool records_reserve(Heap *heap, int count) {
 
 /* ---- Bins ---- */
 
-typedef struct Bin {
-    unsigned level, step;
-} Bin;
-
-static Bin bin_of(uint32_t units) {
+static unsigned bin_of(uint32_t units) {
     unsigned shift = highest_bit(units | HEAP_STEPS) - HEAP_STEP_SHIFT;
-    unsigned index = (shift << HEAP_STEP_SHIFT) + (units >> shift);
-    return (Bin){index >> HEAP_STEP_SHIFT, index & (HEAP_STEPS - 1)};
+    return (shift << HEAP_STEP_SHIFT) + (units >> shift);
 }
 
 static void bins_insert(Bins *bins, Block *block) {
-    Bin bin = bin_of(block->units);
-    Block *next = bins->first[bin.level][bin.step];
+    unsigned bin = bin_of(block->units);
     block->binned = true;
-    block->prev = NULL;
-    block->next = next;
-    if (next)
-        next->prev = block;
-    bins->first[bin.level][bin.step] = block;
-    bins->steps[bin.level] |= 1U << bin.step;
-    bins->levels |= 1U << bin.level;
+    block->bin = (uint16_t)bin;
+    block->from = &bins->first[bin];
+    block->next = bins->first[bin];
+    block->next->from = &block->next;
+    bins->first[bin] = block;
+    bins->steps[bin / HEAP_STEPS] |= 1U << bin % HEAP_STEPS;
+    bins->levels |= 1U << bin / HEAP_STEPS;
 }
 
-static void bins_remove(Bins *bins, Block *block) {
-    Block *prev = block->prev;
-    Block *next = block->next;
+static void bins_remove(Heap *heap, Bins *bins, Block *block) {
+    unsigned bin = block->bin;
+    unsigned level = bin / HEAP_STEPS;
     block->binned = false;
-    if (next)
-        next->prev = prev;
-    if (prev) {
-        prev->next = next;
-        return;
-    }
-    Bin bin = bin_of(block->units);
-    bins->first[bin.level][bin.step] = next;
-    bins->steps[bin.level] &= ~((uint32_t)!next << bin.step);
-    bins->levels &= ~((uint32_t)!bins->steps[bin.level] << bin.level);
+    block->next->from = block->from;
+    *block->from = block->next;
+    bins->steps[level] &= ~((uint32_t)(bins->first[bin] == &heap->edge) << bin % HEAP_STEPS);
+    bins->levels &= ~((uint32_t)!bins->steps[level] << level);
 }
 
 /* Trying the request's own bin first finds a block just freed at the same size, which rounding
  * up to the next bin would miss. */
 static Block *bins_find(const Bins *bins, uint32_t units) {
-    Bin bin = bin_of(units);
-    Block *own = bins->first[bin.level][bin.step];
-    if (own && own->units >= units)
-        return own;
-    uint32_t steps = bins->steps[bin.level] & (~1U << bin.step);
-    if (!steps) {
-        uint32_t levels = bins->levels & (~1U << bin.level);
-        if (!levels)
-            return NULL;
-        bin.level = lowest_bit(levels);
-        steps = bins->steps[bin.level];
-    }
-    return bins->first[bin.level][lowest_bit(steps)];
+    unsigned bin = bin_of(units);
+    bin += bins->first[bin]->units < units;
+    unsigned level = bin / HEAP_STEPS;
+    uint32_t here = bins->steps[level] & (~0U << bin % HEAP_STEPS);
+    /* With nothing in this level, take the first step of the next that has any. No branches. */
+    uint32_t none_here = !here;
+    uint32_t levels = bins->levels & (~none_here << level);
+    if (UNLIKELY(!levels))
+        return NULL;
+    level = lowest_bit(levels);
+    uint32_t steps = here | (bins->steps[level] & (0U - none_here));
+    return bins->first[level * HEAP_STEPS + lowest_bit(steps)];
 }
 
 /* ---- Splitting and merging ---- */
@@ -117,8 +104,7 @@ static Block *split(Heap *heap, Block *block, uint32_t units) {
     rest->before = block;
     rest->after = block->after;
     rest->binned = false;
-    if (rest->after)
-        rest->after->before = rest;
+    rest->after->before = rest;
     block->after = rest;
     block->units = units;
     return rest;
@@ -128,20 +114,19 @@ static void absorb_next(Heap *heap, Block *block) {
     Block *gone = block->after;
     block->units += gone->units;
     block->after = gone->after;
-    if (block->after)
-        block->after->before = block;
+    block->after->before = block;
     record_put(heap, gone);
 }
 
 static void merge_and_bin(Heap *heap, Block *block) {
     Bins *bins = &heap->bins[block->span->size_class];
-    if (block->after && block->after->binned) {
-        bins_remove(bins, block->after);
+    if (block->after->binned) {
+        bins_remove(heap, bins, block->after);
         absorb_next(heap, block);
     }
-    if (block->before && block->before->binned) {
+    if (block->before->binned) {
         block = block->before;
-        bins_remove(bins, block);
+        bins_remove(heap, bins, block);
         absorb_next(heap, block);
     }
     bins_insert(bins, block);
@@ -185,7 +170,7 @@ static Block *carve(Heap *heap, Request request, uint64_t alignment) {
     }
     if (UNLIKELY(!block || !records_reserve(heap, alignment > HEAP_UNIT ? 2 : 1)))
         return NULL;
-    bins_remove(bins, block);
+    bins_remove(heap, bins, block);
     uint64_t lead = alignment > HEAP_UNIT ? -block_address(block) & (alignment - 1) : 0;
     if (lead) {
         block = split(heap, block, (uint32_t)(lead >> HEAP_UNIT_SHIFT));
@@ -272,7 +257,10 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
     span->size_class = (uint8_t)size_class;
     span->used = 0;
     span->first = record_take(heap);
-    *span->first = (Block){.span = span, .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT)};
+    *span->first = (Block){.span = span,
+                           .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),
+                           .before = &heap->edge,
+                           .after = &heap->edge};
     bins_insert(&heap->bins[size_class], span->first);
     list_append(&heap->spans, &span->link);
     heap->free_bytes += span->bytes;
@@ -283,9 +271,9 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
 }
 
 void heap_remove(Heap *heap, Span *span) {
-    if (span->first->after || !span->first->binned)
+    if (span->first->after != &heap->edge || !span->first->binned)
         shelves_clear(heap);
-    bins_remove(&heap->bins[span->size_class], span->first);
+    bins_remove(heap, &heap->bins[span->size_class], span->first);
     record_put(heap, span->first);
     list_remove(&heap->spans, &span->link);
     heap->free_bytes -= span->bytes;
@@ -295,6 +283,12 @@ void heap_remove(Heap *heap, Span *span) {
     free((void *)span->starts);
     span->starts = NULL;
     span->first = NULL;
+}
+
+void heap_init(Heap *heap) {
+    for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
+        for (unsigned bin = 0; bin < HEAP_LEVELS * HEAP_STEPS; bin++)
+            heap->bins[size_class].first[bin] = &heap->edge;
 }
 
 void heap_destroy(Heap *heap) {

@@ -40,7 +40,8 @@ struct Block {
     Block *before, *after; /* by address, within the span */
     union {
         struct {
-            Block *prev, *next; /* while not in use */
+            Block **from; /* while not in use: what points to it in its bin */
+            Block *next;
         };
         struct {
             uint64_t bytes; /* while in use, these and the fields below are the user's */
@@ -50,21 +51,24 @@ struct Block {
     uint64_t stamp;
     uint32_t holders;
     uint8_t state;
-    bool binned; /* the heap's: free, and ready to merge */
+    bool binned; /* these two are the heap's: it is free and ready to merge, and where */
+    uint16_t bin;
 };
 
 typedef struct Bins {
     uint32_t levels, steps[HEAP_LEVELS]; /* which bins hold a block */
-    Block *first[HEAP_LEVELS][HEAP_STEPS];
+    Block *first[HEAP_LEVELS * HEAP_STEPS];
 } Bins;
 
-/* Zero is an empty heap. */
 typedef struct Heap {
     uint64_t free_bytes;
     Block *spare; /* records */
     struct Chunk *chunks;
     List spans;
     uint64_t span_bytes[HEAP_CLASSES], peak_span_bytes[HEAP_CLASSES];
+    /* Stands for the missing neighbour at a list's or a span's end. It takes writes that nobody
+     * reads, which is cheaper than a branch that the processor cannot predict. */
+    Block edge;
     /* The last few tiny blocks freed wait unmerged on a shelf for their size, since most programs
      * ask for that size again. Shelves are cleared before the heap reports that it is full. */
     uint8_t shelf_depth[HEAP_SHELVES + 1];
@@ -79,6 +83,9 @@ typedef struct Growth {
     uint64_t least_bytes; /* the smallest that would do */
     uint64_t other_bytes; /* how much of the other class's unused spans should go first */
 } Growth;
+
+/* Makes a zeroed heap ready for use. */
+void heap_init(Heap *heap);
 
 /* bytes is 1 to HEAP_MAX_BYTES; alignment is a power of two, HEAP_UNIT to HEAP_MAX_ALIGN. Returns
  * null if nothing fits, or there is no memory for records. */

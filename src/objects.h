@@ -191,7 +191,7 @@ typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER } BlockState;
  * buffer handles while it is live, and its marks still to be passed once it is freed. Segment
  * records are recycled but never freed. */
 typedef struct Segment {
-    /* Set while the segment can be found by address, under that stream's lock and tables. */
+    /* Set while the segment can be found by address. Only that stream's lock keeps it so. */
     Stream *_Atomic found_on;
     Span span;
     Arena *arena;   /* holds a ref; null for memory that is no pool's */
@@ -204,7 +204,10 @@ typedef struct Segment {
     cupool_release_callback release;
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */
-    Range range;           /* under tables */
+    /* Under tables. */
+    Range range;
+    struct Segment *_Atomic next_in_bucket;
+    enum { FILED_NOWHERE, FILED_PENDING, FILED_IN_TREE } filed;
 } Segment;
 
 static inline bool device_is_gpu(const Device *device) {

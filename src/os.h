@@ -48,6 +48,9 @@ void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 void *os_record_alloc(size_t bytes);
 void os_record_free(void *record);
 
+/* Runs a function on a new thread, if one can be had, and waits for it. */
+void os_run_on_new_thread(void *(*function)(void *), void *argument);
+
 int32_t os_processor_count(void);
 uint64_t os_now_ns(void);
 

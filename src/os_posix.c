@@ -82,6 +82,12 @@ void os_record_free(void *record) {
     free(record);
 }
 
+void os_run_on_new_thread(void *(*function)(void *), void *argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, function, argument) == 0)
+        pthread_join(thread, NULL);
+}
+
 int32_t os_processor_count(void) {
     return (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
 }

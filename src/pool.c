@@ -132,10 +132,20 @@ static Pool *new_record(Call *call, Device *device, const cupool_pool_options *o
     return pool;
 }
 
+static CUresult destroy_store(void *store) {
+    return ((Store *)store)->source->destroy(store);
+}
+
 static void discard(Pool *pool) {
-    CUresult result;
-    if (pool->owned && pool->store.source->destroy)
-        POOL_CALL(result, pool, pool->store.source->destroy(&pool->store));
+    Device *device = pool->device;
+    CUresult result = CUDA_SUCCESS;
+    if (pool->owned && pool->store.source->destroy) {
+        result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device, destroy_store(&pool->store));
+    }
+    if (result && device->lost)
+        driver_without_context(destroy_store, &pool->store);
     os_record_free(pool);
 }
 

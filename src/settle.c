@@ -32,6 +32,10 @@ static CUresult give(Segment *segment, CUstream on) {
     return segment->origin == ORIGIN_POOLED ? driver.cuMemFree(base) : CUDA_SUCCESS;
 }
 
+static CUresult give_finished(void *segment) {
+    return give(segment, NULL);
+}
+
 /* Frees hidden segments of one device on `on`, which is busy's unless that is null. */
 static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
     LIST_FOR_EACH (Segment, segment, segments) {
@@ -41,7 +45,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         if (!result)
             DEVICE_CALL(result, device, give(segment, on));
         if (result && device->lost)
-            DRIVER_CALL(result, NULL, give(segment, NULL));
+            driver_without_context(give_finished, segment);
 
         lock_take(&home->lock);
         if (home == busy)
@@ -224,7 +228,7 @@ static void run_callback(Call *call, Segment *segment) {
     lock_drop(&stream->lock);
 }
 
-void settle_scheduled(Call *call) {
+NOINLINE void settle_work_off(Call *call) {
     while (call->untidy || call->callbacks.first) {
         Stream *stream = call->untidy;
         if (stream) {

@@ -20,8 +20,13 @@ void settle_other(Call *call, Stream *stream, bool may_enqueue);
  * that have something queued, and lets go of what dead graphs held. */
 void settle_strays(Call *call, uint32_t visits);
 
+void settle_work_off(Call *call);
+
 /* Settles what the call has scheduled, and runs the callbacks that fall due. */
-void settle_scheduled(Call *call);
+static inline void settle_scheduled(Call *call) {
+    if (UNLIKELY(call->untidy || call->callbacks.first))
+        settle_work_off(call);
+}
 
 /* Under the stream's lock: queues a segment for the driver to free. */
 void settle_queue_free(Segment *segment);

@@ -169,13 +169,17 @@ void stream_schedule(Call *call, Stream *stream) {
     call->untidy = stream;
 }
 
-void stream_drop_user(Call *call, Stream *stream) {
-    lock_take(&stream->lock);
+void stream_drop_user_locked(Call *call, Stream *stream) {
     if (UNLIKELY(--stream->users == 0)) {
         if (stream_is_private(stream))
             stream->busy_stamp = stream->epoch;
         stream_schedule(call, stream);
     }
+}
+
+void stream_drop_user(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    stream_drop_user_locked(call, stream);
     lock_drop(&stream->lock);
 }
 

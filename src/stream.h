@@ -21,7 +21,8 @@ bool stream_open_default(Call *call, Device *device);
 
 void stream_drop_user(Call *call, Stream *stream);
 
-/* These three need the stream's lock. Scheduling has the call settle the stream before it ends. */
+/* These need the stream's lock. Scheduling has the call settle the stream before it ends. */
+void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
 void stream_review(Stream *stream);
@@ -69,14 +70,10 @@ static inline bool stream_is_calm(Stream *stream) {
 /* The quick form of stream_observe, for a call that enqueues nothing: true if the device is sound
  * and the stream is not capturing. */
 static inline bool stream_is_sound(const Stream *stream) {
-    const Device *device = stream->device;
-    unsigned long long id;
     CUstreamCaptureStatus status;
-    return !stream->probe ||
-           (!atomic_load_explicit(&device->lost, memory_order_relaxed) &&
-            !driver.cuCtxGetId(device->context, &id) && id == device->context_id &&
-            !driver.cuStreamIsCapturing(stream->probe, &status) &&
-            status == CU_STREAM_CAPTURE_STATUS_NONE);
+    return !stream->probe || (device_is_sound(stream->device) &&
+                              !driver.cuStreamIsCapturing(stream->probe, &status) &&
+                              status == CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 #endif

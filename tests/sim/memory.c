@@ -158,6 +158,7 @@ CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags) {
 /* All but pool memory is freed after a wait for the whole context. */
 static CUresult free_now(uint64_t address, bool pinned) {
     Allocation *allocation = allocation_around(address);
+    TRY(context_thread_state());
     TRY(captures_guard());
     if (!allocation || !allocation->live || allocation->address != address ||
         pinned != (allocation->kind == MEMORY_PINNED))

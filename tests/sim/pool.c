@@ -108,6 +108,8 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     ENTER();
+    if (context_thread_state() == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     TRY(check_pool(pool));
     if (pool->is_default)
         misuse("a default pool was destroyed");

@@ -28,7 +28,7 @@ CUresult stream_resolve(CUstream handle, Stream **out) {
 }
 
 static void wait_for(Stream *stream, Stream *other) {
-    if (other->queue->done < other->queue->submitted)
+    if (other->queue->seen < other->queue->submitted)
         queue_push(stream->queue, (Op){.kind = OP_WAIT, .after = queue_end(other->queue)});
 }
 

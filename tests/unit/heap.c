@@ -121,6 +121,7 @@ Test(heap, random_programs_match_the_model) {
         Model *model = calloc(1, sizeof *model);
         model->seed = model->random = seed;
         model->next_base = UINT64_C(1) << 40;
+        heap_init(&model->heap);
         for (; model->step < STEPS || model->count; model->step++) {
             uint32_t appetite = model->step >= STEPS ? 0 : model->step / 500 % 2 ? 4 : 7;
             if (!model->count ||
@@ -139,6 +140,7 @@ Test(heap, random_programs_match_the_model) {
 
 Test(heap, the_largest_request_fits_the_span_planned_for_it) {
     static Heap heap;
+    heap_init(&heap);
     Growth growth = heap_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
     Span span = {.base = 512, .bytes = growth.bytes};
     cr_assert(heap_add(&heap, &span, growth.size_class));

@@ -1,0 +1,125 @@
+#include "index.h"
+
+Segment *_Atomic index_hints[HINT_COUNT];
+
+/* Written under tables. Loans have their own tree, since they may overlap anything. */
+static Segment *_Atomic buckets[BUCKET_COUNT];
+static Range *owned, *loans;
+static List pending; /* spans, oldest first */
+
+static Segment *_Atomic *bucket_for(uint64_t address) {
+    return &buckets[((address >> 9) + (address >> 25) * 40503) & (BUCKET_COUNT - 1)];
+}
+
+static Segment *segment_of_range(Range *range) {
+    return range ? (Segment *)((char *)range - offsetof(Segment, range)) : NULL;
+}
+
+static Range **tree_of(const Segment *segment) {
+    return segment->origin == ORIGIN_LOAN ? &loans : &owned;
+}
+
+void index_remove(Segment *segment) {
+    segment_hide(segment);
+    if (segment->filed == FILED_NOWHERE)
+        return;
+    if (segment->filed == FILED_PENDING)
+        list_remove(&pending, &segment->span.link);
+    else
+        *tree_of(segment) = ranges_remove(*tree_of(segment), &segment->range);
+    segment->filed = FILED_NOWHERE;
+    if (segment->origin != ORIGIN_DIRECT)
+        return;
+    Segment *_Atomic *link = bucket_for(segment->range.start);
+    while (*link != segment)
+        link = &(*link)->next_in_bucket;
+    atomic_store_explicit(link, segment->next_in_bucket, memory_order_release);
+}
+
+/* The driver has handed these addresses out, so whatever else claims them is being freed, or died
+ * unseen with its graph or its context. */
+static void add_to_tree(Segment *segment) {
+    Range *range = &segment->range;
+    for (Range *stale; segment->origin != ORIGIN_LOAN &&
+                       (stale = ranges_find(owned, range->start, range->end, (RangeKey){0}));)
+        index_remove(segment_of_range(stale));
+    *tree_of(segment) = ranges_insert(*tree_of(segment), range);
+    segment->filed = FILED_IN_TREE;
+}
+
+static void add_pending_to_tree(void) {
+    LIST_FOR_EACH (Span, span, &pending) {
+        list_remove(&pending, &span->link);
+        add_to_tree(segment_of(span));
+    }
+}
+
+void index_add(Segment *segment) {
+    Range *range = &segment->range;
+    range->start = segment->span.base;
+    range->end = range->start + segment->span.bytes;
+    atomic_store_explicit(&segment->found_on, segment->stream, memory_order_release);
+    if (segment->origin == ORIGIN_DIRECT) {
+        Segment *_Atomic *bucket = bucket_for(range->start);
+        atomic_store_explicit(&segment->next_in_bucket, *bucket, memory_order_relaxed);
+        atomic_store_explicit(bucket, segment, memory_order_release);
+        list_append(&pending, &segment->span.link);
+        segment->filed = FILED_PENDING;
+        return;
+    }
+    add_pending_to_tree();
+    add_to_tree(segment);
+    if (segment->origin == ORIGIN_HEAP)
+        for (uint64_t at = range->start >> HINT_SHIFT; at <= (range->end - 1) >> HINT_SHIFT; at++)
+            atomic_store_explicit(hint_for(at << HINT_SHIFT), segment, memory_order_release);
+}
+
+static Segment *search_tree(uint64_t start, uint64_t end) {
+    add_pending_to_tree();
+    Range *range = ranges_find(owned, start, end, (RangeKey){0});
+    while (range && !segment_of_range(range)->found_on)
+        range = ranges_find(owned, start, end, range_key(range));
+    return segment_of_range(range);
+}
+
+bool index_overlaps(uint64_t start, uint64_t end) {
+    return search_tree(start, end) != NULL;
+}
+
+static Segment *search(uint64_t address) {
+    for (Segment *segment = *bucket_for(address); segment; segment = segment->next_in_bucket)
+        if (segment->range.start == address && segment->found_on)
+            return segment;
+    Segment *segment = search_tree(address, address + 1);
+    if (segment && segment->origin == ORIGIN_HEAP)
+        *hint_for(address) = segment;
+    return segment;
+}
+
+Segment *segment_lock(uint64_t address) {
+    Segment *segment = segment_lock_by_hint(address);
+    if (segment)
+        return segment;
+    segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);
+    while (!segment_try_lock(segment, address)) {
+        lock_take(&tables);
+        segment = search(address);
+        lock_drop(&tables);
+        if (!segment)
+            break;
+    }
+    return segment;
+}
+
+Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {
+    for (;;) {
+        lock_take(&tables);
+        Range *range = ranges_find(loans, start, end, *position);
+        if (range)
+            *position = range_key(range);
+        lock_drop(&tables);
+        Segment *segment = segment_of_range(range);
+        if (!range || segment_try_lock(segment, position->start > start ? position->start : start))
+            return segment;
+    }
+}

@@ -97,9 +97,11 @@ bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t
     if (!may_enqueue(call, waits, "a copy that waits") || !mark(call, to, bytes, waits) ||
         !mark(call, from, bytes, waits))
         return false;
+    /* The driver holds a lock throughout a pageable copy, and some releases need that lock. Waiting
+     * first keeps them from stalling behind the stream's earlier work. */
+    if (waits && stream->native && (is_pageable(to) || is_pageable(from)) && !settle_wait(call))
+        return false;
     if (by_cpu) {
-        if (stream->native && !settle_wait(call))
-            return false;
         memmove((void *)(uintptr_t)dst, (const void *)(uintptr_t)src, bytes);
         return true;
     }

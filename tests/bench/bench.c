@@ -1,5 +1,6 @@
 /* Times cupool beside the driver's pool and PyTorch's allocator, and prints Markdown tables.
- * Contenders take turns within each round, and each figure is the median of the rounds. */
+ * Contenders take turns within each round, and each figure is a contender's best round, since
+ * the machine's other work only ever adds time. */
 #include "contenders.h"
 #include "random.h"
 
@@ -9,8 +10,8 @@
 #include <string.h>
 #include <time.h>
 
-#define ROUNDS       7
-#define WARM_REPLAYS 3
+#define ROUNDS       9
+#define WARM_REPLAYS 2
 #define PAIRS        100000
 #define PAIR_BYTES   4096
 #define THREADS      8
@@ -22,13 +23,11 @@ static double now_ns(void) {
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
 
-static int compare(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double values[ROUNDS]) {
-    qsort(values, ROUNDS, sizeof *values, compare);
-    return values[ROUNDS / 2];
+static double best(const double times[ROUNDS]) {
+    double least = times[0];
+    for (int round = 1; round < ROUNDS; round++)
+        least = times[round] < least ? times[round] : least;
+    return least;
 }
 
 static void *table(size_t count, size_t bytes) {
@@ -76,8 +75,8 @@ static void measure(const Trace *trace, const Contender *const *contenders, size
         }
     }
     for (size_t i = 0; i < count; i++) {
-        results[i].cold_ms = median(cold[i]);
-        results[i].warm_ns = median(warm[i]);
+        results[i].cold_ms = best(cold[i]);
+        results[i].warm_ns = best(warm[i]);
     }
     free(slots);
     free(cold);
@@ -175,7 +174,7 @@ static void report_crowded(void) {
             many[round] = time_crowded(100000, any ? 100000 : 1000);
         }
         printf("| %s | %.0f | %.0f | %.2f |\n", any ? "any, at random" : "one of 1,000, at random",
-               median(few), median(many), median(many) / median(few));
+               best(few), best(many), best(many) / best(few));
     }
 }
 
@@ -203,8 +202,8 @@ static void *work(void *unused) {
     return unused;
 }
 
-/* Millions of pairs a second, from the common start to the last thread's end. */
-static double throughput(unsigned count) {
+/* Nanoseconds a pair, from the common start to the last thread's end. */
+static double time_threads(unsigned count) {
     pthread_t threads[THREADS];
     pthread_barrier_init(&line, NULL, count + 1);
     for (unsigned i = 0; i < count; i++)
@@ -216,7 +215,7 @@ static double throughput(unsigned count) {
     for (unsigned i = 0; i < count; i++)
         pthread_join(threads[i], NULL);
     pthread_barrier_destroy(&line);
-    return (double)count * THREAD_PAIRS / ns * 1e3;
+    return ns / ((double)count * THREAD_PAIRS);
 }
 
 static void report_threads(void) {
@@ -224,13 +223,13 @@ static void report_threads(void) {
     double all[ROUNDS];
     must(cupool_pool_create(device, NULL, &shared_pool));
     for (int round = 0; round < ROUNDS; round++) {
-        one[round] = throughput(1);
-        all[round] = throughput(THREADS);
+        one[round] = time_threads(1);
+        all[round] = time_threads(THREADS);
     }
     must(cupool_release(shared_pool));
     printf("\n| 1 thread, million pairs a second | %d threads, a stream each | ratio "
            "|\n|--:|--:|--:|\n| %.1f | %.1f | %.2f |\n",
-           THREADS, median(one), median(all), median(all) / median(one));
+           THREADS, 1e3 / best(one), 1e3 / best(all), best(one) / best(all));
 }
 
 int main(int argc, char **argv) {

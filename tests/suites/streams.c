@@ -80,7 +80,9 @@ GPU_TEST(streams, wrapping_a_live_stream_again_finds_its_heap) {
     OK(cupool_pool_trim(rig->pool, 0));
 }
 
-GPU_TEST(streams, a_dead_borrowed_stream_never_reaches_the_driver) {
+/* Destroys a borrowed stream that has blocks, and makes others until one has its value. The driver
+ * may wait for the GPU in order to make many, so behind a gate it is just one. */
+static void outlive_a_stream(Rig *rig, bool held) {
     CUstream dead;
     CUstream fresh[64];
     NATIVE(cuStreamCreate(&dead, CU_STREAM_NON_BLOCKING));
@@ -88,19 +90,22 @@ GPU_TEST(streams, a_dead_borrowed_stream_never_reaches_the_driver) {
     cupool_buffer own = buffer_on(rig, stream, 10 * MIB);
     cupool_buffer marked = buffer_on(rig, rig->a, 10 * MIB);
     cupool_ptr address = address_of(own);
-    hold(dead);
+    if (held)
+        hold(dead);
     set_bytes(address, 1, 10 * MIB, stream);
     set_bytes(address_of(marked), 1, 10 * MIB, stream);
+    if (!held)
+        NATIVE(cuStreamSynchronize(dead));
     NATIVE(cuStreamDestroy(dead));
     int count = 0;
     do
         NATIVE(cuStreamCreate(&fresh[count], CU_STREAM_NON_BLOCKING));
-    while (fresh[count++] != dead && count < 64);
+    while (fresh[count++] != dead && count < 64 && !held);
     OK(cupool_release(own));
     OK(cupool_release(marked));
     OK(cupool_release(stream));
 
-    /* The dead stream's work is still to run, so its successor must not inherit its memory. */
+    /* The dead stream's work may be still to run, so its successor must not inherit its memory. */
     stream = borrow(rig, fresh[count - 1], 0);
     cupool_ptr ptr = raw_on(rig, stream, 10 * MIB);
     CHECK(ptr != address);
@@ -108,10 +113,19 @@ GPU_TEST(streams, a_dead_borrowed_stream_never_reaches_the_driver) {
     OK(cupool_release(stream));
     while (count)
         NATIVE(cuStreamDestroy(fresh[--count]));
-    open_gate_soon();
+    if (held)
+        open_gate_soon();
     OK(cupool_pool_trim(rig->pool, 0));
     CHECK(gate_is_open());
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
+GPU_TEST(streams, a_dead_borrowed_stream_never_reaches_the_driver) {
+    outlive_a_stream(rig, false);
+}
+
+GPU_TEST(streams, trim_waits_for_the_work_of_a_dead_borrowed_stream) {
+    outlive_a_stream(rig, true);
 }
 
 GPU_TEST(streams, a_promise_spares_the_wait_for_the_whole_context) {

@@ -128,7 +128,8 @@ CUPOOL_API cupool_status cupool_device_count(int32_t *count);
 
 /* Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares. Opening it
  * again gives a handle to the same device, unless that one was lost. There is no silent fallback
- * to the host: the error says why there is no GPU. */
+ * to the host: the error says why there is no GPU. Opening also finishes what releases have left
+ * on closed devices, and waits if that is adopted pinned or managed memory. */
 CUPOOL_API cupool_status cupool_device_open(int32_t ordinal, cupool_device *out);
 
 /* Opens a GPU in the caller's CUcontext. A borrowed context may be destroyed before the handles
@@ -156,8 +157,9 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
 
 /* For create: the stream does not synchronize with the legacy stream. */
 #define CUPOOL_STREAM_NON_BLOCKING 1u
-/* For wrap: a promise that the borrowed stream outlives every pool that allocates on it, and
- * their blocks. cupool may then wait for this stream where it would wait for the whole context. */
+/* For wrap: a promise that the borrowed stream outlives every pool that allocates on it, and every
+ * block and buffer on it. cupool may then wait for this stream where it would wait for the whole
+ * context. The latest wrap of a stream decides. */
 #define CUPOOL_STREAM_OUTLIVES_POOL 2u
 
 /* Creates a stream that cupool owns. */
@@ -206,11 +208,11 @@ CUPOOL_API cupool_status cupool_event_get_native(cupool_event event, void **nati
 /* Records the work enqueued so far on a stream of the event's device. */
 CUPOOL_API cupool_status cupool_event_record(cupool_event event, cupool_stream stream);
 
-/* Sets done to 1 if the recorded work has finished, or none was recorded, else to 0. Refused for
- * an event recorded during a capture. */
+/* Sets done to 1 if the recorded work has finished, or none was recorded, else to 0. Refused if
+ * cupool_event_record last recorded it during a capture. */
 CUPOOL_API cupool_status cupool_event_query(cupool_event event, uint32_t *done);
 
-/* Waits for the recorded work. Refused for an event recorded during a capture. */
+/* Waits for the recorded work. Refused as cupool_event_query is. */
 CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 
 /* ---- Pools ---- */
@@ -226,12 +228,15 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 #define CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE 8u  /* when the free has finished */
 #define CUPOOL_POOL_NO_INTERNAL_REUSE      16u /* by making one stream wait for the other */
 
+/* For the sizes in cupool_pool_options, where 0 is the default and so cannot mean no bytes. */
+#define CUPOOL_KEEP_NONE 1u
+
 typedef struct cupool_pool_options {
     uint32_t struct_size;
     uint32_t flags;             /* CUPOOL_POOL_ bits */
     const char *name;           /* for messages: UTF-8, at most 127 bytes, copied */
-    uint64_t release_threshold; /* reserved bytes kept across a sync; default all, 1 for none */
-    uint64_t max_idle_bytes;    /* unused bytes kept across a sync; default all, 1 for none */
+    uint64_t release_threshold; /* reserved bytes kept across a sync; default all */
+    uint64_t max_idle_bytes;    /* unused bytes kept across a sync; default all */
     uint64_t max_queued_bytes;  /* past this, alloc waits; default an eighth of the device */
 } cupool_pool_options;
 
@@ -271,7 +276,7 @@ CUPOOL_API cupool_status cupool_pool_wrap(cupool_device device, void *native, ui
                                           const cupool_pool_options *options, cupool_pool *out);
 
 /* Replaces all of the pool's settings but its name and mode, which options may repeat or leave
- * out, and cannot change. */
+ * out, and cannot change. Settings beyond the end of a shorter struct keep their values. */
 CUPOOL_API cupool_status cupool_pool_configure(cupool_pool pool,
                                                const cupool_pool_options *options);
 
@@ -289,7 +294,9 @@ CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
 
 /* Finishes the device's queued frees, and gives the pool's unused memory back to the system until
  * about keep_bytes are reserved. It waits for the streams that hold such memory, and skips those
- * that are capturing. For a borrowed stream with no promise it waits for the whole context. */
+ * that are capturing. For a borrowed stream with no promise it waits for the whole context. That
+ * spoils a capture on a non-blocking stream of that kind, which cupool cannot see; so does waiting
+ * for a stream just as another thread begins to capture on it. */
 CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
 
 /* ---- Raw pointers ---- */
@@ -322,7 +329,8 @@ typedef struct cupool_pointer_info {
 /* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
  * Zero bytes give pointer 0. On a capturing stream the block is the graph's. It waits only when
  * the pool's queued bytes are past their cap, or when memory runs out: it then does what
- * cupool_pool_trim does, for every pool of the device, and tries again. */
+ * cupool_pool_trim does, for every pool of the device, and tries again. Ordinary memory during a
+ * capture is also waited for, on a stream of its own. */
 CUPOOL_API cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                       cupool_ptr *out);
 
@@ -332,7 +340,9 @@ CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupoo
 
 /* Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
  * marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
- * cupool_release. Freed on a capturing stream, an older block is held until the graph dies.
+ * cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
+ * graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
+ * earlier call on the stream in that capture, and the node a later one.
  * Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
  * second free, until the address is reused. */
 CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
@@ -355,12 +365,12 @@ CUPOOL_API cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *ou
  * cupool call on any thread. No lock is held: it may call cupool and CUDA. */
 typedef void (*cupool_release_callback)(void *user_data, cupool_ptr ptr, uint64_t bytes);
 
-typedef struct cupool_wrap_options {
+typedef struct cupool_buffer_wrap_options {
     uint32_t struct_size;
     uint32_t flags;                  /* must be 0 */
     cupool_release_callback release; /* for owned memory, runs in place of the driver's free */
     void *user_data;                 /* passed to release */
-} cupool_wrap_options;
+} cupool_buffer_wrap_options;
 
 /* Allocates as cupool_alloc does, into a buffer that owns the block. Refused on a capturing
  * stream, unless the pool serves ordinary memory there. */
@@ -376,7 +386,8 @@ CUPOOL_API cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes
 /* Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts, once, the
  * start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool, cuMemHostAlloc or
  * cuMemAllocManaged. The driver frees the last two only after waiting for the whole GPU, so their
- * free is left to synchronize, trim, or running out. CUPOOL_BORROWED takes any range. */
+ * free is left to synchronize, trim, running out or the next open. CUPOOL_BORROWED takes any range.
+ */
 CUPOOL_API cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                             uint32_t ownership, cupool_buffer *out);
 
@@ -385,7 +396,7 @@ CUPOOL_API cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupo
  * fails, the callback is not run. */
 CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                                uint32_t ownership,
-                                               const cupool_wrap_options *options,
+                                               const cupool_buffer_wrap_options *options,
                                                cupool_buffer *out);
 
 /* Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is
@@ -408,7 +419,8 @@ CUPOOL_API cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_st
  * 0 is a no-op. */
 CUPOOL_API cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream);
 
-/* Stops cupool from running callbacks, for good. A managed runtime calls this as it shuts down. */
+/* Stops cupool from running callbacks, for good, and waits for any that are running. A managed
+ * runtime calls this as the process ends. */
 CUPOOL_API cupool_status cupool_callbacks_disable(void);
 
 /* ---- Copies ---- */
@@ -423,7 +435,7 @@ CUPOOL_API cupool_status cupool_callbacks_disable(void);
  * blocks are checked against their bounds and marked as used on the stream. The call waits if
  * either side is host memory, other than pinned memory that cupool owns, so a collector may move
  * that memory straight after. A copy that waits is refused during a capture. The ranges must not
- * overlap, and a host stream copies only memory that the CPU can touch. */
+ * overlap, and a host stream copies only memory that the CPU can touch and no GPU stream orders. */
 CUPOOL_API cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes,
                                      cupool_stream stream, uint32_t flags);
 

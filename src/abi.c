@@ -106,7 +106,6 @@ bool check_struct(Call *call, const void *theirs, const char *name) {
 }
 
 bool read_options(Call *call, const void *theirs, void *ours, size_t bytes) {
-    memset(ours, 0, bytes);
     if (!theirs)
         return true;
     if (!check_struct(call, theirs, "options"))

@@ -19,7 +19,7 @@ bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
 /* Checks a native object for the GPU that the call names, if it names one. */
 bool check_native(Call *call, const void *native, const char *name);
 
-/* Copies the caller's options, which may be null, shorter or longer, into our own struct. */
+/* Copies the caller's options, which may be null, shorter or longer, over the defaults in ours. */
 bool read_options(Call *call, const void *theirs, void *ours, size_t bytes);
 
 /* Checks a struct to be filled in. write_struct then fills as much of it as there is. */
@@ -61,7 +61,8 @@ static inline bool handle_is_cut_off(cupool_handle handle) {
 /* Under home's lock: whether freeing on a handle is the same as freeing on no stream. The legacy
  * stream never captures. */
 static inline bool names_plain_home(cupool_stream handle, Stream *home) {
-    return handle_peek(handle, KIND_STREAM) == home && stream_is_calm(home) &&
+    const Stream *named = handle_peek(handle, KIND_STREAM);
+    return named && named == home && stream_is_calm(home) &&
            (stream_is_legacy(home) || stream_is_sound(home));
 }
 

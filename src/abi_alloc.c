@@ -14,7 +14,7 @@
 /* ---- Allocating ---- */
 
 static bool read_alignment(Call *call, const cupool_alloc_options *options, uint64_t *alignment) {
-    cupool_alloc_options settings;
+    cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||
         !check_flags(call, settings.flags, 0))
         return false;
@@ -66,7 +66,7 @@ static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, u
     if (stream_ready(&call) && bytes)
         block = alloc_block(&call, arena, bytes, alignment, state);
     else if (!call.status && state == BLOCK_BUFFER)
-        buffer_wrap(&call, 0, 0, true, &(cupool_wrap_options){0}, out);
+        buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
     if (!block)
         lock_take(&call.stream->lock);
     arena_drop_ref(&call, arena);

@@ -4,11 +4,11 @@
 #include "mark.h"
 
 static cupool_status wrap(const char *name, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
-                          uint32_t ownership, const cupool_wrap_options *options,
+                          uint32_t ownership, const cupool_buffer_wrap_options *options,
                           cupool_buffer *out) {
     Call call;
     call_begin(&call, name);
-    cupool_wrap_options settings;
+    cupool_buffer_wrap_options settings = {0};
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
         check_range(&call, ptr, bytes, "ptr") &&
         read_options(&call, options, &settings, sizeof settings) &&
@@ -23,7 +23,7 @@ cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream s
 }
 
 cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
-                                    uint32_t ownership, const cupool_wrap_options *options,
+                                    uint32_t ownership, const cupool_buffer_wrap_options *options,
                                     cupool_buffer *out) {
     return wrap(__func__, ptr, bytes, stream, ownership, options, out);
 }

@@ -1,13 +1,13 @@
 /* Entry points that concern the library as a whole. */
+#include "callback.h"
 #include "cupool.h"
-#include "process.h"
 
 uint32_t cupool_version(void) {
     return CUPOOL_VERSION_MAJOR * 1000000U + CUPOOL_VERSION_MINOR * 1000U + CUPOOL_VERSION_PATCH;
 }
 
 cupool_status cupool_callbacks_disable(void) {
-    callbacks_disabled = true;
+    callbacks_disable();
     return CUPOOL_OK;
 }
 

@@ -25,7 +25,7 @@ cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options
                                  cupool_pool *out) {
     Call call;
     call_begin(&call, __func__);
-    cupool_pool_options settings;
+    cupool_pool_options settings = {0};
     if (RESULT(&call, out) && read_pool_options(&call, options, &settings) &&
         use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
         issue_handle(&call, KIND_POOL, pool_create(&call, call.device, &settings), out);
@@ -36,7 +36,7 @@ cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t owne
                                const cupool_pool_options *options, cupool_pool *out) {
     Call call;
     call_begin(&call, __func__);
-    cupool_pool_options settings;
+    cupool_pool_options settings = {0};
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
         read_pool_options(&call, options, &settings) && use_device(&call, device) &&
         check_native(&call, native, "pool") && device_ready(&call, call.device) &&
@@ -51,9 +51,17 @@ cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t owne
 cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options *options) {
     Call call;
     call_begin(&call, __func__);
-    cupool_pool_options settings;
-    if (read_pool_options(&call, options, &settings) && use_pool(&call, pool) &&
-        device_ready(&call, call.pool->device))
+    if (!use_pool(&call, pool))
+        return call_end(&call);
+    /* A program built against a shorter struct must not reset the settings that it has no name for.
+     */
+    cupool_pool_info now = {0};
+    if (options)
+        pool_describe(call.pool, &now);
+    cupool_pool_options settings = {.release_threshold = now.release_threshold,
+                                    .max_idle_bytes = now.max_idle_bytes,
+                                    .max_queued_bytes = now.max_queued_bytes};
+    if (read_pool_options(&call, options, &settings) && device_ready(&call, call.pool->device))
         pool_configure(&call, call.pool, &settings);
     return call_end(&call);
 }

@@ -71,6 +71,11 @@ static void recycle(Call *call, Block *block) {
     case ORIGIN_DIRECT:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
+        /* If the index has dropped a graph's block, its address is already another's. */
+        if (segment->origin == ORIGIN_GRAPH && !segment->found_on) {
+            segment_destroy(call, segment);
+            break;
+        }
         settle_queue_free(segment);
         schedule_if_useful(call, stream);
         break;
@@ -97,13 +102,13 @@ void block_end_wait(Call *call, Block *block) {
 static bool may_be_capturing(Stream *stream) {
     if (!stream->capture || stream->capture->dead || device_check(stream->device))
         return false;
-    return !stream->owned || stream_is_capturing(stream);
+    return !(stream->owned || stream->promised) || stream_is_capturing(stream);
 }
 
 void block_free(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    if (!call->stream && !segment_is_of_graph(segment, stream->capture) && may_be_capturing(stream))
+    if (!call->stream && may_be_capturing(stream))
         mark_add(block, stream, stream->capture);
 
     Mark *marks = block->marks;

@@ -121,7 +121,7 @@ static bool identify(Call *call, uint64_t ptr, uint64_t bytes, Foreign *foreign)
 }
 
 static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign foreign,
-                         const cupool_wrap_options *options, cupool_buffer *out) {
+                         const cupool_buffer_wrap_options *options, cupool_buffer *out) {
     Stream *stream = call->stream;
     lock_take(&stream->lock);
     Segment *segment = buffer_reserve_slot(call, stream)
@@ -147,7 +147,7 @@ static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign forei
 }
 
 bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
-                 const cupool_wrap_options *options, cupool_buffer *out) {
+                 const cupool_buffer_wrap_options *options, cupool_buffer *out) {
     Foreign foreign = {ORIGIN_DRIVER, CUPOOL_MEMORY_HOST, bytes};
     if (options->release)
         foreign.origin = owned ? ORIGIN_CALLBACK : ORIGIN_LOAN;

@@ -28,7 +28,7 @@ bool buffer_begin(Call *call, Block *block, cupool_buffer *out);
 
 /* Wraps memory on the stream that the call names. The range has been checked for wrapping. */
 bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
-                 const cupool_wrap_options *options, cupool_buffer *out);
+                 const cupool_buffer_wrap_options *options, cupool_buffer *out);
 
 /* These take a locked slot, and drop the lock. */
 bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);

@@ -14,6 +14,7 @@ typedef struct Side {
     uint64_t address;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
     bool owned;
+    bool of_host; /* a block of the host device, whose work is never outstanding */
 } Side;
 
 /* Checks that the call's stream may use a range, and finds out what memory it is. */
@@ -21,6 +22,7 @@ static bool resolve(Call *call, uint64_t address, uint64_t bytes, Side *side) {
     Device *device = call->stream->device;
     DriverMemory found = {.memory = CUPOOL_MEMORY_HOST};
     Segment *segment = segment_lock(address);
+    bool of_host = segment && !segment->stream->native;
     if (segment) {
         const Block *block = segment_find(segment, address);
         bool ok = block ? block_check_range(call, block, address, bytes)
@@ -36,7 +38,14 @@ static bool resolve(Call *call, uint64_t address, uint64_t bytes, Side *side) {
         if (!driver_ok(call, result, "identify the memory"))
             return false;
     }
-    *side = (Side){address, found.memory, segment != NULL};
+    /* To the driver, a freed block's address is just pageable memory. */
+    if (!segment && found.memory == CUPOOL_MEMORY_HOST && index_may_have_held(address) &&
+        !os_memory_is_readable(address))
+        return FAIL(call, INVALID_POINTER,
+                    "%#" PRIx64
+                    " is neither allocated nor host memory; it was probably freed already",
+                    address);
+    *side = (Side){address, found.memory, segment != NULL, of_host};
     if (found.memory == CUPOOL_MEMORY_DEVICE && found.ordinal != device->info.ordinal)
         return FAIL(call, WRONG_DEVICE,
                     "%#" PRIx64
@@ -72,7 +81,7 @@ bool range_mark_used(Call *call, uint64_t start, uint64_t bytes) {
 
 /* A host block needs no mark if the copy is over when the call returns. */
 static bool mark(Call *call, Side side, uint64_t bytes, bool waits) {
-    return (waits && side.owned && is_pageable(side)) || range_mark_used(call, side.address, bytes);
+    return (waits && side.of_host) || range_mark_used(call, side.address, bytes);
 }
 
 static bool may_enqueue(Call *call, bool waits, const char *what) {

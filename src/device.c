@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include "pool.h"
+#include "reclaim.h"
 #include "settle.h"
 #include "stream.h"
 
@@ -67,8 +68,14 @@ bool device_is_capturing(Call *call, Device *device) {
     DEVICE_CALL(result, device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
     bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     lock_take(&world);
-    LIST_FOR_EACH (Stream, stream, &device->streams)
-        capturing = capturing || (stream->owned && stream_is_capturing(stream));
+    LIST_FOR_EACH (Stream, stream, &device->streams) {
+        lock_take(&stream->lock);
+        bool exists = stream->owned;
+        for (const Arena *arena = stream->arenas; arena; arena = arena->next)
+            exists = exists || (stream->promised && !arena->pool->closed);
+        lock_drop(&stream->lock);
+        capturing = capturing || (exists && stream_is_capturing(stream));
+    }
     lock_drop(&world);
     return capturing;
 }
@@ -99,6 +106,35 @@ static void destroy(Device *device) {
     os_record_free(device);
 }
 
+/* With the context current. Only one that is ours alone may be fenced as a whole. */
+static CUresult poll_for_work(Device *device) {
+    CUevent event;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
+    result = device->owned && driver.cuCtxRecordEvent
+                 ? driver.cuCtxRecordEvent(device->context, event)
+                 : driver.cuEventRecord(event, device->shadow);
+    if (!result)
+        result = driver_poll_briefly(event);
+    driver.cuEventDestroy(event);
+    return result;
+}
+
+/* Ending a context waits for its work, so a busy device goes back on the list for another day. */
+static void destroy_unless_busy(Device *device) {
+    CUresult result = CUDA_SUCCESS;
+    if ((device->owned || device->retained) && !device_check(device))
+        DEVICE_CALL(result, device, poll_for_work(device));
+    if (result != CUDA_ERROR_NOT_READY) {
+        destroy(device);
+        return;
+    }
+    lock_take(&world);
+    list_append(&devices, &device->link);
+    lock_drop(&world);
+}
+
 void device_drop_ref(Device *device) {
     lock_take(&world);
     bool gone = --device->refs == 0 && !device->users;
@@ -106,7 +142,26 @@ void device_drop_ref(Device *device) {
         list_remove(&devices, &device->link);
     lock_drop(&world);
     if (gone)
-        destroy(device);
+        destroy_unless_busy(device);
+}
+
+/* Finishes what releases have had to leave, on devices that no call may ever name again. */
+static void finish_closed_devices(Call *call) {
+    List unused = {0};
+    List slow_frees = {0};
+    settle_strays(call, UINT32_MAX);
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (device->users || !process_is_running())
+            continue;
+        if (!device->refs)
+            list_move(&devices, &unused, &device->link);
+        reclaim_take_slow_frees(device, &slow_frees);
+    }
+    lock_drop(&world);
+    reclaim_free_slowly(call, &slow_frees);
+    LIST_FOR_EACH (Device, device, &unused)
+        destroy_unless_busy(device);
 }
 
 void device_drop_user(Call *call, Device *device) {
@@ -224,12 +279,12 @@ static Device *open_context(Call *call, CUcontext context) {
         if (device != fresh)
             destroy(fresh);
     }
-    /* The default stream is the last to go, once it is idle, so closing the context never waits. */
+
     if (!stream_open_default(call, device)) {
         device_drop_user(call, device);
         return NULL;
     }
-    settle_strays(call, UINT32_MAX);
+    finish_closed_devices(call);
     return device;
 }
 

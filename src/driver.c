@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The count keeps a thread that has lost the processor from giving up at its first look. */
+#define BRIEF_POLL_NS 200000
+#define BRIEF_POLLS   16
+
 _Alignas(CACHE_LINE) Driver driver;
 
 static Lock starting;
@@ -197,6 +201,15 @@ CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
     if (errand.result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
         os_run_on_new_thread(run_errand, &errand);
     return errand.result;
+}
+
+CUresult driver_poll_briefly(CUevent event) {
+    uint64_t deadline = os_now_ns() + BRIEF_POLL_NS;
+    for (unsigned polls = 0;; polls++) {
+        CUresult result = driver.cuEventQuery(event);
+        if (result != CUDA_ERROR_NOT_READY || (polls >= BRIEF_POLLS && os_now_ns() > deadline))
+            return result;
+    }
 }
 
 CUresult driver_describe(uint64_t address, DriverMemory *out) {

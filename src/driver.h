@@ -54,6 +54,9 @@ void driver_leave(DriverScope *scope);
 /* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
+/* cuEventQuery, but it gives an event recorded on an idle stream the moment that it needs. */
+CUresult driver_poll_briefly(CUevent event);
+
 /* What the driver knows of an address. */
 typedef struct DriverMemory {
     uint32_t memory; /* a CUPOOL_MEMORY_ value; CUPOOL_MEMORY_HOST if it knows nothing */

@@ -106,6 +106,10 @@ void fences_poll(Stream *stream) {
         advance(stream, UINT64_MAX, driver.cuEventQuery);
 }
 
+void fences_poll_briefly(Stream *stream, uint64_t epoch) {
+    advance(stream, epoch, driver_poll_briefly);
+}
+
 CUresult fences_wait(Stream *stream, uint64_t epoch) {
     return advance(stream, epoch, driver.cuEventSynchronize);
 }

@@ -20,6 +20,7 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
 /* Notes the fences that have finished. */
 void fences_poll(Stream *stream);
+void fences_poll_briefly(Stream *stream, uint64_t epoch);
 
 /* Waits for the oldest fences until an epoch is passed, or there are none. */
 CUresult fences_wait(Stream *stream, uint64_t epoch);

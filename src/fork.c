@@ -1,5 +1,6 @@
 #include "fork.h"
 
+#include "callback.h"
 #include "device.h"
 #include "stream.h"
 
@@ -25,6 +26,7 @@ static void in_child(void) {
         lock_drop(&device->reclaiming);
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;
+    callbacks_after_fork();
     in_parent();
 }
 

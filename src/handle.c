@@ -30,7 +30,11 @@ static bool add_chunk(Call *call) {
 
 Slot *slot_take(Call *call) {
     lock_take(&tables);
-    Slot *slot = spare_slots || add_chunk(call) ? slot_pop(&spare_slots) : NULL;
+    if (!spare_slots)
+        add_chunk(call);
+    Slot *slot = spare_slots;
+    if (slot)
+        spare_slots = slot->next;
     lock_drop(&tables);
     return slot;
 }

@@ -1,9 +1,12 @@
 #include "index.h"
 
+#include "device.h"
+
 Segment *_Atomic index_hints[HINT_COUNT];
 
 /* Written under tables. Loans have their own tree, since they may overlap anything. */
 static Segment *_Atomic buckets[BUCKET_COUNT];
+static atomic_bool once_held[HINT_COUNT];
 static Range *owned, *loans;
 static List pending; /* spans, oldest first */
 
@@ -59,6 +62,12 @@ void index_add(Segment *segment) {
     range->start = segment->span.base;
     range->end = range->start + segment->span.bytes;
     atomic_store_explicit(&segment->found_on, segment->stream, memory_order_release);
+    for (uint64_t at = range->start >> HINT_SHIFT;
+         segment->arena && at <= (range->end - 1) >> HINT_SHIFT; at++) {
+        atomic_store_explicit(&once_held[at % HINT_COUNT], true, memory_order_relaxed);
+        if (segment->origin == ORIGIN_HEAP)
+            atomic_store_explicit(&index_hints[at % HINT_COUNT], segment, memory_order_release);
+    }
     if (segment->origin == ORIGIN_DIRECT) {
         Segment *_Atomic *bucket = bucket_for(range->start);
         atomic_store_explicit(&segment->next_in_bucket, *bucket, memory_order_relaxed);
@@ -69,9 +78,6 @@ void index_add(Segment *segment) {
     }
     add_pending_to_tree();
     add_to_tree(segment);
-    if (segment->origin == ORIGIN_HEAP)
-        for (uint64_t at = range->start >> HINT_SHIFT; at <= (range->end - 1) >> HINT_SHIFT; at++)
-            atomic_store_explicit(hint_for(at << HINT_SHIFT), segment, memory_order_release);
 }
 
 static Segment *search_tree(uint64_t start, uint64_t end) {
@@ -96,12 +102,29 @@ static Segment *search(uint64_t address) {
     return segment;
 }
 
+/* A guess may have been recycled as a loan. Adopted memory may have died with its context, and its
+ * addresses be somebody else's by now. */
+static bool lock_if_owned(Segment *segment, uint64_t address) {
+    if (!segment_try_lock(segment, address))
+        return false;
+    if (LIKELY(segment->arena))
+        return true;
+    bool mortal = segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST;
+    if (mortal && process_is_running() &&
+        device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        segment_hide(segment);
+    else if (segment->origin != ORIGIN_LOAN)
+        return true;
+    lock_drop(&segment->stream->lock);
+    return false;
+}
+
 Segment *segment_lock(uint64_t address) {
-    Segment *segment = segment_lock_by_hint(address);
-    if (segment)
+    Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
+    if (lock_if_owned(segment, address))
         return segment;
     segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);
-    while (!segment_try_lock(segment, address)) {
+    while (!lock_if_owned(segment, address)) {
         lock_take(&tables);
         segment = search(address);
         lock_drop(&tables);
@@ -109,6 +132,10 @@ Segment *segment_lock(uint64_t address) {
             break;
     }
     return segment;
+}
+
+bool index_may_have_held(uint64_t address) {
+    return atomic_load_explicit(&once_held[hint_for(address) - index_hints], memory_order_relaxed);
 }
 
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {

@@ -36,7 +36,7 @@ static inline bool segment_try_lock(Segment *segment, uint64_t address) {
     return false;
 }
 
-/* segment_lock for the heaps' segments, but it may miss. */
+/* segment_lock for the heaps' segments, but it may miss, or find a segment of any other kind. */
 static inline Segment *segment_lock_by_hint(uint64_t address) {
     Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
     return segment_try_lock(segment, address) ? segment : NULL;
@@ -47,6 +47,9 @@ Segment *segment_lock(uint64_t address);
 
 /* Likewise the next loan that overlaps a range. position starts as zero. */
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position);
+
+/* False if no pool has ever had memory near an address. */
+bool index_may_have_held(uint64_t address);
 
 /* Under its stream's lock: stops a segment being found, before its address can be reused. */
 static inline void segment_hide(Segment *segment) {

@@ -4,6 +4,7 @@
 #include "capture.h"
 #include "fence.h"
 #include "segment.h"
+#include "settle.h"
 #include "stream.h"
 
 #include <stdlib.h>
@@ -46,6 +47,9 @@ static bool mark_for_call(Call *call, Block *block, Mark **mark) {
     if (!stream->native || (stream == home && !call->capture) ||
         segment_is_of_graph(segment_of(block->span), call->capture))
         return true;
+    /* The stream may still be using the block in work from before the capture. */
+    if (call->capture && stream != home && !mark_add(block, stream, NULL))
+        return FAIL_NO_RECORD(call);
     *mark = mark_add(block, stream, call->capture);
     return *mark || FAIL_NO_RECORD(call);
 }
@@ -147,4 +151,27 @@ void marks_pass_dead(Call *call, Device *device) {
     List dead = {0};
     marks_take_dead(device, &dead);
     marks_pass(call, &dead);
+}
+
+void marks_free_in_graph(Call *call) {
+    Stream *stream = call->stream;
+    List marks = {0};
+    List segments = {0};
+    lock_take(&stream->lock);
+    lock_take(&tables);
+    LIST_FOR_EACH (Mark, mark, &stream->device->graph_marks) {
+        if (mark->capture != call->capture || block_stream(mark->block) != stream)
+            continue;
+        Segment *segment = segment_of(mark->block->span);
+        if (segment_is_of_graph(segment, call->capture) && mark->block->holders == 1) {
+            segment_hide(segment);
+            list_append(&segments, &segment->link);
+            list_move(&stream->device->graph_marks, &marks, &mark->link);
+        }
+    }
+    lock_drop(&tables);
+    lock_drop(&stream->lock);
+    settle_free_named(call, &segments);
+    LIST_FOR_EACH (Mark, mark, &marks)
+        destroy(call, mark);
 }

@@ -27,6 +27,10 @@ void marks_pass(Call *call, List *marks);
 /* Ends marks that were never queued. */
 void marks_drop(Call *call, Mark *marks);
 
+/* Frees, as nodes of the capture under way on the call's stream, the graph's own blocks that were
+ * freed on no stream. If the capture ends first, they wait for the graph's death like any other. */
+void marks_free_in_graph(Call *call);
+
 /* Passes the device's marks whose graphs have died. */
 void marks_pass_dead(Call *call, Device *device);
 

@@ -42,6 +42,9 @@ OsFunction os_library_function(void *library, const char *name);
 /* Memory for users' blocks, which os_memory_unmap returns to the system. */
 void *os_memory_map(uint64_t bytes);
 void os_memory_unmap(void *memory, uint64_t bytes);
+/* False only if the CPU is known to fault there. It costs a system call. */
+bool os_memory_is_readable(uint64_t address);
+
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 
 /* A zeroed record that shares no cache line with another. */

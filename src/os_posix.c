@@ -1,6 +1,7 @@
 #include "os.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -53,6 +54,17 @@ void os_memory_unmap(void *memory, uint64_t bytes) {
         free(memory);
     else
         munmap(memory, round_up(bytes, HUGE_PAGE));
+}
+
+/* The kernel reads the byte for us, and reports a fault as an error. */
+bool os_memory_is_readable(uint64_t address) {
+    int pipe_ends[2];
+    if (pipe(pipe_ends) != 0)
+        return true;
+    bool faults = write(pipe_ends[1], (const void *)(uintptr_t)address, 1) < 0 && errno == EFAULT;
+    close(pipe_ends[0]);
+    close(pipe_ends[1]);
+    return !faults;
 }
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {

@@ -21,14 +21,13 @@ static _Atomic uint64_t last_id;
 
 /* ---- Settings ---- */
 
-/* Zero is the default, so 1 stands for none. */
 static uint64_t amount(uint64_t option, uint64_t by_default) {
-    return option == 0 ? by_default : option - (option == 1);
+    return option == 0 ? by_default : option == CUPOOL_KEEP_NONE ? 0 : option;
 }
 
 /* The inverse, so that what is read back can be set again. */
 static uint64_t option_for(uint64_t bytes) {
-    return bytes ? bytes : 1;
+    return bytes ? bytes : CUPOOL_KEEP_NONE;
 }
 
 static CUresult set_source(Pool *pool, uint64_t threshold, uint64_t max_idle, uint32_t flags) {
@@ -203,7 +202,7 @@ static bool is_owned(CUmemoryPool native) {
     return false;
 }
 
-static bool may_wrap(Call *call, Pool *pool, bool owned) {
+static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
     CUmemAccess_flags access = 0;
     CUmemoryPool driver_default = NULL;
     CUresult result;
@@ -219,6 +218,10 @@ static bool may_wrap(Call *call, Pool *pool, bool owned) {
                     "the driver's default pool cannot be destroyed; pass CUPOOL_BORROWED");
     lock_take(&world);
     bool taken = owned && is_owned(pool->store.native);
+    if (!taken) {
+        pool->owned = owned;
+        enlist(pool);
+    }
     lock_drop(&world);
     return !taken ||
            FAIL(call, OWNERSHIP,
@@ -232,15 +235,17 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
         return NULL;
     pool->store.native = native;
     pool->direct = pool->wrapped = true;
-    if (!may_wrap(call, pool, owned) || (configure && !apply(call, pool, options))) {
+    if (!enlist_wrapped(call, pool, owned)) {
         discard(pool);
         return NULL;
     }
+    if (!configure || apply(call, pool, options))
+        return pool;
     lock_take(&world);
-    pool->owned = owned;
-    enlist(pool);
+    pool->owned = false;
     lock_drop(&world);
-    return pool;
+    pool_drop_user(call, pool);
+    return NULL;
 }
 
 void pool_add_user(Pool *pool) {

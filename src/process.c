@@ -4,4 +4,3 @@
 _Alignas(CACHE_LINE) _Atomic ProcessState process_state;
 _Alignas(CACHE_LINE) Lock world;
 _Alignas(CACHE_LINE) Lock tables;
-_Alignas(CACHE_LINE) atomic_bool callbacks_disabled;

@@ -8,7 +8,6 @@ typedef enum { PROCESS_RUNNING, PROCESS_FORKED, PROCESS_EXITING } ProcessState;
 
 /* Leaves PROCESS_RUNNING only once the driver has started, and never goes back. */
 extern _Atomic ProcessState process_state;
-extern atomic_bool callbacks_disabled;
 
 /* The lock order is world, then one stream's lock, then tables. None of them is held during a
  * callback, or a driver call that enqueues, allocates or waits: that is why a release never waits.

@@ -11,13 +11,17 @@
 /* A freed block may wait for its marks, then for its own stream, and then for the driver's free. */
 #define ROUNDS 3
 
-void reclaim_slow_frees(Call *call, Device *device) {
+void reclaim_take_slow_frees(Device *device, List *segments) {
     lock_take(&tables);
-    List segments = device->slow_frees;
-    device->slow_frees = (List){0};
+    while (device->slow_frees.first)
+        list_move(&device->slow_frees, segments, device->slow_frees.first);
     lock_drop(&tables);
-    LIST_FOR_EACH (Segment, segment, &segments) {
+}
+
+void reclaim_free_slowly(Call *call, List *segments) {
+    LIST_FOR_EACH (Segment, segment, segments) {
         Stream *stream = segment->stream;
+        Device *device = stream->device;
         uint64_t base = segment->span.base;
         lock_take(&stream->lock);
         segment_hide(segment);
@@ -32,6 +36,12 @@ void reclaim_slow_frees(Call *call, Device *device) {
         segment_destroy(call, segment);
         lock_drop(&stream->lock);
     }
+}
+
+void reclaim_slow_frees(Call *call, Device *device) {
+    List segments = {0};
+    reclaim_take_slow_frees(device, &segments);
+    reclaim_free_slowly(call, &segments);
 }
 
 /* ---- The streams concerned ---- */

@@ -14,4 +14,8 @@ bool reclaim_oldest(Call *call, Pool *pool);
 /* Frees adopted memory that the driver frees only after waiting for the whole GPU. */
 void reclaim_slow_frees(Call *call, Device *device);
 
+/* The same in two steps, of which the first may be taken under world. */
+void reclaim_take_slow_frees(Device *device, List *segments);
+void reclaim_free_slowly(Call *call, List *segments);
+
 #endif

@@ -1,13 +1,11 @@
 #include "settle.h"
 
+#include "callback.h"
 #include "capture.h"
 #include "fence.h"
 #include "mark.h"
 #include "segment.h"
 #include "stream.h"
-
-/* How long to give an idle legacy stream to show that it is idle. */
-#define SHADOW_POLL_NS 200000
 
 void settle_queue_free(Segment *segment) {
     Stream *stream = segment->stream;
@@ -114,24 +112,10 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     marks_pass(call, &marks);
 }
 
-/* During a capture, only the graph's own blocks can be freed. */
-static void collect_for_graph(Call *call, Stream *stream) {
-    List own = {0};
-    lock_take(&stream->lock);
-    LIST_FOR_EACH (Segment, segment, &stream->frees) {
-        if (segment_is_of_graph(segment, stream->capture)) {
-            segment_hide(segment);
-            list_move(&stream->frees, &own, &segment->link);
-        }
-    }
-    lock_drop(&stream->lock);
-    settle_free_named(call, &own);
-}
-
 void settle_named(Call *call, Retire retire) {
     Stream *stream = call->stream;
     if (call->access == ACCESS_CAPTURED) {
-        collect_for_graph(call, stream);
+        marks_free_in_graph(call);
     } else if (call->access == ACCESS_OPEN) {
         fences_poll(stream);
         collect(call, stream, (Reach){stream->native, UINT64_MAX, true}, retire);
@@ -147,23 +131,19 @@ bool settle_wait(Call *call) {
     return true;
 }
 
-/* The legacy stream cannot be asked whether it is idle without risk to others' captures, so a
- * fence on its shadow gets a moment to finish instead. */
+/* The legacy stream cannot be asked whether it is idle without risk to others' captures. If blocks
+ * wait for it and it may never be named again, a fence on its shadow gets a moment to finish. */
 static Reach reach_shadow(Stream *stream, bool private) {
+    fences_poll(stream);
+    lock_take(&stream->lock);
+    bool worth_a_moment = private && stream->queue.first && !stream->fences.first;
+    lock_drop(&stream->lock);
     Reach reach = {0};
     if (fence_record(stream, stream->device->shadow, &reach.before))
         return reach;
     reach.on = stream->device->shadow;
-    uint64_t deadline = os_now_ns() + SHADOW_POLL_NS;
-    for (unsigned polls = 0; private; polls++) {
-        fences_poll(stream);
-        lock_take(&stream->lock);
-        bool idle = stream->passed >= reach.before;
-        lock_drop(&stream->lock);
-        /* The count keeps a thread that lost the processor from giving up at its first look. */
-        if (idle || (polls >= POLL_PERIOD && os_now_ns() > deadline))
-            break;
-    }
+    if (worth_a_moment)
+        fences_poll_briefly(stream, reach.before);
     return reach;
 }
 
@@ -220,9 +200,16 @@ void settle_strays(Call *call, uint32_t visits) {
 }
 
 static void run_callback(Call *call, Segment *segment) {
-    if (!callbacks_disabled)
-        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
     Stream *stream = segment->stream;
+    if (callback_begin()) {
+        /* In relaxed mode, the callback's own driver calls spoil no capture. */
+        DriverScope scope = {0};
+        if (driver_is_started() && process_is_running())
+            driver_enter(&scope, NULL);
+        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
+        driver_leave(&scope);
+        callback_end();
+    }
     lock_take(&stream->lock);
     segment_destroy(call, segment);
     lock_drop(&stream->lock);

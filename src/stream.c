@@ -126,6 +126,8 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
 Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, bool promised) {
     Identity identity = {0};
     CUresult result;
+    if (owned)
+        streams_destroy_dead(device);
     DEVICE_CALL(result, device, identify(native, &identity));
     if (!driver_ok(call, result, "identify the stream"))
         return NULL;
@@ -171,7 +173,7 @@ void stream_schedule(Call *call, Stream *stream) {
 
 void stream_drop_user_locked(Call *call, Stream *stream) {
     if (UNLIKELY(--stream->users == 0)) {
-        if (stream_is_private(stream))
+        if (stream->owned)
             stream->busy_stamp = stream->epoch;
         stream_schedule(call, stream);
     }
@@ -197,12 +199,12 @@ void stream_end_schedule(Stream *stream) {
     if (!last)
         return;
 
-    /* A private stream lingers until it is idle, since destroying its context would wait. */
+    /* An owned stream lingers until it is idle, since destroying its context would wait. */
     Device *device = stream->device;
     lock_take(&world);
     lock_take(&stream->lock);
     bool gone = --stream->refs == 0 && !stream->users &&
-                (!stream_is_private(stream) || stream->busy_stamp < stream->passed);
+                (!stream->owned || stream->busy_stamp < stream->passed);
     if (gone)
         list_remove(&device->streams, &stream->link);
     lock_drop(&stream->lock);

@@ -10,9 +10,10 @@
 #include <stdint.h>
 
 Test(declarations, signatures_are_those_of_their_pinned_versions) {
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are declarators. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarators. */
 #define X(name, version, parameters)                                                               \
     cr_expect(_Generic((PFN_##name##_v##version)0, CUresult(*) parameters : 1, default : 0), #name);
+    /* NOLINTEND(bugprone-macro-parentheses) */
     DRIVER_ENTRIES(X)
     DRIVER_CALLS(X)
     NATIVE_CALLS(X)

@@ -54,8 +54,9 @@ def main() -> None:
     check(c.cupool_pool_get_stats(pool, byref(stats)))
     print(f"Python: {size} bytes came back intact from {info.name.decode()}")
     print(
-        f"    {stats.alloc_count} allocated, {stats.free_count} freed; bytes: {stats.live_bytes} live, "
-        f"{stats.peak_live_bytes} at peak, {stats.idle_bytes} idle, {stats.reserved_bytes} reserved"
+        f"    {stats.alloc_count} allocated, {stats.free_count} freed; "
+        f"bytes: {stats.live_bytes} live, {stats.peak_live_bytes} at peak, "
+        f"{stats.idle_bytes} idle, {stats.reserved_bytes} reserved"
     )
 
     for handle in (device, stream, pool):

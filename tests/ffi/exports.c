@@ -165,7 +165,7 @@ static void add_bytes(ffi_cif *cif, void *result, void **arguments, void *unused
 static void use_callbacks(void) {
     uint64_t released = 0;
     uint64_t buffer = 0;
-    cupool_wrap_options options = {.struct_size = sizeof options, .user_data = &released};
+    cupool_buffer_wrap_options options = {.struct_size = sizeof options, .user_data = &released};
     ffi_type *types[] = {&ffi_type_pointer, &ffi_type_uint64, &ffi_type_uint64};
     ffi_cif cif;
     void *code;

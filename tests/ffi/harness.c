@@ -54,7 +54,8 @@ typedef struct Export {
 #define CONSTANT(name, value)
 #define STRUCT(name, size)
 #define FIELD(name, field, offset)
-#define PARAMETER(type, role)              {&ffi_type_##type, role},
+#define PARAMETER(type, role) {&ffi_type_##type, role},
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the parameters are initializers. */
 #define FUNCTION(name, result, parameters) {#name, &ffi_type_##result, {parameters{0}}, 0, 0},
 static Export exports[] = {
 #include "abi.inc"

@@ -71,7 +71,9 @@ class RawLayer(unittest.TestCase):
     def test_a_callback_gets_64_bit_values(self):
         seen = []
         device, stream, buffer = raw.cupool_device(), raw.cupool_stream(), raw.cupool_buffer()
-        options = raw.cupool_wrap_options(ctypes.sizeof(raw.cupool_wrap_options), user_data=9)
+        options = raw.cupool_buffer_wrap_options(
+            ctypes.sizeof(raw.cupool_buffer_wrap_options), user_data=9
+        )
         options.release = raw.cupool_release_callback(lambda *values: seen.append(values))
         self.assertEqual(raw.cupool_device_open(raw.CUPOOL_HOST, device), raw.CUPOOL_OK)
         self.assertEqual(raw.cupool_device_default_stream(device, stream), raw.CUPOOL_OK)

@@ -100,7 +100,7 @@ CUresult cuStreamDestroy(CUstream handle) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
-    if (stream != handle || stream->capture)
+    if (!handle || stream != handle || stream->capture)
         misuse("the legacy stream, or a capturing one, was destroyed");
     stream->alive = false;
     return CUDA_SUCCESS;

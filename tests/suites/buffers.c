@@ -20,7 +20,7 @@ static void note_release(void *user_data, cupool_ptr ptr, uint64_t bytes) {
 
 static cupool_status wrap_noting(cupool_ptr ptr, uint64_t bytes, uint32_t ownership,
                                  Released *released, cupool_buffer *out) {
-    cupool_wrap_options options = {sizeof options, 0, note_release, released};
+    cupool_buffer_wrap_options options = {sizeof options, 0, note_release, released};
     return cupool_buffer_wrap_ex(ptr, bytes, released->rig->a, ownership, &options, out);
 }
 
@@ -202,4 +202,55 @@ GPU_TEST(buffers, detached_foreign_memory_is_the_callers_again) {
     EQUAL(detached, foreign);
     FAILS(cupool_free(detached, 0), INVALID_POINTER, "another allocator");
     NATIVE(cuMemFree(detached));
+}
+
+GPU_TEST(buffers, a_loan_is_not_mistaken_for_memory_once_at_its_address) {
+    Released released = {.rig = rig};
+    cupool_buffer loan;
+    CUdeviceptr foreign;
+    OK(cupool_free(raw_on(rig, rig->a, 4096), rig->a));
+    OK(cupool_pool_trim(rig->pool, 0));
+    NATIVE(cuMemAlloc(&foreign, 4096));
+    OK(wrap_noting(foreign, 4096, CUPOOL_BORROWED, &released, &loan));
+    set_bytes(foreign, 3, 4096, rig->a);
+    CHECK(has_bytes(foreign, 3, 4096, rig->a));
+    FAILS(cupool_free(foreign, 0), INVALID_POINTER, "another allocator");
+    OK(cupool_release(loan));
+    OK(cupool_stream_synchronize(rig->a));
+    NATIVE(cuMemFree(foreign));
+}
+
+GPU_TEST(buffers, adopted_host_memory_is_ordered_on_its_stream) {
+    char memory = 0;
+    char copy = 0;
+    Released released = {.rig = rig};
+    cupool_buffer buffer;
+    cupool_event event;
+    uint32_t done;
+    OK(cupool_event_create(rig->device, 0, &event));
+    hold(native_of(rig->a));
+    OK(cupool_event_record(event, rig->a));
+    OK(wrap_noting(HOST(&memory), 1, CUPOOL_OWNED, &released, &buffer));
+    open_gate_soon();
+    OK(cupool_copy(HOST(&copy), HOST(&memory), 1, rig->b, 0));
+    OK(cupool_event_query(event, &done));
+    EQUAL(done, 1);
+    OK(cupool_release(event));
+    OK(cupool_release(buffer));
+    OK(cupool_pool_trim(rig->pool, 0));
+    OK(cupool_stream_synchronize(rig->a));
+    OK(cupool_stream_synchronize(rig->b));
+    CHECK(released.count == 1);
+}
+
+GPU_TEST(buffers, pinned_memory_released_last_is_freed_by_the_next_open) {
+    void *pinned;
+    cupool_buffer buffer;
+    NATIVE(cuMemHostAlloc(&pinned, 4096, 0));
+    OK(cupool_buffer_wrap(HOST(pinned), 4096, rig->a, CUPOOL_OWNED, &buffer));
+    NATIVE(cuCtxSynchronize());
+    rig_release(rig);
+    OK(cupool_release(buffer));
+    OK(cupool_device_open(CUPOOL_HOST, &rig->device));
+    CHECK(!driver_knows(HOST(pinned)));
 }

@@ -171,9 +171,10 @@ GPU_TEST(capture, the_default_stream_spares_a_blocking_streams_capture) {
     CHECK(stats_of(rig->pool).reserved_bytes < 100 * MIB);
     OK(cupool_free(old, 0));
     OK(cupool_release(legacy));
-    OK(cupool_release(wrapped));
     rig_release(rig);
     NATIVE(cuGraphDestroy(end(native, 1)));
+    OK(cupool_stream_synchronize(wrapped));
+    OK(cupool_release(wrapped));
     NATIVE(cuStreamDestroy(native));
 }
 
@@ -192,6 +193,74 @@ GPU_TEST(capture, a_pool_can_serve_ordinary_memory) {
     OK(cupool_pool_trim(rig->pool, 0));
     EQUAL(stats_of(rig->pool).queued_bytes, MIB);
     destroy_and_see_memory_return(rig, executable);
+}
+
+GPU_TEST(capture, a_block_freed_in_a_capture_follows_the_streams_earlier_work) {
+    CUstream native = native_of(rig->b);
+    cupool_ptr old = raw_on(rig, rig->a, 4096);
+    OK(cupool_stream_synchronize(rig->a));
+    hold(native);
+    NATIVE(cuMemsetD8Async(old, 1, 4096, native));
+    begin(native);
+    OK(cupool_free(old, rig->b));
+    NATIVE(cuGraphDestroy(end(native, 0)));
+    OK(cupool_stream_synchronize(rig->a));
+    EQUAL(stats_of(rig->pool).queued_bytes, 4096);
+    open_gate();
+    OK(cupool_stream_synchronize(rig->b));
+}
+
+GPU_TEST(capture, a_graphs_block_with_no_free_node_outlives_the_graph) {
+    CUstream native = native_of(rig->a);
+    begin(native);
+    cupool_ptr ptr = raw_on(rig, rig->a, 64);
+    set_bytes(ptr, 1, 64, rig->a);
+    OK(cupool_free(ptr, 0));
+    CUgraphExec executable = instantiate(end(native, 2));
+    NATIVE(cuGraphLaunch(executable, native_of(rig->b)));
+    OK(cupool_stream_synchronize(rig->a));
+    NATIVE(cuMemsetD8Async(ptr, 2, 64, native_of(rig->b)));
+    OK(cupool_stream_synchronize(rig->b));
+    NATIVE(cuGraphExecDestroy(executable));
+    OK(cupool_pool_trim(rig->pool, 0));
+}
+
+static void free_natively(void *count, cupool_ptr ptr, uint64_t bytes) {
+    *(int *)count += bytes && cu.cuMemFree(ptr) == CUDA_SUCCESS;
+}
+
+GPU_TEST(capture, a_callback_may_call_the_driver_during_a_capture) {
+    int freed = 0;
+    CUdeviceptr foreign;
+    cupool_buffer buffer;
+    cupool_buffer_wrap_options options = {sizeof options, 0, free_natively, &freed};
+    NATIVE(cuMemAlloc(&foreign, 4096));
+    OK(cupool_buffer_wrap_ex(foreign, 4096, rig->b, CUPOOL_OWNED, &options, &buffer));
+    begin(native_of(rig->a));
+    OK(cupool_release(buffer));
+    OK(cupool_stream_synchronize(rig->b));
+    CHECK(freed == 1);
+    NATIVE(cuGraphDestroy(end(native_of(rig->a), 0)));
+}
+
+GPU_TEST(capture, trim_spares_a_promised_streams_capture) {
+    CUstream natives[2];
+    cupool_stream streams[2];
+    for (uint32_t i = 0; i < 2; i++) {
+        NATIVE(cuStreamCreate(&natives[i], CU_STREAM_NON_BLOCKING));
+        streams[i] = borrow(rig, natives[i], i * CUPOOL_STREAM_OUTLIVES_POOL);
+        OK(cupool_free(raw_on(rig, streams[i], MIB), 0));
+    }
+    begin(natives[1]);
+    OK(cupool_pool_trim(rig->pool, 0));
+    NATIVE(cuGraphDestroy(end(natives[1], 0)));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+    rig_release(rig);
+    for (int i = 0; i < 2; i++) {
+        OK(cupool_release(streams[i]));
+        NATIVE(cuStreamDestroy(natives[i]));
+    }
 }
 
 enum { OLDER = 300 };

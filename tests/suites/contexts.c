@@ -135,6 +135,17 @@ GPU_TEST(contexts, a_thread_whose_context_has_died_can_use_another) {
     CHECK(!driver_knows(orphan));
 }
 
+/* A context that was busy goes at a later open. On a shared GPU, an idle one can seem busy. */
+static void expect_destroyed(const Rig *rig, CUcontext context) {
+    unsigned long long id;
+    cupool_device again;
+    for (int i = 0; i < 1000 && cu.cuCtxGetId(context, &id) == 0; i++) {
+        OK(cupool_device_open(rig->ordinal, &again));
+        OK(cupool_release(again));
+    }
+    CHECK(cu.cuCtxGetId(context, &id) == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
 GPU_TEST(contexts, an_owned_context_goes_with_its_last_block) {
     cupool_device again;
     cupool_stream stream;
@@ -158,12 +169,43 @@ GPU_TEST(contexts, an_owned_context_goes_with_its_last_block) {
     rig_release(&own);
     CHECK(cu.cuCtxGetId(context, &id) == 0);
     OK(cupool_free(ptr, 0));
-    /* On a GPU shared with other processes, even an idle stream can be slow to show it. */
-    for (int i = 0; i < 1000 && !cu.sim && cu.cuCtxGetId(context, &id) == 0; i++) {
-        OK(cupool_device_open(0, &again));
-        OK(cupool_release(again));
-    }
-    CHECK(cu.cuCtxGetId(context, &id) == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    expect_destroyed(rig, context);
+}
+
+GPU_TEST(contexts, releasing_a_busy_owned_context_does_not_wait) {
+    unsigned long long id;
+    uint32_t *gate;
+    CUcontext context = new_context();
+    Rig own = rig_in(context, CUPOOL_OWNED);
+    cupool_event last;
+    OK(cupool_event_create(own.device, 0, &last));
+    rig_release(&own);
+    CHECK(cu.cuCtxPushCurrent(context) == 0 && cu.cuMemHostAlloc((void **)&gate, 4, 0) == 0);
+    *gate = 0;
+    CHECK(cu.cuStreamWaitValue32(NULL, HOST(gate), 1, CU_STREAM_WAIT_VALUE_GEQ) == 0);
+    OK(cupool_release(last));
+    *gate = 1;
+    CHECK(cu.cuCtxSynchronize() == 0 && cu.cuCtxPopCurrent(&context) == 0);
+    CHECK(cu.cuCtxGetId(context, &id) == 0);
+    expect_destroyed(rig, context);
+}
+
+GPU_TEST(contexts, adopted_memory_that_died_with_its_context_claims_nothing) {
+    CUdeviceptr foreign;
+    cupool_buffer buffer;
+    cupool_pointer_info info = {.struct_size = sizeof info};
+    CUcontext context = new_context();
+    Rig own = rig_in(context, CUPOOL_BORROWED);
+    CHECK(cu.cuCtxPushCurrent(context) == 0 && cu.cuMemAlloc(&foreign, 256) == 0);
+    OK(cupool_buffer_wrap(foreign, 256, own.a, CUPOOL_OWNED, &buffer));
+    CHECK(cu.cuCtxDestroy(context) == 0);
+    FAILS(cupool_pointer_get_info(foreign, &info), INVALID_POINTER, "not in a block");
+    NATIVE(cuMemAlloc(&foreign, 4096));
+    set_bytes(foreign, 1, 4096, rig->a);
+    OK(cupool_release(buffer));
+    rig_release(&own);
+    CHECK(has_bytes(foreign, 1, 4096, rig->a));
+    NATIVE(cuMemFree(foreign));
 }
 
 /* Leaves a rig with everything in flight, ends its context, and releases what is left. */

@@ -170,3 +170,12 @@ GPU_TEST(copies, another_gpus_memory_is_refused) {
     OK(cupool_pool_trim(other.pool, 0));
     rig_release(&other);
 }
+
+GPU_TEST(copies, memory_that_has_gone_back_to_the_driver_is_not_taken_for_the_hosts) {
+    char byte = 0;
+    cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
+    OK(cupool_free(ptr, rig->a));
+    OK(cupool_pool_trim(rig->pool, 0));
+    FAILS(cupool_fill(ptr, 0, 1, 1, rig->a, 0), INVALID_POINTER, "freed already");
+    FAILS(cupool_copy(HOST(&byte), ptr + 7 * MIB, 1, rig->a, 0), INVALID_POINTER, "freed already");
+}

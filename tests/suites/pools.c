@@ -64,7 +64,7 @@ ANY_TEST(pools, trim_keeps_what_it_is_told_to) {
 }
 
 ANY_TEST(pools, a_release_threshold_gives_memory_back_at_a_sync) {
-    use_pool_with(rig, (cupool_pool_options){.release_threshold = 1});
+    use_pool_with(rig, (cupool_pool_options){.release_threshold = CUPOOL_KEEP_NONE});
     EQUAL(reserved_after_sync(rig, 200 * MIB), 0);
     OK(cupool_pool_configure(rig->pool,
                              &(cupool_pool_options){.struct_size = sizeof(cupool_pool_options),
@@ -146,8 +146,10 @@ ANY_TEST(pools, shorter_and_longer_structs_work) {
     } longer = {{.struct_size = sizeof longer, .release_threshold = 99}, 0};
     OK(cupool_pool_configure(rig->pool, &longer.options));
     EQUAL(info_of(rig->pool).release_threshold, 99);
-    longer.options.struct_size = 16;
+    longer.options = (cupool_pool_options){.struct_size = 16, .release_threshold = 5};
     OK(cupool_pool_configure(rig->pool, &longer.options));
+    EQUAL(info_of(rig->pool).release_threshold, 99);
+    OK(cupool_pool_configure(rig->pool, NULL));
     EQUAL(info_of(rig->pool).release_threshold, UINT64_MAX);
 
     struct {

@@ -39,9 +39,9 @@ public unsafe struct cupool_pool_options
     public uint flags;
     /// <summary>for messages: UTF-8, at most 127 bytes, copied</summary>
     public byte* name;
-    /// <summary>reserved bytes kept across a sync; default all, 1 for none</summary>
+    /// <summary>reserved bytes kept across a sync; default all</summary>
     public ulong release_threshold;
-    /// <summary>unused bytes kept across a sync; default all, 1 for none</summary>
+    /// <summary>unused bytes kept across a sync; default all</summary>
     public ulong max_idle_bytes;
     /// <summary>past this, alloc waits; default an eighth of the device</summary>
     public ulong max_queued_bytes;
@@ -126,7 +126,7 @@ public unsafe struct cupool_pointer_info
 }
 
 [StructLayout(LayoutKind.Sequential)]
-public unsafe struct cupool_wrap_options
+public unsafe struct cupool_buffer_wrap_options
 {
     public uint struct_size;
     /// <summary>must be 0</summary>
@@ -200,8 +200,8 @@ public static unsafe class Native
     /// <summary>For create: the stream does not synchronize with the legacy stream.</summary>
     public const uint CUPOOL_STREAM_NON_BLOCKING = 1;
     /// <summary>For wrap: a promise that the borrowed stream outlives every pool that allocates on
-    /// it, and their blocks. cupool may then wait for this stream where it would wait for the whole
-    /// context.</summary>
+    /// it, and every block and buffer on it. cupool may then wait for this stream where it would
+    /// wait for the whole context. The latest wrap of a stream decides.</summary>
     public const uint CUPOOL_STREAM_OUTLIVES_POOL = 2;
     /// <summary>One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the
     /// environment makes every pool so, for compute-sanitizer. Fixed when the pool is
@@ -216,6 +216,9 @@ public static unsafe class Native
     public const uint CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE = 8;
     /// <summary>by making one stream wait for the other</summary>
     public const uint CUPOOL_POOL_NO_INTERNAL_REUSE = 16;
+    /// <summary>For the sizes in cupool_pool_options, where 0 is the default and so cannot mean no
+    /// bytes.</summary>
+    public const uint CUPOOL_KEEP_NONE = 1;
     public const uint CUPOOL_MEMORY_DEVICE = 1;
     /// <summary>pageable</summary>
     public const uint CUPOOL_MEMORY_HOST = 2;
@@ -270,7 +273,9 @@ public static unsafe class Native
 
     /// <summary>Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares.
     /// Opening it again gives a handle to the same device, unless that one was lost. There is no
-    /// silent fallback to the host: the error says why there is no GPU.</summary>
+    /// silent fallback to the host: the error says why there is no GPU. Opening also finishes what
+    /// releases have left on closed devices, and waits if that is adopted pinned or managed
+    /// memory.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_open(int ordinal, ulong* @out);
 
@@ -356,12 +361,11 @@ public static unsafe class Native
     public static extern int cupool_event_record(ulong @event, ulong stream);
 
     /// <summary>Sets done to 1 if the recorded work has finished, or none was recorded, else to 0.
-    /// Refused for an event recorded during a capture.</summary>
+    /// Refused if cupool_event_record last recorded it during a capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_event_query(ulong @event, uint* done);
 
-    /// <summary>Waits for the recorded work. Refused for an event recorded during a
-    /// capture.</summary>
+    /// <summary>Waits for the recorded work. Refused as cupool_event_query is.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_event_synchronize(ulong @event);
 
@@ -376,7 +380,8 @@ public static unsafe class Native
     public static extern int cupool_pool_wrap(ulong device, void* native, uint ownership, cupool_pool_options* options, ulong* @out);
 
     /// <summary>Replaces all of the pool's settings but its name and mode, which options may repeat
-    /// or leave out, and cannot change.</summary>
+    /// or leave out, and cannot change. Settings beyond the end of a shorter struct keep their
+    /// values.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_configure(ulong pool, cupool_pool_options* options);
 
@@ -400,15 +405,17 @@ public static unsafe class Native
     /// <summary>Finishes the device's queued frees, and gives the pool's unused memory back to the
     /// system until about keep_bytes are reserved. It waits for the streams that hold such memory,
     /// and skips those that are capturing. For a borrowed stream with no promise it waits for the
-    /// whole context.</summary>
+    /// whole context. That spoils a capture on a non-blocking stream of that kind, which cupool
+    /// cannot see; so does waiting for a stream just as another thread begins to capture on
+    /// it.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_trim(ulong pool, ulong keep_bytes);
 
     /// <summary>Allocates a block that is the caller's until cupool_free, and usable in the
     /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is the graph's.
     /// It waits only when the pool's queued bytes are past their cap, or when memory runs out: it
-    /// then does what cupool_pool_trim does, for every pool of the device, and tries
-    /// again.</summary>
+    /// then does what cupool_pool_trim does, for every pool of the device, and tries again.
+    /// Ordinary memory during a capture is also waited for, on a stream of its own.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_alloc(ulong pool, ulong bytes, ulong stream, ulong* @out);
 
@@ -418,9 +425,11 @@ public static unsafe class Native
 
     /// <summary>Frees a raw block after the work enqueued so far on the stream, and on every stream
     /// that it is marked for. Stream 0 means the one it was allocated on, and makes the call as
-    /// safe as cupool_release. Freed on a capturing stream, an older block is held until the graph
-    /// dies. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so
-    /// is a second free, until the address is reused.</summary>
+    /// safe as cupool_release. An older block freed on a capturing stream is held until the graph
+    /// dies, and a graph's own block is freed by a node. Name the stream for both: with stream 0,
+    /// the hold needs an earlier call on the stream in that capture, and the node a later one.
+    /// Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
+    /// second free, until the address is reused.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_free(ulong ptr, ulong stream);
 
@@ -452,8 +461,8 @@ public static unsafe class Native
     /// <summary>Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts,
     /// once, the start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool,
     /// cuMemHostAlloc or cuMemAllocManaged. The driver frees the last two only after waiting for
-    /// the whole GPU, so their free is left to synchronize, trim, or running out. CUPOOL_BORROWED
-    /// takes any range.</summary>
+    /// the whole GPU, so their free is left to synchronize, trim, running out or the next open.
+    /// CUPOOL_BORROWED takes any range.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_wrap(ulong ptr, ulong bytes, ulong stream, uint ownership, ulong* @out);
 
@@ -461,7 +470,7 @@ public static unsafe class Native
     /// foreign memory of any origin, and CUPOOL_BORROWED tells its owner when cupool has finished
     /// with it. If the call fails, the callback is not run.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
-    public static extern int cupool_buffer_wrap_ex(ulong ptr, ulong bytes, ulong stream, uint ownership, cupool_wrap_options* options, ulong* @out);
+    public static extern int cupool_buffer_wrap_ex(ulong ptr, ulong bytes, ulong stream, uint ownership, cupool_buffer_wrap_options* options, ulong* @out);
 
     /// <summary>Spends the only handle to an owned buffer, and makes its memory raw again: a cupool
     /// block is the caller's until cupool_free, and foreign memory goes back to the allocator that
@@ -487,8 +496,8 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_release_on(ulong buffer, ulong stream);
 
-    /// <summary>Stops cupool from running callbacks, for good. A managed runtime calls this as it
-    /// shuts down.</summary>
+    /// <summary>Stops cupool from running callbacks, for good, and waits for any that are running.
+    /// A managed runtime calls this as the process ends.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_callbacks_disable();
 
@@ -497,7 +506,7 @@ public static unsafe class Native
     /// waits if either side is host memory, other than pinned memory that cupool owns, so a
     /// collector may move that memory straight after. A copy that waits is refused during a
     /// capture. The ranges must not overlap, and a host stream copies only memory that the CPU can
-    /// touch.</summary>
+    /// touch and no GPU stream orders.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_copy(ulong dst, ulong src, ulong bytes, ulong stream, uint flags);
 

@@ -12,7 +12,8 @@ def _load() -> ctypes.CDLL:
         return ctypes.CDLL(path)
     except OSError as error:
         raise ImportError(
-            f"could not load cupool's native library ({error}); build it, and name the file in CUPOOL_LIBRARY"
+            f"could not load cupool's native library ({error}); "
+            "build it, and name the file in CUPOOL_LIBRARY"
         ) from error
 
 

@@ -54,6 +54,7 @@ CUPOOL_POOL_ORDINARY_IN_CAPTURE = 2
 CUPOOL_POOL_NO_EVENT_REUSE = 4
 CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE = 8
 CUPOOL_POOL_NO_INTERNAL_REUSE = 16
+CUPOOL_KEEP_NONE = 1
 CUPOOL_MEMORY_DEVICE = 1
 CUPOOL_MEMORY_HOST = 2
 CUPOOL_MEMORY_PINNED = 3
@@ -150,7 +151,7 @@ class cupool_pointer_info(_c.Structure):
     )
 
 
-class cupool_wrap_options(_c.Structure):
+class cupool_buffer_wrap_options(_c.Structure):
     _fields_ = (
         ("struct_size", _c.c_uint32),
         ("flags", _c.c_uint32),
@@ -213,7 +214,8 @@ cupool_device_count = _bind(
 
 # Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares. Opening it
 # again gives a handle to the same device, unless that one was lost. There is no silent fallback to
-# the host: the error says why there is no GPU.
+# the host: the error says why there is no GPU. Opening also finishes what releases have left on
+# closed devices, and waits if that is adopted pinned or managed memory.
 cupool_device_open = _bind(
     "cupool_device_open",
     cupool_status,
@@ -373,8 +375,8 @@ cupool_event_record = _bind(
     cupool_stream,
 )
 
-# Sets done to 1 if the recorded work has finished, or none was recorded, else to 0. Refused for an
-# event recorded during a capture.
+# Sets done to 1 if the recorded work has finished, or none was recorded, else to 0. Refused if
+# cupool_event_record last recorded it during a capture.
 cupool_event_query = _bind(
     "cupool_event_query",
     cupool_status,
@@ -382,7 +384,7 @@ cupool_event_query = _bind(
     _c.POINTER(_c.c_uint32),
 )
 
-# Waits for the recorded work. Refused for an event recorded during a capture.
+# Waits for the recorded work. Refused as cupool_event_query is.
 cupool_event_synchronize = _bind(
     "cupool_event_synchronize",
     cupool_status,
@@ -411,7 +413,7 @@ cupool_pool_wrap = _bind(
 )
 
 # Replaces all of the pool's settings but its name and mode, which options may repeat or leave out,
-# and cannot change.
+# and cannot change. Settings beyond the end of a shorter struct keep their values.
 cupool_pool_configure = _bind(
     "cupool_pool_configure",
     cupool_status,
@@ -452,7 +454,9 @@ cupool_pool_reset_peaks = _bind(
 
 # Finishes the device's queued frees, and gives the pool's unused memory back to the system until
 # about keep_bytes are reserved. It waits for the streams that hold such memory, and skips those
-# that are capturing. For a borrowed stream with no promise it waits for the whole context.
+# that are capturing. For a borrowed stream with no promise it waits for the whole context. That
+# spoils a capture on a non-blocking stream of that kind, which cupool cannot see; so does waiting
+# for a stream just as another thread begins to capture on it.
 cupool_pool_trim = _bind(
     "cupool_pool_trim",
     cupool_status,
@@ -463,7 +467,8 @@ cupool_pool_trim = _bind(
 # Allocates a block that is the caller's until cupool_free, and usable in the stream's order. Zero
 # bytes give pointer 0. On a capturing stream the block is the graph's. It waits only when the
 # pool's queued bytes are past their cap, or when memory runs out: it then does what
-# cupool_pool_trim does, for every pool of the device, and tries again.
+# cupool_pool_trim does, for every pool of the device, and tries again. Ordinary memory during a
+# capture is also waited for, on a stream of its own.
 cupool_alloc = _bind(
     "cupool_alloc",
     cupool_status,
@@ -486,9 +491,11 @@ cupool_alloc_ex = _bind(
 
 # Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
 # marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
-# cupool_release. Freed on a capturing stream, an older block is held until the graph dies. Pointer
-# 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a second free,
-# until the address is reused.
+# cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
+# graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
+# earlier call on the stream in that capture, and the node a later one. Pointer 0 is a no-op. An
+# unknown, interior or buffer-owned pointer is an error, and so is a second free, until the address
+# is reused.
 cupool_free = _bind(
     "cupool_free",
     cupool_status,
@@ -548,7 +555,7 @@ cupool_buffer_alloc_ex = _bind(
 # Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts, once, the
 # start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool, cuMemHostAlloc or
 # cuMemAllocManaged. The driver frees the last two only after waiting for the whole GPU, so their
-# free is left to synchronize, trim, or running out. CUPOOL_BORROWED takes any range.
+# free is left to synchronize, trim, running out or the next open. CUPOOL_BORROWED takes any range.
 cupool_buffer_wrap = _bind(
     "cupool_buffer_wrap",
     cupool_status,
@@ -569,7 +576,7 @@ cupool_buffer_wrap_ex = _bind(
     _c.c_uint64,
     cupool_stream,
     _c.c_uint32,
-    _c.POINTER(cupool_wrap_options),
+    _c.POINTER(cupool_buffer_wrap_options),
     _c.POINTER(cupool_buffer),
 )
 
@@ -619,7 +626,8 @@ cupool_buffer_release_on = _bind(
     cupool_stream,
 )
 
-# Stops cupool from running callbacks, for good. A managed runtime calls this as it shuts down.
+# Stops cupool from running callbacks, for good, and waits for any that are running. A managed
+# runtime calls this as the process ends.
 cupool_callbacks_disable = _bind(
     "cupool_callbacks_disable",
     cupool_status,
@@ -629,7 +637,7 @@ cupool_callbacks_disable = _bind(
 # blocks are checked against their bounds and marked as used on the stream. The call waits if either
 # side is host memory, other than pinned memory that cupool owns, so a collector may move that
 # memory straight after. A copy that waits is refused during a capture. The ranges must not overlap,
-# and a host stream copies only memory that the CPU can touch.
+# and a host stream copies only memory that the CPU can touch and no GPU stream orders.
 cupool_copy = _bind(
     "cupool_copy",
     cupool_status,

@@ -14,6 +14,12 @@ Device *device_wrap(Call *call, CUcontext context, bool owned);
 void device_drop_user(Call *call, Device *device);
 void device_drop_ref(Device *device);
 
+/* Destroys a device that is on no list. */
+void device_destroy(Device *device);
+
+/* Finishes what releases have had to leave, on devices that no call may ever name again. */
+void devices_finish_closed(Call *call);
+
 /* Marks the device lost if a driver result calls for it, and returns the result. */
 CUresult device_note(Device *device, CUresult result);
 

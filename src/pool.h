@@ -2,7 +2,16 @@
 #ifndef CUPOOL_POOL_H
 #define CUPOOL_POOL_H
 
-#include "objects.h"
+#include "device.h"
+
+/* A pool outlives its context, so it is reached without one once the device is lost. */
+#define POOL_CALL(result, pool, expression)                                                        \
+    do {                                                                                           \
+        if (device_check((pool)->device))                                                          \
+            DRIVER_CALL(result, NULL, expression);                                                 \
+        else                                                                                       \
+            DEVICE_CALL(result, (pool)->device, expression);                                       \
+    } while (0)
 
 /* These return a pool with a user added, or fail the call. The options have been checked. */
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);

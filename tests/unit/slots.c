@@ -9,7 +9,8 @@ Test(slots, a_slot_retires_before_its_generation_wraps) {
     Slot *spare = NULL;
     cupool_handle first = slot_issue(&slot, KIND_BUFFER, true, &guard, NULL);
     slot_revoke(&slot, &spare);
-    cr_assert_eq(slot_pop(&spare), &slot);
+    cr_assert_eq(spare, &slot);
+    spare = NULL;
 
     cupool_handle last = slot_issue(&slot, KIND_BUFFER, true, &guard, NULL);
     cr_assert(slot_holds(&slot, last) && !slot_holds(&slot, first));

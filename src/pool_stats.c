@@ -1,0 +1,57 @@
+/* A pool's statistics, summed on demand. */
+#include "pool.h"
+
+/* Under world. Adds up the arenas, and folds their peaks into the pool's. */
+static void sum(Pool *pool, cupool_pool_stats *stats) {
+    uint64_t peak = pool->past_peak;
+    stats->alloc_count = stats->free_count = pool->past_count;
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        stats->live_bytes += arena->live_bytes;
+        stats->alloc_count += arena->alloc_count;
+        stats->free_count += arena->free_count;
+        peak += arena->peak_live_bytes;
+        arena->peak_live_bytes = arena->live_bytes;
+        lock_drop(&arena->stream->lock);
+    }
+    pool->past_peak = 0;
+    if (pool->peak_live_bytes < peak)
+        pool->peak_live_bytes = peak;
+    stats->peak_live_bytes = pool->peak_live_bytes;
+    stats->live_blocks = stats->alloc_count - stats->free_count;
+}
+
+void pool_fold_peaks(Pool *pool) {
+    sum(pool, &(cupool_pool_stats){0});
+}
+
+CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
+    lock_take(&world);
+    sum(pool, stats);
+    lock_drop(&world);
+    StoreUsage usage = {0};
+    CUresult result;
+    POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+    stats->queued_bytes = pool->queued_bytes;
+    stats->reserved_bytes = usage.reserved;
+    stats->peak_reserved_bytes = usage.peak;
+    /* Others may allocate from a wrapped pool too. */
+    uint64_t busy = stats->live_bytes + stats->queued_bytes;
+    if (pool->wrapped && usage.used > busy)
+        busy = usage.used;
+    stats->idle_bytes = usage.reserved > busy ? usage.reserved - busy : 0;
+    return pool->device->lost ? CUDA_SUCCESS : result;
+}
+
+CUresult pool_reset_peaks(Pool *pool) {
+    CUresult result;
+    POOL_CALL(result, pool, pool->store.source->reset_peak(&pool->store));
+    if (result)
+        return result;
+    cupool_pool_stats now = {0};
+    lock_take(&world);
+    sum(pool, &now);
+    pool->peak_live_bytes = now.live_bytes;
+    lock_drop(&world);
+    return CUDA_SUCCESS;
+}

@@ -220,13 +220,14 @@ static void survive(Rig *rig, void (*end_context)(Rig *), CUresult code) {
                          raw_on(rig, rig->a, 100)};
     set_bytes(address_of(buffer), 1, 3 * MIB, rig->b);
     OK(cupool_free(raws[2], rig->b));
+    OK(cupool_free(raw_on(rig, rig->a, 100), 0));
     end_context(rig);
 
     const char *words = code == CUDA_ERROR_ILLEGAL_ADDRESS ? "(700)" : "open the device again";
     OK(cupool_release(buffer));
-    FAILS(cupool_alloc(rig->pool, 100, rig->b, &ptr), DEVICE_LOST, words);
-    CHECK(cupool_last_driver_error() == code);
     FAILS(cupool_alloc(rig->pool, 100, rig->a, &ptr), DEVICE_LOST, words);
+    CHECK(cupool_last_driver_error() == code);
+    FAILS(cupool_alloc(rig->pool, 100, rig->b, &ptr), DEVICE_LOST, words);
     FAILS(cupool_fill(raws[0], 0, 1, 1, rig->b, 0), DEVICE_LOST, words);
     FAILS(cupool_stream_synchronize(rig->a), DEVICE_LOST, words);
     FAILS(cupool_event_synchronize(event), DEVICE_LOST, words);
@@ -272,13 +273,25 @@ GPU_TEST(contexts, after_a_reset_the_device_opens_afresh) {
     survive(rig, reset_and_reopen, CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
+/* The context is back under its old value, and only its id shows that it is another. */
+static void reset_and_retain(Rig *rig) {
+    CUcontext context;
+    CHECK(cu.cuDevicePrimaryCtxReset(rig->ordinal) == 0 &&
+          cu.cuDevicePrimaryCtxRetain(&context, rig->ordinal) == 0);
+    cu.cuDevicePrimaryCtxRelease(rig->ordinal);
+}
+
+GPU_TEST(contexts, a_context_restarted_by_another_library_is_lost) {
+    survive(rig, reset_and_retain, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+}
+
 static void fault(Rig *rig) {
     static const char code[] =
         ".version 7.0\n.target sm_50\n.address_size 64\n"
         ".visible .entry fault() { .reg .b64 %a; mov.u64 %a, 16; st.global.u64 [%a], %a; ret; }";
     CUmodule module;
     CUfunction function;
-    CUstream stream = native_of(rig->a);
+    CUstream stream = native_of(rig->b);
     NATIVE(cuModuleLoadData(&module, code));
     NATIVE(cuModuleGetFunction(&function, module, "fault"));
     NATIVE(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
@@ -286,7 +299,7 @@ static void fault(Rig *rig) {
 }
 
 GPU_TEST(exclusive, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
-    OK(cupool_release(rig->b));
-    rig->b = borrow(rig, NULL, 0);
+    OK(cupool_release(rig->a));
+    rig->a = borrow(rig, NULL, 0);
     survive(rig, fault, CUDA_ERROR_ILLEGAL_ADDRESS);
 }

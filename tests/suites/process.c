@@ -27,7 +27,7 @@ typedef struct Family {
     Rig *rig;
     cupool_buffer buffer;
     cupool_ptr ptr;
-    atomic_bool done;
+    atomic_bool churning, done;
 } Family;
 
 static bool host_works(void) {
@@ -62,12 +62,19 @@ static int live_as_a_child(const Family *family) {
 static void fork_or_churn(void *argument, int index) {
     Family *family = argument;
     const Rig *rig = family->rig;
-    while (index && !family->done) {
-        cupool_handle shared;
-        OK(cupool_release(buffer_on(rig, rig->a, 100)));
-        OK(cupool_share(rig->pool, &shared));
-        OK(cupool_release(shared));
+    /* Once warm, this takes each of the library's locks but never calls malloc, whose lock a
+     * sanitizer would leave held in the child. */
+    for (bool cached = is_cached(rig); index && !family->done; family->churning = true) {
+        cupool_handle shared[2];
+        if (cached)
+            OK(cupool_release(buffer_on(rig, rig->a, 100)));
+        OK(cupool_share(family->buffer, &shared[0]));
+        OK(cupool_share(rig->pool, &shared[1]));
+        OK(cupool_release(shared[0]));
+        OK(cupool_release(shared[1]));
     }
+    while (!family->churning)
+        usleep(100);
     for (int i = 0; !index && i < 20; i++) {
         int status = -1;
         pid_t child = fork();
@@ -80,7 +87,7 @@ static void fork_or_churn(void *argument, int index) {
 }
 
 ANY_TEST(process, a_child_forked_mid_call_drops_everything_and_harms_nothing) {
-    Family family = {rig, buffer_on(rig, rig->a, 4096), raw_on(rig, rig->a, 4096), false};
+    Family family = {rig, buffer_on(rig, rig->a, 4096), raw_on(rig, rig->a, 4096), false, false};
     set_bytes(address_of(family.buffer), 1, 4096, rig->b);
     set_bytes(family.ptr, 2, 4096, rig->a);
     on_threads(2, fork_or_churn, &family);

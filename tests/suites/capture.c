@@ -226,7 +226,8 @@ GPU_TEST(capture, a_graphs_block_with_no_free_node_outlives_the_graph) {
 }
 
 static void free_natively(void *count, cupool_ptr ptr, uint64_t bytes) {
-    *(int *)count += bytes && cu.cuMemFree(ptr) == CUDA_SUCCESS;
+    NATIVE(cuMemFree(ptr));
+    *(int *)count += bytes == 4096;
 }
 
 GPU_TEST(capture, a_callback_may_call_the_driver_during_a_capture) {

@@ -298,7 +298,7 @@ static void fault(Rig *rig) {
     CHECK(cu.cuStreamSynchronize(stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
-GPU_TEST(exclusive, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
+GPU_TEST(contexts, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
     OK(cupool_release(rig->a));
     rig->a = borrow(rig, NULL, 0);
     survive(rig, fault, CUDA_ERROR_ILLEGAL_ADDRESS);

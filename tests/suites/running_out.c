@@ -1,4 +1,4 @@
-/* Running out of memory. These fill the device, so their suite runs alone on a real one. */
+/* Running out of memory. These fill the device. */
 #include "rig.h"
 
 #define CHUNK       GIB
@@ -20,7 +20,7 @@ static int fill_device(const Rig *rig, cupool_stream stream) {
     return count;
 }
 
-GPU_TEST(exclusive, memory_freed_behind_a_held_stream_serves_another) {
+GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     cupool_pool second;
     CUstream native;
     NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
@@ -59,7 +59,7 @@ static uint64_t free_bytes(void) {
     return bytes;
 }
 
-GPU_TEST(exclusive, releasing_everything_gives_the_device_its_memory_back) {
+GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {
     cupool_stream legacy = borrow(rig, NULL, 0);
     uint64_t before = free_bytes();
     cupool_buffer buffers[] = {buffer_on(rig, rig->a, GIB), buffer_on(rig, legacy, GIB)};

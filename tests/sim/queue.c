@@ -52,7 +52,7 @@ static bool step(Queue *queue) {
 
     if (op->kind == OP_FAULT)
         queue->context->sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (!queue->context->sticky)
+    if (!queue->context->sticky || op->kind == OP_ALLOC || op->kind == OP_FREE)
         memory_run(op);
     list_remove(&queue->ops, &op->link);
     queue->done++;

@@ -166,7 +166,7 @@ static CUresult free_now(uint64_t address, bool pinned) {
     if (allocation->context)
         TRY(point_wait(queue_join_all(allocation->context)));
     else if (!allocation->mapped)
-        return CUDA_ERROR_ILLEGAL_ADDRESS;
+        point_wait(allocation->made);
     if (allocation->kind < MEMORY_MANAGED)
         poison(allocation);
     allocation_end(allocation);

@@ -197,6 +197,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
         allocation->live = false;
     } else {
         allocation->pool = pool;
+        allocation->made = queue_end(stream->queue);
         pool->used += bytes;
     }
     *out = allocation->address;

@@ -196,6 +196,7 @@ struct Allocation {
     uint64_t capture_id;
     bool live;   /* to the host: allocated, and no free has been enqueued */
     bool mapped; /* to the GPU, at this moment */
+    Point made;
     Point freed; /* its record stays until the host has seen this */
 };
 

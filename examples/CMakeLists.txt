@@ -1,2 +1,4 @@
-add_executable(demo c/demo.c)
-target_link_libraries(demo PRIVATE cupool::cupool)
+foreach(example demo copies host_memory running_out scope sharing)
+  add_executable(${example} c/${example}.c)
+  target_link_libraries(${example} PRIVATE cupool::cupool)
+endforeach()

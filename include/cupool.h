@@ -14,6 +14,9 @@
  *           field, and a null options pointer means all defaults. Structs only grow at the end.
  * Queues    Releasing is bookkeeping. The driver work that it leaves is queued on a stream, and is
  *           done by the next call that names the stream, by trim, or when memory runs out.
+ * Slow      The driver frees pinned, managed and plain device memory, and unregisters a range, only
+ * frees     after waiting for the whole GPU. Those are left to cupool_stream_synchronize, trim,
+ *           running out and the next open, which then wait likewise.
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H
@@ -43,10 +46,17 @@ typedef cupool_handle cupool_pool;
 typedef cupool_handle cupool_stream;
 typedef cupool_handle cupool_buffer;
 typedef cupool_handle cupool_event;
+typedef cupool_handle cupool_scope;
+typedef cupool_handle cupool_hook;
 
 /* Ownership is always stated: 0 is neither, and is refused. */
 #define CUPOOL_OWNED    1u /* cupool destroys or frees it when nothing needs it any more */
 #define CUPOOL_BORROWED 2u /* cupool never does */
+
+#define CUPOOL_MEMORY_DEVICE  1u
+#define CUPOOL_MEMORY_HOST    2u /* pageable */
+#define CUPOOL_MEMORY_PINNED  3u
+#define CUPOOL_MEMORY_MANAGED 4u
 
 /* ---- Version and errors ---- */
 
@@ -66,7 +76,7 @@ typedef cupool_handle cupool_event;
 #define CUPOOL_ERROR_OVERFLOW          9  /* a size or range that would wrap */
 #define CUPOOL_ERROR_OUT_OF_BOUNDS     10 /* a range past the end of its block or buffer */
 #define CUPOOL_ERROR_WRONG_DEVICE      11 /* arguments that belong to different devices */
-#define CUPOOL_ERROR_OUT_OF_MEMORY     12 /* the pool's device has no room for the request */
+#define CUPOOL_ERROR_OUT_OF_MEMORY     12 /* no room on the device, or within a limit */
 #define CUPOOL_ERROR_OUT_OF_RESOURCES  13 /* no host memory or handle left for bookkeeping */
 #define CUPOOL_ERROR_CAPTURE           14 /* would spoil a graph capture, which stays valid */
 #define CUPOOL_ERROR_NO_DRIVER         15 /* the CUDA driver could not be loaded or started */
@@ -77,6 +87,7 @@ typedef cupool_handle cupool_event;
 #define CUPOOL_ERROR_FORKED            20 /* a GPU call in a child forked after CUDA started */
 #define CUPOOL_ERROR_EXITING           21 /* a GPU call while the process exits */
 #define CUPOOL_ERROR_DRIVER            22 /* any other failure of a driver call */
+#define CUPOOL_ERROR_BAD_DESCRIPTOR    23 /* short, damaged, or for something else */
 
 /* The loaded library's version, as major * 1000000 + minor * 1000 + patch. */
 CUPOOL_API uint32_t cupool_version(void);
@@ -100,7 +111,7 @@ CUPOOL_API int32_t cupool_last_driver_error(void);
  * An owned buffer's memory is freed with its last handle, in the order of the buffer's stream. */
 CUPOOL_API cupool_status cupool_release(cupool_handle handle);
 
-/* Makes a second handle to the same device, pool, stream, event or buffer. */
+/* Makes a second handle to the same object. */
 CUPOOL_API cupool_status cupool_share(cupool_handle handle, cupool_handle *out);
 
 /* ---- Devices ---- */
@@ -129,7 +140,7 @@ CUPOOL_API cupool_status cupool_device_count(int32_t *count);
 /* Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares. Opening it
  * again gives a handle to the same device, unless that one was lost. There is no silent fallback
  * to the host: the error says why there is no GPU. Opening also finishes what releases have left
- * on closed devices, and waits if that is adopted pinned or managed memory. */
+ * on closed devices, slow frees included. */
 CUPOOL_API cupool_status cupool_device_open(int32_t ordinal, cupool_device *out);
 
 /* Opens a GPU in the caller's CUcontext. A borrowed context may be destroyed before the handles
@@ -177,8 +188,8 @@ CUPOOL_API cupool_status cupool_stream_wrap(cupool_device device, void *native, 
  * the host. */
 CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **native);
 
-/* Waits for the stream's work, and finishes what is queued on it. Its wholly free segments are
- * then on offer to the pool's other streams. Refused during a capture. */
+/* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
+ * wholly free segments are then on offer to the pool's other streams. Refused during a capture. */
 CUPOOL_API cupool_status cupool_stream_synchronize(cupool_stream stream);
 
 /* Enqueues what is queued on the stream, and gives its wholly free segments back to their pools,
@@ -227,8 +238,18 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 #define CUPOOL_POOL_NO_EVENT_REUSE         4u  /* when an event already orders the two */
 #define CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE 8u  /* when the free has finished */
 #define CUPOOL_POOL_NO_INTERNAL_REUSE      16u /* by making one stream wait for the other */
+/* Device memory that cupool_pool_export can share. Such a pool is direct, and the driver ignores
+ * its trims. This flag and the next two are fixed when the pool is made. */
+#define CUPOOL_POOL_SHAREABLE 32u
+/* Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
+ * CUPOOL_FEATURE_POOLS. It works on any other too. */
+#define CUPOOL_POOL_PLAIN 64u
+/* Host memory locked in RAM. An allocation that the system will not lock runs out of memory. */
+#define CUPOOL_POOL_LOCKED 128u
+/* Only ever reported: the pool came from cupool_pool_import. */
+#define CUPOOL_POOL_IMPORTED 256u
 
-/* For the sizes in cupool_pool_options, where 0 is the default and so cannot mean no bytes. */
+/* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no bytes. */
 #define CUPOOL_KEEP_NONE 1u
 
 typedef struct cupool_pool_options {
@@ -238,6 +259,11 @@ typedef struct cupool_pool_options {
     uint64_t release_threshold; /* reserved bytes kept across a sync; default all */
     uint64_t max_idle_bytes;    /* unused bytes kept across a sync; default all */
     uint64_t max_queued_bytes;  /* past this, alloc waits; default an eighth of the device */
+    uint64_t limit_bytes;       /* the most that may be live, exactly; default no limit */
+    uint64_t spill_bytes;       /* the most that may spill to pinned memory; default none */
+    uint64_t headroom_bytes;    /* the pool does not grow into this much free memory */
+    uint32_t headroom_ppm;      /* the same in millionths of all memory; the larger applies */
+    uint32_t memory;            /* a CUPOOL_MEMORY_ value, fixed; default the device's own */
 } cupool_pool_options;
 
 typedef struct cupool_pool_info {
@@ -250,6 +276,9 @@ typedef struct cupool_pool_info {
     int32_t ordinal;            /* of its device */
     uint32_t memory;            /* a CUPOOL_MEMORY_ value */
     char name[128];             /* UTF-8, terminated */
+    uint64_t limit_bytes;       /* UINT64_MAX for no limit */
+    uint64_t spill_bytes;       /* 0 if the pool does not spill */
+    uint64_t headroom_bytes;    /* in force, from either setting */
 } cupool_pool_info;
 
 typedef struct cupool_pool_stats {
@@ -264,9 +293,15 @@ typedef struct cupool_pool_stats {
     uint64_t live_blocks;         /* alloc_count less free_count */
     uint64_t alloc_count;         /* blocks ever allocated; zero bytes make no block */
     uint64_t free_count;          /* blocks ever freed */
+    uint64_t spilled_bytes;       /* live in spilled blocks, which no field above counts */
+    uint64_t spilled_blocks;      /* live likewise */
+    uint64_t spill_count;         /* blocks ever spilled */
 } cupool_pool_stats;
 
-/* Creates a pool of the device's own memory, which it keeps across syncs unless told otherwise. */
+/* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
+ * can touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
+ * memory dies with the device's context, and is always ordinary memory in a capture. On the host
+ * device, host memory stands in for every kind. */
 CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
                                             const cupool_pool_options *options, cupool_pool *out);
 
@@ -275,12 +310,13 @@ CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
 CUPOOL_API cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t ownership,
                                           const cupool_pool_options *options, cupool_pool *out);
 
-/* Replaces all of the pool's settings but its name and mode, which options may repeat or leave
- * out, and cannot change. Settings beyond the end of a shorter struct keep their values. */
+/* Replaces all of the pool's settings but its name and those that are fixed, which options may
+ * repeat or leave out. Settings beyond the end of a shorter struct keep their values. A limit below
+ * the live bytes frees nothing, and refuses allocations until they are under it. */
 CUPOOL_API cupool_status cupool_pool_configure(cupool_pool pool,
                                                const cupool_pool_options *options);
 
-/* The CUmemoryPool, valid while the handle is. Null on the host. */
+/* The CUmemoryPool, valid while the handle is. Null where no driver pool stands behind it. */
 CUPOOL_API cupool_status cupool_pool_get_native(cupool_pool pool, void **native);
 
 /* Describes the pool. */
@@ -299,15 +335,24 @@ CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
  * for a stream just as another thread begins to capture on it. */
 CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
 
-/* ---- Raw pointers ---- */
+#define CUPOOL_ACCESS_NONE       0u
+#define CUPOOL_ACCESS_READ_WRITE 1u
 
-#define CUPOOL_MEMORY_DEVICE  1u
-#define CUPOOL_MEMORY_HOST    2u /* pageable */
-#define CUPOOL_MEMORY_PINNED  3u
-#define CUPOOL_MEMORY_MANAGED 4u
+/* Grants or withdraws another GPU's access to all of a driver pool's blocks, present and future.
+ * Kernels need it; copies do not. A GPU that is no peer is refused. The access to any other pool's
+ * memory cannot change. */
+CUPOOL_API cupool_status cupool_pool_set_access(cupool_pool pool, int32_t ordinal, uint32_t access);
+
+/* Sets access to what a GPU, or with CUPOOL_HOST the CPU, may do with the pool's blocks. */
+CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordinal,
+                                                uint32_t *access);
+
+/* ---- Raw pointers ---- */
 
 #define CUPOOL_POINTER_IN_BUFFER 1u /* a buffer owns it, so cupool_free refuses it */
 #define CUPOOL_POINTER_IN_GRAPH  2u /* allocated during a capture, as the graph's memory */
+#define CUPOOL_POINTER_IN_SCOPE  4u /* a scope owns it, so cupool_free refuses it */
+#define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, in place of the pool's own */
 
 typedef struct cupool_alloc_options {
     uint32_t struct_size;
@@ -327,10 +372,11 @@ typedef struct cupool_pointer_info {
 } cupool_pointer_info;
 
 /* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
- * Zero bytes give pointer 0. On a capturing stream the block is the graph's. It waits only when
- * the pool's queued bytes are past their cap, or when memory runs out: it then does what
- * cupool_pool_trim does, for every pool of the device, and tries again. Ordinary memory during a
- * capture is also waited for, on a stream of its own. */
+ * Zero bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or
+ * limit counts; ordinary memory there is waited for, on a stream of its own.
+ * It waits when the pool's queued bytes are past their cap, and does slow frees before it would
+ * add to many that are due. When memory runs out it trims the device's pools, calls the pool's
+ * pressure callbacks and starts again, spills if the pool may, and only then fails. */
 CUPOOL_API cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                       cupool_ptr *out);
 
@@ -359,6 +405,24 @@ CUPOOL_API cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_
 /* The pool of the live block around ptr, or 0 for adopted foreign memory. */
 CUPOOL_API cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out);
 
+/* Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks and marks the
+ * range as cupool_copy does, and is refused during a capture. Any other memory is an error, except
+ * on a host stream, where there is nothing to do. */
+CUPOOL_API cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes, int32_t ordinal,
+                                                 cupool_stream stream);
+
+#define CUPOOL_ADVICE_READ_MOSTLY              1u /* each reader keeps a copy */
+#define CUPOOL_ADVICE_UNSET_READ_MOSTLY        2u
+#define CUPOOL_ADVICE_PREFERRED_LOCATION       3u /* keep it on that device */
+#define CUPOOL_ADVICE_UNSET_PREFERRED_LOCATION 4u
+#define CUPOOL_ADVICE_ACCESSED_BY              5u /* keep it mapped for that device */
+#define CUPOOL_ADVICE_UNSET_ACCESSED_BY        6u
+
+/* Tells the driver how managed memory will be used, by a GPU or CUPOOL_HOST. Advice covers whole
+ * pages, and stays with them when the block is freed. It does nothing to the host device's blocks. */
+CUPOOL_API cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
+                                               int32_t ordinal);
+
 /* ---- Buffers ---- */
 
 /* Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
@@ -385,9 +449,7 @@ CUPOOL_API cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes
 
 /* Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts, once, the
  * start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool, cuMemHostAlloc or
- * cuMemAllocManaged. The driver frees the last two only after waiting for the whole GPU, so their
- * free is left to synchronize, trim, running out or the next open. CUPOOL_BORROWED takes any range.
- */
+ * cuMemAllocManaged. CUPOOL_BORROWED takes any range. */
 CUPOOL_API cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                             uint32_t ownership, cupool_buffer *out);
 
@@ -399,9 +461,18 @@ CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, c
                                                const cupool_buffer_wrap_options *options,
                                                cupool_buffer *out);
 
+/* Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
+ * it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
+ * says when the range is the caller's again; it must stay allocated until then. If the call fails,
+ * the callback is not run. */
+CUPOOL_API cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes,
+                                                cupool_stream stream,
+                                                const cupool_buffer_wrap_options *options,
+                                                cupool_buffer *out);
+
 /* Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is
  * the caller's until cupool_free, and foreign memory goes back to the allocator that made it.
- * Refused while it is shared or viewed, and for a buffer with a release callback. */
+ * Refused while it is shared or viewed, and if it is registered, imported or has a callback. */
 CUPOOL_API cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out);
 
 /* Makes a buffer of part of another, which keeps all of that memory alive. */
@@ -423,6 +494,100 @@ CUPOOL_API cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_s
  * runtime calls this as the process ends. */
 CUPOOL_API cupool_status cupool_callbacks_disable(void);
 
+/* ---- Pressure callbacks ---- */
+
+/* Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock
+ * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there are
+ * up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on one
+ * thread at a time, for which another waits up to 5 seconds. Their own allocations run none. */
+typedef void (*cupool_pressure_callback)(void *user_data, uint64_t bytes, uint32_t round);
+
+typedef struct cupool_pressure_options {
+    uint32_t struct_size;
+    uint32_t flags;                   /* must be 0 */
+    cupool_pressure_callback relieve; /* must be set */
+    cupool_release_callback release;  /* runs with a range of 0, once relieve can run no more */
+    void *user_data;                  /* passed to both */
+} cupool_pressure_options;
+
+/* Adds a callback after the pool's others, until the hook is released. A hook keeps nothing alive.
+ * If the call fails, neither callback is run. */
+CUPOOL_API cupool_status cupool_pool_on_pressure(cupool_pool pool,
+                                                 const cupool_pressure_options *options,
+                                                 cupool_hook *out);
+
+/* ---- Sharing between processes ---- */
+
+/* The size of a descriptor: plain bytes, to be sent by any means to a process on this machine. */
+#define CUPOOL_DESCRIPTOR_BYTES 128u
+
+/* Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and opens a file
+ * descriptor for it, with close-on-exec set. The caller hands that to the importer, by inheritance
+ * or over a Unix socket, and closes it. */
+CUPOOL_API cupool_status cupool_pool_export(cupool_pool pool, void *descriptor, uint64_t capacity,
+                                            uint64_t *os_handle);
+
+/* Opens an exported pool on the same GPU. It allocates nothing, and serves cupool_buffer_import.
+ * The file descriptor stays the caller's. Importing it again gives a handle to the same pool. */
+CUPOOL_API cupool_status cupool_pool_import(cupool_device device, const void *descriptor,
+                                            uint64_t bytes, uint64_t os_handle, cupool_pool *out);
+
+/* Writes the descriptor of the block that starts at ptr, whose pool has been exported. Streams do
+ * not order two processes: synchronize before the importer uses the block, and free it only after
+ * the importer has released it and synchronized. */
+CUPOOL_API cupool_status cupool_pointer_export(cupool_ptr ptr, void *descriptor, uint64_t capacity);
+
+/* Opens an exported block of an imported pool, as a buffer on the stream. Importing it again gives
+ * a handle to the same memory. Refused during a capture. */
+CUPOOL_API cupool_status cupool_buffer_import(cupool_pool pool, const void *descriptor,
+                                              uint64_t bytes, cupool_stream stream,
+                                              cupool_buffer *out);
+
+/* ---- Scopes ---- */
+
+/* What does not fit in the workspace comes from the pool. Otherwise it runs out of memory. */
+#define CUPOOL_SCOPE_OVERFLOW_TO_POOL 1u
+
+typedef struct cupool_scope_options {
+    uint32_t struct_size;
+    uint32_t flags;          /* CUPOOL_SCOPE_ bits */
+    const char *name;        /* for messages: UTF-8, at most 127 bytes, copied */
+    cupool_buffer workspace; /* to carve members from; the scope keeps its own handle to it */
+} cupool_scope_options;
+
+/* Creates a scope, which owns the temporaries of one operation. Its last release frees them all, as
+ * cupool_free with stream 0 does. A call on the scope counts as naming its stream. */
+CUPOOL_API cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
+                                             const cupool_scope_options *options,
+                                             cupool_scope *out);
+
+/* Allocates a member, as cupool_alloc does. */
+CUPOOL_API cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, cupool_ptr *out);
+
+/* Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool
+ * does not own is read during the call, and not in the stream's order. Up to 2 MiB of it goes
+ * without waiting for the GPU, while there is staging memory; it is refused during a capture. Any
+ * other source is copied as by cupool_copy. */
+CUPOOL_API cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t bytes,
+                                             cupool_ptr *out);
+
+/* cupool_scope_upload for each of count ranges, packed into one block and one transfer for every
+ * 2 MiB. It fills out with count addresses. On failure, there are no new members. */
+CUPOOL_API cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *srcs,
+                                                   const uint64_t *sizes, uint64_t count,
+                                                   cupool_ptr *out);
+
+/* cupool_stream_synchronize for the scope's stream. */
+CUPOOL_API cupool_status cupool_scope_synchronize(cupool_scope scope);
+
+/* Frees a member early, in the stream's order; 0 is a no-op. A batch's block goes with its last
+ * member. A workspace of device memory is reused from the end of its last live member. */
+CUPOOL_API cupool_status cupool_scope_free(cupool_scope scope, cupool_ptr ptr);
+
+/* Moves a member out, as a raw block that is the caller's until cupool_free; 0 is a no-op. Refused
+ * for part of a workspace or of a batch, which is no block of its own. */
+CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr);
+
 /* ---- Copies ---- */
 
 /* Return only once the bytes have landed. */
@@ -435,15 +600,57 @@ CUPOOL_API cupool_status cupool_callbacks_disable(void);
  * blocks are checked against their bounds and marked as used on the stream. The call waits if
  * either side is host memory, other than pinned memory that cupool owns, so a collector may move
  * that memory straight after. A copy that waits is refused during a capture. The ranges must not
- * overlap, and a host stream copies only memory that the CPU can touch and no GPU stream orders. */
+ * overlap, and a host stream copies only memory that the CPU can touch and no GPU stream orders.
+ * A copy between two GPUs takes a stream of either, and needs no peer access. */
 CUPOOL_API cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes,
                                      cupool_stream stream, uint32_t flags);
+
+/* cupool_copy for rows of width bytes, whose starts lie a pitch of bytes apart. A pitch is at least
+ * the width. The rows of the two sides may interleave. */
+CUPOOL_API cupool_status cupool_copy_2d(cupool_ptr dst, uint64_t dst_pitch, cupool_ptr src,
+                                        uint64_t src_pitch, uint64_t width, uint64_t rows,
+                                        cupool_stream stream, uint32_t flags);
+
+/* cupool_copy for each of count ranges, in order. All are checked before any is copied, and the
+ * call waits if any of them would. */
+CUPOOL_API cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
+                                           const uint64_t *sizes, uint64_t count,
+                                           cupool_stream stream, uint32_t flags);
 
 /* Fills a range with a value that is width (1, 2 or 4) bytes wide; dst and bytes are multiples of
  * width. It checks, marks, waits and takes flags as cupool_copy does, and always waits for
  * pageable memory. */
 CUPOOL_API cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64_t bytes,
                                      cupool_stream stream, uint32_t flags);
+
+/* Caps the threads that help with large pageable copies. They start on first need, and end when
+ * idle. With 0, such copies are left to the driver; UINT32_MAX is the default. */
+CUPOOL_API cupool_status cupool_workers_set_limit(uint32_t count);
+
+/* The most workers that a copy may now use: the cap, within 11 and this thread's other cores. */
+CUPOOL_API cupool_status cupool_workers_get_limit(uint32_t *count);
+
+/* ---- Debugging ---- */
+
+#define CUPOOL_TYPE_INT8     1u
+#define CUPOOL_TYPE_UINT8    2u
+#define CUPOOL_TYPE_INT16    3u
+#define CUPOOL_TYPE_UINT16   4u
+#define CUPOOL_TYPE_INT32    5u
+#define CUPOOL_TYPE_UINT32   6u
+#define CUPOOL_TYPE_INT64    7u
+#define CUPOOL_TYPE_UINT64   8u
+#define CUPOOL_TYPE_FLOAT16  9u
+#define CUPOOL_TYPE_BFLOAT16 10u
+#define CUPOOL_TYPE_FLOAT32  11u
+#define CUPOOL_TYPE_FLOAT64  12u
+
+/* Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in every locale
+ * alike. It checks the range and waits as a download does. shown is how many fitted; if not all, the
+ * text ends in "...". capacity is at least 4, and 26 bytes for each element are enough. */
+CUPOOL_API cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type,
+                                       cupool_stream stream, char *text, uint64_t capacity,
+                                       uint64_t *shown);
 
 #ifdef __cplusplus
 }

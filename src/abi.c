@@ -3,6 +3,8 @@
 #include "capture.h"
 #include "event.h"
 #include "pool.h"
+#include "pressure.h"
+#include "scope.h"
 #include "settle.h"
 #include "stream.h"
 
@@ -16,6 +18,13 @@
 cupool_status call_end(Call *call) {
     if (call->stream)
         stream_drop_user(call, call->stream);
+    call->stream = NULL;
+    capture_drop(call->capture);
+    call->capture = NULL;
+    if (call->scope && call->status)
+        call_add_context(call, "scope \"%s\"", call->scope->name);
+    if (call->scope)
+        scope_drop_user(call, call->scope);
     if (call->pool)
         pool_drop_user(call, call->pool);
     if (call->event)
@@ -24,7 +33,6 @@ cupool_status call_end(Call *call) {
         device_drop_user(call, call->device);
     if (call->slot)
         slot_return(call->slot);
-    capture_drop(call->capture);
     settle_scheduled(call);
     if (call->status)
         call_publish(call);
@@ -71,6 +79,22 @@ bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name) {
                     " run off the end of the address space; check for a negative size",
                     bytes, name, ptr);
     return true;
+}
+
+bool check_array(Call *call, const void *array, uint64_t count, const char *name) {
+    if (count > MOST_IN_BATCH)
+        return FAIL(call, OVERFLOW,
+                    "a batch has at most %" PRIu64 " ranges, not %" PRIu64
+                    "; check for a negative count, or split it",
+                    MOST_IN_BATCH, count);
+    return array || !count ||
+           FAIL(call, NULL_ARGUMENT, "%s is null; pass an array of %" PRIu64 " items", name, count);
+}
+
+bool check_name(Call *call, const char *name, const char *what) {
+    return !name || strnlen(name, NAME_BYTES) < NAME_BYTES ||
+           FAIL(call, INVALID_ARGUMENT, "the %s's name is longer than %zu bytes; shorten it", what,
+                NAME_BYTES - 1);
 }
 
 bool check_native(Call *call, const void *native, const char *name) {
@@ -143,6 +167,10 @@ static void add_user(Kind kind, void *object) {
         ((Pool *)object)->users++;
     else if (kind == KIND_EVENT)
         ((Event *)object)->users++;
+    else if (kind == KIND_SCOPE)
+        ((Scope *)object)->users++;
+    else if (kind == KIND_HOOK)
+        ((Hook *)object)->users++;
     else
         ((Device *)object)->users++;
 }
@@ -154,6 +182,10 @@ void drop_user(Call *call, Kind kind, void *object) {
         pool_drop_user(call, object);
     else if (kind == KIND_EVENT)
         event_drop_user(object);
+    else if (kind == KIND_SCOPE)
+        scope_drop_user(call, object);
+    else if (kind == KIND_HOOK)
+        hook_drop_user(object);
     else
         device_drop_user(call, object);
 }
@@ -170,11 +202,27 @@ void *use_object(Call *call, cupool_handle handle, Kind kind) {
     return object;
 }
 
-bool use_stream_to_free(Call *call, cupool_stream handle) {
-    if (!use_stream(call, handle))
+bool use_scope(Call *call, cupool_scope handle) {
+    Slot *slot = handle_lock(call, handle, KIND_SCOPE);
+    if (!slot)
         return false;
-    CUresult result = stream_observe(call);
-    return call->stream->device->lost || driver_ok(call, result, "use the stream");
+    call->scope = slot_object(slot);
+    call->scope->users++;
+    call->stream = call->scope->stream;
+    call->stream->users++;
+    call->stream_is_due = !stream_is_calm(call->stream);
+    lock_drop(slot_guard(slot));
+    return true;
+}
+
+bool check_same_device(Call *call) {
+    Device *device = call->pool->device;
+    return device == call->stream->device ||
+           (device_ready(call, device) && device_ready(call, call->stream->device) &&
+            FAIL(call, WRONG_DEVICE,
+                 "pool \"%s\" and the stream belong to different devices or contexts; take both "
+                 "from one device",
+                 call->pool->name));
 }
 
 bool reserve_handle(Call *call) {
@@ -182,20 +230,28 @@ bool reserve_handle(Call *call) {
     return call->slot != NULL;
 }
 
-static const Device *device_of(Kind kind, const void *object) {
-    if (kind == KIND_STREAM)
-        return ((const Stream *)object)->device;
+static Stream *stream_of(Kind kind, void *object) {
+    return kind == KIND_STREAM ? object : kind == KIND_SCOPE ? ((Scope *)object)->stream : NULL;
+}
+
+static bool is_of_gpu(Kind kind, void *object) {
+    const Stream *stream = stream_of(kind, object);
+    if (stream)
+        return device_is_gpu(stream->device);
     if (kind == KIND_POOL)
-        return ((const Pool *)object)->device;
-    return kind == KIND_EVENT ? ((const Event *)object)->device : object;
+        return device_is_gpu(((const Pool *)object)->device);
+    if (kind == KIND_EVENT)
+        return device_is_gpu(((const Event *)object)->device);
+    return kind == KIND_DEVICE && device_is_gpu(object);
 }
 
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
     if (!object)
         return;
-    Lock *guard = kind == KIND_STREAM ? &((Stream *)object)->lock : &world;
+    Stream *stream = stream_of(kind, object);
+    Lock *guard = stream ? &stream->lock : &world;
     lock_take(guard);
-    *out = slot_issue(call->slot, kind, device_is_gpu(device_of(kind, object)), guard, object);
+    *out = slot_issue(call->slot, kind, is_of_gpu(kind, object), guard, object);
     lock_drop(guard);
     call->slot = NULL;
 }

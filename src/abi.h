@@ -16,6 +16,15 @@ bool check_flags(Call *call, uint32_t flags, uint32_t known);
 bool check_ownership(Call *call, uint32_t ownership);
 bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
 
+#define MOST_IN_BATCH (UINT64_C(1) << 24)
+bool check_array(Call *call, const void *array, uint64_t count, const char *name);
+
+/* name may be null. what is the kind of object that it is for. */
+bool check_name(Call *call, const char *name, const char *what);
+
+/* Checks that the pool and the stream that the call names belong together. */
+bool check_same_device(Call *call);
+
 /* Checks a native object for the GPU that the call names, if it names one. */
 bool check_native(Call *call, const void *native, const char *name);
 
@@ -50,8 +59,12 @@ static inline bool use_event(Call *call, cupool_event handle) {
     return call->event != NULL;
 }
 
-/* use_stream and stream_ready for a call that frees, which a lost device does not fail. */
-bool use_stream_to_free(Call *call, cupool_stream handle);
+/* This names the scope's stream too. */
+bool use_scope(Call *call, cupool_scope handle);
+
+static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
+    return use_stream(call, handle) && stream_ready_to_free(call);
+}
 
 /* Whether a handle is a GPU's, in a forked child or at exit, where freeing does nothing. */
 static inline bool handle_is_cut_off(cupool_handle handle) {

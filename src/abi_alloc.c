@@ -38,14 +38,7 @@ static Arena *use_arena(Call *call, cupool_pool pool) {
     lock_drop(&stream->lock);
     if (arena || !use_pool(call, pool))
         return arena;
-    if (call->pool->device == stream->device)
-        return arena_open(call, call->pool);
-    if (device_ready(call, call->pool->device) && device_ready(call, stream->device))
-        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
-                  "pool \"%s\" and the stream belong to different devices or contexts; take both "
-                  "from one device",
-                  call->pool->name);
-    return NULL;
+    return check_same_device(call) ? arena_open(call, call->pool) : NULL;
 }
 
 static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, uint64_t bytes,
@@ -145,11 +138,8 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
     if (block->state == BLOCK_BUFFER)
         return FAIL(call, OWNERSHIP,
                     "a buffer owns %#" PRIx64 "; release the buffer, or detach it first", ptr);
-    if (block_address(block) != ptr)
-        return FAIL(call, INVALID_POINTER,
-                    "%#" PRIx64 " is inside the block at %#" PRIx64 "; free its start", ptr,
-                    block_address(block));
-    return true;
+    return block_check_unscoped(call, block, ptr) &&
+           block_check_start(call, block, ptr, "free its start");
 }
 
 static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) {

@@ -3,6 +3,12 @@
 #include "buffer.h"
 #include "mark.h"
 
+static bool prepare(Call *call, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                    const cupool_buffer_wrap_options *theirs, cupool_buffer_wrap_options *ours) {
+    return check_range(call, ptr, bytes, "ptr") && read_options(call, theirs, ours, sizeof *ours) &&
+           check_flags(call, ours->flags, 0) && use_stream(call, stream) && stream_ready(call);
+}
+
 static cupool_status wrap(const char *name, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                           uint32_t ownership, const cupool_buffer_wrap_options *options,
                           cupool_buffer *out) {
@@ -10,9 +16,7 @@ static cupool_status wrap(const char *name, cupool_ptr ptr, uint64_t bytes, cupo
     call_begin(&call, name);
     cupool_buffer_wrap_options settings = {0};
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        check_range(&call, ptr, bytes, "ptr") &&
-        read_options(&call, options, &settings, sizeof settings) &&
-        check_flags(&call, settings.flags, 0) && use_stream(&call, stream) && stream_ready(&call))
+        prepare(&call, ptr, bytes, stream, options, &settings))
         buffer_wrap(&call, ptr, bytes, ownership == CUPOOL_OWNED, &settings, out);
     return call_end(&call);
 }
@@ -26,6 +30,17 @@ cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_strea
                                     uint32_t ownership, const cupool_buffer_wrap_options *options,
                                     cupool_buffer *out) {
     return wrap(__func__, ptr, bytes, stream, ownership, options, out);
+}
+
+cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
+                                     const cupool_buffer_wrap_options *options,
+                                     cupool_buffer *out) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_buffer_wrap_options settings = {0};
+    if (RESULT(&call, out) && prepare(&call, ptr, bytes, stream, options, &settings))
+        buffer_register(&call, ptr, bytes, &settings, out);
+    return call_end(&call);
 }
 
 cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out) {

@@ -1,14 +1,12 @@
 /* Entry points that work on addresses. */
 #include "abi.h"
 #include "block.h"
-#include "copy.h"
+#include "format.h"
+#include "managed.h"
 #include "mark.h"
 #include "pool.h"
-#include "settle.h"
 
 #include <inttypes.h>
-
-#define COPY_FLAGS (CUPOOL_COPY_WAIT | CUPOOL_COPY_ASYNC_HOST)
 
 cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
     Call call;
@@ -24,6 +22,8 @@ cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
 static void describe(Block *block, cupool_pointer_info *info) {
     const Segment *segment = segment_of(block->span);
     info->flags = (block->state == BLOCK_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
+                  (block->state >= BLOCK_MEMBER ? CUPOOL_POINTER_IN_SCOPE : 0) |
+                  (segment->origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
                   (segment->origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0);
     info->base = block_address(block);
     info->bytes = block->bytes;
@@ -65,56 +65,53 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
     return call_end(&call);
 }
 
-/* An empty copy still waits if it is told to. */
-static void transfer_nothing(Call *call, uint32_t flags) {
-    if ((flags & CUPOOL_COPY_WAIT) && stream_require_open(call, "a copy that waits"))
-        settle_wait(call);
-}
-
-cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes, cupool_stream stream,
-                          uint32_t flags) {
+cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes, int32_t ordinal,
+                                      cupool_stream stream) {
     Call call;
     call_begin(&call, __func__);
-    if (check_flags(&call, flags, COPY_FLAGS) && check_range(&call, dst, bytes, "dst") &&
-        check_range(&call, src, bytes, "src") && use_stream(&call, stream) && stream_ready(&call)) {
-        if (bytes)
-            copy_range(&call, dst, src, bytes, flags);
-        else
-            transfer_nothing(&call, flags);
-    }
+    if (check_range(&call, ptr, bytes, "ptr") && use_stream(&call, stream) &&
+        device_check_ordinal(&call, ordinal) && stream_ready(&call) && bytes)
+        managed_prefetch(&call, ptr, bytes, ordinal);
     return call_end(&call);
 }
 
-static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t width,
-                          uint64_t bytes) {
-    if (width != 1 && width != 2 && width != 4)
-        return FAIL(call, INVALID_ARGUMENT, "the width is %" PRIu32 " bytes; pass 1, 2 or 4",
-                    width);
-    if (width < 4 && value >> 8 * width)
-        return FAIL(call, INVALID_ARGUMENT,
-                    "value %#" PRIx32 " does not fit a width of %" PRIu32
-                    "; mask it, or pass a larger width",
-                    value, width);
-    if ((dst | bytes) % width)
-        return FAIL(call, INVALID_ARGUMENT,
-                    "dst %#" PRIx64 " and %" PRIu64
-                    " bytes are not both multiples of the width, %" PRIu32
-                    "; align them, or pass a smaller width",
-                    dst, bytes, width);
-    return true;
-}
-
-cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64_t bytes,
-                          cupool_stream stream, uint32_t flags) {
+cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
+                                    int32_t ordinal) {
     Call call;
     call_begin(&call, __func__);
-    if (check_flags(&call, flags, COPY_FLAGS) && check_range(&call, dst, bytes, "dst") &&
-        check_pattern(&call, dst, value, width, bytes) && use_stream(&call, stream) &&
-        stream_ready(&call)) {
-        if (bytes)
-            fill_range(&call, dst, value, width, bytes, flags);
-        else
-            transfer_nothing(&call, flags);
-    }
+    if (advice < CUPOOL_ADVICE_READ_MOSTLY || advice > CUPOOL_ADVICE_UNSET_ACCESSED_BY)
+        call_fail(&call, CUPOOL_ERROR_INVALID_ARGUMENT,
+                  "the advice is %" PRIu32 "; pass a CUPOOL_ADVICE_ value", advice);
+    else if (check_range(&call, ptr, bytes, "ptr") && device_check_ordinal(&call, ordinal) && bytes)
+        managed_advise(&call, ptr, bytes, advice, ordinal);
+    return call_end(&call);
+}
+
+static bool check_elements(Call *call, cupool_ptr src, uint64_t count, uint32_t type) {
+    uint64_t width = format_width(type);
+    if (!width)
+        return FAIL(call, INVALID_ARGUMENT, "the type is %" PRIu32 "; pass a CUPOOL_TYPE_ value",
+                    type);
+    return check_range(call, src, count <= UINT64_MAX / width ? count * width : UINT64_MAX, "src");
+}
+
+static bool check_text(Call *call, char *text, uint64_t capacity) {
+    if (!text)
+        return FAIL(call, NULL_ARGUMENT, "text is null; pass the address of some bytes for it");
+    if (capacity)
+        *text = 0;
+    return capacity >= FORMAT_LEAST_CAPACITY ||
+           FAIL(call, INVALID_ARGUMENT, "the capacity is %" PRIu64 " bytes; pass at least %d",
+                capacity, FORMAT_LEAST_CAPACITY);
+}
+
+cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupool_stream stream,
+                            char *text, uint64_t capacity, uint64_t *shown) {
+    Call call;
+    call_begin(&call, __func__);
+    if (RESULT(&call, shown) && check_text(&call, text, capacity) &&
+        check_elements(&call, src, count, type) && use_stream(&call, stream) && stream_ready(&call) &&
+        count)
+        format_range(&call, src, count, type, text, capacity, shown);
     return call_end(&call);
 }

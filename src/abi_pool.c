@@ -1,24 +1,21 @@
 /* Entry points for pools. */
 #include "abi.h"
 #include "device.h"
+#include "peer.h"
 #include "pool.h"
+#include "pressure.h"
 #include "reclaim.h"
 
-#define POOL_FLAGS (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | REUSE_FLAGS)
+#include <inttypes.h>
 
-static bool check_name(Call *call, const char *name) {
-    size_t length = 0;
-    while (name && length < POOL_NAME_BYTES && name[length])
-        length++;
-    return length < POOL_NAME_BYTES ||
-           FAIL(call, INVALID_ARGUMENT, "the pool's name is longer than %zu bytes; shorten it",
-                POOL_NAME_BYTES - 1);
-}
+#define POOL_FLAGS                                                                                 \
+    (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | REUSE_FLAGS |                          \
+     (FIXED_FLAGS & ~CUPOOL_POOL_IMPORTED))
 
 static bool read_pool_options(Call *call, const cupool_pool_options *theirs,
                               cupool_pool_options *ours) {
     return read_options(call, theirs, ours, sizeof *ours) &&
-           check_flags(call, ours->flags, POOL_FLAGS) && check_name(call, ours->name);
+           check_flags(call, ours->flags, POOL_FLAGS) && check_name(call, ours->name, "pool");
 }
 
 cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options *options,
@@ -60,7 +57,10 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
         pool_describe(call.pool, &now);
     cupool_pool_options settings = {.release_threshold = now.release_threshold,
                                     .max_idle_bytes = now.max_idle_bytes,
-                                    .max_queued_bytes = now.max_queued_bytes};
+                                    .max_queued_bytes = now.max_queued_bytes,
+                                    .limit_bytes = now.limit_bytes,
+                                    .spill_bytes = now.spill_bytes,
+                                    .headroom_bytes = now.headroom_bytes};
     if (read_pool_options(&call, options, &settings) && device_ready(&call, call.pool->device))
         pool_configure(&call, call.pool, &settings);
     return call_end(&call);
@@ -108,5 +108,39 @@ cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
     call_begin(&call, __func__);
     if (use_pool(&call, pool))
         driver_ok(&call, reclaim(&call, call.pool, false, keep_bytes), "trim the pool");
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_set_access(cupool_pool pool, int32_t ordinal, uint32_t access) {
+    Call call;
+    call_begin(&call, __func__);
+    if (access > CUPOOL_ACCESS_READ_WRITE)
+        call_fail(&call, CUPOOL_ERROR_INVALID_ARGUMENT,
+                  "the access is %" PRIu32 "; pass CUPOOL_ACCESS_NONE or CUPOOL_ACCESS_READ_WRITE",
+                  access);
+    else if (use_pool(&call, pool) && device_check_ordinal(&call, ordinal))
+        peer_set_access(&call, call.pool, ordinal, access);
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordinal, uint32_t *access) {
+    Call call;
+    call_begin(&call, __func__);
+    if (RESULT(&call, access) && use_pool(&call, pool) && device_check_ordinal(&call, ordinal))
+        peer_get_access(&call, call.pool, ordinal, access);
+    return call_end(&call);
+}
+
+cupool_status cupool_pool_on_pressure(cupool_pool pool, const cupool_pressure_options *options,
+                                      cupool_hook *out) {
+    Call call;
+    call_begin(&call, __func__);
+    cupool_pressure_options settings = {0};
+    if (RESULT(&call, out) && read_options(&call, options, &settings, sizeof settings) &&
+        check_flags(&call, settings.flags, 0) && use_pool(&call, pool) &&
+        (settings.relieve ||
+         FAIL(&call, NULL_ARGUMENT, "there is no callback; set relieve in the options")) &&
+        reserve_handle(&call))
+        issue_handle(&call, KIND_HOOK, hook_create(&call, call.pool, &settings), out);
     return call_end(&call);
 }

@@ -56,11 +56,8 @@ cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
     Call call;
     call_begin(&call, __func__);
-    if (use_stream(&call, stream) && stream_ready(&call) && stream_require_open(&call, "a wait") &&
-        settle_wait(&call)) {
-        marks_pass_dead(&call, call.stream->device);
-        reclaim_slow_frees(&call, call.stream->device);
-    }
+    if (use_stream(&call, stream) && stream_ready(&call))
+        reclaim_synchronize(&call);
     return call_end(&call);
 }
 

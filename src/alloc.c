@@ -2,238 +2,156 @@
 
 #include "block.h"
 #include "mark.h"
+#include "obtain.h"
 #include "pool.h"
+#include "pressure.h"
 #include "reclaim.h"
-#include "segment.h"
 #include "settle.h"
+#include "shortage.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* Leaves room for any rounding and padding. */
 #define LARGEST_REQUEST (UINT64_MAX - 64 * MIB)
 
-typedef struct Request {
-    Arena *arena;
-    uint64_t bytes, alignment;
-    Origin origin;
-    bool aside;      /* the stream cannot be enqueued on */
-    CUresult result; /* of the last attempt that failed */
-} Request;
+/* Each of these returns as obtain does. */
 
-/* ---- Taking memory from the source ---- */
-
-/* Takes memory that any stream may use at once. The stream is a new one because the driver may
- * make it wait for others' frees, which must never hold up the service stream. */
-static CUresult take_aside(Store *store, uint64_t bytes, uint64_t *base) {
-    CUstream stream;
-    CUresult result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
-    if (result)
-        return result;
-    result = store->source->take(store, bytes, stream, base);
-    if (!result) {
-        result = driver.cuStreamSynchronize(stream);
-        if (result)
-            store->source->give(store, *base, bytes, stream);
-    }
-    driver.cuStreamDestroy(stream);
-    return result;
-}
-
-static bool take(Request *request, uint64_t bytes, uint64_t *base) {
-    Stream *stream = request->arena->stream;
-    Store *store = &request->arena->pool->store;
-    DEVICE_CALL(request->result, stream->device,
-                request->aside ? take_aside(store, bytes, base)
-                               : store->source->take(store, bytes, stream->native, base));
-    return !request->result;
-}
-
-void alloc_give_back(Arena *arena, uint64_t base, uint64_t bytes, CUstream on) {
-    Store *store = &arena->pool->store;
-    CUresult result;
-    DEVICE_CALL(result, arena->pool->device, store->source->give(store, base, bytes, on));
-}
-
-static void give_back(Request *request, uint64_t base, uint64_t bytes) {
-    Stream *stream = request->arena->stream;
-    alloc_give_back(request->arena, base, bytes,
-                    request->aside ? stream->device->service : stream->native);
-}
-
-/* Each of these returns a block with the stream locked. Otherwise it has failed the call, or left
- * the reason in the request. */
-
-static Block *from_heap(Request *request) {
-    Arena *arena = request->arena;
-    lock_take(&arena->stream->lock);
-    Block *block = heap_alloc(&arena->heap, request->bytes, request->alignment);
-    if (!block)
-        lock_drop(&arena->stream->lock);
-    return block;
-}
-
-static Block *from_new_segment(Call *call, Request *request) {
-    Arena *arena = request->arena;
-    Stream *stream = arena->stream;
-    lock_take(&stream->lock);
-    Growth growth = heap_plan(&arena->heap, request->bytes, request->alignment);
-    lock_drop(&stream->lock);
-    List unused = {0};
-    if (!request->aside)
-        arena_make_room(arena, growth, &unused);
-    bool busy = unused.first != NULL;
-    settle_free_named(call, &unused);
-
-    uint64_t base = 0;
-    uint64_t bytes = growth.bytes;
-    bool taken = take(request, bytes, &base);
-    if (!taken && request->result == CUDA_ERROR_OUT_OF_MEMORY && growth.least_bytes < bytes) {
-        bytes = growth.least_bytes;
-        taken = take(request, bytes, &base);
-    }
-
-    lock_take(&stream->lock);
-    if (busy)
-        stream->busy_stamp = stream->epoch;
-    Segment *segment = taken ? segment_create(call, stream, arena, ORIGIN_HEAP, base, bytes) : NULL;
-    if (segment && heap_add(&arena->heap, &segment->span, growth.size_class))
-        return heap_alloc(&arena->heap, request->bytes, request->alignment);
-    if (segment) {
-        segment_destroy(call, segment);
-        (void)FAIL_NO_RECORD(call);
-    }
-    lock_drop(&stream->lock);
-    if (taken)
-        give_back(request, base, bytes);
+static Block *fall_short(Request *request, Shortage shortage) {
+    request->result = CUDA_ERROR_OUT_OF_MEMORY;
+    request->shortage = shortage;
     return NULL;
 }
 
-static Block *from_source(Call *call, Request *request) {
-    Stream *stream = request->arena->stream;
-    uint64_t base = 0;
-    uint64_t bytes = request->bytes + request->alignment - HEAP_UNIT;
-    if (!take(request, bytes, &base))
-        return NULL;
-    lock_take(&stream->lock);
-    Segment *segment = segment_create(call, stream, request->arena, request->origin, base, bytes);
-    Block *block = segment ? &segment->single : NULL;
+static Block *within_limit(Call *call, Request *request) {
+    Arena *arena = request->arena;
+    Lock *lock = &arena->stream->lock;
+    uint64_t bytes = request->bytes;
+    if (request->origin == ORIGIN_GRAPH)
+        return obtain(call, request);
+    lock_take(lock);
+    bool admitted = arena_admit(arena, bytes);
+    arena->pending_bytes += admitted ? bytes : 0;
+    lock_drop(lock);
+    if (!admitted)
+        return fall_short(request, SHORT_OF_LIMIT);
+
+    Block *block = obtain(call, request);
+    if (!block)
+        lock_take(lock);
+    arena->pending_bytes -= bytes;
     if (block) {
-        segment->capture_id = call->capture ? call->capture->id : 0;
-        block->offset = (uint32_t)((-base & (request->alignment - 1)) >> HEAP_UNIT_SHIFT);
-        return block;
-    }
-    lock_drop(&stream->lock);
-    give_back(request, base, bytes);
-    return NULL;
-}
-
-static Block *from_anywhere(Call *call, Request *request) {
-    if (request->origin != ORIGIN_HEAP)
-        return from_source(call, request);
-    Block *block = from_heap(request);
-    return block ? block : from_new_segment(call, request);
-}
-
-/* ---- Running out ---- */
-
-static void fail_out_of_memory(Call *call, Request *request) {
-    Pool *pool = request->arena->pool;
-    Device *device = pool->device;
-    cupool_pool_stats stats = {0};
-    uint64_t free_bytes = 0;
-    uint64_t total_bytes = device->info.total_bytes;
-    pool_measure(pool, &stats);
-    device_measure(call, device, &free_bytes, &total_bytes);
-    char place[32] = "the host";
-    if (device_is_gpu(device))
-        (void)snprintf(place, sizeof place, "GPU %d", device->info.ordinal);
-    call_fail(call, CUPOOL_ERROR_OUT_OF_MEMORY,
-              "pool \"%s\" has no room for %" PRIu64 " bytes: it has %" PRIu64
-              " bytes live in %" PRIu64 " blocks, %" PRIu64 " queued, %" PRIu64 " idle and %" PRIu64
-              " reserved, and %s has %" PRIu64 " of %" PRIu64
-              " free; free some memory or ask for less",
-              pool->name, request->bytes, stats.live_bytes, stats.live_blocks, stats.queued_bytes,
-              stats.idle_bytes, stats.reserved_bytes, place, free_bytes, total_bytes);
-    call->driver_error = device_is_gpu(device) ? request->result : 0;
-}
-
-/* Uses what is already the pool's where it can, before taking more. */
-static Block *without_growing(Call *call, Request *request) {
-    Pool *pool = request->arena->pool;
-    bool cached = request->origin == ORIGIN_HEAP;
-    Block *block = cached ? from_heap(request) : NULL;
-    if (!block && cached) {
-        settle_strays(call, VISITS_PER_GROWTH);
-        settle_scheduled(call);
-        block = from_heap(request);
-    }
-    while (!block && request->origin != ORIGIN_GRAPH &&
-           pool->queued_bytes > pool->max_queued_bytes) {
-        bool waited = reclaim_oldest(call, pool);
-        block = cached ? from_heap(request) : NULL;
-        if (!waited)
-            break;
+        arena_count_alloc(arena, bytes);
+    } else {
+        arena_dismiss(arena, bytes);
+        lock_drop(lock);
     }
     return block;
 }
 
-static Block *obtain(Call *call, Request *request) {
+static bool is_short(const Call *call, const Request *request) {
+    return !call->status && request->result == CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* A limit counts live bytes, which no wait or trim would lower. */
+static Block *after_reclaiming(Call *call, Request *request) {
     Pool *pool = request->arena->pool;
-    if (request->bytes > pool->device->info.total_bytes || request->bytes > HEAP_MAX_BYTES) {
-        fail_out_of_memory(call, request);
-        return NULL;
-    }
-    Block *block = without_growing(call, request);
-    if (!block)
-        block = from_anywhere(call, request);
-    if (!block && !call->status && request->result == CUDA_ERROR_OUT_OF_MEMORY) {
-        reclaim(call, pool, true, 0);
-        block = device_ready(call, pool->device) ? from_anywhere(call, request) : NULL;
-    }
-    if (block || call->status)
+    Block *block = within_limit(call, request);
+    if (block || !is_short(call, request) || request->shortage == SHORT_OF_LIMIT)
         return block;
-    if (request->result == CUDA_ERROR_OUT_OF_MEMORY)
-        fail_out_of_memory(call, request);
-    else
-        driver_fail(call, request->result, "allocate");
-    return NULL;
+    request->overshot = false;
+    reclaim(call, pool, true, 0);
+    block = device_ready(call, pool->device) ? within_limit(call, request) : NULL;
+    if (!block && request->overshot)
+        reclaim(call, pool, false, 0);
+    return block;
+}
+
+static Block *under_pressure(Call *call, Request *request) {
+    Pool *pool = request->arena->pool;
+    if (request->bytes > lesser(pool_capacity(pool), HEAP_MAX_BYTES))
+        return fall_short(request, SHORT_OF_CAPACITY);
+    if (request->bytes > pool->limit_bytes && request->origin != ORIGIN_GRAPH)
+        return fall_short(request, SHORT_OF_LIMIT);
+    Pressure pressure = {0};
+    Block *block = after_reclaiming(call, request);
+    while (!block && is_short(call, request) && pressure_relieve(pool, request->bytes, &pressure) &&
+           device_ready(call, pool->device)) {
+        settle_named(call, RETIRE_NONE);
+        block = after_reclaiming(call, request);
+    }
+    return block;
+}
+
+/* The request keeps the reason why it had to spill. */
+static Block *spilled(Call *call, Request *request) {
+    Pool *pool = request->arena->pool;
+    uint64_t bytes = request->bytes;
+    uint64_t before = pool->spilled_bytes;
+    do {
+        if (bytes > excess(lesser(pool->spill_bytes, pool->device->host_bytes), before))
+            return NULL;
+    } while (!atomic_compare_exchange_weak(&pool->spilled_bytes, &before, before + bytes));
+
+    Request spill = *request;
+    spill.origin = ORIGIN_SPILLED;
+    Block *block = obtain(call, &spill);
+    if (block) {
+        pool->spilled_blocks++;
+        pool->spill_count++;
+    } else {
+        pool->spilled_bytes -= bytes;
+        request->result = spill.result;
+    }
+    return block;
+}
+
+static bool plan(Call *call, Request *request, BlockState state) {
+    const Pool *pool = request->arena->pool;
+    if (request->bytes > LARGEST_REQUEST)
+        return FAIL(call, OVERFLOW,
+                    "%" PRIu64 " bytes would wrap when rounded up; check for a negative size",
+                    request->bytes);
+    if (!pool->store.source->take)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pool \"%s\" is another process's, and only that one can allocate from it; use "
+                    "cupool_buffer_import",
+                    pool->name);
+    request->origin = pool->direct ? ORIGIN_DIRECT : ORIGIN_HEAP;
+    request->aside = call->access == ACCESS_BLOCKED;
+    if (call->access != ACCESS_CAPTURED)
+        return true;
+    request->aside =
+        (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) || pool->store.source != &device_source;
+    request->origin = request->aside ? ORIGIN_DIRECT : ORIGIN_GRAPH;
+    return state != BLOCK_BUFFER || request->aside ||
+           FAIL(call, CAPTURE,
+                "the stream is capturing a graph, whose memory a buffer cannot own; use "
+                "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
 }
 
 Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state) {
-    Pool *pool = arena->pool;
-    Request request = {arena,
-                       bytes,
-                       alignment,
-                       pool->direct ? ORIGIN_DIRECT : ORIGIN_HEAP,
-                       call->access == ACCESS_BLOCKED,
-                       CUDA_SUCCESS};
-    if (bytes > LARGEST_REQUEST) {
-        call_fail(call, CUPOOL_ERROR_OVERFLOW,
-                  "%" PRIu64 " bytes would wrap when rounded up; check for a negative size", bytes);
+    Request request = {.arena = arena, .bytes = bytes, .alignment = alignment};
+    if (!plan(call, &request, state))
+        return NULL;
+    Block *block = under_pressure(call, &request);
+    if (!block && is_short(call, &request) && request.origin != ORIGIN_GRAPH)
+        block = spilled(call, &request);
+    if (!block) {
+        /* A device that has faulted is not short of memory. */
+        if (is_short(call, &request) && device_ready(call, arena->pool->device))
+            shortage_explain(call, &request);
+        else if (!call->status)
+            driver_fail(call, request.result, "allocate");
         return NULL;
     }
-    if (call->access == ACCESS_CAPTURED) {
-        request.aside = pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE;
-        request.origin = request.aside ? ORIGIN_DIRECT : ORIGIN_GRAPH;
-        if (state == BLOCK_BUFFER && !request.aside) {
-            call_fail(call, CUPOOL_ERROR_CAPTURE,
-                      "the stream is capturing a graph, whose memory a buffer cannot own; use "
-                      "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
-            return NULL;
-        }
-    }
-    Block *block = obtain(call, &request);
-    if (!block)
-        return NULL;
     block_begin(block, arena->stream, bytes, state);
-    if (request.origin != ORIGIN_GRAPH)
-        arena_count_alloc(arena, bytes);
-    if (request.origin == ORIGIN_DIRECT && request.aside)
+    Origin origin = segment_of(block->span)->origin;
+    if (origin == ORIGIN_HEAP || origin == ORIGIN_GRAPH)
+        return block;
+    if (request.aside)
         block->stamp = 0;
-    if (request.origin == ORIGIN_DIRECT && !mark_follow(call, block)) {
-        block_free(call, block);
-        return NULL;
-    }
-    return block;
+    if (mark_follow(call, block))
+        return block;
+    block_free(call, block);
+    return NULL;
 }

@@ -1,4 +1,4 @@
-/* Allocating a block: from the heap, by growing it, or straight from the pool's source. */
+/* Allocating a block, and the steps that follow when memory runs out. */
 #ifndef CUPOOL_ALLOC_H
 #define CUPOOL_ALLOC_H
 
@@ -21,18 +21,19 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
                  !stream_is_sound(stream)))
         return NULL;
     Block *block = heap_alloc(&arena->heap, bytes, HEAP_UNIT);
-    if (LIKELY(block)) {
-        block_begin(block, stream, bytes, state);
-        arena_count_alloc(arena, bytes);
+    if (UNLIKELY(!block))
+        return NULL;
+    if (UNLIKELY(!arena_admit(arena, bytes))) {
+        heap_free(&arena->heap, block);
+        return NULL;
     }
+    block_begin(block, stream, bytes, state);
+    arena_count_alloc(arena, bytes);
     return block;
 }
 
 /* Allocates on the stream that the call names, which is ready and the arena's. bytes is not 0.
  * Returns with the stream locked, or fails the call. */
 Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state);
-
-/* Returns to the source memory that was just taken, and for which there is no record. */
-void alloc_give_back(Arena *arena, uint64_t base, uint64_t bytes, CUstream on);
 
 #endif

@@ -7,6 +7,14 @@
 
 Arena *arena_open(Call *call, Pool *pool) {
     Stream *stream = call->stream;
+    lock_take(&stream->lock);
+    Arena *known = arena_find(stream, pool);
+    if (known)
+        known->refs++;
+    lock_drop(&stream->lock);
+    if (known)
+        return known;
+
     Arena *fresh = os_record_alloc(sizeof *fresh);
     if (!fresh) {
         (void)FAIL_NO_RECORD(call);
@@ -21,6 +29,8 @@ Arena *arena_open(Call *call, Pool *pool) {
         heap_init(&arena->heap);
         arena->pool = pool;
         arena->stream = stream;
+        arena->cools = pool->store.cools;
+        arena->counted = pool->limit_bytes != UINT64_MAX;
         arena->next = stream->arenas;
         stream->arenas = arena;
         stream->refs++;

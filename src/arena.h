@@ -40,6 +40,24 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
     return NULL;
 }
 
+/* Counts bytes towards the pool's limit, if they fit. */
+static inline bool arena_admit(Arena *arena, uint64_t bytes) {
+    if (LIKELY(!arena->counted))
+        return true;
+    Pool *pool = arena->pool;
+    uint64_t counted = pool->counted_bytes;
+    while (bytes <= excess(pool->limit_bytes, counted))
+        if (atomic_compare_exchange_weak(&pool->counted_bytes, &counted, counted + bytes))
+            return true;
+    return false;
+}
+
+static inline void arena_dismiss(Arena *arena, uint64_t bytes) {
+    if (UNLIKELY(arena->counted))
+        arena->pool->counted_bytes -= bytes;
+}
+
+/* The bytes have been admitted. */
 static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
     uint64_t live = arena->live_bytes += bytes;
     arena->peak_live_bytes = live > arena->peak_live_bytes ? live : arena->peak_live_bytes;
@@ -47,6 +65,7 @@ static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
 }
 
 static inline void arena_count_free(Arena *arena, uint64_t bytes) {
+    arena_dismiss(arena, bytes);
     arena->live_bytes -= bytes;
     arena->free_count++;
 }

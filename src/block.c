@@ -32,6 +32,19 @@ Block *block_lock(Call *call, uint64_t address) {
     return block;
 }
 
+bool block_check_unscoped(Call *call, const Block *block, uint64_t address) {
+    return block->state < BLOCK_MEMBER ||
+           FAIL(call, OWNERSHIP,
+                "a scope owns %#" PRIx64 "; use cupool_scope_free, or cupool_scope_detach first",
+                address);
+}
+
+bool block_check_start(Call *call, const Block *block, uint64_t address, const char *remedy) {
+    return block_address(block) == address ||
+           FAIL(call, INVALID_POINTER, "%#" PRIx64 " is inside the block at %#" PRIx64 "; %s",
+                address, block_address(block), remedy);
+}
+
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes) {
     uint64_t offset = address - block_address(block);
     if (offset <= block->bytes && bytes <= block->bytes - offset)
@@ -61,13 +74,18 @@ static void recycle(Call *call, Block *block) {
             stream_schedule(call, stream); /* to notice if its context has gone */
         break;
     case ORIGIN_DRIVER:
-        if (segment->memory != CUPOOL_MEMORY_DEVICE) {
+    case ORIGIN_REGISTERED:
+        if (segment_frees_slowly(segment)) {
+            /* Until it is unregistered, a range is pinned memory like any other of the caller's. */
+            if (segment->origin == ORIGIN_REGISTERED)
+                segment_hide(segment);
             lock_take(&tables);
             list_append(&stream->device->slow_frees, &segment->link);
             lock_drop(&tables);
             break;
         }
         /* fall through */
+    case ORIGIN_SPILLED:
     case ORIGIN_DIRECT:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
@@ -91,8 +109,20 @@ static void recycle(Call *call, Block *block) {
     }
 }
 
+static bool cools(const Segment *segment) {
+    return segment->arena && segment->arena->cools;
+}
+
 void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    if (cools(segment) && block->stamp >= stream->passed) {
+        cooling_add(stream, block);
+        cooling_hurry(stream);
+        if (!stream->users || stream->device->lost)
+            stream_schedule(call, stream);
+        return;
+    }
     if (segment->origin == ORIGIN_HEAP)
         segment->arena->pool->queued_bytes -= block->bytes;
     recycle(call, block);
@@ -116,21 +146,27 @@ void block_free(Call *call, Block *block) {
     block->holders = 0;
     for (const Mark *mark = marks; mark; mark = mark->next)
         block->holders++;
-    segment->stamp = stream->epoch;
+    block->stamp = segment->stamp = stream->epoch;
+    bool waits = marks || cools(segment);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
-        if (marks || segment->origin == ORIGIN_DIRECT)
+        if (waits || segment->origin == ORIGIN_DIRECT)
             segment->arena->pool->queued_bytes += block->bytes;
+    } else if (segment->origin == ORIGIN_SPILLED) {
+        segment->arena->pool->spilled_bytes -= block->bytes;
+        segment->arena->pool->spilled_blocks--;
     }
 
     /* A single block freed on its own stream, or on any stream of its own graph, can go now. */
-    bool now = !marks && (segment_is_of_graph(segment, call->capture) ||
+    bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
                           (segment->origin == ORIGIN_DIRECT && call->stream == stream &&
                            call->access == ACCESS_OPEN));
     if (now)
         segment_hide(segment);
-    else if (!marks)
+    else if (!waits)
         recycle(call, block);
+    else if (!marks)
+        block_end_wait(call, block);
     lock_drop(&stream->lock);
 
     if (now) {

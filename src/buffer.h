@@ -26,9 +26,11 @@ bool buffer_reserve_slot(Call *call, Stream *stream);
 /* Issues the first handle to a new block, or frees the block and fails the call. Drops the lock. */
 bool buffer_begin(Call *call, Block *block, cupool_buffer *out);
 
-/* Wraps memory on the stream that the call names. The range has been checked for wrapping. */
+/* These work on the stream that the call names. The range has been checked for wrapping. */
 bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
                  const cupool_buffer_wrap_options *options, cupool_buffer *out);
+bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
+                     const cupool_buffer_wrap_options *options, cupool_buffer *out);
 
 /* These take a locked slot, and drop the lock. */
 bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);

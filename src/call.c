@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 static _Thread_local char last_error[MESSAGE_BYTES + 64];
 static _Thread_local int32_t last_driver_error;
@@ -15,6 +16,17 @@ void call_fail(Call *call, cupool_status status, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(call->message, sizeof call->message, format, arguments);
     va_end(arguments);
+}
+
+void call_add_context(Call *call, const char *format, ...) {
+    char message[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (length < sizeof message)
+        (void)snprintf(message + length, sizeof message - length, ": %s", call->message);
+    memcpy(call->message, message, sizeof message);
 }
 
 bool call_may_use_gpu(Call *call) {

@@ -6,7 +6,7 @@
 #include "list.h"
 #include "os.h"
 
-#define MESSAGE_BYTES 768
+#define MESSAGE_BYTES 1280
 
 /* What may be done with a stream at this moment. */
 typedef enum {
@@ -25,6 +25,7 @@ typedef struct Call {
     struct Device *device;
     struct Pool *pool;
     struct Event *event;
+    struct Scope *scope;
     struct Stream *stream;
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */
@@ -42,6 +43,7 @@ static inline void call_begin(Call *call, const char *name) {
     call->device = NULL;
     call->pool = NULL;
     call->event = NULL;
+    call->scope = NULL;
     call->stream = NULL;
     call->access = ACCESS_NONE;
     call->capture = NULL;
@@ -57,6 +59,9 @@ void call_fail(Call *call, cupool_status status, const char *format, ...) PRINTF
 #define FAIL(call, status, ...) (call_fail(call, CUPOOL_ERROR_##status, __VA_ARGS__), false)
 #define FAIL_NO_RECORD(call)                                                                       \
     FAIL(call, OUT_OF_RESOURCES, "there is no host memory for bookkeeping; free some and retry")
+
+/* Says where a failed call's failure lies, in front of its message. */
+void call_add_context(Call *call, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Fails in a forked child and at exit. */
 bool call_may_use_gpu(Call *call);

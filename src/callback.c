@@ -1,24 +1,27 @@
 #include "callback.h"
 
-#include "os.h"
-
-#include <stdatomic.h>
+#include "process.h"
 
 /* A callback is counted before the switch is read, and the switch is set before the count is. */
 static atomic_bool disabled;
 static atomic_uint running;
 static _Thread_local unsigned running_here;
 
-bool callback_begin(void) {
+bool callback_begin(DriverScope *scope) {
+    *scope = (DriverScope){0};
     running++;
     running_here++;
-    if (!disabled)
-        return true;
-    callback_end();
-    return false;
+    if (disabled) {
+        callback_end(scope);
+        return false;
+    }
+    if (driver_is_started() && process_is_running())
+        driver_enter(scope, NULL);
+    return true;
 }
 
-void callback_end(void) {
+void callback_end(DriverScope *scope) {
+    driver_leave(scope);
     running_here--;
     running--;
 }

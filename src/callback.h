@@ -2,11 +2,12 @@
 #ifndef CUPOOL_CALLBACK_H
 #define CUPOOL_CALLBACK_H
 
-#include <stdbool.h>
+#include "driver.h"
 
-/* Whether a callback may run. If so, callback_end follows it. */
-bool callback_begin(void);
-void callback_end(void);
+/* Whether a callback may run. If so, callback_end follows it. Between them the thread is in relaxed
+ * capture mode, so that the callback's own driver calls spoil no capture. */
+bool callback_begin(DriverScope *scope);
+void callback_end(DriverScope *scope);
 
 /* Returns once no other thread is in a callback, and none can start. */
 void callbacks_disable(void);

@@ -1,165 +1,118 @@
+/* Checks a copy, and chooses its way and when to wait. */
 #include "copy.h"
 
-#include "block.h"
-#include "mark.h"
-#include "segment.h"
 #include "settle.h"
+#include "staged.h"
 #include "stream.h"
+#include "transfer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-/* One end of a copy. */
-typedef struct Side {
-    uint64_t address;
-    uint32_t memory; /* a CUPOOL_MEMORY_ value */
-    bool owned;
-    bool of_host; /* a block of the host device, whose work is never outstanding */
-} Side;
+static bool is_in_place(const Copy *copy) {
+    return copy->to.address == copy->from.address && copy->to_pitch == copy->from_pitch;
+}
 
-/* Checks that the call's stream may use a range, and finds out what memory it is. */
-static bool resolve(Call *call, uint64_t address, uint64_t bytes, Side *side) {
-    Device *device = call->stream->device;
-    DriverMemory found = {.memory = CUPOOL_MEMORY_HOST};
-    Segment *segment = segment_lock(address);
-    bool of_host = segment && !segment->stream->native;
-    if (segment) {
-        const Block *block = segment_find(segment, address);
-        bool ok = block ? block_check_range(call, block, address, bytes)
-                        : block_fail_freed(call, address);
-        found.memory = segment->memory;
-        found.ordinal = segment->stream->device->info.ordinal;
-        lock_drop(&segment->stream->lock);
-        if (!ok)
+/* Walks both sides' rows in order of address. */
+static bool overlaps(const Copy *copy) {
+    uint64_t to = copy->to.address;
+    uint64_t from = copy->from.address;
+    uint64_t to_end = to + copy_extent(copy, copy->to_pitch);
+    uint64_t from_end = from + copy_extent(copy, copy->from_pitch);
+    if (to >= from_end || from >= to_end)
+        return false;
+    while (to < to_end && from < from_end) {
+        if (to + copy->width <= from)
+            to += copy->to_pitch;
+        else if (from + copy->width <= to)
+            from += copy->from_pitch;
+        else
+            return true;
+    }
+    return false;
+}
+
+bool copy_check(Call *call, Copy *copy) {
+    Place *to = &copy->to;
+    Place *from = &copy->from;
+    if (!place_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
+        !place_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
+        return false;
+    bool between_gpus = to->memory == CUPOOL_MEMORY_DEVICE && from->memory == to->memory &&
+                        place_is_remote(call, to) != place_is_remote(call, from);
+    if (!between_gpus && !(place_check_local(call, to) && place_check_local(call, from)))
+        return false;
+    return is_in_place(copy) || !overlaps(copy) ||
+           FAIL(call, INVALID_ARGUMENT,
+                "the %" PRIu64 " bytes at %#" PRIx64 " and at %#" PRIx64
+                " overlap; copy through a temporary block",
+                copy->width * copy->rows, to->address, from->address);
+}
+
+static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
+    return !call->stream->native ||
+           (place_is_pageable(&copy->to) && place_is_pageable(&copy->from)) ||
+           (!(flags & CUPOOL_COPY_ASYNC_HOST) &&
+            (place_is_fleeting(&copy->to) || place_is_fleeting(&copy->from)));
+}
+
+/* What a call that waits knows of its stream. */
+typedef struct Progress {
+    bool caught_up; /* the work from before the call has finished */
+    bool idle;      /* and so has the call's own */
+} Progress;
+
+static bool drain(Call *call, Progress *progress) {
+    bool ok = progress->idle || !call->stream->native || settle_wait(call);
+    *progress = (Progress){true, true};
+    return ok;
+}
+
+static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
+    const Place *to = &copy->to;
+    const Place *from = &copy->from;
+    if (!call->stream->native || (place_is_in_host_memory(to) && place_is_in_host_memory(from))) {
+        if (!drain(call, progress))
             return false;
-    } else if (driver_is_started() && process_is_running()) {
-        CUresult result;
-        DEVICE_CALL(result, device, driver_describe(address, &found));
-        if (!driver_ok(call, result, "identify the memory"))
+        transfer_by_cpu(copy);
+        return true;
+    }
+    if (place_is_pageable(to) || place_is_pageable(from)) {
+        if (staged_copy(call, copy, alone)) {
+            *progress = (Progress){true, true};
+            return !call->status;
+        }
+        /* The driver reads pageable memory at once. It also holds a lock throughout the copy, which
+         * some releases need, and they must not stall behind the stream's earlier work. */
+        if (!progress->caught_up && !drain(call, progress))
             return false;
     }
-    /* To the driver, a freed block's address is just pageable memory. */
-    if (!segment && found.memory == CUPOOL_MEMORY_HOST && index_may_have_held(address) &&
-        !os_memory_is_readable(address))
-        return FAIL(call, INVALID_POINTER,
-                    "%#" PRIx64
-                    " is neither allocated nor host memory; it was probably freed already",
-                    address);
-    *side = (Side){address, found.memory, segment != NULL, of_host};
-    if (found.memory == CUPOOL_MEMORY_DEVICE && found.ordinal != device->info.ordinal)
-        return FAIL(call, WRONG_DEVICE,
-                    "%#" PRIx64
-                    " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
-                    address, found.ordinal);
-    return true;
+    progress->idle = false;
+    return transfer_enqueue(call, copy);
 }
 
-static bool is_pageable(Side side) {
-    return side.memory == CUPOOL_MEMORY_HOST;
-}
-
-/* Whether the caller may move or change the memory as soon as the call returns. */
-static bool is_fleeting(Side side) {
-    return is_pageable(side) || (side.memory == CUPOOL_MEMORY_PINNED && !side.owned);
-}
-
-bool range_mark_used(Call *call, uint64_t start, uint64_t bytes) {
-    Segment *segment = segment_lock(start);
-    RangeKey position = {0};
-    if (!segment)
-        segment = segment_lock_next_loan(start, start + bytes, &position);
-    for (; segment; segment = segment_lock_next_loan(start, start + bytes, &position)) {
-        Block *block =
-            segment_find(segment, start > segment->span.base ? start : segment->span.base);
-        if (!block)
-            lock_drop(&segment->stream->lock);
-        else if (!mark_use(call, block))
+bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) {
+    const Copy *end = copies + count;
+    bool waits = flags & CUPOOL_COPY_WAIT;
+    for (const Copy *copy = copies; copy < end; copy++)
+        waits = waits || must_wait(call, copy, flags);
+    if ((count || waits) && !stream_may_enqueue(call, waits, "a copy that waits"))
+        return false;
+    for (const Copy *copy = copies; copy < end; copy++)
+        if (!place_mark(call, &copy->to, copy_extent(copy, copy->to_pitch), waits) ||
+            !place_mark(call, &copy->from, copy_extent(copy, copy->from_pitch), waits))
             return false;
-    }
-    return true;
-}
 
-/* A host block needs no mark if the copy is over when the call returns. */
-static bool mark(Call *call, Side side, uint64_t bytes, bool waits) {
-    return (waits && side.of_host) || range_mark_used(call, side.address, bytes);
-}
-
-static bool may_enqueue(Call *call, bool waits, const char *what) {
-    return (call->access == ACCESS_CAPTURED && !waits) || stream_require_open(call, what);
+    Progress progress = {0};
+    bool ok = true;
+    for (const Copy *copy = copies; copy < end && ok; copy++)
+        if (!is_in_place(copy))
+            ok = waits ? run_waiting(call, copy, count == 1, &progress)
+                       : transfer_enqueue(call, copy);
+    /* After a failure too, the caller's memory is finished with. */
+    return (!waits || drain(call, &progress)) && ok;
 }
 
 bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags) {
-    Stream *stream = call->stream;
-    Side to;
-    Side from;
-    if (!resolve(call, dst, bytes, &to) || !resolve(call, src, bytes, &from))
-        return false;
-    if (dst != src && dst < src + bytes && src < dst + bytes)
-        return FAIL(call, INVALID_ARGUMENT,
-                    "the %" PRIu64 " bytes at %#" PRIx64 " and at %#" PRIx64
-                    " overlap; copy through a temporary block",
-                    bytes, dst, src);
-
-    bool by_cpu = !stream->native || (is_pageable(to) && is_pageable(from));
-    bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
-                 (!(flags & CUPOOL_COPY_ASYNC_HOST) && (is_fleeting(to) || is_fleeting(from)));
-    if (!may_enqueue(call, waits, "a copy that waits") || !mark(call, to, bytes, waits) ||
-        !mark(call, from, bytes, waits))
-        return false;
-    /* The driver holds a lock throughout a pageable copy, and some releases need that lock. Waiting
-     * first keeps them from stalling behind the stream's earlier work. */
-    if (waits && stream->native && (is_pageable(to) || is_pageable(from)) && !settle_wait(call))
-        return false;
-    if (by_cpu) {
-        memmove((void *)(uintptr_t)dst, (const void *)(uintptr_t)src, bytes);
-        return true;
-    }
-    CUresult result = CUDA_SUCCESS;
-    if (dst != src)
-        DEVICE_CALL(result, stream->device, driver.cuMemcpyAsync(dst, src, bytes, stream->native));
-    return driver_ok(call, result, "copy") && (!waits || settle_wait(call));
-}
-
-static void fill_by_cpu(uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes) {
-    void *start = (void *)(uintptr_t)dst;
-    if (width == 1) {
-        memset(start, (int)value, bytes);
-    } else if (width == 2) {
-        for (uint64_t i = 0; i < bytes / 2; i++)
-            ((uint16_t *)start)[i] = (uint16_t)value;
-    } else {
-        for (uint64_t i = 0; i < bytes / 4; i++)
-            ((uint32_t *)start)[i] = value;
-    }
-}
-
-static CUresult fill_by_gpu(uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
-                            CUstream on) {
-    if (width == 1)
-        return driver.cuMemsetD8Async(dst, (unsigned char)value, bytes, on);
-    if (width == 2)
-        return driver.cuMemsetD16Async(dst, (unsigned short)value, bytes / 2, on);
-    return driver.cuMemsetD32Async(dst, value, bytes / 4, on);
-}
-
-bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
-                uint32_t flags) {
-    Stream *stream = call->stream;
-    Side to;
-    if (!resolve(call, dst, bytes, &to))
-        return false;
-    bool by_cpu = !stream->native || is_pageable(to);
-    bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
-                 (!(flags & CUPOOL_COPY_ASYNC_HOST) && is_fleeting(to));
-    if (!may_enqueue(call, waits, "a fill that waits") || !mark(call, to, bytes, waits))
-        return false;
-    if (by_cpu) {
-        if (stream->native && !settle_wait(call))
-            return false;
-        fill_by_cpu(dst, value, width, bytes);
-        return true;
-    }
-    CUresult result;
-    DEVICE_CALL(result, stream->device, fill_by_gpu(dst, value, width, bytes, stream->native));
-    return driver_ok(call, result, "fill") && (!waits || settle_wait(call));
+    Copy copy = copy_of_range(dst, src, bytes);
+    return copy_check(call, &copy) && copies_run(call, &copy, 1, flags);
 }

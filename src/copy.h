@@ -3,13 +3,33 @@
 #ifndef CUPOOL_COPY_H
 #define CUPOOL_COPY_H
 
-#include "objects.h"
+#include "place.h"
 
+/* Rows of width bytes. With one row, the pitches are the width. */
+typedef struct Copy {
+    Place to, from;
+    uint64_t width, rows, to_pitch, from_pitch;
+} Copy;
+
+static inline Copy copy_of_range(uint64_t dst, uint64_t src, uint64_t bytes) {
+    return (Copy){{.address = dst}, {.address = src}, bytes, 1, bytes, bytes};
+}
+
+/* From the first row's start to the last one's end. */
+static inline uint64_t copy_extent(const Copy *copy, uint64_t pitch) {
+    return (copy->rows - 1) * pitch + copy->width;
+}
+
+/* Finds the places at a copy's addresses, and checks that the stream can copy between them. */
+bool copy_check(Call *call, Copy *copy);
+
+/* Makes checked copies in order. With none, it still waits if it is told to. */
+bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags);
+
+/* Both steps, for one range. */
 bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags);
+
 bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
                 uint32_t flags);
-
-/* Marks as used the block at the start of a range, if there is one, and every loan within it. */
-bool range_mark_used(Call *call, uint64_t start, uint64_t bytes);
 
 #endif

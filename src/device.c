@@ -57,6 +57,17 @@ bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *
     return true;
 }
 
+Device *device_find(int32_t ordinal) {
+    lock_take(&world);
+    Device *device = LIST_FIRST(Device, &devices);
+    while (device && (device->info.ordinal != ordinal || device_check(device)))
+        device = LIST_NEXT(Device, device);
+    if (device)
+        device->refs++;
+    lock_drop(&world);
+    return device;
+}
+
 bool device_is_capturing(Call *call, Device *device) {
     if (call->stream && call->stream->device == device && call->access == ACCESS_CAPTURED)
         return true;
@@ -101,6 +112,7 @@ void device_destroy(Device *device) {
             driver.cuCtxDestroy(device->context);
         driver_leave(&scope);
     }
+    spares_forget(&device->spares);
     os_record_free(device);
 }
 
@@ -119,11 +131,14 @@ static CUresult poll_for_work(Device *device) {
     return result;
 }
 
-/* Ending a context waits for its work, so a busy device goes back on the list until a later open.
- */
+/* Ending a context waits for its work, and so does freeing spares in one that goes on. So such a
+ * device goes back on the list until a later open. */
 static void destroy_unless_busy(Device *device) {
     CUresult result = CUDA_SUCCESS;
-    if ((device->owned || device->retained) && !device_check(device))
+    bool sound = !device_check(device);
+    if (sound && !device->owned && spares_exist(&device->spares))
+        result = CUDA_ERROR_NOT_READY;
+    else if (sound && (device->owned || device->retained))
         DEVICE_CALL(result, device, poll_for_work(device));
     if (result != CUDA_ERROR_NOT_READY) {
         device_destroy(device);
@@ -144,22 +159,28 @@ void device_drop_ref(Device *device) {
         destroy_unless_busy(device);
 }
 
-void devices_finish_closed(Call *call) {
-    List unused = {0};
-    List slow_frees = {0};
-    settle_strays(call, UINT32_MAX);
+/* Adds a ref to the next closed device, by address. */
+static Device *next_closed(uintptr_t after) {
+    Device *next = NULL;
     lock_take(&world);
-    LIST_FOR_EACH (Device, device, &devices) {
-        if (device->users || !process_is_running())
-            continue;
-        if (!device->refs)
-            list_move(&devices, &unused, &device->link);
-        reclaim_take_slow_frees(device, &slow_frees);
-    }
+    LIST_FOR_EACH (Device, device, &devices)
+        if (!device->users && (uintptr_t)device > after && (!next || (uintptr_t)device < (uintptr_t)next))
+            next = device;
+    if (next)
+        next->refs++;
     lock_drop(&world);
-    reclaim_free_slowly(call, &slow_frees);
-    LIST_FOR_EACH (Device, device, &unused)
-        destroy_unless_busy(device);
+    return next;
+}
+
+void devices_finish_closed(Call *call) {
+    settle_strays(call, UINT32_MAX);
+    settle_scheduled(call);
+    uintptr_t after = 0;
+    for (Device *device; process_is_running() && (device = next_closed(after));) {
+        after = (uintptr_t)device;
+        reclaim_slow_frees(call, device);
+        device_drop_ref(device);
+    }
 }
 
 void device_drop_user(Call *call, Device *device) {

@@ -11,6 +11,12 @@ extern List devices;
 Device *device_open(Call *call, int32_t ordinal);
 Device *device_wrap(Call *call, CUcontext context, bool owned);
 
+/* Fails the call unless an ordinal is the host's or a GPU's. */
+bool device_check_ordinal(Call *call, int32_t ordinal);
+
+/* A device of that GPU that is not lost, with a ref added, or null. */
+Device *device_find(int32_t ordinal);
+
 void device_drop_user(Call *call, Device *device);
 void device_drop_ref(Device *device);
 

@@ -8,6 +8,7 @@
 static CUresult start_gpu(Device *device) {
     cupool_device_info *info = &device->info;
     int pools = 0;
+    int max_pitch = 0;
     size_t total = 0;
     const struct {
         CUdevice_attribute attribute;
@@ -17,6 +18,7 @@ static CUresult start_gpu(Device *device) {
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &info->compute_minor},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools},
+        {CU_DEVICE_ATTRIBUTE_MAX_PITCH, &max_pitch},
     };
     CUresult result = driver.cuCtxGetDevice(&device->native);
     for (size_t i = 0; i < sizeof attributes / sizeof *attributes && !result; i++)
@@ -27,9 +29,12 @@ static CUresult start_gpu(Device *device) {
     if (!result)
         result = driver.cuDeviceTotalMem(&total, device->native);
     if (!result)
+        result = driver.cuDeviceGetUuid(&device->uuid, device->native);
+    if (!result)
         result = driver.cuStreamCreate(&device->service, CU_STREAM_NON_BLOCKING);
     if (!result)
         result = driver.cuStreamCreate(&device->shadow, CU_STREAM_DEFAULT);
+    device->max_pitch = (uint64_t)max_pitch;
     info->ordinal = device->native;
     info->total_bytes = total;
     info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
@@ -37,9 +42,9 @@ static CUresult start_gpu(Device *device) {
     return result;
 }
 
-static void start_host(cupool_device_info *info) {
-    uint64_t free_bytes;
-    os_memory_measure(&free_bytes, &info->total_bytes);
+static void start_host(Device *device) {
+    cupool_device_info *info = &device->info;
+    info->total_bytes = device->host_bytes;
     info->ordinal = CUPOOL_HOST;
     info->features = CUPOOL_FEATURE_POOLS;
     info->multiprocessors = os_processor_count();
@@ -55,11 +60,14 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device->context = context;
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;
+    device->spares.lost = &device->lost;
+    uint64_t free_bytes;
+    os_memory_measure(&free_bytes, &device->host_bytes);
     CUresult result = CUDA_SUCCESS;
     if (context)
         DRIVER_CALL(result, context, start_gpu(device));
     else
-        start_host(&device->info);
+        start_host(device);
     if (driver_ok(call, result, "open the device"))
         return device;
     device_destroy(device);
@@ -114,23 +122,25 @@ static bool claim(bool *flag) {
     return was;
 }
 
+bool device_check_ordinal(Call *call, int32_t ordinal) {
+    if (ordinal == CUPOOL_HOST)
+        return true;
+    if (ordinal < 0)
+        return FAIL(call, NO_DEVICE,
+                    "there is no device %d; pass a GPU's ordinal, from 0, or CUPOOL_HOST", ordinal);
+    return driver_start(call) &&
+           (ordinal < driver.device_count ||
+            FAIL(call, NO_DEVICE,
+                 "there is no GPU %d, since the driver sees %d; check CUDA_VISIBLE_DEVICES, or "
+                 "open CUPOOL_HOST",
+                 ordinal, driver.device_count));
+}
+
 Device *device_open(Call *call, int32_t ordinal) {
     if (ordinal == CUPOOL_HOST)
         return open_context(call, NULL);
-    if (ordinal < 0) {
-        call_fail(call, CUPOOL_ERROR_NO_DEVICE,
-                  "there is no device %d; pass a GPU's ordinal, from 0, or CUPOOL_HOST", ordinal);
+    if (!device_check_ordinal(call, ordinal))
         return NULL;
-    }
-    if (!driver_start(call))
-        return NULL;
-    if (ordinal >= driver.device_count) {
-        call_fail(call, CUPOOL_ERROR_NO_DEVICE,
-                  "there is no GPU %d, since the driver sees %d; check CUDA_VISIBLE_DEVICES, or "
-                  "open CUPOOL_HOST",
-                  ordinal, driver.device_count);
-        return NULL;
-    }
     CUdevice native;
     CUcontext context = NULL;
     CUresult result = driver.cuDeviceGet(&native, ordinal);

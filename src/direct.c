@@ -1,6 +1,7 @@
 #include "direct.h"
 
 #include "alloc.h"
+#include "obtain.h"
 #include "segment.h"
 #include "settle.h"
 
@@ -37,7 +38,8 @@ static void end_segment(Call *call, Segment *segment) {
 FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState state) {
     Stream *stream = arena->stream;
     Pool *pool = arena->pool;
-    if (!stream->native || stream->queue.first || stream->capture ||
+    if (pool->store.source != &device_source || arena->counted || pool->headroom_bytes ||
+        stream_is_awaited(stream) || stream->capture ||
         bytes - 1 >= pool->device->info.total_bytes || !stream_is_sound(stream))
         return NULL;
     List frees = stream->frees;
@@ -46,21 +48,23 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
     LIST_FOR_EACH (Segment, segment, &frees) {
         if (segment->origin != ORIGIN_DIRECT || segment->arena != arena)
             return NULL;
-        segment_hide(segment);
         freeing += segment->single.bytes;
     }
     if (pool->queued_bytes - freeing > pool->max_queued_bytes)
         return NULL;
+    LIST_FOR_EACH (Segment, segment, &frees)
+        segment_hide(segment);
     stream->frees = (List){0};
     stream->attention = ATTEND_NEVER;
     arena->refs++;
+    arena->pending_bytes += bytes;
 
     DriverScope scope;
     uint64_t base = 0;
     bool ok = enter(stream, &scope);
     while (ok && frees.first && (ok = !give(LIST_FIRST(Segment, &frees))))
         list_move(&frees, &freed, frees.first);
-    ok = ok && !pool->store.source->take(&pool->store, bytes, stream->native, &base);
+    ok = ok && !pool->store.source->take(&pool->store, &bytes, stream->native, &base);
     leave(stream, &scope);
 
     LIST_FOR_EACH (Segment, segment, &frees)
@@ -70,12 +74,15 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
         end_segment(call, segment);
     }
     Segment *segment = ok ? segment_create(call, stream, arena, ORIGIN_DIRECT, base, bytes) : NULL;
+    arena->pending_bytes -= bytes;
+    if (!segment)
+        arena_dismiss(arena, bytes);
     if (segment) {
         block_begin(&segment->single, stream, bytes, state);
         arena_count_alloc(arena, bytes);
     } else if (ok) {
         lock_drop(&stream->lock);
-        alloc_give_back(arena, base, bytes, stream->native);
+        obtain_undo(stream->device, &pool->store, base, bytes, stream->native);
         lock_take(&stream->lock);
     }
     arena_drop_ref(call, arena);
@@ -86,7 +93,7 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
 FLATTEN bool direct_try_free(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
     Block *block = &segment->single;
-    if (!stream->native || !stream_is_calm(stream) ||
+    if (segment_store(segment)->source != &device_source || !stream_is_calm(stream) ||
         !(driver.version >= HARMLESS_REFUSAL_VERSION ? device_is_sound(stream->device)
                                                      : stream_is_sound(stream)))
         return false;

@@ -147,6 +147,9 @@ void driver_fail(Call *call, CUresult result, const char *action) {
     } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
         status = CUPOOL_ERROR_OUT_OF_MEMORY;
         remedy = "free some GPU memory and retry";
+    } else if (result == CUDA_ERROR_NOT_SUPPORTED) {
+        status = CUPOOL_ERROR_NOT_SUPPORTED;
+        remedy = "this GPU or system lacks the feature, so do without it";
     } else if (result == CUDA_ERROR_DEINITIALIZED) {
         status = CUPOOL_ERROR_EXITING;
         remedy = "finish GPU work before exit";

@@ -27,6 +27,13 @@ bool driver_after_fork(void);
 
 bool driver_error_is_fatal(CUresult result);
 
+/* An address that the driver does not know is gone for good, like that of a graph that never ran.
+ * Any other failure may pass. */
+static inline bool driver_free_may_be_retried(CUresult result) {
+    return result && result != CUDA_ERROR_INVALID_VALUE &&
+           result != CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
 /* Fails the call with the status that fits a driver error. action completes "could not ...". */
 void driver_fail(Call *call, CUresult result, const char *action);
 

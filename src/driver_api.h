@@ -15,6 +15,8 @@
     X(cuDeviceGet, 2000, (CUdevice *, int)) \
     X(cuDeviceGetName, 2000, (char *, int, CUdevice)) \
     X(cuDeviceGetAttribute, 2000, (int *, CUdevice_attribute, CUdevice)) \
+    X(cuDeviceGetUuid, 11040, (CUuuid *, CUdevice)) \
+    X(cuDeviceCanAccessPeer, 4000, (int *, CUdevice, CUdevice)) \
     X(cuDeviceTotalMem, 3020, (size_t *, CUdevice)) \
     X(cuDeviceGetDefaultMemPool, 11020, (CUmemoryPool *, CUdevice)) \
     X(cuDevicePrimaryCtxRetain, 7000, (CUcontext *, CUdevice)) \
@@ -38,6 +40,7 @@
     X(cuStreamIsCapturing, 10000, (CUstream, CUstreamCaptureStatus *)) \
     X(cuStreamGetCaptureInfo, 11030, (CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, \
                                       const CUgraphNode **, size_t *)) \
+    X(cuLaunchHostFunc, 10000, (CUstream, CUhostFn, void *)) \
     X(cuThreadExchangeStreamCaptureMode, 10010, (CUstreamCaptureMode *)) \
     X(cuUserObjectCreate, 11030, (CUuserObject *, void *, CUhostFn, unsigned, unsigned)) \
     X(cuUserObjectRelease, 11030, (CUuserObject, unsigned)) \
@@ -53,13 +56,29 @@
     X(cuMemPoolSetAttribute, 11020, (CUmemoryPool, CUmemPool_attribute, void *)) \
     X(cuMemPoolGetAttribute, 11020, (CUmemoryPool, CUmemPool_attribute, void *)) \
     X(cuMemPoolGetAccess, 11020, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *)) \
+    X(cuMemPoolSetAccess, 11020, (CUmemoryPool, const CUmemAccessDesc *, size_t)) \
+    X(cuMemPoolExportToShareableHandle, 11020, (void *, CUmemoryPool, CUmemAllocationHandleType, \
+                                                unsigned long long)) \
+    X(cuMemPoolImportFromShareableHandle, 11020, (CUmemoryPool *, void *, \
+                                                  CUmemAllocationHandleType, unsigned long long)) \
+    X(cuMemPoolExportPointer, 11020, (CUmemPoolPtrExportData *, CUdeviceptr)) \
+    X(cuMemPoolImportPointer, 11020, (CUdeviceptr *, CUmemoryPool, CUmemPoolPtrExportData *)) \
     X(cuMemPoolTrimTo, 11020, (CUmemoryPool, size_t)) \
     X(cuMemAllocFromPoolAsync, 11020, (CUdeviceptr *, size_t, CUmemoryPool, CUstream)) \
     X(cuMemFreeAsync, 11020, (CUdeviceptr, CUstream)) \
+    X(cuMemAlloc, 3020, (CUdeviceptr *, size_t)) \
+    X(cuMemAllocManaged, 6000, (CUdeviceptr *, size_t, unsigned)) \
+    X(cuMemHostAlloc, 2020, (void **, size_t, unsigned)) \
+    X(cuMemHostRegister, 6050, (void *, size_t, unsigned)) \
+    X(cuMemHostUnregister, 4000, (void *)) \
+    X(cuMemPrefetchAsync, 8000, (CUdeviceptr, size_t, CUdevice, CUstream)) \
+    X(cuMemAdvise, 8000, (CUdeviceptr, size_t, CUmem_advise, CUdevice)) \
     X(cuMemFree, 3020, (CUdeviceptr)) \
     X(cuMemFreeHost, 2000, (void *)) \
     X(cuPointerGetAttributes, 7000, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
     X(cuMemcpyAsync, 4000, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+    X(cuMemcpy2DAsync, 3020, (const CUDA_MEMCPY2D *, CUstream)) \
+    X(cuMemcpyPeerAsync, 4000, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream)) \
     X(cuMemsetD8Async, 3020, (CUdeviceptr, unsigned char, size_t, CUstream)) \
     X(cuMemsetD16Async, 3020, (CUdeviceptr, unsigned short, size_t, CUstream)) \
     X(cuMemsetD32Async, 3020, (CUdeviceptr, unsigned, size_t, CUstream))
@@ -97,11 +116,16 @@
     X(CUDA_ERROR_NOT_INITIALIZED, 3) \
     X(CUDA_ERROR_DEINITIALIZED, 4) \
     X(CUDA_ERROR_NO_DEVICE, 100) \
+    X(CUDA_ERROR_INVALID_DEVICE, 101) \
     X(CUDA_ERROR_NOT_READY, 600) \
+    X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712) \
+    X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713) \
+    X(CUDA_ERROR_NOT_SUPPORTED, 801) \
     X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
     X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908) \
     X(CU_GET_PROC_ADDRESS_LEGACY_STREAM, 1) \
+    X(CU_DEVICE_ATTRIBUTE_MAX_PITCH, 11) \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
@@ -115,6 +139,20 @@
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1) \
     X(CU_GRAPH_USER_OBJECT_MOVE, 1) \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1) \
+    X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1) \
+    X(CU_MEM_ATTACH_GLOBAL, 1) \
+    X(CU_MEMHOSTALLOC_PORTABLE, 1) \
+    X(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
+    X(CU_MEMHOSTREGISTER_PORTABLE, 1) \
+    X(CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
+    X(CU_DEVICE_CPU, -1) \
+    X(CU_MEM_ADVISE_SET_READ_MOSTLY, 1) \
+    X(CU_MEM_ADVISE_UNSET_READ_MOSTLY, 2) \
+    X(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, 3) \
+    X(CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, 4) \
+    X(CU_MEM_ADVISE_SET_ACCESSED_BY, 5) \
+    X(CU_MEM_ADVISE_UNSET_ACCESSED_BY, 6) \
+    X(CU_MEM_ACCESS_FLAGS_PROT_NONE, 0) \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1) \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3) \
     X(CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES, 1) \
@@ -126,6 +164,7 @@
     X(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 7) \
     X(CU_MEMORYTYPE_HOST, 1) \
     X(CU_MEMORYTYPE_DEVICE, 2) \
+    X(CU_MEMORYTYPE_UNIFIED, 4) \
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1) \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
     X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8) \
@@ -138,7 +177,7 @@
 #define DRIVER_ENUMS(X) \
     X(CUresult) X(CUdevice_attribute) X(CUstreamCaptureStatus) X(CUstreamCaptureMode) \
     X(CUmemPool_attribute) X(CUmemAccess_flags) X(CUpointer_attribute) \
-    X(CUdriverProcAddressQueryResult)
+    X(CUdriverProcAddressQueryResult) X(CUmemAllocationHandleType) X(CUmem_advise)
 
 /* Pointers to the driver's own objects. */
 #define DRIVER_OBJECTS(X) \

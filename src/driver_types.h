@@ -37,4 +37,31 @@ typedef struct CUmemPoolProps {
     uint64_t unused[9];
 } CUmemPoolProps;
 
+typedef struct CUmemAccessDesc {
+    CUmemLocation location;
+    CUmemAccess_flags flags;
+} CUmemAccessDesc;
+
+typedef struct CUuuid {
+    char bytes[16];
+} CUuuid;
+
+typedef struct CUmemPoolPtrExportData {
+    unsigned char bytes[64];
+} CUmemPoolPtrExportData;
+
+typedef struct CopyEnd2D {
+    size_t x, y;
+    int32_t type;
+    void *host;
+    CUdeviceptr address;
+    void *array;
+    size_t pitch;
+} CopyEnd2D;
+
+typedef struct CUDA_MEMCPY2D {
+    CopyEnd2D from, to;
+    size_t width, rows;
+} CUDA_MEMCPY2D;
+
 #endif

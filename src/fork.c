@@ -2,6 +2,7 @@
 
 #include "callback.h"
 #include "device.h"
+#include "pressure.h"
 #include "stream.h"
 
 static void before(void) {
@@ -27,6 +28,7 @@ static void in_child(void) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;
     callbacks_after_fork();
+    pressure_after_fork();
     in_parent();
 }
 

@@ -52,9 +52,9 @@ void slots_return(Slot *spare) {
 }
 
 static void explain(Call *call, cupool_handle handle, Kind wanted) {
-    static const char *const names[] = {"cupool", "device", "pool", "stream", "event", "buffer"};
+    static const char *const names[] = {"cupool", "device", "pool", "stream", "event", "buffer", "scope", "hook"};
     Kind kind = handle_kind(handle);
-    Slot *slot = kind != KIND_ANY && kind <= KIND_BUFFER ? slot_of(handle) : NULL;
+    Slot *slot = kind != KIND_ANY && kind < KIND_COUNT ? slot_of(handle) : NULL;
     uint64_t generation = handle & GENERATION_MASK;
     if (slot && kind != wanted && slot_holds(slot, handle))
         call_fail(call, CUPOOL_ERROR_WRONG_HANDLE_KIND,

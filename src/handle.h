@@ -14,7 +14,7 @@
 #include "call.h"
 #include "lock.h"
 
-typedef enum { KIND_ANY, KIND_DEVICE, KIND_POOL, KIND_STREAM, KIND_EVENT, KIND_BUFFER } Kind;
+typedef enum { KIND_ANY, KIND_DEVICE, KIND_POOL, KIND_STREAM, KIND_EVENT, KIND_BUFFER, KIND_SCOPE, KIND_HOOK, KIND_COUNT } Kind;
 
 #define SLOT_BITS       26
 #define SLOT_CHUNK_BITS 10
@@ -26,7 +26,7 @@ typedef enum { KIND_ANY, KIND_DEVICE, KIND_POOL, KIND_STREAM, KIND_EVENT, KIND_B
 
 typedef struct Slot {
     _Alignas(64) _Atomic uint64_t word;
-    Lock *_Atomic guard; /* the stream's lock for a stream or a buffer, else world */
+    Lock *_Atomic guard; /* the stream's lock for a stream, buffer or scope, else world */
     void *_Atomic object;
     uint64_t ptr, bytes; /* a buffer's range */
     struct Slot *next;   /* while spare */

@@ -8,6 +8,7 @@
 #define LARGE_SPAN  (64 * MIB)
 /* The driver's pools reserve memory in steps of this. */
 #define SPAN_STEP    (32 * MIB)
+#define FRUGAL_STEP  (64 * KIB)
 #define SHELF_DEPTH  8
 #define CHUNK_BLOCKS 127
 
@@ -230,13 +231,23 @@ Block *span_find(const Span *span, uint64_t address) {
 
 /* ---- Spans ---- */
 
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment) {
+static uint64_t frugal_span(uint64_t needed) {
+    return round_up(greater(needed, SMALL_SPAN), FRUGAL_STEP);
+}
+
+Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal) {
     Request request = request_of(bytes, alignment);
     Growth growth = {request.size_class, SMALL_SPAN, SMALL_SPAN, 0};
     if (request.size_class == HEAP_LARGE) {
         uint64_t needed = (uint64_t)request.padded << HEAP_UNIT_SHIFT;
         growth.least_bytes = round_up(needed, SMALL_SPAN);
         growth.bytes = needed < LARGE_SPAN ? LARGE_SPAN : round_up(needed, SPAN_STEP);
+        if (frugal) {
+            /* Room for a whole number of such blocks leaves nothing over. */
+            uint64_t count = lesser(heap->span_bytes[HEAP_LARGE] / 8, LARGE_SPAN) / needed;
+            growth.least_bytes = frugal_span(needed);
+            growth.bytes = frugal_span(needed * greater(count, 1));
+        }
     }
     /* The classes would take the same memory from each other for ever, each time at the cost of
      * mapping it again, unless one gives way only when the other reaches a new peak. */
@@ -251,7 +262,7 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
     span->shift = size_class == HEAP_SMALL ? HEAP_UNIT_SHIFT : LARGE_SHIFT;
     if (!records_reserve(heap, 3))
         return false;
-    span->starts = calloc(span->bytes >> span->shift, sizeof(Block *));
+    span->starts = calloc(((span->bytes - 1) >> span->shift) + 1, sizeof(Block *));
     if (!span->starts)
         return false;
     span->size_class = (uint8_t)size_class;

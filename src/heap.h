@@ -45,7 +45,10 @@ struct Block {
         };
         struct {
             uint64_t bytes; /* while in use, these and the fields below are the user's */
-            struct Mark *marks;
+            union {
+                struct Mark *marks;
+                Block *next_cooling;
+            };
         };
     };
     uint64_t stamp;
@@ -92,7 +95,8 @@ void heap_init(Heap *heap);
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 void heap_free(Heap *heap, Block *block);
 
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment);
+/* A frugal plan adds little more than the request, or an eighth of the heap. */
+Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal);
 
 /* Adds a span whose base and bytes are set. If it succeeds, so does the planned request. */
 bool heap_add(Heap *heap, Span *span, HeapClass size_class);

@@ -134,6 +134,17 @@ Segment *segment_lock(uint64_t address) {
     return segment;
 }
 
+Segment *segment_lock_usable(uint64_t address) {
+    Segment *segment = segment_lock(address);
+    if (segment && segment->arena && segment_store(segment)->source->mortal &&
+        process_is_running() &&
+        device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+        lock_drop(&segment->stream->lock);
+        return NULL;
+    }
+    return segment;
+}
+
 bool index_may_have_held(uint64_t address) {
     return atomic_load_explicit(&once_held[hint_for(address) - index_hints], memory_order_relaxed);
 }

@@ -34,6 +34,9 @@ struct Device {
     CUstream service; /* ours alone and never behind other work: frees what is finished */
     CUstream shadow;  /* ours alone and blocking, so it stands in for the legacy stream */
     cupool_device_info info;
+    CUuuid uuid;
+    uint64_t max_pitch;
+    uint64_t host_bytes; /* the host's memory in all */
 
     /* Under world. */
     Link link;
@@ -47,6 +50,7 @@ struct Device {
     /* Under tables. */
     List graph_marks; /* marks that wait for a graph to die */
     List slow_frees;  /* segments whose free waits for the whole GPU */
+    Spares spares;
 
     /* Held while reclaiming, which waits. It comes before world, and release never takes it. */
     Lock reclaiming;
@@ -111,6 +115,11 @@ struct Stream {
     List queue;          /* marks, oldest first */
     List frees;          /* segments for the driver to free; finished ones first */
     List fences, spare_fences;
+    /* Freed blocks of stores that cool, oldest first. Most are left until a heap needs them. */
+    struct {
+        Block *first, *last;
+        bool urgent; /* to be fenced and polled as the queue is */
+    } cooling;
     struct {
         uint64_t serial, epoch; /* that stream waits for all stamped below that epoch */
     } followers[FOLLOWERS];
@@ -136,22 +145,29 @@ typedef struct Event {
     bool owned;
 } Event;
 
-#define POOL_NAME_BYTES sizeof(((cupool_pool_info *)0)->name)
+#define NAME_BYTES sizeof(((cupool_pool_info *)0)->name)
 
 struct Pool {
     /* Fixed. */
     Device *device;
     uint64_t id;
     bool direct, wrapped, owned, is_default;
-    char name[POOL_NAME_BYTES];
+    uint32_t fixed_flags;
+    uint64_t token; /* names a shared pool among processes */
+    char name[NAME_BYTES];
 
     /* Written under world, and read anywhere. */
     atomic_bool closed;
     _Atomic uint32_t flags, arena_count;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
+    _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
 
     _Alignas(CACHE_LINE) Store store;
     _Atomic uint64_t queued_bytes;
+    _Atomic uint64_t counted_bytes; /* live and pending in the arenas that are counted */
+    Store spill;
+    _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
+    atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
 
     /* Under world. */
     Link link;
@@ -168,6 +184,11 @@ struct Arena {
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
     uint32_t refs; /* segments, and calls that are allocating */
+    bool cools;    /* as its pool's store does */
+    bool counted;  /* towards a limit; it changes under world too */
+    uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
+    uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
+    uint32_t frequent_polls; /* in a row */
     Link link;     /* in the pool, under world */
     Heap heap;
 };
@@ -176,20 +197,23 @@ struct Arena {
 typedef enum {
     ORIGIN_HEAP,     /* the pool's source, to be split into blocks */
     ORIGIN_DIRECT,   /* the pool's source, for one block */
+    ORIGIN_SPILLED,  /* the pool's spill store, for one block */
     ORIGIN_GRAPH,    /* a graph's allocation node */
     ORIGIN_POOLED,   /* adopted from another driver pool */
     ORIGIN_DRIVER,   /* adopted from cuMemAlloc, cuMemHostAlloc or cuMemAllocManaged */
     ORIGIN_CALLBACK, /* adopted, to be freed by a callback */
+    ORIGIN_REGISTERED, /* the caller's, pinned until it is unregistered */
     ORIGIN_EMPTY,    /* an owned buffer of no bytes */
     ORIGIN_LOAN,     /* borrowed, with a callback */
     ORIGIN_BORROWED,
 } Origin;
 
-typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER } BlockState;
+/* The last two are a scope's: a member, and what holds the members of a batch. */
+typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH } BlockState;
 
 /* A range of memory and the blocks in it, under its stream's lock. A block's `holders` are its
- * buffer handles while it is live, and its marks still to be passed once it is freed. Segment
- * records are recycled but never freed. */
+ * buffer handles or its place in its scope while it is live, and its marks still to be passed once
+ * it is freed. Segment records are recycled but never freed. */
 typedef struct Segment {
     /* Set while the segment can be found by address. Only that stream's lock keeps it so. */
     Stream *_Atomic found_on;
@@ -204,6 +228,7 @@ typedef struct Segment {
     cupool_release_callback release;
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */
+    uint64_t serial;       /* names it among processes, once it is exported or imported */
     /* Under tables. */
     Range range;
     struct Segment *_Atomic next_in_bucket;
@@ -220,6 +245,12 @@ static inline bool stream_is_legacy(const Stream *stream) {
 
 static inline Segment *segment_of(Span *span) {
     return (Segment *)((char *)span - offsetof(Segment, span));
+}
+
+/* The store of a segment that has an arena. */
+static inline Store *segment_store(const Segment *segment) {
+    Pool *pool = segment->arena->pool;
+    return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->store;
 }
 
 static inline Stream *block_stream(const Block *block) {

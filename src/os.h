@@ -32,6 +32,19 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple) {
     return (value + multiple - 1) & ~(multiple - 1);
 }
 
+static inline uint64_t lesser(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t greater(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+/* a less b, or 0. */
+static inline uint64_t excess(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
 extern const char os_driver_name[];
 
 /* On failure, returns null and points why at a reason that lasts until the thread's next call. */
@@ -42,6 +55,15 @@ OsFunction os_library_function(void *library, const char *name);
 /* Memory for users' blocks, which os_memory_unmap returns to the system. */
 void *os_memory_map(uint64_t bytes);
 void os_memory_unmap(void *memory, uint64_t bytes);
+/* The same, locked in RAM. Null if the system refuses. */
+void *os_memory_map_locked(uint64_t bytes);
+void os_memory_unmap_locked(void *memory, uint64_t bytes);
+/* Names the limit on locked memory, with its value. */
+void os_memory_describe_lock_limit(char *text, size_t capacity);
+/* Memory for the GPU to copy through, which a forked child does not get. It is never unmapped. */
+void *os_memory_map_for_staging(uint64_t bytes);
+/* memcpy for bytes that the CPU will not read again soon. */
+void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
 /* False only if the CPU is known to fault there. It costs a system call. */
 bool os_memory_is_readable(uint64_t address);
 
@@ -54,7 +76,26 @@ void os_record_free(void *record);
 /* Runs a function on a new thread, if one can be had, and waits for it. */
 void os_run_on_new_thread(void *(*function)(void *), void *argument);
 
+/* Starts a thread that takes no signals, and that nobody joins. */
+bool os_thread_start(void *(*function)(void *), void *argument);
+
+/* A count of wake-ups. It is never destroyed. */
+typedef struct OsSignal OsSignal;
+OsSignal *os_signal_create(void);
+void os_signal_post(OsSignal *signal);
+/* False if the time ran out. */
+bool os_signal_wait(OsSignal *signal, unsigned seconds);
+
+/* The processors that are online, and those of them that this thread may keep busy. */
 int32_t os_processor_count(void);
+uint32_t os_processors_available(void);
+
+uint64_t os_process_id(void);
+
+/* Keeps a file descriptor from the programs that this process starts. */
+void os_handle_keep_private(uint64_t handle);
+bool os_handle_is_open(uint64_t handle);
+
 uint64_t os_now_ns(void);
 
 /* Pauses a waiting thread for longer the more often it has tried. */

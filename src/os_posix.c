@@ -1,18 +1,22 @@
+/* Libraries, threads and time, on a POSIX system. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 #include "os.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
-
-#define HUGE_PAGE (2 * MIB)
 
 const char os_driver_name[] = "libcuda.so.1";
 
@@ -30,74 +34,80 @@ OsFunction os_library_function(void *library, const char *name) {
     return function;
 }
 
-/* Small sizes come from malloc, where sanitizers see them. Large ones are mapped, since malloc
- * would keep them after a trim. */
-void *os_memory_map(uint64_t bytes) {
-    if (bytes < HUGE_PAGE) {
-        void *memory;
-        return posix_memalign(&memory, 256, bytes) == 0 ? memory : NULL;
-    }
-    bytes = round_up(bytes, HUGE_PAGE);
-    char *wide =
-        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (wide == MAP_FAILED)
-        return NULL;
-    uint64_t lead = round_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
-    if (lead)
-        munmap(wide, lead);
-    munmap(wide + lead + bytes, HUGE_PAGE - lead);
-    return wide + lead;
-}
-
-void os_memory_unmap(void *memory, uint64_t bytes) {
-    if (bytes < HUGE_PAGE)
-        free(memory);
-    else
-        munmap(memory, round_up(bytes, HUGE_PAGE));
-}
-
-/* The kernel reads the byte for us, and reports a fault as an error. */
-bool os_memory_is_readable(uint64_t address) {
-    int pipe_ends[2];
-    if (pipe(pipe_ends) != 0)
-        return true;
-    bool faults = write(pipe_ends[1], (const void *)(uintptr_t)address, 1) < 0 && errno == EFAULT;
-    close(pipe_ends[0]);
-    close(pipe_ends[1]);
-    return !faults;
-}
-
-void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    *total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;
-    *free_bytes = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
-
-    /* Linux counts the file cache as taken, though it gives it up on demand. */
-    FILE *file = fopen("/proc/meminfo", "re");
-    if (!file)
-        return;
-    static const char key[] = "MemAvailable:";
-    char line[128];
-    while (fgets(line, sizeof line, file))
-        if (strncmp(line, key, sizeof key - 1) == 0)
-            *free_bytes = strtoull(line + sizeof key - 1, NULL, 10) * KIB;
-    (void)fclose(file);
-}
-
-void *os_record_alloc(size_t bytes) {
-    bytes = round_up(bytes, CACHE_LINE);
-    void *record = aligned_alloc(CACHE_LINE, bytes);
-    return record ? memset(record, 0, bytes) : NULL;
-}
-
-void os_record_free(void *record) {
-    free(record);
-}
-
 void os_run_on_new_thread(void *(*function)(void *), void *argument) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, function, argument) == 0)
         pthread_join(thread, NULL);
+}
+
+bool os_thread_start(void *(*function)(void *), void *argument) {
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&thread, NULL, function, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+struct OsSignal {
+    sem_t semaphore;
+};
+
+OsSignal *os_signal_create(void) {
+    OsSignal *signal = os_record_alloc(sizeof *signal);
+    if (signal)
+        sem_init(&signal->semaphore, 0, 0);
+    return signal;
+}
+
+void os_signal_post(OsSignal *signal) {
+    sem_post(&signal->semaphore);
+}
+
+bool os_signal_wait(OsSignal *signal, unsigned seconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += seconds;
+    return sem_timedwait(&signal->semaphore, &until) == 0 || errno != ETIMEDOUT;
+}
+
+/* A container's share of the processors, rounded up. */
+static uint32_t read_processor_quota(void) {
+    char line[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file)
+        return UINT32_MAX;
+    char *rest = fgets(line, sizeof line, file);
+    (void)fclose(file);
+    uint64_t quota = strtoull(line, &rest, 10);
+    uint64_t period = strtoull(rest, NULL, 10);
+    return quota && period ? (uint32_t)((quota + period - 1) / period) : UINT32_MAX;
+}
+
+uint32_t os_processors_available(void) {
+    static _Atomic uint32_t quota;
+    if (!quota)
+        quota = read_processor_quota();
+    cpu_set_t set;
+    uint32_t count = (uint32_t)(sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                                            : os_processor_count());
+    return count < quota ? count : quota;
+}
+
+uint64_t os_process_id(void) {
+    return (uint64_t)getpid();
+}
+
+void os_handle_keep_private(uint64_t handle) {
+    fcntl((int)handle, F_SETFD, FD_CLOEXEC);
+}
+
+bool os_handle_is_open(uint64_t handle) {
+    return handle <= INT_MAX && fcntl((int)handle, F_GETFD) >= 0;
 }
 
 int32_t os_processor_count(void) {

@@ -2,90 +2,12 @@
 
 #include "stream.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DEFAULT_QUEUE_SHARE 8
-
 static _Atomic uint64_t last_id;
-
-/* ---- Settings ---- */
-
-static uint64_t amount(uint64_t option, uint64_t by_default) {
-    return option == 0 ? by_default : option == CUPOOL_KEEP_NONE ? 0 : option;
-}
-
-/* The inverse, so that what is read back can be set again. */
-static uint64_t option_for(uint64_t bytes) {
-    return bytes ? bytes : CUPOOL_KEEP_NONE;
-}
-
-static CUresult set_source(Pool *pool, uint64_t threshold, uint64_t max_idle, uint32_t flags) {
-    CUresult result = CUDA_SUCCESS;
-    if (pool->store.source->configure)
-        POOL_CALL(result, pool,
-                  pool->store.source->configure(&pool->store,
-                                                threshold < max_idle ? threshold : max_idle,
-                                                flags & REUSE_FLAGS));
-    return result;
-}
-
-static bool apply(Call *call, Pool *pool, const cupool_pool_options *options) {
-    uint64_t threshold = amount(options->release_threshold, UINT64_MAX);
-    uint64_t max_idle = amount(options->max_idle_bytes, UINT64_MAX);
-    CUresult result = set_source(pool, threshold, max_idle, options->flags);
-    if (result) {
-        set_source(pool, pool->release_threshold, pool->max_idle_bytes, pool->flags);
-        return driver_ok(call, result, "configure the pool");
-    }
-    lock_take(&world);
-    pool->flags = options->flags | (pool->direct ? CUPOOL_POOL_DIRECT : 0);
-    pool->release_threshold = threshold;
-    pool->max_idle_bytes = max_idle;
-    pool->max_queued_bytes =
-        amount(options->max_queued_bytes, pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE);
-    lock_drop(&world);
-    return true;
-}
-
-/* Under world. */
-static void schedule_streams(Call *call, Pool *pool) {
-    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
-        lock_take(&arena->stream->lock);
-        stream_schedule(call, arena->stream);
-        lock_drop(&arena->stream->lock);
-    }
-}
-
-bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options) {
-    if ((options->flags & CUPOOL_POOL_DIRECT) && !pool->direct)
-        return FAIL(call, INVALID_ARGUMENT,
-                    "pool \"%s\" is cached, and its mode cannot change; create a direct pool",
-                    pool->name);
-    if (options->name && strcmp(options->name, pool->name) != 0)
-        return FAIL(call, INVALID_ARGUMENT,
-                    "the name of pool \"%s\" cannot change; leave the name null", pool->name);
-    if (!apply(call, pool, options))
-        return false;
-    lock_take(&world);
-    schedule_streams(call, pool);
-    lock_drop(&world);
-    return true;
-}
-
-void pool_describe(const Pool *pool, cupool_pool_info *info) {
-    info->flags = pool->flags;
-    info->id = pool->id;
-    info->release_threshold = option_for(pool->release_threshold);
-    info->max_idle_bytes = option_for(pool->max_idle_bytes);
-    info->max_queued_bytes = option_for(pool->max_queued_bytes);
-    info->ordinal = pool->device->info.ordinal;
-    info->memory = pool->store.source->memory;
-    memcpy(info->name, pool->name, sizeof info->name);
-}
-
-/* ---- Opening and closing ---- */
 
 static bool read_direct_setting(Call *call, bool *direct) {
     const char *value = getenv("CUPOOL_DIRECT");
@@ -96,28 +18,67 @@ static bool read_direct_setting(Call *call, bool *direct) {
                 value);
 }
 
+static bool check_kind(Call *call, const Device *device, const cupool_pool_options *options) {
+    uint32_t flags = options->flags;
+    uint32_t memory = options->memory;
+    if (memory > CUPOOL_MEMORY_MANAGED)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the kind of memory is %" PRIu32 "; pass a CUPOOL_MEMORY_ value, or 0", memory);
+    bool on_device = !memory || memory == CUPOOL_MEMORY_DEVICE;
+    if ((flags & CUPOOL_POOL_LOCKED) && memory != CUPOOL_MEMORY_HOST &&
+        (memory || device_is_gpu(device)))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "CUPOOL_POOL_LOCKED is for host memory; set memory to CUPOOL_MEMORY_HOST");
+    if ((flags & CUPOOL_POOL_PLAIN) && !on_device)
+        return FAIL(call, INVALID_ARGUMENT, "CUPOOL_POOL_PLAIN is for device memory; clear it");
+    if ((flags & CUPOOL_POOL_SHAREABLE) &&
+        (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
+        return FAIL(call, NOT_SUPPORTED,
+                    "only a driver pool of a GPU's own memory can be shared; create one of those");
+    if (on_device && !(flags & CUPOOL_POOL_PLAIN) && !(device->info.features & CUPOOL_FEATURE_POOLS))
+        return FAIL(call, NOT_SUPPORTED,
+                    "GPU %d (%s) has no stream-ordered memory pools; create a pool with "
+                    "CUPOOL_POOL_PLAIN, which uses plain allocations",
+                    device->info.ordinal, device->info.name);
+    return true;
+}
+
+static const Source *source_for(const Device *device, const cupool_pool_options *options) {
+    if (options->flags & CUPOOL_POOL_IMPORTED)
+        return &imported_source;
+    if (!device_is_gpu(device) || options->memory == CUPOOL_MEMORY_HOST)
+        return options->flags & CUPOOL_POOL_LOCKED ? &locked_source : &host_source;
+    if (options->memory == CUPOOL_MEMORY_PINNED)
+        return &pinned_source;
+    if (options->memory == CUPOOL_MEMORY_MANAGED)
+        return &managed_source;
+    return options->flags & CUPOOL_POOL_PLAIN ? &plain_source : &device_source;
+}
+
 static Pool *new_record(Call *call, Device *device, const cupool_pool_options *options) {
     bool direct;
-    if (!(device->info.features & CUPOOL_FEATURE_POOLS)) {
-        call_fail(call, CUPOOL_ERROR_NOT_SUPPORTED,
-                  "GPU %d (%s) has no stream-ordered memory pools; use another GPU, or CUPOOL_HOST",
-                  device->info.ordinal, device->info.name);
-        return NULL;
-    }
-    if (!read_direct_setting(call, &direct))
+    if (!check_kind(call, device, options) || !read_direct_setting(call, &direct))
         return NULL;
     Pool *pool = os_record_alloc(sizeof *pool);
     if (!pool) {
         (void)FAIL_NO_RECORD(call);
         return NULL;
     }
+    bool gpu = device_is_gpu(device);
+    const Source *source = source_for(device, options);
     pool->device = device;
     pool->id = ++last_id;
+    pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
-    pool->direct = direct || (options->flags & CUPOOL_POOL_DIRECT);
-    pool->store.source = device_is_gpu(device) ? &device_source : &host_source;
-    pool->max_idle_bytes = UINT64_MAX;
-    pool->max_queued_bytes = device->info.total_bytes / DEFAULT_QUEUE_SHARE;
+    pool->direct = direct || (options->flags &
+                              (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
+    pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
+    pool->store.source = source;
+    pool->store.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
+    pool->store.cools = gpu && (source->memory != CUPOOL_MEMORY_DEVICE || source == &imported_source);
+    pool->spill.source = gpu ? &pinned_source : &host_source;
+    pool->store.spares = pool->spill.spares = &device->spares;
+    pool_set_defaults(pool);
     (void)snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "unnamed");
     return pool;
 }
@@ -129,13 +90,17 @@ static CUresult destroy_store(void *store) {
 static void discard(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_SUCCESS;
-    if (pool->owned && pool->store.source->destroy) {
+    if (pool->store.source->mortal) {
+        destroy_store(&pool->store);
+    } else if (pool->owned && pool->store.source->destroy) {
         result = device_check(device);
         if (!result)
             DEVICE_CALL(result, device, destroy_store(&pool->store));
     }
     if (result && device->lost)
         driver_without_context(destroy_store, &pool->store);
+    if (pool->spill.source->destroy)
+        destroy_store(&pool->spill);
     os_record_free(pool);
 }
 
@@ -153,7 +118,7 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
     if (pool->store.source->create)
         DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
     pool->owned = !result;
-    if (driver_ok(call, result, "create a pool") && apply(call, pool, options))
+    if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
         return pool;
     discard(pool);
     return NULL;
@@ -221,6 +186,12 @@ static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
 
 Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
                 const cupool_pool_options *options, bool configure) {
+    if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE) {
+        call_fail(call, CUPOOL_ERROR_INVALID_ARGUMENT,
+                  "a driver pool's kind of memory was fixed when it was made; leave that out of the "
+                  "options");
+        return NULL;
+    }
     Pool *pool = new_record(call, device, options);
     if (!pool)
         return NULL;
@@ -230,13 +201,87 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
         discard(pool);
         return NULL;
     }
-    if (!configure || apply(call, pool, options))
+    if (!configure || pool_apply(call, pool, options))
         return pool;
     lock_take(&world);
     pool->owned = false;
     lock_drop(&world);
     pool_drop_user(call, pool);
     return NULL;
+}
+
+/* Imported pools that are off their lists, and that the driver has yet to destroy. */
+static _Atomic uint32_t closing_imports;
+
+/* The driver gives one value for all imports of a pool, so a process may have only one. */
+static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
+    Pool *found = NULL;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, other, &devices) {
+        LIST_FOR_EACH (Pool, pool, &other->pools)
+            if (pool->store.source == &imported_source && pool->token == token)
+                found = pool;
+    }
+    if (found && found->device == device)
+        pool_add_user(found);
+    else if (found)
+        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
+                  "this pool is already imported in another context; release it there first");
+    lock_drop(&world);
+    return call->status ? NULL : found;
+}
+
+Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle) {
+    Pool *pool = join_imported(call, device, token);
+    if (pool || call->status)
+        return pool;
+    for (unsigned tries = 0; closing_imports; tries++)
+        os_back_off(tries);
+    pool = new_record(call, device,
+                      &(cupool_pool_options){.flags = CUPOOL_POOL_IMPORTED, .name = "imported"});
+    if (!pool)
+        return NULL;
+    CUresult result;
+    DEVICE_CALL(result, device,
+                driver.cuMemPoolImportFromShareableHandle(&pool->store.native,
+                                                          (void *)(uintptr_t)os_handle,
+                                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    lock_take(&world);
+    /* It is the handle of a pool that another descriptor has imported. */
+    bool mismatched = !result && is_owned(pool->store.native);
+    pool->owned = !result && !mismatched;
+    pool->token = token;
+    if (pool->owned)
+        enlist(pool);
+    lock_drop(&world);
+    if (!result && !mismatched)
+        return pool;
+    discard(pool);
+    if (!driver_ok(call, result, "import the pool") && call->status != CUPOOL_ERROR_DRIVER)
+        return NULL;
+    call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+              "file descriptor %" PRIu64 " is not this pool's; pass on the exporter's own by "
+              "inheritance or over a Unix socket, since its number alone means nothing here",
+              os_handle);
+    call->driver_error = result;
+    return NULL;
+}
+
+Pool *pool_next_rival(Pool *of, uint64_t after) {
+    Pool *next = NULL;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (device_is_gpu(device) && !process_is_running())
+            continue;
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            if (pool->owned && pool->store.source->take && pools_are_rivals(pool, of) &&
+                pool->id > after && (!next || pool->id < next->id))
+                next = pool;
+    }
+    if (next)
+        next->refs++;
+    lock_drop(&world);
+    return next;
 }
 
 void pool_add_user(Pool *pool) {
@@ -280,11 +325,15 @@ Pool *pool_default(Call *call, Device *device) {
 static void destroy_if_unused(Pool *pool) {
     Device *device = pool->device;
     bool gone = !pool->users && !pool->refs;
-    if (gone)
+    bool imported = pool->store.source == &imported_source;
+    if (gone) {
         list_remove(&device->pools, &pool->link);
+        closing_imports += imported;
+    }
     lock_drop(&world);
     if (gone) {
         discard(pool);
+        closing_imports -= imported;
         device_drop_ref(device);
     }
 }
@@ -293,7 +342,7 @@ void pool_drop_user(Call *call, Pool *pool) {
     lock_take(&world);
     if (--pool->users == 0) {
         pool->closed = true;
-        schedule_streams(call, pool);
+        pool_schedule_streams(call, pool);
     }
     destroy_if_unused(pool);
 }

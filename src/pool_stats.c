@@ -25,6 +25,27 @@ void pool_fold_peaks(Pool *pool) {
     sum(pool, &(cupool_pool_stats){0});
 }
 
+uint64_t pool_count_frees(Pool *pool) {
+    cupool_pool_stats stats = {0};
+    lock_take(&world);
+    sum(pool, &stats);
+    lock_drop(&world);
+    return stats.free_count;
+}
+
+CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
+    if (pool_is_in_host_memory(pool)) {
+        uint64_t total_bytes;
+        os_memory_measure(free_bytes, &total_bytes);
+        return CUDA_SUCCESS;
+    }
+    size_t available = 0;
+    size_t total = 0;
+    CUresult result = driver.cuMemGetInfo(&available, &total);
+    *free_bytes = available;
+    return result;
+}
+
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     lock_take(&world);
     sum(pool, stats);
@@ -33,6 +54,9 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     CUresult result;
     POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
     stats->queued_bytes = pool->queued_bytes;
+    stats->spilled_bytes = pool->spilled_bytes;
+    stats->spilled_blocks = pool->spilled_blocks;
+    stats->spill_count = pool->spill_count;
     stats->reserved_bytes = usage.reserved;
     stats->peak_reserved_bytes = usage.peak;
     /* Others may allocate from a wrapped pool too. */

@@ -12,8 +12,8 @@ extern _Atomic ProcessState process_state;
 /* The lock order is world, then one stream's lock, then tables. None of them is held during a
  * callback, or a driver call that enqueues, allocates or waits: that is why a release never waits.
  *
- * world    the lists of devices, pools, streams and events, and the counts of all but streams
- * tables   the handle table, the address index, and the devices' lists of late frees */
+ * world    the lists of devices, pools, streams, events and hooks, and most counts
+ * tables   the handle table, the address index, late frees, spares, imports and staging memory */
 extern Lock world, tables;
 
 static inline bool process_is_running(void) {

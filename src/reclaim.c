@@ -1,6 +1,7 @@
 #include "reclaim.h"
 
 #include "fence.h"
+#include "mark.h"
 #include "pool.h"
 #include "segment.h"
 #include "settle.h"
@@ -11,37 +12,44 @@
 /* A freed block may wait for its marks, then for its own stream, and then for the driver's free. */
 #define ROUNDS 3
 
-void reclaim_take_slow_frees(Device *device, List *segments) {
-    lock_take(&tables);
-    while (device->slow_frees.first)
-        list_move(&device->slow_frees, segments, device->slow_frees.first);
-    lock_drop(&tables);
-}
-
-void reclaim_free_slowly(Call *call, List *segments) {
-    LIST_FOR_EACH (Segment, segment, segments) {
-        Stream *stream = segment->stream;
-        Device *device = stream->device;
-        uint64_t base = segment->span.base;
-        lock_take(&stream->lock);
-        segment_hide(segment);
-        lock_drop(&stream->lock);
-        CUresult result = device_check(device);
-        if (!result)
-            DEVICE_CALL(result, device,
-                        segment->memory == CUPOOL_MEMORY_PINNED
-                            ? driver.cuMemFreeHost((void *)(uintptr_t)base)
-                            : driver.cuMemFree(base));
-        lock_take(&stream->lock);
-        segment_destroy(call, segment);
-        lock_drop(&stream->lock);
-    }
+static CUresult free_slowly(const Segment *segment) {
+    void *host = (void *)(uintptr_t)segment->span.base;
+    if (segment->origin == ORIGIN_REGISTERED)
+        return driver.cuMemHostUnregister(host);
+    return segment->memory == CUPOOL_MEMORY_PINNED ? driver.cuMemFreeHost(host)
+                                                   : driver.cuMemFree(segment->span.base);
 }
 
 void reclaim_slow_frees(Call *call, Device *device) {
-    List segments = {0};
-    reclaim_take_slow_frees(device, &segments);
-    reclaim_free_slowly(call, &segments);
+    lock_take(&tables);
+    List segments = device->slow_frees;
+    device->slow_frees = (List){0};
+    lock_drop(&tables);
+    CUresult result;
+    LIST_FOR_EACH (Segment, segment, &segments) {
+        lock_take(&segment->stream->lock);
+        segment_hide(segment);
+        lock_drop(&segment->stream->lock);
+        result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device, free_slowly(segment));
+        /* The caller must not hear that a range is its own while the driver still has it. */
+        bool retry = driver_free_may_be_retried(result) && !device->lost;
+        lock_take(&tables);
+        list_append(retry ? &device->slow_frees : &call->callbacks, &segment->link);
+        lock_drop(&tables);
+    }
+    if (spares_exist(&device->spares) && !device_check(device))
+        DEVICE_CALL(result, device, spares_free_due(&device->spares));
+}
+
+bool reclaim_synchronize(Call *call) {
+    if (!stream_require_open(call, "a wait") || !settle_wait(call))
+        return false;
+    marks_pass_dead(call, call->stream->device);
+    settle_scheduled(call);
+    reclaim_slow_frees(call, call->stream->device);
+    return true;
 }
 
 /* ---- The streams concerned ---- */
@@ -120,7 +128,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
     for (Visit *visit = survey.visits; visit < survey.visits + survey.count; visit++) {
         Stream *stream = visit->stream;
         lock_take(&stream->lock);
-        bool queued = stream->queue.first || stream->frees.first;
+        bool queued = stream->queue.first || stream->frees.first || stream->cooling.first;
         lock_drop(&stream->lock);
         if (!queued)
             continue;
@@ -132,6 +140,14 @@ bool reclaim_oldest(Call *call, Pool *pool) {
             oldest = visit;
             oldest_time = mark->queued_at;
             visit->epoch = mark->stamp + 1;
+        }
+        /* Cooling blocks are not timed. They count as older than any mark. */
+        const Block *block = pool->store.cools ? stream->cooling.first : NULL;
+        if (block && stream->fences.first && block->stamp < stream->fenced &&
+            (oldest_time || stream == call->stream)) {
+            oldest = visit;
+            oldest_time = 0;
+            visit->epoch = block->stamp + 1;
         }
         lock_drop(&stream->lock);
     }
@@ -149,13 +165,15 @@ static bool holds_memory(Stream *stream, Survey *survey) {
     const Pool *pool = survey->pool;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
-        if (arena->pool == pool || (survey->all_pools && is_beside(stream->device, pool)))
+        if (arena->pool == pool || (survey->all_pools && pools_are_rivals(arena->pool, pool)))
             arena_retire_bytes(arena, &survey->excess);
     bool holds = oldest_mark(stream, pool) != NULL;
     if (is_beside(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || segment->stamp >= stream->passed;
         holds = holds || stream->busy_stamp >= stream->passed;
+        for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling)
+            holds = pools_are_rivals(segment_of(block->span)->arena->pool, pool);
     }
     lock_drop(&stream->lock);
     return holds;
@@ -210,26 +228,9 @@ static CUresult reclaim_round(Call *call, Survey *survey) {
 
 /* ---- Trimming ---- */
 
-/* Adds a ref to the pool with the next id that may be trimmed. A borrowed one may be gone. */
-static Pool *next_pool(Pool *named, bool all_pools, uint64_t after) {
-    Pool *next = NULL;
-    lock_take(&world);
-    LIST_FOR_EACH (Device, device, &devices) {
-        LIST_FOR_EACH (Pool, pool, &device->pools)
-            if ((pool == named || (all_pools && pool->owned && is_beside(device, named))) &&
-                pool->id > after && (!next || pool->id < next->id))
-                next = pool;
-    }
-    if (next)
-        next->refs++;
-    lock_drop(&world);
-    return next;
-}
-
 /* The driver trims only what the host has seen finish, hence the wait for the service stream. */
-static CUresult trim(Call *call, Pool *pool, uint64_t keep_bytes) {
-    Device *device = pool->device;
-    if (!pool->store.source->trim)
+static CUresult trim(Call *call, Device *device, Store *store, uint64_t keep_bytes) {
+    if (!device_is_gpu(device))
         return CUDA_SUCCESS;
     reclaim_slow_frees(call, device);
     CUresult result = device_check(device);
@@ -237,10 +238,10 @@ static CUresult trim(Call *call, Pool *pool, uint64_t keep_bytes) {
         streams_destroy_dead(device);
         DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->service));
     }
-    if (!result || device->lost)
+    if (store->source->trim && (!result || device->lost))
         DRIVER_CALL(result, device->lost ? NULL : device->context,
-                    pool->store.source->trim(&pool->store, keep_bytes));
-    return result;
+                    store->source->trim(store, keep_bytes));
+    return device->lost && !store->source->trim ? CUDA_SUCCESS : result;
 }
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
@@ -262,13 +263,15 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     survey_end(call, &survey);
     settle_scheduled(call);
 
+    if (!result)
+        result = trim(call, pool->device, &pool->store, keep_bytes);
+    if (!result && !all_pools && pool->spill.reserved)
+        result = trim(call, pool->device, &pool->spill, 0);
     uint64_t id = 0;
-    for (Pool *next; !result && (next = next_pool(pool, all_pools, id));) {
-        id = next->id;
-        CUresult trimmed = trim(call, next, keep_bytes);
-        if (next == pool)
-            result = trimmed;
-        pool_drop_ref(next);
+    for (Pool *rival; all_pools && (rival = pool_next_rival(pool, id)); pool_drop_ref(rival)) {
+        id = rival->id;
+        if (rival != pool)
+            trim(call, rival->device, &rival->store, keep_bytes);
     }
     return result;
 }

@@ -17,6 +17,7 @@ static Segment *take_record(void) {
     segment->span = (Span){0};
     segment->single = (Block){0};
     segment->release = NULL;
+    segment->serial = 0;
     return segment;
 }
 
@@ -41,7 +42,7 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
         segment->stream = stream;
         segment->arena = arena;
         segment->origin = origin;
-        segment->memory = arena ? arena->pool->store.source->memory : CUPOOL_MEMORY_HOST;
+        segment->memory = arena ? segment_store(segment)->source->memory : CUPOOL_MEMORY_HOST;
         segment->stamp = stream->epoch;
         if (indexed)
             index_add(segment);

@@ -14,6 +14,14 @@ void segment_destroy(Call *call, Segment *segment);
 /* The live block around an address of the segment, or null. */
 Block *segment_find(Segment *segment, uint64_t address);
 
+/* Whether adopted or registered memory goes only after a wait for the whole GPU. */
+static inline bool segment_frees_slowly(const Segment *segment) {
+    return segment->origin == ORIGIN_REGISTERED ||
+           (segment->origin == ORIGIN_DRIVER &&
+            (segment->memory != CUPOOL_MEMORY_DEVICE ||
+             !(segment->stream->device->info.features & CUPOOL_FEATURE_POOLS)));
+}
+
 /* Whether the segment is the graph's own memory. capture may be null. */
 static inline bool segment_is_of_graph(const Segment *segment, const Capture *capture) {
     return segment->origin == ORIGIN_GRAPH && capture && segment->capture_id == capture->id;

@@ -2,6 +2,7 @@
 
 #include "callback.h"
 #include "capture.h"
+#include "cooling.h"
 #include "fence.h"
 #include "mark.h"
 #include "segment.h"
@@ -20,8 +21,8 @@ void settle_queue_free(Segment *segment) {
 
 static CUresult give(Segment *segment, CUstream on) {
     uint64_t base = segment->span.base;
-    if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
-        Store *store = &segment->arena->pool->store;
+    if (segment->arena && segment->origin != ORIGIN_GRAPH) {
+        Store *store = segment_store(segment);
         return store->source->give(store, base, segment->span.bytes, on);
     }
     if (on)
@@ -48,9 +49,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         lock_take(&home->lock);
         if (home == busy)
             busy->busy_stamp = busy->epoch;
-        /* An address that the driver does not know is gone for good, like that of a graph that
-         * never ran. Any other failure may pass. */
-        if (result && result != CUDA_ERROR_INVALID_VALUE && !device->lost) {
+        if (driver_free_may_be_retried(result) && !device->lost) {
             settle_queue_free(segment);
         } else {
             if (segment->origin == ORIGIN_DIRECT)
@@ -84,6 +83,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
         ended = stream->capture;
         stream->capture = NULL;
     }
+    cooling_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
         arena_retire(arena, retire);
     LIST_FOR_EACH (Mark, mark, &stream->queue) {
@@ -98,8 +98,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
         segment_hide(segment);
         list_move(&stream->frees, passed && !reach.named ? &finished : &ordered, &segment->link);
     }
-    const Mark *newest = LIST_LAST(Mark, &stream->queue);
-    bool unfenced = newest && newest->stamp >= stream->fenced;
+    bool unfenced = stream_needs_fence(stream);
     stream_review(stream);
     lock_drop(&stream->lock);
 
@@ -127,7 +126,10 @@ bool settle_wait(Call *call) {
     settle_named(call, RETIRE_AT_SYNC);
     if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
         return false;
-    settle_named(call, RETIRE_NONE);
+    lock_take(&call->stream->lock);
+    bool cooled = call->stream->cooling.first != NULL;
+    lock_drop(&call->stream->lock);
+    settle_named(call, cooled ? RETIRE_AT_SYNC : RETIRE_NONE);
     return true;
 }
 
@@ -136,7 +138,7 @@ bool settle_wait(Call *call) {
 static Reach reach_shadow(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
-    bool worth_a_moment = private && stream->queue.first && !stream->fences.first;
+    bool worth_a_moment = private && stream_is_awaited(stream) && !stream->fences.first;
     lock_drop(&stream->lock);
     Reach reach = {0};
     if (fence_record(stream, stream->device->shadow, &reach.before))
@@ -162,6 +164,8 @@ void settle_other(Call *call, Stream *stream, bool may_enqueue) {
     if (!device_check(device)) {
         lock_take(&stream->lock);
         bool private = stream_is_private(stream);
+        if (private || may_enqueue)
+            cooling_hurry(stream);
         lock_drop(&stream->lock);
         Reach reach =
             stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
@@ -187,7 +191,7 @@ void settle_strays(Call *call, uint32_t visits) {
             Stream *stream = LIST_FIRST(Stream, &device->streams);
             list_move(&device->streams, &device->streams, &stream->link);
             lock_take(&stream->lock);
-            if (!stream->users || stream->queue.first || device->lost)
+            if (!stream->users || stream_is_awaited(stream) || device->lost)
                 stream_schedule(call, stream);
             lock_drop(&stream->lock);
             if (&stream->link == last)
@@ -201,14 +205,10 @@ void settle_strays(Call *call, uint32_t visits) {
 
 static void run_callback(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
-    if (callback_begin()) {
-        /* In relaxed mode, the callback's own driver calls spoil no capture. */
-        DriverScope scope = {0};
-        if (driver_is_started() && process_is_running())
-            driver_enter(&scope, NULL);
+    DriverScope scope;
+    if (segment->release && callback_begin(&scope)) {
         segment->release(segment->user_data, segment->span.base, segment->single.bytes);
-        driver_leave(&scope);
-        callback_end();
+        callback_end(&scope);
     }
     lock_take(&stream->lock);
     segment_destroy(call, segment);

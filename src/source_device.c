@@ -19,6 +19,8 @@ static CUresult get(Store *store, CUmemPool_attribute attribute, void *value) {
 static CUresult create(Store *store, int ordinal) {
     CUmemPoolProps props = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
                             .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+    if (store->shareable)
+        props.handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     return driver.cuMemPoolCreate(&store->native, &props);
 }
 
@@ -46,9 +48,9 @@ CUresult device_source_settings(Store *store, uint64_t *threshold, uint32_t *reu
     return result;
 }
 
-static CUresult take(Store *store, uint64_t bytes, CUstream stream, uint64_t *address) {
+static CUresult take(Store *store, uint64_t *bytes, CUstream stream, uint64_t *address) {
     CUdeviceptr ptr = 0;
-    CUresult result = driver.cuMemAllocFromPoolAsync(&ptr, bytes, store->native, stream);
+    CUresult result = driver.cuMemAllocFromPoolAsync(&ptr, *bytes, store->native, stream);
     *address = ptr;
     return result;
 }
@@ -80,5 +82,12 @@ static CUresult reset_peak(Store *store) {
     return driver.cuMemPoolSetAttribute(store->native, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &zero);
 }
 
-const Source device_source = {
-    CUPOOL_MEMORY_DEVICE, create, destroy, configure, take, give, trim, measure, reset_peak};
+const Source device_source = {.memory = CUPOOL_MEMORY_DEVICE,
+                              .create = create,
+                              .destroy = destroy,
+                              .configure = configure,
+                              .take = take,
+                              .give = give,
+                              .trim = trim,
+                              .measure = measure,
+                              .reset_peak = reset_peak};

@@ -238,14 +238,20 @@ void streams_destroy_dead(Device *device) {
 
 /* ---- Access ---- */
 
+bool stream_needs_fence(const Stream *stream) {
+    const Mark *newest = LIST_LAST(Mark, &stream->queue);
+    return (newest && newest->stamp >= stream->fenced) ||
+           (stream->cooling.urgent && stream->cooling.last->stamp >= stream->fenced);
+}
+
 void stream_review(Stream *stream) {
     const Mark *oldest = LIST_FIRST(Mark, &stream->queue);
-    const Mark *newest = LIST_LAST(Mark, &stream->queue);
-    if (stream->capture || stream->frees.first ||
-        (oldest && (oldest->stamp < stream->passed || newest->stamp >= stream->fenced)))
+    if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
+        (oldest && oldest->stamp < stream->passed) ||
+        (stream->cooling.urgent && stream->cooling.first->stamp < stream->passed))
         stream->attention = ATTEND_NOW;
     else
-        stream->attention = oldest ? ATTEND_SOMETIMES : ATTEND_NEVER;
+        stream->attention = stream_is_awaited(stream) ? ATTEND_SOMETIMES : ATTEND_NEVER;
 }
 
 /* A created stream answers without its context, unless the thread's own is a broken one. */
@@ -287,6 +293,11 @@ CUresult stream_observe(Call *call) {
 
 bool stream_ready(Call *call) {
     return driver_ok(call, stream_observe(call), "use the stream");
+}
+
+bool stream_ready_to_free(Call *call) {
+    CUresult result = stream_observe(call);
+    return call->stream->device->lost || driver_ok(call, result, "use the stream");
 }
 
 bool stream_require_open(Call *call, const char *what) {

@@ -27,6 +27,13 @@ void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
 void stream_review(Stream *stream);
 
+/* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
+static inline bool stream_is_awaited(const Stream *stream) {
+    return stream->queue.first || stream->cooling.urgent;
+}
+
+bool stream_needs_fence(const Stream *stream);
+
 /* Drops the ref that scheduling took, and destroys the stream if nothing is left of it. */
 void stream_end_schedule(Stream *stream);
 
@@ -40,8 +47,16 @@ CUresult stream_observe(Call *call);
 /* The same, but it fails the call. */
 bool stream_ready(Call *call);
 
+/* The same for a call that frees, which a lost device does not fail. */
+bool stream_ready_to_free(Call *call);
+
 /* Fails the call unless the access is ACCESS_OPEN. what completes "... cannot be captured". */
 bool stream_require_open(Call *call, const char *what);
+
+/* The same, but work that does not wait may be captured. */
+static inline bool stream_may_enqueue(Call *call, bool waits, const char *what) {
+    return (call->access == ACCESS_CAPTURED && !waits) || stream_require_open(call, what);
+}
 
 /* The caller knows that the native stream exists. A failure counts as capturing. */
 bool stream_is_capturing(Stream *stream);

@@ -19,7 +19,7 @@ add_library(support STATIC support/native.c support/trace.c)
 target_include_directories(support PUBLIC support ${INTERNALS} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(support PUBLIC ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(bench bench/bench.c bench/contenders.c)
+add_executable(bench bench/bench.c bench/contenders.c bench/transfers.c)
 target_link_libraries(bench PRIVATE cupool support)
 set_target_properties(bench PROPERTIES OUTPUT_NAME cupool_bench)
 
@@ -42,19 +42,21 @@ function(add_criterion_program name)
 endfunction()
 
 file(GLOB SUITE_SOURCES CONFIGURE_DEPENDS suites/*.c)
-add_criterion_program(suites ${SUITE_SOURCES} support/rig.c)
+add_criterion_program(suites ${SUITE_SOURCES} support/rig.c support/work.c)
 target_link_libraries(suites PRIVATE cupool)
 set_target_properties(suites PROPERTIES OUTPUT_NAME test_suites)
 
 add_criterion_program(test_unit unit/heap.c unit/ranges.c unit/slots.c ${INTERNALS}/heap.c
-                      ${INTERNALS}/ranges.c ${INTERNALS}/os_posix.c)
+                      ${INTERNALS}/ranges.c ${INTERNALS}/os_posix_memory.c)
 
 add_criterion_program(test_ffi ffi/harness.c ffi/exports.c)
 target_link_libraries(test_ffi PRIVATE ${FFI_LIBRARY})
 add_dependencies(test_ffi cupool)
 
-add_executable(exit_child exit_child.c)
-target_link_libraries(exit_child PRIVATE cupool support)
+foreach(child exit_child import_child)
+  add_executable(${child} ${child}.c)
+  target_link_libraries(${child} PRIVATE cupool support)
+endforeach()
 
 # Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
 function(add_run name program)
@@ -68,8 +70,11 @@ add_run(ffi test_ffi)
 add_run(suites suites CUPOOL_SIM_SEED=1)
 add_run(suites_direct suites CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
 add_run(suites_cuda_12_0 suites CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
-add_run(demo_gpu demo)
-add_run(demo_host demo CUPOOL_SIM_DEVICES=0)
+foreach(example demo copies host_memory running_out scope)
+  add_run(example_${example} ${example})
+  add_run(example_${example}_on_the_host ${example} CUPOOL_SIM_DEVICES=0)
+endforeach()
+add_run(example_sharing sharing)
 
 # ---- Our declarations against NVIDIA's ----
 

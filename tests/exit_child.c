@@ -8,6 +8,7 @@ static cupool_device device;
 static cupool_pool pool;
 static cupool_stream stream, other;
 static cupool_buffer buffer, forgotten;
+static cupool_scope scope;
 static cupool_ptr first, second;
 
 static void free_late(void) {
@@ -16,8 +17,20 @@ static void free_late(void) {
         _exit(2);
     if (cupool_free(first, 0) || cupool_free(second, other) ||
         cupool_buffer_release_on(buffer, other) || cupool_release(stream) || cupool_release(pool) ||
-        cupool_release(device))
+        cupool_release(scope) || cupool_release(device))
         _exit(3);
+}
+
+/* Leaves a scope, a pinned block, staging memory and idle workers. */
+static int use_host_memory(void) {
+    static char bytes[8 << 20];
+    cupool_pool_options options = {.struct_size = sizeof options, .memory = CUPOOL_MEMORY_PINNED};
+    cupool_pool pinned;
+    cupool_ptr ptr;
+    return cupool_pool_create(device, &options, &pinned) || cupool_alloc(pinned, 1, stream, &ptr) ||
+           cupool_scope_create(pool, stream, NULL, &scope) ||
+           cupool_scope_upload(scope, (uintptr_t)bytes, sizeof bytes, &ptr) ||
+           cupool_scope_upload(scope, (uintptr_t)bytes, 1, &ptr);
 }
 
 int main(int argc, char **argv) {
@@ -30,5 +43,5 @@ int main(int argc, char **argv) {
            cupool_alloc(pool, 1000, stream, &first) || cupool_alloc(pool, 1000, stream, &second) ||
            cupool_buffer_alloc(pool, 1 << 20, stream, &buffer) ||
            cupool_buffer_alloc(pool, 1 << 20, other, &forgotten) ||
-           cupool_fill(first, 1, 1, 1000, other, 0);
+           cupool_fill(first, 1, 1, 1000, other, 0) || use_host_memory();
 }

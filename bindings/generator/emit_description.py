@@ -3,7 +3,7 @@
 from header import Abi, Member, Type
 
 FFI = {"int32_t": "sint32", "uint32_t": "uint32", "uint64_t": "uint64"}
-KINDS = ("handle", "device", "pool", "stream", "event", "buffer")
+KINDS = ("handle", "device", "pool", "stream", "event", "buffer", "scope")
 
 PREAMBLE = """\
 /* Generated from cupool.h by bindings/generator. Do not edit. Define the macros, then include. */
@@ -19,6 +19,8 @@ def role(abi: Abi, parameter: Member) -> str:
     kind = parameter.type
     if kind.base in abi.structs:
         return "OPTIONS" if kind.const else "STRUCT"
+    if kind.base == "char" or parameter.name == "descriptor" or (kind.pointers and kind.const):
+        return "ARRAY"
     if kind.pointers > (kind.base == "void"):
         return "RESULT32" if kind.base.endswith("32_t") else "RESULT64"
     if kind.pointers:

@@ -84,9 +84,7 @@ def read_member(abi: Abi, text: str) -> Member:
     const, name, stars, member, length = match.groups()
     base = abi.aliases.get(name, name)
     by_value = base in SCALARS or base in abi.callbacks
-    by_pointer = bool(stars) and (
-        base in abi.structs or base == "void" or (base == "char" and const)
-    )
+    by_pointer = bool(stars) and (base in abi.structs or base in ("void", "char"))
     if not (base == "char" and not stars if length else by_value or by_pointer):
         raise HeaderError(
             f"'{text.strip()}' may not cross the ABI; use fixed-width integers and pointers"

@@ -1,33 +1,12 @@
 /* Sends numbers through a raw block and an owned buffer, and checks that they come back. */
-#include <cupool.h>
+#include "example.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define COUNT (1 << 18)
 
 static uint32_t sent[COUNT], received[COUNT];
-
-static void check(cupool_status status) {
-    if (status != CUPOOL_OK) {
-        (void)fprintf(stderr, "%s\n", cupool_last_error());
-        exit(1);
-    }
-}
-
-static cupool_device open_device(void) {
-    cupool_device device;
-    cupool_status status = cupool_device_open(0, &device);
-    if (status == CUPOOL_ERROR_NO_DRIVER || status == CUPOOL_ERROR_DRIVER_TOO_OLD ||
-        status == CUPOOL_ERROR_NO_DEVICE) {
-        printf("C: no GPU, so using the host device (%s)\n", cupool_last_error());
-        status = cupool_device_open(CUPOOL_HOST, &device);
-    }
-    check(status);
-    return device;
-}
 
 int main(void) {
     cupool_device device = open_device();

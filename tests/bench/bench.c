@@ -3,12 +3,13 @@
  * the machine's other work only ever adds time. */
 #include "contenders.h"
 #include "random.h"
+#include "timing.h"
+#include "transfers.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define ROUNDS       9
 #define WARM_REPLAYS 2
@@ -17,24 +18,11 @@
 #define THREADS      8
 #define THREAD_PAIRS 2000000
 
-static double now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 static double best(const double times[ROUNDS]) {
     double least = times[0];
     for (int round = 1; round < ROUNDS; round++)
         least = times[round] < least ? times[round] : least;
     return least;
-}
-
-static void *table(size_t count, size_t bytes) {
-    void *memory = calloc(count, bytes);
-    if (!memory)
-        abort();
-    return memory;
 }
 
 static double time_replay(const Contender *contender, const Step *steps, size_t count,
@@ -183,22 +171,22 @@ static void report_crowded(void) {
 static cupool_pool shared_pool;
 static pthread_barrier_t line;
 
-static void churn(cupool_stream stream, int pairs) {
+static void churn(cupool_stream own, int pairs) {
     for (int i = 0; i < pairs; i++) {
         cupool_ptr ptr;
-        must(cupool_alloc(shared_pool, PAIR_BYTES, stream, &ptr));
+        must(cupool_alloc(shared_pool, PAIR_BYTES, own, &ptr));
         must(cupool_free(ptr, 0));
     }
 }
 
 static void *work(void *unused) {
-    cupool_stream stream;
-    must(cupool_stream_create(device, CUPOOL_STREAM_NON_BLOCKING, &stream));
-    churn(stream, 1000);
+    cupool_stream own;
+    must(cupool_stream_create(device, CUPOOL_STREAM_NON_BLOCKING, &own));
+    churn(own, 1000);
     pthread_barrier_wait(&line);
-    churn(stream, THREAD_PAIRS);
+    churn(own, THREAD_PAIRS);
     pthread_barrier_wait(&line);
-    must(cupool_release(stream));
+    must(cupool_release(own));
     return unused;
 }
 
@@ -235,21 +223,27 @@ static void report_threads(void) {
 int main(int argc, char **argv) {
     bool has_torch = argc > 2 && strcmp(argv[1], "--torch") == 0;
     int first = has_torch ? 3 : 1;
-    if (first >= argc) {
-        (void)fprintf(stderr, "usage: %s [--torch LIBRARY] TRACE...\n", argv[0]);
+    bool transfers = first < argc && strcmp(argv[first], "--transfers") == 0;
+    first += transfers;
+    if (first >= argc && !transfers) {
+        (void)fprintf(stderr, "usage: %s [--torch LIBRARY] [--transfers] TRACE...\n", argv[0]);
         return 2;
     }
     contenders_start();
-    const Contender *contenders[CONTENDERS] = {
-        &driver_pool, contender_load_torch(has_torch ? argv[2] : NULL), &raw, &named, &buffers,
+    const Torch *torch = has_torch ? contender_load_torch(argv[2]) : &(Torch){0};
+    const Contender *contenders[CONTENDERS] = {&driver_pool, torch->device, &raw, &named, &buffers,
         &direct};
     cupool_device_info info = {.struct_size = sizeof info};
     must(cupool_device_get_info(device, &info));
     printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,
            info.driver_version % 1000 / 10, has_torch ? "" : "; PyTorch was not measured");
-    report_traces(argv + first, argc - first, contenders);
-    report_pairs(contenders);
-    report_crowded();
-    report_threads();
+    if (first < argc) {
+        report_traces(argv + first, argc - first, contenders);
+        report_pairs(contenders);
+        report_crowded();
+        report_threads();
+    }
+    if (transfers)
+        report_transfers(torch);
     return 0;
 }

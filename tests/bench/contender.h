@@ -14,6 +14,14 @@ typedef struct Contender {
     void (*close)(void);
 } Contender;
 
+/* What PyTorch has to set beside cupool. */
+typedef struct Torch {
+    const Contender *device, *pinned;
+    /* Enqueues a copy a number of times, and runs between after each. */
+    void (*copy)(uint64_t dst, bool to_gpu, uint64_t src, bool from_gpu, uint64_t bytes, int times,
+                 void (*between)(void));
+} Torch;
+
 /* Defines a replay from the expressions that allocate step->bytes into *slot, and free *slot. */
 #define DEFINE_REPLAY(name, allocate, release)                                                     \
     static void name(const Step *steps, size_t count, uint64_t *slots) {                           \

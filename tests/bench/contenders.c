@@ -1,15 +1,13 @@
 #include "contenders.h"
 
-#include "native.h"
-
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 cupool_device device;
-static cupool_stream stream;
+cupool_stream stream;
+CUstream native_stream;
 static cupool_pool pool;
-static CUstream native_stream;
 static CUmemoryPool native_pool;
 
 _Noreturn void contenders_fail(void) {
@@ -17,11 +15,9 @@ _Noreturn void contenders_fail(void) {
     exit(1);
 }
 
-static inline void must_drive(CUresult result) {
-    if (__builtin_expect(result, 0)) {
-        (void)fprintf(stderr, "the driver gave error %d\n", result);
-        exit(1);
-    }
+_Noreturn void contenders_fail_driver(CUresult result) {
+    (void)fprintf(stderr, "the driver gave error %d\n", result);
+    exit(1);
 }
 
 void contenders_start(void) {
@@ -37,11 +33,9 @@ void contenders_synchronize(void) {
     must_drive(cu.cuStreamSynchronize(native_stream));
 }
 
-const Contender *contender_load_torch(const char *path) {
-    if (!path)
-        return NULL;
+const Torch *contender_load_torch(const char *path) {
     void *library = dlopen(path, RTLD_NOW);
-    const Contender *(*get)(void *) = NULL;
+    const Torch *(*get)(void *) = NULL;
     if (library)
         *(void **)&get = dlsym(library, "torch_contender");
     if (!get) {
@@ -113,3 +107,25 @@ const Contender named = {"cupool, stream named", cached_open, named_replay, nati
                          pool_close};
 const Contender buffers = {"cupool buffers", cached_open, buffer_replay, native_peak, pool_close};
 const Contender direct = {"cupool direct", direct_open, named_replay, native_peak, pool_close};
+
+/* ---- Pinned memory ---- */
+
+static void nothing(void) {
+}
+
+static void pinned_open(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .memory = CUPOOL_MEMORY_PINNED};
+    must(cupool_pool_create(device, &options, &pool));
+}
+
+static uint64_t pinned_peak(void) {
+    cupool_pool_stats stats = {.struct_size = sizeof stats};
+    must(cupool_pool_get_stats(pool, &stats));
+    return stats.peak_reserved_bytes;
+}
+
+DEFINE_REPLAY(driver_pinned_replay, must_drive(cu.cuMemHostAlloc((void **)slot, step->bytes, 0)),
+              must_drive(cu.cuMemFreeHost((void *)(uintptr_t)*slot)))
+
+const Contender driver_pinned = {"driver", nothing, driver_pinned_replay, NULL, nothing};
+const Contender pinned = {"cupool", pinned_open, raw_replay, pinned_peak, pool_close};

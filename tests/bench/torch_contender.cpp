@@ -1,9 +1,14 @@
-// PyTorch's caching allocator, called from C++. It is built where PyTorch is installed.
+// PyTorch's allocators and copies, called from C++. It is built where PyTorch is installed.
 extern "C" {
 #include "contender.h"
 }
 
+#include <ATen/Context.h>
+#include <ATen/core/CachingHostAllocator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
 
 namespace {
 
@@ -29,10 +34,47 @@ void close_pool() {
     allocator::emptyCache();
 }
 
+at::HostAllocator *host_allocator;
+at::DataPtr pinned_block;
+
+void open_pinned() {
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    host_allocator = at::getHostAllocator(at::kCUDA);
+}
+
+// It holds one block at a time.
+DEFINE_REPLAY(replay_pinned,
+              *slot = reinterpret_cast<uint64_t>(
+                  (pinned_block = host_allocator->allocate(step->bytes)).get()),
+              pinned_block.clear())
+
+void close_pinned() {
+    host_allocator->empty_cache();
+}
+
+at::Tensor tensor_at(uint64_t address, bool on_gpu, uint64_t bytes) {
+    return at::from_blob(reinterpret_cast<void *>(address), {static_cast<int64_t>(bytes)},
+                         at::TensorOptions(at::kByte).device(on_gpu ? at::Device(at::kCUDA, 0)
+                                                                    : at::Device(at::kCPU)));
+}
+
+void copy(uint64_t dst, bool to_gpu, uint64_t src, bool from_gpu, uint64_t bytes, int times,
+          void (*between)()) {
+    c10::cuda::CUDAStreamGuard guard(c10::cuda::getStreamFromExternal(stream, 0));
+    at::Tensor to = tensor_at(dst, to_gpu, bytes);
+    at::Tensor from = tensor_at(src, from_gpu, bytes);
+    for (int i = 0; i < times; i++) {
+        to.copy_(from, true);
+        between();
+    }
+}
+
 } // namespace
 
-extern "C" const Contender *torch_contender(void *native_stream) {
-    static const Contender contender = {"PyTorch", open_pool, replay, peak_reserved, close_pool};
+extern "C" const Torch *torch_contender(void *native_stream) {
+    static const Contender device = {"PyTorch", open_pool, replay, peak_reserved, close_pool};
+    static const Contender pinned = {"PyTorch", open_pinned, replay_pinned, nullptr, close_pinned};
+    static const Torch torch = {&device, &pinned, copy};
     stream = static_cast<cudaStream_t>(native_stream);
-    return &contender;
+    return &torch;
 }

@@ -154,6 +154,106 @@ static void use_buffers(void) {
     EXERCISE(release, buffer);
 }
 
+static void use_managed_memory(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .memory = CUPOOL_MEMORY_MANAGED};
+    uint64_t managed = 0;
+    uint64_t ptr = 0;
+    uint32_t access = 0;
+    EXERCISE(pool_create, device, AT(options), AT(managed));
+    EXERCISE(alloc, managed, 4096, stream, AT(ptr));
+    EXERCISE(managed_advise, ptr, 4096, CUPOOL_ADVICE_READ_MOSTLY, 0);
+    EXERCISE(managed_prefetch, ptr, 4096, 0, stream);
+    EXERCISE(pool_set_access, managed, 0, CUPOOL_ACCESS_READ_WRITE);
+    EXERCISE(pool_get_access, managed, (uint64_t)CUPOOL_HOST, AT(access));
+    cr_expect_eq(access, CUPOOL_ACCESS_READ_WRITE);
+    EXERCISE(free, ptr, stream);
+    EXERCISE(release, managed);
+
+    static char range[4096];
+    uint64_t buffer = 0;
+    EXERCISE(buffer_register, AT(range), sizeof range, stream, 0, AT(buffer));
+    EXERCISE(release, buffer);
+}
+
+static void use_scopes_and_copies(void) {
+    cupool_scope_options options = {.struct_size = sizeof options, .name = "foreign"};
+    const uint8_t values[] = {1, 2, 3, 4};
+    const uint64_t src = AT(values);
+    const uint64_t size = sizeof values;
+    uint64_t other = 0;
+    uint64_t scope = 0;
+    uint64_t ptrs[3] = {0};
+    EXERCISE(device_default_pool, device, AT(other));
+    EXERCISE(scope_create, other, stream, AT(options), AT(scope));
+    EXERCISE(scope_alloc, scope, size, AT(ptrs[0]));
+    EXERCISE(scope_upload, scope, src, size, AT(ptrs[1]));
+    EXERCISE(scope_upload_batch, scope, AT(src), AT(size), 1, AT(ptrs[2]));
+    EXERCISE(copy_batch, AT(ptrs[0]), AT(ptrs[1]), AT(size), 1, stream, 0);
+    EXERCISE(copy_2d, ptrs[0], 1, ptrs[2] + 1, 2, 1, 2, stream, 0);
+    EXERCISE(scope_free, scope, ptrs[1]);
+    EXERCISE(scope_detach, scope, ptrs[0]);
+    EXERCISE(scope_synchronize, scope);
+    EXERCISE(release, scope);
+
+    char text[32];
+    uint64_t shown = 0;
+    EXERCISE(format, ptrs[0], size, CUPOOL_TYPE_UINT8, stream, AT(text), sizeof text, AT(shown));
+    cr_expect_str_eq(text, "2, 4, 3, 4");
+    EXERCISE(free, ptrs[0], 0);
+    EXERCISE(release, other);
+
+    uint32_t workers = 1;
+    EXERCISE(workers_set_limit, 0);
+    EXERCISE(workers_get_limit, AT(workers));
+    cr_expect_eq(workers, 0);
+}
+
+static void use_sharing(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_SHAREABLE};
+    char descriptor[CUPOOL_DESCRIPTOR_BYTES];
+    uint64_t pools[2] = {0};
+    uint64_t file = 0;
+    uint64_t ptr = 0;
+    uint64_t buffer = 0;
+    uint64_t bytes = 0;
+    uint64_t imported = 0;
+    EXERCISE(pool_create, device, AT(options), AT(pools[0]));
+    EXERCISE(pool_export, pools[0], AT(descriptor), sizeof descriptor, AT(file));
+    EXERCISE(pool_import, device, AT(descriptor), sizeof descriptor, file, AT(pools[1]));
+    EXERCISE(alloc, pools[0], 100, stream, AT(ptr));
+    EXERCISE(pointer_export, ptr, AT(descriptor), sizeof descriptor);
+    EXERCISE(buffer_import, pools[1], AT(descriptor), sizeof descriptor, stream, AT(buffer));
+    EXERCISE(buffer_get_range, buffer, AT(imported), AT(bytes));
+    cr_expect(imported && bytes == 100);
+    EXERCISE(release, buffer);
+    EXERCISE(stream_synchronize, stream);
+    EXERCISE(free, ptr, stream);
+    EXERCISE(release, pools[1]);
+    EXERCISE(release, pools[0]);
+}
+
+static void count_rounds(void *rounds, uint64_t bytes, uint32_t round) {
+    *(uint64_t *)rounds += bytes == 1 && round == *(uint64_t *)rounds;
+}
+
+static void use_pressure(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .limit_bytes = 1};
+    uint64_t rounds = 0;
+    cupool_pressure_options callbacks = {
+        .struct_size = sizeof callbacks, .relieve = count_rounds, .user_data = &rounds};
+    uint64_t limited = 0;
+    uint64_t hook = 0;
+    uint64_t ptrs[2] = {0};
+    EXERCISE(pool_create, device, AT(options), AT(limited));
+    EXERCISE(pool_on_pressure, limited, AT(callbacks), AT(hook));
+    EXERCISE(alloc, limited, 1, stream, AT(ptrs[0]));
+    cr_expect_eq(CALL(alloc, limited, 1, stream, AT(ptrs[1])), CUPOOL_ERROR_OUT_OF_MEMORY);
+    cr_expect_eq(rounds, 3);
+    EXERCISE(release, hook);
+    EXERCISE(free, ptrs[0], 0);
+    EXERCISE(release, limited);
+}
+
 static void add_bytes(ffi_cif *cif, void *result, void **arguments, void *unused) {
     (void)cif;
     (void)result;
@@ -207,6 +307,10 @@ Test(ffi, every_export_works_and_refuses_bad_input) {
     use_pools();
     use_pointers();
     use_buffers();
+    use_managed_memory();
+    use_scopes_and_copies();
+    use_sharing();
+    use_pressure();
     use_callbacks();
     read_statistics();
     harness_check_coverage();

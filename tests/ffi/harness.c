@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PARAMETERS 8
+#define MOST_PARAMETERS 9
 
 typedef enum {
     HANDLE,
@@ -18,10 +18,12 @@ typedef enum {
     STREAM,
     EVENT,
     BUFFER,
+    SCOPE,
     RESULT32,
     RESULT64,
     STRUCT,
     OPTIONS,
+    ARRAY,
     NATIVE,
     ADDRESS,
     FLAGS,
@@ -62,7 +64,7 @@ static Export exports[] = {
 };
 
 static void *library;
-static uint64_t stale[BUFFER + 1], live[BUFFER + 1];
+static uint64_t stale[SCOPE + 1], live[SCOPE + 1];
 
 static Export *find(const char *name) {
     for (size_t i = 0; i < sizeof exports / sizeof *exports; i++)
@@ -112,6 +114,7 @@ static void make_one_of_each(uint64_t *handles) {
     CALL(stream_create, handles[DEVICE], 0, AT(handles[STREAM]));
     CALL(event_create, handles[DEVICE], 0, AT(handles[EVENT]));
     CALL(buffer_alloc, handles[POOL], 1, handles[STREAM], AT(handles[BUFFER]));
+    CALL(scope_create, handles[POOL], handles[STREAM], 0, AT(handles[SCOPE]));
     handles[HANDLE] = handles[BUFFER];
 }
 
@@ -120,7 +123,7 @@ void harness_open(void) {
     library = dlopen(path ? path : "libcupool.so", RTLD_NOW);
     cr_assert_not_null(library, "%s", dlerror());
     make_one_of_each(stale);
-    for (int kind = DEVICE; kind <= BUFFER; kind++)
+    for (int kind = DEVICE; kind <= SCOPE; kind++)
         cr_assert_eq(CALL(release, stale[kind]), CUPOOL_OK);
     make_one_of_each(live);
 }
@@ -161,14 +164,14 @@ void harness_exercise(const char *name, const uint64_t *arguments, unsigned coun
 #define REFUSED(bad, error) expect_refusal(export, arguments, count, at, bad, CUPOOL_ERROR_##error)
     for (unsigned at = 0; at < count; at++) {
         Role role = export->parameters[at].role;
-        if (role <= BUFFER) {
+        if (role <= SCOPE) {
             REFUSED(stale[role], STALE_HANDLE);
             REFUSED(AT(unsized), INVALID_HANDLE);
             REFUSED(live[role] + (UINT64_C(1) << 40), INVALID_HANDLE);
         }
-        if (role > HANDLE && role <= BUFFER)
-            REFUSED(live[role % BUFFER + 1], WRONG_HANDLE_KIND);
-        if (role == RESULT32 || role == RESULT64 || role == STRUCT)
+        if (role > HANDLE && role <= SCOPE)
+            REFUSED(live[role % SCOPE + 1], WRONG_HANDLE_KIND);
+        if (role == RESULT32 || role == RESULT64 || role == STRUCT || role == ARRAY)
             REFUSED(0, NULL_ARGUMENT);
         if (role == STRUCT || role == OPTIONS)
             REFUSED(AT(unsized), INVALID_ARGUMENT);
@@ -197,7 +200,10 @@ void harness_exercise(const char *name, const uint64_t *arguments, unsigned coun
 void harness_check_coverage(void) {
     for (size_t i = 0; i < sizeof exports / sizeof *exports; i++) {
         cr_expect(exports[i].called, "%s was never called", exports[i].name);
-        cr_expect(exports[i].refused || !exports[i].parameters[0].type, "%s never had bad input",
+        bool takes_anything = !exports[i].parameters[0].type ||
+                              (exports[i].parameters[0].role == NUMBER && !exports[i].parameters[1].type &&
+                               exports[i].result != &ffi_type_pointer);
+        cr_expect(exports[i].refused || takes_anything, "%s never had bad input",
                   exports[i].name);
     }
 }

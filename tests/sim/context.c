@@ -29,7 +29,7 @@ void contexts_list(FILE *out) {
             (void)fputs("context ", out);
 }
 
-static CUresult check_device(CUdevice device) {
+CUresult device_check(CUdevice device) {
     return device >= 0 && device < sim_device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
@@ -71,33 +71,48 @@ CUresult cuDeviceGetCount(int *count) {
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     ENTER();
     *device = ordinal;
-    return check_device(ordinal);
+    return device_check(ordinal);
 }
 
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
     ENTER();
     (void)snprintf(name, (size_t)length, "Simulated GPU %d", device);
-    return check_device(device);
+    return device_check(device);
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     ENTER();
     if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
         *value = sim_has_pools;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
+        *value = INT32_MAX;
     else
         *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : 9;
-    return check_device(device);
+    return device_check(device);
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    ENTER();
+    *uuid = (CUuuid){{'s', 'i', 'm', (char)device}};
+    return device_check(device);
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+    ENTER();
+    *can = sim_has_peers && device != peer;
+    TRY(device_check(device));
+    return device_check(peer);
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
     ENTER();
     *bytes = SIM_CAPACITY;
-    return check_device(device);
+    return device_check(device);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
     ENTER();
-    TRY(check_device(device));
+    TRY(device_check(device));
     if (!primaries[device])
         primaries[device] = new_context(device);
     Context *context = primaries[device];
@@ -136,7 +151,7 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
 CUresult cuCtxCreate(CUcontext *out, unsigned flags, CUdevice device) {
     ENTER();
     (void)flags;
-    TRY(check_device(device));
+    TRY(device_check(device));
     *out = new_context(device);
     start(*out);
     return push(*out);
@@ -211,30 +226,4 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
     event->point = queue_join_all(context);
     event->capture_id = 0;
     return CUDA_SUCCESS;
-}
-
-/* The simulator runs no code: there is one kernel, and it faults. */
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    ENTER();
-    *module = (CUmodule)image;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-    ENTER();
-    (void)name;
-    *function = (CUfunction)module;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                        CUstream handle, void **parameters, void **extra) {
-    ENTER();
-    if (!function || grid_x * grid_y * grid_z * block_x * block_y * block_z == 0 || shared ||
-        parameters || extra)
-        return CUDA_ERROR_INVALID_VALUE;
-    Stream *stream;
-    TRY(stream_resolve(handle, &stream));
-    return stream_submit(stream, (Op){.kind = OP_FAULT}, true);
 }

@@ -10,7 +10,7 @@
 #include <time.h>
 
 int sim_device_count;
-bool sim_has_pools;
+bool sim_has_pools, sim_has_peers;
 
 static atomic_bool locked;
 static bool started, forked, exiting;
@@ -125,6 +125,7 @@ CUresult cuInit(unsigned flags) {
         random_state = seed = (uint64_t)setting("CUPOOL_SIM_SEED", 1);
         sim_device_count = (int)setting("CUPOOL_SIM_DEVICES", SIM_DEVICES);
         sim_has_pools = setting("CUPOOL_SIM_POOLS", 1);
+        sim_has_peers = setting("CUPOOL_SIM_PEERS", 1);
         pthread_atfork(NULL, NULL, note_fork);
         (void)atexit(note_exit);
     }
@@ -218,4 +219,11 @@ static const char *leaks(void) {
     return text;
 }
 
-const SimControls cupool_sim = {fail, cancel_failure, calls, leaks};
+static uint64_t pinned_bytes(void) {
+    lock();
+    uint64_t bytes = memory_pinned_bytes();
+    locked = false;
+    return bytes;
+}
+
+const SimControls cupool_sim = {fail, cancel_failure, calls, leaks, pinned_bytes};

@@ -14,7 +14,7 @@
 List allocations;
 static uint64_t space;
 
-static bool is_device_address(uint64_t address) {
+bool is_device_address(uint64_t address) {
     return space && address - space < SPACE;
 }
 
@@ -49,10 +49,14 @@ static uint64_t find_room(uint64_t bytes) {
     return address;
 }
 
-Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes) {
+static Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
     Allocation *allocation = sim_new(sizeof *allocation);
-    *allocation = (Allocation){.kind = kind, .ordinal = ordinal, .bytes = bytes, .live = true};
-    allocation->address = kind >= MEMORY_MANAGED ? (uintptr_t)sim_new(bytes) : find_room(bytes);
+    *allocation = (Allocation){.kind = kind,
+                               .address = address,
+                               .bytes = bytes,
+                               .ordinal = ordinal,
+                               .live = true,
+                               .advice = {0, CU_DEVICE_INVALID, CU_DEVICE_INVALID, CU_DEVICE_INVALID}};
     Link *next = allocations.first;
     while (next && ((Allocation *)next)->address < allocation->address)
         next = next->next;
@@ -60,8 +64,24 @@ Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes) {
     return allocation;
 }
 
+Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes) {
+    void *host = NULL;
+    if (kind >= MEMORY_MANAGED && posix_memalign(&host, 512, bytes) != 0)
+        misuse("out of host memory");
+    return allocation_at(kind, ordinal, host ? (uintptr_t)host : find_room(bytes), bytes);
+}
+
+uint64_t memory_pinned_bytes(void) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (Allocation, allocation, &allocations)
+        bytes += allocation->kind >= MEMORY_PINNED ? allocation->bytes : 0;
+    return bytes;
+}
+
 void allocation_end(Allocation *allocation) {
-    if (allocation->kind >= MEMORY_MANAGED)
+    if (allocation->shared)
+        share_end(allocation);
+    if (allocation->kind == MEMORY_MANAGED || allocation->kind == MEMORY_PINNED)
         free((void *)(uintptr_t)allocation->address);
     list_remove(&allocations, &allocation->link);
     free(allocation);
@@ -89,6 +109,8 @@ static unsigned char *bytes_at(uint64_t address, uint64_t bytes) {
     if (!allocation || !allocation->mapped ||
         address + bytes > allocation->address + allocation->bytes)
         misuse("the GPU touched memory before its allocation, or after its free");
+    if (allocation->shared)
+        return shared_bytes(allocation) + (address - allocation->address);
     return (unsigned char *)(uintptr_t)(address + SPACE);
 }
 
@@ -100,6 +122,13 @@ void memory_run(const Op *op) {
         memcpy(bytes, &op->value, op->width);
         for (uint64_t done = op->width; done < op->bytes; done *= 2)
             memcpy(bytes + done, bytes, done < op->bytes - done ? done : op->bytes - done);
+    } else if (op->kind == OP_CALL) {
+        op->function(op->argument);
+    } else if (op->kind == OP_COUNT) {
+        const uint32_t *words = (const uint32_t *)bytes_at(op->src, op->bytes);
+        uint32_t *wrong = (uint32_t *)bytes_at(op->dst, sizeof *wrong);
+        for (uint64_t i = 0; i < op->bytes / sizeof *words; i++)
+            *wrong += words[i] != (uint32_t)(op->value + i);
     } else if (op->kind == OP_ALLOC || op->kind == OP_FREE) {
         if (op->allocation->mapped == (op->kind == OP_ALLOC))
             misuse("a free overtook its allocation, or a graph allocated twice");
@@ -156,12 +185,12 @@ CUresult cuMemHostAlloc(void **out, size_t bytes, unsigned flags) {
 }
 
 /* All but pool memory is freed after a wait for the whole context. */
-static CUresult free_now(uint64_t address, bool pinned) {
+static CUresult free_now(uint64_t address, MemoryKind least, MemoryKind most) {
     Allocation *allocation = allocation_around(address);
     TRY(context_thread_state());
     TRY(captures_guard());
     if (!allocation || !allocation->live || allocation->address != address ||
-        pinned != (allocation->kind == MEMORY_PINNED))
+        allocation->kind < least || allocation->kind > most)
         misuse("a free of memory that is not allocated");
     if (allocation->context)
         TRY(point_wait(queue_join_all(allocation->context)));
@@ -175,12 +204,37 @@ static CUresult free_now(uint64_t address, bool pinned) {
 
 CUresult cuMemFree(CUdeviceptr address) {
     ENTER();
-    return free_now(address, false);
+    return free_now(address, MEMORY_POOLED, MEMORY_MANAGED);
 }
 
 CUresult cuMemFreeHost(void *address) {
     ENTER();
-    return free_now((uintptr_t)address, true);
+    return free_now((uintptr_t)address, MEMORY_PINNED, MEMORY_PINNED);
+}
+
+CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) {
+    ENTER();
+    (void)flags;
+    uint64_t address = (uintptr_t)memory;
+    Context *context;
+    TRY(context_current(&context));
+    TRY(captures_guard());
+    LIST_FOR_EACH (Allocation, other, &allocations)
+        if (other->address < address + bytes && address < other->address + other->bytes)
+            return other->kind == MEMORY_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+                                                    : CUDA_ERROR_INVALID_VALUE;
+    uint64_t page = address / 4096 * 4096;
+    if (!bytes || is_device_address(address) ||
+        msync((void *)(uintptr_t)page, address + bytes - page, MS_ASYNC) != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    Allocation *allocation = allocation_at(MEMORY_REGISTERED, context->ordinal, address, bytes);
+    allocation->context = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *address) {
+    ENTER();
+    return free_now((uintptr_t)address, MEMORY_REGISTERED, MEMORY_REGISTERED);
 }
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *wanted, void **values,
@@ -188,7 +242,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *wanted, voi
     ENTER();
     const Allocation *found = allocation_around(address);
     Allocation known = found && found->live ? *found : (Allocation){.ordinal = -2};
-    unsigned type = known.kind == MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    unsigned type = known.kind >= MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     for (unsigned i = 0; i < count; i++) {
         if (wanted[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
             *(unsigned *)values[i] = known.live ? type : 0;
@@ -208,64 +262,4 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *wanted, voi
             return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;
-}
-
-/* ---- Copies ---- */
-
-static CUresult check_range(const Stream *stream, uint64_t address, uint64_t bytes,
-                            bool may_be_pageable) {
-    const Allocation *allocation = allocation_around(address);
-    if (!allocation)
-        return may_be_pageable && !is_device_address(address) ? CUDA_SUCCESS
-                                                              : CUDA_ERROR_INVALID_VALUE;
-    if (allocation->kind == MEMORY_POOLED && allocation->ordinal != stream->context->ordinal)
-        misuse("another device's pool memory was used with no access to it");
-    bool usable =
-        allocation->live || (stream->capture && stream->capture->id == allocation->capture_id);
-    return usable && bytes <= allocation->address + allocation->bytes - address
-               ? CUDA_SUCCESS
-               : CUDA_ERROR_INVALID_VALUE;
-}
-
-/* Pageable memory too is read and written only when the op runs, as the driver is entitled to. */
-static CUresult transfer(CUstream handle, Op op) {
-    Context *current;
-    Stream *stream;
-    TRY(context_current(&current));
-    TRY(stream_resolve(handle, &stream));
-    if (current != stream->context)
-        return CUDA_ERROR_INVALID_CONTEXT;
-    TRY(check_range(stream, op.dst, op.bytes, op.kind == OP_COPY));
-    if (op.kind == OP_COPY)
-        TRY(check_range(stream, op.src, op.bytes, true));
-    else if (op.dst % op.width)
-        return CUDA_ERROR_INVALID_VALUE;
-    return stream_submit(stream, op, true);
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream handle) {
-    ENTER();
-    return transfer(handle, (Op){.kind = OP_COPY, .dst = dst, .src = src, .bytes = bytes});
-}
-
-static CUresult set(CUdeviceptr dst, uint32_t value, uint32_t width, size_t count,
-                    CUstream handle) {
-    return transfer(
-        handle,
-        (Op){.kind = OP_SET, .dst = dst, .value = value, .width = width, .bytes = count * width});
-}
-
-CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t count, CUstream handle) {
-    ENTER();
-    return set(dst, value, 1, count, handle);
-}
-
-CUresult cuMemsetD16Async(CUdeviceptr dst, unsigned short value, size_t count, CUstream handle) {
-    ENTER();
-    return set(dst, value, 2, count, handle);
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr dst, unsigned value, size_t count, CUstream handle) {
-    ENTER();
-    return set(dst, value, 4, count, handle);
 }

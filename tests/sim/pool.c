@@ -1,6 +1,8 @@
 /* Stream-ordered pools, and how much of a device they hold. */
 #include "sim.h"
 
+#include <unistd.h>
+
 static List pools;
 
 static uint64_t whole_steps(uint64_t bytes) {
@@ -58,7 +60,7 @@ void memory_list(FILE *out) {
         if (pool->alive && !pool->is_default)
             (void)fputs("pool ", out);
     LIST_FOR_EACH (Allocation, allocation, &allocations)
-        if (allocation->live)
+        if (allocation->live && allocation->kind != MEMORY_REGISTERED)
             (void)fprintf(out, "allocation(%llu) ", (unsigned long long)allocation->bytes);
 }
 
@@ -71,17 +73,31 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return CUDA_SUCCESS;
 }
 
-static Pool *new_pool(int ordinal) {
+Pool *pool_new(int ordinal) {
     Pool *pool = sim_new(sizeof *pool);
     *pool = (Pool){.alive = true, .ordinal = ordinal, .reuse = {1, 1, 1}};
     list_append(&pools, &pool->link);
     return pool;
 }
 
-static CUresult check_pool(const Pool *pool) {
+CUresult pool_check(const Pool *pool) {
     if (!pool->alive)
         misuse("a destroyed pool was used");
     return captures_guard();
+}
+
+Pool *pool_with_token(uint64_t token) {
+    LIST_FOR_EACH (Pool, pool, &pools)
+        if (pool->alive && pool->imported && pool->token == token)
+            return pool;
+    return NULL;
+}
+
+/* For the calls that an imported pool does not have. */
+static CUresult check_own(const Pool *pool) {
+    if (pool->imported)
+        misuse("an imported pool was used as one of the process's own");
+    return pool_check(pool);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *props) {
@@ -92,7 +108,9 @@ CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *props) {
     if (props->allocation_type != CU_MEM_ALLOCATION_TYPE_PINNED ||
         props->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
         return CUDA_ERROR_INVALID_VALUE;
-    *out = new_pool(props->location.id);
+    *out = pool_new(props->location.id);
+    if (props->handle_types == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        share_pool(*out);
     return CUDA_SUCCESS;
 }
 
@@ -100,7 +118,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
     ENTER();
     static Pool *defaults[SIM_DEVICES];
     if (!defaults[device])
-        defaults[device] = new_pool(device);
+        defaults[device] = pool_new(device);
     defaults[device]->is_default = true;
     *out = defaults[device];
     return CUDA_SUCCESS;
@@ -110,17 +128,19 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     ENTER();
     if (context_thread_state() == CUDA_ERROR_CONTEXT_IS_DESTROYED)
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    TRY(check_pool(pool));
+    TRY(pool_check(pool));
     if (pool->is_default)
         misuse("a default pool was destroyed");
     pool->alive = false;
+    if (pool->shareable || pool->imported)
+        close(pool->file);
     shrink(pool, 0);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER();
-    TRY(check_pool(pool));
+    TRY(check_own(pool));
     if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         pool->threshold = *(uint64_t *)value;
     else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH && !*(uint64_t *)value)
@@ -134,7 +154,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER();
-    TRY(check_pool(pool));
+    TRY(check_own(pool));
     const uint64_t amounts[] = {pool->threshold, pool->reserved, pool->peak, pool->used};
     if (attribute >= 1 && attribute <= 3)
         *(int *)value = pool->reuse[attribute - 1];
@@ -148,20 +168,34 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 
 CUresult cuMemPoolGetAccess(CUmemAccess_flags *flags, CUmemoryPool pool, CUmemLocation *location) {
     ENTER();
-    TRY(check_pool(pool));
-    *flags = location->id == pool->ordinal ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    TRY(pool_check(pool));
+    TRY(device_check(location->id));
+    *flags = location->id == pool->ordinal || pool->granted[location->id]
+                 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                 : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *wanted, size_t count) {
+    ENTER();
+    TRY(pool_check(pool));
+    TRY(device_check(wanted->location.id));
+    if (count != 1 || !sim_has_peers || wanted->location.id == pool->ordinal)
+        return CUDA_ERROR_INVALID_DEVICE;
+    pool->granted[wanted->location.id] = wanted->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     ENTER();
-    TRY(check_pool(pool));
-    shrink(pool, keep);
+    TRY(check_own(pool));
+    if (!pool->shareable)
+        shrink(pool, keep);
     return CUDA_SUCCESS;
 }
 
 static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes) {
-    TRY(check_pool(pool));
+    TRY(check_own(pool));
     if (bytes > SIM_CAPACITY)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t needed = whole_steps(held(pool, stream->queue) + bytes);
@@ -199,6 +233,8 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
         allocation->pool = pool;
         allocation->made = queue_end(stream->queue);
         pool->used += bytes;
+        if (pool->shareable)
+            share_allocation(allocation);
     }
     *out = allocation->address;
     return CUDA_SUCCESS;
@@ -208,6 +244,8 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
+    if (!sim_has_pools)
+        return CUDA_ERROR_NOT_SUPPORTED;
     Allocation *allocation = allocation_around(address);
     bool of_graph = allocation && allocation->kind == MEMORY_GRAPH;
     if (!allocation || allocation->address != address || allocation->kind >= MEMORY_MANAGED ||

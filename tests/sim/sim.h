@@ -4,6 +4,7 @@
  *
  *   CUPOOL_SIM_SEED     the interleaving                CUPOOL_SIM_VERSION  default 13000
  *   CUPOOL_SIM_DEVICES  0 to 2, default 2               CUPOOL_SIM_POOLS    0 for no pool support
+ *   CUPOOL_SIM_PEERS    0 for devices that are no peers
  *
  * One lock guards everything. It is made of bare atomics, and the simulator is never built with a
  * sanitizer, so ThreadSanitizer does not take a driver call for synchronization. */
@@ -44,7 +45,7 @@ typedef struct Point {
     uint64_t count;
 } Point;
 
-typedef enum { OP_NOTHING, OP_WAIT, OP_GATE, OP_COPY, OP_SET, OP_ALLOC, OP_FREE, OP_FAULT } OpKind;
+typedef enum { OP_NOTHING, OP_WAIT, OP_GATE, OP_COPY, OP_SET, OP_ALLOC, OP_FREE, OP_FAULT, OP_CALL, OP_COUNT } OpKind;
 
 typedef struct Op {
     Link link;
@@ -52,6 +53,8 @@ typedef struct Op {
     Point after;
     uint64_t dst, src, bytes;
     uint32_t value, width;
+    CUhostFn function;
+    void *argument;
     Allocation *allocation;
     Graph *graph; /* released when the op has run */
 } Op;
@@ -95,7 +98,7 @@ struct CUgraphObject {
 /* ---- core.c ---- */
 
 extern int sim_device_count;
-extern bool sim_has_pools;
+extern bool sim_has_pools, sim_has_peers;
 
 _Noreturn void misuse(const char *what);
 void *sim_new(size_t bytes);
@@ -121,6 +124,8 @@ void sim_leave(const CUresult *entered);
     TRY(entered_)
 
 /* ---- context.c ---- */
+
+CUresult device_check(CUdevice device);
 
 CUresult context_usable(const Context *context);
 CUresult context_current(Context **out);
@@ -176,6 +181,11 @@ struct CUmemoryPoolObject {
     bool alive, is_default;
     int ordinal, reuse[3];
     uint64_t threshold, reserved, peak, used;
+    bool granted[SIM_DEVICES];
+    /* A shared pool's bytes are in a file. */
+    bool shareable, exported, imported;
+    int file;
+    uint64_t token, file_bytes;
 };
 
 typedef enum {
@@ -183,7 +193,8 @@ typedef enum {
     MEMORY_GRAPH,
     MEMORY_PLAIN,
     MEMORY_MANAGED,
-    MEMORY_PINNED
+    MEMORY_PINNED,
+    MEMORY_REGISTERED
 } MemoryKind;
 
 struct Allocation {
@@ -198,14 +209,20 @@ struct Allocation {
     bool mapped; /* to the GPU, at this moment */
     Point made;
     Point freed; /* its record stays until the host has seen this */
+    struct Shared *shared;
+    uint64_t file_offset;
+    int advice[4]; /* by CUmem_range_attribute less 1, for the whole allocation */
 };
 
 /* In order of address. */
 extern List allocations;
 
 Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes);
+uint64_t memory_pinned_bytes(void);
 void allocation_end(Allocation *allocation);
 Allocation *allocation_around(uint64_t address);
+
+bool is_device_address(uint64_t address);
 
 void memory_run(const Op *op);
 
@@ -216,11 +233,21 @@ void memory_end_with(const Context *context);
 
 /* ---- pool.c ---- */
 
+Pool *pool_new(int ordinal);
+Pool *pool_with_token(uint64_t token);
+CUresult pool_check(const Pool *pool);
 uint64_t device_free_bytes(int ordinal);
 
 /* After the host has seen work finish: pools let go of memory past their thresholds. */
 void memory_seen(void);
 
 void memory_list(FILE *out);
+
+/* ---- share.c ---- */
+
+void share_pool(Pool *pool);
+void share_allocation(Allocation *allocation);
+void share_end(Allocation *allocation);
+unsigned char *shared_bytes(const Allocation *allocation);
 
 #endif

@@ -4,43 +4,12 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-static void begin(CUstream stream) {
-    NATIVE(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-}
-
-/* Checks that the capture is still valid, and has exactly so many nodes. */
-static CUgraph end(CUstream stream, size_t nodes) {
-    CUgraph graph;
-    size_t count = 0;
-    NATIVE(cuStreamEndCapture(stream, &graph));
-    NATIVE(cuGraphGetNodes(graph, NULL, &count));
-    EQUAL(count, nodes);
-    return graph;
-}
-
-static CUgraphExec instantiate(CUgraph graph) {
-    CUgraphExec executable;
-    NATIVE(cuGraphInstantiateWithFlags(&executable, graph, 0));
-    NATIVE(cuGraphDestroy(graph));
-    return executable;
-}
-
-/* The driver reports a graph's death from a thread of its own. */
-static void destroy_and_see_memory_return(const Rig *rig, CUgraphExec executable) {
-    NATIVE(cuGraphExecDestroy(executable));
-    for (int i = 0; i < 1000 && stats_of(rig->pool).queued_bytes; i++) {
-        usleep(1000);
-        OK(cupool_pool_trim(rig->pool, 0));
-    }
-    EQUAL(stats_of(rig->pool).queued_bytes, 0);
-}
-
 GPU_TEST(capture, raw_blocks_become_the_graphs) {
     CUstream native = native_of(rig->a);
     cupool_pointer_info info = {.struct_size = sizeof info};
     cupool_ptr result = raw_on(rig, rig->a, 128);
     cupool_buffer buffer;
-    begin(native);
+    capture_begin(native);
     for (uint8_t i = 0; i < 2; i++) {
         cupool_ptr ptr = raw_on(rig, rig->a, 64);
         OK(cupool_pointer_get_info(ptr, &info));
@@ -52,7 +21,7 @@ GPU_TEST(capture, raw_blocks_become_the_graphs) {
         OK(cupool_free(ptr, i ? 0 : rig->a));
     }
     OK(cupool_stream_flush(rig->a));
-    CUgraphExec executable = instantiate(end(native, 8));
+    CUgraphExec executable = instantiate(capture_end(native, 8));
     for (int launch = 0; launch < 2; launch++) {
         set_bytes(result, 0, 128, rig->a);
         NATIVE(cuGraphLaunch(executable, native));
@@ -66,10 +35,10 @@ GPU_TEST(capture, raw_blocks_become_the_graphs) {
 GPU_TEST(capture, a_graphs_block_can_be_freed_after_a_launch_or_with_none) {
     CUstream native = native_of(rig->a);
     for (int launched = 0; launched < 2; launched++) {
-        begin(native);
+        capture_begin(native);
         cupool_ptr ptr = raw_on(rig, rig->a, 64);
         set_bytes(ptr, 3, 64, rig->a);
-        CUgraphExec executable = instantiate(end(native, 2));
+        CUgraphExec executable = instantiate(capture_end(native, 2));
         if (launched) {
             NATIVE(cuGraphLaunch(executable, native));
             CHECK(has_bytes(ptr, 3, 64, rig->a));
@@ -85,7 +54,7 @@ GPU_TEST(capture, an_older_block_is_held_until_the_graph_dies) {
     CUstream native = native_of(rig->a);
     for (int way = 0; way < 3; way++) {
         cupool_ptr old = raw_on(rig, rig->a, 4096);
-        begin(native);
+        capture_begin(native);
         if (way == 2)
             set_bytes(old, 1, 4096, rig->a);
         else
@@ -94,7 +63,7 @@ GPU_TEST(capture, an_older_block_is_held_until_the_graph_dies) {
             OK(cupool_stream_flush(rig->a));
         if (way < 2)
             OK(cupool_free(old, way ? 0 : rig->a));
-        CUgraphExec executable = instantiate(end(native, 1));
+        CUgraphExec executable = instantiate(capture_end(native, 1));
         if (way == 2)
             OK(cupool_free(old, rig->a));
 
@@ -112,9 +81,9 @@ GPU_TEST(capture, an_older_block_is_held_until_the_graph_dies) {
 GPU_TEST(capture, a_block_released_after_the_capture_is_not_held) {
     CUstream native = native_of(rig->a);
     cupool_buffer buffer = buffer_on(rig, rig->a, 4096);
-    begin(native);
+    capture_begin(native);
     OK(cupool_stream_flush(rig->a));
-    CUgraph graph = end(native, 0);
+    CUgraph graph = capture_end(native, 0);
     OK(cupool_release(buffer));
     OK(cupool_pool_trim(rig->pool, 0));
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
@@ -131,7 +100,7 @@ GPU_TEST(capture, what_cannot_be_captured_is_refused_and_spoils_nothing) {
     OK(cupool_event_create(rig->device, 0, &outside));
     OK(cupool_event_create(rig->device, 0, &inside));
     OK(cupool_event_record(outside, rig->b));
-    begin(native);
+    capture_begin(native);
     FAILS(cupool_buffer_alloc(rig->pool, 64, rig->a, &buffer), CAPTURE,
           "CUPOOL_POOL_ORDINARY_IN_CAPTURE");
     FAILS(cupool_copy(ptr, ptr + 64, 64, rig->a, CUPOOL_COPY_WAIT), CAPTURE, "a copy that waits");
@@ -148,7 +117,7 @@ GPU_TEST(capture, what_cannot_be_captured_is_refused_and_spoils_nothing) {
     OK(cupool_free(raw_on(rig, rig->b, MIB), rig->b));
     OK(cupool_stream_synchronize(rig->b));
     EQUAL(stats_of(rig->pool).live_bytes, 128);
-    NATIVE(cuGraphDestroy(end(native, 0)));
+    NATIVE(cuGraphDestroy(capture_end(native, 0)));
     OK(cupool_release(inside));
     OK(cupool_release(outside));
     OK(cupool_free(ptr, 0));
@@ -159,7 +128,7 @@ GPU_TEST(capture, the_default_stream_spares_a_blocking_streams_capture) {
     NATIVE(cuStreamCreate(&native, CU_STREAM_DEFAULT));
     cupool_stream legacy = borrow(rig, NULL, 0);
     cupool_ptr old = raw_on(rig, legacy, 64);
-    begin(native);
+    capture_begin(native);
     cupool_stream wrapped = borrow(rig, native, 0);
     set_bytes(old, 1, 64, wrapped);
     cupool_ptr ptr = raw_on(rig, legacy, 100 * MIB);
@@ -172,7 +141,7 @@ GPU_TEST(capture, the_default_stream_spares_a_blocking_streams_capture) {
     OK(cupool_free(old, 0));
     OK(cupool_release(legacy));
     rig_release(rig);
-    NATIVE(cuGraphDestroy(end(native, 1)));
+    NATIVE(cuGraphDestroy(capture_end(native, 1)));
     OK(cupool_stream_synchronize(wrapped));
     OK(cupool_release(wrapped));
     NATIVE(cuStreamDestroy(native));
@@ -181,12 +150,12 @@ GPU_TEST(capture, the_default_stream_spares_a_blocking_streams_capture) {
 GPU_TEST(capture, a_pool_can_serve_ordinary_memory) {
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
     CUstream native = native_of(rig->a);
-    begin(native);
+    capture_begin(native);
     cupool_buffer buffer = buffer_on(rig, rig->a, MIB);
     cupool_ptr ptr = address_of(buffer);
     OK(cupool_fill(ptr, 1, 1, MIB, rig->b, CUPOOL_COPY_WAIT));
     NATIVE(cuMemsetD8Async(ptr, 2, MIB, native));
-    CUgraphExec executable = instantiate(end(native, 1));
+    CUgraphExec executable = instantiate(capture_end(native, 1));
     NATIVE(cuGraphLaunch(executable, native));
     CHECK(has_bytes(ptr, 2, MIB, rig->a));
     OK(cupool_release(buffer));
@@ -201,9 +170,9 @@ GPU_TEST(capture, a_block_freed_in_a_capture_follows_the_streams_earlier_work) {
     OK(cupool_stream_synchronize(rig->a));
     hold(native);
     NATIVE(cuMemsetD8Async(old, 1, 4096, native));
-    begin(native);
+    capture_begin(native);
     OK(cupool_free(old, rig->b));
-    NATIVE(cuGraphDestroy(end(native, 0)));
+    NATIVE(cuGraphDestroy(capture_end(native, 0)));
     OK(cupool_stream_synchronize(rig->a));
     EQUAL(stats_of(rig->pool).queued_bytes, 4096);
     open_gate();
@@ -212,11 +181,11 @@ GPU_TEST(capture, a_block_freed_in_a_capture_follows_the_streams_earlier_work) {
 
 GPU_TEST(capture, a_graphs_block_with_no_free_node_outlives_the_graph) {
     CUstream native = native_of(rig->a);
-    begin(native);
+    capture_begin(native);
     cupool_ptr ptr = raw_on(rig, rig->a, 64);
     set_bytes(ptr, 1, 64, rig->a);
     OK(cupool_free(ptr, 0));
-    CUgraphExec executable = instantiate(end(native, 2));
+    CUgraphExec executable = instantiate(capture_end(native, 2));
     NATIVE(cuGraphLaunch(executable, native_of(rig->b)));
     OK(cupool_stream_synchronize(rig->a));
     NATIVE(cuMemsetD8Async(ptr, 2, 64, native_of(rig->b)));
@@ -237,11 +206,11 @@ GPU_TEST(capture, a_callback_may_call_the_driver_during_a_capture) {
     cupool_buffer_wrap_options options = {sizeof options, 0, free_natively, &freed};
     NATIVE(cuMemAlloc(&foreign, 4096));
     OK(cupool_buffer_wrap_ex(foreign, 4096, rig->b, CUPOOL_OWNED, &options, &buffer));
-    begin(native_of(rig->a));
+    capture_begin(native_of(rig->a));
     OK(cupool_release(buffer));
     OK(cupool_stream_synchronize(rig->b));
     CHECK(freed == 1);
-    NATIVE(cuGraphDestroy(end(native_of(rig->a), 0)));
+    NATIVE(cuGraphDestroy(capture_end(native_of(rig->a), 0)));
 }
 
 GPU_TEST(capture, trim_spares_a_promised_streams_capture) {
@@ -252,9 +221,9 @@ GPU_TEST(capture, trim_spares_a_promised_streams_capture) {
         streams[i] = borrow(rig, natives[i], i * CUPOOL_STREAM_OUTLIVES_POOL);
         OK(cupool_free(raw_on(rig, streams[i], MIB), 0));
     }
-    begin(natives[1]);
+    capture_begin(natives[1]);
     OK(cupool_pool_trim(rig->pool, 0));
-    NATIVE(cuGraphDestroy(end(natives[1], 0)));
+    NATIVE(cuGraphDestroy(capture_end(natives[1], 0)));
     OK(cupool_pool_trim(rig->pool, 0));
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
     rig_release(rig);
@@ -288,7 +257,7 @@ static void capture_or_release(void *argument, int index) {
         set_bytes(race->target, 1, 64, race->stream);
         while (race->released < seen + 3 && race->released < OLDER)
             usleep(10);
-        NATIVE(cuGraphDestroy(end(native, 1)));
+        NATIVE(cuGraphDestroy(capture_end(native, 1)));
         OK(cupool_stream_flush(race->stream));
     }
 }

@@ -256,6 +256,27 @@ GPU_TEST(contexts, a_borrowed_context_may_be_destroyed_first) {
     CHECK(!driver_knows(ptr));
 }
 
+GPU_TEST(contexts, every_kind_of_pool_outlives_its_context) {
+    const cupool_pool_options kinds[] = {{.memory = CUPOOL_MEMORY_PINNED},
+                                         {.memory = CUPOOL_MEMORY_MANAGED},
+                                         {.memory = CUPOOL_MEMORY_HOST},
+                                         {.flags = CUPOOL_POOL_PLAIN},
+                                         {.limit_bytes = 1, .spill_bytes = GIB}};
+    cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
+    for (uint32_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
+        Rig own = rig_in(new_context(), CUPOOL_BORROWED);
+        use_pool_with(&own, kinds[i]);
+        cupool_buffer buffer = buffer_on(&own, own.a, 8 * MIB);
+        set_pattern(address_of(buffer), i, 8 * MIB, own.a);
+        OK(cupool_release(buffer));
+        survive(&own, destroy_own, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+        /* Staging memory was pinned in that context. */
+        set_pattern(ptr, i, 8 * MIB, rig->a);
+        CHECK(has_pattern(ptr, i, 8 * MIB, rig->a));
+    }
+    OK(cupool_free(ptr, 0));
+}
+
 static void reset_and_reopen(Rig *rig) {
     Rig fresh = {0};
     CHECK(cu.cuDevicePrimaryCtxReset(rig->ordinal) == 0);
@@ -301,5 +322,6 @@ static void fault(Rig *rig) {
 GPU_TEST(contexts, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
     OK(cupool_release(rig->a));
     rig->a = borrow(rig, NULL, 0);
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 3 * MIB + 400, .spill_bytes = GIB});
     survive(rig, fault, CUDA_ERROR_ILLEGAL_ADDRESS);
 }

@@ -152,25 +152,6 @@ GPU_TEST(copies, host_blocks_and_gpu_blocks_meet_on_a_gpu_stream) {
     rig_release(&host);
 }
 
-GPU_TEST(copies, another_gpus_memory_is_refused) {
-    need_simulator();
-    Rig other = {0};
-    OK(cupool_device_open(1, &other.device));
-    OK(cupool_device_default_pool(other.device, &other.pool));
-    OK(cupool_stream_create(other.device, 0, &other.a));
-    cupool_ptr here = raw_on(rig, rig->a, 256);
-    cupool_ptr there = raw_on(&other, other.a, 256);
-    set_bytes(there, 8, 256, other.a);
-    FAILS(cupool_copy(here, there, 256, rig->a, 0), WRONG_DEVICE, "GPU 1");
-    CHECK(has_bytes(there, 8, 256, other.a));
-    OK(cupool_free(here, other.a));
-    OK(cupool_free(there, 0));
-    OK(cupool_pool_trim(rig->pool, 0));
-    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
-    OK(cupool_pool_trim(other.pool, 0));
-    rig_release(&other);
-}
-
 GPU_TEST(copies, memory_that_has_gone_back_to_the_driver_is_not_taken_for_the_hosts) {
     char byte = 0;
     cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);

@@ -5,7 +5,7 @@
 #define RETRY(call)                                                                                \
     do {                                                                                           \
         if ((call) != CUPOOL_OK) {                                                                 \
-            CHECK(cupool_last_driver_error() == CUDA_ERROR_UNKNOWN);                               \
+            cr_assert_eq(cupool_last_driver_error(), CUDA_ERROR_UNKNOWN, "%s", cupool_last_error());                               \
             OK(call);                                                                              \
         }                                                                                          \
     } while (0)
@@ -42,14 +42,55 @@ static void scenario(void) {
     rig_release(&rig);
 }
 
-GPU_TEST(faults, each_driver_call_can_fail_and_nothing_leaks) {
+static void scenario_in_host_memory(void) {
+    static uint32_t words[64];
+    cupool_pool_options pinned = {.struct_size = sizeof pinned, .memory = CUPOOL_MEMORY_PINNED};
+    cupool_pool_options spilling = {
+        .struct_size = sizeof spilling, .limit_bytes = 300, .spill_bytes = MIB, .headroom_bytes = 1};
+    Rig rig = {0};
+    cupool_pool second;
+    cupool_scope scope;
+    cupool_buffer registered;
+    cupool_ptr ptrs[3];
+    uint32_t word = 0;
+    RETRY(cupool_device_open(0, &rig.device));
+    RETRY(cupool_pool_create(rig.device, &spilling, &rig.pool));
+    RETRY(cupool_pool_create(rig.device, &pinned, &second));
+    RETRY(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.a));
+    RETRY(cupool_scope_create(rig.pool, rig.a, NULL, &scope));
+    RETRY(cupool_buffer_register(HOST(words), sizeof words, rig.a, NULL, &registered));
+    RETRY(cupool_scope_upload(scope, HOST((uint32_t[64]){77}), 256, &ptrs[0]));
+    RETRY(cupool_scope_upload(scope, ptrs[0], 256, &ptrs[1]));
+    RETRY(cupool_alloc(second, 256, rig.a, &ptrs[2]));
+    RETRY(cupool_copy(ptrs[2], ptrs[1], 256, rig.a, 0));
+    RETRY(cupool_copy(HOST(words), ptrs[2], 256, rig.a, 0));
+    RETRY(cupool_copy(HOST(&word), HOST(words), 4, rig.a, 0));
+    EQUAL(word, 77);
+    OK(cupool_release(scope));
+    OK(cupool_release(registered));
+    OK(cupool_free(ptrs[2], 0));
+    for (int i = 0; i < 4; i++)
+        RETRY(cupool_pool_trim(i % 2 ? second : rig.pool, 0));
+    OK(cupool_release(second));
+    rig_release(&rig);
+}
+
+static void fail_each_call(Rig *rig, void (*run)(void)) {
     need_simulator();
     rig_release(rig);
     unsigned call = 0;
     for (bool past_the_end = false; !past_the_end; call++) {
         cu.sim->fail(NULL, call, CUDA_ERROR_UNKNOWN);
-        scenario();
+        run();
         past_the_end = cu.sim->cancel_failure();
     }
     CHECK(call > 50);
+}
+
+GPU_TEST(faults, each_driver_call_can_fail_and_nothing_leaks) {
+    fail_each_call(rig, scenario);
+}
+
+GPU_TEST(faults, likewise_for_scopes_spills_and_pinned_memory) {
+    fail_each_call(rig, scenario_in_host_memory);
 }

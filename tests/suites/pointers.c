@@ -1,19 +1,13 @@
 /* Raw blocks, and what is known of them. */
 #include "rig.h"
 
-static cupool_pointer_info info_of(cupool_ptr ptr) {
-    cupool_pointer_info info = {.struct_size = sizeof info};
-    OK(cupool_pointer_get_info(ptr, &info));
-    return info;
-}
-
 ANY_TEST(pointers, a_block_knows_its_pool_place_and_sizes) {
     cupool_pool_info pool = {.struct_size = sizeof pool};
     OK(cupool_pool_get_info(rig->pool, &pool));
     const uint64_t sizes[] = {1, 1000, 512 * KIB, 512 * KIB + 1, 70 * MIB};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         cupool_ptr ptr = raw_on(rig, rig->a, sizes[i]);
-        cupool_pointer_info info = info_of(ptr + sizes[i] - 1);
+        cupool_pointer_info info = block_at(ptr + sizes[i] - 1);
         EQUAL(ptr % 256, 0);
         EQUAL(info.base, ptr);
         EQUAL(info.bytes, sizes[i]);
@@ -118,7 +112,7 @@ ANY_TEST(pointers, markers_survive_past_4_gib) {
     const uint64_t places[] = {0, 2 * GIB - 4, 4 * GIB - 4, bytes - 8};
     cupool_buffer buffer = buffer_on(rig, rig->a, bytes);
     cupool_ptr base = address_of(buffer);
-    EQUAL(info_of(base + bytes - 1).bytes, bytes);
+    EQUAL(block_at(base + bytes - 1).bytes, bytes);
     for (uint32_t i = 0; i < 4; i++)
         OK(cupool_fill(base + places[i], 0xA0B0C000 + i, 4, 8, rig->a, 0));
     for (uint32_t i = 0; i < 4; i++) {

@@ -7,12 +7,6 @@ static uint64_t attribute_of(CUmemoryPool pool, CUmemPool_attribute attribute) {
     return value;
 }
 
-static cupool_pool_info info_of(cupool_pool pool) {
-    cupool_pool_info info = {.struct_size = sizeof info};
-    OK(cupool_pool_get_info(pool, &info));
-    return info;
-}
-
 static uint64_t reserved_after_sync(const Rig *rig, uint64_t bytes) {
     OK(cupool_free(raw_on(rig, rig->a, bytes), 0));
     OK(cupool_stream_synchronize(rig->a));

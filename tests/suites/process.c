@@ -8,12 +8,10 @@
 #include <unistd.h>
 
 GPU_TEST(process, exit_with_live_objects_is_silent) {
-    char path[PATH_MAX] = {0};
     char command[PATH_MAX + 64];
-    CHECK(rig->device && readlink("/proc/self/exe", path, sizeof path - 1) > 0);
-    *strrchr(path, '/') = '\0';
+    CHECK(rig->device);
     for (int run = 0; run < 50; run++) {
-        (void)snprintf(command, sizeof command, "'%s/exit_child' %s 2>&1", path,
+        (void)snprintf(command, sizeof command, "'%s' %s 2>&1", sibling("exit_child"),
                        run % 2 ? "late" : "");
         char output[256] = {0};
         FILE *child = popen(command, "r"); /* NOLINT(cert-env33-c): our own program. */

@@ -29,6 +29,9 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     cupool_ptr held[] = {raw_on(rig, rig->a, CHUNK), raw_on(rig, rig->a, CHUNK),
                          raw_on(rig, borrowed, CHUNK), raw_on(rig, rig->a, CHUNK)};
     int count = fill_device(rig, rig->b);
+    cupool_pool_options spilling = {.struct_size = sizeof spilling, .spill_bytes = UINT64_MAX};
+    OK(cupool_pool_configure(rig->pool, &spilling));
+    OK(cupool_pool_configure(second, &spilling));
 
     /* Its own stream, a stream that it is marked for, a borrowed one, and for another pool. */
     for (int way = 0; way < 4; way++) {
@@ -41,7 +44,11 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
         OK(cupool_alloc(way == 3 ? second : rig->pool, CHUNK, rig->b, &held[way]));
         set_bytes(held[way], 2, 4096, rig->b);
         CHECK(has_bytes(held[way], 2, 4096, rig->b) && gate_is_open());
+        EQUAL(block_at(held[way]).flags, 0);
     }
+    cupool_ptr spilled = raw_on(rig, rig->b, GIB);
+    EQUAL(block_at(spilled).flags, CUPOOL_POINTER_SPILLED);
+    OK(cupool_free(spilled, 0));
     for (int i = 0; i < 4; i++)
         OK(cupool_free(held[i], 0));
     while (count)
@@ -52,7 +59,7 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     NATIVE(cuStreamDestroy(native));
 }
 
-static uint64_t free_bytes(void) {
+static uint64_t native_free_bytes(void) {
     size_t bytes = 0;
     size_t total = 0;
     NATIVE(cuMemGetInfo(&bytes, &total));
@@ -61,13 +68,73 @@ static uint64_t free_bytes(void) {
 
 GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {
     cupool_stream legacy = borrow(rig, NULL, 0);
-    uint64_t before = free_bytes();
+    uint64_t before = native_free_bytes();
     cupool_buffer buffers[] = {buffer_on(rig, rig->a, GIB), buffer_on(rig, legacy, GIB)};
-    CHECK(free_bytes() <= before - 2 * GIB);
+    CHECK(native_free_bytes() <= before - 2 * GIB);
     OK(cupool_release(legacy));
     rig_release(rig);
     OK(cupool_release(buffers[0]));
     OK(cupool_release(buffers[1]));
     NATIVE(cuCtxSynchronize());
-    CHECK(free_bytes() > before - 64 * MIB);
+    CHECK(native_free_bytes() > before - 64 * MIB);
+}
+
+GPU_TEST(running_out, a_pool_leaves_its_headroom_free) {
+    uint64_t total = 0;
+    uint64_t before = 0;
+    OK(cupool_device_get_memory(rig->device, &before, &total));
+    for (int way = 0; way < 3; way++) {
+        uint64_t headroom = before - 500 * MIB;
+        cupool_pool_options options = {.flags = way == 2 ? CUPOOL_POOL_PLAIN : 0};
+        if (way == 1)
+            options.headroom_ppm = (uint32_t)(headroom * 1000000 / total);
+        else
+            options.headroom_bytes = headroom;
+        use_pool_with(rig, options);
+        uint64_t kept = info_of(rig->pool).headroom_bytes;
+        CHECK(kept <= headroom && kept > headroom - MIB);
+
+        int count = 0;
+        while (cupool_alloc(rig->pool, 10 * MIB, rig->a, &chunks[count]) == CUPOOL_OK)
+            CHECK(++count <= 50 && free_bytes(rig) >= kept);
+        CHECK(count >= 40 && strstr(cupool_last_error(), "but for the headroom"));
+        CHECK(free_bytes(rig) >= kept);
+
+        /* What it has already stays usable when others take the rest. */
+        CUdeviceptr others;
+        NATIVE(cuMemAlloc(&others, GIB));
+        OK(cupool_free(chunks[0], rig->a));
+        chunks[0] = raw_on(rig, rig->a, 10 * MIB);
+        NATIVE(cuMemFree(others));
+        while (count)
+            OK(cupool_free(chunks[--count], 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+}
+
+GPU_TEST(running_out, the_message_tells_a_leak_from_fragments_and_from_others) {
+    need_cache(rig);
+    cupool_pool second = pool_with(rig, (cupool_pool_options){0});
+    cupool_ptr ptr;
+    CUdeviceptr outside;
+    NATIVE(cuMemAlloc(&outside, free_bytes(rig) - 512 * MIB));
+    FAILS(cupool_alloc(rig->pool, GIB, rig->a, &ptr), OUT_OF_MEMORY, "other processes");
+    NATIVE(cuMemFree(outside));
+
+    int count = fill_device(rig, rig->a);
+    CHECK(strstr(cupool_last_error(), "look for a leak") && strstr(cupool_last_error(), "no limit"));
+    FAILS(cupool_alloc(second, GIB, rig->a, &ptr), OUT_OF_MEMORY, "held by other pools");
+
+    /* A block of 1 MiB stays in each of three segments. */
+    for (int i = 0; i < 3; i++) {
+        OK(cupool_free(chunks[i], 0));
+        chunks[i] = raw_on(rig, rig->a, MIB);
+        chunks[count + i] = raw_on(rig, rig->a, GIB - MIB);
+    }
+    for (int i = 0; i < 3; i++)
+        OK(cupool_free(chunks[count + i], 0));
+    FAILS(cupool_alloc(rig->pool, GIB, rig->a, &ptr), OUT_OF_MEMORY, "fragmented");
+    while (count)
+        OK(cupool_free(chunks[--count], 0));
+    OK(cupool_release(second));
 }

@@ -15,19 +15,15 @@
     X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *, CUgraph, unsigned long long)) \
     X(cuGraphLaunch, 10000, (CUgraphExec, CUstream)) \
     X(cuGraphExecDestroy, 10000, (CUgraphExec)) \
-    X(cuMemAlloc, 3020, (CUdeviceptr *, size_t)) \
-    X(cuMemAllocManaged, 6000, (CUdeviceptr *, size_t, unsigned)) \
-    X(cuMemHostAlloc, 2020, (void **, size_t, unsigned)) \
+    X(cuMemRangeGetAttribute, 8000, (void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t)) \
     X(cuModuleLoadData, 2000, (CUmodule *, const void *)) \
     X(cuModuleGetFunction, 2000, (CUfunction *, CUmodule, const char *)) \
     X(cuLaunchKernel, 4000, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, \
                              unsigned, unsigned, CUstream, void **, void **))
 
 #define NATIVE_CONSTANTS(X) \
-    X(CUDA_ERROR_INVALID_DEVICE, 101) \
     X(CUDA_ERROR_INVALID_CONTEXT, 201) \
     X(CUDA_ERROR_INVALID_HANDLE, 400) \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801) \
     X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
     X(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, 905) \
     X(CUDA_ERROR_CAPTURED_EVENT, 907) \
@@ -36,8 +32,13 @@
     X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0) \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
     X(CU_STREAM_WAIT_VALUE_GEQ, 0) \
-    X(CU_MEM_ATTACH_GLOBAL, 1) \
-    X(CU_MEMHOSTALLOC_PORTABLE, 1)
+    X(CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1) \
+    X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2) \
+    X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3) \
+    X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4) \
+    X(CU_DEVICE_INVALID, -2)
+
+#define NATIVE_ENUMS(X) X(CUmem_range_attribute)
 
 #define NATIVE_OBJECTS(X) X(CUgraphExec) X(CUmodule) X(CUfunction)
 /* clang-format on */

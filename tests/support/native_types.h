@@ -9,6 +9,10 @@
 NATIVE_OBJECTS(X)
 #undef X
 
+#define X(name) typedef int32_t name;
+NATIVE_ENUMS(X)
+#undef X
+
 #define X(name, value) name = (value),
 enum { NATIVE_CONSTANTS(X) };
 #undef X
@@ -26,6 +30,8 @@ typedef struct SimControls {
     uint64_t (*calls)(const char *name);
     /* Lists the contexts, streams, events, pools, graphs and allocations that are alive. */
     const char *(*leaks)(void);
+    /* The host memory that is pinned or registered. */
+    uint64_t (*pinned_bytes)(void);
 } SimControls;
 
 #endif

@@ -1,6 +1,8 @@
 #include "rig.h"
 
+#include <dirent.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -56,9 +58,7 @@ void need_simulator(void) {
 }
 
 bool is_cached(const Rig *rig) {
-    cupool_pool_info info = {.struct_size = sizeof info};
-    OK(cupool_pool_get_info(rig->pool, &info));
-    return !(info.flags & CUPOOL_POOL_DIRECT);
+    return !(info_of(rig->pool).flags & CUPOOL_POOL_DIRECT);
 }
 
 void need_cache(const Rig *rig) {
@@ -84,6 +84,8 @@ static void check_leaks(void) {
     cupool_device host;
     OK(cupool_device_open(CUPOOL_HOST, &host));
     OK(cupool_release(host));
+    /* These would die with the context unnoticed. */
+    CHECK(state || !strstr(cu.sim->leaks(), "allocation"));
     cu.cuDevicePrimaryCtxRelease(0);
     cr_assert_str_empty(cu.sim->leaks(), "left alive: %s", cu.sim->leaks());
 }
@@ -148,10 +150,53 @@ cupool_pool_stats stats_of(cupool_pool pool) {
     return stats;
 }
 
-void use_pool_with(Rig *rig, cupool_pool_options options) {
+cupool_pool_info info_of(cupool_pool pool) {
+    cupool_pool_info info = {.struct_size = sizeof info};
+    OK(cupool_pool_get_info(pool, &info));
+    return info;
+}
+
+cupool_pointer_info block_at(cupool_ptr ptr) {
+    cupool_pointer_info info = {.struct_size = sizeof info};
+    OK(cupool_pointer_get_info(ptr, &info));
+    return info;
+}
+
+cupool_pool pool_with(const Rig *rig, cupool_pool_options options) {
+    cupool_pool pool;
     options.struct_size = sizeof options;
+    OK(cupool_pool_create(rig->device, &options, &pool));
+    return pool;
+}
+
+void use_pool_with(Rig *rig, cupool_pool_options options) {
     OK(cupool_release(rig->pool));
-    OK(cupool_pool_create(rig->device, &options, &rig->pool));
+    rig->pool = pool_with(rig, options);
+}
+
+uint64_t free_bytes(const Rig *rig) {
+    uint64_t bytes;
+    uint64_t total;
+    OK(cupool_device_get_memory(rig->device, &bytes, &total));
+    return bytes;
+}
+
+uint64_t entries_in(const char *path) {
+    uint64_t count = 0;
+    DIR *folder = opendir(path);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+const char *sibling(const char *name) {
+    static char path[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", path, sizeof path - 64);
+    CHECK(length > 0);
+    path[length] = '\0';
+    (void)snprintf(strrchr(path, '/'), 64, "/%s", name);
+    return path;
 }
 
 void set_bytes(cupool_ptr ptr, uint8_t value, uint64_t bytes, cupool_stream stream) {

@@ -81,6 +81,7 @@ void native_leave(void);
 /* ---- Shorthands, which check that they succeed ---- */
 
 #define HOST(pointer) ((cupool_ptr)(uintptr_t)(pointer))
+#define ON_CPU(ptr)    ((uint8_t *)(uintptr_t)(ptr))
 
 cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
@@ -88,6 +89,16 @@ cupool_ptr address_of(cupool_buffer buffer);
 CUstream native_of(cupool_stream stream);
 cupool_stream borrow(const Rig *rig, CUstream native, uint32_t flags);
 cupool_pool_stats stats_of(cupool_pool pool);
+cupool_pool_info info_of(cupool_pool pool);
+cupool_pointer_info block_at(cupool_ptr ptr);
+cupool_pool pool_with(const Rig *rig, cupool_pool_options options);
+uint64_t free_bytes(const Rig *rig);
+
+/* The entries in a folder, such as /proc/self/fd. */
+uint64_t entries_in(const char *path);
+
+/* The path of a program that was built beside this one. It lasts until the next call. */
+const char *sibling(const char *name);
 
 /* Replaces the rig's pool. */
 void use_pool_with(Rig *rig, cupool_pool_options options);
@@ -103,6 +114,25 @@ bool has_bytes(cupool_ptr ptr, uint8_t value, uint64_t bytes, cupool_stream stre
 
 /* Whether the driver counts an address as allocated. */
 bool driver_knows(cupool_ptr ptr);
+
+/* ---- Patterns: 32-bit words that count up from a seed ---- */
+
+/* From malloc. */
+uint32_t *new_pattern(uint32_t seed, uint64_t bytes);
+void set_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream stream);
+bool has_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream stream);
+bool kernel_finds_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream stream);
+
+/* ---- Graphs ---- */
+
+void capture_begin(CUstream stream);
+
+/* Checks that the capture is still valid, and has exactly so many nodes. */
+CUgraph capture_end(CUstream stream, size_t nodes);
+
+/* Destroys the graph. */
+CUgraphExec instantiate(CUgraph graph);
+void destroy_and_see_memory_return(const Rig *rig, CUgraphExec executable);
 
 /* ---- Races made repeatable ---- */
 

@@ -64,7 +64,7 @@ static void drop_unused_spans(Model *model) {
 }
 
 static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
-    Growth growth = heap_plan(&model->heap, bytes, alignment);
+    Growth growth = heap_plan(&model->heap, bytes, alignment, false);
     /* The heap may pass over a gap only if it is within a bin's width of the padded request. */
     uint64_t padded =
         round_up(bytes, HEAP_UNIT) + alignment + (alignment > 512 * KIB ? 512 * KIB : 0);
@@ -141,7 +141,7 @@ Test(heap, random_programs_match_the_model) {
 Test(heap, the_largest_request_fits_the_span_planned_for_it) {
     static Heap heap;
     heap_init(&heap);
-    Growth growth = heap_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
+    Growth growth = heap_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN, false);
     Span span = {.base = 512, .bytes = growth.bytes};
     cr_assert(heap_add(&heap, &span, growth.size_class));
     Block *block = heap_alloc(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);

@@ -45,6 +45,16 @@ public unsafe struct cupool_pool_options
     public ulong max_idle_bytes;
     /// <summary>past this, alloc waits; default an eighth of the device</summary>
     public ulong max_queued_bytes;
+    /// <summary>the most that may be live, exactly; default no limit</summary>
+    public ulong limit_bytes;
+    /// <summary>the most that may spill to pinned memory; default none</summary>
+    public ulong spill_bytes;
+    /// <summary>the pool does not grow into this much free memory</summary>
+    public ulong headroom_bytes;
+    /// <summary>the same in millionths of all memory; the larger applies</summary>
+    public uint headroom_ppm;
+    /// <summary>a CUPOOL_MEMORY_ value, fixed; default the device's own</summary>
+    public uint memory;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -67,6 +77,12 @@ public unsafe struct cupool_pool_info
     public uint memory;
     /// <summary>UTF-8, terminated</summary>
     public fixed byte name[128];
+    /// <summary>UINT64_MAX for no limit</summary>
+    public ulong limit_bytes;
+    /// <summary>0 if the pool does not spill</summary>
+    public ulong spill_bytes;
+    /// <summary>in force, from either setting</summary>
+    public ulong headroom_bytes;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -93,6 +109,12 @@ public unsafe struct cupool_pool_stats
     public ulong alloc_count;
     /// <summary>blocks ever freed</summary>
     public ulong free_count;
+    /// <summary>live in spilled blocks, which no field above counts</summary>
+    public ulong spilled_bytes;
+    /// <summary>live likewise</summary>
+    public ulong spilled_blocks;
+    /// <summary>blocks ever spilled</summary>
+    public ulong spill_count;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -137,6 +159,32 @@ public unsafe struct cupool_buffer_wrap_options
     public void* user_data;
 }
 
+[StructLayout(LayoutKind.Sequential)]
+public unsafe struct cupool_pressure_options
+{
+    public uint struct_size;
+    /// <summary>must be 0</summary>
+    public uint flags;
+    /// <summary>must be set</summary>
+    public delegate* unmanaged[Cdecl]<void*, ulong, uint, void> relieve;
+    /// <summary>runs with a range of 0, once relieve can run no more</summary>
+    public delegate* unmanaged[Cdecl]<void*, ulong, ulong, void> release;
+    /// <summary>passed to both</summary>
+    public void* user_data;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+public unsafe struct cupool_scope_options
+{
+    public uint struct_size;
+    /// <summary>CUPOOL_SCOPE_ bits</summary>
+    public uint flags;
+    /// <summary>for messages: UTF-8, at most 127 bytes, copied</summary>
+    public byte* name;
+    /// <summary>to carve members from; the scope keeps its own handle to it</summary>
+    public ulong workspace;
+}
+
 /// <summary>cupool's C ABI, under the names in cupool.h.</summary>
 public static unsafe class Native
 {
@@ -144,6 +192,11 @@ public static unsafe class Native
     public const uint CUPOOL_OWNED = 1;
     /// <summary>cupool never does</summary>
     public const uint CUPOOL_BORROWED = 2;
+    public const uint CUPOOL_MEMORY_DEVICE = 1;
+    /// <summary>pageable</summary>
+    public const uint CUPOOL_MEMORY_HOST = 2;
+    public const uint CUPOOL_MEMORY_PINNED = 3;
+    public const uint CUPOOL_MEMORY_MANAGED = 4;
     public const int CUPOOL_VERSION_MAJOR = 0;
     public const int CUPOOL_VERSION_MINOR = 1;
     public const int CUPOOL_VERSION_PATCH = 0;
@@ -170,7 +223,7 @@ public static unsafe class Native
     public const int CUPOOL_ERROR_OUT_OF_BOUNDS = 10;
     /// <summary>arguments that belong to different devices</summary>
     public const int CUPOOL_ERROR_WRONG_DEVICE = 11;
-    /// <summary>the pool's device has no room for the request</summary>
+    /// <summary>no room on the device, or within a limit</summary>
     public const int CUPOOL_ERROR_OUT_OF_MEMORY = 12;
     /// <summary>no host memory or handle left for bookkeeping</summary>
     public const int CUPOOL_ERROR_OUT_OF_RESOURCES = 13;
@@ -192,6 +245,8 @@ public static unsafe class Native
     public const int CUPOOL_ERROR_EXITING = 21;
     /// <summary>any other failure of a driver call</summary>
     public const int CUPOOL_ERROR_DRIVER = 22;
+    /// <summary>short, damaged, or for something else</summary>
+    public const int CUPOOL_ERROR_BAD_DESCRIPTOR = 23;
     /// <summary>The ordinal of the host device, which needs no driver and finishes all work at
     /// once.</summary>
     public const int CUPOOL_HOST = -1;
@@ -216,23 +271,63 @@ public static unsafe class Native
     public const uint CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE = 8;
     /// <summary>by making one stream wait for the other</summary>
     public const uint CUPOOL_POOL_NO_INTERNAL_REUSE = 16;
-    /// <summary>For the sizes in cupool_pool_options, where 0 is the default and so cannot mean no
-    /// bytes.</summary>
+    /// <summary>Device memory that cupool_pool_export can share. Such a pool is direct, and the
+    /// driver ignores its trims. This flag and the next two are fixed when the pool is
+    /// made.</summary>
+    public const uint CUPOOL_POOL_SHAREABLE = 32;
+    /// <summary>Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
+    /// CUPOOL_FEATURE_POOLS. It works on any other too.</summary>
+    public const uint CUPOOL_POOL_PLAIN = 64;
+    /// <summary>Host memory locked in RAM. An allocation that the system will not lock runs out of
+    /// memory.</summary>
+    public const uint CUPOOL_POOL_LOCKED = 128;
+    /// <summary>Only ever reported: the pool came from cupool_pool_import.</summary>
+    public const uint CUPOOL_POOL_IMPORTED = 256;
+    /// <summary>For release_threshold and the two caps after it, where 0 is the default and so
+    /// cannot mean no bytes.</summary>
     public const uint CUPOOL_KEEP_NONE = 1;
-    public const uint CUPOOL_MEMORY_DEVICE = 1;
-    /// <summary>pageable</summary>
-    public const uint CUPOOL_MEMORY_HOST = 2;
-    public const uint CUPOOL_MEMORY_PINNED = 3;
-    public const uint CUPOOL_MEMORY_MANAGED = 4;
+    public const uint CUPOOL_ACCESS_NONE = 0;
+    public const uint CUPOOL_ACCESS_READ_WRITE = 1;
     /// <summary>a buffer owns it, so cupool_free refuses it</summary>
     public const uint CUPOOL_POINTER_IN_BUFFER = 1;
     /// <summary>allocated during a capture, as the graph's memory</summary>
     public const uint CUPOOL_POINTER_IN_GRAPH = 2;
+    /// <summary>a scope owns it, so cupool_free refuses it</summary>
+    public const uint CUPOOL_POINTER_IN_SCOPE = 4;
+    /// <summary>pinned host memory, in place of the pool's own</summary>
+    public const uint CUPOOL_POINTER_SPILLED = 8;
+    /// <summary>each reader keeps a copy</summary>
+    public const uint CUPOOL_ADVICE_READ_MOSTLY = 1;
+    public const uint CUPOOL_ADVICE_UNSET_READ_MOSTLY = 2;
+    /// <summary>keep it on that device</summary>
+    public const uint CUPOOL_ADVICE_PREFERRED_LOCATION = 3;
+    public const uint CUPOOL_ADVICE_UNSET_PREFERRED_LOCATION = 4;
+    /// <summary>keep it mapped for that device</summary>
+    public const uint CUPOOL_ADVICE_ACCESSED_BY = 5;
+    public const uint CUPOOL_ADVICE_UNSET_ACCESSED_BY = 6;
+    /// <summary>The size of a descriptor: plain bytes, to be sent by any means to a process on this
+    /// machine.</summary>
+    public const uint CUPOOL_DESCRIPTOR_BYTES = 128;
+    /// <summary>What does not fit in the workspace comes from the pool. Otherwise it runs out of
+    /// memory.</summary>
+    public const uint CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1;
     /// <summary>Return only once the bytes have landed.</summary>
     public const uint CUPOOL_COPY_WAIT = 1;
     /// <summary>The caller keeps its host memory alive, in place and unchanged until the stream has
     /// passed the copy, so the call need not wait for it.</summary>
     public const uint CUPOOL_COPY_ASYNC_HOST = 2;
+    public const uint CUPOOL_TYPE_INT8 = 1;
+    public const uint CUPOOL_TYPE_UINT8 = 2;
+    public const uint CUPOOL_TYPE_INT16 = 3;
+    public const uint CUPOOL_TYPE_UINT16 = 4;
+    public const uint CUPOOL_TYPE_INT32 = 5;
+    public const uint CUPOOL_TYPE_UINT32 = 6;
+    public const uint CUPOOL_TYPE_INT64 = 7;
+    public const uint CUPOOL_TYPE_UINT64 = 8;
+    public const uint CUPOOL_TYPE_FLOAT16 = 9;
+    public const uint CUPOOL_TYPE_BFLOAT16 = 10;
+    public const uint CUPOOL_TYPE_FLOAT32 = 11;
+    public const uint CUPOOL_TYPE_FLOAT64 = 12;
 
     /// <summary>The loaded library's version, as major * 1000000 + minor * 1000 + patch.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
@@ -262,7 +357,7 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_release(ulong handle);
 
-    /// <summary>Makes a second handle to the same device, pool, stream, event or buffer.</summary>
+    /// <summary>Makes a second handle to the same object.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_share(ulong handle, ulong* @out);
 
@@ -274,8 +369,7 @@ public static unsafe class Native
     /// <summary>Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares.
     /// Opening it again gives a handle to the same device, unless that one was lost. There is no
     /// silent fallback to the host: the error says why there is no GPU. Opening also finishes what
-    /// releases have left on closed devices, and waits if that is adopted pinned or managed
-    /// memory.</summary>
+    /// releases have left on closed devices, slow frees included.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_open(int ordinal, ulong* @out);
 
@@ -323,8 +417,9 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_get_native(ulong stream, void** native);
 
-    /// <summary>Waits for the stream's work, and finishes what is queued on it. Its wholly free
-    /// segments are then on offer to the pool's other streams. Refused during a capture.</summary>
+    /// <summary>Waits for the stream's work, and finishes what is queued on it and the device's
+    /// slow frees. Its wholly free segments are then on offer to the pool's other streams. Refused
+    /// during a capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_synchronize(ulong stream);
 
@@ -369,8 +464,10 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_event_synchronize(ulong @event);
 
-    /// <summary>Creates a pool of the device's own memory, which it keeps across syncs unless told
-    /// otherwise.</summary>
+    /// <summary>Creates a pool, which keeps its memory across syncs unless told otherwise. Memory
+    /// that the CPU can touch is handed out only once the GPU has finished with it. Pinned, managed
+    /// and plain device memory dies with the device's context, and is always ordinary memory in a
+    /// capture. On the host device, host memory stands in for every kind.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_create(ulong device, cupool_pool_options* options, ulong* @out);
 
@@ -379,13 +476,15 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_wrap(ulong device, void* native, uint ownership, cupool_pool_options* options, ulong* @out);
 
-    /// <summary>Replaces all of the pool's settings but its name and mode, which options may repeat
-    /// or leave out, and cannot change. Settings beyond the end of a shorter struct keep their
-    /// values.</summary>
+    /// <summary>Replaces all of the pool's settings but its name and those that are fixed, which
+    /// options may repeat or leave out. Settings beyond the end of a shorter struct keep their
+    /// values. A limit below the live bytes frees nothing, and refuses allocations until they are
+    /// under it.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_configure(ulong pool, cupool_pool_options* options);
 
-    /// <summary>The CUmemoryPool, valid while the handle is. Null on the host.</summary>
+    /// <summary>The CUmemoryPool, valid while the handle is. Null where no driver pool stands
+    /// behind it.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_get_native(ulong pool, void** native);
 
@@ -411,11 +510,24 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_trim(ulong pool, ulong keep_bytes);
 
+    /// <summary>Grants or withdraws another GPU's access to all of a driver pool's blocks, present
+    /// and future. Kernels need it; copies do not. A GPU that is no peer is refused. The access to
+    /// any other pool's memory cannot change.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_set_access(ulong pool, int ordinal, uint access);
+
+    /// <summary>Sets access to what a GPU, or with CUPOOL_HOST the CPU, may do with the pool's
+    /// blocks.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_get_access(ulong pool, int ordinal, uint* access);
+
     /// <summary>Allocates a block that is the caller's until cupool_free, and usable in the
-    /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is the graph's.
-    /// It waits only when the pool's queued bytes are past their cap, or when memory runs out: it
-    /// then does what cupool_pool_trim does, for every pool of the device, and tries again.
-    /// Ordinary memory during a capture is also waited for, on a stream of its own.</summary>
+    /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is the graph's,
+    /// which no statistic or limit counts; ordinary memory there is waited for, on a stream of its
+    /// own. It waits when the pool's queued bytes are past their cap, and does slow frees before it
+    /// would add to many that are due. When memory runs out it trims the device's pools, calls the
+    /// pool's pressure callbacks and starts again, spills if the pool may, and only then
+    /// fails.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_alloc(ulong pool, ulong bytes, ulong stream, ulong* @out);
 
@@ -449,6 +561,18 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pointer_get_pool(ulong ptr, ulong* @out);
 
+    /// <summary>Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks
+    /// and marks the range as cupool_copy does, and is refused during a capture. Any other memory
+    /// is an error, except on a host stream, where there is nothing to do.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_managed_prefetch(ulong ptr, ulong bytes, int ordinal, ulong stream);
+
+    /// <summary>Tells the driver how managed memory will be used, by a GPU or CUPOOL_HOST. Advice
+    /// covers whole pages, and stays with them when the block is freed. It does nothing to the host
+    /// device's blocks.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_managed_advise(ulong ptr, ulong bytes, uint advice, int ordinal);
+
     /// <summary>Allocates as cupool_alloc does, into a buffer that owns the block. Refused on a
     /// capturing stream, unless the pool serves ordinary memory there.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
@@ -460,9 +584,7 @@ public static unsafe class Native
 
     /// <summary>Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts,
     /// once, the start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool,
-    /// cuMemHostAlloc or cuMemAllocManaged. The driver frees the last two only after waiting for
-    /// the whole GPU, so their free is left to synchronize, trim, running out or the next open.
-    /// CUPOOL_BORROWED takes any range.</summary>
+    /// cuMemHostAlloc or cuMemAllocManaged. CUPOOL_BORROWED takes any range.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_wrap(ulong ptr, ulong bytes, ulong stream, uint ownership, ulong* @out);
 
@@ -472,9 +594,16 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_wrap_ex(ulong ptr, ulong bytes, ulong stream, uint ownership, cupool_buffer_wrap_options* options, ulong* @out);
 
+    /// <summary>Registers the caller's host memory as pinned, for as long as the buffer lives.
+    /// Copies then treat it as cupool's own. After the last handle, unregistering is a slow free,
+    /// and the release callback says when the range is the caller's again; it must stay allocated
+    /// until then. If the call fails, the callback is not run.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_register(ulong ptr, ulong bytes, ulong stream, cupool_buffer_wrap_options* options, ulong* @out);
+
     /// <summary>Spends the only handle to an owned buffer, and makes its memory raw again: a cupool
     /// block is the caller's until cupool_free, and foreign memory goes back to the allocator that
-    /// made it. Refused while it is shared or viewed, and for a buffer with a release
+    /// made it. Refused while it is shared or viewed, and if it is registered, imported or has a
     /// callback.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_detach(ulong buffer, ulong* @out);
@@ -501,18 +630,114 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_callbacks_disable();
 
+    /// <summary>Adds a callback after the pool's others, until the hook is released. A hook keeps
+    /// nothing alive. If the call fails, neither callback is run.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_on_pressure(ulong pool, cupool_pressure_options* options, ulong* @out);
+
+    /// <summary>Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and
+    /// opens a file descriptor for it, with close-on-exec set. The caller hands that to the
+    /// importer, by inheritance or over a Unix socket, and closes it.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_export(ulong pool, void* descriptor, ulong capacity, ulong* os_handle);
+
+    /// <summary>Opens an exported pool on the same GPU. It allocates nothing, and serves
+    /// cupool_buffer_import. The file descriptor stays the caller's. Importing it again gives a
+    /// handle to the same pool.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_import(ulong device, void* descriptor, ulong bytes, ulong os_handle, ulong* @out);
+
+    /// <summary>Writes the descriptor of the block that starts at ptr, whose pool has been
+    /// exported. Streams do not order two processes: synchronize before the importer uses the
+    /// block, and free it only after the importer has released it and synchronized.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pointer_export(ulong ptr, void* descriptor, ulong capacity);
+
+    /// <summary>Opens an exported block of an imported pool, as a buffer on the stream. Importing
+    /// it again gives a handle to the same memory. Refused during a capture.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_import(ulong pool, void* descriptor, ulong bytes, ulong stream, ulong* @out);
+
+    /// <summary>Creates a scope, which owns the temporaries of one operation. Its last release
+    /// frees them all, as cupool_free with stream 0 does. A call on the scope counts as naming its
+    /// stream.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_create(ulong pool, ulong stream, cupool_scope_options* options, ulong* @out);
+
+    /// <summary>Allocates a member, as cupool_alloc does.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_alloc(ulong scope, ulong bytes, ulong* @out);
+
+    /// <summary>Allocates a member and copies src into it; with src 0 it only allocates. Host
+    /// memory that cupool does not own is read during the call, and not in the stream's order. Up
+    /// to 2 MiB of it goes without waiting for the GPU, while there is staging memory; it is
+    /// refused during a capture. Any other source is copied as by cupool_copy.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_upload(ulong scope, ulong src, ulong bytes, ulong* @out);
+
+    /// <summary>cupool_scope_upload for each of count ranges, packed into one block and one
+    /// transfer for every 2 MiB. It fills out with count addresses. On failure, there are no new
+    /// members.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_upload_batch(ulong scope, ulong* srcs, ulong* sizes, ulong count, ulong* @out);
+
+    /// <summary>cupool_stream_synchronize for the scope's stream.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_synchronize(ulong scope);
+
+    /// <summary>Frees a member early, in the stream's order; 0 is a no-op. A batch's block goes
+    /// with its last member. A workspace of device memory is reused from the end of its last live
+    /// member.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_free(ulong scope, ulong ptr);
+
+    /// <summary>Moves a member out, as a raw block that is the caller's until cupool_free; 0 is a
+    /// no-op. Refused for part of a workspace or of a batch, which is no block of its
+    /// own.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_scope_detach(ulong scope, ulong ptr);
+
     /// <summary>Copies in the stream's order, in whichever direction the addresses imply. Ranges in
     /// cupool's blocks are checked against their bounds and marked as used on the stream. The call
     /// waits if either side is host memory, other than pinned memory that cupool owns, so a
     /// collector may move that memory straight after. A copy that waits is refused during a
     /// capture. The ranges must not overlap, and a host stream copies only memory that the CPU can
-    /// touch and no GPU stream orders.</summary>
+    /// touch and no GPU stream orders. A copy between two GPUs takes a stream of either, and needs
+    /// no peer access.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_copy(ulong dst, ulong src, ulong bytes, ulong stream, uint flags);
+
+    /// <summary>cupool_copy for rows of width bytes, whose starts lie a pitch of bytes apart. A
+    /// pitch is at least the width. The rows of the two sides may interleave.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_copy_2d(ulong dst, ulong dst_pitch, ulong src, ulong src_pitch, ulong width, ulong rows, ulong stream, uint flags);
+
+    /// <summary>cupool_copy for each of count ranges, in order. All are checked before any is
+    /// copied, and the call waits if any of them would.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_copy_batch(ulong* dsts, ulong* srcs, ulong* sizes, ulong count, ulong stream, uint flags);
 
     /// <summary>Fills a range with a value that is width (1, 2 or 4) bytes wide; dst and bytes are
     /// multiples of width. It checks, marks, waits and takes flags as cupool_copy does, and always
     /// waits for pageable memory.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_fill(ulong dst, uint value, uint width, ulong bytes, ulong stream, uint flags);
+
+    /// <summary>Caps the threads that help with large pageable copies. They start on first need,
+    /// and end when idle. With 0, such copies are left to the driver; UINT32_MAX is the
+    /// default.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_workers_set_limit(uint count);
+
+    /// <summary>The most workers that a copy may now use: the cap, within 11 and this thread's
+    /// other cores.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_workers_get_limit(uint* count);
+
+    /// <summary>Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in
+    /// every locale alike. It checks the range and waits as a download does. shown is how many
+    /// fitted; if not all, the text ends in "...". capacity is at least 4, and 26 bytes for each
+    /// element are enough.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_format(ulong src, ulong count, uint type, ulong stream, byte* text, ulong capacity, ulong* shown);
 }

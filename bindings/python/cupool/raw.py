@@ -16,9 +16,15 @@ cupool_pool = _c.c_uint64
 cupool_stream = _c.c_uint64
 cupool_buffer = _c.c_uint64
 cupool_event = _c.c_uint64
+cupool_scope = _c.c_uint64
+cupool_hook = _c.c_uint64
 
 CUPOOL_OWNED = 1
 CUPOOL_BORROWED = 2
+CUPOOL_MEMORY_DEVICE = 1
+CUPOOL_MEMORY_HOST = 2
+CUPOOL_MEMORY_PINNED = 3
+CUPOOL_MEMORY_MANAGED = 4
 CUPOOL_VERSION_MAJOR = 0
 CUPOOL_VERSION_MINOR = 1
 CUPOOL_VERSION_PATCH = 0
@@ -45,6 +51,7 @@ CUPOOL_ERROR_DEVICE_LOST = 19
 CUPOOL_ERROR_FORKED = 20
 CUPOOL_ERROR_EXITING = 21
 CUPOOL_ERROR_DRIVER = 22
+CUPOOL_ERROR_BAD_DESCRIPTOR = 23
 CUPOOL_HOST = -1
 CUPOOL_FEATURE_POOLS = 1
 CUPOOL_STREAM_NON_BLOCKING = 1
@@ -54,15 +61,39 @@ CUPOOL_POOL_ORDINARY_IN_CAPTURE = 2
 CUPOOL_POOL_NO_EVENT_REUSE = 4
 CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE = 8
 CUPOOL_POOL_NO_INTERNAL_REUSE = 16
+CUPOOL_POOL_SHAREABLE = 32
+CUPOOL_POOL_PLAIN = 64
+CUPOOL_POOL_LOCKED = 128
+CUPOOL_POOL_IMPORTED = 256
 CUPOOL_KEEP_NONE = 1
-CUPOOL_MEMORY_DEVICE = 1
-CUPOOL_MEMORY_HOST = 2
-CUPOOL_MEMORY_PINNED = 3
-CUPOOL_MEMORY_MANAGED = 4
+CUPOOL_ACCESS_NONE = 0
+CUPOOL_ACCESS_READ_WRITE = 1
 CUPOOL_POINTER_IN_BUFFER = 1
 CUPOOL_POINTER_IN_GRAPH = 2
+CUPOOL_POINTER_IN_SCOPE = 4
+CUPOOL_POINTER_SPILLED = 8
+CUPOOL_ADVICE_READ_MOSTLY = 1
+CUPOOL_ADVICE_UNSET_READ_MOSTLY = 2
+CUPOOL_ADVICE_PREFERRED_LOCATION = 3
+CUPOOL_ADVICE_UNSET_PREFERRED_LOCATION = 4
+CUPOOL_ADVICE_ACCESSED_BY = 5
+CUPOOL_ADVICE_UNSET_ACCESSED_BY = 6
+CUPOOL_DESCRIPTOR_BYTES = 128
+CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1
 CUPOOL_COPY_WAIT = 1
 CUPOOL_COPY_ASYNC_HOST = 2
+CUPOOL_TYPE_INT8 = 1
+CUPOOL_TYPE_UINT8 = 2
+CUPOOL_TYPE_INT16 = 3
+CUPOOL_TYPE_UINT16 = 4
+CUPOOL_TYPE_INT32 = 5
+CUPOOL_TYPE_UINT32 = 6
+CUPOOL_TYPE_INT64 = 7
+CUPOOL_TYPE_UINT64 = 8
+CUPOOL_TYPE_FLOAT16 = 9
+CUPOOL_TYPE_BFLOAT16 = 10
+CUPOOL_TYPE_FLOAT32 = 11
+CUPOOL_TYPE_FLOAT64 = 12
 
 # Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
 # cupool call on any thread. No lock is held: it may call cupool and CUDA.
@@ -71,6 +102,17 @@ cupool_release_callback = _c.CFUNCTYPE(
     _c.c_void_p,
     cupool_ptr,
     _c.c_uint64,
+)
+
+# Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock is
+# held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there are up
+# to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on one
+# thread at a time, for which another waits up to 5 seconds. Their own allocations run none.
+cupool_pressure_callback = _c.CFUNCTYPE(
+    None,
+    _c.c_void_p,
+    _c.c_uint64,
+    _c.c_uint32,
 )
 
 
@@ -97,6 +139,11 @@ class cupool_pool_options(_c.Structure):
         ("release_threshold", _c.c_uint64),
         ("max_idle_bytes", _c.c_uint64),
         ("max_queued_bytes", _c.c_uint64),
+        ("limit_bytes", _c.c_uint64),
+        ("spill_bytes", _c.c_uint64),
+        ("headroom_bytes", _c.c_uint64),
+        ("headroom_ppm", _c.c_uint32),
+        ("memory", _c.c_uint32),
     )
 
 
@@ -111,6 +158,9 @@ class cupool_pool_info(_c.Structure):
         ("ordinal", _c.c_int32),
         ("memory", _c.c_uint32),
         ("name", _c.c_char * 128),
+        ("limit_bytes", _c.c_uint64),
+        ("spill_bytes", _c.c_uint64),
+        ("headroom_bytes", _c.c_uint64),
     )
 
 
@@ -127,6 +177,9 @@ class cupool_pool_stats(_c.Structure):
         ("live_blocks", _c.c_uint64),
         ("alloc_count", _c.c_uint64),
         ("free_count", _c.c_uint64),
+        ("spilled_bytes", _c.c_uint64),
+        ("spilled_blocks", _c.c_uint64),
+        ("spill_count", _c.c_uint64),
     )
 
 
@@ -157,6 +210,25 @@ class cupool_buffer_wrap_options(_c.Structure):
         ("flags", _c.c_uint32),
         ("release", cupool_release_callback),
         ("user_data", _c.c_void_p),
+    )
+
+
+class cupool_pressure_options(_c.Structure):
+    _fields_ = (
+        ("struct_size", _c.c_uint32),
+        ("flags", _c.c_uint32),
+        ("relieve", cupool_pressure_callback),
+        ("release", cupool_release_callback),
+        ("user_data", _c.c_void_p),
+    )
+
+
+class cupool_scope_options(_c.Structure):
+    _fields_ = (
+        ("struct_size", _c.c_uint32),
+        ("flags", _c.c_uint32),
+        ("name", _c.c_char_p),
+        ("workspace", cupool_buffer),
     )
 
 
@@ -197,7 +269,7 @@ cupool_release = _bind(
     cupool_handle,
 )
 
-# Makes a second handle to the same device, pool, stream, event or buffer.
+# Makes a second handle to the same object.
 cupool_share = _bind(
     "cupool_share",
     cupool_status,
@@ -215,7 +287,7 @@ cupool_device_count = _bind(
 # Opens CUPOOL_HOST, or a GPU in its primary context, which the CUDA runtime shares. Opening it
 # again gives a handle to the same device, unless that one was lost. There is no silent fallback to
 # the host: the error says why there is no GPU. Opening also finishes what releases have left on
-# closed devices, and waits if that is adopted pinned or managed memory.
+# closed devices, slow frees included.
 cupool_device_open = _bind(
     "cupool_device_open",
     cupool_status,
@@ -307,8 +379,8 @@ cupool_stream_get_native = _bind(
     _c.POINTER(_c.c_void_p),
 )
 
-# Waits for the stream's work, and finishes what is queued on it. Its wholly free segments are then
-# on offer to the pool's other streams. Refused during a capture.
+# Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
+# wholly free segments are then on offer to the pool's other streams. Refused during a capture.
 cupool_stream_synchronize = _bind(
     "cupool_stream_synchronize",
     cupool_status,
@@ -391,7 +463,10 @@ cupool_event_synchronize = _bind(
     cupool_event,
 )
 
-# Creates a pool of the device's own memory, which it keeps across syncs unless told otherwise.
+# Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU can
+# touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
+# memory dies with the device's context, and is always ordinary memory in a capture. On the host
+# device, host memory stands in for every kind.
 cupool_pool_create = _bind(
     "cupool_pool_create",
     cupool_status,
@@ -412,8 +487,9 @@ cupool_pool_wrap = _bind(
     _c.POINTER(cupool_pool),
 )
 
-# Replaces all of the pool's settings but its name and mode, which options may repeat or leave out,
-# and cannot change. Settings beyond the end of a shorter struct keep their values.
+# Replaces all of the pool's settings but its name and those that are fixed, which options may
+# repeat or leave out. Settings beyond the end of a shorter struct keep their values. A limit below
+# the live bytes frees nothing, and refuses allocations until they are under it.
 cupool_pool_configure = _bind(
     "cupool_pool_configure",
     cupool_status,
@@ -421,7 +497,7 @@ cupool_pool_configure = _bind(
     _c.POINTER(cupool_pool_options),
 )
 
-# The CUmemoryPool, valid while the handle is. Null on the host.
+# The CUmemoryPool, valid while the handle is. Null where no driver pool stands behind it.
 cupool_pool_get_native = _bind(
     "cupool_pool_get_native",
     cupool_status,
@@ -464,11 +540,32 @@ cupool_pool_trim = _bind(
     _c.c_uint64,
 )
 
+# Grants or withdraws another GPU's access to all of a driver pool's blocks, present and future.
+# Kernels need it; copies do not. A GPU that is no peer is refused. The access to any other pool's
+# memory cannot change.
+cupool_pool_set_access = _bind(
+    "cupool_pool_set_access",
+    cupool_status,
+    cupool_pool,
+    _c.c_int32,
+    _c.c_uint32,
+)
+
+# Sets access to what a GPU, or with CUPOOL_HOST the CPU, may do with the pool's blocks.
+cupool_pool_get_access = _bind(
+    "cupool_pool_get_access",
+    cupool_status,
+    cupool_pool,
+    _c.c_int32,
+    _c.POINTER(_c.c_uint32),
+)
+
 # Allocates a block that is the caller's until cupool_free, and usable in the stream's order. Zero
-# bytes give pointer 0. On a capturing stream the block is the graph's. It waits only when the
-# pool's queued bytes are past their cap, or when memory runs out: it then does what
-# cupool_pool_trim does, for every pool of the device, and tries again. Ordinary memory during a
-# capture is also waited for, on a stream of its own.
+# bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or limit
+# counts; ordinary memory there is waited for, on a stream of its own. It waits when the pool's
+# queued bytes are past their cap, and does slow frees before it would add to many that are due.
+# When memory runs out it trims the device's pools, calls the pool's pressure callbacks and starts
+# again, spills if the pool may, and only then fails.
 cupool_alloc = _bind(
     "cupool_alloc",
     cupool_status,
@@ -530,6 +627,29 @@ cupool_pointer_get_pool = _bind(
     _c.POINTER(cupool_pool),
 )
 
+# Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks and marks the
+# range as cupool_copy does, and is refused during a capture. Any other memory is an error, except
+# on a host stream, where there is nothing to do.
+cupool_managed_prefetch = _bind(
+    "cupool_managed_prefetch",
+    cupool_status,
+    cupool_ptr,
+    _c.c_uint64,
+    _c.c_int32,
+    cupool_stream,
+)
+
+# Tells the driver how managed memory will be used, by a GPU or CUPOOL_HOST. Advice covers whole
+# pages, and stays with them when the block is freed. It does nothing to the host device's blocks.
+cupool_managed_advise = _bind(
+    "cupool_managed_advise",
+    cupool_status,
+    cupool_ptr,
+    _c.c_uint64,
+    _c.c_uint32,
+    _c.c_int32,
+)
+
 # Allocates as cupool_alloc does, into a buffer that owns the block. Refused on a capturing stream,
 # unless the pool serves ordinary memory there.
 cupool_buffer_alloc = _bind(
@@ -554,8 +674,7 @@ cupool_buffer_alloc_ex = _bind(
 
 # Makes a buffer of memory that is usable in the stream's order. CUPOOL_OWNED adopts, once, the
 # start of a raw cupool block or of an allocation by cuMemAlloc, a driver pool, cuMemHostAlloc or
-# cuMemAllocManaged. The driver frees the last two only after waiting for the whole GPU, so their
-# free is left to synchronize, trim, running out or the next open. CUPOOL_BORROWED takes any range.
+# cuMemAllocManaged. CUPOOL_BORROWED takes any range.
 cupool_buffer_wrap = _bind(
     "cupool_buffer_wrap",
     cupool_status,
@@ -580,9 +699,23 @@ cupool_buffer_wrap_ex = _bind(
     _c.POINTER(cupool_buffer),
 )
 
+# Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
+# it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
+# says when the range is the caller's again; it must stay allocated until then. If the call fails,
+# the callback is not run.
+cupool_buffer_register = _bind(
+    "cupool_buffer_register",
+    cupool_status,
+    cupool_ptr,
+    _c.c_uint64,
+    cupool_stream,
+    _c.POINTER(cupool_buffer_wrap_options),
+    _c.POINTER(cupool_buffer),
+)
+
 # Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is the
 # caller's until cupool_free, and foreign memory goes back to the allocator that made it. Refused
-# while it is shared or viewed, and for a buffer with a release callback.
+# while it is shared or viewed, and if it is registered, imported or has a callback.
 cupool_buffer_detach = _bind(
     "cupool_buffer_detach",
     cupool_status,
@@ -633,16 +766,172 @@ cupool_callbacks_disable = _bind(
     cupool_status,
 )
 
+# Adds a callback after the pool's others, until the hook is released. A hook keeps nothing alive.
+# If the call fails, neither callback is run.
+cupool_pool_on_pressure = _bind(
+    "cupool_pool_on_pressure",
+    cupool_status,
+    cupool_pool,
+    _c.POINTER(cupool_pressure_options),
+    _c.POINTER(cupool_hook),
+)
+
+# Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and opens a file
+# descriptor for it, with close-on-exec set. The caller hands that to the importer, by inheritance
+# or over a Unix socket, and closes it.
+cupool_pool_export = _bind(
+    "cupool_pool_export",
+    cupool_status,
+    cupool_pool,
+    _c.c_void_p,
+    _c.c_uint64,
+    _c.POINTER(_c.c_uint64),
+)
+
+# Opens an exported pool on the same GPU. It allocates nothing, and serves cupool_buffer_import. The
+# file descriptor stays the caller's. Importing it again gives a handle to the same pool.
+cupool_pool_import = _bind(
+    "cupool_pool_import",
+    cupool_status,
+    cupool_device,
+    _c.c_void_p,
+    _c.c_uint64,
+    _c.c_uint64,
+    _c.POINTER(cupool_pool),
+)
+
+# Writes the descriptor of the block that starts at ptr, whose pool has been exported. Streams do
+# not order two processes: synchronize before the importer uses the block, and free it only after
+# the importer has released it and synchronized.
+cupool_pointer_export = _bind(
+    "cupool_pointer_export",
+    cupool_status,
+    cupool_ptr,
+    _c.c_void_p,
+    _c.c_uint64,
+)
+
+# Opens an exported block of an imported pool, as a buffer on the stream. Importing it again gives a
+# handle to the same memory. Refused during a capture.
+cupool_buffer_import = _bind(
+    "cupool_buffer_import",
+    cupool_status,
+    cupool_pool,
+    _c.c_void_p,
+    _c.c_uint64,
+    cupool_stream,
+    _c.POINTER(cupool_buffer),
+)
+
+# Creates a scope, which owns the temporaries of one operation. Its last release frees them all, as
+# cupool_free with stream 0 does. A call on the scope counts as naming its stream.
+cupool_scope_create = _bind(
+    "cupool_scope_create",
+    cupool_status,
+    cupool_pool,
+    cupool_stream,
+    _c.POINTER(cupool_scope_options),
+    _c.POINTER(cupool_scope),
+)
+
+# Allocates a member, as cupool_alloc does.
+cupool_scope_alloc = _bind(
+    "cupool_scope_alloc",
+    cupool_status,
+    cupool_scope,
+    _c.c_uint64,
+    _c.POINTER(cupool_ptr),
+)
+
+# Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool
+# does not own is read during the call, and not in the stream's order. Up to 2 MiB of it goes
+# without waiting for the GPU, while there is staging memory; it is refused during a capture. Any
+# other source is copied as by cupool_copy.
+cupool_scope_upload = _bind(
+    "cupool_scope_upload",
+    cupool_status,
+    cupool_scope,
+    cupool_ptr,
+    _c.c_uint64,
+    _c.POINTER(cupool_ptr),
+)
+
+# cupool_scope_upload for each of count ranges, packed into one block and one transfer for every 2
+# MiB. It fills out with count addresses. On failure, there are no new members.
+cupool_scope_upload_batch = _bind(
+    "cupool_scope_upload_batch",
+    cupool_status,
+    cupool_scope,
+    _c.POINTER(cupool_ptr),
+    _c.POINTER(_c.c_uint64),
+    _c.c_uint64,
+    _c.POINTER(cupool_ptr),
+)
+
+# cupool_stream_synchronize for the scope's stream.
+cupool_scope_synchronize = _bind(
+    "cupool_scope_synchronize",
+    cupool_status,
+    cupool_scope,
+)
+
+# Frees a member early, in the stream's order; 0 is a no-op. A batch's block goes with its last
+# member. A workspace of device memory is reused from the end of its last live member.
+cupool_scope_free = _bind(
+    "cupool_scope_free",
+    cupool_status,
+    cupool_scope,
+    cupool_ptr,
+)
+
+# Moves a member out, as a raw block that is the caller's until cupool_free; 0 is a no-op. Refused
+# for part of a workspace or of a batch, which is no block of its own.
+cupool_scope_detach = _bind(
+    "cupool_scope_detach",
+    cupool_status,
+    cupool_scope,
+    cupool_ptr,
+)
+
 # Copies in the stream's order, in whichever direction the addresses imply. Ranges in cupool's
 # blocks are checked against their bounds and marked as used on the stream. The call waits if either
 # side is host memory, other than pinned memory that cupool owns, so a collector may move that
 # memory straight after. A copy that waits is refused during a capture. The ranges must not overlap,
-# and a host stream copies only memory that the CPU can touch and no GPU stream orders.
+# and a host stream copies only memory that the CPU can touch and no GPU stream orders. A copy
+# between two GPUs takes a stream of either, and needs no peer access.
 cupool_copy = _bind(
     "cupool_copy",
     cupool_status,
     cupool_ptr,
     cupool_ptr,
+    _c.c_uint64,
+    cupool_stream,
+    _c.c_uint32,
+)
+
+# cupool_copy for rows of width bytes, whose starts lie a pitch of bytes apart. A pitch is at least
+# the width. The rows of the two sides may interleave.
+cupool_copy_2d = _bind(
+    "cupool_copy_2d",
+    cupool_status,
+    cupool_ptr,
+    _c.c_uint64,
+    cupool_ptr,
+    _c.c_uint64,
+    _c.c_uint64,
+    _c.c_uint64,
+    cupool_stream,
+    _c.c_uint32,
+)
+
+# cupool_copy for each of count ranges, in order. All are checked before any is copied, and the call
+# waits if any of them would.
+cupool_copy_batch = _bind(
+    "cupool_copy_batch",
+    cupool_status,
+    _c.POINTER(cupool_ptr),
+    _c.POINTER(cupool_ptr),
+    _c.POINTER(_c.c_uint64),
     _c.c_uint64,
     cupool_stream,
     _c.c_uint32,
@@ -660,4 +949,34 @@ cupool_fill = _bind(
     _c.c_uint64,
     cupool_stream,
     _c.c_uint32,
+)
+
+# Caps the threads that help with large pageable copies. They start on first need, and end when
+# idle. With 0, such copies are left to the driver; UINT32_MAX is the default.
+cupool_workers_set_limit = _bind(
+    "cupool_workers_set_limit",
+    cupool_status,
+    _c.c_uint32,
+)
+
+# The most workers that a copy may now use: the cap, within 11 and this thread's other cores.
+cupool_workers_get_limit = _bind(
+    "cupool_workers_get_limit",
+    cupool_status,
+    _c.POINTER(_c.c_uint32),
+)
+
+# Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in every locale
+# alike. It checks the range and waits as a download does. shown is how many fitted; if not all, the
+# text ends in "...". capacity is at least 4, and 26 bytes for each element are enough.
+cupool_format = _bind(
+    "cupool_format",
+    cupool_status,
+    cupool_ptr,
+    _c.c_uint64,
+    _c.c_uint32,
+    cupool_stream,
+    _c.c_char_p,
+    _c.c_uint64,
+    _c.POINTER(_c.c_uint64),
 )

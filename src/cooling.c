@@ -1,0 +1,57 @@
+#include "cooling.h"
+
+#include "block.h"
+#include "fence.h"
+#include "settle.h"
+#include "stream.h"
+
+/* A poll takes about as long as pinning this much. */
+#define BYTES_PER_POLL (4 * KIB)
+/* With this many allocations between them, polls cost nothing to speak of. */
+#define AMPLE_ALLOCS 32
+#define MOST_SLACK   (16 * MIB)
+
+void cooling_hurry(Stream *stream) {
+    stream->cooling.urgent = stream->cooling.first != NULL;
+    stream_review(stream);
+}
+
+void cooling_collect(Call *call, Stream *stream) {
+    for (Block *block; (block = stream->cooling.first) && block->stamp < stream->passed;) {
+        stream->cooling.first = block->next_cooling;
+        block_end_wait(call, block);
+    }
+    if (!stream->cooling.first)
+        stream->cooling.urgent = false;
+}
+
+/* An arena that polls for nearly every block adds some slack, once the polls have cost as much. */
+static bool had_better_grow(Arena *arena, uint64_t bytes) {
+    const Heap *heap = &arena->heap;
+    bool frequent = arena->alloc_count - arena->polled_at < AMPLE_ALLOCS;
+    arena->polled_at = arena->alloc_count;
+    arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
+    uint64_t more = heap_plan(heap, bytes, HEAP_UNIT, arena->pool->store.source->frugal).bytes;
+    uint64_t slack = heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] - arena->live_bytes;
+    if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MOST_SLACK ||
+        !arena_keeps_all(arena))
+        return false;
+    arena->frequent_polls = 0;
+    return true;
+}
+
+bool cooling_poll(Call *call, Arena *arena, uint64_t bytes) {
+    Stream *stream = arena->stream;
+    lock_take(&stream->lock);
+    bool worth_it = stream->cooling.first && !had_better_grow(arena, bytes);
+    bool unfenced = worth_it && stream->cooling.last->stamp >= stream->fenced;
+    lock_drop(&stream->lock);
+    if (!worth_it)
+        return false;
+    /* A stream that is never idle still passes a fence. */
+    uint64_t epoch;
+    if (unfenced && stream_query(stream) == CUDA_ERROR_NOT_READY)
+        fence_record(stream, stream->native, &epoch);
+    settle_named(call, RETIRE_NONE);
+    return true;
+}

@@ -1,0 +1,82 @@
+#include "place.h"
+
+#include "block.h"
+#include "device.h"
+#include "mark.h"
+#include "segment.h"
+
+#include <inttypes.h>
+
+/* Takes a locked segment, and drops the lock. */
+static bool find_owned(Call *call, Segment *segment, uint64_t bytes, Place *place) {
+    const Device *device = segment->stream->device;
+    const Block *block = segment_find(segment, place->address);
+    bool ok = block ? block_check_range(call, block, place->address, bytes)
+                    : block_fail_freed(call, place->address);
+    place->memory = segment->memory;
+    place->ordinal = device->info.ordinal;
+    place->context = device->lost ? NULL : device->context;
+    place->owned = true;
+    place->of_host = !device_is_gpu(device);
+    lock_drop(&segment->stream->lock);
+    return ok;
+}
+
+bool place_find(Call *call, uint64_t address, uint64_t bytes, Place *place) {
+    *place = (Place){.address = address, .memory = CUPOOL_MEMORY_HOST, .ordinal = CUPOOL_HOST};
+    Segment *segment = segment_lock_usable(address);
+    if (segment)
+        return find_owned(call, segment, bytes, place);
+    if (driver_is_started() && process_is_running()) {
+        DriverMemory found;
+        CUresult result;
+        if (call->stream)
+            DEVICE_CALL(result, call->stream->device, driver_describe(address, &found));
+        else
+            DRIVER_CALL(result, NULL, driver_describe(address, &found));
+        if (!driver_ok(call, result, "identify the memory"))
+            return false;
+        place->memory = found.memory;
+        place->ordinal = found.ordinal;
+        place->context = found.context;
+    }
+    /* To the driver, a freed block's address is just pageable memory. */
+    if (place_is_pageable(place) && index_may_have_held(address) && !os_memory_is_readable(address))
+        return FAIL(call, INVALID_POINTER,
+                    "%#" PRIx64
+                    " is neither allocated nor host memory; it was probably freed already",
+                    address);
+    return true;
+}
+
+bool place_is_remote(const Call *call, const Place *place) {
+    return place->memory == CUPOOL_MEMORY_DEVICE &&
+           place->ordinal != call->stream->device->info.ordinal;
+}
+
+bool place_check_local(Call *call, const Place *place) {
+    return !place_is_remote(call, place) ||
+           FAIL(call, WRONG_DEVICE,
+                "%#" PRIx64 " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
+                place->address, place->ordinal);
+}
+
+bool range_mark_used(Call *call, uint64_t start, uint64_t bytes) {
+    Segment *segment = segment_lock_usable(start);
+    RangeKey position = {0};
+    if (!segment)
+        segment = segment_lock_next_loan(start, start + bytes, &position);
+    for (; segment; segment = segment_lock_next_loan(start, start + bytes, &position)) {
+        Block *block =
+            segment_find(segment, start > segment->span.base ? start : segment->span.base);
+        if (!block)
+            lock_drop(&segment->stream->lock);
+        else if (!mark_use(call, block))
+            return false;
+    }
+    return true;
+}
+
+bool place_mark(Call *call, const Place *place, uint64_t bytes, bool waits) {
+    return (waits && place->of_host) || range_mark_used(call, place->address, bytes);
+}

@@ -1,0 +1,47 @@
+/* Scopes. Every member is on the scope's stream, so that stream's lock guards them and the scope. */
+#ifndef CUPOOL_SCOPE_H
+#define CUPOOL_SCOPE_H
+
+#include "objects.h"
+
+/* A member that is no block of its own. */
+typedef struct Piece {
+    uint64_t address, bytes;
+    Block *batch; /* null in the workspace */
+} Piece;
+
+typedef struct Scope {
+    /* Fixed. It is a user of the pool and the stream. */
+    Pool *pool;
+    Stream *stream;
+    cupool_buffer workspace;
+    uint64_t start, end; /* of the workspace */
+    bool overflows, rewinds;
+    char name[NAME_BYTES];
+
+    uint32_t users;
+    uint64_t top;   /* where the workspace is unused from */
+    Block **blocks; /* each has its place here in `holders` */
+    Piece *pieces;  /* in the order they were made */
+    size_t block_count, block_room, piece_count, piece_room;
+} Scope;
+
+/* Makes a scope on the pool and the ready stream that the call names, with one user. */
+Scope *scope_create(Call *call, const cupool_scope_options *options);
+
+/* The call names no stream. */
+void scope_drop_user(Call *call, Scope *scope);
+
+/* The rest work on the scope that the call names, and fail the call. */
+
+/* Makes a member for each size that is not 0, side by side, and sets addresses. */
+bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addresses);
+
+bool scope_free(Call *call, uint64_t address);
+bool scope_detach(Call *call, uint64_t address);
+
+/* scope_add, and fills the members. The ranges have been checked for wrapping. */
+bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint64_t count,
+                  uint64_t *addresses);
+
+#endif

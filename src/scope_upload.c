@@ -1,0 +1,144 @@
+/* Fills a scope's new members, packing neighbours into one transfer. */
+#include "buffer.h"
+#include "index.h"
+#include "scope.h"
+#include "staging.h"
+#include "stream.h"
+#include "transfer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The driver reserves GPU addresses in whole regions of this size. */
+#define REGION_SHIFT 21
+#define REGIONS      64
+
+/* Finding a place costs more than packing a small range. So it remembers the regions that hold
+ * only host memory that is not cupool's, by their number plus 1. */
+typedef struct Survey {
+    uint64_t regions[REGIONS];
+} Survey;
+
+/* Checks a source, and says whether the CPU is to read it now. */
+static bool check_source(Call *call, Survey *survey, uint64_t src, uint64_t bytes, bool *packed) {
+    uint64_t region = src >> REGION_SHIFT;
+    uint64_t *known = &survey->regions[region % REGIONS];
+    *packed = bytes <= CHUNK_BYTES;
+    if (*known == region + 1)
+        return true;
+    Place place;
+    if (!place_find(call, src, bytes, &place) ||
+        (place_is_fleeting(&place) && !stream_require_open(call, "an upload of host memory")))
+        return false;
+    if (place.owned || !place_is_in_host_memory(&place)) {
+        *packed = false;
+        return true;
+    }
+    lock_take(&tables);
+    if (!index_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
+        *known = region + 1;
+    lock_drop(&tables);
+    return true;
+}
+
+typedef struct Upload {
+    const uint64_t *srcs, *sizes, *addresses;
+    const bool *packed;
+} Upload;
+
+static void pack(const Upload *upload, uint64_t first, uint64_t end, char *memory) {
+    for (uint64_t i = first; i < end; i++)
+        if (upload->packed[i])
+            memcpy(memory + (upload->addresses[i] - upload->addresses[first]),
+                   (const void *)(uintptr_t)upload->srcs[i], upload->sizes[i]);
+}
+
+static void give_part(void *unused, cupool_ptr ptr, uint64_t bytes) {
+    (void)unused;
+    (void)bytes;
+    staging_give_part(ptr);
+}
+
+/* As a loan, the part comes back once the stream has passed the copy. */
+static bool send_part(Call *call, const Place *to, const char *part, uint64_t bytes) {
+    cupool_buffer loan;
+    if (!buffer_wrap(call, (uintptr_t)part, bytes, false,
+                     &(cupool_buffer_wrap_options){.release = give_part}, &loan)) {
+        staging_give_part((uintptr_t)part);
+        return false;
+    }
+    Copy copy = copy_of_range(0, (uintptr_t)part, bytes);
+    copy.to = *to;
+    copy.from.memory = CUPOOL_MEMORY_PINNED;
+    bool ok = place_mark(call, to, bytes, false) && transfer_enqueue(call, &copy);
+    Slot *slot = handle_try_lock(loan, KIND_BUFFER);
+    if (slot)
+        buffer_release(call, slot);
+    return ok;
+}
+
+/* Sends the packed members from first to end, and what lies between them. */
+static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end) {
+    uint64_t dst = upload->addresses[first];
+    uint64_t bytes = upload->addresses[end - 1] + upload->sizes[end - 1] - dst;
+    Place to;
+    if (!place_find(call, dst, bytes, &to))
+        return false;
+    char *part = call->stream->native && !place_is_pageable(&to)
+                     ? staging_take_part(call->stream->device, bytes)
+                     : NULL;
+    if (part) {
+        pack(upload, first, end, part);
+        return send_part(call, &to, part, bytes);
+    }
+    char *memory = calloc(1, bytes);
+    if (!memory)
+        return FAIL_NO_RECORD(call);
+    pack(upload, first, end, memory);
+    bool ok = copy_range(call, dst, (uintptr_t)memory, bytes, 0);
+    free(memory);
+    return ok;
+}
+
+/* The others come second, since a packed transfer covers those that lie within it. */
+static bool send_all(Call *call, const Upload *upload, uint64_t count) {
+    for (uint64_t first = 0, end; first < count; first = end) {
+        end = first + 1;
+        if (!upload->packed[first])
+            continue;
+        uint64_t limit = upload->addresses[first] + CHUNK_BYTES;
+        for (uint64_t i = end; i < count && upload->addresses[i] + upload->sizes[i] <= limit; i++)
+            if (upload->packed[i])
+                end = i + 1;
+        if (!send(call, upload, first, end))
+            return false;
+    }
+    for (uint64_t i = 0; i < count; i++)
+        if (!upload->packed[i] && upload->srcs[i] && upload->sizes[i] &&
+            !copy_range(call, upload->addresses[i], upload->srcs[i], upload->sizes[i], 0))
+            return false;
+    return true;
+}
+
+bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint64_t count,
+                  uint64_t *addresses) {
+    bool *packed = calloc(count, sizeof *packed);
+    if (!packed)
+        return FAIL_NO_RECORD(call);
+    Survey survey = {0};
+    for (uint64_t i = 0; i < count && !call->status; i++)
+        if (srcs[i] && sizes[i] && !check_source(call, &survey, srcs[i], sizes[i], &packed[i]) &&
+            count > 1)
+            call_add_context(call, "range %" PRIu64, i);
+    if (!call->status && scope_add(call, sizes, count, addresses) &&
+        !send_all(call, &(Upload){srcs, sizes, addresses, packed}, count)) {
+        for (uint64_t i = count; i-- > 0;) {
+            if (addresses[i])
+                scope_free(call, addresses[i]);
+            addresses[i] = 0;
+        }
+    }
+    free(packed);
+    return !call->status;
+}

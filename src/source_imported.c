@@ -1,0 +1,89 @@
+/* GPU memory of another process's pool. The driver gives one address for all imports of a block,
+ * and ends them all with the first free, so they are counted here and it sees one of each. */
+#include "process.h"
+#include "source.h"
+
+#include <stdlib.h>
+
+typedef struct Import {
+    Link link;
+    uint64_t serial, address;
+    uint32_t count; /* 0 while the driver frees it */
+} Import;
+
+/* Adds to the count of an import, if there is one, once it is not being freed. */
+static bool join(Store *store, uint64_t serial, uint64_t *address) {
+    for (unsigned tries = 0;; tries++) {
+        lock_take(&tables);
+        Import *import = LIST_LAST(Import, &store->imports);
+        while (import && import->serial != serial)
+            import = (Import *)import->link.prev;
+        bool joined = import && import->count;
+        if (joined) {
+            import->count++;
+            *address = import->address;
+        }
+        lock_drop(&tables);
+        if (joined || !import)
+            return joined;
+        os_back_off(tries);
+    }
+}
+
+CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportData data,
+                              uint64_t bytes, uint64_t *address) {
+    if (join(store, serial, address))
+        return CUDA_SUCCESS;
+    Import *import = malloc(sizeof *import);
+    CUdeviceptr ptr = 0;
+    CUresult result = import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data)
+                             : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result) {
+        free(import);
+        return result;
+    }
+    *import = (Import){.serial = serial, .address = ptr, .count = 1};
+    *address = ptr;
+    store_grow(store, bytes);
+    lock_take(&tables);
+    list_append(&store->imports, &import->link);
+    lock_drop(&tables);
+    return CUDA_SUCCESS;
+}
+
+/* The block has cooled, so its free need not be in any stream's order. */
+static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)stream;
+    lock_take(&tables);
+    Import *import = LIST_FIRST(Import, &store->imports);
+    while (import && !(import->address == address && import->count))
+        import = LIST_NEXT(Import, import);
+    bool last = import && --import->count == 0;
+    lock_drop(&tables);
+    if (!last)
+        return CUDA_SUCCESS;
+
+    CUresult result = driver.cuMemFree(address);
+    bool retry = driver_free_may_be_retried(result) && !*store->spares->lost;
+    lock_take(&tables);
+    if (retry)
+        import->count = 1;
+    else
+        list_remove(&store->imports, &import->link);
+    lock_drop(&tables);
+    if (!retry) {
+        store->reserved -= bytes;
+        free(import);
+    }
+    return result;
+}
+
+static CUresult destroy(Store *store) {
+    return driver.cuMemPoolDestroy(store->native);
+}
+
+const Source imported_source = {.memory = CUPOOL_MEMORY_DEVICE,
+                                .destroy = destroy,
+                                .give = give,
+                                .measure = store_measure,
+                                .reset_peak = store_reset_peak};

@@ -1,0 +1,113 @@
+#include "staging.h"
+
+#include "device.h"
+
+#define SLABS 16
+/* Parts may be out for long, and must leave slabs for the workers. */
+#define MOST_SHARED 4
+
+typedef struct Slab {
+    /* Written by whoever has the whole slab. */
+    char *_Atomic memory;
+    CUcontext context;
+    unsigned long long context_id;
+    /* Under tables. */
+    bool taken;
+    uint32_t parts; /* that are out */
+    uint64_t used;  /* by parts, since there were last none */
+} Slab;
+
+static Slab slabs[SLABS];
+static atomic_bool unsupported;
+
+static bool is_pinned(const Slab *slab) {
+    unsigned long long id;
+    return slab->context && !driver.cuCtxGetId(slab->context, &id) && id == slab->context_id;
+}
+
+static bool pin(Slab *slab, Device *device) {
+    if (!slab->memory)
+        slab->memory = os_memory_map_for_staging(SLAB_BYTES);
+    if (!slab->memory)
+        return false;
+    CUresult result;
+    DEVICE_CALL(result, device,
+                driver.cuMemHostRegister(slab->memory, SLAB_BYTES, CU_MEMHOSTREGISTER_PORTABLE));
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        unsupported = true;
+    slab->context = result ? NULL : device->context;
+    slab->context_id = device->context_id;
+    return !result;
+}
+
+static void give(Slab *slab) {
+    lock_take(&tables);
+    slab->taken = false;
+    lock_drop(&tables);
+}
+
+static Slab *take(Device *device) {
+    Slab *slab = slabs;
+    lock_take(&tables);
+    while (slab < slabs + SLABS && (slab->taken || slab->parts))
+        slab++;
+    bool found = slab < slabs + SLABS && !unsupported;
+    if (found)
+        slab->taken = true;
+    lock_drop(&tables);
+    if (!found || is_pinned(slab) || pin(slab, device))
+        return found ? slab : NULL;
+    give(slab);
+    return NULL;
+}
+
+static Slab *slab_around(uint64_t address) {
+    Slab *slab = slabs;
+    while (!slab->memory || address - (uintptr_t)slab->memory >= SLAB_BYTES)
+        slab++;
+    return slab;
+}
+
+char *staging_take(Device *device) {
+    Slab *slab = take(device);
+    return slab ? slab->memory : NULL;
+}
+
+void staging_give(const char *slab) {
+    give(slab_around((uintptr_t)slab));
+}
+
+/* Under tables. */
+static char *cut(Slab *slab, uint64_t bytes) {
+    char *part = slab->memory + slab->used;
+    slab->used += round_up(bytes, CACHE_LINE);
+    slab->parts++;
+    return part;
+}
+
+char *staging_take_part(Device *device, uint64_t bytes) {
+    char *part = NULL;
+    unsigned shared = 0;
+    lock_take(&tables);
+    for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
+        shared += slab->parts != 0;
+        if (slab->parts && bytes <= SLAB_BYTES - slab->used && is_pinned(slab))
+            part = cut(slab, bytes);
+    }
+    lock_drop(&tables);
+    Slab *fresh = !part && shared < MOST_SHARED ? take(device) : NULL;
+    if (fresh) {
+        lock_take(&tables);
+        fresh->taken = false;
+        fresh->used = 0;
+        part = cut(fresh, bytes);
+        lock_drop(&tables);
+    }
+    return part;
+}
+
+void staging_give_part(uint64_t address) {
+    lock_take(&tables);
+    slab_around(address)->parts--;
+    lock_drop(&tables);
+}

@@ -1,0 +1,112 @@
+#include "transfer.h"
+
+#include "stream.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void transfer_by_cpu(const Copy *copy) {
+    for (uint64_t row = 0; row < copy->rows; row++)
+        memcpy((void *)(uintptr_t)(copy->to.address + row * copy->to_pitch),
+               (const void *)(uintptr_t)(copy->from.address + row * copy->from_pitch), copy->width);
+}
+
+/* ---- Within host memory ---- */
+
+typedef struct Errand {
+    Copy copy;
+    atomic_bool ready; /* shows a race detector the order that the driver gives */
+} Errand;
+
+static void run_errand(void *argument) {
+    Errand *errand = argument;
+    if (errand->ready)
+        transfer_by_cpu(&errand->copy);
+    free(errand);
+}
+
+/* The driver's own copy would wait for the stream, though both sides are pinned. */
+static CUresult enqueue_errand(const Copy *copy, CUstream on) {
+    Errand *errand = malloc(sizeof *errand);
+    if (!errand)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    errand->copy = *copy;
+    errand->ready = true;
+    CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);
+    if (result)
+        free(errand);
+    return result;
+}
+
+/* ---- Between GPUs ---- */
+
+/* Only this call can copy a driver pool's memory without access to it. */
+static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, CUstream on) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyPeerAsync(copy->to.address + row * copy->to_pitch, to,
+                                          copy->from.address + row * copy->from_pitch, from,
+                                          copy->width, on);
+    return result;
+}
+
+static bool transfer_between(Call *call, const Copy *copy, const Place *remote) {
+    Stream *stream = call->stream;
+    if (!stream_require_open(call, "a copy between GPUs"))
+        return false;
+    /* A pool's memory belongs to no context, and any on its GPU will do. */
+    Device *other = device_find(remote->ordinal);
+    CUcontext there = other ? other->context : NULL;
+    if (remote->context && (!remote->owned || !other))
+        there = remote->context;
+    if (!there)
+        return FAIL(call, WRONG_DEVICE,
+                    "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
+                    remote->address, remote->ordinal);
+    CUcontext here = stream->device->context;
+    bool out = remote == &copy->to;
+    CUresult result;
+    DRIVER_CALL(result, here,
+                enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
+    if (other)
+        device_drop_ref(other);
+    /* The failure may be the other GPU's, so this one is not marked as lost. */
+    return driver_ok(call, result, "copy between the GPUs");
+}
+
+/* ---- Within reach of one GPU ---- */
+
+static CUresult enqueue(const Copy *copy, const Stream *stream) {
+    if (copy->rows > 1 && greater(copy->to_pitch, copy->from_pitch) <= stream->device->max_pitch) {
+        CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
+                                       .address = copy->from.address,
+                                       .pitch = copy->from_pitch},
+                              .to = {.type = CU_MEMORYTYPE_UNIFIED,
+                                     .address = copy->to.address,
+                                     .pitch = copy->to_pitch},
+                              .width = copy->width,
+                              .rows = copy->rows};
+        return driver.cuMemcpy2DAsync(&rows, stream->native);
+    }
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
+                                      copy->from.address + row * copy->from_pitch, copy->width,
+                                      stream->native);
+    return result;
+}
+
+bool transfer_enqueue(Call *call, const Copy *copy) {
+    Stream *stream = call->stream;
+    if (place_is_remote(call, &copy->to))
+        return transfer_between(call, copy, &copy->to);
+    if (place_is_remote(call, &copy->from))
+        return transfer_between(call, copy, &copy->from);
+    bool by_cpu = call->access == ACCESS_OPEN && place_is_in_host_memory(&copy->to) &&
+                  place_is_in_host_memory(&copy->from);
+    CUresult result;
+    DEVICE_CALL(result, stream->device,
+                by_cpu ? enqueue_errand(copy, stream->native) : enqueue(copy, stream));
+    return driver_ok(call, result, "copy");
+}

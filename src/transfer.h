@@ -1,0 +1,12 @@
+/* Moves the bytes of a copy that has been checked and marked. */
+#ifndef CUPOOL_TRANSFER_H
+#define CUPOOL_TRANSFER_H
+
+#include "copy.h"
+
+/* Enqueues it on the GPU stream that the call names, or fails the call. */
+bool transfer_enqueue(Call *call, const Copy *copy);
+
+void transfer_by_cpu(const Copy *copy);
+
+#endif

@@ -1,0 +1,159 @@
+/* Pageable copies through staging memory, and their workers. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+#include "rig.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LARGE (24 * MIB + 12)
+
+static uint32_t workers(void) {
+    uint32_t count;
+    OK(cupool_workers_get_limit(&count));
+    return count;
+}
+
+static void need_workers(void) {
+    if (!workers())
+        rig_skip("it needs a second core");
+}
+
+static void round_trip(const Rig *rig, cupool_stream stream, uint64_t bytes) {
+    cupool_ptr ptr = raw_on(rig, stream, bytes + 2);
+    uint32_t seed = (uint32_t)(bytes + stream);
+    uint8_t *sent = (uint8_t *)new_pattern(seed, bytes + 1);
+    uint8_t *received = calloc(bytes + 4, 1);
+    set_bytes(ptr + bytes + 1, 0xEE, 1, stream);
+    OK(cupool_copy(ptr + 1, HOST(sent + 1), bytes, stream, 0));
+    OK(cupool_copy(HOST(received + 3), ptr + 1, bytes, stream, 0));
+    CHECK(memcmp(sent + 1, received + 3, bytes) == 0 && !received[2] && !received[bytes + 3]);
+    CHECK(has_bytes(ptr + bytes + 1, 0xEE, 1, stream));
+    OK(cupool_free(ptr, 0));
+    free(sent);
+    free(received);
+}
+
+GPU_TEST(staging, every_size_arrives_whole_and_unaligned) {
+    cupool_stream legacy = borrow(rig, NULL, 0);
+    for (uint64_t bytes = 16 * KIB; bytes <= 8 * MIB; bytes *= 2)
+        for (uint64_t near = bytes - 1; near <= bytes + 1; near++)
+            round_trip(rig, rig->a, near);
+    round_trip(rig, legacy, LARGE);
+    OK(cupool_release(legacy));
+}
+
+static void overwrite(void *words) {
+    memset(words, 2, LARGE);
+}
+
+GPU_TEST(staging, an_upload_comes_after_the_streams_writes_to_its_source) {
+    const uint64_t sizes[] = {100, 64 * KIB, 256 * KIB, LARGE};
+    cupool_ptr ptr = raw_on(rig, rig->a, LARGE);
+    CUstream native = native_of(rig->a);
+    uint8_t *bytes = malloc(LARGE);
+    for (int i = 0; i < 4; i++) {
+        memset(bytes, 1, LARGE);
+        hold(native);
+        NATIVE(cuLaunchHostFunc(native, overwrite, bytes));
+        open_gate_soon();
+        OK(cupool_copy(ptr, HOST(bytes), sizes[i], rig->a, 0));
+        CHECK(has_bytes(ptr, 2, sizes[i], rig->b));
+    }
+    OK(cupool_free(ptr, 0));
+    free(bytes);
+}
+
+static void copy_at_once(void *argument, int index) {
+    const Rig *rig = argument;
+    round_trip(rig, index % 2 ? rig->a : rig->b, 6 * MIB + (uint64_t)index);
+    round_trip(rig, rig->a, 1000);
+}
+
+GPU_TEST(staging, many_threads_share_at_most_64_mib) {
+    hold(native_of(rig->a));
+    open_gate_soon();
+    on_threads(16, copy_at_once, rig);
+    CHECK(!cu.sim || cu.sim->pinned_bytes() <= 64 * MIB + sizeof(uint32_t));
+}
+
+static bool threads_fall_to(uint64_t count) {
+    for (int i = 0; i < 1000 && entries_in("/proc/self/task") > count; i++)
+        usleep(10000);
+    return entries_in("/proc/self/task") == count;
+}
+
+static void do_nothing(void *argument, int index) {
+    (void)argument;
+    (void)index;
+}
+
+GPU_TEST(staging, workers_start_on_need_end_when_idle_and_can_be_turned_off) {
+    need_workers();
+    /* A sanitizer starts a thread of its own beside the first. */
+    on_threads(1, do_nothing, NULL);
+    round_trip(rig, rig->a, 1000);
+    uint64_t alone = entries_in("/proc/self/task");
+    OK(cupool_workers_set_limit(0));
+    round_trip(rig, rig->a, LARGE);
+    CHECK(workers() == 0 && entries_in("/proc/self/task") <= alone);
+
+    alone = entries_in("/proc/self/task");
+    for (int way = 0; way < 2; way++) {
+        OK(cupool_workers_set_limit(1));
+        cupool_buffer buffer = buffer_on(rig, rig->a, 4 * MIB);
+        set_pattern(address_of(buffer), 0, 4 * MIB, rig->a);
+        EQUAL(entries_in("/proc/self/task"), alone + 1);
+        OK(cupool_release(buffer));
+        if (way)
+            OK(cupool_workers_set_limit(0));
+        CHECK(threads_fall_to(alone));
+    }
+
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    OK(cupool_workers_set_limit(UINT32_MAX));
+    CHECK(workers() > 0 && sched_setaffinity(0, sizeof one, &one) == 0 && workers() == 0);
+}
+
+GPU_TEST(staging, a_fork_harms_neither_side) {
+    need_workers();
+    round_trip(rig, rig->a, LARGE);
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0) {
+        char byte;
+        alarm(60);
+        _exit(cupool_copy(HOST(&byte), HOST(&status), 1, rig->a, 0) != CUPOOL_ERROR_FORKED ||
+              cupool_workers_set_limit(0));
+    }
+    round_trip(rig, rig->a, LARGE + 1);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+GPU_TEST(staging, a_failure_is_reported_and_the_next_copy_works) {
+    need_simulator();
+    need_workers();
+    const char *calls[] = {"cuEventCreate", "cuMemcpyAsync", "cuEventRecord", "cuEventSynchronize"};
+    cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
+    uint32_t *words = new_pattern(0, 8 * MIB);
+    for (int i = 0; i < 8; i++) {
+        cu.sim->fail(calls[i / 2], 1, CUDA_ERROR_UNKNOWN);
+        FAILS(cupool_copy(i % 2 ? ptr : HOST(words), i % 2 ? HOST(words) : ptr, 8 * MIB, rig->a, 0),
+              DRIVER, "(999)");
+        round_trip(rig, rig->b, 5 * MIB);
+    }
+    OK(cupool_free(ptr, 0));
+    free(words);
+}
+
+GPU_TEST(staging, copies_work_where_no_memory_can_be_registered) {
+    need_simulator();
+    cu.sim->fail("cuMemHostRegister", 0, CUDA_ERROR_NOT_SUPPORTED);
+    round_trip(rig, rig->a, 1000);
+    round_trip(rig, rig->a, LARGE);
+    EQUAL(cu.sim->pinned_bytes(), 0);
+}

@@ -249,7 +249,8 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 /* Only ever reported: the pool came from cupool_pool_import. */
 #define CUPOOL_POOL_IMPORTED 256u
 
-/* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no bytes. */
+/* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no
+ * bytes. */
 #define CUPOOL_KEEP_NONE 1u
 
 typedef struct cupool_pool_options {
@@ -419,7 +420,8 @@ CUPOOL_API cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes,
 #define CUPOOL_ADVICE_UNSET_ACCESSED_BY        6u
 
 /* Tells the driver how managed memory will be used, by a GPU or CUPOOL_HOST. Advice covers whole
- * pages, and stays with them when the block is freed. It does nothing to the host device's blocks. */
+ * pages, and stays with them when the block is freed. It does nothing to the host device's blocks.
+ */
 CUPOOL_API cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
                                                int32_t ordinal);
 
@@ -497,9 +499,9 @@ CUPOOL_API cupool_status cupool_callbacks_disable(void);
 /* ---- Pressure callbacks ---- */
 
 /* Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock
- * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there are
- * up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on one
- * thread at a time, for which another waits up to 5 seconds. Their own allocations run none. */
+ * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there
+ * are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on
+ * one thread at a time, for which another waits up to 5 seconds. Their own allocations run none. */
 typedef void (*cupool_pressure_callback)(void *user_data, uint64_t bytes, uint32_t round);
 
 typedef struct cupool_pressure_options {
@@ -646,8 +648,8 @@ CUPOOL_API cupool_status cupool_workers_get_limit(uint32_t *count);
 #define CUPOOL_TYPE_FLOAT64  12u
 
 /* Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in every locale
- * alike. It checks the range and waits as a download does. shown is how many fitted; if not all, the
- * text ends in "...". capacity is at least 4, and 26 bytes for each element are enough. */
+ * alike. It checks the range and waits as a download does. shown is how many fitted; if not all,
+ * the text ends in "...". capacity is at least 4, and 26 bytes for each element are enough. */
 CUPOOL_API cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type,
                                        cupool_stream stream, char *text, uint64_t capacity,
                                        uint64_t *shown);

@@ -22,7 +22,7 @@ const char *cupool_status_name(cupool_status status) {
         ERROR_NAME(OUT_OF_MEMORY),     ERROR_NAME(OUT_OF_RESOURCES), ERROR_NAME(CAPTURE),
         ERROR_NAME(NO_DRIVER),         ERROR_NAME(DRIVER_TOO_OLD),   ERROR_NAME(NO_DEVICE),
         ERROR_NAME(NOT_SUPPORTED),     ERROR_NAME(DEVICE_LOST),      ERROR_NAME(FORKED),
-        ERROR_NAME(EXITING),           ERROR_NAME(DRIVER), ERROR_NAME(BAD_DESCRIPTOR),
+        ERROR_NAME(EXITING),           ERROR_NAME(DRIVER),           ERROR_NAME(BAD_DESCRIPTOR),
     };
     return (uint32_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
 }

@@ -110,8 +110,8 @@ cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupoo
     Call call;
     call_begin(&call, __func__);
     if (RESULT(&call, shown) && check_text(&call, text, capacity) &&
-        check_elements(&call, src, count, type) && use_stream(&call, stream) && stream_ready(&call) &&
-        count)
+        check_elements(&call, src, count, type) && use_stream(&call, stream) &&
+        stream_ready(&call) && count)
         format_range(&call, src, count, type, text, capacity, shown);
     return call_end(&call);
 }

@@ -14,7 +14,8 @@ static inline bool block_try_free(Block *block) {
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
-    if (UNLIKELY(stream->capture || (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->cools))))
+    if (UNLIKELY(stream->capture ||
+                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->cools))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;

@@ -115,3 +115,9 @@ void buffer_release(Call *call, Slot *slot) {
     else
         lock_drop(&stream->lock);
 }
+
+void buffer_release_own(Call *call, cupool_buffer buffer) {
+    Slot *slot = handle_try_lock(buffer, KIND_BUFFER);
+    if (slot)
+        buffer_release(call, slot);
+}

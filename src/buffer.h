@@ -32,6 +32,9 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
 bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
                      const cupool_buffer_wrap_options *options, cupool_buffer *out);
 
+/* Releases a handle that the library itself holds; 0 is a no-op. */
+void buffer_release_own(Call *call, cupool_buffer buffer);
+
 /* These take a locked slot, and drop the lock. */
 bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);
 bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out);

@@ -145,12 +145,14 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
 
 static bool register_range(Call *call, uint64_t ptr, uint64_t bytes) {
     CUresult result;
-    DEVICE_CALL(result, call->stream->device,
-                driver.cuMemHostRegister((void *)(uintptr_t)ptr, bytes,
-                                         CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
+    DEVICE_CALL(
+        result, call->stream->device,
+        driver.cuMemHostRegister((void *)(uintptr_t)ptr, bytes,
+                                 CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         call_fail(call, CUPOOL_ERROR_OWNERSHIP,
-                  "some of the %" PRIu64 " bytes at %#" PRIx64 " are registered already; share that "
+                  "some of the %" PRIu64 " bytes at %#" PRIx64
+                  " are registered already; share that "
                   "buffer, or if it was released, synchronize its stream first",
                   bytes, ptr);
     else if (result == CUDA_ERROR_INVALID_VALUE)
@@ -172,11 +174,12 @@ bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
     bool ours = index_overlaps(ptr, ptr + bytes);
     lock_drop(&tables);
     if (ours)
-        return FAIL(call, OWNERSHIP,
-                    "cupool owns or has registered some of the %" PRIu64 " bytes at %#" PRIx64
-                    "; use a pinned pool, share that buffer, or if it was released, synchronize its "
-                    "stream first",
-                    bytes, ptr);
+        return FAIL(
+            call, OWNERSHIP,
+            "cupool owns or has registered some of the %" PRIu64 " bytes at %#" PRIx64
+            "; use a pinned pool, share that buffer, or if it was released, synchronize its "
+            "stream first",
+            bytes, ptr);
     if (!register_range(call, ptr, bytes))
         return false;
     if (wrap_foreign(call, ptr, bytes, (Foreign){ORIGIN_REGISTERED, CUPOOL_MEMORY_PINNED, bytes},

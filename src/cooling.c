@@ -8,7 +8,7 @@
 /* A poll takes about as long as pinning this much. */
 #define BYTES_PER_POLL (4 * KIB)
 /* With this many allocations between them, polls cost nothing to speak of. */
-#define AMPLE_ALLOCS 32
+#define AMPLE_ALLOCS 128
 #define MOST_SLACK   (16 * MIB)
 
 void cooling_hurry(Stream *stream) {
@@ -32,7 +32,8 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
     arena->polled_at = arena->alloc_count;
     arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
     uint64_t more = heap_plan(heap, bytes, HEAP_UNIT, arena->pool->store.source->frugal).bytes;
-    uint64_t slack = heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] - arena->live_bytes;
+    uint64_t slack =
+        heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] - arena->live_bytes;
     if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MOST_SLACK ||
         !arena_keeps_all(arena))
         return false;

@@ -20,8 +20,9 @@ static uint64_t checksum(const Descriptor *descriptor) {
 }
 
 static bool check_present(Call *call, const void *descriptor) {
-    return descriptor || FAIL(call, NULL_ARGUMENT,
-                              "descriptor is null; pass the address of CUPOOL_DESCRIPTOR_BYTES bytes");
+    return descriptor ||
+           FAIL(call, NULL_ARGUMENT,
+                "descriptor is null; pass the address of CUPOOL_DESCRIPTOR_BYTES bytes");
 }
 
 bool descriptor_check_room(Call *call, const void *out, uint64_t capacity) {

@@ -164,7 +164,8 @@ static Device *next_closed(uintptr_t after) {
     Device *next = NULL;
     lock_take(&world);
     LIST_FOR_EACH (Device, device, &devices)
-        if (!device->users && (uintptr_t)device > after && (!next || (uintptr_t)device < (uintptr_t)next))
+        if (!device->users && (uintptr_t)device > after &&
+            (!next || (uintptr_t)device < (uintptr_t)next))
             next = device;
     if (next)
         next->refs++;

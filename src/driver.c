@@ -232,8 +232,11 @@ CUresult driver_describe(uint64_t address, DriverMemory *out) {
                       &out->bytes,
                       (void *)&out->context,
                       (void *)&out->pool};
-    CUresult result =
-        driver.cuPointerGetAttributes(sizeof wanted / sizeof *wanted, wanted, values, address);
+    /* Each attribute takes time, and pageable memory has only the first. */
+    CUresult result = driver.cuPointerGetAttributes(1, wanted, values, address);
+    if (!result && type)
+        result = driver.cuPointerGetAttributes(sizeof wanted / sizeof *wanted - 1, wanted + 1,
+                                               values + 1, address);
     if (managed)
         out->memory = CUPOOL_MEMORY_MANAGED;
     else if (type == CU_MEMORYTYPE_DEVICE)

@@ -35,7 +35,8 @@ bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64
     bool by_cpu = !stream->native || place_is_pageable(&to);
     bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
                  (!(flags & CUPOOL_COPY_ASYNC_HOST) && place_is_fleeting(&to));
-    if (!stream_may_enqueue(call, waits, "a fill that waits") || !place_mark(call, &to, bytes, waits))
+    if (!stream_may_enqueue(call, waits, "a fill that waits") ||
+        !place_mark(call, &to, bytes, waits))
         return false;
     if (by_cpu) {
         if (stream->native && !settle_wait(call))

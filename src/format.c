@@ -16,12 +16,12 @@ typedef struct Type {
 } Type;
 
 static const Type types[] = {
-    [CUPOOL_TYPE_INT8] = {1, true, 0},     [CUPOOL_TYPE_UINT8] = {1, false, 0},
-    [CUPOOL_TYPE_INT16] = {2, true, 0},    [CUPOOL_TYPE_UINT16] = {2, false, 0},
-    [CUPOOL_TYPE_INT32] = {4, true, 0},    [CUPOOL_TYPE_UINT32] = {4, false, 0},
-    [CUPOOL_TYPE_INT64] = {8, true, 0},    [CUPOOL_TYPE_UINT64] = {8, false, 0},
-    [CUPOOL_TYPE_FLOAT16] = {2, true, 5},  [CUPOOL_TYPE_BFLOAT16] = {2, true, 8},
-    [CUPOOL_TYPE_FLOAT32] = {4, true, 8},  [CUPOOL_TYPE_FLOAT64] = {8, true, 11},
+    [CUPOOL_TYPE_INT8] = {1, true, 0},    [CUPOOL_TYPE_UINT8] = {1, false, 0},
+    [CUPOOL_TYPE_INT16] = {2, true, 0},   [CUPOOL_TYPE_UINT16] = {2, false, 0},
+    [CUPOOL_TYPE_INT32] = {4, true, 0},   [CUPOOL_TYPE_UINT32] = {4, false, 0},
+    [CUPOOL_TYPE_INT64] = {8, true, 0},   [CUPOOL_TYPE_UINT64] = {8, false, 0},
+    [CUPOOL_TYPE_FLOAT16] = {2, true, 5}, [CUPOOL_TYPE_BFLOAT16] = {2, true, 8},
+    [CUPOOL_TYPE_FLOAT32] = {4, true, 8}, [CUPOOL_TYPE_FLOAT64] = {8, true, 11},
 };
 
 uint64_t format_width(uint32_t type) {

@@ -52,7 +52,8 @@ void slots_return(Slot *spare) {
 }
 
 static void explain(Call *call, cupool_handle handle, Kind wanted) {
-    static const char *const names[] = {"cupool", "device", "pool", "stream", "event", "buffer", "scope", "hook"};
+    static const char *const names[] = {"cupool", "device", "pool",  "stream",
+                                        "event",  "buffer", "scope", "hook"};
     Kind kind = handle_kind(handle);
     Slot *slot = kind != KIND_ANY && kind < KIND_COUNT ? slot_of(handle) : NULL;
     uint64_t generation = handle & GENERATION_MASK;

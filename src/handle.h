@@ -14,7 +14,17 @@
 #include "call.h"
 #include "lock.h"
 
-typedef enum { KIND_ANY, KIND_DEVICE, KIND_POOL, KIND_STREAM, KIND_EVENT, KIND_BUFFER, KIND_SCOPE, KIND_HOOK, KIND_COUNT } Kind;
+typedef enum {
+    KIND_ANY,
+    KIND_DEVICE,
+    KIND_POOL,
+    KIND_STREAM,
+    KIND_EVENT,
+    KIND_BUFFER,
+    KIND_SCOPE,
+    KIND_HOOK,
+    KIND_COUNT
+} Kind;
 
 #define SLOT_BITS       26
 #define SLOT_CHUNK_BITS 10

@@ -215,16 +215,25 @@ void heap_free(Heap *heap, Block *block) {
     }
 }
 
-Block *span_find(const Span *span, uint64_t address) {
+static bool holds(const Block *block, uint64_t address) {
+    return (address - block_address(block)) >> HEAP_UNIT_SHIFT < block->units;
+}
+
+Block *span_find(Span *span, uint64_t address) {
+    /* The walk back is long in a large block, which tends to be asked for again. */
+    Block *block = span->starts[span->recent];
+    if (block && holds(block, address))
+        return block;
     uint64_t granule = (address - span->base) >> span->shift;
     /* A small block is short, so there is no need to look far back for its start. */
     uint64_t reach =
         span->size_class == HEAP_SMALL && granule > SMALL_UNITS ? SMALL_UNITS : granule;
     for (uint64_t back = 0; back <= reach; back++) {
-        Block *block = span->starts[granule - back];
-        if (block && block_address(block) <= address)
-            return (address - block_address(block)) >> HEAP_UNIT_SHIFT < block->units ? block
-                                                                                      : NULL;
+        block = span->starts[granule - back];
+        if (block && block_address(block) <= address) {
+            span->recent = back ? (uint32_t)(granule - back) : span->recent;
+            return holds(block, address) ? block : NULL;
+        }
     }
     return NULL;
 }
@@ -266,7 +275,7 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
     if (!span->starts)
         return false;
     span->size_class = (uint8_t)size_class;
-    span->used = 0;
+    span->used = span->recent = 0;
     span->first = record_take(heap);
     *span->first = (Block){.span = span,
                            .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),

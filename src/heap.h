@@ -27,7 +27,8 @@ typedef struct Span {
     /* The block in use that starts in each granule of 1 << shift bytes. A granule is no larger
      * than the span's smallest block, so no two start in the same one. */
     Block **starts;
-    uint32_t used; /* blocks */
+    uint32_t used;   /* blocks */
+    uint32_t recent; /* the granule where span_find last found a block to start */
     uint8_t shift, size_class;
     Block *first;
     Link link;
@@ -108,7 +109,7 @@ void heap_remove(Heap *heap, Span *span);
 void heap_destroy(Heap *heap);
 
 /* The block in use around an address of the span, or null. */
-Block *span_find(const Span *span, uint64_t address);
+Block *span_find(Span *span, uint64_t address);
 
 static inline uint64_t block_address(const Block *block) {
     return block->span->base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);

@@ -8,6 +8,7 @@ Segment *_Atomic index_hints[HINT_COUNT];
 static Segment *_Atomic buckets[BUCKET_COUNT];
 static atomic_bool once_held[HINT_COUNT];
 static Range *owned, *loans;
+static atomic_bool any_loans;
 static List pending; /* spans, oldest first */
 
 static Segment *_Atomic *bucket_for(uint64_t address) {
@@ -30,6 +31,7 @@ void index_remove(Segment *segment) {
         list_remove(&pending, &segment->span.link);
     else
         *tree_of(segment) = ranges_remove(*tree_of(segment), &segment->range);
+    atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
     segment->filed = FILED_NOWHERE;
     if (segment->origin != ORIGIN_DIRECT)
         return;
@@ -48,6 +50,7 @@ static void add_to_tree(Segment *segment) {
         index_remove(segment_of_range(stale));
     *tree_of(segment) = ranges_insert(*tree_of(segment), range);
     segment->filed = FILED_IN_TREE;
+    atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
 }
 
 static void add_pending_to_tree(void) {
@@ -150,7 +153,7 @@ bool index_may_have_held(uint64_t address) {
 }
 
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {
-    for (;;) {
+    while (atomic_load_explicit(&any_loans, memory_order_relaxed)) {
         lock_take(&tables);
         Range *range = ranges_find(loans, start, end, *position);
         if (range)
@@ -160,4 +163,5 @@ Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position
         if (!range || segment_try_lock(segment, position->start > start ? position->start : start))
             return segment;
     }
+    return NULL;
 }

@@ -45,8 +45,8 @@ static inline Segment *segment_lock_by_hint(uint64_t address) {
 /* The segment that cupool owns around an address, with its stream locked, or null. */
 Segment *segment_lock(uint64_t address);
 
-/* The same, but not a pool's memory that has died with its context: that can still be freed, but its
- * addresses may be somebody else's by now. */
+/* The same, but not a pool's memory that has died with its context: that can still be freed, but
+ * its addresses may be somebody else's by now. */
 Segment *segment_lock_usable(uint64_t address);
 
 /* Likewise the next loan that overlaps a range. position starts as zero. */

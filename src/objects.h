@@ -183,28 +183,28 @@ struct Arena {
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
-    uint32_t refs; /* segments, and calls that are allocating */
-    bool cools;    /* as its pool's store does */
-    bool counted;  /* towards a limit; it changes under world too */
+    uint32_t refs;           /* segments, and calls that are allocating */
+    bool cools;              /* as its pool's store does */
+    bool counted;            /* towards a limit; it changes under world too */
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
     uint32_t frequent_polls; /* in a row */
-    Link link;     /* in the pool, under world */
+    Link link;               /* in the pool, under world */
     Heap heap;
 };
 
 /* Where a segment's memory came from, which decides how it is freed. */
 typedef enum {
-    ORIGIN_HEAP,     /* the pool's source, to be split into blocks */
-    ORIGIN_DIRECT,   /* the pool's source, for one block */
-    ORIGIN_SPILLED,  /* the pool's spill store, for one block */
-    ORIGIN_GRAPH,    /* a graph's allocation node */
-    ORIGIN_POOLED,   /* adopted from another driver pool */
-    ORIGIN_DRIVER,   /* adopted from cuMemAlloc, cuMemHostAlloc or cuMemAllocManaged */
-    ORIGIN_CALLBACK, /* adopted, to be freed by a callback */
+    ORIGIN_HEAP,       /* the pool's source, to be split into blocks */
+    ORIGIN_DIRECT,     /* the pool's source, for one block */
+    ORIGIN_SPILLED,    /* the pool's spill store, for one block */
+    ORIGIN_GRAPH,      /* a graph's allocation node */
+    ORIGIN_POOLED,     /* adopted from another driver pool */
+    ORIGIN_DRIVER,     /* adopted from cuMemAlloc, cuMemHostAlloc or cuMemAllocManaged */
+    ORIGIN_CALLBACK,   /* adopted, to be freed by a callback */
     ORIGIN_REGISTERED, /* the caller's, pinned until it is unregistered */
-    ORIGIN_EMPTY,    /* an owned buffer of no bytes */
-    ORIGIN_LOAN,     /* borrowed, with a callback */
+    ORIGIN_EMPTY,      /* an owned buffer of no bytes */
+    ORIGIN_LOAN,       /* borrowed, with a callback */
     ORIGIN_BORROWED,
 } Origin;
 

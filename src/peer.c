@@ -53,9 +53,9 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
                               "GPU %d is no peer of GPU %d, so it cannot have access to pool "
                               "\"%s\"; copy the blocks across with cupool_copy",
                               ordinal, device->info.ordinal, pool->name);
-    CUmemAccessDesc wanted = {
-        {CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
-        grant ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
+                              grant ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                    : CU_MEM_ACCESS_FLAGS_PROT_NONE};
     if (!result)
         DEVICE_CALL(result, device, driver.cuMemPoolSetAccess(pool->store.native, &wanted, 1));
     return driver_ok(call, result, "set the pool's access");

@@ -17,6 +17,7 @@ static bool find_owned(Call *call, Segment *segment, uint64_t bytes, Place *plac
     place->ordinal = device->info.ordinal;
     place->context = device->lost ? NULL : device->context;
     place->owned = true;
+    place->at_home = segment->stream == call->stream && !call->capture;
     place->of_host = !device_is_gpu(device);
     lock_drop(&segment->stream->lock);
     return ok;
@@ -57,26 +58,35 @@ bool place_is_remote(const Call *call, const Place *place) {
 bool place_check_local(Call *call, const Place *place) {
     return !place_is_remote(call, place) ||
            FAIL(call, WRONG_DEVICE,
-                "%#" PRIx64 " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
+                "%#" PRIx64
+                " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
                 place->address, place->ordinal);
+}
+
+/* Takes a locked segment, and drops the lock. */
+static bool mark_block(Call *call, Segment *segment, uint64_t address) {
+    Block *block = segment_find(segment, greater(address, segment->span.base));
+    if (!block)
+        lock_drop(&segment->stream->lock);
+    return !block || mark_use(call, block);
+}
+
+static bool mark_loans(Call *call, uint64_t start, uint64_t bytes) {
+    RangeKey position = {0};
+    for (Segment *segment; (segment = segment_lock_next_loan(start, start + bytes, &position));)
+        if (!mark_block(call, segment, start))
+            return false;
+    return true;
 }
 
 bool range_mark_used(Call *call, uint64_t start, uint64_t bytes) {
     Segment *segment = segment_lock_usable(start);
-    RangeKey position = {0};
-    if (!segment)
-        segment = segment_lock_next_loan(start, start + bytes, &position);
-    for (; segment; segment = segment_lock_next_loan(start, start + bytes, &position)) {
-        Block *block =
-            segment_find(segment, start > segment->span.base ? start : segment->span.base);
-        if (!block)
-            lock_drop(&segment->stream->lock);
-        else if (!mark_use(call, block))
-            return false;
-    }
-    return true;
+    return (!segment || mark_block(call, segment, start)) && mark_loans(call, start, bytes);
 }
 
 bool place_mark(Call *call, const Place *place, uint64_t bytes, bool waits) {
-    return (waits && place->of_host) || range_mark_used(call, place->address, bytes);
+    if (waits && place->of_host)
+        return true;
+    return place->owned && !place->at_home ? range_mark_used(call, place->address, bytes)
+                                           : mark_loans(call, place->address, bytes);
 }

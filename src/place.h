@@ -1,4 +1,5 @@
-/* What memory lies at an address that the caller gives. The ranges are not empty, and do not wrap. */
+/* What memory lies at an address that the caller gives. The ranges are not empty, and do not wrap.
+ */
 #ifndef CUPOOL_PLACE_H
 #define CUPOOL_PLACE_H
 
@@ -10,6 +11,7 @@ typedef struct Place {
     int32_t ordinal;   /* of the device that it was allocated through */
     CUcontext context; /* likewise; null if there is none, or it is gone */
     bool owned;
+    bool at_home; /* a block of the stream that the call names, which needs no mark for it */
     bool of_host; /* a block of the host device, whose work is never outstanding */
 } Place;
 

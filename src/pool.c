@@ -35,7 +35,8 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
         (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
         return FAIL(call, NOT_SUPPORTED,
                     "only a driver pool of a GPU's own memory can be shared; create one of those");
-    if (on_device && !(flags & CUPOOL_POOL_PLAIN) && !(device->info.features & CUPOOL_FEATURE_POOLS))
+    if (on_device && !(flags & CUPOOL_POOL_PLAIN) &&
+        !(device->info.features & CUPOOL_FEATURE_POOLS))
         return FAIL(call, NOT_SUPPORTED,
                     "GPU %d (%s) has no stream-ordered memory pools; create a pool with "
                     "CUPOOL_POOL_PLAIN, which uses plain allocations",
@@ -75,7 +76,8 @@ static Pool *new_record(Call *call, Device *device, const cupool_pool_options *o
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->store.source = source;
     pool->store.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
-    pool->store.cools = gpu && (source->memory != CUPOOL_MEMORY_DEVICE || source == &imported_source);
+    pool->store.cools =
+        gpu && (source->memory != CUPOOL_MEMORY_DEVICE || source == &imported_source);
     pool->spill.source = gpu ? &pinned_source : &host_source;
     pool->store.spares = pool->spill.spares = &device->spares;
     pool_set_defaults(pool);
@@ -187,9 +189,10 @@ static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
 Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
                 const cupool_pool_options *options, bool configure) {
     if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE) {
-        call_fail(call, CUPOOL_ERROR_INVALID_ARGUMENT,
-                  "a driver pool's kind of memory was fixed when it was made; leave that out of the "
-                  "options");
+        call_fail(
+            call, CUPOOL_ERROR_INVALID_ARGUMENT,
+            "a driver pool's kind of memory was fixed when it was made; leave that out of the "
+            "options");
         return NULL;
     }
     Pool *pool = new_record(call, device, options);
@@ -242,10 +245,10 @@ Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle
     if (!pool)
         return NULL;
     CUresult result;
-    DEVICE_CALL(result, device,
-                driver.cuMemPoolImportFromShareableHandle(&pool->store.native,
-                                                          (void *)(uintptr_t)os_handle,
-                                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    DEVICE_CALL(
+        result, device,
+        driver.cuMemPoolImportFromShareableHandle(&pool->store.native, (void *)(uintptr_t)os_handle,
+                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     lock_take(&world);
     /* It is the handle of a pool that another descriptor has imported. */
     bool mismatched = !result && is_owned(pool->store.native);

@@ -46,7 +46,8 @@ Pool *pool_default(Call *call, Device *device);
 /* One thread calls this at a time. */
 Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle);
 
-/* Adds a ref to the rival with the next id, of those that cupool owns: a borrowed one may be gone. */
+/* Adds a ref to the rival with the next id, of those that cupool owns: a borrowed one may be gone.
+ */
 Pool *pool_next_rival(Pool *of, uint64_t after);
 
 /* Under world. */

@@ -80,8 +80,8 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
         return driver_ok(call, result, "configure the pool");
     }
     uint64_t total = pool_total_bytes(pool);
-    uint64_t share = total / MILLION * options->headroom_ppm +
-                     total % MILLION * options->headroom_ppm / MILLION;
+    uint64_t share =
+        total / MILLION * options->headroom_ppm + total % MILLION * options->headroom_ppm / MILLION;
     lock_take(&world);
     pool->flags = (options->flags & ~FIXED_FLAGS) | pool->fixed_flags |
                   (pool->direct ? CUPOOL_POOL_DIRECT : 0);
@@ -113,9 +113,10 @@ static bool check_fixed(Call *call, const Pool *pool, const cupool_pool_options 
     bool gpu = device_is_gpu(pool->device);
     if ((options->flags & FIXED_FLAGS & ~pool->fixed_flags & ~(gpu ? 0 : CUPOOL_POOL_PLAIN)) ||
         (gpu && options->memory && options->memory != pool->store.source->memory))
-        return FAIL(call, INVALID_ARGUMENT,
-                    "pool \"%s\" has another kind of memory, which cannot change; create a new pool",
-                    pool->name);
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "pool \"%s\" has another kind of memory, which cannot change; create a new pool",
+            pool->name);
     return true;
 }
 

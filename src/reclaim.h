@@ -14,7 +14,8 @@ bool reclaim_oldest(Call *call, Pool *pool);
 /* Frees the memory that the driver frees only after waiting for the whole GPU, if any is due. */
 void reclaim_slow_frees(Call *call, Device *device);
 
-/* Waits for the open stream that the call names, and finishes all that it can, or fails the call. */
+/* Waits for the open stream that the call names, and finishes all that it can, or fails the call.
+ */
 bool reclaim_synchronize(Call *call);
 
 #endif

@@ -15,12 +15,6 @@
 
 /* ---- Opening and closing ---- */
 
-static void release_workspace(Call *call, const Scope *scope) {
-    Slot *slot = handle_try_lock(scope->workspace, KIND_BUFFER);
-    if (slot)
-        buffer_release(call, slot);
-}
-
 static bool take_workspace(Call *call, Scope *scope, cupool_buffer workspace) {
     Slot *slot = handle_lock(call, workspace, KIND_BUFFER);
     if (!slot)
@@ -45,9 +39,10 @@ Scope *scope_create(Call *call, const cupool_scope_options *options) {
         (void)FAIL_NO_RECORD(call);
         return NULL;
     }
-    (void)snprintf(scope->name, sizeof scope->name, "%s", options->name ? options->name : "unnamed");
+    (void)snprintf(scope->name, sizeof scope->name, "%s",
+                   options->name ? options->name : "unnamed");
     if (options->workspace && !take_workspace(call, scope, options->workspace)) {
-        release_workspace(call, scope);
+        buffer_release_own(call, scope->workspace);
         free(scope);
         return NULL;
     }
@@ -72,7 +67,8 @@ void scope_drop_user(Call *call, Scope *scope) {
     lock_drop(&stream->lock);
     if (!last)
         return;
-    release_workspace(call, scope);
+    buffer_release_own(call, scope->workspace);
+    buffer_release_own(call, scope->tray.loan);
     stream_drop_user(call, stream);
     pool_drop_user(call, scope->pool);
     free((void *)scope->blocks);
@@ -183,7 +179,8 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
 /* The member that is a block, with the stream locked, or null. */
 static Block *lock_block(const Scope *scope, uint64_t address) {
     Segment *segment = segment_lock(address);
-    Block *block = segment && segment->stream == scope->stream ? segment_find(segment, address) : NULL;
+    Block *block =
+        segment && segment->stream == scope->stream ? segment_find(segment, address) : NULL;
     if (block && block->state == BLOCK_MEMBER && block_address(block) == address &&
         block->holders < scope->block_count && scope->blocks[block->holders] == block)
         return block;

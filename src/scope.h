@@ -1,4 +1,5 @@
-/* Scopes. Every member is on the scope's stream, so that stream's lock guards them and the scope. */
+/* Scopes. Every member is on the scope's stream, so that stream's lock guards them and the scope.
+ */
 #ifndef CUPOOL_SCOPE_H
 #define CUPOOL_SCOPE_H
 
@@ -10,6 +11,14 @@ typedef struct Piece {
     Block *batch; /* null in the workspace */
 } Piece;
 
+/* Staging memory that a scope fills with one upload after another. It is held as a loan, so it goes
+ * back once it is released and the stream has passed them. */
+typedef struct Tray {
+    cupool_buffer loan;
+    char *next;
+    uint64_t left;
+} Tray;
+
 typedef struct Scope {
     /* Fixed. It is a user of the pool and the stream. */
     Pool *pool;
@@ -20,6 +29,7 @@ typedef struct Scope {
     char name[NAME_BYTES];
 
     uint32_t users;
+    Tray tray;      /* a thread takes it out to use it */
     uint64_t top;   /* where the workspace is unused from */
     Block **blocks; /* each has its place here in `holders` */
     Piece *pieces;  /* in the order they were made */

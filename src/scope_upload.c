@@ -56,25 +56,40 @@ static void pack(const Upload *upload, uint64_t first, uint64_t end, char *memor
 
 static void give_part(void *unused, cupool_ptr ptr, uint64_t bytes) {
     (void)unused;
-    (void)bytes;
-    staging_give_part(ptr);
+    staging_give_part(ptr, bytes);
 }
 
-/* As a loan, the part comes back once the stream has passed the copy. */
-static bool send_part(Call *call, const Place *to, const char *part, uint64_t bytes) {
-    cupool_buffer loan;
-    if (!buffer_wrap(call, (uintptr_t)part, bytes, false,
-                     &(cupool_buffer_wrap_options){.release = give_part}, &loan)) {
-        staging_give_part((uintptr_t)part);
-        return false;
-    }
-    Copy copy = copy_of_range(0, (uintptr_t)part, bytes);
+static Tray swap_tray(Scope *scope, Tray tray) {
+    lock_take(&scope->stream->lock);
+    Tray old = scope->tray;
+    scope->tray = tray;
+    lock_drop(&scope->stream->lock);
+    return old;
+}
+
+/* The scope's tray or a new one, with that much room. It has no loan if there is none to be had. */
+static Tray take_tray(Call *call, uint64_t bytes) {
+    Tray tray = swap_tray(call->scope, (Tray){0});
+    if (tray.left >= bytes)
+        return tray;
+    buffer_release_own(call, tray.loan);
+    tray = (Tray){.left = round_up(bytes, PART_BYTES)};
+    tray.next = staging_take_part(call->stream->device, tray.left);
+    if (tray.next && !buffer_wrap(call, (uintptr_t)tray.next, tray.left, false,
+                                  &(cupool_buffer_wrap_options){.release = give_part}, &tray.loan))
+        staging_give_part((uintptr_t)tray.next, tray.left);
+    return tray;
+}
+
+static bool send_from_tray(Call *call, const Place *to, Tray tray, uint64_t bytes) {
+    Copy copy = copy_of_range(0, (uintptr_t)tray.next, bytes);
     copy.to = *to;
     copy.from.memory = CUPOOL_MEMORY_PINNED;
     bool ok = place_mark(call, to, bytes, false) && transfer_enqueue(call, &copy);
-    Slot *slot = handle_try_lock(loan, KIND_BUFFER);
-    if (slot)
-        buffer_release(call, slot);
+    tray.next += round_up(bytes, CACHE_LINE);
+    tray.left -= round_up(bytes, CACHE_LINE);
+    /* A scope may live long, and keeps no more than the smallest part. */
+    buffer_release_own(call, bytes < PART_BYTES ? swap_tray(call->scope, tray).loan : tray.loan);
     return ok;
 }
 
@@ -85,13 +100,14 @@ static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end)
     Place to;
     if (!place_find(call, dst, bytes, &to))
         return false;
-    char *part = call->stream->native && !place_is_pageable(&to)
-                     ? staging_take_part(call->stream->device, bytes)
-                     : NULL;
-    if (part) {
-        pack(upload, first, end, part);
-        return send_part(call, &to, part, bytes);
+    Tray tray =
+        call->stream->native && !place_is_pageable(&to) ? take_tray(call, bytes) : (Tray){0};
+    if (tray.loan) {
+        pack(upload, first, end, tray.next);
+        return send_from_tray(call, &to, tray, bytes);
     }
+    if (call->status)
+        return false;
     char *memory = calloc(1, bytes);
     if (!memory)
         return FAIL_NO_RECORD(call);

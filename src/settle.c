@@ -128,8 +128,10 @@ bool settle_wait(Call *call) {
         return false;
     lock_take(&call->stream->lock);
     bool cooled = call->stream->cooling.first != NULL;
+    bool due = cooled || call->stream->attention != ATTEND_NEVER || call->stream->fences.first;
     lock_drop(&call->stream->lock);
-    settle_named(call, cooled ? RETIRE_AT_SYNC : RETIRE_NONE);
+    if (due)
+        settle_named(call, cooled ? RETIRE_AT_SYNC : RETIRE_NONE);
     return true;
 }
 

@@ -13,8 +13,8 @@
 
 static _Atomic uint64_t last_serial;
 
-/* Held from looking for an earlier import to recording a new one. It comes before world, and release
- * never takes it. */
+/* Held from looking for an earlier import to recording a new one. It comes before world, and
+ * release never takes it. */
 static Lock importing;
 
 /* ---- Exporting ---- */
@@ -32,8 +32,8 @@ bool share_export_pool(Call *call, void *out, uint64_t *os_handle) {
     if (!check_shareable(call, pool))
         return false;
     DEVICE_CALL(result, pool->device,
-                driver.cuMemPoolExportToShareableHandle(&file, pool->store.native,
-                                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+                driver.cuMemPoolExportToShareableHandle(
+                    &file, pool->store.native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     if (!driver_ok(call, result, "export the pool"))
         return false;
     *os_handle = (uint64_t)file;
@@ -93,9 +93,10 @@ Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_ha
     Device *device = call->device;
     Pool *pool = NULL;
     if (!device_is_gpu(device) || memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0) {
-        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
-                  "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "
-                  "differ here");
+        call_fail(
+            call, CUPOOL_ERROR_WRONG_DEVICE,
+            "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "
+            "differ here");
     } else if (!os_handle_is_open(os_handle)) {
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "file descriptor %" PRIu64 " is not open in this process; pass on the exporter's "
@@ -162,8 +163,9 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     uint64_t base = 0;
     CUresult result;
     lock_take(&importing);
-    DEVICE_CALL(result, pool->device,
-                imported_source_open(&pool->store, descriptor->serial, descriptor->data, bytes, &base));
+    DEVICE_CALL(
+        result, pool->device,
+        imported_source_open(&pool->store, descriptor->serial, descriptor->data, bytes, &base));
     if (result == CUDA_ERROR_INVALID_VALUE)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "the driver does not know the block; the exporter must not have freed it");

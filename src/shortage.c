@@ -90,7 +90,7 @@ void shortage_explain(Call *call, const Request *request) {
               pool->name, request->bytes, own->live_bytes, own->live_blocks, own->queued_bytes,
               own->idle_bytes, own->reserved_bytes, bounds, place, census.free, census.total,
               census.other_pools, census.outside, diagnose(request, &census));
-    bool by_driver = request->shortage == SHORT_OF_MEMORY &&
-                     pool->store.source->memory != CUPOOL_MEMORY_HOST;
+    bool by_driver =
+        request->shortage == SHORT_OF_MEMORY && pool->store.source->memory != CUPOOL_MEMORY_HOST;
     call->driver_error = by_driver ? request->result : 0;
 }

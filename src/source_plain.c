@@ -45,8 +45,7 @@ static Spare *claim(Store *store, uint64_t bytes, uint64_t *misfit_bytes) {
         if (spare->store ? spare->store != store : spare->memory != store->source->memory)
             continue;
         *misfit_bytes += spare->bytes;
-        if (!(spare->event && store->cools) &&
-            spare->bytes >= bytes && spare->bytes / 2 <= bytes &&
+        if (!(spare->event && store->cools) && spare->bytes >= bytes && spare->bytes / 2 <= bytes &&
             (!best || spare->bytes < best->bytes))
             best = spare;
     }
@@ -168,8 +167,8 @@ static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream st
     Spare *spare = malloc(sizeof *spare);
     if (!spare)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *spare =
-        (Spare){.store = store, .memory = store->source->memory, .address = address, .bytes = bytes};
+    *spare = (Spare){
+        .store = store, .memory = store->source->memory, .address = address, .bytes = bytes};
     CUresult result = CUDA_SUCCESS;
     if (stream && !store->cools) {
         result = driver.cuEventCreate(&spare->event, CU_EVENT_DISABLE_TIMING);

@@ -6,20 +6,14 @@
 #include "stream.h"
 #include "workers.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The sizes at which each way beats the driver's; docs/performance.md has the figures. */
 #define MOST_SMALL_UPLOAD   (64 * KIB)
 #define MOST_SMALL_DOWNLOAD (512 * KIB)
-#define LEAST_LARGE         tune("T_LARGE", 4 * MIB)
-#define BYTES_PER_LANE      tune("T_LANE", 1 * MIB)
-#define LEAST_CHUNK         tune("T_CHUNK", 512 * KIB)
-static uint64_t tune(const char *name, uint64_t value) {
-    return getenv(name) ? (uint64_t)atol(getenv(name)) : value;
-}
-
-static void plain(void *a, const void *b, size_t n) { memcpy(a, b, n); }
+#define LEAST_LARGE         (4 * MIB)
+#define BYTES_PER_LANE      MIB
+#define LEAST_CHUNK         (512 * KIB)
 
 typedef struct Job {
     Stream *stream;
@@ -78,8 +72,11 @@ static CUresult start_chunk(Job *job, Chunk *chunk) {
     chunk->bytes = lesser(job->chunk_bytes, excess(job->bytes, chunk->offset));
     if (!chunk->bytes)
         return CUDA_SUCCESS;
-    if (job->upload)
-        (tune("T_UP", 1) ? os_memory_copy_past_cache : plain)(chunk->memory, job->host + chunk->offset, chunk->bytes);
+    /* memcpy is the faster only into whole chunks. */
+    if (job->upload && job->chunk_bytes == CHUNK_BYTES)
+        memcpy(chunk->memory, job->host + chunk->offset, chunk->bytes);
+    else if (job->upload)
+        os_memory_copy_past_cache(chunk->memory, job->host + chunk->offset, chunk->bytes);
     if (!process_is_running())
         return CUDA_ERROR_DEINITIALIZED;
     CUresult result = enqueue(job, chunk->memory, chunk->offset, chunk->bytes);
@@ -91,7 +88,7 @@ static CUresult finish_chunk(const Job *job, const Chunk *chunk) {
         return CUDA_ERROR_DEINITIALIZED;
     CUresult result = chunk->bytes ? driver.cuEventSynchronize(chunk->event) : CUDA_SUCCESS;
     if (!result && chunk->bytes && !job->upload)
-        (tune("T_DOWN", 1) ? os_memory_copy_past_cache : plain)(job->host + chunk->offset, chunk->memory, chunk->bytes);
+        os_memory_copy_past_cache(job->host + chunk->offset, chunk->memory, chunk->bytes);
     return result;
 }
 
@@ -137,7 +134,7 @@ static void run_lane(void *argument) {
 
 static bool copy_large(Call *call, Job *job) {
     uint64_t lanes = lesser(job->bytes / BYTES_PER_LANE, workers_limit() + 1);
-    if (lanes < tune("T_LEAST", 2))
+    if (lanes < 2)
         return false;
     job->chunk_bytes =
         lesser(CHUNK_BYTES, round_up(greater(job->bytes / lanes / 4, LEAST_CHUNK), 64 * KIB));

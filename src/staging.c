@@ -13,8 +13,7 @@ typedef struct Slab {
     unsigned long long context_id;
     /* Under tables. */
     bool taken;
-    uint32_t parts; /* that are out */
-    uint64_t used;  /* by parts, since there were last none */
+    uint64_t parts; /* a bit for each PART_BYTES that is out */
 } Slab;
 
 static Slab slabs[SLABS];
@@ -77,12 +76,19 @@ void staging_give(const char *slab) {
     give(slab_around((uintptr_t)slab));
 }
 
+static uint64_t bits_for(uint64_t offset, uint64_t bytes) {
+    return ((UINT64_C(1) << bytes / PART_BYTES) - 1) << offset / PART_BYTES;
+}
+
 /* Under tables. */
 static char *cut(Slab *slab, uint64_t bytes) {
-    char *part = slab->memory + slab->used;
-    slab->used += round_up(bytes, CACHE_LINE);
-    slab->parts++;
-    return part;
+    for (uint64_t offset = 0; offset + bytes <= SLAB_BYTES; offset += PART_BYTES) {
+        if (!(slab->parts & bits_for(offset, bytes))) {
+            slab->parts |= bits_for(offset, bytes);
+            return slab->memory + offset;
+        }
+    }
+    return NULL;
 }
 
 char *staging_take_part(Device *device, uint64_t bytes) {
@@ -91,7 +97,7 @@ char *staging_take_part(Device *device, uint64_t bytes) {
     lock_take(&tables);
     for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
         shared += slab->parts != 0;
-        if (slab->parts && bytes <= SLAB_BYTES - slab->used && is_pinned(slab))
+        if (slab->parts && is_pinned(slab))
             part = cut(slab, bytes);
     }
     lock_drop(&tables);
@@ -99,15 +105,15 @@ char *staging_take_part(Device *device, uint64_t bytes) {
     if (fresh) {
         lock_take(&tables);
         fresh->taken = false;
-        fresh->used = 0;
         part = cut(fresh, bytes);
         lock_drop(&tables);
     }
     return part;
 }
 
-void staging_give_part(uint64_t address) {
+void staging_give_part(uint64_t address, uint64_t bytes) {
+    Slab *slab = slab_around(address);
     lock_take(&tables);
-    slab_around(address)->parts--;
+    slab->parts &= ~bits_for(address - (uintptr_t)slab->memory, bytes);
     lock_drop(&tables);
 }

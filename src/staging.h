@@ -14,8 +14,10 @@
 char *staging_take(Device *device);
 void staging_give(const char *slab);
 
-/* Up to CHUNK_BYTES of a slab that is shared with others, for a copy that outlasts its call. */
+/* Part of a slab that is shared with others, for copies that outlast their calls. bytes is a
+ * multiple of PART_BYTES, up to CHUNK_BYTES. */
+#define PART_BYTES (SLAB_BYTES / 64)
 char *staging_take_part(Device *device, uint64_t bytes);
-void staging_give_part(uint64_t address);
+void staging_give_part(uint64_t address, uint64_t bytes);
 
 #endif

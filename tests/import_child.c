@@ -1,5 +1,5 @@
-/* The importing process. Given a file descriptor's number, it reads the descriptors of a pool and of
- * a block from its input, and inverts the block's bytes. */
+/* The importing process. Given a file descriptor's number, it reads the descriptors of a pool and
+ * of a block from its input, and inverts the block's bytes. */
 #include "cupool.h"
 
 #include <stdio.h>

@@ -21,7 +21,8 @@ static int exchange(int socket, Offer *offer, int file) {
     *rights = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &file, sizeof file);
-    expect((file < 0 ? recvmsg(socket, &message, 0) : sendmsg(socket, &message, 0)) == sizeof *offer,
+    expect((file < 0 ? recvmsg(socket, &message, 0) : sendmsg(socket, &message, 0)) ==
+               sizeof *offer,
            "the other process");
     memcpy(&file, CMSG_DATA(rights), sizeof file);
     return file;

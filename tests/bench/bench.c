@@ -231,8 +231,8 @@ int main(int argc, char **argv) {
     }
     contenders_start();
     const Torch *torch = has_torch ? contender_load_torch(argv[2]) : &(Torch){0};
-    const Contender *contenders[CONTENDERS] = {&driver_pool, torch->device, &raw, &named, &buffers,
-        &direct};
+    const Contender *contenders[CONTENDERS] = {&driver_pool, torch->device, &raw,
+                                               &named,       &buffers,      &direct};
     cupool_device_info info = {.struct_size = sizeof info};
     must(cupool_device_get_info(device, &info));
     printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,

@@ -59,7 +59,10 @@ static void copy(const Torch *torch, Way way, End to, End from, uint64_t bytes, 
 /* Prints each way's microseconds a copy, and how many times faster cupool is than the driver. */
 static void compare(const Torch *torch, End to, End from, uint64_t bytes) {
     double best[WAYS] = {0};
-    int times = bytes <= 256 * KIB ? 50 : bytes <= 16 * MIB ? 5 : 1;
+    bool pageable = to.pageable || from.pageable;
+    int times = bytes <= (pageable ? 256 * KIB : 16 * MIB) ? 50
+                : bytes <= 16 * MIB || !pageable           ? 5
+                                                           : 1;
     for (int round = 0; round < (bytes <= 16 * MIB ? 25 : 7); round++) {
         for (Way way = 0; way < WAYS; way++) {
             if (way == TORCH && !torch->copy)

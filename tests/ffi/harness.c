@@ -200,10 +200,10 @@ void harness_exercise(const char *name, const uint64_t *arguments, unsigned coun
 void harness_check_coverage(void) {
     for (size_t i = 0; i < sizeof exports / sizeof *exports; i++) {
         cr_expect(exports[i].called, "%s was never called", exports[i].name);
-        bool takes_anything = !exports[i].parameters[0].type ||
-                              (exports[i].parameters[0].role == NUMBER && !exports[i].parameters[1].type &&
-                               exports[i].result != &ffi_type_pointer);
-        cr_expect(exports[i].refused || takes_anything, "%s never had bad input",
-                  exports[i].name);
+        bool takes_anything =
+            !exports[i].parameters[0].type ||
+            (exports[i].parameters[0].role == NUMBER && !exports[i].parameters[1].type &&
+             exports[i].result != &ffi_type_pointer);
+        cr_expect(exports[i].refused || takes_anything, "%s never had bad input", exports[i].name);
     }
 }

@@ -7,8 +7,8 @@ static CUresult check_range(const Stream *stream, uint64_t address, uint64_t byt
     if (!allocation)
         return may_be_pageable && !is_device_address(address) ? CUDA_SUCCESS
                                                               : CUDA_ERROR_INVALID_VALUE;
-    if (allocation->kind == MEMORY_POOLED && allocation->ordinal != stream->context->ordinal && !by_peer_call &&
-        !allocation->pool->granted[stream->context->ordinal])
+    if (allocation->kind == MEMORY_POOLED && allocation->ordinal != stream->context->ordinal &&
+        !by_peer_call && !allocation->pool->granted[stream->context->ordinal])
         misuse("another device's pool memory was used with no access to it");
     bool usable =
         allocation->live || (stream->capture && stream->capture->id == allocation->capture_id);
@@ -66,7 +66,8 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream handle) {
 static CUresult check_end(uint64_t address, const Context *context) {
     const Allocation *allocation = allocation_around(address);
     TRY(context_usable(context));
-    return allocation && allocation->kind < MEMORY_MANAGED && allocation->ordinal == context->ordinal
+    return allocation && allocation->kind < MEMORY_MANAGED &&
+                   allocation->ordinal == context->ordinal
                ? CUDA_SUCCESS
                : CUDA_ERROR_INVALID_VALUE;
 }
@@ -83,7 +84,8 @@ static CUresult set(CUdeviceptr dst, uint32_t value, uint32_t width, size_t coun
                     CUstream handle) {
     return transfer(
         handle,
-        (Op){.kind = OP_SET, .dst = dst, .value = value, .width = width, .bytes = count * width}, false);
+        (Op){.kind = OP_SET, .dst = dst, .value = value, .width = width, .bytes = count * width},
+        false);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t count, CUstream handle) {

@@ -1,4 +1,5 @@
-/* Kernels and host functions. The simulator runs no GPU code: it knows the tests' kernels by name. */
+/* Kernels and host functions. The simulator runs no GPU code: it knows the tests' kernels by name.
+ */
 #include "sim.h"
 
 #include <string.h>

@@ -51,12 +51,13 @@ static uint64_t find_room(uint64_t bytes) {
 
 static Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
     Allocation *allocation = sim_new(sizeof *allocation);
-    *allocation = (Allocation){.kind = kind,
-                               .address = address,
-                               .bytes = bytes,
-                               .ordinal = ordinal,
-                               .live = true,
-                               .advice = {0, CU_DEVICE_INVALID, CU_DEVICE_INVALID, CU_DEVICE_INVALID}};
+    *allocation =
+        (Allocation){.kind = kind,
+                     .address = address,
+                     .bytes = bytes,
+                     .ordinal = ordinal,
+                     .live = true,
+                     .advice = {0, CU_DEVICE_INVALID, CU_DEVICE_INVALID, CU_DEVICE_INVALID}};
     Link *next = allocations.first;
     while (next && ((Allocation *)next)->address < allocation->address)
         next = next->next;

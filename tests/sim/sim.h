@@ -45,7 +45,18 @@ typedef struct Point {
     uint64_t count;
 } Point;
 
-typedef enum { OP_NOTHING, OP_WAIT, OP_GATE, OP_COPY, OP_SET, OP_ALLOC, OP_FREE, OP_FAULT, OP_CALL, OP_COUNT } OpKind;
+typedef enum {
+    OP_NOTHING,
+    OP_WAIT,
+    OP_GATE,
+    OP_COPY,
+    OP_SET,
+    OP_ALLOC,
+    OP_FREE,
+    OP_FAULT,
+    OP_CALL,
+    OP_COUNT
+} OpKind;
 
 typedef struct Op {
     Link link;

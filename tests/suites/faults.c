@@ -5,7 +5,8 @@
 #define RETRY(call)                                                                                \
     do {                                                                                           \
         if ((call) != CUPOOL_OK) {                                                                 \
-            cr_assert_eq(cupool_last_driver_error(), CUDA_ERROR_UNKNOWN, "%s", cupool_last_error());                               \
+            cr_assert_eq(cupool_last_driver_error(), CUDA_ERROR_UNKNOWN, "%s",                     \
+                         cupool_last_error());                                                     \
             OK(call);                                                                              \
         }                                                                                          \
     } while (0)
@@ -45,8 +46,10 @@ static void scenario(void) {
 static void scenario_in_host_memory(void) {
     static uint32_t words[64];
     cupool_pool_options pinned = {.struct_size = sizeof pinned, .memory = CUPOOL_MEMORY_PINNED};
-    cupool_pool_options spilling = {
-        .struct_size = sizeof spilling, .limit_bytes = 300, .spill_bytes = MIB, .headroom_bytes = 1};
+    cupool_pool_options spilling = {.struct_size = sizeof spilling,
+                                    .limit_bytes = 300,
+                                    .spill_bytes = MIB,
+                                    .headroom_bytes = 1};
     Rig rig = {0};
     cupool_pool second;
     cupool_scope scope;

@@ -13,7 +13,8 @@ static const char *text_of(const Rig *rig, const void *values, uint64_t bytes, u
     OK(cupool_copy(ptr, HOST(values), bytes, rig->a, 0));
     OK(cupool_format(ptr, count, type, rig->a, text, 26 * count, &shown));
     EQUAL(shown, count);
-    FAILS(cupool_format(ptr, count + 1, type, rig->a, (char[4]){0}, 4, &shown), OUT_OF_BOUNDS, "past");
+    FAILS(cupool_format(ptr, count + 1, type, rig->a, (char[4]){0}, 4, &shown), OUT_OF_BOUNDS,
+          "past");
     OK(cupool_free(ptr, 0));
     return text;
 }
@@ -21,8 +22,8 @@ static const char *text_of(const Rig *rig, const void *values, uint64_t bytes, u
 #define READS(type, c_type, expected, ...)                                                         \
     do {                                                                                           \
         const c_type values[] = {__VA_ARGS__};                                                     \
-        const char *found =                                                                        \
-            text_of(rig, values, sizeof values, sizeof values / sizeof *values, CUPOOL_TYPE_##type); \
+        const char *found = text_of(rig, values, sizeof values, sizeof values / sizeof *values,    \
+                                    CUPOOL_TYPE_##type);                                           \
         cr_assert_str_eq(found, expected);                                                         \
     } while (0)
 
@@ -61,6 +62,7 @@ ANY_TEST(format, cuts_between_elements_and_never_overruns) {
     CHECK(!*text && !shown);
     FAILS(cupool_format(HOST(values), 1, 0, rig->a, text, 9, &shown), INVALID_ARGUMENT, "TYPE");
     FAILS(cupool_format(HOST(values), 1, 1, rig->a, text, 3, &shown), INVALID_ARGUMENT, "least 4");
-    FAILS(cupool_format(HOST(values), UINT64_C(1) << 62, CUPOOL_TYPE_INT32, rig->a, text, 9, &shown),
-          OVERFLOW, "negative");
+    FAILS(
+        cupool_format(HOST(values), UINT64_C(1) << 62, CUPOOL_TYPE_INT32, rig->a, text, 9, &shown),
+        OVERFLOW, "negative");
 }

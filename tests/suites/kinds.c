@@ -51,10 +51,12 @@ ANY_TEST(kinds, options_that_do_not_go_together_are_refused) {
     cupool_pool pool;
 #define REFUSED(error, words, ...)                                                                 \
     FAILS(cupool_pool_create(rig->device,                                                          \
-                             &(cupool_pool_options){sizeof(cupool_pool_options), __VA_ARGS__}, &pool),  \
+                             &(cupool_pool_options){sizeof(cupool_pool_options), __VA_ARGS__},     \
+                             &pool),                                                               \
           error, words)
     REFUSED(INVALID_ARGUMENT, "CUPOOL_MEMORY_", .memory = 5);
-    REFUSED(INVALID_ARGUMENT, "LOCKED", .flags = CUPOOL_POOL_LOCKED, .memory = CUPOOL_MEMORY_PINNED);
+    REFUSED(INVALID_ARGUMENT, "LOCKED", .flags = CUPOOL_POOL_LOCKED,
+            .memory = CUPOOL_MEMORY_PINNED);
     REFUSED(INVALID_ARGUMENT, "PLAIN", .flags = CUPOOL_POOL_PLAIN, .memory = CUPOOL_MEMORY_HOST);
     REFUSED(NOT_SUPPORTED, "shared", .flags = CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN);
     REFUSED(UNKNOWN_FLAG, "0x100", .flags = CUPOOL_POOL_IMPORTED);
@@ -117,7 +119,8 @@ GPU_TEST(kinds, pinned_blocks_come_round_on_a_stream_that_is_never_idle) {
 }
 
 GPU_TEST(kinds, past_the_cap_on_queued_bytes_a_pinned_allocation_waits) {
-    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED, .max_queued_bytes = 5 * MIB});
+    use_pool_with(
+        rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED, .max_queued_bytes = 5 * MIB});
     hold(native_of(rig->a));
     for (int i = 0; i < 2; i++)
         OK(cupool_free(raw_on(rig, rig->a, 4 * MIB), 0));

@@ -17,7 +17,8 @@ ANY_TEST(limits, count_live_bytes_exactly) {
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1001, .name = "small"});
     cupool_ptr first = raw_on(rig, rig->a, 1000);
     cupool_buffer last = buffer_on(rig, rig->b, 1);
-    FAILS(try_alloc(rig, 1), OUT_OF_MEMORY, "\"small\" has no room for 1 bytes: it has 1001 bytes live");
+    FAILS(try_alloc(rig, 1), OUT_OF_MEMORY,
+          "\"small\" has no room for 1 bytes: it has 1001 bytes live");
     CHECK(strstr(cupool_last_error(), "a limit of 1001") && strstr(cupool_last_error(), "a leak"));
     EQUAL((uint64_t)cupool_last_driver_error(), 0);
     OK(cupool_free(first, rig->b));

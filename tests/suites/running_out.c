@@ -122,7 +122,8 @@ GPU_TEST(running_out, the_message_tells_a_leak_from_fragments_and_from_others) {
     NATIVE(cuMemFree(outside));
 
     int count = fill_device(rig, rig->a);
-    CHECK(strstr(cupool_last_error(), "look for a leak") && strstr(cupool_last_error(), "no limit"));
+    CHECK(strstr(cupool_last_error(), "look for a leak") &&
+          strstr(cupool_last_error(), "no limit"));
     FAILS(cupool_alloc(second, GIB, rig->a, &ptr), OUT_OF_MEMORY, "held by other pools");
 
     /* A block of 1 MiB stays in each of three segments. */

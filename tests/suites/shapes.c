@@ -10,7 +10,8 @@ ANY_TEST(shapes, rows_are_copied_and_the_gaps_are_left) {
     for (int i = 0; i < ROWS * TIGHT; i++)
         sent[i / TIGHT][i % TIGHT] = (uint8_t)(i % 251);
     cupool_pool pinned = pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
-    cupool_ptr hops[5] = {raw_on(rig, rig->b, sizeof received), raw_on(rig, rig->a, sizeof received)};
+    cupool_ptr hops[5] = {raw_on(rig, rig->b, sizeof received),
+                          raw_on(rig, rig->a, sizeof received)};
     OK(cupool_alloc(pinned, sizeof received, rig->a, &hops[2]));
     OK(cupool_alloc(pinned, sizeof received, rig->a, &hops[3]));
     hops[4] = raw_on(rig, rig->a, sizeof received);

@@ -21,7 +21,8 @@ static Export export_from(Rig *rig, uint64_t alignment) {
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
     cupool_ptr before = raw_on(rig, rig->a, 1);
     OK(cupool_alloc_ex(rig->pool, 1000, rig->a,
-                       &(cupool_alloc_options){sizeof(cupool_alloc_options), 0, alignment}, &export.ptr));
+                       &(cupool_alloc_options){sizeof(cupool_alloc_options), 0, alignment},
+                       &export.ptr));
     OK(cupool_fill(export.ptr, 7, 1, 1000, rig->a, CUPOOL_COPY_WAIT));
     FAILS(cupool_pointer_export(export.ptr, export.block, SIZE), INVALID_ARGUMENT, "pool_export");
     OK(cupool_pool_export(rig->pool, export.pool, SIZE, &export.file));
@@ -56,7 +57,8 @@ GPU_TEST(sharing, imports_may_be_repeated_and_released_in_any_order) {
         OK(cupool_buffer_import(pools[i], export.block, SIZE, i ? rig->b : rig->a, &buffers[i]));
     }
     CHECK(info_of(pools[0]).id == info_of(pools[1]).id &&
-          (info_of(pools[0]).flags & CUPOOL_POOL_IMPORTED) && stats_of(pools[0]).live_bytes == 1000);
+          (info_of(pools[0]).flags & CUPOOL_POOL_IMPORTED) &&
+          stats_of(pools[0]).live_bytes == 1000);
     FAILS(cupool_alloc(pools[0], 1, rig->a, &ptr), NOT_SUPPORTED, "another process's");
     FAILS(cupool_pool_configure(pools[0], NULL), NOT_SUPPORTED, "another process's");
     OK(cupool_release(buffers[0]));
@@ -113,20 +115,29 @@ GPU_TEST(sharing, a_bad_descriptor_is_refused_and_no_file_leaks) {
         Export bad = export;
         bad.pool[at] ^= 0x10;
         bad.block[at] ^= 1;
-        FAILS(cupool_pool_import(rig->device, export.pool, at, export.file, &out), BAD_DESCRIPTOR, "short");
+        FAILS(cupool_pool_import(rig->device, export.pool, at, export.file, &out), BAD_DESCRIPTOR,
+              "short");
         FAILS(cupool_buffer_import(pool, export.block, at, rig->a, &out), BAD_DESCRIPTOR, "short");
-        FAILS(cupool_pool_import(rig->device, bad.pool, SIZE, export.file, &out), BAD_DESCRIPTOR, "damaged");
+        FAILS(cupool_pool_import(rig->device, bad.pool, SIZE, export.file, &out), BAD_DESCRIPTOR,
+              "damaged");
         FAILS(cupool_buffer_import(pool, bad.block, SIZE, rig->a, &out), BAD_DESCRIPTOR, "damaged");
     }
-    FAILS(cupool_pool_import(rig->device, export.block, SIZE, export.file, &out), BAD_DESCRIPTOR, "not a pool's");
+    FAILS(cupool_pool_import(rig->device, export.block, SIZE, export.file, &out), BAD_DESCRIPTOR,
+          "not a pool's");
     FAILS(cupool_buffer_import(pool, export.pool, SIZE, rig->a, &out), BAD_DESCRIPTOR, "block's");
     FAILS(cupool_buffer_import(pool, other.block, SIZE, rig->a, &out), BAD_DESCRIPTOR, "not from");
-    FAILS(cupool_buffer_import(rig->pool, export.block, SIZE, rig->a, &out), BAD_DESCRIPTOR, "not from");
-    FAILS(cupool_pool_import(host, export.pool, SIZE, export.file, &out), WRONG_DEVICE, "another GPU");
-    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, 9999, &out), BAD_DESCRIPTOR, "not open");
-    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, null, &out), BAD_DESCRIPTOR, "not this pool's");
-    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, export.file, &out), BAD_DESCRIPTOR, "not this pool's");
-    FAILS(cupool_pool_export(rig->pool, unshared, SIZE - 1, &out), INVALID_ARGUMENT, "at least 128");
+    FAILS(cupool_buffer_import(rig->pool, export.block, SIZE, rig->a, &out), BAD_DESCRIPTOR,
+          "not from");
+    FAILS(cupool_pool_import(host, export.pool, SIZE, export.file, &out), WRONG_DEVICE,
+          "another GPU");
+    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, 9999, &out), BAD_DESCRIPTOR,
+          "not open");
+    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, null, &out), BAD_DESCRIPTOR,
+          "not this pool's");
+    FAILS(cupool_pool_import(rig->device, other.pool, SIZE, export.file, &out), BAD_DESCRIPTOR,
+          "not this pool's");
+    FAILS(cupool_pool_export(rig->pool, unshared, SIZE - 1, &out), INVALID_ARGUMENT,
+          "at least 128");
     FAILS(cupool_pointer_export(export.ptr + 1, unshared, SIZE), INVALID_POINTER, "inside");
     EQUAL(entries_in("/proc/self/fd"), files);
 

@@ -81,7 +81,7 @@ void native_leave(void);
 /* ---- Shorthands, which check that they succeed ---- */
 
 #define HOST(pointer) ((cupool_ptr)(uintptr_t)(pointer))
-#define ON_CPU(ptr)    ((uint8_t *)(uintptr_t)(ptr))
+#define ON_CPU(ptr)   ((uint8_t *)(uintptr_t)(ptr))
 
 cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes);

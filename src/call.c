@@ -25,7 +25,7 @@ void call_add_context(Call *call, const char *format, ...) {
     size_t length = (size_t)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     if (length < sizeof message)
-        (void)snprintf(message + length, sizeof message - length, ": %s", call->message);
+        (void)snprintf(message + length, sizeof message - length, ": %.1024s", call->message);
     memcpy(call->message, message, sizeof message);
 }
 

@@ -29,7 +29,7 @@ bool place_find(Call *call, uint64_t address, uint64_t bytes, Place *place) {
     if (segment)
         return find_owned(call, segment, bytes, place);
     if (driver_is_started() && process_is_running()) {
-        DriverMemory found;
+        DriverMemory found = {0};
         CUresult result;
         if (call->stream)
             DEVICE_CALL(result, call->stream->device, driver_describe(address, &found));

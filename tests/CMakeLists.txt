@@ -58,6 +58,13 @@ foreach(child exit_child import_child)
   target_link_libraries(${child} PRIVATE cupool support)
 endforeach()
 
+if(CUPOOL_SANITIZE)
+  foreach(program exit_child copies)
+    target_sources(${program} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/support/sanitizers.c)
+    set_target_properties(${program} PROPERTIES ENABLE_EXPORTS ON)
+  endforeach()
+endif()
+
 # Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
 function(add_run name program)
   add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

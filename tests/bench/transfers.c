@@ -22,7 +22,7 @@ typedef struct End {
 } End;
 
 static void keep_best(double *best, double time) {
-    if (!*best || time < *best)
+    if (*best == 0 || time < *best)
         *best = time;
 }
 

@@ -114,6 +114,9 @@ CUPOOL_API cupool_status cupool_release(cupool_handle handle);
 /* Makes a second handle to the same object. */
 CUPOOL_API cupool_status cupool_share(cupool_handle handle, cupool_handle *out);
 
+/* The device of a pool, stream, event, buffer or scope, which is opened again if need be. */
+CUPOOL_API cupool_status cupool_get_device(cupool_handle handle, cupool_device *out);
+
 /* ---- Devices ---- */
 
 /* The ordinal of the host device, which needs no driver and finishes all work at once. */
@@ -202,6 +205,15 @@ CUPOOL_API cupool_status cupool_stream_query(cupool_stream stream, uint32_t *don
 /* Makes the stream's later work wait for the event, which may be another GPU's. The host goes on,
  * except that a host stream waits here. */
 CUPOOL_API cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event);
+
+/* Runs once, on a thread of the driver's, and holds up the stream meanwhile. It must not call cupool
+ * or CUDA. status is CUPOOL_OK, or says with the driver's code why the work did not finish. */
+typedef void (*cupool_notify_callback)(void *user_data, cupool_status status, int32_t driver_error);
+
+/* Has a callback run after the work enqueued so far, with no thread waiting for it. On a host stream
+ * it runs at once. Refused during a capture. If the call fails, the callback is not run. */
+CUPOOL_API cupool_status cupool_stream_notify(cupool_stream stream, cupool_notify_callback callback,
+                                              void *user_data);
 
 /* ---- Events ---- */
 
@@ -485,6 +497,10 @@ CUPOOL_API cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offse
 CUPOOL_API cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr,
                                                  uint64_t *bytes);
 
+/* The stream that the buffer's memory is ordered on. Refused for a borrowed stream with no promise
+ * and no handle left, which may have been destroyed. */
+CUPOOL_API cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out);
+
 /* cupool_pointer_mark_used for a buffer, which may be borrowed. */
 CUPOOL_API cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream);
 
@@ -597,6 +613,9 @@ CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr)
 /* The caller keeps its host memory alive, in place and unchanged until the stream has passed the
  * copy, so the call need not wait for it. */
 #define CUPOOL_COPY_ASYNC_HOST 2u
+/* The same, and the driver does not wait for pageable memory either: it is relayed through a pinned
+ * block in the stream's order, which is slower. Not for a fill. */
+#define CUPOOL_COPY_NO_WAIT 4u
 
 /* Copies in the stream's order, in whichever direction the addresses imply. Ranges in cupool's
  * blocks are checked against their bounds and marked as used on the stream. The call waits if

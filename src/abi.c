@@ -234,24 +234,25 @@ static Stream *stream_of(Kind kind, void *object) {
     return kind == KIND_STREAM ? object : kind == KIND_SCOPE ? ((Scope *)object)->stream : NULL;
 }
 
-static bool is_of_gpu(Kind kind, void *object) {
-    const Stream *stream = stream_of(kind, object);
+Device *device_of(Kind kind, void *object) {
+    const Stream *stream = kind == KIND_BUFFER ? block_stream(object) : stream_of(kind, object);
     if (stream)
-        return device_is_gpu(stream->device);
+        return stream->device;
     if (kind == KIND_POOL)
-        return device_is_gpu(((const Pool *)object)->device);
+        return ((const Pool *)object)->device;
     if (kind == KIND_EVENT)
-        return device_is_gpu(((const Event *)object)->device);
-    return kind == KIND_DEVICE && device_is_gpu(object);
+        return ((const Event *)object)->device;
+    return kind == KIND_DEVICE ? object : NULL;
 }
 
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
     if (!object)
         return;
     Stream *stream = stream_of(kind, object);
+    const Device *device = device_of(kind, object);
     Lock *guard = stream ? &stream->lock : &world;
     lock_take(guard);
-    *out = slot_issue(call->slot, kind, is_of_gpu(kind, object), guard, object);
+    *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
     lock_drop(guard);
     call->slot = NULL;
 }

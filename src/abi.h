@@ -86,6 +86,9 @@ bool reserve_handle(Call *call);
  * means that the call has failed. */
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out);
 
+/* Null for a hook. */
+Device *device_of(Kind kind, void *object);
+
 void drop_user(Call *call, Kind kind, void *object);
 
 #endif

@@ -75,6 +75,26 @@ cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uin
     return call_end(&call);
 }
 
+cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out) {
+    Call call;
+    call_begin(&call, __func__);
+    Slot *slot =
+        RESULT(&call, out) && reserve_handle(&call) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    if (slot) {
+        Stream *stream = block_stream(slot_block(slot));
+        bool exists = stream->users || !stream->native || stream_outlives_blocks(stream);
+        stream->users += exists;
+        lock_drop(&stream->lock);
+        if (exists)
+            issue_handle(&call, KIND_STREAM, stream, out);
+        else
+            call_fail(&call, CUPOOL_ERROR_OWNERSHIP,
+                      "the buffer's stream is borrowed and has no handle left, so it may be gone; "
+                      "use another stream");
+    }
+    return call_end(&call);
+}
+
 cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream) {
     Call call;
     call_begin(&call, __func__);

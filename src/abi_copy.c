@@ -6,7 +6,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define COPY_FLAGS (CUPOOL_COPY_WAIT | CUPOOL_COPY_ASYNC_HOST)
+#define FILL_FLAGS (CUPOOL_COPY_WAIT | CUPOOL_COPY_ASYNC_HOST)
+#define COPY_FLAGS (FILL_FLAGS | CUPOOL_COPY_NO_WAIT)
 
 static bool is_empty(const Copy *copy) {
     return !copy->width || !copy->rows;
@@ -109,7 +110,7 @@ cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64
                           cupool_stream stream, uint32_t flags) {
     Call call;
     call_begin(&call, __func__);
-    if (check_flags(&call, flags, COPY_FLAGS) && check_range(&call, dst, bytes, "dst") &&
+    if (check_flags(&call, flags, FILL_FLAGS) && check_range(&call, dst, bytes, "dst") &&
         check_pattern(&call, dst, value, width, bytes) && use_stream(&call, stream) &&
         stream_ready(&call)) {
         if (bytes)

@@ -65,7 +65,7 @@ cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out)
     call_begin(&call, __func__);
     if (RESULT(&call, out) && use_device(&call, device) && device_ready(&call, call.device) &&
         reserve_handle(&call))
-        issue_handle(&call, KIND_POOL, pool_default(&call, call.device), out);
+        issue_handle(&call, KIND_POOL, pool_of_device(&call, call.device, OWN_DEFAULT), out);
     return call_end(&call);
 }
 

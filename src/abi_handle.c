@@ -51,3 +51,27 @@ cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
     }
     return call_end(&call);
 }
+
+cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
+    Call call;
+    call_begin(&call, __func__);
+    if (!RESULT(&call, out) || !reserve_handle(&call))
+        return call_end(&call);
+    /* Adding a user needs world, which comes before the handle's guard. Under world no device ends. */
+    Slot *slot = handle_lock(&call, handle, KIND_ANY);
+    Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
+    if (slot)
+        lock_drop(slot_guard(slot));
+    lock_take(&world);
+    bool live = device && slot_holds(slot, handle);
+    if (live)
+        device->users++;
+    lock_drop(&world);
+    if (live)
+        issue_handle(&call, KIND_DEVICE, device_finish_opening(&call, device), out);
+    else if (slot)
+        call_fail(&call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
+                  "the handle %s; pass a live one of another kind",
+                  device ? "has just been released" : "is a hook, which has no device");
+    return call_end(&call);
+}

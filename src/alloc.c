@@ -155,3 +155,16 @@ Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment,
     block_free(call, block);
     return NULL;
 }
+
+Block *alloc_from(Call *call, Pool *pool, uint64_t bytes, BlockState state) {
+    Arena *arena = arena_open(call, pool);
+    if (!arena)
+        return NULL;
+    Block *block = alloc_block(call, arena, bytes, HEAP_UNIT, state);
+    if (!block)
+        lock_take(&call->stream->lock);
+    arena_drop_ref(call, arena);
+    if (!block)
+        lock_drop(&call->stream->lock);
+    return block;
+}

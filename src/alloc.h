@@ -36,4 +36,7 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
  * Returns with the stream locked, or fails the call. */
 Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state);
 
+/* The same, from an open pool of the stream's device. */
+Block *alloc_from(Call *call, Pool *pool, uint64_t bytes, BlockState state);
+
 #endif

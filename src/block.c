@@ -132,7 +132,7 @@ void block_end_wait(Call *call, Block *block) {
 static bool may_be_capturing(Stream *stream) {
     if (!stream->capture || stream->capture->dead || device_check(stream->device))
         return false;
-    return !(stream->owned || stream->promised) || stream_is_capturing(stream);
+    return !stream_outlives_blocks(stream) || stream_is_capturing(stream);
 }
 
 void block_free(Call *call, Block *block) {

@@ -5,7 +5,8 @@
 #include "driver.h"
 
 /* Whether a callback may run. If so, callback_end follows it. Between them the thread is in relaxed
- * capture mode, so that the callback's own driver calls spoil no capture. */
+ * capture mode, so that the callback's own driver calls spoil no capture. scope is null on a thread
+ * that may not call the driver. */
 bool callback_begin(DriverScope *scope);
 void callback_end(DriverScope *scope);
 

@@ -1,6 +1,7 @@
 /* Checks a copy, and chooses its way and when to wait. */
 #include "copy.h"
 
+#include "relay.h"
 #include "settle.h"
 #include "staged.h"
 #include "stream.h"
@@ -49,8 +50,9 @@ bool copy_check(Call *call, Copy *copy) {
 }
 
 static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
-    return !call->stream->native ||
-           (place_is_pageable(&copy->to) && place_is_pageable(&copy->from)) ||
+    if (!call->stream->native || (flags & CUPOOL_COPY_NO_WAIT))
+        return !call->stream->native;
+    return (place_is_pageable(&copy->to) && place_is_pageable(&copy->from)) ||
            (!(flags & CUPOOL_COPY_ASYNC_HOST) &&
             (place_is_fleeting(&copy->to) || place_is_fleeting(&copy->from)));
 }
@@ -90,6 +92,13 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
     return transfer_enqueue(call, copy);
 }
 
+static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
+    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
+                   place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
+                   (place_is_pageable(&copy->to) || place_is_pageable(&copy->from));
+    return relayed ? relay_enqueue(call, copy) : transfer_enqueue(call, copy);
+}
+
 bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) {
     const Copy *end = copies + count;
     bool waits = flags & CUPOOL_COPY_WAIT;
@@ -107,7 +116,7 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) 
     for (const Copy *copy = copies; copy < end && ok; copy++)
         if (!is_in_place(copy))
             ok = waits ? run_waiting(call, copy, count == 1, &progress)
-                       : transfer_enqueue(call, copy);
+                       : run_freely(call, copy, flags);
     /* After a failure too, the caller's memory is finished with. */
     return (!waits || drain(call, &progress)) && ok;
 }

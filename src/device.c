@@ -190,15 +190,19 @@ void device_drop_user(Call *call, Device *device) {
         lock_drop(&world);
         return;
     }
-    Pool *pool = device->default_pool;
+    Pool *pools[OWN_POOLS];
+    for (OwnPool role = 0; role < OWN_POOLS; role++) {
+        pools[role] = device->own_pools[role];
+        device->own_pools[role] = NULL;
+    }
     Stream *stream = device->default_stream;
-    device->default_pool = NULL;
     device->default_stream = NULL;
     device->refs++;
     lock_drop(&world);
 
-    if (pool)
-        pool_drop_user(call, pool);
+    for (OwnPool role = 0; role < OWN_POOLS; role++)
+        if (pools[role])
+            pool_drop_user(call, pools[role]);
     if (stream)
         stream_drop_user(call, stream);
     settle_strays(call, UINT32_MAX);

@@ -91,6 +91,13 @@ static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
     return found;
 }
 
+Device *device_finish_opening(Call *call, Device *device) {
+    if (stream_open_default(call, device))
+        return device;
+    device_drop_user(call, device);
+    return NULL;
+}
+
 static Device *open_context(Call *call, CUcontext context) {
     unsigned long long id = 0;
     if (context && !driver_ok(call, driver.cuCtxGetId(context, &id), "identify the context"))
@@ -105,10 +112,8 @@ static Device *open_context(Call *call, CUcontext context) {
             device_destroy(fresh);
     }
 
-    if (!stream_open_default(call, device)) {
-        device_drop_user(call, device);
+    if (!device_finish_opening(call, device))
         return NULL;
-    }
     devices_finish_closed(call);
     return device;
 }

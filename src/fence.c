@@ -134,7 +134,7 @@ bool stream_follow(Call *call, Stream *leader) {
     if (!driver_ok(call, result, "use the block's own device"))
         return false;
     lock_take(&leader->lock);
-    bool reachable = leader->owned || leader->promised || stream_is_legacy(leader);
+    bool reachable = stream_outlives_blocks(leader);
     lock_drop(&leader->lock);
     if (reachable ? stream_is_capturing(leader) : device_is_capturing(call, leader->device))
         return FAIL(call, CAPTURE,

@@ -25,6 +25,9 @@ typedef struct Stream Stream;
 typedef struct Pool Pool;
 typedef struct Arena Arena;
 
+/* The pools that a device makes on first use. */
+typedef enum { OWN_DEFAULT, OWN_RELAY, OWN_POOLS } OwnPool;
+
 struct Device {
     /* Fixed. */
     CUcontext context; /* null on the host */
@@ -44,8 +47,8 @@ struct Device {
     bool retained, owned; /* the primary context; the caller's own */
     List streams, pools, events;
     List dead_streams;      /* whose native streams are still to be destroyed */
-    Stream *default_stream; /* these two count the device as a user while it is open */
-    Pool *default_pool;
+    Stream *default_stream; /* these count the device as a user while it is open */
+    Pool *own_pools[OWN_POOLS];
 
     /* Under tables. */
     List graph_marks; /* marks that wait for a graph to die */
@@ -151,7 +154,8 @@ struct Pool {
     /* Fixed. */
     Device *device;
     uint64_t id;
-    bool direct, wrapped, owned, is_default;
+    bool direct, wrapped, owned;
+    OwnPool role; /* OWN_POOLS for any other */
     uint32_t fixed_flags;
     uint64_t token; /* names a shared pool among processes */
     char name[NAME_BYTES];

@@ -71,6 +71,7 @@ static Pool *new_record(Call *call, Device *device, const cupool_pool_options *o
     pool->id = ++last_id;
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
+    pool->role = OWN_POOLS;
     pool->direct = direct || (options->flags &
                               (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
@@ -292,33 +293,39 @@ void pool_add_user(Pool *pool) {
     pool->closed = false;
 }
 
-/* Adds a user to the device's default pool, which fresh becomes if there is none. */
-static Pool *join_default(Device *device, Pool *fresh) {
+/* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
+static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
+    Pool **own = &device->own_pools[role];
     lock_take(&world);
-    if (!device->default_pool) {
+    if (!*own) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
-            if (pool->is_default)
-                pool_add_user(device->default_pool = pool);
+            if (pool->role == role)
+                pool_add_user(*own = pool);
     }
-    if (!device->default_pool && fresh) {
-        fresh->is_default = true;
-        enlist(device->default_pool = fresh);
-    }
-    Pool *pool = device->default_pool;
+    if (!*own && fresh)
+        enlist(*own = fresh);
+    Pool *pool = *own;
     if (pool)
         pool_add_user(pool);
     lock_drop(&world);
     return pool;
 }
 
-Pool *pool_default(Call *call, Device *device) {
-    Pool *pool = join_default(device, NULL);
+Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
+    static const cupool_pool_options options[] = {
+        [OWN_DEFAULT] = {.name = "default"},
+        [OWN_RELAY] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
+    Pool *pool = join_own(device, role, NULL);
     if (pool)
         return pool;
-    Pool *fresh = build(call, device, &(cupool_pool_options){.name = "default"});
+    Pool *fresh = build(call, device, &options[role]);
     if (!fresh)
         return NULL;
-    pool = join_default(device, fresh);
+    fresh->role = role;
+    /* The CPU touches a relay's blocks only in their stream's order. */
+    fresh->store.cools = false;
+    fresh->direct = fresh->direct && role != OWN_RELAY;
+    pool = join_own(device, role, fresh);
     if (pool != fresh)
         discard(fresh);
     return pool;

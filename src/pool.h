@@ -42,7 +42,8 @@ static inline uint64_t pool_capacity(const Pool *pool) {
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);
 Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
                 const cupool_pool_options *options, bool configure);
-Pool *pool_default(Call *call, Device *device);
+/* The device is open. */
+Pool *pool_of_device(Call *call, Device *device, OwnPool role);
 /* One thread calls this at a time. */
 Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle);
 

@@ -119,20 +119,6 @@ static void remove_block(Scope *scope, const Block *block) {
     scope->blocks[last->holders] = last;
 }
 
-/* Returns with the stream locked, or fails the call. */
-static Block *allocate(Call *call, uint64_t bytes, BlockState state) {
-    Arena *arena = arena_open(call, call->scope->pool);
-    if (!arena)
-        return NULL;
-    Block *block = alloc_block(call, arena, bytes, HEAP_UNIT, state);
-    if (!block)
-        lock_take(&call->stream->lock);
-    arena_drop_ref(call, arena);
-    if (!block)
-        lock_drop(&call->stream->lock);
-    return block;
-}
-
 bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addresses) {
     Scope *scope = call->scope;
     Lock *lock = &scope->stream->lock;
@@ -160,7 +146,7 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
                     " left; give a larger one, or set CUPOOL_SCOPE_OVERFLOW_TO_POOL",
                     bytes, left, scope->end - scope->start);
 
-    Block *block = allocate(call, bytes, count > 1 ? BLOCK_BATCH : BLOCK_MEMBER);
+    Block *block = alloc_from(call, scope->pool, bytes, count > 1 ? BLOCK_BATCH : BLOCK_MEMBER);
     if (!block)
         return false;
     if (!reserve(call, scope, count)) {

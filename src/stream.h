@@ -66,6 +66,11 @@ static inline bool stream_is_private(const Stream *stream) {
     return !stream->users && (stream->owned || stream_is_legacy(stream));
 }
 
+/* Under its lock: the native stream exists for as long as a block on it is live. */
+static inline bool stream_outlives_blocks(const Stream *stream) {
+    return stream->owned || stream->promised || stream_is_legacy(stream);
+}
+
 /* Where to enqueue for a stream that the call does not name. Using the legacy stream itself would
  * spoil a blocking stream's capture. */
 static inline CUstream stream_proxy(const Stream *stream) {

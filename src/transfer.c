@@ -1,6 +1,7 @@
 #include "transfer.h"
 
 #include "stream.h"
+#include "workers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,14 +15,30 @@ void transfer_by_cpu(const Copy *copy) {
 
 /* ---- Within host memory ---- */
 
+#define SHARE_BYTES MIB
+
 typedef struct Errand {
     Copy copy;
-    atomic_bool ready; /* shows a race detector the order that the driver gives */
+    /* The first byte that no thread has taken. It is written last and read first, which also shows a
+     * race detector the order that the driver gives. */
+    _Atomic uint64_t next;
 } Errand;
+
+static void copy_shares(void *argument) {
+    Errand *errand = argument;
+    const Copy *copy = &errand->copy;
+    for (uint64_t at; (at = atomic_fetch_add(&errand->next, SHARE_BYTES)) < copy->width;)
+        os_memory_copy_past_cache((void *)(uintptr_t)(copy->to.address + at),
+                                  (const void *)(uintptr_t)(copy->from.address + at),
+                                  lesser(SHARE_BYTES, copy->width - at));
+}
 
 static void run_errand(void *argument) {
     Errand *errand = argument;
-    if (errand->ready)
+    if (errand->next == 0 && errand->copy.rows == 1 && errand->copy.width >= 4 * SHARE_BYTES)
+        workers_run((uint32_t)lesser(errand->copy.width / SHARE_BYTES / 2, MOST_WORKERS), copy_shares,
+                    errand);
+    else
         transfer_by_cpu(&errand->copy);
     free(errand);
 }
@@ -32,7 +49,7 @@ static CUresult enqueue_errand(const Copy *copy, CUstream on) {
     if (!errand)
         return CUDA_ERROR_OUT_OF_MEMORY;
     errand->copy = *copy;
-    errand->ready = true;
+    errand->next = 0;
     CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);
     if (result)
         free(errand);

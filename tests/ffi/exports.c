@@ -69,6 +69,17 @@ static void use_streams(void) {
     EXERCISE(release, other);
 }
 
+static void note_status(void *noted, cupool_status status, int32_t driver_error) {
+    *(_Atomic int32_t *)noted = status + driver_error;
+}
+
+static void use_notices(void) {
+    _Atomic int32_t noted = -1;
+    EXERCISE(stream_notify, stream, (uintptr_t)note_status, AT(noted));
+    EXERCISE(stream_synchronize, stream);
+    cr_expect_eq(noted, CUPOOL_OK);
+}
+
 static void use_events(void) {
     uint64_t event = 0;
     uint64_t native = 0;
@@ -151,6 +162,14 @@ static void use_buffers(void) {
     EXERCISE(release, shared);
     EXERCISE(release, view);
     EXERCISE(buffer_alloc, pool, 7, stream, AT(buffer));
+    uint64_t owner = 0;
+    uint64_t native = 0;
+    EXERCISE(buffer_get_stream, buffer, AT(shared));
+    EXERCISE(get_device, shared, AT(owner));
+    EXERCISE(device_get_native, owner, AT(native));
+    cr_expect_eq(native, context);
+    EXERCISE(release, owner);
+    EXERCISE(release, shared);
     EXERCISE(release, buffer);
 }
 
@@ -303,6 +322,7 @@ Test(ffi, every_export_works_and_refuses_bad_input) {
     use_library();
     use_device();
     use_streams();
+    use_notices();
     use_events();
     use_pools();
     use_pointers();

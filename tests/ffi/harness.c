@@ -23,7 +23,7 @@ typedef enum {
     RESULT64,
     STRUCT,
     OPTIONS,
-    ARRAY,
+    REQUIRED,
     NATIVE,
     ADDRESS,
     FLAGS,
@@ -171,7 +171,7 @@ void harness_exercise(const char *name, const uint64_t *arguments, unsigned coun
         }
         if (role > HANDLE && role <= SCOPE)
             REFUSED(live[role % SCOPE + 1], WRONG_HANDLE_KIND);
-        if (role == RESULT32 || role == RESULT64 || role == STRUCT || role == ARRAY)
+        if (role == RESULT32 || role == RESULT64 || role == STRUCT || role == REQUIRED)
             REFUSED(0, NULL_ARGUMENT);
         if (role == STRUCT || role == OPTIONS)
             REFUSED(AT(unsized), INVALID_ARGUMENT);

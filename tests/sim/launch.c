@@ -46,3 +46,17 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument) {
     return stream_submit(stream, (Op){.kind = OP_CALL, .function = function, .argument = argument},
                          true);
 }
+
+CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *argument,
+                             unsigned flags) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    if (stream->capture)
+        return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    sim_start_notifying();
+    return stream_submit(stream, (Op){.kind = OP_NOTIFY, .callback = callback, .argument = argument},
+                         true);
+}

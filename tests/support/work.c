@@ -1,6 +1,7 @@
 /* Work for the GPU that tests make natively: graphs, and a kernel. */
 #include "rig.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -63,25 +64,11 @@ bool has_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream st
 }
 
 bool kernel_finds_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream stream) {
-    /* Each of 65,536 threads takes every 65,536th word. */
-    static const char code[] =
-        ".version 7.0\n.target sm_50\n.address_size 64\n"
-        ".visible .entry count_wrong(.param .u64 at, .param .u64 bytes, .param .u32 seed,\n"
-        "                            .param .u64 wrong) {\n"
-        "  .reg .b64 %at, %n, %wrong, %i, %a; .reg .b32 %seed, %t, %b, %word; .reg .pred %p;\n"
-        "  ld.param.u64 %at, [at]; ld.param.u64 %n, [bytes]; shr.u64 %n, %n, 2;\n"
-        "  ld.param.u32 %seed, [seed]; ld.param.u64 %wrong, [wrong];\n"
-        "  mov.u32 %t, %tid.x; mov.u32 %b, %ctaid.x; mad.lo.u32 %t, %b, 256, %t;\n"
-        "  cvt.u64.u32 %i, %t;\n"
-        "AGAIN:\n"
-        "  setp.ge.u64 %p, %i, %n; @%p ret;\n"
-        "  mad.lo.u64 %a, %i, 4, %at; ld.global.u32 %word, [%a];\n"
-        "  cvt.u32.u64 %t, %i; add.u32 %t, %t, %seed; setp.ne.u32 %p, %word, %t;\n"
-        "  @%p red.global.add.u32 [%wrong], 1;\n"
-        "  add.u64 %i, %i, 65536; bra AGAIN;\n"
-        "}\n";
     static CUfunction function;
     if (!function) {
+        static char code[4096];
+        FILE *file = fopen("../examples/count_wrong.ptx", "r");
+        CHECK(file && fread(code, 1, sizeof code - 1, file) && fclose(file) == 0);
         CUmodule module;
         NATIVE(cuModuleLoadData(&module, code));
         NATIVE(cuModuleGetFunction(&function, module, "count_wrong"));

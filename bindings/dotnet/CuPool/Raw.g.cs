@@ -316,6 +316,9 @@ public static unsafe class Native
     /// <summary>The caller keeps its host memory alive, in place and unchanged until the stream has
     /// passed the copy, so the call need not wait for it.</summary>
     public const uint CUPOOL_COPY_ASYNC_HOST = 2;
+    /// <summary>The same, and the driver does not wait for pageable memory either: it is relayed
+    /// through a pinned block in the stream's order, which is slower. Not for a fill.</summary>
+    public const uint CUPOOL_COPY_NO_WAIT = 4;
     public const uint CUPOOL_TYPE_INT8 = 1;
     public const uint CUPOOL_TYPE_UINT8 = 2;
     public const uint CUPOOL_TYPE_INT16 = 3;
@@ -360,6 +363,11 @@ public static unsafe class Native
     /// <summary>Makes a second handle to the same object.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_share(ulong handle, ulong* @out);
+
+    /// <summary>The device of a pool, stream, event, buffer or scope, which is opened again if need
+    /// be.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_get_device(ulong handle, ulong* @out);
 
     /// <summary>Counts the GPUs. A driver with no GPU gives 0; a missing or old driver is an
     /// error.</summary>
@@ -438,6 +446,12 @@ public static unsafe class Native
     /// host goes on, except that a host stream waits here.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_wait_event(ulong stream, ulong @event);
+
+    /// <summary>Has a callback run after the work enqueued so far, with no thread waiting for it.
+    /// On a host stream it runs at once. Refused during a capture. If the call fails, the callback
+    /// is not run.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_stream_notify(ulong stream, delegate* unmanaged[Cdecl]<void*, int, int, void> callback, void* user_data);
 
     /// <summary>Creates an event, without timing. flags must be 0.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
@@ -615,6 +629,11 @@ public static unsafe class Native
     /// <summary>The buffer's address and size.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_get_range(ulong buffer, ulong* ptr, ulong* bytes);
+
+    /// <summary>The stream that the buffer's memory is ordered on. Refused for a borrowed stream
+    /// with no promise and no handle left, which may have been destroyed.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_get_stream(ulong buffer, ulong* @out);
 
     /// <summary>cupool_pointer_mark_used for a buffer, which may be borrowed.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]

@@ -82,6 +82,7 @@ CUPOOL_DESCRIPTOR_BYTES = 128
 CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1
 CUPOOL_COPY_WAIT = 1
 CUPOOL_COPY_ASYNC_HOST = 2
+CUPOOL_COPY_NO_WAIT = 4
 CUPOOL_TYPE_INT8 = 1
 CUPOOL_TYPE_UINT8 = 2
 CUPOOL_TYPE_INT16 = 3
@@ -94,6 +95,15 @@ CUPOOL_TYPE_FLOAT16 = 9
 CUPOOL_TYPE_BFLOAT16 = 10
 CUPOOL_TYPE_FLOAT32 = 11
 CUPOOL_TYPE_FLOAT64 = 12
+
+# Runs once, on a thread of the driver's, and holds up the stream meanwhile. It must not call cupool
+# or CUDA. status is CUPOOL_OK, or says with the driver's code why the work did not finish.
+cupool_notify_callback = _c.CFUNCTYPE(
+    None,
+    _c.c_void_p,
+    cupool_status,
+    _c.c_int32,
+)
 
 # Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
 # cupool call on any thread. No lock is held: it may call cupool and CUDA.
@@ -277,6 +287,14 @@ cupool_share = _bind(
     _c.POINTER(cupool_handle),
 )
 
+# The device of a pool, stream, event, buffer or scope, which is opened again if need be.
+cupool_get_device = _bind(
+    "cupool_get_device",
+    cupool_status,
+    cupool_handle,
+    _c.POINTER(cupool_device),
+)
+
 # Counts the GPUs. A driver with no GPU gives 0; a missing or old driver is an error.
 cupool_device_count = _bind(
     "cupool_device_count",
@@ -410,6 +428,16 @@ cupool_stream_wait_event = _bind(
     cupool_status,
     cupool_stream,
     cupool_event,
+)
+
+# Has a callback run after the work enqueued so far, with no thread waiting for it. On a host stream
+# it runs at once. Refused during a capture. If the call fails, the callback is not run.
+cupool_stream_notify = _bind(
+    "cupool_stream_notify",
+    cupool_status,
+    cupool_stream,
+    cupool_notify_callback,
+    _c.c_void_p,
 )
 
 # Creates an event, without timing. flags must be 0.
@@ -740,6 +768,15 @@ cupool_buffer_get_range = _bind(
     cupool_buffer,
     _c.POINTER(cupool_ptr),
     _c.POINTER(_c.c_uint64),
+)
+
+# The stream that the buffer's memory is ordered on. Refused for a borrowed stream with no promise
+# and no handle left, which may have been destroyed.
+cupool_buffer_get_stream = _bind(
+    "cupool_buffer_get_stream",
+    cupool_status,
+    cupool_buffer,
+    _c.POINTER(cupool_stream),
 )
 
 # cupool_pointer_mark_used for a buffer, which may be borrowed.

@@ -1,0 +1,57 @@
+#include "relay.h"
+
+#include "alloc.h"
+#include "block.h"
+#include "pool.h"
+#include "transfer.h"
+
+#define LEAST_CHUNK (16 * MIB)
+/* The driver makes the caller wait once a stream has too much enqueued. */
+#define MOST_CHUNKS 64
+
+/* Returns with the stream locked, or fails the call. */
+static Block *take_block(Call *call, uint64_t bytes) {
+    if (!call->pool) {
+        Device *device = call->stream->device;
+        lock_take(&world);
+        device->users++;
+        lock_drop(&world);
+        call->device = device_finish_opening(call, device);
+        call->pool = call->device ? pool_of_device(call, device, OWN_RELAY) : NULL;
+    }
+    return call->pool ? alloc_from(call, call->pool, bytes, BLOCK_RAW) : NULL;
+}
+
+static bool relay_part(Call *call, const Copy *part, uint64_t through) {
+    Copy in = *part;
+    Copy out = *part;
+    in.to = out.from = (Place){.address = through, .memory = CUPOOL_MEMORY_PINNED};
+    in.to_pitch = out.from_pitch = part->width;
+    return transfer_enqueue(call, &in) && transfer_enqueue(call, &out);
+}
+
+bool relay_enqueue(Call *call, const Copy *copy) {
+    uint64_t bytes = copy->width * copy->rows;
+    uint64_t chunk = lesser(bytes, greater(LEAST_CHUNK, round_up(bytes / MOST_CHUNKS, MIB)));
+    Block *block = take_block(call, chunk);
+    if (!block)
+        return false;
+    uint64_t through = block_address(block);
+    lock_drop(&call->stream->lock);
+
+    uint64_t rows = greater(chunk / copy->width, 1);
+    bool ok = true;
+    for (uint64_t row = 0; ok && row < copy->rows; row += rows) {
+        for (uint64_t offset = 0; ok && offset < copy->width; offset += chunk) {
+            Copy part = *copy;
+            part.to.address += row * copy->to_pitch + offset;
+            part.from.address += row * copy->from_pitch + offset;
+            part.width = lesser(chunk, copy->width - offset);
+            part.rows = lesser(rows, copy->rows - row);
+            ok = relay_part(call, &part, through);
+        }
+    }
+    lock_take(&call->stream->lock);
+    block_free(call, block);
+    return ok;
+}

@@ -1,0 +1,107 @@
+/* Copies that keep nobody waiting, notifications, and finding a handle's stream and device. */
+#include "rig.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void note(void *noted, cupool_status status, int32_t driver_error) {
+    *(atomic_int *)noted = 1 + status + driver_error;
+}
+
+static void await(atomic_int *noted) {
+    for (int i = 0; i < 20000 && !*noted; i++)
+        usleep(1000);
+    EQUAL((uint64_t)*noted, 1);
+}
+
+ANY_TEST(async, a_notice_comes_after_its_own_streams_work_alone) {
+    atomic_int noted[2] = {0};
+    bool gpu = rig->ordinal != CUPOOL_HOST;
+    if (gpu)
+        hold(native_of(rig->a));
+    OK(cupool_stream_notify(rig->a, note, &noted[0]));
+    OK(cupool_stream_notify(rig->b, note, &noted[1]));
+    await(&noted[1]);
+    EQUAL((uint64_t)noted[0], !gpu);
+    open_gate();
+    await(&noted[0]);
+    if (gpu) {
+        capture_begin(native_of(rig->a));
+        FAILS(cupool_stream_notify(rig->a, note, NULL), CAPTURE, "a notification");
+        CUgraph graph = capture_end(native_of(rig->a), 0);
+        NATIVE(cuGraphDestroy(graph));
+    }
+    OK(cupool_callbacks_disable());
+    OK(cupool_stream_notify(rig->a, note, NULL));
+    OK(cupool_stream_synchronize(rig->a));
+}
+
+GPU_TEST(async, pageable_copies_go_in_order_behind_a_held_stream) {
+    const uint64_t sizes[] = {4, 100 * KIB, 40 * MIB + 4};
+    uint32_t *sent = new_pattern(3, sizes[2]);
+    uint32_t *received[3][2];
+    cupool_ptr ptr = raw_on(rig, rig->a, sizes[2]);
+    OK(cupool_release(rig->device));
+    rig->device = 0;
+    hold(native_of(rig->a));
+    for (int i = 0; i < 3; i++) {
+        received[i][0] = new_pattern(0, sizes[i]);
+        received[i][1] = new_pattern(0, sizes[i]);
+        cupool_ptr hops[] = {HOST(sent), ptr, HOST(received[i][0]), HOST(received[i][1])};
+        uint64_t same[] = {sizes[i], sizes[i], sizes[i]};
+        OK(cupool_copy_batch(hops + 1, hops, same, 3, rig->a, CUPOOL_COPY_NO_WAIT));
+        set_bytes(ptr, 0, sizes[i], rig->a);
+    }
+    EQUAL(received[0][1][0], 0);
+    open_gate();
+    OK(cupool_stream_synchronize(rig->a));
+    for (int i = 0; i < 3; i++) {
+        CHECK(memcmp(received[i][1], sent, sizes[i]) == 0);
+        free(received[i][0]);
+        free(received[i][1]);
+    }
+    FAILS(cupool_fill(ptr, 0, 1, 1, rig->a, CUPOOL_COPY_NO_WAIT), UNKNOWN_FLAG, "0x4");
+    OK(cupool_free(ptr, 0));
+    free(sent);
+}
+
+GPU_TEST(async, rows_are_relayed_through_one_block) {
+    enum { ROWS = 5, WORDS = 1 << 20 };
+    uint64_t width = 4 * WORDS - 4;
+    uint32_t *sent = new_pattern(0, UINT64_C(4) * ROWS * WORDS);
+    cupool_ptr ptr = raw_on(rig, rig->a, ROWS * width);
+    hold(native_of(rig->a));
+    for (int i = 0; i < 4; i++)
+        OK(cupool_copy_2d(ptr, width, HOST(sent), width + 4, width, ROWS, rig->a, CUPOOL_COPY_NO_WAIT));
+    CHECK(!cu.sim || cu.sim->pinned_bytes() <= 16 * MIB + 4);
+    open_gate();
+    for (uint32_t row = 0; row < ROWS; row++)
+        CHECK(has_pattern(ptr + row * width, row * WORDS, width, rig->a));
+    OK(cupool_free(ptr, 0));
+    free(sent);
+}
+
+ANY_TEST(async, a_buffer_leads_back_to_its_stream_and_device) {
+    cupool_buffer buffer = buffer_on(rig, rig->a, 100);
+    CUstream native = native_of(rig->a);
+    set_bytes(address_of(buffer), 1, 100, rig->a);
+    rig_release(rig);
+    OK(cupool_buffer_get_stream(buffer, &rig->a));
+    OK(cupool_get_device(buffer, &rig->device));
+    OK(cupool_device_default_stream(rig->device, &rig->b));
+    OK(cupool_device_default_pool(rig->device, &rig->pool));
+    CHECK(native_of(rig->a) == native && has_bytes(address_of(buffer), 1, 100, rig->b));
+    OK(cupool_release(buffer));
+    if (rig->ordinal == CUPOOL_HOST)
+        return;
+
+    NATIVE(cuStreamCreate(&native, 0));
+    cupool_stream borrowed = borrow(rig, native, 0);
+    buffer = buffer_on(rig, borrowed, 100);
+    OK(cupool_release(borrowed));
+    NATIVE(cuStreamDestroy(native));
+    FAILS(cupool_buffer_get_stream(buffer, &borrowed), OWNERSHIP, "may be gone");
+    OK(cupool_release(buffer));
+    OK(cupool_pool_trim(rig->pool, 0));
+}

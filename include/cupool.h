@@ -365,7 +365,7 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 #define CUPOOL_POINTER_IN_BUFFER 1u /* a buffer owns it, so cupool_free refuses it */
 #define CUPOOL_POINTER_IN_GRAPH  2u /* allocated during a capture, as the graph's memory */
 #define CUPOOL_POINTER_IN_SCOPE  4u /* a scope owns it, so cupool_free refuses it */
-#define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, in place of the pool's own */
+#define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, but reused in stream order */
 
 typedef struct cupool_alloc_options {
     uint32_t struct_size;
@@ -574,7 +574,9 @@ typedef struct cupool_scope_options {
 } cupool_scope_options;
 
 /* Creates a scope, which owns the temporaries of one operation. Its last release frees them all, as
- * cupool_free with stream 0 does. A call on the scope counts as naming its stream. */
+ * cupool_free with stream 0 does. A call on the scope counts as naming its stream.
+ * The stream waits for the others that have used a workspace; if the CPU can touch that, so does
+ * this call. */
 CUPOOL_API cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
                                              const cupool_scope_options *options,
                                              cupool_scope *out);
@@ -584,7 +586,7 @@ CUPOOL_API cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, 
 
 /* Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool
  * does not own is read during the call, and not in the stream's order. Up to 2 MiB of it goes
- * without waiting for the GPU, while there is staging memory; it is refused during a capture. Any
+ * without waiting for the GPU, while there is staging memory and the member is not pageable; it is refused during a capture. Any
  * other source is copied as by cupool_copy. */
 CUPOOL_API cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t bytes,
                                              cupool_ptr *out);

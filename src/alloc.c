@@ -61,9 +61,11 @@ static Block *after_reclaiming(Call *call, Request *request) {
     request->overshot = false;
     reclaim(call, pool, true, 0);
     block = device_ready(call, pool->device) ? within_limit(call, request) : NULL;
-    if (!block && request->overshot)
-        reclaim(call, pool, false, 0);
-    return block;
+    if (block || !request->overshot)
+        return block;
+    request->overshot = false;
+    reclaim(call, pool, false, 0);
+    return NULL;
 }
 
 static Block *under_pressure(Call *call, Request *request) {
@@ -92,9 +94,13 @@ static Block *spilled(Call *call, Request *request) {
             return NULL;
     } while (!atomic_compare_exchange_weak(&pool->spilled_bytes, &before, before + bytes));
 
+    /* Freed blocks that still wait for a stream are pinned too. */
+    uint64_t pinned = excess(pool->spill.reserved, pool->spill.spare);
+    if (pinned > before && pinned + bytes > pool->spill_bytes)
+        reclaim(call, pool, false, UINT64_MAX);
     Request spill = *request;
     spill.origin = ORIGIN_SPILLED;
-    Block *block = obtain(call, &spill);
+    Block *block = device_ready(call, pool->device) ? obtain(call, &spill) : NULL;
     if (block) {
         pool->spilled_blocks++;
         pool->spill_count++;

@@ -38,9 +38,11 @@ bool copy_check(Call *call, Copy *copy) {
     if (!place_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
         !place_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
         return false;
-    bool between_gpus = to->memory == CUPOOL_MEMORY_DEVICE && from->memory == to->memory &&
-                        place_is_remote(call, to) != place_is_remote(call, from);
-    if (!between_gpus && !(place_check_local(call, to) && place_check_local(call, from)))
+    const Place *far = place_is_remote(call, to) ? to : from;
+    const Place *near = far == to ? from : to;
+    bool between_gpus = place_is_remote(call, far) && !place_is_remote(call, near) &&
+                        (near->memory == CUPOOL_MEMORY_DEVICE || near->spilled) && call->stream->native;
+    if (!(between_gpus ? transfer_check_reach(call, far) : place_check_local(call, far)))
         return false;
     return is_in_place(copy) || !overlaps(copy) ||
            FAIL(call, INVALID_ARGUMENT,
@@ -72,7 +74,7 @@ static bool drain(Call *call, Progress *progress) {
 static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
     const Place *to = &copy->to;
     const Place *from = &copy->from;
-    if (!call->stream->native || (place_is_in_host_memory(to) && place_is_in_host_memory(from))) {
+    if (!call->stream->native || copy_is_within_host_memory(copy)) {
         if (!drain(call, progress))
             return false;
         transfer_by_cpu(copy);
@@ -93,8 +95,7 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
 }
 
 static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
-    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
-                   place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
+    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN && copy_is_known_to_fit(copy) && place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
                    (place_is_pageable(&copy->to) || place_is_pageable(&copy->from));
     return relayed ? relay_enqueue(call, copy) : transfer_enqueue(call, copy);
 }

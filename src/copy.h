@@ -20,6 +20,16 @@ static inline uint64_t copy_extent(const Copy *copy, uint64_t pitch) {
     return (copy->rows - 1) * pitch + copy->width;
 }
 
+/* Whether cupool may move the bytes its own way: in parts, or by the CPU. */
+static inline bool copy_is_known_to_fit(const Copy *copy) {
+    return !copy->to.overruns && !copy->from.overruns;
+}
+
+static inline bool copy_is_within_host_memory(const Copy *copy) {
+    return place_is_in_host_memory(&copy->to) && place_is_in_host_memory(&copy->from) &&
+           copy_is_known_to_fit(copy);
+}
+
 /* Finds the places at a copy's addresses, and checks that the stream can copy between them. */
 bool copy_check(Call *call, Copy *copy);
 

@@ -83,6 +83,12 @@ void index_add(Segment *segment) {
     add_to_tree(segment);
 }
 
+/* A pool's memory that has died with its context. Its addresses may be somebody else's by now. */
+static bool is_dead(const Segment *segment) {
+    return segment->arena && segment_store(segment)->source->mortal && process_is_running() &&
+           device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
 static Segment *search_tree(uint64_t start, uint64_t end) {
     add_pending_to_tree();
     Range *range = ranges_find(owned, start, end, (RangeKey){0});
@@ -92,7 +98,10 @@ static Segment *search_tree(uint64_t start, uint64_t end) {
 }
 
 bool index_overlaps(uint64_t start, uint64_t end) {
-    return search_tree(start, end) != NULL;
+    Segment *segment = search_tree(start, end);
+    while (segment && (!segment->found_on || is_dead(segment)))
+        segment = segment_of_range(ranges_find(owned, start, end, range_key(&segment->range)));
+    return segment != NULL;
 }
 
 static Segment *search(uint64_t address) {
@@ -110,8 +119,18 @@ static Segment *search(uint64_t address) {
 static bool lock_if_owned(Segment *segment, uint64_t address) {
     if (!segment_try_lock(segment, address))
         return false;
-    if (LIKELY(segment->arena))
+    if (LIKELY(segment->arena && !is_dead(segment)))
         return true;
+    if (segment->arena) {
+        /* Filing the newer segments drops it, if any has taken its place. */
+        lock_take(&tables);
+        add_pending_to_tree();
+        lock_drop(&tables);
+        if (segment->found_on)
+            return true;
+        lock_drop(&segment->stream->lock);
+        return false;
+    }
     bool mortal = segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST;
     if (mortal && process_is_running() &&
         device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
@@ -139,9 +158,7 @@ Segment *segment_lock(uint64_t address) {
 
 Segment *segment_lock_usable(uint64_t address) {
     Segment *segment = segment_lock(address);
-    if (segment && segment->arena && segment_store(segment)->source->mortal &&
-        process_is_running() &&
-        device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+    if (segment && is_dead(segment)) {
         lock_drop(&segment->stream->lock);
         return NULL;
     }

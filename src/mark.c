@@ -85,6 +85,33 @@ bool mark_use(Call *call, Block *block) {
     return ok;
 }
 
+bool mark_wait_for_users(Call *call, Block *block) {
+    Stream *home = block_stream(block);
+    size_t count = 1;
+    for (const Mark *mark = block->marks; mark; mark = mark->next)
+        count++;
+    Stream **users = malloc(count * sizeof(Stream *));
+    count = 0;
+    if (users && home != call->stream && home->native)
+        users[count++] = home;
+    for (const Mark *mark = block->marks; users && mark; mark = mark->next)
+        if (!mark->capture && mark->stream != call->stream && mark->stream != home)
+            users[count++] = mark->stream;
+    for (size_t i = 0; i < count; i++)
+        users[i]->refs++;
+    lock_drop(&home->lock);
+
+    bool ok = users ? !count || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
+    for (size_t i = 0; i < count; i++) {
+        ok = ok && stream_follow(call, users[i]);
+        lock_take(&users[i]->lock);
+        stream_drop_ref(call, users[i]);
+        lock_drop(&users[i]->lock);
+    }
+    free((void *)users);
+    return ok;
+}
+
 static void destroy(Call *call, Mark *mark) {
     lock_take(&mark->stream->lock);
     stream_drop_ref(call, mark->stream);

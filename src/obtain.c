@@ -75,7 +75,7 @@ static CUresult take_leaving_headroom(Request *request, uint64_t *bytes, uint64_
         result = check_headroom(request, 0);
     if (result) {
         give_back(request, *base, *bytes);
-        request->overshot = true;
+        request->overshot = request->sparing = true;
     }
     return result;
 }
@@ -118,10 +118,11 @@ static Block *from_new_segment(Call *call, Request *request) {
     settle_free_named(call, &unused);
 
     uint64_t base = 0;
+    if (request->sparing)
+        growth.bytes = growth.least_bytes;
     uint64_t bytes = growth.bytes;
     bool taken = take(request, &bytes, &base);
-    if (!taken && request->result == CUDA_ERROR_OUT_OF_MEMORY &&
-        growth.least_bytes < growth.bytes) {
+    if (!taken && request->result == CUDA_ERROR_OUT_OF_MEMORY && !request->overshot && growth.least_bytes < growth.bytes) {
         bytes = growth.least_bytes;
         taken = take(request, &bytes, &base);
     }

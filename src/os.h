@@ -76,7 +76,7 @@ void os_record_free(void *record);
 /* Runs a function on a new thread, if one can be had, and waits for it. */
 void os_run_on_new_thread(void *(*function)(void *), void *argument);
 
-/* Starts a thread that takes no signals, and that nobody joins. */
+/* Starts a thread that takes no signals but its own faults, and that nobody joins. */
 bool os_thread_start(void *(*function)(void *), void *argument);
 
 /* A count of wake-ups. It is never destroyed. */

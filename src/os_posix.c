@@ -45,6 +45,9 @@ bool os_thread_start(void *(*function)(void *), void *argument) {
     sigset_t before;
     pthread_t thread;
     sigfillset(&all);
+    /* A collector may be watching the memory that the thread touches. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = pthread_create(&thread, NULL, function, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -17,6 +17,7 @@ static bool find_owned(Call *call, Segment *segment, uint64_t bytes, Place *plac
     place->ordinal = device->info.ordinal;
     place->context = device->lost ? NULL : device->context;
     place->owned = true;
+    place->spilled = segment->origin == ORIGIN_SPILLED;
     place->at_home = segment->stream == call->stream && !call->capture;
     place->of_host = !device_is_gpu(device);
     lock_drop(&segment->stream->lock);
@@ -40,6 +41,7 @@ bool place_find(Call *call, uint64_t address, uint64_t bytes, Place *place) {
         place->memory = found.memory;
         place->ordinal = found.ordinal;
         place->context = found.context;
+        place->overruns = !place_is_pageable(place) && address + bytes > found.base + found.bytes;
     }
     /* To the driver, a freed block's address is just pageable memory. */
     if (place_is_pageable(place) && index_may_have_held(address) && !os_memory_is_readable(address))
@@ -66,6 +68,9 @@ bool place_check_local(Call *call, const Place *place) {
 /* Takes a locked segment, and drops the lock. */
 static bool mark_block(Call *call, Segment *segment, uint64_t address) {
     Block *block = segment_find(segment, greater(address, segment->span.base));
+    /* A forked child can have new memory where its parent had lent some to a GPU. */
+    if (segment->stream->native && !process_is_running() && segment->origin == ORIGIN_LOAN)
+        block = NULL;
     if (!block)
         lock_drop(&segment->stream->lock);
     return !block || mark_use(call, block);

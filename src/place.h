@@ -10,7 +10,8 @@ typedef struct Place {
     uint32_t memory;   /* a CUPOOL_MEMORY_ value */
     int32_t ordinal;   /* of the device that it was allocated through */
     CUcontext context; /* likewise; null if there is none, or it is gone */
-    bool owned;
+    bool owned, spilled;
+    bool overruns; /* it is foreign and passes its allocation's end, so the driver must judge it whole */
     bool at_home; /* a block of the stream that the call names, which needs no mark for it */
     bool of_host; /* a block of the host device, whose work is never outstanding */
 } Place;

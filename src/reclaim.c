@@ -143,6 +143,8 @@ bool reclaim_oldest(Call *call, Pool *pool) {
         }
         /* Cooling blocks are not timed. They count as older than any mark. */
         const Block *block = pool->store.cools ? stream->cooling.first : NULL;
+        while (block && segment_of(block->span)->arena->pool != pool)
+            block = block->next_cooling;
         if (block && stream->fences.first && block->stamp < stream->fenced &&
             (oldest_time || stream == call->stream)) {
             oldest = visit;

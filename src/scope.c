@@ -4,7 +4,6 @@
 #include "block.h"
 #include "buffer.h"
 #include "mark.h"
-#include "place.h"
 #include "pool.h"
 #include "segment.h"
 
@@ -15,24 +14,6 @@
 
 /* ---- Opening and closing ---- */
 
-static bool take_workspace(Call *call, Scope *scope, cupool_buffer workspace) {
-    Slot *slot = handle_lock(call, workspace, KIND_BUFFER);
-    if (!slot)
-        return false;
-    uint64_t start = slot->ptr;
-    uint64_t bytes = slot->bytes;
-    Place place = {0};
-    if (!buffer_view(call, slot, 0, bytes, &scope->workspace) ||
-        (bytes && !(place_find(call, start, bytes, &place) && place_check_local(call, &place))))
-        return false;
-    scope->end = start + bytes;
-    scope->top = scope->start = lesser(round_up(start, HEAP_UNIT), scope->end);
-    /* The CPU could write a new member while the GPU still reads the old one. */
-    scope->rewinds = place.memory == CUPOOL_MEMORY_DEVICE || !call->stream->native;
-    slot = handle_lock(call, scope->workspace, KIND_BUFFER);
-    return slot && buffer_mark_used(call, slot);
-}
-
 Scope *scope_create(Call *call, const cupool_scope_options *options) {
     Scope *scope = calloc(1, sizeof *scope);
     if (!scope) {
@@ -41,7 +22,7 @@ Scope *scope_create(Call *call, const cupool_scope_options *options) {
     }
     (void)snprintf(scope->name, sizeof scope->name, "%s",
                    options->name ? options->name : "unnamed");
-    if (options->workspace && !take_workspace(call, scope, options->workspace)) {
+    if (options->workspace && !scope_take_workspace(call, scope, options->workspace)) {
         buffer_release_own(call, scope->workspace);
         free(scope);
         return NULL;
@@ -119,6 +100,30 @@ static void remove_block(Scope *scope, const Block *block) {
     scope->blocks[last->holders] = last;
 }
 
+/* Under the stream's lock: the end of the workspace's last live member. */
+static uint64_t lowest_top(const Scope *scope) {
+    const Piece *end = scope->pieces + scope->piece_count;
+    while (end > scope->pieces && end[-1].batch)
+        end--;
+    return end == scope->pieces
+               ? scope->start
+               : lesser(round_up(end[-1].address + end[-1].bytes, HEAP_UNIT), scope->end);
+}
+
+/* Reuses what freed members have left at the end of the workspace, once that is in order. It takes
+ * the stream's lock held, and drops it meanwhile. */
+static void rewind_workspace(Call *call, Scope *scope) {
+    uint64_t top = scope->top;
+    uint64_t lowest = lowest_top(scope);
+    if (!scope->rewinds || lowest == top)
+        return;
+    lock_drop(&scope->stream->lock);
+    bool ordered = scope_follow_workspace(call, scope);
+    lock_take(&scope->stream->lock);
+    if (ordered && scope->top == top)
+        scope->top = lowest;
+}
+
 bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addresses) {
     Scope *scope = call->scope;
     Lock *lock = &scope->stream->lock;
@@ -132,13 +137,15 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
     }
 
     lock_take(lock);
+    if (scope->workspace)
+        rewind_workspace(call, scope);
     uint64_t left = scope->end - scope->top;
-    if (bytes <= left && reserve(call, scope, count)) {
+    if (!call->status && bytes <= left && reserve(call, scope, count)) {
         lay_out(scope, NULL, scope->top, sizes, count, addresses);
         scope->top = lesser(round_up(scope->top + bytes, HEAP_UNIT), scope->end);
     }
     lock_drop(lock);
-    if (bytes <= left)
+    if (call->status || bytes <= left)
         return !call->status;
     if (!scope->overflows)
         return FAIL(call, OUT_OF_MEMORY,
@@ -194,18 +201,9 @@ static Block *remove_piece(Scope *scope, Piece *piece) {
     Block *batch = piece->batch;
     const Piece *end = scope->pieces + --scope->piece_count;
     memmove(piece, piece + 1, (size_t)(end - piece) * sizeof *piece);
-    if (batch)
-        return (piece < end && piece->batch == batch) ||
-                       (piece > scope->pieces && piece[-1].batch == batch)
-                   ? NULL
-                   : batch;
-    while (end > scope->pieces && end[-1].batch)
-        end--;
-    if (scope->rewinds)
-        scope->top = end == scope->pieces
-                         ? scope->start
-                         : lesser(round_up(end[-1].address + end[-1].bytes, HEAP_UNIT), scope->end);
-    return NULL;
+    bool last = !(piece < end && piece->batch == batch) &&
+                !(piece > scope->pieces && piece[-1].batch == batch);
+    return last ? batch : NULL;
 }
 
 bool scope_free(Call *call, uint64_t address) {

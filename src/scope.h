@@ -39,6 +39,12 @@ typedef struct Scope {
 /* Makes a scope on the pool and the ready stream that the call names, with one user. */
 Scope *scope_create(Call *call, const cupool_scope_options *options);
 
+/* Gives a new scope its workspace, once the stream comes after those that have used it. */
+bool scope_take_workspace(Call *call, Scope *scope, cupool_buffer workspace);
+
+/* Orders it after them again. In a capture that may be false without failing the call. */
+bool scope_follow_workspace(Call *call, const Scope *scope);
+
 /* The call names no stream. */
 void scope_drop_user(Call *call, Scope *scope);
 

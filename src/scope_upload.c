@@ -31,7 +31,7 @@ static bool check_source(Call *call, Survey *survey, uint64_t src, uint64_t byte
     if (!place_find(call, src, bytes, &place) ||
         (place_is_fleeting(&place) && !stream_require_open(call, "an upload of host memory")))
         return false;
-    if (place.owned || !place_is_in_host_memory(&place)) {
+    if (place.owned || place.overruns || !place_is_in_host_memory(&place)) {
         *packed = false;
         return true;
     }
@@ -119,14 +119,20 @@ static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end)
 
 /* The others come second, since a packed transfer covers those that lie within it. */
 static bool send_all(Call *call, const Upload *upload, uint64_t count) {
+    /* Where the CPU can touch the memory, it may write a member before the transfer lands. */
+    const Scope *scope = call->scope;
+    bool may_cover = !scope->pool->store.cools && (!scope->workspace || scope->rewinds);
     for (uint64_t first = 0, end; first < count; first = end) {
         end = first + 1;
         if (!upload->packed[first])
             continue;
         uint64_t limit = upload->addresses[first] + CHUNK_BYTES;
-        for (uint64_t i = end; i < count && upload->addresses[i] + upload->sizes[i] <= limit; i++)
+        for (uint64_t i = end; i < count && upload->addresses[i] + upload->sizes[i] <= limit; i++) {
             if (upload->packed[i])
                 end = i + 1;
+            else if (upload->sizes[i] && !may_cover)
+                break;
+        }
         if (!send(call, upload, first, end))
             return false;
     }

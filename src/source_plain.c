@@ -15,6 +15,7 @@ typedef struct Spare {
     uint32_t memory;
     uint64_t address, bytes;
     CUevent event; /* after its last use, unless that has finished */
+    CUstream stream; /* of that use; only compared */
 } Spare;
 
 /* ---- The list ---- */
@@ -128,11 +129,17 @@ static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
     return result;
 }
 
+static void put_back(Store *store, Spare *spare) {
+    store_grow(store, spare->bytes);
+    spare->store = store;
+    enlist(store->spares, spare);
+}
+
 static CUresult reuse(Store *store, Spare *spare, CUstream stream) {
     CUresult result =
         spare->event ? driver.cuStreamWaitEvent(stream, spare->event, 0) : CUDA_SUCCESS;
     if (result) {
-        enlist(store->spares, spare);
+        put_back(store, spare);
         return result;
     }
     if (spare->event)
@@ -144,6 +151,13 @@ static CUresult reuse(Store *store, Spare *spare, CUstream stream) {
 static CUresult take(Store *store, uint64_t *bytes, CUstream stream, uint64_t *address) {
     uint64_t misfit_bytes = 0;
     Spare *spare = claim(store, *bytes, &misfit_bytes);
+    bool at_ceiling = store->reserved + (spare ? spare->bytes : 0) > excess(store->ceiling, *bytes);
+    /* One stream waits for another's work only where there is no room to grow. */
+    if (spare && spare->event && spare->stream != stream && !at_ceiling &&
+        driver.cuEventQuery(spare->event)) {
+        put_back(store, spare);
+        spare = NULL;
+    }
     CUresult result = CUDA_SUCCESS;
     if (spare) {
         *address = spare->address;
@@ -153,7 +167,7 @@ static CUresult take(Store *store, uint64_t *bytes, CUstream stream, uint64_t *a
         uint64_t used = excess(store->reserved, store->spare);
         if (misfit_bytes > greater(TOLERATED_BYTES, used / 2))
             result = shed(store->spares, store, 0);
-        else if (store->reserved > excess(store->ceiling, *bytes) && store->spare)
+        else if (at_ceiling && store->spare)
             result = shed(store->spares, store, excess(store->ceiling, *bytes));
         if (!result)
             result = allocate(store->source->memory, *bytes, address);
@@ -168,7 +182,7 @@ static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream st
     if (!spare)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *spare = (Spare){
-        .store = store, .memory = store->source->memory, .address = address, .bytes = bytes};
+        .store = store, .memory = store->source->memory, .address = address, .bytes = bytes, .stream = stream};
     CUresult result = CUDA_SUCCESS;
     if (stream && !store->cools) {
         result = driver.cuEventCreate(&spare->event, CU_EVENT_DISABLE_TIMING);

@@ -153,7 +153,7 @@ bool staged_copy(Call *call, const Copy *copy, bool alone) {
                .host = (char *)(uintptr_t)(upload ? copy->from.address : copy->to.address),
                .device = upload ? copy->to.address : copy->from.address,
                .bytes = copy->width};
-    if (copy->rows > 1)
+    if (copy->rows > 1 || !copy_is_known_to_fit(copy))
         return false;
     if (job.bytes <= (upload ? MOST_SMALL_UPLOAD : MOST_SMALL_DOWNLOAD))
         return alone && copy_small(call, &job);

@@ -11,6 +11,7 @@ typedef struct Slab {
     char *_Atomic memory;
     CUcontext context;
     unsigned long long context_id;
+    Device *lender; /* holds a ref */
     /* Under tables. */
     bool taken;
     uint64_t parts; /* a bit for each PART_BYTES that is out */
@@ -40,23 +41,45 @@ static bool pin(Slab *slab, Device *device) {
 }
 
 static void give(Slab *slab) {
+    Device *lender = slab->lender;
+    slab->lender = NULL;
     lock_take(&tables);
     slab->taken = false;
     lock_drop(&tables);
+    if (lender && process_is_running())
+        device_drop_ref(lender);
 }
 
-static Slab *take(Device *device) {
-    Slab *slab = slabs;
-    lock_take(&tables);
-    while (slab < slabs + SLABS && (slab->taken || slab->parts))
-        slab++;
-    bool found = slab < slabs + SLABS && !unsupported;
-    if (found)
-        slab->taken = true;
-    lock_drop(&tables);
-    if (!found || is_pinned(slab) || pin(slab, device))
-        return found ? slab : NULL;
-    give(slab);
+static bool is_pinned_in(const Slab *slab, const Device *device) {
+    return slab->context == device->context && slab->context_id == device->context_id;
+}
+
+/* Keeps the context that pinned a slab from ending, if that is in cupool's hands. */
+static bool borrow(Slab *slab) {
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices)
+        if (!slab->lender && is_pinned_in(slab, device) && (device->retained || device->owned))
+            (slab->lender = device)->refs++;
+    lock_drop(&world);
+    return slab->lender != NULL;
+}
+
+/* Only a copy that is over when its call returns may borrow another context's. */
+static Slab *take(Device *device, bool may_borrow) {
+    for (Slab *slab = slabs; slab < slabs + SLABS && !unsupported; slab++) {
+        lock_take(&tables);
+        bool spare = !slab->taken && !slab->parts;
+        slab->taken |= spare;
+        lock_drop(&tables);
+        if (!spare)
+            continue;
+        bool pinned = is_pinned_in(slab, device) || is_pinned(slab);
+        if (pinned ? is_pinned_in(slab, device) || (may_borrow && borrow(slab)) : pin(slab, device))
+            return slab;
+        give(slab);
+        if (!pinned)
+            break;
+    }
     return NULL;
 }
 
@@ -68,7 +91,7 @@ static Slab *slab_around(uint64_t address) {
 }
 
 char *staging_take(Device *device) {
-    Slab *slab = take(device);
+    Slab *slab = take(device, true);
     return slab ? slab->memory : NULL;
 }
 
@@ -97,11 +120,11 @@ char *staging_take_part(Device *device, uint64_t bytes) {
     lock_take(&tables);
     for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
         shared += slab->parts != 0;
-        if (slab->parts && is_pinned(slab))
+        if (slab->parts && is_pinned_in(slab, device))
             part = cut(slab, bytes);
     }
     lock_drop(&tables);
-    Slab *fresh = !part && shared < MOST_SHARED ? take(device) : NULL;
+    Slab *fresh = !part && shared < MOST_SHARED ? take(device, false) : NULL;
     if (fresh) {
         lock_take(&tables);
         fresh->taken = false;

@@ -56,6 +56,28 @@ static CUresult enqueue_errand(const Copy *copy, CUstream on) {
     return result;
 }
 
+/* ---- Within reach of one GPU ---- */
+
+static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
+    if (copy->rows > 1 && greater(copy->to_pitch, copy->from_pitch) <= max_pitch) {
+        CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
+                                       .address = copy->from.address,
+                                       .pitch = copy->from_pitch},
+                              .to = {.type = CU_MEMORYTYPE_UNIFIED,
+                                     .address = copy->to.address,
+                                     .pitch = copy->to_pitch},
+                              .width = copy->width,
+                              .rows = copy->rows};
+        return driver.cuMemcpy2DAsync(&rows, on);
+    }
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
+                                      copy->from.address + row * copy->from_pitch, copy->width,
+                                      on);
+    return result;
+}
+
 /* ---- Between GPUs ---- */
 
 /* Only this call can copy a driver pool's memory without access to it. */
@@ -68,50 +90,75 @@ static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, 
     return result;
 }
 
+/* Makes a stream of a context wait for one of the current context. */
+static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
+    CUevent event;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
+    result = driver.cuEventRecord(event, from);
+    if (!result)
+        DRIVER_CALL(result, context, driver.cuStreamWaitEvent(to, event, 0));
+    driver.cuEventDestroy(event);
+    return result;
+}
+
+/* That call takes no host memory, so the other GPU copies a spilled block, in this stream's order.
+ * Its context is current. */
+static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
+    const Device *device = stream->device;
+    CUstream aside;
+    CUresult result = driver.cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING);
+    if (result)
+        return result;
+    DRIVER_CALL(result, device->context, hand_over(stream->native, there, aside));
+    if (!result)
+        result = enqueue(copy, device->max_pitch, aside);
+    CUresult back = hand_over(aside, device->context, stream->native);
+    if (back)
+        driver.cuStreamSynchronize(aside);
+    driver.cuStreamDestroy(aside);
+    return result;
+}
+
+/* A pool's memory belongs to no context, and any on its GPU will do. other may get a ref. */
+static CUcontext reach(Call *call, const Place *remote, Device **other) {
+    *other = device_find(remote->ordinal);
+    if (remote->context && (!remote->owned || !*other))
+        return remote->context;
+    if (!*other)
+        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
+                  "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
+                  remote->address, remote->ordinal);
+    return *other ? (*other)->context : NULL;
+}
+
+bool transfer_check_reach(Call *call, const Place *remote) {
+    Device *other = NULL;
+    bool ok = stream_require_open(call, "a copy between GPUs") && reach(call, remote, &other);
+    if (other)
+        device_drop_ref(other);
+    return ok;
+}
+
 static bool transfer_between(Call *call, const Copy *copy, const Place *remote) {
     Stream *stream = call->stream;
-    if (!stream_require_open(call, "a copy between GPUs"))
-        return false;
-    /* A pool's memory belongs to no context, and any on its GPU will do. */
-    Device *other = device_find(remote->ordinal);
-    CUcontext there = other ? other->context : NULL;
-    if (remote->context && (!remote->owned || !other))
-        there = remote->context;
-    if (!there)
-        return FAIL(call, WRONG_DEVICE,
-                    "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
-                    remote->address, remote->ordinal);
+    Device *other;
+    CUcontext there = reach(call, remote, &other);
     CUcontext here = stream->device->context;
     bool out = remote == &copy->to;
     CUresult result;
-    DRIVER_CALL(result, here,
-                enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
+    if (!there)
+        return false;
+    if (copy->to.spilled || copy->from.spilled)
+        DRIVER_CALL(result, there, enqueue_there(copy, there, stream));
+    else
+        DRIVER_CALL(result, here,
+                    enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
     if (other)
         device_drop_ref(other);
     /* The failure may be the other GPU's, so this one is not marked as lost. */
     return driver_ok(call, result, "copy between the GPUs");
-}
-
-/* ---- Within reach of one GPU ---- */
-
-static CUresult enqueue(const Copy *copy, const Stream *stream) {
-    if (copy->rows > 1 && greater(copy->to_pitch, copy->from_pitch) <= stream->device->max_pitch) {
-        CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
-                                       .address = copy->from.address,
-                                       .pitch = copy->from_pitch},
-                              .to = {.type = CU_MEMORYTYPE_UNIFIED,
-                                     .address = copy->to.address,
-                                     .pitch = copy->to_pitch},
-                              .width = copy->width,
-                              .rows = copy->rows};
-        return driver.cuMemcpy2DAsync(&rows, stream->native);
-    }
-    CUresult result = CUDA_SUCCESS;
-    for (uint64_t row = 0; row < copy->rows && !result; row++)
-        result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
-                                      copy->from.address + row * copy->from_pitch, copy->width,
-                                      stream->native);
-    return result;
 }
 
 bool transfer_enqueue(Call *call, const Copy *copy) {
@@ -120,10 +167,9 @@ bool transfer_enqueue(Call *call, const Copy *copy) {
         return transfer_between(call, copy, &copy->to);
     if (place_is_remote(call, &copy->from))
         return transfer_between(call, copy, &copy->from);
-    bool by_cpu = call->access == ACCESS_OPEN && place_is_in_host_memory(&copy->to) &&
-                  place_is_in_host_memory(&copy->from);
+    bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
     CUresult result;
     DEVICE_CALL(result, stream->device,
-                by_cpu ? enqueue_errand(copy, stream->native) : enqueue(copy, stream));
+                by_cpu ? enqueue_errand(copy, stream->native) : enqueue(copy, stream->device->max_pitch, stream->native));
     return driver_ok(call, result, "copy");
 }

@@ -4,6 +4,9 @@
 
 #include "copy.h"
 
+/* Checks that the stream that the call names can copy to or from another GPU's memory. */
+bool transfer_check_reach(Call *call, const Place *remote);
+
 /* Enqueues it on the GPU stream that the call names, or fails the call. */
 bool transfer_enqueue(Call *call, const Copy *copy);
 

@@ -280,6 +280,20 @@ GPU_TEST(contexts, every_kind_of_pool_outlives_its_context) {
     OK(cupool_free(ptr, 0));
 }
 
+GPU_TEST(contexts, a_dead_pools_addresses_may_become_anothers) {
+    Rig own = rig_in(new_context(), CUPOOL_BORROWED);
+    use_pool_with(&own, (cupool_pool_options){.flags = CUPOOL_POOL_PLAIN});
+    cupool_buffer forgotten = buffer_on(&own, own.a, 8 * MIB);
+    destroy_own(&own);
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_PLAIN | CUPOOL_POOL_DIRECT});
+    cupool_ptr ptr = raw_on(rig, rig->a, 4 * MIB);
+    CHECK(!cu.sim || ptr == address_of(forgotten));
+    EQUAL(block_at(ptr).pool_id, info_of(rig->pool).id);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(forgotten));
+    rig_release(&own);
+}
+
 static void reset_and_reopen(Rig *rig) {
     Rig fresh = {0};
     CHECK(cu.cuDevicePrimaryCtxReset(rig->ordinal) == 0);

@@ -231,15 +231,20 @@ GPU_TEST(kinds, in_a_capture_pinned_memory_is_ordinary_and_held_for_the_graph) {
     OK(cupool_free(there, 0));
 }
 
-GPU_TEST(kinds, plain_memory_is_reused_in_stream_order) {
+GPU_TEST(kinds, plain_memory_makes_a_stream_wait_for_another_only_at_the_limit) {
     use_pool_with(rig, kinds[PLAIN]);
     hold(native_of(rig->a));
     cupool_ptr first = raw_on(rig, rig->a, 64 * MIB);
     set_bytes(first, 1, MIB, rig->a);
     OK(cupool_free(first, rig->a));
     OK(cupool_stream_flush(rig->a));
+    cupool_buffer apart = buffer_on(rig, rig->b, 64 * MIB);
+    CHECK(address_of(apart) != first);
+    OK(cupool_stream_synchronize(rig->b));
+    OK(cupool_pool_configure(rig->pool, &(cupool_pool_options){sizeof(cupool_pool_options), .limit_bytes = 128 * MIB}));
     cupool_ptr second = raw_on(rig, rig->b, 64 * MIB);
     EQUAL(second, first);
+    OK(cupool_release(apart));
     set_bytes(second, 2, MIB, rig->b);
     open_gate_soon();
     OK(cupool_stream_synchronize(rig->b));

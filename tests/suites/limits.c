@@ -283,3 +283,16 @@ ANY_TEST(limits, callbacks_come_before_spilling) {
     CHECK(collector.calls == 1 && stats_of(rig->pool).spill_count == 0);
     OK(cupool_release(collector.hook));
 }
+
+GPU_TEST(limits, freed_spills_that_wait_for_a_stream_count_towards_the_cap) {
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1, .spill_bytes = 8 * MIB});
+    hold(native_of(rig->b));
+    for (int i = 0; i < 3; i++) {
+        if (i == 2)
+            open_gate_soon();
+        cupool_ptr ptr = raw_on(rig, rig->a, 4 * MIB);
+        CHECK(gate_is_open() == (i == 2));
+        set_bytes(ptr, 1, 1, rig->b);
+        OK(cupool_free(ptr, 0));
+    }
+}

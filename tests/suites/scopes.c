@@ -198,13 +198,57 @@ ANY_TEST(scopes, carve_from_a_workspace_until_it_is_full) {
     EQUAL(stats_of(rig->pool).live_bytes, 0);
 }
 
-GPU_TEST(scopes, a_workspace_that_the_cpu_can_touch_is_not_reused) {
+GPU_TEST(scopes, a_workspace_is_reused_only_after_other_streams_have_read_it) {
+    cupool_ptr result = raw_on(rig, rig->b, 256);
+    /* By the same scope and by the next, in a buffer that owns it and in one that borrows it. */
+    for (int way = 0; way < 4; way++) {
+        cupool_buffer owner = buffer_on(rig, rig->a, 256);
+        cupool_buffer borrowed;
+        OK(cupool_buffer_wrap(address_of(owner), 256, rig->a, CUPOOL_BORROWED, &borrowed));
+        cupool_scope scope = scope_with(rig, way < 2 ? owner : borrowed, 0);
+        cupool_ptr member = member_of(scope, 256);
+        OK(cupool_fill(member, 1, 1, 256, rig->a, CUPOOL_COPY_WAIT));
+        hold(native_of(rig->b));
+        OK(cupool_copy(result, member, 256, rig->b, 0));
+        OK(way % 2 ? cupool_release(scope) : cupool_scope_free(scope, member));
+        if (way % 2)
+            scope = scope_with(rig, way < 2 ? owner : borrowed, 0);
+        set_bytes(member_of(scope, 256), 2, 256, rig->a);
+        open_gate_soon();
+        OK(cupool_scope_synchronize(scope));
+        CHECK(has_bytes(result, 1, 256, rig->b));
+        OK(cupool_release(scope));
+        OK(cupool_release(borrowed));
+        OK(cupool_release(owner));
+    }
+    OK(cupool_free(result, 0));
+}
+
+GPU_TEST(scopes, a_batch_leaves_alone_the_members_that_the_cpu_fills) {
+    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    cupool_scope scope = scope_with(rig, 0, 0);
+    cupool_ptr ptrs[] = {HOST("a"), 0, HOST("c")};
+    hold(native_of(rig->a));
+    OK(cupool_scope_upload_batch(scope, ptrs, (uint64_t[]){1, 1, 1}, 3, ptrs));
+    *ON_CPU(ptrs[1]) = 'b';
+    open_gate();
+    OK(cupool_scope_synchronize(scope));
+    CHECK(*ON_CPU(ptrs[0]) == 'a' && *ON_CPU(ptrs[1]) == 'b' && *ON_CPU(ptrs[2]) == 'c');
+    OK(cupool_release(scope));
+}
+
+GPU_TEST(scopes, a_workspace_that_the_cpu_can_touch_is_reused_only_after_a_wait) {
     use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
     cupool_buffer workspace = buffer_on(rig, rig->a, 1024);
     cupool_scope scope = scope_with(rig, workspace, 0);
     cupool_ptr first = member_of(scope, 1);
     OK(cupool_scope_free(scope, first));
     CHECK(member_of(scope, 1) != first);
+    OK(cupool_release(scope));
+    hold(native_of(rig->a));
+    open_gate_soon();
+    scope = scope_with(rig, workspace, 0);
+    CHECK(gate_is_open());
     OK(cupool_release(workspace));
     OK(cupool_release(scope));
 }

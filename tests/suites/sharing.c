@@ -178,6 +178,13 @@ static void copy_across(Rig *rig) {
     FAILS(cupool_copy(HOST((char[1]){0}), there, 1, rig->a, 0), WRONG_DEVICE, "GPU 1");
     FAILS(cupool_fill(there, 0, 1, 1, rig->a, 0), WRONG_DEVICE, "GPU 1");
 
+    cupool_ptr dsts[] = {here, there};
+    cupool_ptr srcs[] = {here + 8, here};
+    capture_begin(native_of(rig->a));
+    FAILS(cupool_copy_batch(dsts, srcs, (uint64_t[]){8, 8}, 2, rig->a, 0), CAPTURE, "between GPUs");
+    CUgraph graph = capture_end(native_of(rig->a), 0);
+    NATIVE(cuGraphDestroy(graph));
+
     /* The source's free follows the copy, which is on the other GPU's stream. */
     hold(native_of(rig->a));
     OK(cupool_copy(here, there, 256, rig->a, 0));
@@ -206,6 +213,12 @@ GPU_TEST(sharing, a_peer_is_granted_access_and_copies_work_with_or_without) {
     OK(cupool_pool_set_access(rig->pool, 1, CUPOOL_ACCESS_NONE));
     CHECK(!access_of(rig->pool, 1));
     OK(cupool_release(other));
+}
+
+GPU_TEST(sharing, a_spilled_block_is_copied_to_another_gpu_like_any_other) {
+    need_simulator();
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1, .spill_bytes = MIB});
+    copy_across(rig);
 }
 
 static void refuse_a_stranger(Rig *rig) {

@@ -4,7 +4,9 @@
 #include "rig.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -156,4 +158,64 @@ GPU_TEST(staging, copies_work_where_no_memory_can_be_registered) {
     round_trip(rig, rig->a, 1000);
     round_trip(rig, rig->a, LARGE);
     EQUAL(cu.sim->pinned_bytes(), 0);
+}
+
+GPU_TEST(staging, an_overrun_of_foreign_memory_is_left_to_the_driver_to_refuse) {
+    CUdeviceptr blocks[2];
+    void *pinned;
+    static uint8_t bytes[8 * MIB];
+    for (int i = 0; i < 2; i++) {
+        NATIVE(cuMemAlloc(&blocks[i], 4 * MIB));
+        set_bytes(blocks[i], 1, 4 * MIB, rig->a);
+    }
+    NATIVE(cuMemHostAlloc(&pinned, 2 * MIB, 0));
+    CUdeviceptr lower = blocks[blocks[1] < blocks[0]];
+    for (uint32_t flags = 0; flags <= CUPOOL_COPY_NO_WAIT; flags += CUPOOL_COPY_NO_WAIT) {
+        FAILS(cupool_copy(lower, HOST(bytes), 8 * MIB, rig->a, flags), DRIVER, "INVALID_VALUE");
+        FAILS(cupool_copy(HOST(pinned), HOST(bytes), 8 * MIB, rig->a, flags), DRIVER, "INVALID_VALUE");
+    }
+    for (int i = 0; i < 2; i++) {
+        CHECK(has_bytes(blocks[i], 1, 4 * MIB, rig->a));
+        NATIVE(cuMemFree(blocks[i]));
+    }
+    NATIVE(cuMemFreeHost(pinned));
+}
+
+static void unprotect(int signal, siginfo_t *fault, void *context) {
+    (void)signal;
+    (void)context;
+    uintptr_t page = (uintptr_t)getpagesize();
+    mprotect((void *)((uintptr_t)fault->si_addr / page * page), page, PROT_READ | PROT_WRITE);
+}
+
+GPU_TEST(staging, a_workers_fault_reaches_the_programs_handler) {
+    need_workers();
+    cupool_ptr ptr = raw_on(rig, rig->a, LARGE);
+    set_bytes(ptr, 3, LARGE, rig->a);
+    uint8_t *watched = mmap(NULL, LARGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(!sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL));
+    OK(cupool_copy(HOST(watched), ptr, LARGE, rig->a, 0));
+    CHECK(watched[0] == 3 && memcmp(watched, watched + 1, LARGE - 1) == 0);
+    OK(cupool_free(ptr, 0));
+}
+
+GPU_TEST(staging, an_upload_under_way_outlasts_another_gpus_context) {
+    need_simulator();
+    Rig other = {0};
+    cupool_scope scope;
+    cupool_ptr ptr;
+    OK(cupool_device_open(1, &other.device));
+    OK(cupool_device_default_pool(other.device, &other.pool));
+    OK(cupool_stream_create(other.device, 0, &other.a));
+    round_trip(&other, other.a, 100);
+    round_trip(rig, rig->a, 100);
+    EQUAL(cu.sim->pinned_bytes(), 4 * MIB);
+    OK(cupool_scope_create(rig->pool, rig->a, NULL, &scope));
+    OK(cupool_scope_upload(scope, HOST("\1"), 1, &ptr));
+    OK(cupool_pool_trim(other.pool, 0));
+    rig_release(&other);
+    OK(cupool_device_open(CUPOOL_HOST, &other.device));
+    EQUAL(cu.sim->pinned_bytes(), 4 * MIB);
+    OK(cupool_release(other.device));
+    OK(cupool_release(scope));
 }

@@ -294,7 +294,7 @@ public static unsafe class Native
     public const uint CUPOOL_POINTER_IN_GRAPH = 2;
     /// <summary>a scope owns it, so cupool_free refuses it</summary>
     public const uint CUPOOL_POINTER_IN_SCOPE = 4;
-    /// <summary>pinned host memory, in place of the pool's own</summary>
+    /// <summary>pinned host memory, but reused in stream order</summary>
     public const uint CUPOOL_POINTER_SPILLED = 8;
     /// <summary>each reader keeps a copy</summary>
     public const uint CUPOOL_ADVICE_READ_MOSTLY = 1;
@@ -679,7 +679,8 @@ public static unsafe class Native
 
     /// <summary>Creates a scope, which owns the temporaries of one operation. Its last release
     /// frees them all, as cupool_free with stream 0 does. A call on the scope counts as naming its
-    /// stream.</summary>
+    /// stream. The stream waits for the others that have used a workspace; if the CPU can touch
+    /// that, so does this call.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_scope_create(ulong pool, ulong stream, cupool_scope_options* options, ulong* @out);
 
@@ -689,8 +690,9 @@ public static unsafe class Native
 
     /// <summary>Allocates a member and copies src into it; with src 0 it only allocates. Host
     /// memory that cupool does not own is read during the call, and not in the stream's order. Up
-    /// to 2 MiB of it goes without waiting for the GPU, while there is staging memory; it is
-    /// refused during a capture. Any other source is copied as by cupool_copy.</summary>
+    /// to 2 MiB of it goes without waiting for the GPU, while there is staging memory and the
+    /// member is not pageable; it is refused during a capture. Any other source is copied as by
+    /// cupool_copy.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_scope_upload(ulong scope, ulong src, ulong bytes, ulong* @out);
 

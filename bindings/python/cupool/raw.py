@@ -861,7 +861,8 @@ cupool_buffer_import = _bind(
 )
 
 # Creates a scope, which owns the temporaries of one operation. Its last release frees them all, as
-# cupool_free with stream 0 does. A call on the scope counts as naming its stream.
+# cupool_free with stream 0 does. A call on the scope counts as naming its stream. The stream waits
+# for the others that have used a workspace; if the CPU can touch that, so does this call.
 cupool_scope_create = _bind(
     "cupool_scope_create",
     cupool_status,
@@ -882,8 +883,8 @@ cupool_scope_alloc = _bind(
 
 # Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool
 # does not own is read during the call, and not in the stream's order. Up to 2 MiB of it goes
-# without waiting for the GPU, while there is staging memory; it is refused during a capture. Any
-# other source is copied as by cupool_copy.
+# without waiting for the GPU, while there is staging memory and the member is not pageable; it is
+# refused during a capture. Any other source is copied as by cupool_copy.
 cupool_scope_upload = _bind(
     "cupool_scope_upload",
     cupool_status,

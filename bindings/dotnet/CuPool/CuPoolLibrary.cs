@@ -1,0 +1,103 @@
+using System.Runtime.CompilerServices;
+
+namespace CuPool;
+
+/// <summary>What concerns the library as a whole.</summary>
+public static unsafe class CuPoolLibrary
+{
+    /// <summary>The name of the <see cref="System.Diagnostics.Metrics.Meter"/> that has the pools' statistics.</summary>
+    public const string MeterName = "CuPool";
+
+    private static volatile bool exiting;
+
+    static CuPoolLibrary() => AppDomain.CurrentDomain.ProcessExit += (_, _) =>
+    {
+        exiting = true;
+        cupool_callbacks_disable();
+    };
+
+    /// <summary>
+    /// Raised with what a pressure handler or a release callback has thrown. Those run inside native
+    /// calls, on any thread, so the exception has nowhere else to go.
+    /// </summary>
+    public static event Action<Exception>? CallbackFailed;
+
+    /// <summary>The native library's version.</summary>
+    public static Version Version
+    {
+        get
+        {
+            int version = (int)cupool_version();
+            return new Version(version / 1_000_000, version / 1000 % 1000, version % 1000);
+        }
+    }
+
+    /// <summary>The most threads that help with a large copy of pageable memory. Fewer cores lower it.</summary>
+    public static int MaxCopyWorkers
+    {
+        get
+        {
+            uint count;
+            Check(cupool_workers_get_limit(&count));
+            return (int)count;
+        }
+        set => Check(cupool_workers_set_limit((uint)Size(value)));
+    }
+
+    internal static bool IsExiting => exiting;
+
+    /// <summary>Runs the static constructor, once.</summary>
+    internal static void Start()
+    {
+    }
+
+    internal static void RunCallback(Action callback)
+    {
+        try
+        {
+            callback();
+        }
+        catch (Exception failure)
+        {
+            Report(failure);
+        }
+    }
+
+    /// <summary>Makes a call that takes a release callback, which is kept alive until it has run.</summary>
+    internal static ulong WithRelease(Action? released, WrapCall call)
+    {
+        var options = Sized<cupool_buffer_wrap_options>();
+        GCHandle root = released is null ? default : GCHandle.Alloc(released);
+        options.release = released is null ? null : &Release;
+        options.user_data = (void*)GCHandle.ToIntPtr(root);
+        ulong buffer;
+        int status = call(&options, &buffer);
+        if (status != CUPOOL_OK && root.IsAllocated)
+            root.Free();
+        Check(status);
+        return buffer;
+    }
+
+    private static void Report(Exception failure)
+    {
+        try
+        {
+            CallbackFailed?.Invoke(failure);
+        }
+        catch (Exception)
+        {
+            // An exception that reached the native frames would end the process.
+        }
+    }
+
+    [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
+    private static void Release(void* state, ulong address, ulong bytes)
+    {
+        var root = GCHandle.FromIntPtr((nint)state);
+        var released = (Action)root.Target!;
+        root.Free();
+        RunCallback(released);
+    }
+
+    internal delegate int WrapCall(cupool_buffer_wrap_options* options, ulong* buffer);
+}

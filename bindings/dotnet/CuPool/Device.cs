@@ -1,0 +1,189 @@
+namespace CuPool;
+
+/// <summary>A GPU with a context, or the host. What is made from it may outlive it.</summary>
+public sealed unsafe class Device : CuPoolObject
+{
+    /// <summary>The ordinal of the host device.</summary>
+    public const int HostOrdinal = CUPOOL_HOST;
+
+    private Pool? pool;
+    private DeviceStream? stream;
+
+    private Device(ulong handle) : base(handle)
+    {
+        CuPoolLibrary.Start();
+        var info = Sized<cupool_device_info>();
+        Check(cupool_device_get_info(handle, &info), this);
+        Info = new DeviceInfo(info);
+    }
+
+    /// <summary>The number of GPUs. It throws if there is no driver, or it is too old.</summary>
+    public static int Count
+    {
+        get
+        {
+            int count;
+            Check(cupool_device_count(&count));
+            return count;
+        }
+    }
+
+    /// <summary>
+    /// Opens the host device, which needs no driver and finishes its work at once. Each read gives a new
+    /// object, as <see cref="Open"/> does.
+    /// </summary>
+    public static Device Host => Open(HostOrdinal);
+
+    /// <summary>What the device is.</summary>
+    public DeviceInfo Info { get; }
+
+    /// <summary>The device's default pool, which is disposed with it.</summary>
+    public Pool Pool => pool is { IsDisposed: false } open ? open : Reopen(ref pool, OpenDefaultPool);
+
+    /// <summary>The device's default stream, which is disposed with it. On a GPU it is the legacy stream.</summary>
+    public DeviceStream Stream => stream is { IsDisposed: false } open ? open : Reopen(ref stream, DeviceStream.OpenDefault);
+
+    /// <summary>The <c>CUcontext</c>, valid until this object is disposed or collected. 0 on the host.</summary>
+    public nint Native
+    {
+        get
+        {
+            void* context;
+            Check(cupool_device_get_native(Handle, &context), this);
+            return (nint)context;
+        }
+    }
+
+    /// <summary>Opens a GPU in its primary context, which the CUDA runtime shares. It never falls back to the host.</summary>
+    public static Device Open(int ordinal)
+    {
+        ulong device;
+        Check(cupool_device_open(ordinal, &device));
+        return new Device(device);
+    }
+
+    /// <summary>Opens a GPU in the caller's <c>CUcontext</c>. A borrowed one may be destroyed first.</summary>
+    public static Device Wrap(nint context, Ownership ownership)
+    {
+        ulong device;
+        Check(cupool_device_wrap((void*)context, (uint)ownership, &device));
+        return new Device(device);
+    }
+
+    /// <summary>Opens the device that a pool, stream, event, buffer or scope is on.</summary>
+    public static Device Of(CuPoolObject member)
+    {
+        ulong device;
+        Check(cupool_get_device(HandleOf(member), &device), member);
+        return new Device(device);
+    }
+
+    /// <summary>The memory that no process has taken, and the memory in all.</summary>
+    public (long FreeBytes, long TotalBytes) GetMemory()
+    {
+        ulong free, total;
+        Check(cupool_device_get_memory(Handle, &free, &total), this);
+        return ((long)free, (long)total);
+    }
+
+    /// <summary>Creates a pool.</summary>
+    public Pool CreatePool(PoolOptions? options = null)
+    {
+        ulong created;
+        fixed (byte* name = NameBytes(options?.Name))
+        {
+            var raw = (options ?? new PoolOptions()).ToRaw(name);
+            Check(cupool_pool_create(Handle, &raw, &created), this);
+        }
+        return new Pool(created);
+    }
+
+    /// <summary>Wraps a <c>CUmemoryPool</c>, in direct mode. With no options its settings stay as they are.</summary>
+    public Pool WrapPool(nint native, Ownership ownership, PoolOptions? options = null)
+    {
+        ulong wrapped;
+        fixed (byte* name = NameBytes(options?.Name))
+        {
+            var raw = options?.ToRaw(name) ?? default;
+            Check(cupool_pool_wrap(Handle, (void*)native, (uint)ownership, options is null ? null : &raw, &wrapped), this);
+        }
+        return new Pool(wrapped);
+    }
+
+    /// <summary>Opens another process's pool, from what <see cref="Pool.Export"/> gave. The handle stays the caller's.</summary>
+    public Pool ImportPool(ReadOnlySpan<byte> descriptor, SafeHandle osHandle)
+    {
+        ArgumentNullException.ThrowIfNull(osHandle);
+        ulong imported;
+        bool held = false;
+        try
+        {
+            osHandle.DangerousAddRef(ref held);
+            fixed (byte* start = descriptor)
+                Check(cupool_pool_import(Handle, start, (ulong)descriptor.Length, (ulong)osHandle.DangerousGetHandle(), &imported), this);
+        }
+        finally
+        {
+            if (held)
+                osHandle.DangerousRelease();
+        }
+        return new Pool(imported);
+    }
+
+    /// <summary>Creates a stream. Unless it is non-blocking, it synchronizes with the legacy stream.</summary>
+    public DeviceStream CreateStream(bool nonBlocking = false)
+    {
+        ulong created;
+        Check(cupool_stream_create(Handle, nonBlocking ? CUPOOL_STREAM_NON_BLOCKING : 0, &created), this);
+        return new DeviceStream(created);
+    }
+
+    /// <summary>Wraps a <c>CUstream</c> of this device's context. A borrowed one may be destroyed first.</summary>
+    /// <param name="native">The stream. 0 is the default stream.</param>
+    /// <param name="ownership">Whether cupool destroys it.</param>
+    /// <param name="outlivesPool">
+    /// A promise that it outlives every pool and block that uses it, so that cupool may wait for it in
+    /// place of the whole context.
+    /// </param>
+    public DeviceStream WrapStream(nint native, Ownership ownership, bool outlivesPool = false)
+    {
+        ulong wrapped;
+        uint flags = outlivesPool ? CUPOOL_STREAM_OUTLIVES_POOL : 0;
+        Check(cupool_stream_wrap(Handle, (void*)native, (uint)ownership, flags, &wrapped), this);
+        return new DeviceStream(wrapped);
+    }
+
+    /// <summary>Creates an event, without timing.</summary>
+    public DeviceEvent CreateEvent()
+    {
+        ulong created;
+        Check(cupool_event_create(Handle, 0, &created), this);
+        return new DeviceEvent(created);
+    }
+
+    /// <summary>Wraps a <c>CUevent</c> of this device's context.</summary>
+    public DeviceEvent WrapEvent(nint native, Ownership ownership)
+    {
+        ulong wrapped;
+        Check(cupool_event_wrap(Handle, (void*)native, (uint)ownership, &wrapped), this);
+        return new DeviceEvent(wrapped);
+    }
+
+    /// <inheritdoc/>
+    public override void Dispose()
+    {
+        base.Dispose();
+        pool?.Dispose();
+        stream?.Dispose();
+    }
+
+    /// <summary>The device's name.</summary>
+    public override string ToString() => Info.Name;
+
+    private static Pool OpenDefaultPool(ulong device)
+    {
+        ulong opened;
+        Check(cupool_device_default_pool(device, &opened));
+        return new Pool(opened);
+    }
+}

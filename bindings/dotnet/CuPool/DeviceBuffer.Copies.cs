@@ -1,0 +1,131 @@
+using System.Buffers;
+
+namespace CuPool;
+
+// Each of these runs on the stream that it is given, or else on the buffer's own.
+public sealed unsafe partial class DeviceBuffer<T>
+{
+    /// <summary>Copies values to the start of the buffer, and waits.</summary>
+    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null)
+    {
+        CheckFits(source.Length, Length, nameof(source));
+        using var use = new Use(this, stream);
+        use.Stream.Copy(use.Pointer, source);
+    }
+
+    /// <summary>Copies the whole buffer to the start of a span, and waits.</summary>
+    public void CopyTo(Span<T> destination, DeviceStream? stream = null)
+    {
+        CheckFits(Length, destination.Length, nameof(destination));
+        using var use = new Use(this, stream);
+        use.Stream.Copy(destination[..(int)Length], use.Pointer);
+    }
+
+    /// <summary>Copies the whole buffer to the start of another, on any device.</summary>
+    public void CopyTo(DeviceBuffer<T> destination, DeviceStream? stream = null, CopyMode mode = CopyMode.Wait)
+    {
+        ArgumentNullException.ThrowIfNull(destination);
+        CheckFits(Length, destination.Length, nameof(destination));
+        using var use = new Use(this, stream);
+        using BufferLease lease = destination.Lease();
+        use.Stream.Copy(lease.Pointer, use.Pointer, ByteLength, mode);
+    }
+
+    /// <summary>Copies the whole buffer to a new array, and waits.</summary>
+    public T[] ToArray(DeviceStream? stream = null)
+    {
+        if (Length > Array.MaxLength)
+            throw new InvalidOperationException($"{Length} elements are too many for an array; copy them in slices.");
+        T[] values = GC.AllocateUninitializedArray<T>((int)Length);
+        CopyTo(values, stream);
+        return values;
+    }
+
+    /// <summary>
+    /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and is read in the
+    /// stream's order, so leave it unchanged until the task ends.
+    /// </summary>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null)
+    {
+        CheckFits(source.Length, Length, nameof(source));
+        using var use = new Use(this, stream);
+        MemoryHandle pin = source.Pin();
+        return Completion.OfCopy(use.Pointer.Address, (ulong)pin.Pointer, BytesOf<T>(source.Length), use.Stream, pin);
+    }
+
+    /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null)
+    {
+        CheckFits(Length, destination.Length, nameof(destination));
+        using var use = new Use(this, stream);
+        MemoryHandle pin = destination.Pin();
+        return Completion.OfCopy((ulong)pin.Pointer, use.Pointer.Address, (ulong)ByteLength, use.Stream, pin);
+    }
+
+    /// <summary>Sets every element to a value.</summary>
+    public void Fill(T value, DeviceStream? stream = null, CopyMode mode = CopyMode.Wait)
+    {
+        using var use = new Use(this, stream);
+        use.Stream.Fill(use.Pointer, value, Length, mode);
+    }
+
+    /// <summary>The elements as text, such as "1, 2.5, nan". Any but a primitive number is shown as bytes.</summary>
+    public string Format(int maxCharacters = 1000, DeviceStream? stream = null)
+    {
+        ElementType? type = default(T) switch
+        {
+            sbyte => ElementType.Int8,
+            short => ElementType.Int16,
+            ushort => ElementType.UInt16,
+            int => ElementType.Int32,
+            uint => ElementType.UInt32,
+            long => ElementType.Int64,
+            ulong => ElementType.UInt64,
+            Half => ElementType.Float16,
+            float => ElementType.Float32,
+            double => ElementType.Float64,
+            _ => null,
+        };
+        using var use = new Use(this, stream);
+        return use.Stream.Format(use.Pointer, type is null ? ByteLength : Length, type ?? ElementType.UInt8, maxCharacters);
+    }
+
+    private static void CheckFits(long length, long room, string parameter)
+    {
+        if (length > room)
+            throw new ArgumentException($"{length} elements do not fit in {room}; slice the source.", parameter);
+    }
+
+    /// <summary>Holds the memory and a stream for one call, though another thread disposes the buffer.</summary>
+    private readonly ref struct Use
+    {
+        private readonly ulong shared;
+        private readonly bool reopened;
+
+        public Use(DeviceBuffer<T> buffer, DeviceStream? given)
+        {
+            ulong handle;
+            Stream = given ?? buffer.stream;
+            reopened = given is null && Stream.IsDisposed;
+            if (reopened)
+            {
+                Check(cupool_buffer_get_stream(buffer.Handle, &handle));
+                Stream = new DeviceStream(handle);
+            }
+            Check(cupool_share(buffer.Handle, &handle), buffer);
+            shared = handle;
+            Pointer = buffer.pointer;
+        }
+
+        public DeviceStream Stream { get; }
+
+        public DevicePointer Pointer { get; }
+
+        public void Dispose()
+        {
+            cupool_release(shared);
+            if (reopened)
+                Stream.Dispose();
+        }
+    }
+}

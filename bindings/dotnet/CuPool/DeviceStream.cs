@@ -1,0 +1,121 @@
+namespace CuPool;
+
+/// <summary>A queue of work on a device. Allocations, frees and copies take effect in its order.</summary>
+public sealed unsafe class DeviceStream : CuPoolObject
+{
+    internal DeviceStream(ulong handle) : base(handle)
+    {
+    }
+
+    /// <summary>The <c>CUstream</c>, valid until this object is disposed or collected. 0 on the host.</summary>
+    public nint Native
+    {
+        get
+        {
+            void* native;
+            Check(cupool_stream_get_native(Handle, &native), this);
+            return (nint)native;
+        }
+    }
+
+    /// <summary>Waits for the stream's work, and finishes the frees that are queued on it.</summary>
+    public void Synchronize() => Check(cupool_stream_synchronize(Handle), this);
+
+    /// <summary>A task that ends with the work enqueued so far. No thread waits for it.</summary>
+    public Task SynchronizeAsync() => Completion.After(Handle, this);
+
+    /// <summary>Whether all of the stream's work has finished.</summary>
+    public bool Query()
+    {
+        uint done;
+        Check(cupool_stream_query(Handle, &done), this);
+        return done != 0;
+    }
+
+    /// <summary>Enqueues the frees that are queued on the stream, and gives its unused memory back to its pools.</summary>
+    public void Flush() => Check(cupool_stream_flush(Handle), this);
+
+    /// <summary>Makes the stream's later work wait for an event. The host goes on.</summary>
+    public void WaitFor(DeviceEvent recorded) => Check(cupool_stream_wait_event(Handle, HandleOf(recorded)), this, recorded);
+
+    /// <summary>Copies bytes, in whichever direction the addresses imply. cupool's blocks bound the ranges.</summary>
+    public void Copy(DevicePointer destination, DevicePointer source, long bytes, CopyMode mode = CopyMode.Wait) =>
+        Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, (uint)mode), this);
+
+    /// <summary>Copies a span to an address, and waits.</summary>
+    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source) where T : unmanaged
+    {
+        fixed (T* start = source)
+            Copy(destination, new DevicePointer((ulong)start), (long)BytesOf<T>(source.Length));
+    }
+
+    /// <summary>Fills a span from an address, and waits.</summary>
+    public void Copy<T>(Span<T> destination, DevicePointer source) where T : unmanaged
+    {
+        fixed (T* start = destination)
+            Copy(new DevicePointer((ulong)start), source, (long)BytesOf<T>(destination.Length));
+    }
+
+    /// <summary>Copies rows of <paramref name="width"/> bytes, whose starts lie a pitch of bytes apart.</summary>
+    public void Copy2D(DevicePointer destination, long destinationPitch, DevicePointer source, long sourcePitch,
+        long width, long rows, CopyMode mode = CopyMode.Wait) =>
+        Check(cupool_copy_2d(destination.Address, Size(destinationPitch), source.Address, Size(sourcePitch),
+            Size(width), Size(rows), Handle, (uint)mode), this);
+
+    /// <summary>Copies ranges in order. All are checked before any is copied.</summary>
+    public void CopyBatch(ReadOnlySpan<DevicePointer> destinations, ReadOnlySpan<DevicePointer> sources,
+        ReadOnlySpan<long> sizes, CopyMode mode = CopyMode.Wait)
+    {
+        if (destinations.Length != sizes.Length || sources.Length != sizes.Length)
+            throw new ArgumentException("The three spans differ in length; give each range a place in all.", nameof(sizes));
+        fixed (void* to = destinations, from = sources, bytes = sizes)
+            Check(cupool_copy_batch((ulong*)to, (ulong*)from, (ulong*)bytes, (ulong)sizes.Length, Handle, (uint)mode), this);
+    }
+
+    /// <summary>Sets <paramref name="length"/> elements to a value.</summary>
+    public void Fill<T>(DevicePointer destination, T value, long length, CopyMode mode = CopyMode.Wait) where T : unmanaged
+    {
+        ulong bytes = BytesOf<T>(length);
+        var pattern = new ReadOnlySpan<byte>(&value, sizeof(T));
+        for (int width = 1; width <= sizeof(uint) && sizeof(T) % width == 0; width *= 2)
+        {
+            if (!pattern[width..].SequenceEqual(pattern[..^width]))
+                continue;
+            uint repeated = 0;
+            Buffer.MemoryCopy(&value, &repeated, sizeof(uint), width);
+            Check(cupool_fill(destination.Address, repeated, (uint)width, bytes, Handle, (uint)mode), this);
+            return;
+        }
+
+        // The driver fills with at most four bytes. A copy in place checks the whole range first.
+        Copy(destination, destination, (long)bytes, CopyMode.Async);
+        Copy(destination, pattern[..(length == 0 ? 0 : sizeof(T))]);
+        for (long done = sizeof(T); done < (long)bytes; done *= 2)
+            Copy(destination + done, destination, Math.Min(done, (long)bytes - done), mode);
+    }
+
+    /// <summary>Moves managed memory to a GPU or to <see cref="Device.HostOrdinal"/>, without waiting.</summary>
+    public void Prefetch(DevicePointer start, long bytes, int ordinal) =>
+        Check(cupool_managed_prefetch(start.Address, Size(bytes), ordinal, Handle), this);
+
+    /// <summary>Elements of any memory as text, such as "1, 2.5, nan". What does not fit is shown as "...".</summary>
+    public string Format(DevicePointer source, long length, ElementType type, int maxCharacters = 1000)
+    {
+        ArgumentOutOfRangeException.ThrowIfLessThan(maxCharacters, 3);
+        const int MostPerElement = 26;
+        long capacity = Math.Min(maxCharacters + 1L, MostPerElement * Math.Clamp(length, 1, int.MaxValue / 32));
+        ulong shown;
+        fixed (byte* text = new byte[capacity])
+        {
+            Check(cupool_format(source.Address, Size(length), (uint)type, Handle, text, (ulong)capacity, &shown), this);
+            return TextAt(text);
+        }
+    }
+
+    internal static DeviceStream OpenDefault(ulong device)
+    {
+        ulong opened;
+        Check(cupool_device_default_stream(device, &opened));
+        return new DeviceStream(opened);
+    }
+}

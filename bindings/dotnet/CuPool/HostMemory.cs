@@ -1,0 +1,67 @@
+using System.Buffers;
+
+namespace CuPool;
+
+/// <summary>A block of pinned, managed or host memory, as a <see cref="Memory{T}"/>.</summary>
+/// <remarks>
+/// Only <see cref="Dispose()"/> frees it. The collector cannot see a span of it, so if a finalizer freed a
+/// forgotten one, that span would dangle.
+/// </remarks>
+public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
+{
+    private readonly OwnedHandle handle;
+    private readonly T* start;
+    private readonly int length;
+    private volatile bool disposed;
+
+    internal HostMemory(DeviceBuffer<T> buffer)
+    {
+        using (buffer)
+        {
+            ulong shared;
+            Check(cupool_share(buffer.Handle, &shared));
+            handle = new OwnedHandle(shared);
+            GC.SuppressFinalize(handle);
+            start = (T*)buffer.Pointer.Address;
+            length = (int)buffer.Length;
+        }
+    }
+
+    /// <summary>The address, for kernels and raw copies.</summary>
+    public DevicePointer Pointer => new((ulong)Start);
+
+    private T* Start
+    {
+        get
+        {
+            ObjectDisposedException.ThrowIf(disposed, this);
+            return start;
+        }
+    }
+
+    /// <inheritdoc/>
+    public override Span<T> GetSpan() => new(Start, length);
+
+    /// <summary>Holds the memory until the handle is disposed, even past <see cref="Dispose()"/>.</summary>
+    public override MemoryHandle Pin(int elementIndex = 0)
+    {
+        ArgumentOutOfRangeException.ThrowIfGreaterThan((uint)elementIndex, (uint)length, nameof(elementIndex));
+        T* element = Start + elementIndex;
+        bool held = false;
+        handle.DangerousAddRef(ref held);
+        return new MemoryHandle(element, pinnable: this);
+    }
+
+    /// <inheritdoc/>
+    public override void Unpin() => handle.DangerousRelease();
+
+    /// <summary>Frees the block, which is handed out again only once the GPU has finished with it.</summary>
+    public void Dispose() => Dispose(disposing: true);
+
+    /// <inheritdoc/>
+    protected override void Dispose(bool disposing)
+    {
+        disposed = true;
+        handle.Dispose();
+    }
+}

@@ -1,0 +1,263 @@
+using Microsoft.Win32.SafeHandles;
+
+namespace CuPool;
+
+/// <summary>
+/// A stream-ordered allocator. Where a method is given no stream, it uses <see cref="Stream"/>. Its
+/// blocks and buffers may outlive it.
+/// </summary>
+public sealed unsafe class Pool : CuPoolObject
+{
+    private readonly PoolState state;
+    private DeviceStream? stream;
+
+    internal Pool(ulong handle) : base(handle)
+    {
+        cupool_pool_info info = GetInfo();
+        Id = (long)info.id;
+        Name = TextAt(info.name);
+        Memory = (MemoryKind)info.memory;
+        state = PoolState.Join(this, info.ordinal);
+    }
+
+    /// <summary>
+    /// Raised on an allocating thread that is short of memory, before the collection. A handler may
+    /// free and allocate. Every object for the same pool shares the handlers.
+    /// </summary>
+    public event EventHandler<PressureEventArgs>? Pressure
+    {
+        add => state.Pressure += value;
+        remove => state.Pressure -= value;
+    }
+
+    /// <summary>Unique in the process, and the same in every object for one pool.</summary>
+    public long Id { get; }
+
+    /// <summary>The name in messages and metrics.</summary>
+    public string Name { get; }
+
+    /// <summary>What memory it hands out.</summary>
+    public MemoryKind Memory { get; }
+
+    /// <summary>The settings in force. Change some by <c>pool.Options = pool.Options with { ... }</c>.</summary>
+    public PoolOptions Options
+    {
+        get => PoolOptions.FromRaw(GetInfo());
+        set
+        {
+            ArgumentNullException.ThrowIfNull(value);
+            fixed (byte* name = NameBytes(value.Name))
+            {
+                cupool_pool_options raw = value.ToRaw(name);
+                Check(cupool_pool_configure(Handle, &raw), this);
+            }
+        }
+    }
+
+    /// <summary>
+    /// Whether an allocation that is short of memory collects garbage, waits for finalizers and tries
+    /// again. True at first. Every object for the same pool shares it.
+    /// </summary>
+    public bool CollectOnPressure
+    {
+        get => state.Collects;
+        set => state.Collects = value;
+    }
+
+    /// <summary>The device's default stream, which is disposed with this object.</summary>
+    public DeviceStream Stream => stream is { IsDisposed: false } open ? open : OpenStream();
+
+    /// <summary>The <c>CUmemoryPool</c>, valid until this object is disposed or collected, or 0 if it has none.</summary>
+    public nint Native
+    {
+        get
+        {
+            void* native;
+            Check(cupool_pool_get_native(Handle, &native), this);
+            return (nint)native;
+        }
+    }
+
+    /// <summary>Allocates a block that is the caller's until <see cref="Free"/>. The collector never frees it.</summary>
+    /// <param name="bytes">0 gives <see cref="DevicePointer.Null"/>.</param>
+    /// <param name="stream">The stream in whose order it is usable.</param>
+    /// <param name="alignment">A power of two up to 2 MiB, or 0 for 256 bytes.</param>
+    /// <exception cref="DeviceOutOfMemoryException">There is no room, even after a collection.</exception>
+    public DevicePointer Allocate(long bytes, DeviceStream? stream = null, int alignment = 0)
+    {
+        stream ??= Stream;
+        ulong address;
+        if (alignment == 0)
+        {
+            Check(cupool_alloc(Handle, Size(bytes), stream.Handle, &address), this, stream);
+        }
+        else
+        {
+            cupool_alloc_options options = Aligned(alignment);
+            Check(cupool_alloc_ex(Handle, Size(bytes), stream.Handle, &options, &address), this, stream);
+        }
+        return new DevicePointer(address);
+    }
+
+    /// <summary>
+    /// Frees a raw block of any pool, even after this object is disposed. With no stream it follows the
+    /// block's own, never waits, and is safe in a finalizer.
+    /// </summary>
+    /// <exception cref="ArgumentException">The pointer is unknown, interior or already freed.</exception>
+    public void Free(DevicePointer pointer, DeviceStream? stream = null) =>
+        Check(cupool_free(pointer.Address, stream?.Handle ?? 0), stream);
+
+    /// <summary>Allocates a buffer, which is not cleared. The parameters are as for <see cref="Allocate"/>.</summary>
+    public DeviceBuffer<T> AllocateBuffer<T>(long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged
+    {
+        stream ??= Stream;
+        cupool_alloc_options options = Aligned(alignment);
+        ulong buffer;
+        Check(alignment == 0
+            ? cupool_buffer_alloc(Handle, BytesOf<T>(length), stream.Handle, &buffer)
+            : cupool_buffer_alloc_ex(Handle, BytesOf<T>(length), stream.Handle, &options, &buffer), this);
+        return new DeviceBuffer<T>(buffer, stream);
+    }
+
+    /// <summary>Allocates a buffer, copies the values into it, and waits.</summary>
+    public DeviceBuffer<T> Upload<T>(ReadOnlySpan<T> values, DeviceStream? stream = null) where T : unmanaged
+    {
+        DeviceBuffer<T> buffer = AllocateBuffer<T>(values.Length, stream);
+        try
+        {
+            buffer.CopyFrom(values, stream ?? Stream);
+            return buffer;
+        }
+        catch
+        {
+            buffer.Dispose();
+            throw;
+        }
+    }
+
+    /// <inheritdoc cref="Upload{T}(ReadOnlySpan{T}, DeviceStream?)"/>
+    public DeviceBuffer<T> Upload<T>(T[] values, DeviceStream? stream = null) where T : unmanaged
+    {
+        ArgumentNullException.ThrowIfNull(values);
+        return Upload(new ReadOnlySpan<T>(values), stream);
+    }
+
+    /// <summary>Allocates from a pool of pinned, managed or host memory, for use as a <see cref="Memory{T}"/>.</summary>
+    public HostMemory<T> Rent<T>(int length, DeviceStream? stream = null) where T : unmanaged
+    {
+        if (Memory == MemoryKind.Device)
+            throw new InvalidOperationException($"The CPU cannot touch the memory of pool \"{Name}\"; create a pool of MemoryKind.Pinned.");
+        return new HostMemory<T>(AllocateBuffer<T>(length, stream));
+    }
+
+    /// <summary>Creates a scope, which owns the temporaries of one operation.</summary>
+    /// <param name="name">For its errors.</param>
+    /// <param name="stream">The stream that its members are ordered on.</param>
+    /// <param name="workspace">Memory to carve members from in place of the pool, which the scope keeps alive.</param>
+    /// <param name="overflowToPool">Whether the pool serves what does not fit in the workspace.</param>
+    public Scope CreateScope(string? name = null, DeviceStream? stream = null, DeviceBuffer<byte>? workspace = null,
+        bool overflowToPool = false)
+    {
+        stream ??= Stream;
+        ulong scope;
+        fixed (byte* text = NameBytes(name))
+        {
+            var options = Sized<cupool_scope_options>() with
+            {
+                name = text,
+                workspace = workspace?.Handle ?? 0,
+                flags = overflowToPool ? CUPOOL_SCOPE_OVERFLOW_TO_POOL : 0,
+            };
+            Check(cupool_scope_create(Handle, stream.Handle, &options, &scope), this, stream, workspace);
+        }
+        return new Scope(scope, stream, state);
+    }
+
+    /// <summary>Sums the pool's figures over its streams.</summary>
+    public PoolStatistics GetStatistics()
+    {
+        var stats = Sized<cupool_pool_stats>();
+        Check(cupool_pool_get_stats(Handle, &stats), this);
+        return new PoolStatistics(stats);
+    }
+
+    /// <summary>Starts both peaks again from the present values.</summary>
+    public void ResetPeaks() => Check(cupool_pool_reset_peaks(Handle), this);
+
+    /// <summary>Waits for queued frees, and gives unused memory back until about <paramref name="keepBytes"/> are reserved.</summary>
+    public void Trim(long keepBytes = 0) => Check(cupool_pool_trim(Handle, Size(keepBytes)), this);
+
+    /// <summary>Whether a GPU's kernels, or with <see cref="Device.HostOrdinal"/> the CPU, may touch the pool's blocks.</summary>
+    public bool GetAccess(int ordinal)
+    {
+        uint access;
+        Check(cupool_pool_get_access(Handle, ordinal, &access), this);
+        return access == CUPOOL_ACCESS_READ_WRITE;
+    }
+
+    /// <summary>Grants or withdraws a peer GPU's access to all of the pool's blocks.</summary>
+    public void SetAccess(int ordinal, bool granted) =>
+        Check(cupool_pool_set_access(Handle, ordinal, granted ? CUPOOL_ACCESS_READ_WRITE : CUPOOL_ACCESS_NONE), this);
+
+    /// <summary>
+    /// What another process needs to import a <see cref="PoolFlags.Shareable"/> pool. The caller disposes
+    /// the handle. An inheritable one has the same number in the processes that this one starts.
+    /// </summary>
+    public (byte[] Descriptor, SafeFileHandle OsHandle) Export(HandleInheritability inheritability = HandleInheritability.None)
+    {
+        var descriptor = new byte[CUPOOL_DESCRIPTOR_BYTES];
+        ulong number;
+        fixed (byte* start = descriptor)
+            Check(cupool_pool_export(Handle, start, CUPOOL_DESCRIPTOR_BYTES, &number), this);
+        var file = new SafeFileHandle((nint)number, ownsHandle: true);
+        if (inheritability == HandleInheritability.None)
+            return (descriptor, file);
+        using (file)
+        {
+            int copy = dup((int)number);
+            return copy >= 0 ? (descriptor, new SafeFileHandle(copy, ownsHandle: true))
+                : throw new IOException(Marshal.GetLastPInvokeErrorMessage());
+        }
+
+        // A duplicate is not closed on exec.
+        [DllImport("libc", SetLastError = true)]
+        static extern int dup(int file);
+    }
+
+    /// <summary>Opens a block of this imported pool, from what <see cref="DevicePointer.Export"/> gave.</summary>
+    public DeviceBuffer<T> ImportBuffer<T>(ReadOnlySpan<byte> descriptor, DeviceStream? stream = null) where T : unmanaged
+    {
+        stream ??= Stream;
+        ulong buffer;
+        fixed (byte* start = descriptor)
+            Check(cupool_buffer_import(Handle, start, (ulong)descriptor.Length, stream.Handle, &buffer), this);
+        using var bytes = new DeviceBuffer<byte>(buffer, stream);
+        return bytes.Cast<T>();
+    }
+
+    /// <inheritdoc/>
+    public override void Dispose()
+    {
+        base.Dispose();
+        stream?.Dispose();
+    }
+
+    /// <summary>The pool's name.</summary>
+    public override string ToString() => Name;
+
+    private static cupool_alloc_options Aligned(int alignment) =>
+        new() { struct_size = (uint)sizeof(cupool_alloc_options), alignment = Size(alignment) };
+
+    private DeviceStream OpenStream()
+    {
+        using Device device = Device.Of(this);
+        return Reopen(ref stream, _ => DeviceStream.OpenDefault(device.Handle));
+    }
+
+    private cupool_pool_info GetInfo()
+    {
+        var info = Sized<cupool_pool_info>();
+        Check(cupool_pool_get_info(Handle, &info), this);
+        return info;
+    }
+}

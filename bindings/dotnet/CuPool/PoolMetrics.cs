@@ -1,0 +1,35 @@
+using System.Diagnostics.Metrics;
+
+namespace CuPool;
+
+/// <summary>Every open pool's statistics, as instruments. They cost nothing until a listener asks.</summary>
+internal static class PoolMetrics
+{
+    private static readonly Meter meter = new(CuPoolLibrary.MeterName);
+
+    static PoolMetrics()
+    {
+        Level("live", "Asked for and not yet freed", pool => pool.LiveBytes);
+        Level("queued", "Freed, but waiting for a stream or a graph", pool => pool.QueuedBytes);
+        Level("idle", "Reserved, and neither live nor queued", pool => pool.IdleBytes);
+        Level("reserved", "Taken from the system", pool => pool.ReservedBytes);
+        Level("spilled", "Live in pinned host memory for lack of room", pool => pool.SpilledBytes);
+        Total("allocations", "Blocks ever allocated", pool => pool.AllocationCount);
+        Total("frees", "Blocks ever freed", pool => pool.FreeCount);
+        Total("spills", "Blocks ever spilled", pool => pool.SpillCount);
+    }
+
+    /// <summary>Runs the static constructor, once.</summary>
+    public static void Start()
+    {
+    }
+
+    private static void Level(string name, string description, Func<PoolStatistics, long> read) =>
+        meter.CreateObservableUpDownCounter($"cupool.pool.{name}", () => Observe(read), "By", description);
+
+    private static void Total(string name, string description, Func<PoolStatistics, long> read) =>
+        meter.CreateObservableCounter($"cupool.pool.{name}", () => Observe(read), "{block}", description);
+
+    private static IEnumerable<Measurement<long>> Observe(Func<PoolStatistics, long> read) =>
+        PoolState.MeasureAll().Select(pool => new Measurement<long>(read(pool.Statistics), pool.State.Tags));
+}

@@ -1,0 +1,129 @@
+using System.Runtime.CompilerServices;
+
+namespace CuPool;
+
+/// <summary>An allocation that is short of memory.</summary>
+public sealed class PressureEventArgs : EventArgs
+{
+    internal PressureEventArgs(long bytes, int round) => (Bytes, Round) = (bytes, round);
+
+    /// <summary>What it asks for.</summary>
+    public long Bytes { get; }
+
+    /// <summary>How often the event has been raised for it before.</summary>
+    public int Round { get; }
+}
+
+/// <summary>What every object for one native pool shares: its pressure hook, and its place in the metrics.</summary>
+internal sealed unsafe class PoolState
+{
+    // By id. It also guards each state's handles. No finalizer takes it.
+    private static readonly Dictionary<long, WeakReference<PoolState>> states = [];
+    private static int countAtSweep;
+
+    // Some may have been released. The library refuses those, and none keeps the pool open.
+    private readonly List<ulong> handles = [];
+    private OwnedHandle? hook;
+
+    private PoolState(Pool pool, int ordinal) =>
+        Tags = [new("cupool.pool.name", pool.Name), new("cupool.pool.id", pool.Id), new("cupool.device", ordinal)];
+
+    public event EventHandler<PressureEventArgs>? Pressure;
+
+    public bool Collects { get; set; } = true;
+
+    public KeyValuePair<string, object?>[] Tags { get; }
+
+    public static PoolState Join(Pool pool, int ordinal)
+    {
+        PoolMetrics.Start();
+        lock (states)
+        {
+            if (!states.TryGetValue(pool.Id, out var known) || !known.TryGetTarget(out PoolState? state))
+            {
+                state = new PoolState(pool, ordinal);
+                known = new WeakReference<PoolState>(state);
+                state.Hook(pool, known);
+                states[pool.Id] = known;
+                Sweep();
+            }
+            state.handles.RemoveAll(handle => !IsLive(handle));
+            state.handles.Add(pool.Handle);
+            return state;
+        }
+    }
+
+    /// <summary>The figures of each pool that is still open.</summary>
+    public static List<(PoolState State, PoolStatistics Statistics)> MeasureAll()
+    {
+        var all = new List<(PoolState State, ulong[] Handles)>();
+        lock (states)
+        {
+            foreach (WeakReference<PoolState> known in states.Values)
+                if (known.TryGetTarget(out PoolState? state))
+                    all.Add((state, [.. state.handles]));
+        }
+        var measured = new List<(PoolState, PoolStatistics)>();
+        var stats = Sized<cupool_pool_stats>();
+        foreach ((PoolState state, ulong[] handles) in all)
+        {
+            foreach (ulong handle in handles)
+            {
+                if (cupool_pool_get_stats(handle, &stats) != CUPOOL_OK)
+                    continue;
+                measured.Add((state, new PoolStatistics(stats)));
+                break;
+            }
+        }
+        return measured;
+    }
+
+    private static bool IsLive(ulong handle)
+    {
+        var info = Sized<cupool_pool_info>();
+        return cupool_pool_get_info(handle, &info) == CUPOOL_OK;
+    }
+
+    private static void Sweep()
+    {
+        if (states.Count < 2 * countAtSweep)
+            return;
+        foreach ((long id, WeakReference<PoolState> known) in states)
+            if (!known.TryGetTarget(out _))
+                states.Remove(id);
+        countAtSweep = states.Count;
+    }
+
+    private void Hook(Pool pool, WeakReference<PoolState> self)
+    {
+        var root = GCHandle.Alloc(self);
+        var options = Sized<cupool_pressure_options>() with
+        {
+            relieve = &Relieve,
+            release = &Unroot,
+            user_data = (void*)GCHandle.ToIntPtr(root),
+        };
+        ulong added;
+        int status = cupool_pool_on_pressure(pool.Handle, &options, &added);
+        if (status != CUPOOL_OK)
+            root.Free();
+        Check(status, pool);
+        hook = new OwnedHandle(added);
+    }
+
+    [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
+    private static void Unroot(void* root, ulong address, ulong bytes) => GCHandle.FromIntPtr((nint)root).Free();
+
+    [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
+    private static void Relieve(void* root, ulong bytes, uint round)
+    {
+        if (!((WeakReference<PoolState>)GCHandle.FromIntPtr((nint)root).Target!).TryGetTarget(out PoolState? state))
+            return;
+        var shortage = new PressureEventArgs((long)bytes, (int)round);
+        foreach (Delegate handler in state.Pressure?.GetInvocationList() ?? [])
+            CuPoolLibrary.RunCallback(() => ((EventHandler<PressureEventArgs>)handler)(null, shortage));
+        if (state.Collects)
+            CuPoolLibrary.RunCallback(Collector.Collect);
+        GC.KeepAlive(state.hook);
+    }
+}

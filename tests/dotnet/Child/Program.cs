@@ -1,0 +1,37 @@
+// The other process of some tests.
+using CuPool;
+using Microsoft.Win32.SafeHandles;
+
+using Device device = Device.Open(0);
+if (args is ["import", string file, string pool, string block])
+{
+    using Pool imported = device.ImportPool(Convert.FromHexString(pool), new SafeFileHandle(int.Parse(file), ownsHandle: true));
+    using (DeviceBuffer<int> shared = imported.ImportBuffer<int>(Convert.FromHexString(block)))
+        shared.CopyFrom(shared.ToArray().Select(value => -value).ToArray());
+    device.Stream.Synchronize();
+    return;
+}
+
+// It exits with everything live or under way, and frees some more once cupool's own handler has run.
+Pool kept = device.CreatePool();
+DeviceStream stream = device.CreateStream();
+DeviceBuffer<byte> buffer = kept.Upload(new byte[8 << 20], stream);
+DevicePointer raw = kept.Allocate(1000);
+HostMemory<byte> pinned = device.CreatePool(new PoolOptions { Memory = MemoryKind.Pinned }).Rent<byte>(1000);
+DeviceBuffer<byte> registered = DeviceBuffer<byte>.Register(new byte[4096], stream, () => { });
+kept.CreateScope().Upload<byte>(pinned.GetSpan());
+for (int i = 0; i < 100; i++)
+    kept.AllocateBuffer<int>(i);
+_ = buffer.CopyToAsync(new byte[buffer.Length]);
+_ = stream.SynchronizeAsync();
+GC.Collect();
+AppDomain.CurrentDomain.ProcessExit += (_, _) =>
+{
+    if (args is ["late"])
+    {
+        stream.SynchronizeAsync().Wait();
+        kept.Free(raw);
+        registered.Dispose();
+        buffer.Dispose(stream);
+    }
+};

@@ -1,0 +1,220 @@
+using System.Runtime.CompilerServices;
+using static CuPool.Tests.Rig;
+
+namespace CuPool.Tests;
+
+public class AsyncTests
+{
+    [Fact]
+    public async Task Calls_on_a_held_stream_return_at_once_and_run_in_order()
+    {
+        using var rig = new Rig();
+        int[] sent = Count(0, 10 * MiB), received = new int[sent.Length];
+        DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(sent.Length, rig.A);
+        Hold(rig.A);
+        Task[] tasks = [buffer.CopyFromAsync(sent), buffer.CopyToAsync(received), rig.A.SynchronizeAsync()];
+        buffer.Fill(0, mode: CopyMode.Async);
+        buffer.Dispose();
+        await rig.B.SynchronizeAsync();
+        Assert.DoesNotContain(tasks, task => task.IsCompleted);
+        OpenGate();
+        await Task.WhenAll(tasks);
+        Assert.True(sent.AsSpan().SequenceEqual(received));
+    }
+
+    [Fact]
+    public async Task No_thread_waits_for_a_call()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> buffer = rig.Pool.Upload([7], rig.A);
+        int[] received = new int[150];
+        await buffer.CopyToAsync(received);
+        int threads = Directory.GetDirectories("/proc/self/task").Length;
+        Hold(rig.A);
+        Task[] tasks = [.. Enumerable.Range(0, received.Length).Select(i => buffer.CopyToAsync(received.AsMemory(i)))];
+        await Task.Delay(100);
+        Assert.InRange(Directory.GetDirectories("/proc/self/task").Length, 1, threads + 10);
+        Assert.InRange(ThreadPool.PendingWorkItemCount, 0, 10);
+        OpenGate();
+        await Task.WhenAll(tasks);
+        Assert.All(received, value => Assert.Equal(7, value));
+    }
+
+    [Theory, InlineData(100), InlineData(MiB)]
+    public async Task A_dropped_array_arrives_intact_and_is_then_let_go(int length)
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(length, rig.A);
+        using Scope scope = rig.Pool.CreateScope(stream: rig.A);
+        Hold(rig.A);
+        (Task copy, WeakReference array, DevicePointer member) = Apart(() =>
+        {
+            int[] temporary = Count(5, length);
+            return (buffer.CopyFromAsync(temporary), new WeakReference(temporary), scope.Upload(Count(8, 2)));
+        });
+        CollectAll();
+        for (int i = 0; i < 20; i++)
+            Array.Fill(new int[length], -1);
+        OpenGate();
+        await copy;
+        Assert.Equal(Count(5, length), buffer.ToArray());
+        Assert.Equal("8, 9", rig.A.Format(member, 2, ElementType.Int32));
+        await Task.Delay(50);
+        CollectAll();
+        Assert.False(array.IsAlive);
+    }
+
+    [Fact]
+    public async Task A_waiting_upload_survives_a_compaction_behind_a_held_stream()
+    {
+        using var rig = new Rig();
+        Hold(rig.A);
+        Task<DeviceBuffer<int>> upload = Task.Run(() => rig.Pool.Upload(Count(5, 1000), rig.A));
+        await Task.Delay(50);
+        CollectAll();
+        Assert.False(upload.IsCompleted);
+        OpenGate();
+        using DeviceBuffer<int> buffer = await upload;
+        Assert.Equal(Count(5, 1000), buffer.ToArray(rig.B));
+    }
+
+    [Fact]
+    public async Task Pinned_memory_outlasts_a_forgotten_or_disposed_owner()
+    {
+        using var rig = new Rig(options: new PoolOptions { Memory = MemoryKind.Pinned });
+        Assert.Throws<InvalidOperationException>(() => rig.Device.Pool.Rent<int>(1));
+        using DeviceBuffer<int> buffer = rig.Device.Pool.AllocateBuffer<int>(100, rig.A);
+        HostMemory<int> owner = rig.Pool.Rent<int>(100, rig.A);
+        Memory<int> memory = owner.Memory;
+        Count(1, 100).CopyTo(memory);
+        Hold(rig.A);
+        Task copy = buffer.CopyFromAsync(memory);
+        owner.Dispose();
+        owner.Dispose();
+        Assert.Throws<ObjectDisposedException>(() => memory.Span.Length);
+        Assert.Equal(400, rig.LiveBytes);
+        OpenGate();
+        await copy;
+        Assert.Equal(0, rig.LiveBytes);
+        UseOnlyASpan();
+
+        void UseOnlyASpan()
+        {
+            Span<int> span = Forget();
+            CollectAll();
+            buffer.CopyTo(span);
+            Assert.Equal((400, 100), (rig.LiveBytes, span[99]));
+        }
+
+        [MethodImpl(MethodImplOptions.NoInlining)]
+        Span<int> Forget() => rig.Pool.Rent<int>(100).Memory.Span;
+    }
+
+    [Fact]
+    public void A_registered_array_is_pinned_until_its_buffer_has_been_collected()
+    {
+        using var rig = new Rig();
+        bool released = false;
+        WeakReference array = Apart(() =>
+        {
+            int[] values = new int[MiB];
+            DeviceBuffer<int> registered = DeviceBuffer<int>.Register(values, rig.A, () => released = true);
+            registered.Fill(3);
+            Assert.Equal((3, MemoryKind.Pinned), (values[^1], registered.Pointer.GetBlockInfo().Memory));
+            return new WeakReference(values);
+        });
+        CollectAll();
+        Assert.True(array.IsAlive && !released);
+        rig.A.Synchronize();
+        CollectAll();
+        Assert.True(!array.IsAlive && released);
+    }
+
+    [Fact]
+    public async Task A_capture_refuses_and_stays_valid()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(1, rig.A);
+        Task refused = InCapture(rig, () =>
+        {
+            Assert.Equal(CuPoolStatus.Capture, Assert.Throws<CuPoolException>(() => { _ = buffer.CopyFromAsync(new int[1]); }).Status);
+            return rig.A.SynchronizeAsync();
+        });
+        Assert.Equal(CuPoolStatus.Capture, (await Assert.ThrowsAsync<CuPoolException>(() => refused)).Status);
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public async Task Scopes_close_in_any_order_and_after_an_await(int ordinal)
+    {
+        using var rig = new Rig(ordinal);
+        Scope outer = rig.Pool.CreateScope("outer", rig.A);
+        DevicePointer raw = outer.Detach(outer.Upload(Count(1, 2)));
+        DeviceBuffer<int> kept;
+        using (Scope inner = rig.Pool.CreateScope("inner", rig.A))
+        {
+            DevicePointer[] parts = inner.UploadBatch<int>([Count(3, 2), Count(5, 1)]);
+            DevicePointer joined = inner.Allocate(12);
+            inner.Free(inner.Allocate(1));
+            Assert.Contains("scope \"outer\"", Assert.Throws<ArgumentException>(() => outer.Free(joined)).Message);
+            outer.Allocate(1000);
+            outer.Dispose();
+            rig.A.CopyBatch([joined, joined + 8], parts, [8, 4], CopyMode.Async);
+            await inner.SynchronizeAsync();
+            await Task.Yield();
+            kept = inner.DetachBuffer<int>(joined);
+            await Task.Factory.StartNew(inner.Dispose, TaskCreationOptions.LongRunning);
+        }
+        Assert.Equal(20, rig.LiveBytes);
+        Assert.Equal("1, 2, 3, 4, 5", $"{rig.A.Format(raw, 2, ElementType.Int32)}, {kept.Format()}");
+        kept.Dispose();
+        rig.Pool.Free(raw);
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void A_scope_carves_from_a_workspace(int ordinal)
+    {
+        using var rig = new Rig(ordinal);
+        using DeviceBuffer<byte> workspace = rig.Pool.AllocateBuffer<byte>(512);
+        using (Scope scope = rig.Pool.CreateScope("conv", workspace: workspace))
+        {
+            Assert.Equal(workspace.Pointer, scope.Allocate(300));
+            Assert.Contains("conv", Assert.Throws<DeviceOutOfMemoryException>(() => scope.Allocate(1)).Message);
+            scope.Synchronize();
+        }
+        using Scope roomy = rig.Pool.CreateScope(workspace: workspace, overflowToPool: true);
+        Assert.True(roomy.Allocate(1000).GetBlockInfo().IsInScope);
+    }
+
+    [Fact]
+    public void Events_order_streams()
+    {
+        using var rig = new Rig();
+        using DeviceEvent own = rig.Device.CreateEvent();
+        using DeviceEvent wrapped = rig.Device.WrapEvent(own.Native, Ownership.Borrowed);
+        using DeviceStream same = rig.Device.WrapStream(rig.B.Native, Ownership.Borrowed, outlivesPool: true);
+        Hold(rig.A);
+        own.Record(rig.A);
+        same.WaitFor(own);
+        same.Flush();
+        Assert.False(wrapped.Query() || rig.B.Query());
+        OpenGate();
+        wrapped.Synchronize();
+        rig.B.Synchronize();
+        Assert.True(own.Query() && same.Query());
+    }
+
+    private static unsafe Task InCapture(Rig rig, Func<Task> work)
+    {
+        nint stream = rig.A.Native, graph;
+        nuint nodes = 0;
+        Cuda.CurrentContext = rig.Device.Native;
+        Cuda.Check(((delegate* unmanaged<nint, int, int>)Cuda.Find("cuStreamBeginCapture", 10010))(stream, 0));
+        Task task = work();
+        Cuda.Check(((delegate* unmanaged<nint, nint*, int>)Cuda.Find("cuStreamEndCapture", 10000))(stream, &graph));
+        Cuda.Check(((delegate* unmanaged<nint, nint, nuint*, int>)Cuda.Find("cuGraphGetNodes", 10000))(graph, 0, &nodes));
+        Cuda.Check(((delegate* unmanaged<nint, int>)Cuda.Find("cuGraphDestroy", 10000))(graph));
+        Cuda.CurrentContext = 0;
+        Assert.Equal(0U, nodes);
+        return task;
+    }
+}

@@ -1,0 +1,168 @@
+using System.Diagnostics.Metrics;
+using static CuPool.Tests.Rig;
+
+namespace CuPool.Tests;
+
+public class PoolTests
+{
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Options_read_back_and_change(int ordinal)
+    {
+        var options = new PoolOptions
+        {
+            Name = "größe",
+            Flags = PoolFlags.Direct | PoolFlags.OrdinaryInCapture,
+            LimitBytes = 5L << 32,
+            SpillBytes = 6,
+            HeadroomBytes = 7,
+            ReleaseThreshold = 0,
+            MaxQueuedBytes = 9,
+        };
+        using var rig = new Rig(ordinal, options);
+        Assert.Equal(options with { Memory = rig.Pool.Memory }, rig.Pool.Options);
+        rig.Pool.Options = rig.Pool.Options with { LimitBytes = null, MaxIdleBytes = 8, HeadroomFraction = 0.25 };
+        PoolOptions now = rig.Pool.Options;
+        Assert.Equal((null, 8, 0, rig.Device.Info.TotalBytes / 4), (now.LimitBytes, now.MaxIdleBytes, now.ReleaseThreshold, now.HeadroomBytes));
+        Assert.Throws<ArgumentException>(() => rig.Pool.Options = now with { Name = "other" });
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void A_devices_own_pool_and_stream_go_with_it(int ordinal)
+    {
+        using var rig = new Rig(ordinal);
+        Pool first = rig.Device.Pool;
+        first.Dispose();
+        Pool pool = rig.Device.Pool;
+        DeviceStream stream = rig.Device.Stream;
+        Assert.Equal((first.Id, "default", ordinal), (pool.Id, pool.Name, rig.Device.Info.Ordinal));
+        Assert.InRange(rig.Device.GetMemory().FreeBytes, 1, rig.Device.Info.TotalBytes);
+        rig.Device.Dispose();
+        Assert.True(pool.IsDisposed && stream.IsDisposed);
+        rig.Pool.Free(rig.Pool.Allocate(1));
+        rig.Pool.ResetPeaks();
+        Assert.Equal(0, rig.Pool.GetStatistics().PeakLiveBytes);
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Managed_memory_is_prefetched_and_advised(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { Memory = MemoryKind.Managed });
+        using HostMemory<int> memory = rig.Pool.Rent<int>(MiB, rig.A);
+        memory.GetSpan().Fill(4);
+        memory.Pointer.Advise(4 * MiB, MemoryAdvice.ReadMostly, ordinal);
+        rig.A.Prefetch(memory.Pointer, 4 * MiB, ordinal);
+        Assert.Equal("4, 4", rig.A.Format(memory.Pointer, 2, ElementType.Int32));
+        Assert.True(rig.Pool.GetAccess(Host));
+        Assert.Throws<CuPoolException>(() => rig.Pool.SetAccess(Host, granted: false));
+    }
+
+    [Fact]
+    public void A_driver_pool_is_wrapped()
+    {
+        using var rig = new Rig();
+        using Pool wrapped = rig.Device.WrapPool(rig.Pool.Native, Ownership.Borrowed);
+        wrapped.Free(wrapped.Allocate(1), wrapped.Stream);
+        Assert.True(wrapped.Options.Flags.HasFlag(PoolFlags.Direct) && rig.Pool.GetStatistics().ReservedBytes > 0);
+    }
+
+    [Fact]
+    public void Another_process_writes_a_shared_buffer()
+    {
+        using var rig = new Rig(options: new PoolOptions { Flags = PoolFlags.Shareable });
+        using DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]);
+        var (descriptor, osHandle) = rig.Pool.Export(HandleInheritability.Inheritable);
+        using (osHandle)
+        {
+            Assert.Throws<ArgumentException>(() => rig.Device.ImportPool(descriptor.AsSpan(1), osHandle));
+            RunChild("import", $"{osHandle.DangerousGetHandle()}", Convert.ToHexString(descriptor), Convert.ToHexString(buffer.Pointer.Export()));
+        }
+        Assert.Equal([-1, -2, -3], buffer.ToArray());
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Statistics_are_instruments_while_the_pool_is_open(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { Name = "measured" });
+        using DeviceBuffer<byte> buffer = rig.Pool.AllocateBuffer<byte>(123);
+        using Pool second = buffer.Pointer.OpenPool()!;
+        var seen = new Dictionary<string, long>();
+        using var listener = new MeterListener();
+        listener.InstrumentPublished = (instrument, self) =>
+        {
+            if (instrument.Meter.Name == CuPoolLibrary.MeterName)
+                self.EnableMeasurementEvents(instrument);
+        };
+        listener.SetMeasurementEventCallback<long>((instrument, value, tags, _) =>
+        {
+            if (tags.ToArray().Contains(new("cupool.pool.name", "measured")))
+                seen.Add(instrument.Name, value);
+        });
+        listener.Start();
+        rig.Pool.Dispose();
+        listener.RecordObservableInstruments();
+        Assert.Equal((123, 1), (seen["cupool.pool.live"], seen["cupool.pool.allocations"]));
+        second.Dispose();
+        seen.Clear();
+        listener.RecordObservableInstruments();
+        Assert.Empty(seen);
+    }
+
+    [Fact]
+    public void The_library_matches_its_package_and_takes_a_cap_on_workers()
+    {
+        Assert.Equal(typeof(Pool).Assembly.GetName().Version!.ToString(3), CuPoolLibrary.Version.ToString());
+        CuPoolLibrary.MaxCopyWorkers = 0;
+        Assert.Equal(0, CuPoolLibrary.MaxCopyWorkers);
+        CuPoolLibrary.MaxCopyWorkers = int.MaxValue;
+    }
+
+    [Fact]
+    public void Every_status_has_a_name()
+    {
+        IEnumerable<string> native = typeof(Raw.Native).GetFields().Where(field => field.Name.StartsWith("CUPOOL_ERROR_"))
+            .Select(field => $"{field.Name[13..].Replace("_", "")} {field.GetValue(null)}");
+        Assert.Equal(native, Enum.GetValues<CuPoolStatus>().Skip(1).Select(status => $"{status.ToString().ToUpperInvariant()} {(int)status}"));
+    }
+
+    [Fact]
+    public async Task A_tensor_librarys_allocator_needs_no_context_and_outlives_its_own()
+    {
+        using var rig = new Rig();
+        nint context = Cuda.CreateContext(0), unrelated = rig.Device.Native;
+        using var allocator = new DeviceAllocator(context);
+        Cuda.CurrentContext = context;
+        nint kernel = Cuda.LoadCountWrong();
+        Cuda.CurrentContext = 0;
+        double before = allocator.UsedRatio;
+        Storage large = allocator.Allocate(2048L * MiB), wrong = allocator.Allocate(4);
+        Assert.InRange((allocator.UsedRatio - before) * rig.Device.Info.TotalBytes, 2000.0 * MiB, 2200.0 * MiB);
+        allocator.Pool.Stream.Fill(wrong.Pointer, 0, 1);
+
+        await Task.WhenAll(Enumerable.Range(0, 40).Select(step => Task.Run(() =>
+        {
+            nint current = Cuda.CurrentContext = step % 2 == 0 ? 0 : unrelated;
+            Storage tensor = allocator.Allocate(400);
+            allocator.Pool.Stream.Copy<int>(tensor.Pointer, Count(step, 100));
+            Assert.Equal(current, Cuda.CurrentContext);
+            Cuda.CurrentContext = context;
+            Cuda.CountWrong(kernel, tensor.Pointer.Address, 400, step == 7 ? 0 : step, wrong.Pointer.Address);
+            Cuda.CurrentContext = 0;
+            tensor.AddReference();
+            for (int i = 0; i < step % 3; i++)
+                tensor.Free();
+            GC.KeepAlive(tensor);
+        })));
+        Assert.Equal("100", allocator.Pool.Stream.Format(wrong.Pointer, 1, ElementType.Int32));
+        CollectAll();
+        Assert.Equal(2, allocator.Pool.GetStatistics().LiveBlocks);
+
+        Apart(() => allocator.Allocate(1).Pointer);
+        Cuda.DestroyContext(context);
+        CuPoolException lost = Assert.Throws<CuPoolException>(() => allocator.Allocate(1));
+        Assert.Equal((CuPoolStatus.DeviceLost, 709), (lost.Status, lost.DriverError));
+        large.Free();
+        wrong.Free();
+        CollectAll();
+        Assert.Equal(0, allocator.Pool.GetStatistics().LiveBlocks);
+    }
+}

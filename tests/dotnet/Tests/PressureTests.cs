@@ -1,0 +1,90 @@
+using static CuPool.Tests.Rig;
+
+namespace CuPool.Tests;
+
+public class PressureTests
+{
+    private sealed class OnFinalize(Action action)
+    {
+        ~OnFinalize() => action();
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Forgotten_buffers_are_collected_at_the_limit(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 256 * MiB });
+        for (int i = 0; i < 10_000; i++)
+            rig.Pool.AllocateBuffer<byte>(16 * MiB);
+        OnThreads(4, _ =>
+        {
+            for (int i = 0; i < 250; i++)
+                rig.Pool.AllocateBuffer<byte>(16 * MiB);
+        });
+        Assert.Equal(11_000, rig.Pool.GetStatistics().AllocationCount);
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Collecting_can_be_turned_off_for_every_object_of_a_pool(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 100, Name = "small" });
+        CollectAll();
+        DevicePointer forgotten = Apart(() => rig.Pool.AllocateBuffer<byte>(100).Pointer);
+        using (Pool other = forgotten.OpenPool()!)
+            other.CollectOnPressure = false;
+        Assert.Contains("\"small\"", Assert.Throws<DeviceOutOfMemoryException>(() => rig.Pool.Allocate(1)).Message);
+        rig.Pool.CollectOnPressure = true;
+        rig.Pool.Free(rig.Pool.Allocate(1));
+    }
+
+    [Fact]
+    public void A_finalizer_that_runs_short_gets_an_exception()
+    {
+        using var rig = new Rig(Host, new PoolOptions { LimitBytes = 1 });
+        using DeviceBuffer<byte> all = rig.Pool.AllocateBuffer<byte>(1);
+        Exception? failure = null;
+        Apart(() => new OnFinalize(() => failure = Record.Exception(() => rig.Pool.Allocate(1))).GetHashCode());
+        CollectAll();
+        Assert.IsType<DeviceOutOfMemoryException>(failure);
+    }
+
+    [Fact]
+    public void A_lock_that_a_finalizer_wants_is_no_deadlock()
+    {
+        using var rig = new Rig(Host, new PoolOptions { LimitBytes = 1 });
+        DevicePointer all = rig.Pool.Allocate(1);
+        lock (rig)
+        {
+            Apart(() => new OnFinalize(() =>
+            {
+                lock (rig)
+                    rig.Pool.Free(all);
+            }).GetHashCode());
+            Assert.Throws<DeviceOutOfMemoryException>(() => rig.Pool.Allocate(1));
+        }
+        rig.Pool.Free(rig.Pool.Allocate(1));
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Handlers_run_first_and_what_they_throw_is_reported(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 100 });
+        DeviceBuffer<byte> cache = rig.Pool.AllocateBuffer<byte>(100);
+        var seen = new List<string>();
+        void Report(Exception failure) => seen.Add(failure.Message);
+        CuPoolLibrary.CallbackFailed += Report;
+        rig.Pool.Pressure += (_, shortage) => throw new InvalidOperationException($"{shortage.Bytes} in round {shortage.Round}");
+        rig.Pool.Pressure += (_, _) => cache.Dispose();
+        rig.Pool.Free(rig.Pool.Allocate(7));
+        CuPoolLibrary.CallbackFailed -= Report;
+        Assert.Equal(["7 in round 0"], seen);
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void What_a_collection_cannot_free_spills(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 8, SpillBytes = 8 });
+        using DeviceBuffer<int> first = rig.Pool.Upload([1, 2]), second = rig.Pool.Upload([3, 4]);
+        Assert.True(second.Pointer.GetBlockInfo().IsSpilled);
+        Assert.Equal((8, "3, 4"), (rig.Pool.GetStatistics().SpilledBytes, second.Format()));
+    }
+}

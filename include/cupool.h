@@ -164,6 +164,9 @@ CUPOOL_API cupool_status cupool_device_get_memory(cupool_device device, uint64_t
  * default pool. */
 CUPOOL_API cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out);
 
+/* The same for pinned memory, named "pinned". */
+CUPOOL_API cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out);
+
 /* The device's default stream: on a GPU, its context's legacy stream. */
 CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out);
 
@@ -205,15 +208,6 @@ CUPOOL_API cupool_status cupool_stream_query(cupool_stream stream, uint32_t *don
 /* Makes the stream's later work wait for the event, which may be another GPU's. The host goes on,
  * except that a host stream waits here. */
 CUPOOL_API cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event);
-
-/* Runs once, on a thread of the driver's, and holds up the stream meanwhile. It must not call cupool
- * or CUDA. status is CUPOOL_OK, or says with the driver's code why the work did not finish. */
-typedef void (*cupool_notify_callback)(void *user_data, cupool_status status, int32_t driver_error);
-
-/* Has a callback run after the work enqueued so far, with no thread waiting for it. On a host stream
- * it runs at once. Refused during a capture. If the call fails, the callback is not run. */
-CUPOOL_API cupool_status cupool_stream_notify(cupool_stream stream, cupool_notify_callback callback,
-                                              void *user_data);
 
 /* ---- Events ---- */
 
@@ -586,8 +580,8 @@ CUPOOL_API cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, 
 
 /* Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool
  * does not own is read during the call, and not in the stream's order. Up to 2 MiB of it goes
- * without waiting for the GPU, while there is staging memory and the member is not pageable; it is refused during a capture. Any
- * other source is copied as by cupool_copy. */
+ * without waiting for the GPU, while there is staging memory and the member is not pageable; it is
+ * refused during a capture. Any other source is copied as by cupool_copy. */
 CUPOOL_API cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t bytes,
                                              cupool_ptr *out);
 

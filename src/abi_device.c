@@ -60,13 +60,22 @@ cupool_status cupool_device_get_memory(cupool_device device, uint64_t *free_byte
     return call_end(&call);
 }
 
-cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out) {
+static cupool_status own_pool(const char *name, cupool_device device, OwnPool role,
+                              cupool_pool *out) {
     Call call;
-    call_begin(&call, __func__);
+    call_begin(&call, name);
     if (RESULT(&call, out) && use_device(&call, device) && device_ready(&call, call.device) &&
         reserve_handle(&call))
-        issue_handle(&call, KIND_POOL, pool_of_device(&call, call.device, OWN_DEFAULT), out);
+        issue_handle(&call, KIND_POOL, pool_of_device(&call, call.device, role), out);
     return call_end(&call);
+}
+
+cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out) {
+    return own_pool(__func__, device, OWN_DEFAULT, out);
+}
+
+cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out) {
+    return own_pool(__func__, device, OWN_PINNED, out);
 }
 
 cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out) {

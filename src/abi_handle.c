@@ -57,7 +57,8 @@ cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     call_begin(&call, __func__);
     if (!RESULT(&call, out) || !reserve_handle(&call))
         return call_end(&call);
-    /* Adding a user needs world, which comes before the handle's guard. Under world no device ends. */
+    /* Adding a user needs world, which comes before the handle's guard. Under world no device ends.
+     */
     Slot *slot = handle_lock(&call, handle, KIND_ANY);
     Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
     if (slot)

@@ -3,7 +3,6 @@
 #include "event.h"
 #include "fence.h"
 #include "mark.h"
-#include "notify.h"
 #include "reclaim.h"
 #include "settle.h"
 #include "stream.h"
@@ -93,16 +92,5 @@ cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event)
     call_begin(&call, __func__);
     if (use_stream(&call, stream) && use_event(&call, event) && stream_ready(&call))
         event_hold_stream(&call);
-    return call_end(&call);
-}
-
-cupool_status cupool_stream_notify(cupool_stream stream, cupool_notify_callback callback,
-                                   void *user_data) {
-    Call call;
-    call_begin(&call, __func__);
-    if (!callback)
-        call_fail(&call, CUPOOL_ERROR_NULL_ARGUMENT, "callback is null; pass a function");
-    else if (use_stream(&call, stream) && stream_ready(&call))
-        notify_after(&call, callback, user_data);
     return call_end(&call);
 }

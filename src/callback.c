@@ -8,22 +8,20 @@ static atomic_uint running;
 static _Thread_local unsigned running_here;
 
 bool callback_begin(DriverScope *scope) {
-    if (scope)
-        *scope = (DriverScope){0};
+    *scope = (DriverScope){0};
     running++;
     running_here++;
     if (disabled) {
         callback_end(scope);
         return false;
     }
-    if (scope && driver_is_started() && process_is_running())
+    if (driver_is_started() && process_is_running())
         driver_enter(scope, NULL);
     return true;
 }
 
 void callback_end(DriverScope *scope) {
-    if (scope)
-        driver_leave(scope);
+    driver_leave(scope);
     running_here--;
     running--;
 }

@@ -5,8 +5,7 @@
 #include "driver.h"
 
 /* Whether a callback may run. If so, callback_end follows it. Between them the thread is in relaxed
- * capture mode, so that the callback's own driver calls spoil no capture. scope is null on a thread
- * that may not call the driver. */
+ * capture mode, so that the callback's own driver calls spoil no capture. */
 bool callback_begin(DriverScope *scope);
 void callback_end(DriverScope *scope);
 

@@ -41,7 +41,8 @@ bool copy_check(Call *call, Copy *copy) {
     const Place *far = place_is_remote(call, to) ? to : from;
     const Place *near = far == to ? from : to;
     bool between_gpus = place_is_remote(call, far) && !place_is_remote(call, near) &&
-                        (near->memory == CUPOOL_MEMORY_DEVICE || near->spilled) && call->stream->native;
+                        (near->memory == CUPOOL_MEMORY_DEVICE || near->spilled) &&
+                        call->stream->native;
     if (!(between_gpus ? transfer_check_reach(call, far) : place_check_local(call, far)))
         return false;
     return is_in_place(copy) || !overlaps(copy) ||
@@ -95,7 +96,9 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
 }
 
 static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
-    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN && copy_is_known_to_fit(copy) && place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
+    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
+                   copy_is_known_to_fit(copy) &&
+                   place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
                    (place_is_pageable(&copy->to) || place_is_pageable(&copy->from));
     return relayed ? relay_enqueue(call, copy) : transfer_enqueue(call, copy);
 }

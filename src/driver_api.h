@@ -40,7 +40,6 @@
     X(cuStreamIsCapturing, 10000, (CUstream, CUstreamCaptureStatus *)) \
     X(cuStreamGetCaptureInfo, 11030, (CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, \
                                       const CUgraphNode **, size_t *)) \
-    X(cuStreamAddCallback, 5000, (CUstream, CUstreamCallback, void *, unsigned)) \
     X(cuLaunchHostFunc, 10000, (CUstream, CUhostFn, void *)) \
     X(cuThreadExchangeStreamCaptureMode, 10010, (CUstreamCaptureMode *)) \
     X(cuUserObjectCreate, 11030, (CUuserObject *, void *, CUhostFn, unsigned, unsigned)) \

@@ -26,7 +26,6 @@ typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef uint64_t cuuint64_t;
 typedef void (*CUhostFn)(void *);
-typedef void (*CUstreamCallback)(CUstream, CUresult, void *);
 
 typedef struct CUmemLocation {
     int32_t type, id;

@@ -16,8 +16,9 @@ bool mark_follow(Call *call, Block *block);
 /* The same, and makes that stream wait for the allocation. Drops the lock. */
 bool mark_use(Call *call, Block *block);
 
-/* Makes the stream that the call names wait for the work so far of the block's own stream and of those
- * that it is marked for. In a capture it cannot, and only says whether there are none. Drops the lock. */
+/* Makes the stream that the call names wait for the work so far of the block's own stream and of
+ * those that it is marked for. In a capture it cannot, and only says whether there are none. Drops
+ * the lock. */
 bool mark_wait_for_users(Call *call, Block *block);
 
 /* These need no lock. */

@@ -26,7 +26,7 @@ typedef struct Pool Pool;
 typedef struct Arena Arena;
 
 /* The pools that a device makes on first use. */
-typedef enum { OWN_DEFAULT, OWN_RELAY, OWN_POOLS } OwnPool;
+typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_RELAY, OWN_POOLS } OwnPool;
 
 struct Device {
     /* Fixed. */

@@ -122,7 +122,8 @@ static Block *from_new_segment(Call *call, Request *request) {
         growth.bytes = growth.least_bytes;
     uint64_t bytes = growth.bytes;
     bool taken = take(request, &bytes, &base);
-    if (!taken && request->result == CUDA_ERROR_OUT_OF_MEMORY && !request->overshot && growth.least_bytes < growth.bytes) {
+    if (!taken && request->result == CUDA_ERROR_OUT_OF_MEMORY && !request->overshot &&
+        growth.least_bytes < growth.bytes) {
         bytes = growth.least_bytes;
         taken = take(request, &bytes, &base);
     }

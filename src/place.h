@@ -11,9 +11,10 @@ typedef struct Place {
     int32_t ordinal;   /* of the device that it was allocated through */
     CUcontext context; /* likewise; null if there is none, or it is gone */
     bool owned, spilled;
-    bool overruns; /* it is foreign and passes its allocation's end, so the driver must judge it whole */
-    bool at_home; /* a block of the stream that the call names, which needs no mark for it */
-    bool of_host; /* a block of the host device, whose work is never outstanding */
+    bool overruns; /* it is foreign and passes its allocation's end, so the driver must judge it
+                      whole */
+    bool at_home;  /* a block of the stream that the call names, which needs no mark for it */
+    bool of_host;  /* a block of the host device, whose work is never outstanding */
 } Place;
 
 static inline bool place_is_pageable(const Place *place) {

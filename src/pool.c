@@ -314,6 +314,7 @@ static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
 Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     static const cupool_pool_options options[] = {
         [OWN_DEFAULT] = {.name = "default"},
+        [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
         [OWN_RELAY] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
     Pool *pool = join_own(device, role, NULL);
     if (pool)
@@ -323,8 +324,8 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
         return NULL;
     fresh->role = role;
     /* The CPU touches a relay's blocks only in their stream's order. */
-    fresh->store.cools = false;
-    fresh->direct = fresh->direct && role != OWN_RELAY;
+    if (role == OWN_RELAY)
+        fresh->store.cools = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
         discard(fresh);

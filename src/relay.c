@@ -6,8 +6,8 @@
 #include "transfer.h"
 
 #define LEAST_CHUNK (16 * MIB)
-/* The driver makes the caller wait once a stream has too much enqueued. */
-#define MOST_CHUNKS 64
+/* Each takes a host function, and the driver makes the caller wait once a stream has 56 to come. */
+#define MOST_CHUNKS 16
 
 /* Returns with the stream locked, or fails the call. */
 static Block *take_block(Call *call, uint64_t bytes) {
@@ -32,7 +32,8 @@ static bool relay_part(Call *call, const Copy *part, uint64_t through) {
 
 bool relay_enqueue(Call *call, const Copy *copy) {
     uint64_t bytes = copy->width * copy->rows;
-    uint64_t chunk = lesser(bytes, greater(LEAST_CHUNK, round_up(bytes / MOST_CHUNKS, MIB)));
+    uint64_t chunk =
+        lesser(bytes, greater(LEAST_CHUNK, round_up((bytes - 1) / MOST_CHUNKS + 1, MIB)));
     Block *block = take_block(call, chunk);
     if (!block)
         return false;

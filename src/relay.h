@@ -1,5 +1,5 @@
-/* Pageable copies that keep nobody waiting. The stream itself moves each chunk between pageable memory
- * and a pinned block, by a host function, and between that block and the GPU. */
+/* Pageable copies that keep nobody waiting. The stream itself moves each chunk between pageable
+ * memory and a pinned block, by a host function, and between that block and the GPU. */
 #ifndef CUPOOL_RELAY_H
 #define CUPOOL_RELAY_H
 

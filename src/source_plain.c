@@ -14,7 +14,7 @@ typedef struct Spare {
     Store *store; /* null once its pool has gone */
     uint32_t memory;
     uint64_t address, bytes;
-    CUevent event; /* after its last use, unless that has finished */
+    CUevent event;   /* after its last use, unless that has finished */
     CUstream stream; /* of that use; only compared */
 } Spare;
 
@@ -181,8 +181,11 @@ static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream st
     Spare *spare = malloc(sizeof *spare);
     if (!spare)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *spare = (Spare){
-        .store = store, .memory = store->source->memory, .address = address, .bytes = bytes, .stream = stream};
+    *spare = (Spare){.store = store,
+                     .memory = store->source->memory,
+                     .address = address,
+                     .bytes = bytes,
+                     .stream = stream};
     CUresult result = CUDA_SUCCESS;
     if (stream && !store->cools) {
         result = driver.cuEventCreate(&spare->event, CU_EVENT_DISABLE_TIMING);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 /* The sizes at which each way beats the driver's; docs/performance.md has the figures. */
+#define MOST_TINY_UPLOAD    (16 * KIB)
 #define MOST_SMALL_UPLOAD   (64 * KIB)
 #define MOST_SMALL_DOWNLOAD (512 * KIB)
 #define LEAST_LARGE         (4 * MIB)
@@ -33,29 +34,39 @@ static CUresult enqueue(const Job *job, char *staged, uint64_t offset, uint64_t 
 
 /* ---- Small copies ---- */
 
-static bool pass_once(Call *call, const Job *job, char *slab) {
+/* through is the pinned memory, or for a tiny upload the source itself. */
+static bool pass_once(Call *call, const Job *job, char *seen, char *through) {
     if (job->upload)
-        memcpy(slab, job->host, job->bytes);
+        memcpy(seen, job->host, job->bytes);
     CUresult result;
-    DEVICE_CALL(result, job->stream->device, enqueue(job, slab, 0, job->bytes));
+    DEVICE_CALL(result, job->stream->device, enqueue(job, through, 0, job->bytes));
     return driver_ok(call, result, "copy") && settle_wait(call);
 }
 
 /* An upload reads its source before the stream's earlier work is over. Checking afterwards that the
  * work did not change it costs less than waiting first. */
-static bool copy_small(Call *call, const Job *job) {
-    char *slab = staging_take(job->stream->device);
-    if (!slab)
-        return false;
-    bool ok = pass_once(call, job, slab);
+static void pass(Call *call, const Job *job, char *seen, char *through) {
+    bool ok = pass_once(call, job, seen, through);
     if (ok && !job->upload)
-        memcpy(job->host, slab, job->bytes);
-    else if (ok && memcmp(slab, job->host, job->bytes) != 0)
-        ok = pass_once(call, job, slab);
+        memcpy(job->host, through, job->bytes);
+    else if (ok && memcmp(seen, job->host, job->bytes) != 0)
+        ok = pass_once(call, job, seen, through);
     if (!ok)
         stream_wait(job->stream);
-    staging_give(slab);
-    return true;
+}
+
+static bool copy_small(Call *call, const Job *job) {
+    if (job->upload && job->bytes <= MOST_TINY_UPLOAD) {
+        char seen[MOST_TINY_UPLOAD];
+        pass(call, job, seen, job->host);
+        return true;
+    }
+    char *slab = staging_take(job->stream->device);
+    if (slab) {
+        pass(call, job, slab, slab);
+        staging_give(slab);
+    }
+    return slab != NULL;
 }
 
 /* ---- Large copies ---- */

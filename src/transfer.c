@@ -19,8 +19,8 @@ void transfer_by_cpu(const Copy *copy) {
 
 typedef struct Errand {
     Copy copy;
-    /* The first byte that no thread has taken. It is written last and read first, which also shows a
-     * race detector the order that the driver gives. */
+    /* The first byte that no thread has taken. It is written last and read first, which also shows
+     * a race detector the order that the driver gives. */
     _Atomic uint64_t next;
 } Errand;
 
@@ -36,8 +36,8 @@ static void copy_shares(void *argument) {
 static void run_errand(void *argument) {
     Errand *errand = argument;
     if (errand->next == 0 && errand->copy.rows == 1 && errand->copy.width >= 4 * SHARE_BYTES)
-        workers_run((uint32_t)lesser(errand->copy.width / SHARE_BYTES / 2, MOST_WORKERS), copy_shares,
-                    errand);
+        workers_run((uint32_t)lesser(errand->copy.width / SHARE_BYTES / 2, MOST_WORKERS),
+                    copy_shares, errand);
     else
         transfer_by_cpu(&errand->copy);
     free(errand);
@@ -73,8 +73,7 @@ static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
     CUresult result = CUDA_SUCCESS;
     for (uint64_t row = 0; row < copy->rows && !result; row++)
         result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
-                                      copy->from.address + row * copy->from_pitch, copy->width,
-                                      on);
+                                      copy->from.address + row * copy->from_pitch, copy->width, on);
     return result;
 }
 
@@ -170,6 +169,7 @@ bool transfer_enqueue(Call *call, const Copy *copy) {
     bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
     CUresult result;
     DEVICE_CALL(result, stream->device,
-                by_cpu ? enqueue_errand(copy, stream->native) : enqueue(copy, stream->device->max_pitch, stream->native));
+                by_cpu ? enqueue_errand(copy, stream->native)
+                       : enqueue(copy, stream->device->max_pitch, stream->native));
     return driver_ok(call, result, "copy");
 }

@@ -11,7 +11,7 @@ PREAMBLE = """\
 
 
 def ffi(kind: Type) -> str:
-    return "pointer" if kind.pointers else FFI.get(kind.base, "pointer")
+    return "pointer" if kind.pointers else FFI[kind.base]
 
 
 def role(abi: Abi, parameter: Member) -> str:
@@ -19,10 +19,8 @@ def role(abi: Abi, parameter: Member) -> str:
     kind = parameter.type
     if kind.base in abi.structs:
         return "OPTIONS" if kind.const else "STRUCT"
-    if parameter.name in ("text", "descriptor", "callback") or (kind.pointers and kind.const):
+    if parameter.name in ("text", "descriptor") or (kind.pointers and kind.const):
         return "REQUIRED"
-    if parameter.name == "user_data":
-        return "NUMBER"
     if kind.pointers > (kind.base == "void"):
         return "RESULT32" if kind.base.endswith("32_t") else "RESULT64"
     if kind.pointers:

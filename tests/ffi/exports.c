@@ -69,17 +69,6 @@ static void use_streams(void) {
     EXERCISE(release, other);
 }
 
-static void note_status(void *noted, cupool_status status, int32_t driver_error) {
-    *(_Atomic int32_t *)noted = status + driver_error;
-}
-
-static void use_notices(void) {
-    _Atomic int32_t noted = -1;
-    EXERCISE(stream_notify, stream, (uintptr_t)note_status, AT(noted));
-    EXERCISE(stream_synchronize, stream);
-    cr_expect_eq(noted, CUPOOL_OK);
-}
-
 static void use_events(void) {
     uint64_t event = 0;
     uint64_t native = 0;
@@ -105,6 +94,10 @@ static void use_pools(void) {
     EXERCISE(device_default_pool, device, AT(other));
     EXERCISE(pool_get_info, other, AT(info));
     cr_expect_str_eq(info.name, "default");
+    EXERCISE(release, other);
+    EXERCISE(device_pinned_pool, device, AT(other));
+    EXERCISE(pool_get_info, other, AT(info));
+    cr_expect_eq(info.memory, CUPOOL_MEMORY_PINNED);
     EXERCISE(release, other);
 
     EXERCISE(pool_create, device, AT(options), AT(pool));
@@ -322,7 +315,6 @@ Test(ffi, every_export_works_and_refuses_bad_input) {
     use_library();
     use_device();
     use_streams();
-    use_notices();
     use_events();
     use_pools();
     use_pointers();

@@ -72,25 +72,6 @@ void sim_pause(void) {
     lock();
 }
 
-static void *notify(void *running) {
-    lock();
-    while (!exiting && queues_notify())
-        sim_pause();
-    *(bool *)running = false;
-    locked = false;
-    return NULL;
-}
-
-void sim_start_notifying(void) {
-    static bool running;
-    pthread_t thread;
-    if (running)
-        return;
-    running = true;
-    if (pthread_create(&thread, NULL, notify, &running) != 0 || pthread_detach(thread) != 0)
-        misuse("no thread for stream callbacks");
-}
-
 static long setting(const char *name, long by_default) {
     const char *value = getenv(name);
     return value ? strtol(value, NULL, 10) : by_default;

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* With this many to come on a stream, the caller waits. */
+#define MOST_CALLS 56
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     ENTER();
     *module = (CUmodule)image;
@@ -32,7 +35,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         op.value = *(uint32_t *)parameters[2];
         op.dst = *(uint64_t *)parameters[3];
         if (!allocation_around(op.src))
-            misuse("a kernel was given pageable memory");
+            op.kind = OP_FAULT;
     }
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
@@ -43,20 +46,8 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
+    while (stream->queue->calls >= MOST_CALLS)
+        TRY(point_wait((Point){stream->queue, stream->queue->done + 1}));
     return stream_submit(stream, (Op){.kind = OP_CALL, .function = function, .argument = argument},
-                         true);
-}
-
-CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *argument,
-                             unsigned flags) {
-    ENTER();
-    Stream *stream;
-    TRY(stream_resolve(handle, &stream));
-    if (stream->capture)
-        return capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    if (flags)
-        return CUDA_ERROR_INVALID_VALUE;
-    sim_start_notifying();
-    return stream_submit(stream, (Op){.kind = OP_NOTIFY, .callback = callback, .argument = argument},
                          true);
 }

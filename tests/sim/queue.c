@@ -20,8 +20,7 @@ void queue_push(Queue *queue, Op op) {
         list_move(&idle, &busy, &queue->link);
     list_append(&queue->ops, &copy->link);
     queue->submitted++;
-    if (op.kind == OP_NOTIFY)
-        queue->notify_at = queue->submitted;
+    queue->calls += op.kind == OP_CALL;
 }
 
 Point queue_end(Queue *queue) {
@@ -54,12 +53,11 @@ static bool step(Queue *queue) {
 
     if (op->kind == OP_FAULT)
         queue->context->sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (op->kind == OP_NOTIFY)
-        op->callback(NULL, queue->context->sticky, op->argument);
     if (!queue->context->sticky || op->kind == OP_ALLOC || op->kind == OP_FREE)
         memory_run(op);
     list_remove(&queue->ops, &op->link);
     queue->done++;
+    queue->calls -= op->kind == OP_CALL;
     if (!queue->ops.first)
         list_move(&busy, &idle, &queue->link);
     if (op->graph)
@@ -70,16 +68,6 @@ static bool step(Queue *queue) {
     else
         free(op);
     return true;
-}
-
-bool queues_notify(void) {
-    bool any = false;
-    for (Queue *queue = LIST_FIRST(Queue, &busy); queue;) {
-        bool due = queue->done < queue->notify_at;
-        any = any || due;
-        queue = due && step(queue) ? LIST_FIRST(Queue, &busy) : LIST_NEXT(Queue, queue);
-    }
-    return any;
 }
 
 void queues_drift(void) {

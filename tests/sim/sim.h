@@ -38,7 +38,7 @@ typedef struct Queue {
     List waited; /* finished waits that the host has not seen; their bytes are their place */
     Context *context;
     uint64_t submitted, done, seen; /* counts of ops; seen by the host to be done */
-    uint64_t notify_at; /* the count at its last stream callback */
+    unsigned calls;                 /* host functions to come */
 } Queue;
 
 typedef struct Point {
@@ -56,7 +56,6 @@ typedef enum {
     OP_FREE,
     OP_FAULT,
     OP_CALL,
-    OP_NOTIFY,
     OP_COUNT
 } OpKind;
 
@@ -67,7 +66,6 @@ typedef struct Op {
     uint64_t dst, src, bytes;
     uint32_t value, width;
     CUhostFn function;
-    CUstreamCallback callback;
     void *argument;
     Allocation *allocation;
     Graph *graph; /* released when the op has run */
@@ -122,9 +120,6 @@ uint64_t sim_new_id(void);
 /* Lets other threads in for a moment. */
 void sim_pause(void);
 
-/* While any is to come, a thread sees to stream callbacks though nobody calls the driver. */
-void sim_start_notifying(void);
-
 CUresult sim_enter(const char *name);
 void sim_leave(const CUresult *entered);
 
@@ -160,9 +155,6 @@ Point queue_end(Queue *queue);
 
 /* A point after all the work of a context. */
 Point queue_join_all(Context *context);
-
-/* Runs what it can of the queues that have a stream callback to come. Says whether any has. */
-bool queues_notify(void);
 
 /* Runs an op or two, or none. */
 void queues_drift(void);

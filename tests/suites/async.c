@@ -1,41 +1,7 @@
-/* Copies that keep nobody waiting, notifications, and finding a handle's stream and device. */
+/* Copies that keep nobody waiting, and finding a handle's stream and device. */
 #include "rig.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-static void note(void *noted, cupool_status status, int32_t driver_error) {
-    *(atomic_int *)noted = 1 + status + driver_error;
-}
-
-static void await(atomic_int *noted) {
-    for (int i = 0; i < 20000 && !*noted; i++)
-        usleep(1000);
-    EQUAL((uint64_t)*noted, 1);
-}
-
-ANY_TEST(async, a_notice_comes_after_its_own_streams_work_alone) {
-    atomic_int noted[2] = {0};
-    bool gpu = rig->ordinal != CUPOOL_HOST;
-    if (gpu)
-        hold(native_of(rig->a));
-    OK(cupool_stream_notify(rig->a, note, &noted[0]));
-    OK(cupool_stream_notify(rig->b, note, &noted[1]));
-    await(&noted[1]);
-    EQUAL((uint64_t)noted[0], !gpu);
-    open_gate();
-    await(&noted[0]);
-    if (gpu) {
-        capture_begin(native_of(rig->a));
-        FAILS(cupool_stream_notify(rig->a, note, NULL), CAPTURE, "a notification");
-        CUgraph graph = capture_end(native_of(rig->a), 0);
-        NATIVE(cuGraphDestroy(graph));
-    }
-    OK(cupool_callbacks_disable());
-    OK(cupool_stream_notify(rig->a, note, NULL));
-    OK(cupool_stream_synchronize(rig->a));
-}
 
 GPU_TEST(async, pageable_copies_go_in_order_behind_a_held_stream) {
     const uint64_t sizes[] = {4, 100 * KIB, 40 * MIB + 4};
@@ -73,7 +39,8 @@ GPU_TEST(async, rows_are_relayed_through_one_block) {
     cupool_ptr ptr = raw_on(rig, rig->a, ROWS * width);
     hold(native_of(rig->a));
     for (int i = 0; i < 4; i++)
-        OK(cupool_copy_2d(ptr, width, HOST(sent), width + 4, width, ROWS, rig->a, CUPOOL_COPY_NO_WAIT));
+        OK(cupool_copy_2d(ptr, width, HOST(sent), width + 4, width, ROWS, rig->a,
+                          CUPOOL_COPY_NO_WAIT));
     CHECK(!cu.sim || cu.sim->pinned_bytes() <= 16 * MIB + 4);
     open_gate();
     for (uint32_t row = 0; row < ROWS; row++)

@@ -1,9 +1,6 @@
 /* Contexts: the thread's, the caller's own, and dead ones. */
 #include "rig.h"
 
-#include <stdatomic.h>
-#include <unistd.h>
-
 static CUcontext current(void) {
     CUcontext context;
     CHECK(cu.cuCtxGetCurrent(&context) == 0);
@@ -323,10 +320,6 @@ GPU_TEST(contexts, a_context_restarted_by_another_library_is_lost) {
     survive(rig, reset_and_retain, CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
-static void note_fault(void *noted, cupool_status status, int32_t driver_error) {
-    *(atomic_int *)noted = status == CUPOOL_ERROR_DEVICE_LOST ? driver_error : -1;
-}
-
 static void fault(Rig *rig) {
     static const char code[] =
         ".version 7.0\n.target sm_50\n.address_size 64\n"
@@ -336,14 +329,7 @@ static void fault(Rig *rig) {
     CUstream stream = native_of(rig->b);
     NATIVE(cuModuleLoadData(&module, code));
     NATIVE(cuModuleGetFunction(&function, module, "fault"));
-    atomic_int noted = 0;
-    hold(stream);
     NATIVE(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
-    OK(cupool_stream_notify(rig->b, note_fault, &noted));
-    open_gate();
-    while (!noted)
-        usleep(1000);
-    CHECK(noted == CUDA_ERROR_ILLEGAL_ADDRESS);
     CHECK(cu.cuStreamSynchronize(stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 

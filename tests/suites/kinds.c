@@ -241,7 +241,8 @@ GPU_TEST(kinds, plain_memory_makes_a_stream_wait_for_another_only_at_the_limit) 
     cupool_buffer apart = buffer_on(rig, rig->b, 64 * MIB);
     CHECK(address_of(apart) != first);
     OK(cupool_stream_synchronize(rig->b));
-    OK(cupool_pool_configure(rig->pool, &(cupool_pool_options){sizeof(cupool_pool_options), .limit_bytes = 128 * MIB}));
+    OK(cupool_pool_configure(
+        rig->pool, &(cupool_pool_options){sizeof(cupool_pool_options), .limit_bytes = 128 * MIB}));
     cupool_ptr second = raw_on(rig, rig->b, 64 * MIB);
     EQUAL(second, first);
     OK(cupool_release(apart));

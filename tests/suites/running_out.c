@@ -100,8 +100,10 @@ GPU_TEST(running_out, a_pool_leaves_its_headroom_free) {
         CHECK(count >= 40 && strstr(cupool_last_error(), "but for the headroom"));
         CHECK(free_bytes(rig) >= kept);
 
-        /* A heap's usual segment would make the driver's pool grow too far, and its least does not. */
-        cupool_pool tight = pool_with(rig, (cupool_pool_options){.headroom_bytes = free_bytes(rig) - 70 * MIB});
+        /* A heap's usual segment would make the driver's pool grow too far, and its least does not.
+         */
+        cupool_pool tight =
+            pool_with(rig, (cupool_pool_options){.headroom_bytes = free_bytes(rig) - 70 * MIB});
         cupool_ptr ptrs[2];
         OK(cupool_alloc(tight, 1, rig->a, &ptrs[0]));
         OK(cupool_alloc(tight, MIB, rig->a, &ptrs[1]));

@@ -52,7 +52,7 @@ static void overwrite(void *words) {
 }
 
 GPU_TEST(staging, an_upload_comes_after_the_streams_writes_to_its_source) {
-    const uint64_t sizes[] = {100, 64 * KIB, 256 * KIB, LARGE};
+    const uint64_t sizes[] = {16 * KIB, 64 * KIB, 256 * KIB, LARGE};
     cupool_ptr ptr = raw_on(rig, rig->a, LARGE);
     CUstream native = native_of(rig->a);
     uint8_t *bytes = malloc(LARGE);
@@ -172,7 +172,8 @@ GPU_TEST(staging, an_overrun_of_foreign_memory_is_left_to_the_driver_to_refuse) 
     CUdeviceptr lower = blocks[blocks[1] < blocks[0]];
     for (uint32_t flags = 0; flags <= CUPOOL_COPY_NO_WAIT; flags += CUPOOL_COPY_NO_WAIT) {
         FAILS(cupool_copy(lower, HOST(bytes), 8 * MIB, rig->a, flags), DRIVER, "INVALID_VALUE");
-        FAILS(cupool_copy(HOST(pinned), HOST(bytes), 8 * MIB, rig->a, flags), DRIVER, "INVALID_VALUE");
+        FAILS(cupool_copy(HOST(pinned), HOST(bytes), 8 * MIB, rig->a, flags), DRIVER,
+              "INVALID_VALUE");
     }
     for (int i = 0; i < 2; i++) {
         CHECK(has_bytes(blocks[i], 1, 4 * MIB, rig->a));
@@ -193,7 +194,8 @@ GPU_TEST(staging, a_workers_fault_reaches_the_programs_handler) {
     cupool_ptr ptr = raw_on(rig, rig->a, LARGE);
     set_bytes(ptr, 3, LARGE, rig->a);
     uint8_t *watched = mmap(NULL, LARGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(!sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL));
+    CHECK(!sigaction(SIGSEGV,
+                     &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL));
     OK(cupool_copy(HOST(watched), ptr, LARGE, rig->a, 0));
     CHECK(watched[0] == 3 && memcmp(watched, watched + 1, LARGE - 1) == 0);
     OK(cupool_free(ptr, 0));

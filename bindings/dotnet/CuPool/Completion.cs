@@ -1,92 +1,151 @@
 using System.Buffers;
-using System.Runtime.CompilerServices;
 
 namespace CuPool;
 
-/// <summary>A task that a stream ends, and the host memory that stays pinned until it does.</summary>
+/// <summary>A task that ends when a stream has passed an event, and what it holds until then.</summary>
 internal sealed unsafe class Completion : IThreadPoolWorkItem
 {
+    // Up to this, an array goes through a pinned block of its own. A stream can have far more such copies
+    // to come than relayed ones.
+    private const int MostBounced = 4 << 20;
+
     private readonly TaskCompletionSource source = new(TaskCreationOptions.RunContinuationsAsynchronously);
-    private MemoryHandle pin;
+    private DeviceEvent? passed;
     private Exception? failure;
+    private MemoryHandle pin;
+    private DeviceBuffer<byte>? download;
 
-    // The stream's callback and the starting thread. The later of the two ends the task.
-    private int parties = 2;
+    private Completion(DeviceStream stream) => Stream = stream;
 
-    /// <summary>A task for the work so far on a stream, which <paramref name="owner"/> has the handle to.</summary>
-    public static Task After(ulong stream, object owner)
+    /// <summary>Only compared: it may have been disposed.</summary>
+    public DeviceStream Stream { get; }
+
+    /// <summary>A task for the work so far on a stream.</summary>
+    public static Task After(DeviceStream stream)
     {
-        Task task = new Completion().Start(stream);
-        GC.KeepAlive(owner);
-        return task;
+        if (stream.Query())
+            return Task.CompletedTask;
+        using Device device = Device.Of(stream);
+        return new Completion(stream).Start(device);
     }
 
-    /// <summary>Enqueues a copy, and takes over the pin on its host memory.</summary>
-    public static Task OfCopy(ulong destination, ulong source, ulong bytes, DeviceStream stream, MemoryHandle pin)
+    /// <summary>Enqueues a copy to or from host memory, and takes over the pin on that.</summary>
+    public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, DeviceStream stream)
     {
-        var completion = new Completion { pin = pin };
-        ulong handle;
+        var completion = new Completion(stream) { pin = pin };
+        Device? device = null;
         try
         {
             // This refuses a capture, where the graph would keep the address long after the pin.
             stream.Query();
-            handle = stream.Handle;
+            device = Device.Of(stream);
+            completion.Enqueue(device, buffer, bytes, upload);
+            return completion.Start(device);
+        }
+        catch (Exception) when (device is not null)
+        {
+            // Part of the copy may have been enqueued, so the pin follows the stream all the same.
+            completion.download?.Dispose();
+            completion.download = null;
+            completion.Start(device);
+            throw;
         }
         catch
         {
             pin.Dispose();
             throw;
         }
-        int status = cupool_copy(destination, source, bytes, handle, CUPOOL_COPY_NO_WAIT);
-        Exception? failure = status == CUPOOL_OK ? null : LastFailure(status);
-
-        // Part of a failed copy may have been enqueued, so the pin follows the stream either way.
-        Task task = completion.Start(handle);
-        GC.KeepAlive(stream);
-        return failure is null ? task : throw failure;
+        finally
+        {
+            device?.Dispose();
+        }
     }
+
+    /// <summary>Ends the task soon if the stream has passed, or has failed, and says whether it has.</summary>
+    public bool Poll()
+    {
+        try
+        {
+            if (!passed!.Query())
+                return false;
+        }
+        catch (Exception lost)
+        {
+            failure = lost;
+        }
+        ThreadPool.UnsafeQueueUserWorkItem(this, preferLocal: false);
+        return true;
+    }
+
+    /// <summary>Fails the task, and keeps what it holds.</summary>
+    public void Abandon() => source.SetException(
+        new CuPoolException("The process is exiting; await GPU work before then.", CuPoolStatus.Exiting, 0));
 
     void IThreadPoolWorkItem.Execute() => End();
 
-    private Task Start(ulong stream)
+    private static bool IsReachedByGpus(DevicePointer host)
     {
-        var self = GCHandle.Alloc(this);
-        if (!CuPoolLibrary.IsExiting && cupool_stream_notify(stream, &Notified, (void*)GCHandle.ToIntPtr(self)) == CUPOOL_OK)
-        {
-            if (Interlocked.Decrement(ref parties) == 0)
-                End();
-            return source.Task;
-        }
+        var info = Sized<cupool_pointer_info>();
+        return cupool_pointer_get_info(host.Address, &info) == CUPOOL_OK && info.memory != CUPOOL_MEMORY_HOST;
+    }
 
-        // There will be no callback. Waiting here fails for the same reason, or does the same job.
-        self.Free();
-        int status = cupool_stream_synchronize(stream);
-        failure = status == CUPOOL_OK ? null : LastFailure(status);
+    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload)
+    {
+        var host = new DevicePointer((ulong)pin.Pointer);
+        if (bytes > MostBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host))
+        {
+            Stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.NoWait);
+            return;
+        }
+        ulong pool, block;
+        Check(cupool_device_pinned_pool(device.Handle, &pool), device);
+        using (new OwnedHandle(pool))
+            Check(cupool_buffer_alloc(pool, (ulong)bytes, Stream.Handle, &block));
+        var bounce = new DeviceBuffer<byte>(block, Stream);
+        if (upload)
+        {
+            using (bounce)
+            {
+                Buffer.MemoryCopy(pin.Pointer, (void*)bounce.Pointer.Address, bytes, bytes);
+                Stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async);
+            }
+            return;
+        }
+        download = bounce;
+        Stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async);
+    }
+
+    private Task Start(Device device)
+    {
+        try
+        {
+            passed = device.CreateEvent();
+            passed.Record(Stream);
+            if (device.Info.Ordinal != Device.HostOrdinal && Watcher.Add(this))
+                return source.Task;
+            passed.Synchronize();
+        }
+        catch (Exception cause)
+        {
+            // With no event to watch, only a wait makes it safe to let go.
+            failure = cause;
+            if (!Stream.IsDisposed)
+                cupool_stream_synchronize(Stream.Handle);
+        }
         End();
         return source.Task;
     }
 
     private void End()
     {
+        if (download is not null && failure is null)
+            Buffer.MemoryCopy((void*)download.Pointer.Address, pin.Pointer, download.Length, download.Length);
+        download?.Dispose();
+        passed?.Dispose();
         pin.Dispose();
         if (failure is null)
             source.SetResult();
         else
             source.SetException(failure);
-    }
-
-    // The driver's thread may not call cupool, and unpinning might.
-    [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
-    private static void Notified(void* state, int status, int driverError)
-    {
-        var self = GCHandle.FromIntPtr((nint)state);
-        var completion = (Completion)self.Target!;
-        self.Free();
-        if (status != CUPOOL_OK)
-            completion.failure = new CuPoolException(
-                $"The stream's work failed with driver error {driverError}; synchronize it for the cause and the remedy.",
-                (CuPoolStatus)status, driverError);
-        if (Interlocked.Decrement(ref completion.parties) == 0)
-            ThreadPool.UnsafeQueueUserWorkItem(completion, preferLocal: false);
     }
 }

@@ -8,11 +8,9 @@ public static unsafe class CuPoolLibrary
     /// <summary>The name of the <see cref="System.Diagnostics.Metrics.Meter"/> that has the pools' statistics.</summary>
     public const string MeterName = "CuPool";
 
-    private static volatile bool exiting;
-
     static CuPoolLibrary() => AppDomain.CurrentDomain.ProcessExit += (_, _) =>
     {
-        exiting = true;
+        Watcher.Stop();
         cupool_callbacks_disable();
     };
 
@@ -43,8 +41,6 @@ public static unsafe class CuPoolLibrary
         }
         set => Check(cupool_workers_set_limit((uint)Size(value)));
     }
-
-    internal static bool IsExiting => exiting;
 
     /// <summary>Runs the static constructor, once.</summary>
     internal static void Start()

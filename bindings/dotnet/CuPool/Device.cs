@@ -6,7 +6,7 @@ public sealed unsafe class Device : CuPoolObject
     /// <summary>The ordinal of the host device.</summary>
     public const int HostOrdinal = CUPOOL_HOST;
 
-    private Pool? pool;
+    private Pool? pool, pinnedPool;
     private DeviceStream? stream;
 
     private Device(ulong handle) : base(handle)
@@ -39,6 +39,9 @@ public sealed unsafe class Device : CuPoolObject
 
     /// <summary>The device's default pool, which is disposed with it.</summary>
     public Pool Pool => pool is { IsDisposed: false } open ? open : Reopen(ref pool, OpenDefaultPool);
+
+    /// <summary>The device's own pool of pinned memory, which is disposed with it.</summary>
+    public Pool PinnedPool => pinnedPool is { IsDisposed: false } open ? open : Reopen(ref pinnedPool, OpenPinnedPool);
 
     /// <summary>The device's default stream, which is disposed with it. On a GPU it is the legacy stream.</summary>
     public DeviceStream Stream => stream is { IsDisposed: false } open ? open : Reopen(ref stream, DeviceStream.OpenDefault);
@@ -174,11 +177,19 @@ public sealed unsafe class Device : CuPoolObject
     {
         base.Dispose();
         pool?.Dispose();
+        pinnedPool?.Dispose();
         stream?.Dispose();
     }
 
     /// <summary>The device's name.</summary>
     public override string ToString() => Info.Name;
+
+    private static Pool OpenPinnedPool(ulong device)
+    {
+        ulong opened;
+        Check(cupool_device_pinned_pool(device, &opened));
+        return new Pool(opened);
+    }
 
     private static Pool OpenDefaultPool(ulong device)
     {

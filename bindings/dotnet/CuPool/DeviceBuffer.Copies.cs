@@ -1,5 +1,3 @@
-using System.Buffers;
-
 namespace CuPool;
 
 // Each of these runs on the stream that it is given, or else on the buffer's own.
@@ -42,15 +40,14 @@ public sealed unsafe partial class DeviceBuffer<T>
     }
 
     /// <summary>
-    /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and is read in the
-    /// stream's order, so leave it unchanged until the task ends.
+    /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and must stay
+    /// unchanged until the task ends.
     /// </summary>
     public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null)
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
-        MemoryHandle pin = source.Pin();
-        return Completion.OfCopy(use.Pointer.Address, (ulong)pin.Pointer, BytesOf<T>(source.Length), use.Stream, pin);
+        return Completion.OfCopy(use.Pointer, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, use.Stream);
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
@@ -58,8 +55,7 @@ public sealed unsafe partial class DeviceBuffer<T>
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
-        MemoryHandle pin = destination.Pin();
-        return Completion.OfCopy((ulong)pin.Pointer, use.Pointer.Address, (ulong)ByteLength, use.Stream, pin);
+        return Completion.OfCopy(use.Pointer, destination.Pin(), ByteLength, upload: false, use.Stream);
     }
 
     /// <summary>Sets every element to a value.</summary>

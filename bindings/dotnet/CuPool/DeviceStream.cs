@@ -21,8 +21,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
     /// <summary>Waits for the stream's work, and finishes the frees that are queued on it.</summary>
     public void Synchronize() => Check(cupool_stream_synchronize(Handle), this);
 
-    /// <summary>A task that ends with the work enqueued so far. No thread waits for it.</summary>
-    public Task SynchronizeAsync() => Completion.After(Handle, this);
+    /// <summary>A task that ends with the work enqueued so far. One thread watches all such tasks.</summary>
+    public Task SynchronizeAsync() => Completion.After(this);
 
     /// <summary>Whether all of the stream's work has finished.</summary>
     public bool Query()

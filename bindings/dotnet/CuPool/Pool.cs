@@ -146,7 +146,7 @@ public sealed unsafe class Pool : CuPoolObject
     public HostMemory<T> Rent<T>(int length, DeviceStream? stream = null) where T : unmanaged
     {
         if (Memory == MemoryKind.Device)
-            throw new InvalidOperationException($"The CPU cannot touch the memory of pool \"{Name}\"; create a pool of MemoryKind.Pinned.");
+            throw new InvalidOperationException($"The CPU cannot touch the memory of pool \"{Name}\"; use Device.PinnedPool.");
         return new HostMemory<T>(AllocateBuffer<T>(length, stream));
     }
 

@@ -404,6 +404,10 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_default_pool(ulong device, ulong* @out);
 
+    /// <summary>The same for pinned memory, named "pinned".</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_device_pinned_pool(ulong device, ulong* @out);
+
     /// <summary>The device's default stream: on a GPU, its context's legacy stream.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_default_stream(ulong device, ulong* @out);
@@ -446,12 +450,6 @@ public static unsafe class Native
     /// host goes on, except that a host stream waits here.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_wait_event(ulong stream, ulong @event);
-
-    /// <summary>Has a callback run after the work enqueued so far, with no thread waiting for it.
-    /// On a host stream it runs at once. Refused during a capture. If the call fails, the callback
-    /// is not run.</summary>
-    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
-    public static extern int cupool_stream_notify(ulong stream, delegate* unmanaged[Cdecl]<void*, int, int, void> callback, void* user_data);
 
     /// <summary>Creates an event, without timing. flags must be 0.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]

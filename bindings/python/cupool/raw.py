@@ -96,15 +96,6 @@ CUPOOL_TYPE_BFLOAT16 = 10
 CUPOOL_TYPE_FLOAT32 = 11
 CUPOOL_TYPE_FLOAT64 = 12
 
-# Runs once, on a thread of the driver's, and holds up the stream meanwhile. It must not call cupool
-# or CUDA. status is CUPOOL_OK, or says with the driver's code why the work did not finish.
-cupool_notify_callback = _c.CFUNCTYPE(
-    None,
-    _c.c_void_p,
-    cupool_status,
-    _c.c_int32,
-)
-
 # Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
 # cupool call on any thread. No lock is held: it may call cupool and CUDA.
 cupool_release_callback = _c.CFUNCTYPE(
@@ -357,6 +348,14 @@ cupool_device_default_pool = _bind(
     _c.POINTER(cupool_pool),
 )
 
+# The same for pinned memory, named "pinned".
+cupool_device_pinned_pool = _bind(
+    "cupool_device_pinned_pool",
+    cupool_status,
+    cupool_device,
+    _c.POINTER(cupool_pool),
+)
+
 # The device's default stream: on a GPU, its context's legacy stream.
 cupool_device_default_stream = _bind(
     "cupool_device_default_stream",
@@ -428,16 +427,6 @@ cupool_stream_wait_event = _bind(
     cupool_status,
     cupool_stream,
     cupool_event,
-)
-
-# Has a callback run after the work enqueued so far, with no thread waiting for it. On a host stream
-# it runs at once. Refused during a capture. If the call fails, the callback is not run.
-cupool_stream_notify = _bind(
-    "cupool_stream_notify",
-    cupool_status,
-    cupool_stream,
-    cupool_notify_callback,
-    _c.c_void_p,
 )
 
 # Creates an event, without timing. flags must be 0.

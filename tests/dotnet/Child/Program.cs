@@ -1,6 +1,7 @@
 // The other process of some tests.
 using CuPool;
 using Microsoft.Win32.SafeHandles;
+using TensorLibrary;
 
 using Device device = Device.Open(0);
 if (args is ["import", string file, string pool, string block])
@@ -9,6 +10,23 @@ if (args is ["import", string file, string pool, string block])
     using (DeviceBuffer<int> shared = imported.ImportBuffer<int>(Convert.FromHexString(block)))
         shared.CopyFrom(shared.ToArray().Select(value => -value).ToArray());
     device.Stream.Synchronize();
+    return;
+}
+
+if (args is ["fault"])
+{
+    using DeviceBuffer<int> victim = device.Pool.AllocateBuffer<int>(1);
+    Cuda.CurrentContext = device.Native;
+    try
+    {
+        // The kernel reads an address that nothing is at.
+        Cuda.CountWrong(Cuda.LoadCountWrong(), 16, 4, 0, victim.Pointer.Address);
+        await victim.CopyToAsync(new int[1]);
+        Environment.ExitCode = 1;
+    }
+    catch (CuPoolException lost) when (lost is { Status: CuPoolStatus.DeviceLost, DriverError: 700 })
+    {
+    }
     return;
 }
 

@@ -27,7 +27,7 @@ public class AsyncTests
     {
         using var rig = new Rig();
         using DeviceBuffer<int> buffer = rig.Pool.Upload([7], rig.A);
-        int[] received = new int[150];
+        int[] received = new int[500];
         await buffer.CopyToAsync(received);
         int threads = Directory.GetDirectories("/proc/self/task").Length;
         Hold(rig.A);
@@ -40,7 +40,7 @@ public class AsyncTests
         Assert.All(received, value => Assert.Equal(7, value));
     }
 
-    [Theory, InlineData(100), InlineData(MiB)]
+    [Theory, InlineData(100), InlineData(2 * MiB)]
     public async Task A_dropped_array_arrives_intact_and_is_then_let_go(int length)
     {
         using var rig = new Rig();
@@ -131,16 +131,35 @@ public class AsyncTests
     }
 
     [Fact]
-    public async Task A_capture_refuses_and_stays_valid()
+    public void A_capture_refuses_and_stays_valid()
     {
         using var rig = new Rig();
         using DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(1, rig.A);
-        Task refused = InCapture(rig, () =>
+        InCapture(rig, () =>
         {
             Assert.Equal(CuPoolStatus.Capture, Assert.Throws<CuPoolException>(() => { _ = buffer.CopyFromAsync(new int[1]); }).Status);
-            return rig.A.SynchronizeAsync();
+            Assert.Equal(CuPoolStatus.Capture, Assert.Throws<CuPoolException>(() => { _ = rig.A.SynchronizeAsync(); }).Status);
         });
-        Assert.Equal(CuPoolStatus.Capture, (await Assert.ThrowsAsync<CuPoolException>(() => refused)).Status);
+    }
+
+    [Fact]
+    public void A_fault_fails_the_tasks_behind_it()
+    {
+        using var rig = new Rig();
+        RunChild("fault");
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public async Task Small_copies_go_both_ways_with_pinned_memory_or_without(int ordinal)
+    {
+        using var rig = new Rig(ordinal);
+        using DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(3, rig.A);
+        using HostMemory<int> pinned = rig.Device.PinnedPool.Rent<int>(4);
+        int[] received = [0, 0, 0, -1];
+        await Task.WhenAll(buffer.CopyFromAsync(Count(1, 3)), buffer.CopyToAsync(pinned.Memory[1..]));
+        await Task.WhenAll(buffer.CopyFromAsync(pinned.Memory[2..]), buffer.CopyToAsync(received));
+        Assert.Equal([2, 3, 3, -1], received);
+        Assert.Equal(16, rig.Device.PinnedPool.GetStatistics().LiveBytes);
     }
 
     [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
@@ -203,18 +222,17 @@ public class AsyncTests
         Assert.True(own.Query() && same.Query());
     }
 
-    private static unsafe Task InCapture(Rig rig, Func<Task> work)
+    private static unsafe void InCapture(Rig rig, Action work)
     {
         nint stream = rig.A.Native, graph;
         nuint nodes = 0;
         Cuda.CurrentContext = rig.Device.Native;
         Cuda.Check(((delegate* unmanaged<nint, int, int>)Cuda.Find("cuStreamBeginCapture", 10010))(stream, 0));
-        Task task = work();
+        work();
         Cuda.Check(((delegate* unmanaged<nint, nint*, int>)Cuda.Find("cuStreamEndCapture", 10000))(stream, &graph));
         Cuda.Check(((delegate* unmanaged<nint, nint, nuint*, int>)Cuda.Find("cuGraphGetNodes", 10000))(graph, 0, &nodes));
         Cuda.Check(((delegate* unmanaged<nint, int>)Cuda.Find("cuGraphDestroy", 10000))(graph));
         Cuda.CurrentContext = 0;
         Assert.Equal(0U, nodes);
-        return task;
     }
 }

@@ -26,6 +26,10 @@ set_target_properties(cupool PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_options(cupool PRIVATE -Wl,-z,nodelete)
 cupool_inline_across_files(cupool)
 
+if(CUPOOL_IS_TOP_LEVEL)
+  add_subdirectory(bindings/python/native)
+endif()
+
 if(CUPOOL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

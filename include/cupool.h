@@ -285,7 +285,8 @@ typedef struct cupool_pool_info {
     char name[128];             /* UTF-8, terminated */
     uint64_t limit_bytes;       /* UINT64_MAX for no limit */
     uint64_t spill_bytes;       /* 0 if the pool does not spill */
-    uint64_t headroom_bytes;    /* in force, from either setting */
+    uint64_t headroom_bytes;    /* as it was set */
+    uint64_t headroom_ppm;      /* likewise */
 } cupool_pool_info;
 
 typedef struct cupool_pool_stats {

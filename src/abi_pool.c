@@ -60,7 +60,8 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
                                     .max_queued_bytes = now.max_queued_bytes,
                                     .limit_bytes = now.limit_bytes,
                                     .spill_bytes = now.spill_bytes,
-                                    .headroom_bytes = now.headroom_bytes};
+                                    .headroom_bytes = now.headroom_bytes,
+                                    .headroom_ppm = (uint32_t)now.headroom_ppm};
     if (read_pool_options(&call, options, &settings) && device_ready(&call, call.pool->device))
         pool_configure(&call, call.pool, &settings);
     return call_end(&call);

@@ -165,6 +165,7 @@ struct Pool {
     _Atomic uint32_t flags, arena_count;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
+    _Atomic uint64_t set_headroom_bytes, set_headroom_ppm; /* headroom_bytes is the larger */
 
     _Alignas(CACHE_LINE) Store store;
     _Atomic uint64_t queued_bytes;

@@ -90,6 +90,8 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
     pool->max_queued_bytes =
         amount(options->max_queued_bytes, pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE);
     pool->headroom_bytes = greater(options->headroom_bytes, share);
+    pool->set_headroom_bytes = options->headroom_bytes;
+    pool->set_headroom_ppm = options->headroom_ppm;
     pool->spill_bytes = options->spill_bytes;
     pool->spill.ceiling = options->spill_bytes;
     pool->spill.threshold = lesser(lesser(threshold, max_idle), options->spill_bytes);
@@ -150,5 +152,6 @@ void pool_describe(const Pool *pool, cupool_pool_info *info) {
     memcpy(info->name, pool->name, sizeof info->name);
     info->limit_bytes = pool->limit_bytes;
     info->spill_bytes = pool->spill_bytes;
-    info->headroom_bytes = pool->headroom_bytes;
+    info->headroom_bytes = pool->set_headroom_bytes;
+    info->headroom_ppm = pool->set_headroom_ppm;
 }

@@ -91,7 +91,8 @@ GPU_TEST(running_out, a_pool_leaves_its_headroom_free) {
         else
             options.headroom_bytes = headroom;
         use_pool_with(rig, options);
-        uint64_t kept = info_of(rig->pool).headroom_bytes;
+        cupool_pool_info info = info_of(rig->pool);
+        uint64_t kept = info.headroom_bytes + info.headroom_ppm * total / 1000000;
         CHECK(kept <= headroom && kept > headroom - MIB);
 
         int count = 0;

@@ -3,22 +3,23 @@ using System.Buffers;
 namespace CuPool;
 
 /// <summary>A task that ends when a stream has passed an event, and what it holds until then.</summary>
-internal sealed unsafe class Completion : IThreadPoolWorkItem
+internal sealed unsafe class Completion
 {
     // Up to this, an array goes through a pinned block of its own. A stream can have far more such copies
     // to come than relayed ones.
     private const int MostBounced = 4 << 20;
 
     private readonly TaskCompletionSource source = new(TaskCreationOptions.RunContinuationsAsynchronously);
+    private readonly DeviceStream stream;
     private DeviceEvent? passed;
     private Exception? failure;
     private MemoryHandle pin;
     private DeviceBuffer<byte>? download;
 
-    private Completion(DeviceStream stream) => Stream = stream;
+    private Completion(DeviceStream stream) => this.stream = stream;
 
-    /// <summary>Only compared: it may have been disposed.</summary>
-    public DeviceStream Stream { get; }
+    /// <summary>The native context and stream.</summary>
+    public (nint, nint) Queue { get; private set; }
 
     /// <summary>A task for the work so far on a stream.</summary>
     public static Task After(DeviceStream stream)
@@ -61,27 +62,19 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         }
     }
 
-    /// <summary>Ends the task soon if the stream has passed, or has failed, and says whether it has.</summary>
+    /// <summary>Whether the stream has passed, or has failed.</summary>
     public bool Poll()
     {
-        try
-        {
-            if (!passed!.Query())
-                return false;
-        }
-        catch (Exception lost)
-        {
-            failure = lost;
-        }
-        ThreadPool.UnsafeQueueUserWorkItem(this, preferLocal: false);
-        return true;
+        uint done;
+        int status = cupool_event_query(passed!.Handle, &done);
+        if (status != CUPOOL_OK)
+            failure = LastFailure(status);
+        return status != CUPOOL_OK || done != 0;
     }
 
     /// <summary>Fails the task, and keeps what it holds.</summary>
     public void Abandon() => source.SetException(
         new CuPoolException("The process is exiting; await GPU work before then.", CuPoolStatus.Exiting, 0));
-
-    void IThreadPoolWorkItem.Execute() => End();
 
     private static bool IsReachedByGpus(DevicePointer host)
     {
@@ -89,30 +82,34 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         return cupool_pointer_get_info(host.Address, &info) == CUPOOL_OK && info.memory != CUPOOL_MEMORY_HOST;
     }
 
-    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload)
+    private DeviceBuffer<byte>? TakeBounce(Device device, long bytes)
     {
-        var host = new DevicePointer((ulong)pin.Pointer);
-        if (bytes > MostBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host))
-        {
-            Stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.NoWait);
-            return;
-        }
         ulong pool, block;
         Check(cupool_device_pinned_pool(device.Handle, &pool), device);
         using (new OwnedHandle(pool))
-            Check(cupool_buffer_alloc(pool, (ulong)bytes, Stream.Handle, &block));
-        var bounce = new DeviceBuffer<byte>(block, Stream);
+            return cupool_buffer_alloc(pool, (ulong)bytes, stream.Handle, &block) == CUPOOL_OK ? new(block, stream) : null;
+    }
+
+    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload)
+    {
+        var host = new DevicePointer((ulong)pin.Pointer);
+        if (bytes > MostBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host) ||
+            TakeBounce(device, bytes) is not { } bounce)
+        {
+            stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.AsyncRelayed);
+            return;
+        }
         if (upload)
         {
             using (bounce)
             {
                 Buffer.MemoryCopy(pin.Pointer, (void*)bounce.Pointer.Address, bytes, bytes);
-                Stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async);
+                stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async);
             }
             return;
         }
         download = bounce;
-        Stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async);
+        stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async);
     }
 
     private Task Start(Device device)
@@ -120,7 +117,8 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         try
         {
             passed = device.CreateEvent();
-            passed.Record(Stream);
+            passed.Record(stream);
+            Queue = (device.Native, stream.Native);
             if (device.Info.Ordinal != Device.HostOrdinal && Watcher.Add(this))
                 return source.Task;
             passed.Synchronize();
@@ -129,20 +127,28 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         {
             // With no event to watch, only a wait makes it safe to let go.
             failure = cause;
-            if (!Stream.IsDisposed)
-                cupool_stream_synchronize(Stream.Handle);
+            if (!stream.IsDisposed)
+                cupool_stream_synchronize(stream.Handle);
         }
         End();
         return source.Task;
     }
 
-    private void End()
+    /// <summary>Finishes a download, lets go of everything, and ends the task.</summary>
+    public void End()
     {
         if (download is not null && failure is null)
             Buffer.MemoryCopy((void*)download.Pointer.Address, pin.Pointer, download.Length, download.Length);
         download?.Dispose();
         passed?.Dispose();
-        pin.Dispose();
+        try
+        {
+            pin.Dispose();
+        }
+        catch (Exception unpinning)
+        {
+            failure ??= unpinning;
+        }
         if (failure is null)
             source.SetResult();
         else

@@ -10,8 +10,15 @@ public static unsafe class CuPoolLibrary
 
     static CuPoolLibrary() => AppDomain.CurrentDomain.ProcessExit += (_, _) =>
     {
-        Watcher.Stop();
-        cupool_callbacks_disable();
+        // Both wait for a callback under way, which may be the very thing that is ending the process.
+        var stopping = new Thread(() =>
+        {
+            Watcher.Stop();
+            cupool_callbacks_disable();
+        });
+        stopping.IsBackground = true;
+        stopping.UnsafeStart();
+        stopping.Join(TimeSpan.FromSeconds(2));
     };
 
     /// <summary>
@@ -30,8 +37,8 @@ public static unsafe class CuPoolLibrary
         }
     }
 
-    /// <summary>The most threads that help with a large copy of pageable memory. Fewer cores lower it.</summary>
-    public static int MaxCopyWorkers
+    /// <summary>The most threads that now help with a large copy of pageable memory.</summary>
+    public static int CopyWorkers
     {
         get
         {
@@ -39,8 +46,10 @@ public static unsafe class CuPoolLibrary
             Check(cupool_workers_get_limit(&count));
             return (int)count;
         }
-        set => Check(cupool_workers_set_limit((uint)Size(value)));
     }
+
+    /// <summary>Caps <see cref="CopyWorkers"/>, down to 0. <see cref="int.MaxValue"/> leaves it to the cores, as at first.</summary>
+    public static void LimitCopyWorkers(int count) => Check(cupool_workers_set_limit((uint)Size(count)));
 
     /// <summary>Runs the static constructor, once.</summary>
     internal static void Start()

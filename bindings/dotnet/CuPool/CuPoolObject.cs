@@ -20,6 +20,9 @@ public abstract class CuPoolObject : IDisposable
         }
     }
 
+    /// <summary>For a call that copes with a stale one.</summary>
+    internal ulong UncheckedHandle => handle.Value;
+
     /// <summary>Whether the handle has been released.</summary>
     public bool IsDisposed => handle.IsClosed;
 

@@ -47,7 +47,7 @@ public sealed unsafe partial class DeviceBuffer<T>
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
-        return Completion.OfCopy(use.Pointer, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, use.Stream);
+        return use.Stream.CopyAsync(use.Pointer, source);
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
@@ -55,7 +55,7 @@ public sealed unsafe partial class DeviceBuffer<T>
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
-        return Completion.OfCopy(use.Pointer, destination.Pin(), ByteLength, upload: false, use.Stream);
+        return use.Stream.CopyAsync(destination[..(int)Length], use.Pointer);
     }
 
     /// <summary>Sets every element to a value.</summary>
@@ -101,13 +101,8 @@ public sealed unsafe partial class DeviceBuffer<T>
         public Use(DeviceBuffer<T> buffer, DeviceStream? given)
         {
             ulong handle;
-            Stream = given ?? buffer.stream;
-            reopened = given is null && Stream.IsDisposed;
-            if (reopened)
-            {
-                Check(cupool_buffer_get_stream(buffer.Handle, &handle));
-                Stream = new DeviceStream(handle);
-            }
+            reopened = given is null;
+            Stream = given ?? buffer.OpenStream();
             Check(cupool_share(buffer.Handle, &handle), buffer);
             shared = handle;
             Pointer = buffer.pointer;

@@ -56,7 +56,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     }
 
     /// <summary>
-    /// Pins the caller's memory, such as an array, for the GPU. It is let go by a synchronize or a trim
+    /// Pins the caller's memory, such as an array, for the GPU. It is let go by a blocking Synchronize or a Trim
     /// after the buffer has gone, and then <paramref name="released"/> runs.
     /// </summary>
     public static DeviceBuffer<T> Register(Memory<T> memory, DeviceStream stream, Action? released = null)
@@ -73,6 +73,17 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
             pin.Dispose();
             throw;
         }
+    }
+
+    /// <summary>Opens the stream that the buffer is ordered on, even if the first object for it is disposed.</summary>
+    public DeviceStream OpenStream()
+    {
+        // A cupool block that was adopted on another stream is still at home on its first.
+        ulong opened;
+        if (cupool_share(stream.UncheckedHandle, &opened) != CUPOOL_OK)
+            Check(cupool_buffer_get_stream(Handle, &opened));
+        GC.KeepAlive(this);
+        return new DeviceStream(opened);
     }
 
     /// <summary>Holds the memory until the lease is disposed, whatever becomes of this buffer.</summary>

@@ -23,6 +23,8 @@ public sealed unsafe class DeviceEvent : CuPoolObject
     {
         uint done;
         Check(cupool_event_query(Handle, &done), this);
+        if (done != 0)
+            Watcher.CatchUp();
         return done != 0;
     }
 
@@ -30,5 +32,9 @@ public sealed unsafe class DeviceEvent : CuPoolObject
     public void Record(DeviceStream stream) => Check(cupool_event_record(Handle, HandleOf(stream)), this, stream);
 
     /// <summary>Waits for the recorded work.</summary>
-    public void Synchronize() => Check(cupool_event_synchronize(Handle), this);
+    public void Synchronize()
+    {
+        Check(cupool_event_synchronize(Handle), this);
+        Watcher.CatchUp();
+    }
 }

@@ -19,7 +19,11 @@ public sealed unsafe class DeviceStream : CuPoolObject
     }
 
     /// <summary>Waits for the stream's work, and finishes the frees that are queued on it.</summary>
-    public void Synchronize() => Check(cupool_stream_synchronize(Handle), this);
+    public void Synchronize()
+    {
+        Check(cupool_stream_synchronize(Handle), this);
+        Watcher.CatchUp();
+    }
 
     /// <summary>A task that ends with the work enqueued so far. One thread watches all such tasks.</summary>
     public Task SynchronizeAsync() => Completion.After(this);
@@ -29,6 +33,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
     {
         uint done;
         Check(cupool_stream_query(Handle, &done), this);
+        if (done != 0)
+            Watcher.CatchUp();
         return done != 0;
     }
 
@@ -40,7 +46,7 @@ public sealed unsafe class DeviceStream : CuPoolObject
 
     /// <summary>Copies bytes, in whichever direction the addresses imply. cupool's blocks bound the ranges.</summary>
     public void Copy(DevicePointer destination, DevicePointer source, long bytes, CopyMode mode = CopyMode.Wait) =>
-        Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, (uint)mode), this);
+        Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, Flags(mode)), this);
 
     /// <summary>Copies a span to an address, and waits.</summary>
     public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source) where T : unmanaged
@@ -56,11 +62,19 @@ public sealed unsafe class DeviceStream : CuPoolObject
             Copy(new DevicePointer((ulong)start), source, (long)BytesOf<T>(destination.Length));
     }
 
+    /// <summary>Enqueues a copy to an address. The source is kept alive, and must stay unchanged until the task ends.</summary>
+    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source) where T : unmanaged =>
+        Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, this);
+
+    /// <summary>Enqueues a copy from an address. The destination is kept alive, and is ready when the task ends.</summary>
+    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source) where T : unmanaged =>
+        Completion.OfCopy(source, destination.Pin(), (long)BytesOf<T>(destination.Length), upload: false, this);
+
     /// <summary>Copies rows of <paramref name="width"/> bytes, whose starts lie a pitch of bytes apart.</summary>
     public void Copy2D(DevicePointer destination, long destinationPitch, DevicePointer source, long sourcePitch,
         long width, long rows, CopyMode mode = CopyMode.Wait) =>
         Check(cupool_copy_2d(destination.Address, Size(destinationPitch), source.Address, Size(sourcePitch),
-            Size(width), Size(rows), Handle, (uint)mode), this);
+            Size(width), Size(rows), Handle, Flags(mode)), this);
 
     /// <summary>Copies ranges in order. All are checked before any is copied.</summary>
     public void CopyBatch(ReadOnlySpan<DevicePointer> destinations, ReadOnlySpan<DevicePointer> sources,
@@ -69,7 +83,7 @@ public sealed unsafe class DeviceStream : CuPoolObject
         if (destinations.Length != sizes.Length || sources.Length != sizes.Length)
             throw new ArgumentException("The three spans differ in length; give each range a place in all.", nameof(sizes));
         fixed (void* to = destinations, from = sources, bytes = sizes)
-            Check(cupool_copy_batch((ulong*)to, (ulong*)from, (ulong*)bytes, (ulong)sizes.Length, Handle, (uint)mode), this);
+            Check(cupool_copy_batch((ulong*)to, (ulong*)from, (ulong*)bytes, (ulong)sizes.Length, Handle, Flags(mode)), this);
     }
 
     /// <summary>Sets <paramref name="length"/> elements to a value.</summary>
@@ -83,15 +97,17 @@ public sealed unsafe class DeviceStream : CuPoolObject
                 continue;
             uint repeated = 0;
             Buffer.MemoryCopy(&value, &repeated, sizeof(uint), width);
-            Check(cupool_fill(destination.Address, repeated, (uint)width, bytes, Handle, (uint)mode), this);
+            Check(cupool_fill(destination.Address, repeated, (uint)width, bytes, Handle, Flags(mode)), this);
             return;
         }
 
         // The driver fills with at most four bytes. A copy in place checks the whole range first.
         Copy(destination, destination, (long)bytes, CopyMode.Async);
-        Copy(destination, pattern[..(length == 0 ? 0 : sizeof(T))]);
+        for (int at = 0; at < sizeof(T) && length > 0; at++)
+            Check(cupool_fill(destination.Address + (ulong)at, pattern[at], 1, 1, Handle, 0), this);
         for (long done = sizeof(T); done < (long)bytes; done *= 2)
-            Copy(destination + done, destination, Math.Min(done, (long)bytes - done), mode);
+            Copy(destination + done, destination, Math.Min(done, (long)bytes - done), CopyMode.Async);
+        Check(cupool_fill(0, 0, 1, 0, Handle, Flags(mode)), this);
     }
 
     /// <summary>Moves managed memory to a GPU or to <see cref="Device.HostOrdinal"/>, without waiting.</summary>

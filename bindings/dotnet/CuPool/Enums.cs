@@ -52,13 +52,13 @@ public enum PoolFlags
 public enum CopyMode
 {
     /// <summary>Once the bytes have landed.</summary>
-    Wait = (int)CUPOOL_COPY_WAIT,
+    Wait,
     /// <summary>At once, unless a side is host memory that cupool does not own.</summary>
-    Async = 0,
+    Async,
     /// <summary>Without waiting for host memory, which the caller keeps in place until the stream has passed.</summary>
-    AsyncHost = (int)CUPOOL_COPY_ASYNC_HOST,
+    AsyncHost,
     /// <summary>The same, and the driver does not wait for pageable memory either. Not for a fill.</summary>
-    NoWait = (int)CUPOOL_COPY_NO_WAIT,
+    AsyncRelayed,
 }
 
 /// <summary>How managed memory will be used.</summary>

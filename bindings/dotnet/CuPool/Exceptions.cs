@@ -3,7 +3,8 @@ namespace CuPool;
 /// <summary>A failure that is neither a bad argument, a disposed object nor a lack of memory.</summary>
 public sealed class CuPoolException : Exception
 {
-    internal CuPoolException(string message, CuPoolStatus status, int driverError) : base(message)
+    /// <summary>Creates one.</summary>
+    public CuPoolException(string message, CuPoolStatus status, int driverError) : base(message)
     {
         Status = status;
         DriverError = driverError;
@@ -19,7 +20,8 @@ public sealed class CuPoolException : Exception
 /// <summary>A pool or a workspace has no room. The message says where the memory has gone.</summary>
 public sealed class DeviceOutOfMemoryException : OutOfMemoryException
 {
-    internal DeviceOutOfMemoryException(string message, int driverError) : base(message) => DriverError = driverError;
+    /// <summary>Creates one.</summary>
+    public DeviceOutOfMemoryException(string message, int driverError) : base(message) => DriverError = driverError;
 
     /// <summary>The driver's <c>CUresult</c>, or 0 if the driver had no part in it.</summary>
     public int DriverError { get; }

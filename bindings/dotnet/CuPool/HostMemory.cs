@@ -47,13 +47,13 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
     {
         ArgumentOutOfRangeException.ThrowIfGreaterThan((uint)elementIndex, (uint)length, nameof(elementIndex));
         T* element = Start + elementIndex;
-        bool held = false;
-        handle.DangerousAddRef(ref held);
-        return new MemoryHandle(element, pinnable: this);
+        return new MemoryHandle(element, pinnable: new Hold(handle));
     }
 
-    /// <inheritdoc/>
-    public override void Unpin() => handle.DangerousRelease();
+    /// <summary>Does nothing: dispose the handle that <see cref="Pin"/> gave.</summary>
+    public override void Unpin()
+    {
+    }
 
     /// <summary>Frees the block, which is handed out again only once the GPU has finished with it.</summary>
     public void Dispose() => Dispose(disposing: true);
@@ -63,5 +63,22 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
     {
         disposed = true;
         handle.Dispose();
+    }
+
+    /// <summary>One pin. Its handle is a struct, so copies of it may be disposed too.</summary>
+    private sealed class Hold : IPinnable
+    {
+        private OwnedHandle? held;
+
+        public Hold(OwnedHandle handle)
+        {
+            bool added = false;
+            handle.DangerousAddRef(ref added);
+            held = handle;
+        }
+
+        MemoryHandle IPinnable.Pin(int elementIndex) => throw new NotSupportedException("Pin the memory itself.");
+
+        public void Unpin() => Interlocked.Exchange(ref held, null)?.DangerousRelease();
     }
 }

@@ -71,6 +71,15 @@ internal static unsafe class Interop
         return value.Handle;
     }
 
+    public static uint Flags(CopyMode mode) => mode switch
+    {
+        CopyMode.Wait => CUPOOL_COPY_WAIT,
+        CopyMode.Async => 0,
+        CopyMode.AsyncHost => CUPOOL_COPY_ASYNC_HOST,
+        CopyMode.AsyncRelayed => CUPOOL_COPY_NO_WAIT,
+        _ => throw new ArgumentOutOfRangeException(nameof(mode), mode, "It is no CopyMode."),
+    };
+
     /// <summary>A zeroed struct of the ABI, with the size that each begins with.</summary>
     public static T Sized<T>() where T : unmanaged
     {

@@ -22,7 +22,7 @@ public sealed unsafe class Pool : CuPoolObject
 
     /// <summary>
     /// Raised on an allocating thread that is short of memory, before the collection. A handler may
-    /// free and allocate. Every object for the same pool shares the handlers.
+    /// free and allocate. The objects for one pool share the handlers, while any is reachable, so the sender is null.
     /// </summary>
     public event EventHandler<PressureEventArgs>? Pressure
     {
@@ -56,7 +56,7 @@ public sealed unsafe class Pool : CuPoolObject
 
     /// <summary>
     /// Whether an allocation that is short of memory collects garbage, waits for finalizers and tries
-    /// again. True at first. Every object for the same pool shares it.
+    /// again. True at first. The objects for one pool share it, while any is reachable.
     /// </summary>
     public bool CollectOnPressure
     {

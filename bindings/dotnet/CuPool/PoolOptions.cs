@@ -21,7 +21,7 @@ public sealed record PoolOptions
     /// <summary>The pool does not grow into this much free memory.</summary>
     public long HeadroomBytes { get; init; }
 
-    /// <summary>The same as a share of all memory, from 0 to 1. The larger applies.</summary>
+    /// <summary>The same as a share of all memory, from 0 to 1, to the nearest millionth. The larger applies.</summary>
     public double HeadroomFraction { get; init; }
 
     /// <summary>Reserved bytes kept across a sync; by default all.</summary>
@@ -41,6 +41,7 @@ public sealed record PoolOptions
         LimitBytes = info.limit_bytes > long.MaxValue ? null : (long)info.limit_bytes,
         SpillBytes = (long)Math.Min(info.spill_bytes, long.MaxValue),
         HeadroomBytes = (long)Math.Min(info.headroom_bytes, long.MaxValue),
+        HeadroomFraction = info.headroom_ppm / 1e6,
         ReleaseThreshold = FromCap(info.release_threshold),
         MaxIdleBytes = FromCap(info.max_idle_bytes),
         MaxQueuedBytes = FromCap(info.max_queued_bytes),

@@ -5,7 +5,10 @@ namespace CuPool;
 /// <summary>An allocation that is short of memory.</summary>
 public sealed class PressureEventArgs : EventArgs
 {
-    internal PressureEventArgs(long bytes, int round) => (Bytes, Round) = (bytes, round);
+    internal PressureEventArgs(long poolId, long bytes, int round) => (PoolId, Bytes, Round) = (poolId, bytes, round);
+
+    /// <summary>The <see cref="Pool.Id"/> of its pool.</summary>
+    public long PoolId { get; }
 
     /// <summary>What it asks for.</summary>
     public long Bytes { get; }
@@ -23,10 +26,15 @@ internal sealed unsafe class PoolState
 
     // Some may have been released. The library refuses those, and none keeps the pool open.
     private readonly List<ulong> handles = [];
+    private readonly long id;
+    private int liveHandles;
     private OwnedHandle? hook;
 
-    private PoolState(Pool pool, int ordinal) =>
-        Tags = [new("cupool.pool.name", pool.Name), new("cupool.pool.id", pool.Id), new("cupool.device", ordinal)];
+    private PoolState(Pool pool, int ordinal)
+    {
+        id = pool.Id;
+        Tags = [new("cupool.pool.name", pool.Name), new("cupool.pool.id", id), new("cupool.device", ordinal)];
+    }
 
     public event EventHandler<PressureEventArgs>? Pressure;
 
@@ -47,7 +55,11 @@ internal sealed unsafe class PoolState
                 states[pool.Id] = known;
                 Sweep();
             }
-            state.handles.RemoveAll(handle => !IsLive(handle));
+            if (state.handles.Count >= 2 * state.liveHandles)
+            {
+                state.handles.RemoveAll(handle => !IsLive(handle));
+                state.liveHandles = state.handles.Count;
+            }
             state.handles.Add(pool.Handle);
             return state;
         }
@@ -119,7 +131,7 @@ internal sealed unsafe class PoolState
     {
         if (!((WeakReference<PoolState>)GCHandle.FromIntPtr((nint)root).Target!).TryGetTarget(out PoolState? state))
             return;
-        var shortage = new PressureEventArgs((long)bytes, (int)round);
+        var shortage = new PressureEventArgs(state.id, (long)bytes, (int)round);
         foreach (Delegate handler in state.Pressure?.GetInvocationList() ?? [])
             CuPoolLibrary.RunCallback(() => ((EventHandler<PressureEventArgs>)handler)(null, shortage));
         if (state.Collects)

@@ -81,8 +81,10 @@ public unsafe struct cupool_pool_info
     public ulong limit_bytes;
     /// <summary>0 if the pool does not spill</summary>
     public ulong spill_bytes;
-    /// <summary>in force, from either setting</summary>
+    /// <summary>as it was set</summary>
     public ulong headroom_bytes;
+    /// <summary>likewise</summary>
+    public ulong headroom_ppm;
 }
 
 [StructLayout(LayoutKind.Sequential)]

@@ -8,8 +8,6 @@ namespace CuPool;
 /// </summary>
 public sealed unsafe class Scope : CuPoolObject
 {
-    private readonly DeviceStream stream;
-
     // Keeps the pool's pressure hook, though the pool's own object is collected.
     private readonly PoolState pool;
 
@@ -17,9 +15,12 @@ public sealed unsafe class Scope : CuPoolObject
     {
         ulong shared;
         Check(cupool_share(stream.Handle, &shared), stream);
-        this.stream = new DeviceStream(shared);
+        Stream = new DeviceStream(shared);
         this.pool = pool;
     }
+
+    /// <summary>The stream that its members are ordered on, which is disposed with it.</summary>
+    public DeviceStream Stream { get; }
 
     /// <summary>Allocates a member.</summary>
     public DevicePointer Allocate(long bytes)
@@ -35,9 +36,15 @@ public sealed unsafe class Scope : CuPoolObject
     /// </summary>
     public DevicePointer Upload<T>(ReadOnlySpan<T> values) where T : unmanaged
     {
-        ulong address;
         fixed (T* start = values)
-            Check(cupool_scope_upload(Handle, (ulong)start, BytesOf<T>(values.Length), &address), this);
+            return Upload(new DevicePointer((ulong)start), (long)BytesOf<T>(values.Length));
+    }
+
+    /// <summary>Allocates a member and copies any memory into it. With a null source it only allocates.</summary>
+    public DevicePointer Upload(DevicePointer source, long bytes)
+    {
+        ulong address;
+        Check(cupool_scope_upload(Handle, source.Address, Size(bytes), &address), this);
         return new DevicePointer(address);
     }
 
@@ -74,13 +81,17 @@ public sealed unsafe class Scope : CuPoolObject
     }
 
     /// <summary>Waits for the scope's stream.</summary>
-    public void Synchronize() => Check(cupool_scope_synchronize(Handle), this);
+    public void Synchronize()
+    {
+        Check(cupool_scope_synchronize(Handle), this);
+        Watcher.CatchUp();
+    }
 
     /// <summary>A task that ends with the work enqueued so far on the scope's stream.</summary>
     public Task SynchronizeAsync()
     {
         ObjectDisposedException.ThrowIf(IsDisposed, this);
-        return stream.SynchronizeAsync();
+        return Stream.SynchronizeAsync();
     }
 
     /// <summary>Frees a member early.</summary>
@@ -103,7 +114,7 @@ public sealed unsafe class Scope : CuPoolObject
         try
         {
             long length = member.IsNull ? 0 : member.GetBlockInfo().Bytes / sizeof(T);
-            return DeviceBuffer<T>.Wrap(member, length, stream, Ownership.Owned);
+            return DeviceBuffer<T>.Wrap(member, length, Stream, Ownership.Owned);
         }
         catch
         {
@@ -116,6 +127,6 @@ public sealed unsafe class Scope : CuPoolObject
     public override void Dispose()
     {
         base.Dispose();
-        stream.Dispose();
+        Stream.Dispose();
     }
 }

@@ -14,8 +14,11 @@ internal static class Watcher
 
     // Each list is its own lock, and watched comes first. It is held for the polls, and arrivals never is.
     private static readonly List<Completion> watched = [], arrivals = [];
-    private static readonly HashSet<DeviceStream> busy = [];
+    private static readonly HashSet<(nint, nint)> busy = [];
     private static bool running, stopped;
+
+    // Since the thread last rested. Arrivals cannot say so, since any thread may admit them.
+    private static bool arrived;
 
     /// <summary>False once the process is exiting.</summary>
     public static bool Add(Completion completion)
@@ -26,10 +29,22 @@ internal static class Watcher
                 return false;
             if (!running)
                 new Thread(Watch) { IsBackground = true, Name = "CuPool watcher" }.UnsafeStart();
-            running = true;
+            running = arrived = true;
             arrivals.Add(completion);
             Monitor.Pulse(arrivals);
             return true;
+        }
+    }
+
+    /// <summary>Ends every task that can end, so that a thread which has seen a stream finish sees its downloads too.</summary>
+    public static void CatchUp()
+    {
+        if (!Volatile.Read(ref running))
+            return;
+        lock (watched)
+        {
+            Admit();
+            PollAll();
         }
     }
 
@@ -41,8 +56,9 @@ internal static class Watcher
         lock (watched)
         {
             Admit();
-            foreach (Completion completion in watched.Where(completion => !completion.Poll()))
-                completion.Abandon();
+            PollAll();
+            watched.ForEach(completion => completion.Abandon());
+            watched.Clear();
         }
     }
 
@@ -78,29 +94,33 @@ internal static class Watcher
         }
     }
 
-    // A stream's later events cannot have passed if an earlier one has not.
+    // A stream's tasks end in order, and here, since every thread of the pool may be waiting for one.
     private static bool PollAll()
     {
-        int ended = watched.RemoveAll(static completion =>
+        List<Completion>? ended = null;
+        watched.RemoveAll(completion =>
         {
-            if (busy.Contains(completion.Stream))
-                return false;
-            bool done = completion.Poll();
-            if (!done)
-                busy.Add(completion.Stream);
+            bool done = !busy.Contains(completion.Queue) && completion.Poll();
+            if (done)
+                (ended ??= []).Add(completion);
+            else
+                busy.Add(completion.Queue);
             return done;
         });
         busy.Clear();
-        return ended > 0;
+        ended?.ForEach(completion => completion.End());
+        return ended is not null;
     }
 
     private static bool Rest(bool idle)
     {
         lock (arrivals)
         {
-            if (arrivals.Count == 0)
+            if (!arrived)
                 Monitor.Wait(arrivals, idle ? idleLife : TimeSpan.FromMilliseconds(1));
-            return running = !idle || arrivals.Count > 0;
+            running = !idle || arrived;
+            arrived = false;
+            return running;
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Finds the native library: the file that CUPOOL_LIBRARY names, or else the system's."""
+"""Finds the native library: the file that CUPOOL_LIBRARY names, the package's, or the system's."""
 
 import ctypes
 import os
@@ -6,18 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 
-def _load() -> ctypes.CDLL:
-    path = os.environ.get("CUPOOL_LIBRARY") or "libcupool.so"
+def load(path: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path)
     except OSError as error:
         raise ImportError(
             f"could not load cupool's native library ({error}); "
-            "build it, and name the file in CUPOOL_LIBRARY"
+            "install the package, or build it and name the file in CUPOOL_LIBRARY"
         ) from error
 
 
-_library = _load()
+_packaged = os.path.join(os.path.dirname(__file__), "libcupool.so")
+path = os.environ.get("CUPOOL_LIBRARY") or (
+    _packaged if os.path.exists(_packaged) else "libcupool.so"
+)
+_library = load(path)
 
 
 def bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
@@ -25,3 +28,8 @@ def bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     function.restype = result
     function.argtypes = parameters
     return function
+
+
+def bind_untyped(name: str) -> Callable[..., int]:
+    """A call that takes only ctypes objects. Having no types to convert to, it is much faster."""
+    return _library[name]

@@ -162,6 +162,7 @@ class cupool_pool_info(_c.Structure):
         ("limit_bytes", _c.c_uint64),
         ("spill_bytes", _c.c_uint64),
         ("headroom_bytes", _c.c_uint64),
+        ("headroom_ppm", _c.c_uint64),
     )
 
 

@@ -13,6 +13,13 @@ if (args is ["import", string file, string pool, string block])
     return;
 }
 
+if (args is ["quit"])
+{
+    using Pool small = device.CreatePool(new PoolOptions { LimitBytes = 1 });
+    small.Pressure += (_, _) => Environment.Exit(0);
+    small.Allocate(1);
+    small.Allocate(1);
+}
 if (args is ["fault"])
 {
     using DeviceBuffer<int> victim = device.Pool.AllocateBuffer<int>(1);

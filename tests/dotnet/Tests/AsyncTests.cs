@@ -23,6 +23,36 @@ public class AsyncTests
     }
 
     [Fact]
+    public async Task A_download_is_in_its_array_once_its_stream_is_seen_to_finish()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<double> buffer = rig.Pool.AllocateBuffer<double>(MiB / 4, rig.A);
+        double[] received = new double[buffer.Length];
+        for (int round = 1; round <= 20; round++)
+        {
+            Hold(rig.A);
+            buffer.Fill(round + 0.1, mode: CopyMode.Async);
+            Task copy = rig.A.CopyAsync<double>(received, buffer.Pointer);
+            OpenGate();
+            if (round % 2 == 0)
+                rig.A.Synchronize();
+            else
+                await rig.A.SynchronizeAsync();
+            Assert.True(copy.IsCompleted && received[^1] == round + 0.1);
+        }
+    }
+
+    [Fact]
+    public void Tasks_end_though_the_thread_pool_waits_for_them()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> buffer = rig.Pool.Upload([7], rig.A);
+        int[] received = new int[200];
+        Parallel.For(0, received.Length, i => buffer.CopyToAsync(received.AsMemory(i)).Wait());
+        Assert.Equal(7 * received.Length, received.Sum());
+    }
+
+    [Fact]
     public async Task No_thread_waits_for_a_call()
     {
         using var rig = new Rig();
@@ -89,6 +119,9 @@ public class AsyncTests
         Count(1, 100).CopyTo(memory);
         Hold(rig.A);
         Task copy = buffer.CopyFromAsync(memory);
+        System.Buffers.MemoryHandle pin = memory.Pin(), twin = pin;
+        pin.Dispose();
+        twin.Dispose();
         owner.Dispose();
         owner.Dispose();
         Assert.Throws<ObjectDisposedException>(() => memory.Span.Length);

@@ -157,6 +157,29 @@ public class BufferTests
     }
 
     [Fact]
+    public void A_buffer_is_readable_while_another_thread_disposes_its_pool()
+    {
+        using var rig = new Rig(Host);
+        for (int round = 0; round < 1000; round++)
+        {
+            Pool pool = rig.Device.CreatePool();
+            using DeviceBuffer<int> buffer = pool.Upload([round]);
+            Parallel.Invoke(pool.Dispose, () =>
+            {
+                while (!pool.IsDisposed)
+                    Assert.Equal([round], buffer.ToArray());
+            });
+        }
+    }
+
+    [Fact]
+    public void A_handler_may_end_the_process()
+    {
+        using var rig = new Rig();
+        RunChild("quit");
+    }
+
+    [Fact]
     public void Lengths_pass_32_bits()
     {
         using var rig = new Rig();

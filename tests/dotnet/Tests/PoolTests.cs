@@ -22,7 +22,7 @@ public class PoolTests
         Assert.Equal(options with { Memory = rig.Pool.Memory }, rig.Pool.Options);
         rig.Pool.Options = rig.Pool.Options with { LimitBytes = null, MaxIdleBytes = 8, HeadroomFraction = 0.25 };
         PoolOptions now = rig.Pool.Options;
-        Assert.Equal((null, 8, 0, rig.Device.Info.TotalBytes / 4), (now.LimitBytes, now.MaxIdleBytes, now.ReleaseThreshold, now.HeadroomBytes));
+        Assert.Equal((null, 8, 0, 7, 0.25), (now.LimitBytes, now.MaxIdleBytes, now.ReleaseThreshold, now.HeadroomBytes, now.HeadroomFraction));
         Assert.Throws<ArgumentException>(() => rig.Pool.Options = now with { Name = "other" });
     }
 
@@ -111,9 +111,9 @@ public class PoolTests
     public void The_library_matches_its_package_and_takes_a_cap_on_workers()
     {
         Assert.Equal(typeof(Pool).Assembly.GetName().Version!.ToString(3), CuPoolLibrary.Version.ToString());
-        CuPoolLibrary.MaxCopyWorkers = 0;
-        Assert.Equal(0, CuPoolLibrary.MaxCopyWorkers);
-        CuPoolLibrary.MaxCopyWorkers = int.MaxValue;
+        CuPoolLibrary.LimitCopyWorkers(0);
+        Assert.Equal(0, CuPoolLibrary.CopyWorkers);
+        CuPoolLibrary.LimitCopyWorkers(int.MaxValue);
     }
 
     [Fact]

@@ -31,6 +31,10 @@ public sealed unsafe class Rig : IDisposable
         Pool = Device.CreatePool(options);
         A = Device.CreateStream(nonBlocking: true);
         B = Device.CreateStream(nonBlocking: true);
+        // Slow frees that earlier tests left would wait for a held stream.
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        A.Synchronize();
     }
 
     public static TheoryData<int> Devices => [Gpu, Host];

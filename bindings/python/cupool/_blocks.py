@@ -1,0 +1,99 @@
+"""Raw blocks, which are plain ints."""
+
+from ctypes import c_uint64
+from dataclasses import dataclass
+
+from . import _library, raw
+from ._device import Device, Location, ordinal_of
+from ._errors import check, choice, failure, integer
+from ._handle import Resource, blank, sized
+from ._operands import Memory, common_size, operand
+from ._stream import AnyStream, Stream, stream_for
+
+KINDS = {
+    "device": raw.CUPOOL_MEMORY_DEVICE,
+    "host": raw.CUPOOL_MEMORY_HOST,
+    "pinned": raw.CUPOOL_MEMORY_PINNED,
+    "managed": raw.CUPOOL_MEMORY_MANAGED,
+}
+KIND_NAMES = {value: name for name, value in KINDS.items()}
+_ADVICE = {
+    name.removeprefix("CUPOOL_ADVICE_").lower(): value
+    for name, value in vars(raw).items()
+    if name.startswith("CUPOOL_ADVICE_")
+}
+
+_free = _library.bind_untyped("cupool_free")
+_OWN_STREAM = c_uint64()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockInfo:
+    ptr: int
+    nbytes: int
+    given_bytes: int
+    pool_id: int  # 0 for adopted memory
+    ordinal: int
+    kind: str
+    in_buffer: bool
+    in_scope: bool
+    in_graph: bool
+    spilled: bool
+
+
+def _stream_beside(ptr: int, stream: AnyStream) -> Stream:
+    if isinstance(stream, Stream):
+        return stream
+    # Only a pool's blocks are ever raw, but a buffer's memory may be no pool's.
+    owner = blank(Resource)
+    check(raw.cupool_pointer_get_pool(ptr, owner._handle))
+    return stream_for(stream, Device(block_info(ptr).ordinal) if owner.closed else owner)
+
+
+def free(ptr: int, stream: AnyStream = None) -> None:
+    """Frees a raw block of any pool. With no stream it follows the block's own, and never waits."""
+    if ptr.__class__ is not int or ptr >> 64:
+        ptr = integer(ptr, "ptr")
+    if stream is None:
+        if status := _free(c_uint64(ptr), _OWN_STREAM):
+            raise failure(status)
+    elif ptr:
+        on = _stream_beside(ptr, stream)
+        check(raw.cupool_free(ptr, on._handle), on)
+
+
+def mark_used(ptr: int, stream: AnyStream) -> None:
+    """Makes another stream wait for a block's allocation, and its free wait for that stream."""
+    if ptr := integer(ptr, "ptr"):
+        on = _stream_beside(ptr, stream)
+        check(raw.cupool_pointer_mark_used(ptr, on._handle), on)
+
+
+def block_info(ptr: int) -> BlockInfo:
+    """Describes the live block around an address, which cupool must own."""
+    info = sized(raw.cupool_pointer_info)
+    check(raw.cupool_pointer_get_info(integer(ptr, "ptr"), info))
+    return BlockInfo(
+        ptr=info.base,
+        nbytes=info.bytes,
+        given_bytes=info.given_bytes,
+        pool_id=info.pool_id,
+        ordinal=info.ordinal,
+        kind=KIND_NAMES[info.memory],
+        in_buffer=bool(info.flags & raw.CUPOOL_POINTER_IN_BUFFER),
+        in_scope=bool(info.flags & raw.CUPOOL_POINTER_IN_SCOPE),
+        in_graph=bool(info.flags & raw.CUPOOL_POINTER_IN_GRAPH),
+        spilled=bool(info.flags & raw.CUPOOL_POINTER_SPILLED),
+    )
+
+
+def advise(
+    memory: Memory, advice: str, device: Location | Device = 0, nbytes: int | None = None
+) -> None:
+    """Says how managed memory will be used.
+
+    advice is "read_mostly", "preferred_location" or "accessed_by", or one of those after "unset_".
+    """
+    of = operand(memory, "memory")
+    size, code = common_size(of, of, nbytes), choice(advice, "advice", _ADVICE)
+    check(raw.cupool_managed_advise(of.address, size, code, ordinal_of(device)))

@@ -1,0 +1,295 @@
+"""Buffers."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from . import _dtypes, _exchange, raw
+from ._blocks import KINDS, block_info
+from ._device import Device
+from ._dtypes import DType, Shape
+from ._errors import Error, check, choice, integer, refusal
+from ._handle import Handle, Resource, blank, ownership, release
+from ._native import native
+from ._operands import Memory, Operand, host_view, sized_operand
+from ._stream import AnyStream, Stream, stream_for
+
+_REGISTER = 0
+
+
+class _Keeper:
+    """The library drops its reference to this once the GPU has finished with the memory."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+        self.on_release: Callable[[], object] | None = None
+
+    def __del__(self) -> None:
+        if self.on_release is not None:
+            self.on_release()
+
+
+class Buffer(Resource):
+    """Bytes in a block of memory, with a dtype and shape for export.
+
+    An owned block is freed when its last buffer, slice and export have gone, in its stream's order.
+    A method that is given no stream uses the buffer's own.
+    """
+
+    __slots__ = ("_dtype", "_exported", "_kind", "_nbytes", "_readonly", "_shape", "_stream")
+    _dtype: DType
+    _exported: object
+    _kind: str
+    _nbytes: int
+    _readonly: bool
+    _shape: tuple[int, ...]
+    _stream: Stream
+
+    def __init__(self, nbytes: int, stream: Stream, kind: str) -> None:
+        """Not for callers: use Pool.buffer, Pool.upload or Buffer.wrap."""
+        self._handle = Handle()
+        self._nbytes = nbytes
+        self._stream = stream
+        self._kind = kind
+        self._dtype = _dtypes.BYTE
+        self._shape = (nbytes,)
+        self._readonly = False
+
+    @classmethod
+    def wrap(
+        cls,
+        ptr: int,
+        nbytes: int,
+        stream: Stream,
+        *,
+        owned: bool,
+        kind: str | None = None,
+        owner: object = None,
+        on_release: Callable[[], object] | None = None,
+    ) -> "Buffer":
+        """Makes a buffer of memory that is usable in the stream's order.
+
+        Owned memory is the start of a raw block or of an allocation by the driver, or anything that
+        on_release frees. That runs, and a borrowed buffer's owner is let go, once the GPU has
+        finished with it. kind is needed only for foreign memory that is not the device's own.
+        """
+        ptr, nbytes, flag = integer(ptr, "ptr"), integer(nbytes, "nbytes"), ownership(owned)
+        if owned and owner is not None and on_release is None:
+            raise refusal("owned memory has no other owner; pass owned=False, or on_release")
+        if kind is not None:
+            choice(kind, "kind", KINDS)
+        buffer = cls._foreign(ptr, nbytes, stream, flag, owner, on_release)
+        try:
+            info = block_info(ptr)
+            buffer._kind = "device" if info.spilled and info.ordinal >= 0 else info.kind
+        except Error:
+            buffer._kind = kind or ("device" if stream.native else "host")
+        return buffer
+
+    @classmethod
+    def register(
+        cls, memory: Memory, stream: Stream, *, on_release: Callable[[], object] | None = None
+    ) -> "Buffer":
+        """Pins host memory, such as an array, for the GPU.
+
+        It is let go by a synchronize or a trim after the buffer has gone, and then on_release runs.
+        """
+        view = host_view(memory, "memory", writable=True)
+        address = native().address(view)
+        buffer = cls._foreign(address, view.nbytes, stream, _REGISTER, view, on_release)
+        buffer._kind = "pinned" if stream.native else "host"
+        buffer._dtype, buffer._shape = _dtypes.of_view(view)
+        return buffer
+
+    @classmethod
+    def _foreign(
+        cls,
+        ptr: int,
+        nbytes: int,
+        stream: Stream,
+        flag: int,
+        owner: object,
+        on_release: Callable[[], object] | None = None,
+    ) -> "Buffer":
+        if not isinstance(stream, Stream):
+            raise TypeError(
+                "stream must be a cupool.Stream, which says the device; use Stream.wrap"
+            )
+        buffer = cls(nbytes, stream, "host")
+        on, out = stream._handle, buffer._handle
+        if owner is None and on_release is None:
+            check(raw.cupool_buffer_wrap(ptr, nbytes, on, flag, out), stream)
+        else:
+            keeper = _Keeper(owner)
+            check(native().wrap(ptr, nbytes, on, flag, keeper, out), stream)
+            keeper.on_release = on_release
+        return buffer
+
+    @property
+    def ptr(self) -> int:
+        """The address. It keeps nothing alive."""
+        ptr, nbytes = ctypes.c_uint64(), ctypes.c_uint64()
+        check(raw.cupool_buffer_get_range(self._handle, ptr, nbytes), self)
+        return ptr.value
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    @property
+    def dtype(self) -> str:
+        """A name such as "float32"."""
+        return self._dtype.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def kind(self) -> str:
+        """One of "device", "pinned", "managed" and "host". A spill counts as the first."""
+        return self._kind
+
+    @property
+    def readonly(self) -> bool:
+        """Whether it was imported from a read-only array."""
+        return self._readonly
+
+    @property
+    def device(self) -> Device:
+        return Device._of(self)
+
+    @property
+    def stream(self) -> Stream:
+        if self._stream.closed:
+            again = blank(Stream)
+            check(raw.cupool_buffer_get_stream(self._handle, again._handle), self)
+            self._stream = again
+        return self._stream
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.ptr)
+
+    def _operand(self, name: str, writable: bool) -> Operand:
+        if writable and self._readonly:
+            raise refusal(f"{name} is read-only; pass writable memory")
+        holder = self._share()
+        return Operand(self.ptr, self._nbytes, holder)
+
+    def _on(self, stream: AnyStream) -> Stream:
+        return self.stream if stream is None else stream_for(stream, self)
+
+    def _view(self, offset: int, nbytes: int) -> "Buffer":
+        view = Buffer(nbytes, self._stream, self._kind)
+        view._readonly = self._readonly
+        check(raw.cupool_buffer_view(self._handle, offset, nbytes, view._handle), self)
+        return view
+
+    def __len__(self) -> int:
+        return self._nbytes
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, part: slice) -> "Buffer":
+        """A buffer of some of the bytes, whatever the dtype, which keeps all of them alive."""
+        if not isinstance(part, slice):
+            raise TypeError("a Buffer takes only slices, of bytes; read its values with tobytes")
+        start, stop, step = part.indices(self._nbytes)
+        if step != 1:
+            raise refusal(f"the slice's step is {step}; a buffer is contiguous")
+        return self._view(start, max(stop - start, 0))
+
+    def cast(self, dtype: object, shape: Shape | None = None) -> "Buffer":
+        """A buffer of the same bytes with another dtype and shape. Nothing is converted."""
+        kind = _dtypes.named(dtype)
+        sizes = _dtypes.checked_shape(self._nbytes // kind.itemsize if shape is None else shape)
+        if _dtypes.size_of(kind, sizes) != self._nbytes:
+            raise refusal(f"shape {sizes} of {kind.name} is not {self._nbytes} bytes; slice first")
+        view = self._view(0, self._nbytes)
+        view._dtype, view._shape = kind, sizes
+        return view
+
+    def copy_from(self, source: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
+        """Copies a Buffer, or anything with the buffer protocol, to the start of this one."""
+        of = sized_operand(source, "source")
+        self._on(stream).copy(self, of.address, of.nbytes, wait=wait)
+
+    def copy_to(self, destination: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
+        """Copies all of this buffer to the start of the destination."""
+        to = sized_operand(destination, "destination", writable=True)
+        to.require(self._nbytes, "destination")
+        self._on(stream).copy(to.address, self, wait=wait)
+
+    def tobytes(self, stream: AnyStream = None) -> bytes:
+        copy = bytearray(self._nbytes if self._handle else 0)
+        self._on(stream).copy(copy, self, len(copy))
+        return bytes(copy)
+
+    def fill(
+        self, value: int, stream: AnyStream = None, *, width: int = 1, wait: bool = True
+    ) -> None:
+        """Fills with an unsigned integer that is 1, 2 or 4 bytes wide."""
+        self._on(stream).fill(self, value, width=width, wait=wait)
+
+    def format(self, stream: AnyStream = None, *, limit: int = 1000) -> str:
+        """The elements as at most limit characters, such as "1, 2.5, nan"."""
+        return self._on(stream).format(self, self.dtype, limit=limit)
+
+    def mark_used(self, stream: AnyStream) -> None:
+        """Makes another stream wait for the allocation, and the free wait for that stream."""
+        on = stream_for(stream, self)
+        check(raw.cupool_buffer_mark_used(self._handle, on._handle), self, on)
+
+    def detach(self) -> int:
+        """Closes the only owner, and makes its memory raw: the caller's until cupool.free."""
+        ptr = ctypes.c_uint64()
+        check(raw.cupool_buffer_detach(self._handle, ptr), self)
+        self._handle.value = 0
+        return ptr.value
+
+    def close(self, stream: AnyStream = None) -> None:
+        """Releases the buffer without waiting. With a stream, the free follows its work too."""
+        if stream is None:
+            release(self._handle)
+        elif self._handle:
+            on = stream_for(stream, self)
+            check(raw.cupool_buffer_release_on(self._handle, on._handle), on)
+        self._handle.value = 0
+
+    def view(self) -> memoryview:
+        """Waits for the stream, and gives the bytes of memory that the CPU can touch."""
+        return _exchange.host_view(self)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return _exchange.typed_view(self)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return _exchange.array_interface(self)
+
+    def __array__(self, *args: object, **kwargs: object) -> Any:
+        """NumPy comes here only where there is no interface, and must not make an object array."""
+        raise TypeError(f"the CPU cannot touch a {self._kind} buffer; use copy_to or tobytes")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _exchange.cuda_array_interface(self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _exchange.dlpack_device(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _exchange.dlpack(self, stream, max_version, dl_device, copy)
+
+    def __repr__(self) -> str:
+        state = "closed " if self.closed else ""
+        return f"<{state}cupool.Buffer of {self.dtype}{list(self._shape)}, {self._kind}>"

@@ -1,0 +1,85 @@
+"""Handles, and the objects that have one."""
+
+import atexit
+import ctypes
+import functools
+import types
+from typing import Any, TypeVar
+
+from . import _library, raw
+from ._errors import check, closed
+
+Self = TypeVar("Self", bound="Resource")
+Struct = TypeVar("Struct", bound=ctypes.Structure)
+
+release = _library.bind_untyped("cupool_release")
+
+atexit.register(raw.cupool_callbacks_disable)
+
+
+class Handle(ctypes.c_uint64):
+    """It exists before the call that fills it, and no Python code runs to release it. So a
+    KeyboardInterrupt finds no moment at which to leak it."""
+
+    __slots__ = ()
+    __del__: Any = property(functools.partial(types.MethodType, release))
+
+
+class Resource:
+    """An object with a native handle. Each keeps what it needs alive, so they may be closed in any
+    order, on any thread, or be left to the collector."""
+
+    __slots__ = ("__weakref__", "_handle")
+    _handle: Handle
+
+    @property
+    def handle(self) -> int:
+        """The handle, for cupool.raw. Keep this object alive while you use it."""
+        if not self._handle:
+            raise closed(self)
+        return self._handle.value
+
+    @property
+    def closed(self) -> bool:
+        return not self._handle
+
+    def close(self) -> None:
+        """Releases the handle. It never waits for the GPU, and a second call does nothing."""
+        release(self._handle)
+        self._handle.value = 0
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled or copied")
+
+    def _share(self) -> Handle:
+        shared = Handle()
+        check(raw.cupool_share(self._handle, shared), self)
+        return shared
+
+    def _get_native(self, call: Any) -> int:
+        native = ctypes.c_void_p()
+        check(call(self._handle, native), self)
+        return native.value or 0
+
+
+def blank(kind: type[Self]) -> Self:
+    """An object whose handle a call is about to fill."""
+    made = object.__new__(kind)
+    made._handle = Handle()
+    return made
+
+
+def sized(kind: type[Struct], **fields: Any) -> Struct:
+    return kind(ctypes.sizeof(kind), **fields)
+
+
+def ownership(owned: bool) -> int:
+    if not isinstance(owned, bool):
+        raise TypeError(f"owned must be True or False, not {owned!r}")
+    return raw.CUPOOL_OWNED if owned else raw.CUPOOL_BORROWED

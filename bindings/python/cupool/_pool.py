@@ -1,0 +1,231 @@
+"""Pools."""
+
+import ctypes
+import dataclasses
+from ctypes import byref, c_uint64
+from typing import Any
+
+from . import _dtypes, _library, _settings, raw
+from ._blocks import KIND_NAMES
+from ._buffer import Buffer
+from ._device import Device, Location, handle_of, ordinal_of
+from ._dtypes import Shape
+from ._errors import check, encoded, failure, integer
+from ._handle import Handle, Resource, blank, ownership, sized
+from ._operands import Memory, host_view
+from ._pressure import PoolState, PressureCallback, state_of
+from ._scope import Scope
+from ._settings import PoolSettings, PoolStats
+from ._stream import AnyStream, Stream, stream_for
+
+_alloc = _library.bind_untyped("cupool_alloc")
+_buffer_alloc = _library.bind_untyped("cupool_buffer_alloc")
+
+
+class Pool(Resource):
+    """A stream-ordered allocator. Its keyword arguments are the fields of PoolSettings.
+
+    A method that is given no stream uses the device's default one. Blocks and buffers may outlive
+    their pool.
+    """
+
+    __slots__ = ("_id", "_kind", "_state", "_stream")
+    _id: int
+    _kind: str
+    _state: PoolState
+    _stream: Stream
+
+    def __init__(self, device: Device, **settings: Any) -> None:
+        self._handle = Handle()
+        options = _settings.to_raw(PoolSettings(**settings))
+        check(raw.cupool_pool_create(handle_of(device), options, self._handle), device)
+        self._describe()
+
+    @classmethod
+    def wrap(cls, device: Device, pool: int, *, owned: bool, **settings: Any) -> "Pool":
+        """Wraps a CUmemoryPool, in direct mode. With no settings its own stay as they are."""
+        options = _settings.to_raw(PoolSettings(**settings)) if settings else None
+        native = integer(pool, "pool")
+        return cls._from_call(raw.cupool_pool_wrap, device, native, ownership(owned), options)
+
+    @classmethod
+    def of(cls, ptr: int) -> "Pool | None":
+        """The pool of the live block around an address, or None for adopted memory."""
+        pool = blank(cls)
+        check(raw.cupool_pointer_get_pool(integer(ptr, "ptr"), pool._handle))
+        return None if pool.closed else pool._describe()
+
+    @classmethod
+    def _from_call(cls, call: Any, device: Device, *arguments: object) -> "Pool":
+        pool = blank(cls)
+        check(call(handle_of(device), *arguments, pool._handle), device)
+        return pool._describe()
+
+    def _info(self) -> raw.cupool_pool_info:
+        info = sized(raw.cupool_pool_info)
+        check(raw.cupool_pool_get_info(self._handle, info), self)
+        return info
+
+    def _describe(self) -> "Pool":
+        info = self._info()
+        self._id = info.id
+        self._kind = KIND_NAMES[info.memory]
+        self._state = state_of(self._handle, info.id)
+        self._stream = stream_for(0, self)
+        return self
+
+    def _on(self, stream: AnyStream) -> Stream:
+        if stream is not None:
+            return stream_for(stream, self)
+        if self._stream.closed:
+            self._stream = stream_for(0, self)
+        return self._stream
+
+    @property
+    def id(self) -> int:
+        """Unique in the process, and the same in every object for one pool."""
+        return self._id
+
+    @property
+    def name(self) -> str | None:
+        return self.settings.name
+
+    @property
+    def kind(self) -> str:
+        return self._kind
+
+    @property
+    def device(self) -> Device:
+        return Device._of(self)
+
+    @property
+    def native(self) -> int:
+        """The CUmemoryPool, valid while this object is open, or 0 if it has none."""
+        return self._get_native(raw.cupool_pool_get_native)
+
+    @property
+    def settings(self) -> PoolSettings:
+        return _settings.from_raw(self._info())
+
+    def configure(self, **settings: Any) -> None:
+        """Changes these settings, and leaves the others. The name, kind and mode are fixed."""
+        options = _settings.to_raw(dataclasses.replace(self.settings, **settings))
+        check(raw.cupool_pool_configure(self._handle, options), self)
+
+    @property
+    def collect_on_pressure(self) -> bool:
+        """Whether an allocation that has no room runs the collector and retries. True at first."""
+        return self._state.collects
+
+    @collect_on_pressure.setter
+    def collect_on_pressure(self, collects: bool) -> None:
+        self._state.collects = collects
+
+    @property
+    def pressure_callbacks(self) -> list[PressureCallback]:
+        """Append to this. Each is called before that collection, with the bytes and the round."""
+        return self._state.callbacks
+
+    def alloc(self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0) -> int:
+        """Allocates a block that is the caller's until cupool.free, never the collector's."""
+        ptr = c_uint64()
+        on = self._stream
+        if stream is None and not alignment and nbytes.__class__ is int and not nbytes >> 64:
+            if not (status := _alloc(self._handle, c_uint64(nbytes), on._handle, byref(ptr))):
+                return ptr.value
+            if not on.closed:
+                raise failure(status, self)
+        self._allocate(raw.cupool_alloc_ex, nbytes, self._on(stream), alignment, ptr)
+        return ptr.value
+
+    def buffer(self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0) -> Buffer:
+        """Allocates an owned buffer, which is not cleared."""
+        if nbytes.__class__ is not int or nbytes >> 64:
+            nbytes = integer(nbytes, "nbytes")
+        on = self._stream if stream is None and self._stream._handle else self._on(stream)
+        buffer = Buffer(nbytes, on, self._kind)
+        if alignment:
+            self._allocate(raw.cupool_buffer_alloc_ex, nbytes, on, alignment, buffer._handle)
+        elif status := _buffer_alloc(
+            self._handle, c_uint64(nbytes), on._handle, byref(buffer._handle)
+        ):
+            raise failure(status, self, on)
+        return buffer
+
+    def _allocate(self, call: Any, nbytes: int, on: Stream, alignment: int, out: c_uint64) -> None:
+        options = sized(raw.cupool_alloc_options, alignment=integer(alignment, "alignment"))
+        check(call(self._handle, integer(nbytes, "nbytes"), on._handle, options, out), self, on)
+
+    def empty(self, shape: Shape, dtype: object, stream: AnyStream = None) -> Buffer:
+        """The same, with a shape and a dtype for export."""
+        kind, sizes = _dtypes.named(dtype), _dtypes.checked_shape(shape)
+        buffer = self.buffer(_dtypes.size_of(kind, sizes), stream)
+        buffer._dtype, buffer._shape = kind, sizes
+        return buffer
+
+    def upload(self, source: Memory, stream: AnyStream = None) -> Buffer:
+        """A copy of a Buffer or of anything with the buffer protocol, with its dtype and shape."""
+        if isinstance(source, Buffer):
+            dtype, shape = source._dtype, source.shape
+        else:
+            source = host_view(source, "source")
+            dtype, shape = _dtypes.of_view(source)
+        buffer = self.empty(shape, dtype.name, stream)
+        try:
+            buffer.copy_from(source)
+        except BaseException:
+            buffer.close()
+            raise
+        return buffer
+
+    def scope(
+        self,
+        name: str | None = None,
+        stream: AnyStream = None,
+        *,
+        workspace: Buffer | None = None,
+        overflow_to_pool: bool = False,
+    ) -> Scope:
+        """A scope, which owns the temporaries of one operation.
+
+        With a workspace it carves them from that, and runs out when that is full unless it may
+        overflow to the pool.
+        """
+        on = self._on(stream)
+        scope = Scope(on, self._state)
+        options = sized(
+            raw.cupool_scope_options,
+            name=encoded(name),
+            workspace=0 if workspace is None else workspace.handle,
+            flags=raw.CUPOOL_SCOPE_OVERFLOW_TO_POOL if overflow_to_pool else 0,
+        )
+        check(raw.cupool_scope_create(self._handle, on._handle, options, scope._handle), self, on)
+        return scope
+
+    def stats(self) -> PoolStats:
+        stats = sized(raw.cupool_pool_stats)
+        check(raw.cupool_pool_get_stats(self._handle, stats), self)
+        return _settings.stats_from_raw(stats)
+
+    def reset_peaks(self) -> None:
+        check(raw.cupool_pool_reset_peaks(self._handle), self)
+
+    def trim(self, keep: int = 0) -> None:
+        """Waits for queued frees, and gives unused memory back until about keep bytes are left."""
+        check(raw.cupool_pool_trim(self._handle, integer(keep, "keep")), self)
+
+    def get_access(self, device: Location | Device) -> bool:
+        """Whether a GPU's kernels, or the CPU, may touch the pool's blocks."""
+        access = ctypes.c_uint32()
+        check(raw.cupool_pool_get_access(self._handle, ordinal_of(device), access), self)
+        return bool(access)
+
+    def set_access(self, device: Location | Device, granted: bool) -> None:
+        """Grants or withdraws a peer GPU's access to all of the pool's blocks."""
+        access = raw.CUPOOL_ACCESS_READ_WRITE if granted else raw.CUPOOL_ACCESS_NONE
+        check(raw.cupool_pool_set_access(self._handle, ordinal_of(device), access), self)
+
+    def __repr__(self) -> str:
+        return (
+            "<closed cupool.Pool>" if self.closed else f"<cupool.Pool {self.name!r}, {self._kind}>"
+        )

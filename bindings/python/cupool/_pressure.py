@@ -1,0 +1,51 @@
+"""What a pool does when it is short of memory."""
+
+import _thread
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+
+from . import raw
+from ._errors import check
+from ._handle import Handle, sized
+
+PressureCallback = Callable[[int, int], object]
+
+_states: "weakref.WeakValueDictionary[int, PoolState]" = weakref.WeakValueDictionary()
+
+
+class PoolState:
+    """What every object for one native pool shares."""
+
+    def __init__(self, pool: Handle, pool_id: int) -> None:
+        self.collects = True
+        self.callbacks: list[PressureCallback] = []
+        self.export: object = None
+        self._hook = Handle()
+        options = sized(raw.cupool_pressure_options, relieve=_relieve, user_data=pool_id)
+        check(raw.cupool_pool_on_pressure(pool, options, self._hook))
+
+
+def state_of(pool: Handle, pool_id: int) -> PoolState:
+    return _states.get(pool_id) or _states.setdefault(pool_id, PoolState(pool, pool_id))
+
+
+def _run(pool_id: int, nbytes: int, attempt: int) -> None:
+    """ctypes reports what this raises as unraisable."""
+    state = _states.get(pool_id)
+    if state is None:
+        return
+    try:
+        try:
+            for callback in tuple(state.callbacks):
+                callback(nbytes, attempt)
+        finally:
+            if state.collects:
+                gc.collect()
+    except KeyboardInterrupt:
+        # It cannot pass through the native frames, so it comes again once they have returned.
+        threading.Timer(0.05, _thread.interrupt_main).start()
+
+
+_relieve = raw.cupool_pressure_callback(_run)

@@ -1,0 +1,111 @@
+"""A pool's settings and statistics."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from . import raw
+from ._blocks import KIND_NAMES, KINDS
+from ._errors import choice, encoded, integer, refusal
+from ._handle import sized
+
+_UNBOUNDED = (1 << 64) - 1
+_ON = {
+    "direct": raw.CUPOOL_POOL_DIRECT,
+    "ordinary_in_capture": raw.CUPOOL_POOL_ORDINARY_IN_CAPTURE,
+    "shareable": raw.CUPOOL_POOL_SHAREABLE,
+    "plain": raw.CUPOOL_POOL_PLAIN,
+    "locked": raw.CUPOOL_POOL_LOCKED,
+}
+_OFF = {
+    "event_reuse": raw.CUPOOL_POOL_NO_EVENT_REUSE,
+    "opportunistic_reuse": raw.CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE,
+    "internal_reuse": raw.CUPOOL_POOL_NO_INTERNAL_REUSE,
+}
+_CAPS = {
+    "release_threshold": "release_threshold",
+    "max_idle": "max_idle_bytes",
+    "max_queued": "max_queued_bytes",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolSettings:
+    """The keyword arguments of Pool. Sizes are in bytes, and None is the default."""
+
+    name: str | None = None
+    kind: str | None = None  # "device", "pinned", "managed" or "host"
+    limit: int | None = None  # the most that may be live, exactly
+    spill: int = 0  # the most that may spill to pinned memory
+    headroom: int = 0  # the pool does not grow into this much free memory
+    headroom_fraction: float = 0.0  # the same as a share of all memory
+    release_threshold: int | None = None
+    max_idle: int | None = None
+    max_queued: int | None = None
+    direct: bool = False
+    ordinary_in_capture: bool = False
+    shareable: bool = False
+    plain: bool = False
+    locked: bool = False
+    event_reuse: bool = True
+    opportunistic_reuse: bool = True
+    internal_reuse: bool = True
+
+
+def to_raw(settings: PoolSettings) -> raw.cupool_pool_options:
+    if not 0 <= settings.headroom_fraction <= 1:
+        raise refusal(f"headroom_fraction is {settings.headroom_fraction}; pass from 0 to 1")
+    options = sized(
+        raw.cupool_pool_options,
+        name=encoded(settings.name),
+        memory=0 if settings.kind is None else choice(settings.kind, "kind", KINDS),
+        limit_bytes=0 if settings.limit is None else integer(settings.limit, "limit", 1),
+        spill_bytes=integer(settings.spill, "spill"),
+        headroom_bytes=integer(settings.headroom, "headroom"),
+        headroom_ppm=round(settings.headroom_fraction * 1_000_000),
+        flags=sum(bit for name, bit in _ON.items() if getattr(settings, name))
+        + sum(bit for name, bit in _OFF.items() if not getattr(settings, name)),
+    )
+    for name, field in _CAPS.items():
+        if (cap := getattr(settings, name)) is not None:
+            setattr(options, field, integer(cap, name) or raw.CUPOOL_KEEP_NONE)
+    return options
+
+
+def from_raw(info: raw.cupool_pool_info) -> PoolSettings:
+    special = {_UNBOUNDED: None, raw.CUPOOL_KEEP_NONE: 0}
+    caps = {name: getattr(info, field) for name, field in _CAPS.items()}
+    fields: dict[str, Any] = {name: special.get(cap, cap) for name, cap in caps.items()}
+    fields |= {name: bool(info.flags & bit) for name, bit in _ON.items()}
+    fields |= {name: not info.flags & bit for name, bit in _OFF.items()}
+    return PoolSettings(
+        name=info.name.decode(errors="replace"),
+        kind=KIND_NAMES[info.memory],
+        limit=None if info.limit_bytes == _UNBOUNDED else info.limit_bytes,
+        spill=info.spill_bytes,
+        headroom=info.headroom_bytes,
+        headroom_fraction=info.headroom_ppm / 1_000_000,
+        **fields,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolStats:
+    live_bytes: int  # asked for and not yet freed
+    peak_live_bytes: int  # exact with one stream; with more, an upper bound
+    queued_bytes: int  # freed, but waiting for a stream or a graph
+    idle_bytes: int  # reserved, and neither live nor queued
+    reserved_bytes: int
+    peak_reserved_bytes: int
+    live_blocks: int
+    alloc_count: int
+    free_count: int
+    spilled_bytes: int  # no other field counts spilled blocks
+    spilled_blocks: int
+    spill_count: int
+
+
+def stats_from_raw(stats: raw.cupool_pool_stats) -> PoolStats:
+    return PoolStats(
+        **{each.name: getattr(stats, each.name) for each in dataclasses.fields(PoolStats)}
+    )

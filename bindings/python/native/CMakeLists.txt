@@ -1,0 +1,12 @@
+# What the Python package cannot do in Python. It needs no Python headers, and is no public ABI.
+add_library(cupool_python SHARED dlpack.c python.c torch.c)
+target_link_libraries(cupool_python PRIVATE cupool)
+# PyTorch's exceptions unwind through its hooks.
+target_compile_options(cupool_python PRIVATE -fexceptions)
+target_link_options(cupool_python PRIVATE -Wl,-z,nodelete)
+set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  install(TARGETS cupool cupool_python LIBRARY DESTINATION cupool COMPONENT python)
+endif()

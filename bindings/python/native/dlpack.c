@@ -1,0 +1,102 @@
+/* DLPack capsules. A consumer may end one with no GIL, or after Python has ended. */
+#include "python.h"
+
+#include <stdlib.h>
+
+typedef struct Tensor {
+    void *data;
+    int32_t device_type, device_id, dimensions;
+    uint8_t type_code, type_bits;
+    uint16_t type_lanes;
+    int64_t *shape, *strides;
+    uint64_t byte_offset;
+} Tensor;
+
+typedef struct Legacy {
+    Tensor tensor;
+    void *context;
+    void (*deleter)(struct Legacy *);
+} Legacy;
+
+typedef struct Versioned {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct Versioned *);
+    uint64_t flags;
+    Tensor tensor;
+} Versioned;
+
+typedef struct Export {
+    union {
+        Legacy legacy;
+        Versioned versioned;
+    };
+    cupool_buffer buffer;
+    int64_t sizes[]; /* the shape, then the strides */
+} Export;
+
+static const char legacy_name[] = "dltensor";
+static const char versioned_name[] = "dltensor_versioned";
+
+static void end(Export *export) {
+    cupool_release(export->buffer);
+    free(export);
+}
+
+static void end_legacy(Legacy *tensor) {
+    end(tensor->context);
+}
+
+static void end_versioned(Versioned *tensor) {
+    end(tensor->context);
+}
+
+/* A consumer renames the capsule, and then calls the deleter itself. */
+static void end_capsule(Object *capsule) {
+    if (python.capsule_is_valid(capsule, legacy_name))
+        end(python.capsule_get_pointer(capsule, legacy_name));
+    else if (python.capsule_is_valid(capsule, versioned_name))
+        end(python.capsule_get_pointer(capsule, versioned_name));
+}
+
+/* With the GIL: a capsule of a tensor in row-major order. It takes over the handle, and zeroes it.
+ */
+EXPORT Object *cupool_python_export(cupool_buffer *buffer, const Tensor *tensor, int versioned,
+                                    uint64_t flags) {
+    size_t count = (size_t)tensor->dimensions;
+    Export *export = malloc(sizeof *export + 2 * count * sizeof(int64_t));
+    if (!export)
+        return python.no_memory();
+    Tensor copy = *tensor;
+    copy.shape = export->sizes;
+    copy.strides = export->sizes + count;
+    for (size_t i = count, stride = 1; i-- > 0; stride *= (size_t)tensor->shape[i]) {
+        copy.shape[i] = tensor->shape[i];
+        copy.strides[i] = (int64_t)stride;
+    }
+    if (versioned)
+        export->versioned = (Versioned){1, 0, export, end_versioned, flags, copy};
+    else
+        export->legacy = (Legacy){copy, export, end_legacy};
+    export->buffer = *buffer;
+    *buffer = 0;
+    Object *capsule =
+        python.capsule_new(export, versioned ? versioned_name : legacy_name, end_capsule);
+    if (!capsule)
+        end(export);
+    return capsule;
+}
+
+/* With the GIL: the tensor in an unconsumed capsule of a version that we know, or null. */
+EXPORT const Tensor *cupool_python_peek(Object *capsule, uint64_t *flags) {
+    *flags = 0;
+    if (python.capsule_is_valid(capsule, legacy_name))
+        return &((const Legacy *)python.capsule_get_pointer(capsule, legacy_name))->tensor;
+    const Versioned *found = python.capsule_is_valid(capsule, versioned_name)
+                                 ? python.capsule_get_pointer(capsule, versioned_name)
+                                 : NULL;
+    if (!found || found->major != 1)
+        return NULL;
+    *flags = found->flags;
+    return &found->tensor;
+}

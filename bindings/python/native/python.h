@@ -1,0 +1,35 @@
+/* The few calls of Python's stable ABI that this library makes. ctypes hands them over. */
+#ifndef CUPOOL_PYTHON_H
+#define CUPOOL_PYTHON_H
+
+#include <cupool.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+typedef struct Object Object;
+
+/* Py_buffer, of which only the first field is read. */
+typedef struct View {
+    void *address;
+    void *rest[15];
+} View;
+
+/* In the order of _PYTHON_CALLS in _native.py. */
+typedef struct Python {
+    Object *(*capsule_new)(void *pointer, const char *name, void (*destructor)(Object *));
+    int (*capsule_is_valid)(Object *capsule, const char *name);
+    void *(*capsule_get_pointer)(Object *capsule, const char *name);
+    int (*get_buffer)(Object *object, View *view, int flags);
+    void (*release_buffer)(View *view);
+    void (*add_reference)(Object *object);
+    void (*drop_reference)(Object *object);
+    int (*take_lock)(void);
+    void (*drop_lock)(int state);
+    Object *(*no_memory)(void);
+} Python;
+
+extern Python python;
+
+#endif

@@ -1,0 +1,180 @@
+/* PyTorch's allocator hooks. They run on any thread, without the GIL. */
+#include "python.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define MOST_DEVICES 64
+
+/* ---- Streams ---- */
+
+/* PyTorch knows a stream by its value alone, and so does this. The list only grows. */
+typedef struct Known {
+    struct Known *next;
+    cupool_pool pool;
+    void *native;
+    cupool_stream stream;
+} Known;
+
+static Known *_Atomic known[64];
+
+static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *out) {
+    Known *_Atomic *list = &known[(uintptr_t)native * UINT64_C(0x9e3779b97f4a7c15) >> 58];
+    for (const Known *each = *list; each; each = each->next) {
+        if (each->pool == pool && each->native == native) {
+            *out = each->stream;
+            return CUPOOL_OK;
+        }
+    }
+    cupool_device device;
+    cupool_status status = cupool_get_device(pool, &device);
+    if (!status)
+        status = cupool_stream_wrap(device, native, CUPOOL_BORROWED, 0, out);
+    cupool_release(device);
+    Known *fresh = status ? NULL : malloc(sizeof *fresh);
+    if (fresh) {
+        *fresh = (Known){*list, pool, native, *out};
+        while (!atomic_compare_exchange_weak(list, &fresh->next, fresh))
+            continue;
+    }
+    return status;
+}
+
+static cupool_status allocate(cupool_pool pool, size_t bytes, void *native, cupool_ptr *out) {
+    cupool_stream stream;
+    cupool_status status = find_stream(pool, native, &stream);
+    return status ? status : cupool_alloc(pool, bytes, stream, out);
+}
+
+EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *native) {
+    (void)bytes;
+    (void)device;
+    (void)native;
+    cupool_free((uintptr_t)ptr, 0);
+}
+
+/* ---- Under torch.cuda.MemPool, where null means out of memory ---- */
+
+#define SLOTS(X)                                                                                   \
+    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+
+/* A hook is given no user data, so each pool has its own. */
+#define X(slot)                                                                                    \
+    static cupool_pool pool_##slot;                                                                \
+    static void *allocate_##slot(size_t bytes, int device, void *native) {                         \
+        return allocate_or_null(pool_##slot, bytes, device, native);                               \
+    }
+
+static void *allocate_or_null(cupool_pool pool, size_t bytes, int device, void *native) {
+    cupool_pool_info info = {.struct_size = sizeof info};
+    cupool_ptr ptr = 0;
+    if (!cupool_pool_get_info(pool, &info) && info.ordinal == device)
+        allocate(pool, bytes, native, &ptr);
+    return (void *)(uintptr_t)ptr;
+}
+
+SLOTS(X)
+#undef X
+
+typedef void *Allocate(size_t bytes, int device, void *native);
+
+/* The hook that allocates from a pool, whose handle lives for good. Null if there are no more. */
+EXPORT Allocate *cupool_python_torch_hook(int index, cupool_pool pool) {
+#define X(slot)                                                                                    \
+    if (index == (slot)) {                                                                         \
+        pool_##slot = pool;                                                                        \
+        return allocate_##slot;                                                                    \
+    }
+    SLOTS(X)
+#undef X
+    return NULL;
+}
+
+/* ---- As the global allocator, where a failure has to be thrown ---- */
+
+typedef struct Location {
+    const char *function, *file;
+    uint32_t line;
+} Location;
+
+/* In the order of _SYMBOLS in torch.py. Any but the first two may be null. */
+typedef struct Torch {
+    cupool_pool (*pool_for)(int device); /* whose handle lives for good; 0 for none */
+    void (*fail)(const char *function, const char *file, uint32_t line, const char *message);
+    void *(*allocate_exception)(size_t bytes);
+    void (*throw_exception)(void *exception, const void *type, void (*destroy)(void *));
+    void (*make_string)(void *string, const char *text, const void *allocator);
+    void (*destroy_string)(void *string);
+    void (*make_error)(void *error, Location location, void *string);
+    const void *out_of_memory_type;
+} Torch;
+
+static Torch torch;
+static _Atomic cupool_pool pools[MOST_DEVICES];
+
+EXPORT void cupool_python_torch_start(const Torch *calls) {
+    torch = *calls;
+}
+
+/* No function of PyTorch's throws its OutOfMemoryError, which adds nothing to its Error. So this
+ * does what a C++ throw would, with more room than either object needs. */
+static void throw_out_of_memory(const char *message) {
+    void *string[16];
+    char allocator = 0;
+    void *error = torch.allocate_exception(1024);
+    torch.make_string(string, message, &allocator);
+    torch.make_error(error, (Location){__func__, "cupool", 0}, string);
+    torch.destroy_string(string);
+    /* The first virtual function is the destructor. */
+    torch.throw_exception(error, torch.out_of_memory_type, **(void (***)(void *))error);
+}
+
+static void throw_failure(cupool_status status) {
+    char message[2048];
+    bool short_of_memory = status == CUPOOL_ERROR_OUT_OF_MEMORY;
+    (void)snprintf(message, sizeof message, "%s%s", short_of_memory ? "CUDA out of memory. " : "",
+                   cupool_last_error());
+    if (short_of_memory && torch.allocate_exception && torch.throw_exception && torch.make_string &&
+        torch.destroy_string && torch.make_error && torch.out_of_memory_type)
+        throw_out_of_memory(message);
+    torch.fail(__func__, "cupool", 0, message);
+}
+
+EXPORT void *cupool_python_torch_alloc(size_t bytes, int device, void *native) {
+    cupool_ptr ptr = 0;
+    if ((unsigned)device < MOST_DEVICES && !pools[device])
+        pools[device] = torch.pool_for(device);
+    if ((unsigned)device >= MOST_DEVICES || !pools[device])
+        torch.fail(__func__, "cupool", 0,
+                   "cupool could not open a pool on this GPU; pass one to install");
+    cupool_status status = allocate(pools[(unsigned)device % MOST_DEVICES], bytes, native, &ptr);
+    if (status)
+        throw_failure(status);
+    return (void *)(uintptr_t)ptr;
+}
+
+/* The stream is usually the tensor's own GPU's. A tensor over another library's memory is left
+ * alone. */
+EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
+    cupool_pointer_info info = {.struct_size = sizeof info};
+    if (!ptr || cupool_pointer_get_info((uintptr_t)ptr, &info) || info.ordinal < 0)
+        return;
+    cupool_stream stream = 0;
+    cupool_status status = CUPOOL_ERROR_WRONG_DEVICE;
+    for (int i = 0; i < MOST_DEVICES && status == CUPOOL_ERROR_WRONG_DEVICE; i++) {
+        cupool_pool pool = pools[(info.ordinal + i) % MOST_DEVICES];
+        if (pool)
+            status = find_stream(pool, native, &stream);
+    }
+    if (!status)
+        status = cupool_pointer_mark_used((uintptr_t)ptr, stream);
+    if (status)
+        throw_failure(status);
+}
+
+EXPORT void cupool_python_torch_empty_cache(void) {
+    for (int device = 0; device < MOST_DEVICES; device++)
+        if (pools[device])
+            cupool_pool_trim(pools[device], 0);
+}

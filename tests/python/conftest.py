@@ -1,0 +1,107 @@
+"""Tests run on the driver that CUPOOL_DRIVER names, or else on a real GPU."""
+
+import ctypes
+import faulthandler
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+import cupool
+
+# Streams that share a hardware queue would be held by each other's gates.
+os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    try:
+        return cupool.Device(0)
+    except cupool.Error as error:
+        pytest.skip(f"there is no GPU, real or simulated: {error}")
+
+
+def rig_on(device):
+    streams = [cupool.Stream(device, non_blocking=True) for _ in range(2)]
+    return SimpleNamespace(device=device, pool=cupool.Pool(device), a=streams[0], b=streams[1])
+
+
+@pytest.fixture
+def on_gpu(gpu):
+    return rig_on(cupool.Device(gpu.ordinal))
+
+
+@pytest.fixture
+def on_host():
+    return rig_on(cupool.Device("host"))
+
+
+@pytest.fixture(params=["on_gpu", "on_host"])
+def rig(request):
+    """A device with a new pool and two new non-blocking streams."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+class Gate:
+    """Stalls streams until it is opened. A test that waits for one before then ends the run."""
+
+    def __init__(self, gpu):
+        # Slow frees that earlier tests left would wait for a held stream.
+        gc.collect()
+        cupool.Stream(gpu).synchronize()
+        self.flag = gpu.pinned_pool.upload(bytes(4))
+        self.word = self.flag.view()
+        self.library = ctypes.CDLL(os.environ.get("CUPOOL_DRIVER") or "libcuda.so.1")
+        self.call("cuCtxSetCurrent", 4000, gpu.native)
+
+    def call(self, name, version, *arguments):
+        """Calls the driver."""
+        function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * len(arguments))()
+        find = self.library.cuGetProcAddress_v2
+        assert find(name.encode(), ctypes.byref(function), version, ctypes.c_uint64(1), None) == 0
+        assert function(*arguments) == 0
+
+    def hold(self, stream):
+        faulthandler.dump_traceback_later(60, exit=True, file=sys.__stderr__)
+        self.call("cuStreamWaitValue32", 11070, stream.native, self.flag.ptr, 1, 0)
+
+    def open(self):
+        self.word[0] = 1
+        faulthandler.cancel_dump_traceback_later()
+
+    def open_soon(self):
+        threading.Timer(0.1, self.open).start()
+
+
+@pytest.fixture
+def gate(gpu):
+    made = Gate(gpu)
+    yield made
+    made.open()
+    made.call("cuCtxSynchronize", 2000)
+
+
+@pytest.fixture
+def child():
+    """Runs code in a new interpreter, which must succeed with nothing on stderr."""
+
+    def run(code, *arguments, quiet=True):
+        command = [sys.executable, "-c", textwrap.dedent(code), *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
+        assert result.returncode == 0 and not (quiet and result.stderr), result.stderr
+        return result.stdout
+
+    return run

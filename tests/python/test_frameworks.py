@@ -1,0 +1,200 @@
+"""PyTorch, CuPy, Numba and JAX. Each test has its own process, since installing is for good."""
+
+import ctypes
+import importlib.util
+import os
+
+import pytest
+
+import cupool
+from cupool._native import native
+
+
+@pytest.fixture
+def run(gpu, child):
+    def with_frameworks(names, code):
+        missing = [name for name in names.split() if not importlib.util.find_spec(name)]
+        if missing or os.environ.get("CUPOOL_DRIVER"):
+            pytest.skip(f"it needs a real GPU, and {names}")
+        assert child(code, quiet=False).split()[-1:] == ["done"]
+
+    return with_frameworks
+
+
+def test_the_hooks_of_a_mem_pool_allocate_and_give_null_when_full(on_gpu):
+    pool = cupool.Pool(on_gpu.device, limit=100)
+    sizes = (ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, *sizes)(native().torch_hook(15, pool.handle))
+    free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *sizes)
+    ptr = allocate(100, 0, on_gpu.a.native)
+    assert cupool.block_info(ptr).pool_id == pool.id
+    assert allocate(1, 0, None) is None and native().torch_hook(16, pool.handle) is None
+    free(("cupool_python_torch_free", native().library))(ptr, 100, 0, on_gpu.a.native)
+    assert pool.stats().live_bytes == 0 and allocate(1, 1, None) is None
+
+
+def test_round_trips_share_one_address_and_the_values(run):
+    code = """
+        import ctypes, re, cupy, jax, numpy as np, torch, cupool
+        from numba import cuda
+
+        array = np.arange(12, dtype="f4").reshape(3, 4)
+        gpu = cupool.Device(0)
+        libraries = [
+            (torch.from_dlpack, torch.Tensor.data_ptr, lambda x: x.cpu().numpy()),
+            (cupy.from_dlpack, lambda x: x.data.ptr, cupy.asnumpy),
+            (jax.dlpack.from_dlpack, lambda x: x.unsafe_buffer_pointer(), np.asarray),
+            (cupy.asarray, lambda x: x.data.ptr, cupy.asnumpy),
+            (lambda x: torch.as_tensor(x, device="cuda"), torch.Tensor.data_ptr, torch.Tensor.cpu),
+            (cuda.as_cuda_array, lambda x: x.gpu_data.device_pointer_value, lambda x: x.copy_to_host()),
+        ]
+        for stream in (None, cupool.Stream(gpu, non_blocking=True)):
+            for index, (load, address, values) in enumerate(libraries):
+                with gpu.pool.upload(array, stream) as buffer:
+                    theirs, ptr = load(buffer), buffer.ptr
+                del buffer
+                gpu.pool.buffer(48, stream).fill(255)
+                assert address(theirs) == ptr and np.array_equal(values(theirs), array), index
+                back = (cupool.from_dlpack if index < 3 else cupool.from_cuda_array)(theirs)
+                del theirs
+                assert (back.ptr, back.dtype, back.shape) == (ptr, "float32", (3, 4)), index
+                assert back.tobytes() == array.tobytes(), index
+
+        for theirs in (torch.arange(3.0).cuda().bfloat16(), cupy.arange(3), jax.numpy.arange(3)):
+            assert cupool.from_dlpack(theirs).format() == "0, 1, 2"
+        for theirs in (torch.cuda.Stream(), cupy.cuda.Stream(), cuda.stream()):
+            assert gpu.pool.upload(b"ab", theirs).tobytes() == b"ab"
+        assert torch.from_dlpack(gpu.pinned_pool.upload(array)).is_pinned()
+
+        class my_lib:
+            def launch(buffer, nbytes):
+                assert ctypes.CDLL("libcuda.so.1").cuMemsetD8_v2(buffer, 0, ctypes.c_size_t(nbytes)) == 0
+
+        exec(re.findall(r"```python\\n(.*?)```", open("MANUAL").read(), re.DOTALL)[0])
+        assert tensor.shape == (3, 4) and not tensor.any()
+        print("done")
+    """
+    manual = os.path.join(os.path.dirname(__file__), "../../docs/python.md")
+    run("torch cupy numba jax", code.replace("MANUAL", manual))
+
+
+def test_three_frameworks_share_a_pool_and_its_limit(run):
+    code = """
+        import cupy, numpy as np, pytest, torch, cupool
+        from numba import cuda
+
+        MIB = 1 << 20
+        pool = cupool.Pool(cupool.Device(0), limit=256 * MIB)
+        for framework in (cupool.torch, cupool.cupy, cupool.numba):
+            framework.install(pool)
+        makers = {
+            torch.OutOfMemoryError: lambda n: torch.empty(n, dtype=torch.uint8, device="cuda"),
+            cupy.cuda.memory.OutOfMemoryError: lambda n: cupy.empty(n, "u1"),
+            cupool.OutOfMemoryError: lambda n: cuda.device_array(n, "u1"),
+        }
+        kept = [make(80 * MIB) for make in makers.values()]
+        assert pool.stats().live_bytes == 240 * MIB
+        for error, make in makers.items():
+            for size in (17 * MIB, 1 << 40):
+                with pytest.raises(error):
+                    make(size)
+            make(16 * MIB)
+        del kept
+        for make in makers.values():
+            for _ in range(8):
+                cycle = [make(100 * MIB)]
+                cycle.append(cycle)
+            del cycle
+
+        @cuda.jit
+        def double(values):
+            values[cuda.grid(1)] *= 2
+
+        values = cuda.to_device(np.arange(32.0))
+        double[1, 32](values)
+        with cupy.cuda.Stream(non_blocking=True):
+            total = float((cupy.asarray(values) + 1).sum())
+        assert total == (torch.arange(32, device="cuda") * 2 + 1).sum().item() == 1024
+        for framework in (cupool.torch, cupool.numba):
+            with pytest.raises(cupool.Error, match="already"):
+                framework.install()
+        print("done")
+    """
+    run("torch cupy numba", code)
+
+
+def test_record_stream_empty_cache_and_graphs_work_under_the_global_allocator(run):
+    code = """
+        import torch, cupool
+
+        cupool.torch.install()
+        pool, side = cupool.Device(0).pool, torch.cuda.Stream()
+        warm = torch.full((4,), 2.0, device="cuda").sum()
+        torch.cuda._sleep(1)
+        ones = torch.ones(1 << 20, device="cuda")
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(1 << 29)
+            total = ones.sum()
+        ones.record_stream(side)
+        address = ones.data_ptr()
+        del ones
+        twos = torch.full((1 << 20,), 2.0, device="cuda")
+        torch.cuda.synchronize()
+        assert twos.data_ptr() != address and total.item() == 1 << 20
+        del twos, total, warm
+        torch.cuda.empty_cache()
+        assert pool.stats().reserved_bytes == 0 and torch.empty(0, device="cuda").numel() == 0
+
+        given, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
+        (given * 2 + 1).sum()
+        with torch.cuda.graph(graph):
+            result = given * 2 + 1
+        for value in (1, 5):
+            given.fill_(value)
+            graph.replay()
+            assert result.tolist() == [2 * value + 1] * 8
+        print("done")
+    """
+    run("torch", code)
+
+
+def test_a_mem_pool_takes_its_segments_from_a_pool(run):
+    code = """
+        import pytest, torch, cupool
+
+        pools = [cupool.Pool(cupool.Device(0), limit=64 << 20) for _ in range(2)]
+        theirs = [cupool.torch.mem_pool(pool) for pool in pools]
+        for pool, mem_pool in zip(pools, theirs):
+            with torch.cuda.use_mem_pool(mem_pool):
+                with pytest.raises(torch.OutOfMemoryError):
+                    torch.empty(1 << 30, device="cuda")
+                ones = torch.ones(1000, device="cuda")
+            assert cupool.block_info(ones.data_ptr()).pool_id == pool.id and ones.sum() == 1000
+
+        graph, captured = torch.cuda.CUDAGraph(), cupool.torch.mem_pool(pools[0])
+        ones + 1
+        with torch.cuda.graph(graph, pool=captured.id):
+            result = ones + 1
+        graph.replay()
+        assert result.sum() == 2000 and cupool.block_info(result.data_ptr()).pool_id == pools[0].id
+        print("done")
+    """
+    run("torch", code)
+
+
+def test_numba_goes_on_after_resetting_the_context(run):
+    code = """
+        import numpy as np, cupool
+        from numba import cuda
+
+        cupool.numba.install(cupool.Pool(cupool.Device(0), name="mine"))
+        for _ in range(2):
+            values = cuda.to_device(np.arange(4))[1:]
+            assert values.copy_to_host().tolist() == [1, 2, 3]
+            assert cupool.Pool.of(values.gpu_data.device_pointer_value).name == "mine"
+            assert cuda.current_context().get_memory_info().free > 0
+            cuda.close()
+        print("done")
+    """
+    run("numba", code)

@@ -63,8 +63,7 @@ def calls_and_uploads():
     if core:
         device = core.Device(0)
         device.set_current()
-        names |= {"resource": core.DeviceMemoryResource(device, core.DeviceMemoryResourceOptions())}
-        names |= {"stream": device.create_stream()}
+        names |= {"resource": device.memory_resource, "stream": device.create_stream()}
     raw_torch = "torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(4096, 0))"
     pairs = {
         "the floor": (floor, "empty_alloc(1, 4096, 1, byref(out)); empty_free(out.value, 0)"),

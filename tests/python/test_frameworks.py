@@ -46,7 +46,7 @@ def test_round_trips_share_one_address_and_the_values(run):
             (jax.dlpack.from_dlpack, lambda x: x.unsafe_buffer_pointer(), np.asarray),
             (cupy.asarray, lambda x: x.data.ptr, cupy.asnumpy),
             (lambda x: torch.as_tensor(x, device="cuda"), torch.Tensor.data_ptr, torch.Tensor.cpu),
-            (cuda.as_cuda_array, lambda x: x.gpu_data.device_pointer_value, lambda x: x.copy_to_host()),
+            (cuda.as_cuda_array, lambda x: x.gpu_data.device_pointer_value, np.asarray),
         ]
         for stream in (None, cupool.Stream(gpu, non_blocking=True)):
             for index, (load, address, values) in enumerate(libraries):
@@ -68,7 +68,8 @@ def test_round_trips_share_one_address_and_the_values(run):
 
         class my_lib:
             def launch(buffer, nbytes):
-                assert ctypes.CDLL("libcuda.so.1").cuMemsetD8_v2(buffer, 0, ctypes.c_size_t(nbytes)) == 0
+                fill = ctypes.CDLL("libcuda.so.1").cuMemsetD8_v2
+                assert fill(buffer, 0, ctypes.c_size_t(nbytes)) == 0
 
         exec(re.findall(r"```python\\n(.*?)```", open("MANUAL").read(), re.DOTALL)[0])
         assert tensor.shape == (3, 4) and not tensor.any()

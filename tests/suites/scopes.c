@@ -227,9 +227,10 @@ GPU_TEST(scopes, a_workspace_is_reused_only_after_other_streams_have_read_it) {
 GPU_TEST(scopes, a_batch_leaves_alone_the_members_that_the_cpu_fills) {
     use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
     cupool_scope scope = scope_with(rig, 0, 0);
-    cupool_ptr ptrs[] = {HOST("a"), 0, HOST("c")};
+    cupool_ptr sources[] = {HOST("a"), 0, HOST("c")};
+    cupool_ptr ptrs[3];
     hold(native_of(rig->a));
-    OK(cupool_scope_upload_batch(scope, ptrs, (uint64_t[]){1, 1, 1}, 3, ptrs));
+    OK(cupool_scope_upload_batch(scope, sources, (uint64_t[]){1, 1, 1}, 3, ptrs));
     *ON_CPU(ptrs[1]) = 'b';
     open_gate();
     OK(cupool_scope_synchronize(scope));

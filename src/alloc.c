@@ -78,7 +78,10 @@ static Block *under_pressure(Call *call, Request *request) {
     Block *block = after_reclaiming(call, request);
     while (!block && is_short(call, request) && pressure_relieve(pool, request->bytes, &pressure) &&
            device_ready(call, pool->device)) {
+        /* A release callback that is due may free blocks of this pool. */
         settle_named(call, RETIRE_NONE);
+        settle_strays(call, VISITS_PER_GROWTH);
+        settle_scheduled(call);
         block = after_reclaiming(call, request);
     }
     return block;

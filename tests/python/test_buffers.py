@@ -157,3 +157,33 @@ def test_sizes_pass_32_bits(on_gpu):
     del exported, copy
     on_gpu.device.stream.synchronize()
     on_gpu.pool.trim()
+
+
+def test_a_copy_between_buffers_is_in_the_order_of_both(on_gpu, gate):
+    source, target = on_gpu.pool.upload(b"old", on_gpu.a), on_gpu.pool.buffer(3, on_gpu.b)
+    gate.hold(on_gpu.a)
+    source.fill(ord("A"), wait=False)
+    target.copy_from(source, wait=False)
+    source.fill(ord("B"), wait=False)
+    gate.open_soon()
+    assert bytes(on_gpu.pool.upload(source, on_gpu.b)) == b"BBB" and bytes(target) == b"AAA"
+
+
+def test_memory_that_is_not_plain_bytes_is_refused(rig):
+    buffer = rig.pool.upload(bytes(16))
+    for objects in (np.zeros(2, [("o", "O")]), (ctypes.py_object * 2)(1, 2)):
+        with pytest.raises(cupool.ArgumentError, match="Python objects"):
+            buffer.copy_to(objects)
+    buffer.copy_to(np.zeros(2, [("O", "f8")]))
+    with pytest.raises(cupool.ArgumentError, match="source gave no bytes"):
+        rig.pool.upload(np.zeros(2, "M8[s]"))
+    with pytest.raises(TypeError, match="source is a bool"):
+        rig.a.copy(buffer, True, 1)
+    with pytest.raises(TypeError, match="workspace must be"):
+        rig.pool.scope(workspace=5)
+
+
+def test_objects_for_one_device_or_pool_are_equal(rig):
+    buffer = rig.pool.buffer(1)
+    assert {buffer.device, cupool.Pool.of(buffer.ptr)} == {rig.device, rig.pool}
+    assert rig.pool != rig.device.pool

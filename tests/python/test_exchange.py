@@ -1,6 +1,7 @@
 """DLPack and the array interfaces, with NumPy and with cupool itself."""
 
 import ctypes
+import gc
 import sys
 import weakref
 from types import SimpleNamespace
@@ -152,3 +153,33 @@ def test_the_cuda_array_interface_is_version_3(on_gpu):
     del buffer
     assert on_gpu.pool.stats().live_bytes == 0
     assert not hasattr(cupool.Device("host").pool.buffer(1), "__cuda_array_interface__")
+
+
+def test_an_import_of_our_own_memory_keeps_its_kind_and_device(gpu):
+    for kind in ("device", "pinned", "managed"):
+        buffer = cupool.Pool(gpu, kind=kind).upload(b"abcd")
+        for load in (cupool.from_dlpack, cupool.from_cuda_array):
+            back = load(buffer)
+            assert (back.kind, back.device, back.tobytes()) == (kind, gpu, b"abcd")
+
+
+def test_a_closed_import_does_not_hold_its_producers_room(on_gpu):
+    pool = cupool.Pool(on_gpu.device, limit=1000)
+    with pool.buffer(600) as buffer:
+        cupool.from_dlpack(buffer).close()
+    assert pool.buffer(600).nbytes == pool.stats().live_bytes
+
+
+def test_a_view_is_whole_in_a_finalizer_of_its_cycle(on_host):
+    seen = []
+
+    class Owner:
+        def __del__(self):
+            seen.append((on_host.pool.upload(b"else"), bytes(self.view)))
+
+    view = on_host.pool.upload(b"mine").view()
+    owner = Owner()
+    owner.view, owner.cycle = view, owner
+    del owner, view
+    gc.collect()
+    assert seen[0][1] == b"mine"

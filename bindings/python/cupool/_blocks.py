@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from . import _library, raw
 from ._device import Device, Location, ordinal_of
-from ._errors import check, choice, failure, integer
+from ._errors import Error, check, choice, failure, integer
 from ._handle import Resource, blank, sized
 from ._operands import Memory, common_size, operand
 from ._stream import AnyStream, Stream, stream_for
@@ -85,6 +85,19 @@ def block_info(ptr: int) -> BlockInfo:
         in_graph=bool(info.flags & raw.CUPOOL_POINTER_IN_GRAPH),
         spilled=bool(info.flags & raw.CUPOOL_POINTER_SPILLED),
     )
+
+
+def kind_at(ptr: int) -> str | None:
+    """The kind of a buffer at an address, or None if the memory is not cupool's."""
+    try:
+        info = block_info(ptr)
+    except Error:
+        return None
+    return "device" if info.spilled and info.ordinal >= 0 else info.kind
+
+
+def ordinal_at(ptr: int) -> int | None:
+    return block_info(ptr).ordinal if kind_at(ptr) else None
 
 
 def advise(

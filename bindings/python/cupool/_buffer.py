@@ -1,14 +1,15 @@
 """Buffers."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _dtypes, _exchange, raw
-from ._blocks import KINDS, block_info
+from ._blocks import KINDS, kind_at, ordinal_at
 from ._device import Device
 from ._dtypes import DType, Shape
-from ._errors import Error, check, choice, integer, refusal
+from ._errors import check, choice, integer, refusal
 from ._handle import Handle, Resource, blank, ownership, release
 from ._native import native
 from ._operands import Memory, Operand, host_view, sized_operand
@@ -79,11 +80,7 @@ class Buffer(Resource):
         if kind is not None:
             choice(kind, "kind", KINDS)
         buffer = cls._foreign(ptr, nbytes, stream, flag, owner, on_release)
-        try:
-            info = block_info(ptr)
-            buffer._kind = "device" if info.spilled and info.ordinal >= 0 else info.kind
-        except Error:
-            buffer._kind = kind or ("device" if stream.native else "host")
+        buffer._kind = kind_at(ptr) or kind or ("device" if stream.native else "host")
         return buffer
 
     @classmethod
@@ -115,6 +112,10 @@ class Buffer(Resource):
             raise TypeError(
                 "stream must be a cupool.Stream, which says the device; use Stream.wrap"
             )
+        if on_release is not None and not callable(on_release):
+            raise TypeError(f"on_release must be callable, not {type(on_release).__name__}")
+        if kind_at(ptr) == "device" and (gpu := ordinal_at(ptr)) != stream.device.ordinal:
+            raise refusal(f"the memory is on GPU {gpu}, and the stream is not; pass one that is")
         buffer = cls(nbytes, stream, "host")
         on, out = stream._handle, buffer._handle
         if owner is None and on_release is None:
@@ -180,6 +181,20 @@ class Buffer(Resource):
     def _on(self, stream: AnyStream) -> Stream:
         return self.stream if stream is None else stream_for(stream, self)
 
+    @contextlib.contextmanager
+    def _in_order_with(self, other: Memory, stream: AnyStream, wait: bool) -> Iterator[Stream]:
+        """A copy's stream. If the caller names none, the copy is in both buffers' orders."""
+        on = self._on(stream)
+        apart = stream is None and isinstance(other, Buffer) and other.stream is not on
+        by_events = apart and not wait and on.native and other.stream.native
+        if by_events:
+            on.wait_stream(other.stream)
+        elif apart:
+            _exchange.wait(other)
+        yield on
+        if by_events:
+            other.stream.wait_stream(on)
+
     def _view(self, offset: int, nbytes: int) -> "Buffer":
         view = Buffer(nbytes, self._stream, self._kind)
         view._readonly = self._readonly
@@ -214,18 +229,23 @@ class Buffer(Resource):
     def copy_from(self, source: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
         """Copies a Buffer, or anything with the buffer protocol, to the start of this one."""
         of = sized_operand(source, "source")
-        self._on(stream).copy(self, of.address, of.nbytes, wait=wait)
+        with self._in_order_with(source, stream, wait) as on:
+            on.copy(self, of.address, of.nbytes, wait=wait)
 
     def copy_to(self, destination: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
         """Copies all of this buffer to the start of the destination."""
         to = sized_operand(destination, "destination", writable=True)
         to.require(self._nbytes, "destination")
-        self._on(stream).copy(to.address, self, wait=wait)
+        with self._in_order_with(destination, stream, wait) as on:
+            on.copy(to.address, self, wait=wait)
 
     def tobytes(self, stream: AnyStream = None) -> bytes:
         copy = bytearray(self._nbytes if self._handle else 0)
         self._on(stream).copy(copy, self, len(copy))
         return bytes(copy)
+
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
 
     def fill(
         self, value: int, stream: AnyStream = None, *, width: int = 1, wait: bool = True

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import raw
 from ._errors import check, integer, refusal
-from ._handle import Handle, Resource, blank, ownership, sized
+from ._handle import Handle, Resource, blank, ownership, require, sized
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -49,7 +49,7 @@ class Device(Resource):
     What is made from it may outlive it.
     """
 
-    __slots__ = ("_pinned_pool", "_pool", "_stream", "info", "ordinal")
+    __slots__ = ("_pinned_pool", "_place", "_pool", "_stream", "info", "ordinal")
 
     def __init__(self, device: Location = 0) -> None:
         self._handle = Handle()
@@ -73,6 +73,7 @@ class Device(Resource):
         info = sized(raw.cupool_device_info)
         check(raw.cupool_device_get_info(self._handle, info))
         self.ordinal: int = info.ordinal
+        self._place = info.ordinal, self.native
         self.info = DeviceInfo(
             name=info.name.decode(errors="replace"),
             total_bytes=info.total_bytes,
@@ -131,11 +132,15 @@ class Device(Resource):
             if part is not None:
                 part.close()
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self._place == other._place
+
+    def __hash__(self) -> int:
+        return hash(self._place)
+
     def __repr__(self) -> str:
         return f"<cupool.Device {self.ordinal}: {self.info.name}>"
 
 
 def handle_of(device: Device) -> Handle:
-    if not isinstance(device, Device):
-        raise TypeError(f"device must be a cupool.Device, not {type(device).__name__}")
-    return device._handle
+    return require(device, Device, "device")._handle

@@ -51,7 +51,7 @@ def closed(what: object) -> ClosedError:
 
 def failure(status: int, *used: object) -> Error:
     """The exception for a call that has just failed on this thread, and was given those objects."""
-    message = raw.cupool_last_error().decode(errors="replace")
+    message = raw.cupool_last_error().decode(errors="replace").replace("CUPOOL_HOST", '"host"')
     driver_error = raw.cupool_last_driver_error()
     if status in (raw.CUPOOL_ERROR_STALE_HANDLE, raw.CUPOOL_ERROR_INVALID_HANDLE):
         for each in used:

@@ -15,19 +15,24 @@ DLPACK_READ_ONLY, DLPACK_COPIED = 1, 2
 LEGACY_STREAM, PER_THREAD_STREAM, NO_STREAM = 1, 2, -1
 
 
-def _wait(buffer: "Buffer") -> None:
+def wait(buffer: "Buffer") -> None:
     """Unlike a synchronize, an empty copy does no slow frees, which wait for every stream."""
     buffer.stream.copy(0, 0, 0)
+
+
+def _hold(buffer: "Buffer") -> object:
+    """Keeps the memory. A Handle would not do: in a cycle it may go before its user's __del__."""
+    return native().export(buffer._share(), Tensor(), True, 0)
 
 
 def host_view(buffer: "Buffer") -> memoryview:
     if buffer.kind == "device":
         raise BufferError("the CPU cannot touch a device buffer; use copy_to or tobytes")
-    handle = buffer._share()
-    _wait(buffer)
+    holder = _hold(buffer)
+    wait(buffer)
     kind = ctypes.c_ubyte * buffer.nbytes
     array: Any = kind.from_address(buffer.ptr) if buffer.nbytes else kind()
-    array.handle = handle
+    array.holder = holder
     view = memoryview(array).cast("B")
     return view.toreadonly() if buffer.readonly else view
 
@@ -60,9 +65,11 @@ def array_interface(buffer: "Buffer") -> dict[str, Any]:
 def cuda_array_interface(buffer: "Buffer") -> dict[str, Any]:
     if buffer.kind == "host":
         raise AttributeError("a buffer of pageable memory has no __cuda_array_interface__")
+    if not buffer._dtype.typestr:
+        raise AttributeError(f"__cuda_array_interface__ has no {buffer.dtype}; use DLPack")
     layout, stream = _layout(buffer), buffer.stream
     # A consumer holds only the object, so the memory and the stream now last as long as that does.
-    buffer._exported = buffer._share(), stream._share()
+    buffer._exported = _hold(buffer), stream._share()
     address = buffer.ptr if buffer.nbytes else 0
     return {**layout, "data": (address, buffer.readonly), "stream": stream.native}
 
@@ -116,7 +123,7 @@ def dlpack(
 
     handle = buffer._share()
     if to_cpu:
-        _wait(buffer)
+        wait(buffer)
     else:
         _order(buffer, stream)
     dtype, shape = buffer._dtype, (ctypes.c_int64 * len(buffer.shape))(*buffer.shape)

@@ -4,14 +4,13 @@ import dataclasses
 
 from ._device import Device
 from ._errors import refusal
+from ._handle import require
 from ._pool import Pool
 
 
 def check_pool(pool: Pool) -> int:
     """The ordinal of a pool that a framework can allocate from."""
-    if not isinstance(pool, Pool):
-        raise TypeError(f"pool must be a cupool.Pool, not {type(pool).__name__}")
-    if pool.kind not in ("device", "managed"):
+    if require(pool, Pool, "pool").kind not in ("device", "managed"):
         raise refusal(f"the pool has {pool.kind} memory; pass one of a GPU's own, or of managed")
     return pool.device.ordinal
 

@@ -75,6 +75,12 @@ def blank(kind: type[Self]) -> Self:
     return made
 
 
+def require(value: Self, kind: type[Self], name: str) -> Self:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a cupool.{kind.__name__}, not {type(value).__name__}")
+    return value
+
+
 def sized(kind: type[Struct], **fields: Any) -> Struct:
     return kind(ctypes.sizeof(kind), **fields)
 

@@ -4,6 +4,7 @@ import ctypes
 from typing import Any
 
 from . import _dtypes, raw
+from ._blocks import kind_at, ordinal_at
 from ._buffer import Buffer
 from ._device import Device
 from ._dtypes import DType
@@ -34,7 +35,7 @@ def _borrow(
 ) -> Buffer:
     nbytes = _dtypes.size_of(dtype, shape)
     buffer = Buffer._foreign(integer(ptr, "ptr"), nbytes, stream, raw.CUPOOL_BORROWED, owner)
-    buffer._kind, buffer._dtype, buffer._shape = kind, dtype, shape
+    buffer._kind, buffer._dtype, buffer._shape = kind_at(ptr) or kind, dtype, shape
     buffer.mark_used(stream)
     return buffer
 
@@ -78,6 +79,8 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     for dtype in _dtypes.ALL.values():
         if (dtype.dlpack_code, 8 * dtype.itemsize, 1) == wanted:
             ptr = (tensor.data or 0) + tensor.byte_offset
+            if stream is None and not on_gpu and (home := ordinal_at(ptr)) is not None:
+                on = _stream_on(Device(home), None)
             buffer = _borrow(ptr, dtype, shape, on, kind, capsule)
             buffer._readonly = bool(flags.value & DLPACK_READ_ONLY)
             return buffer
@@ -89,7 +92,8 @@ def from_cuda_array(
 ) -> Buffer:
     """Borrows what has __cuda_array_interface__, usable in the order of a stream.
 
-    The interface does not name its GPU. That is the stream's, or else device, or else GPU 0.
+    The interface does not name its GPU. That is the stream's, or else device, or else the one that
+    cupool allocated the memory on, or else GPU 0.
     """
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
@@ -106,10 +110,11 @@ def from_cuda_array(
     if interface.get("mask") is not None or producer == 0:
         raise refusal("the array has a mask, or names stream 0; pass a plain one")
 
-    on = stream if isinstance(stream, Stream) else _stream_on(device or Device(0), stream)
+    ptr, readonly = interface["data"]
+    on = stream if isinstance(stream, Stream) else None
+    on = on or _stream_on(device or Device(ordinal_at(ptr or 0) or 0), stream)
     if producer is not None and producer != on.native:
         on.wait_stream(0 if producer == PER_THREAD_STREAM else producer)
-    ptr, readonly = interface["data"]
     buffer = _borrow(ptr or 0, dtype, shape, on, "device", array)
     buffer._readonly = bool(readonly)
     return buffer

@@ -1,5 +1,6 @@
 """What a copy can be given: an address, a Buffer, or anything with the buffer protocol."""
 
+import re
 from typing import Any, NamedTuple
 
 from ._errors import integer, refusal
@@ -27,9 +28,12 @@ def host_view(memory: Memory, name: str, writable: bool = False) -> memoryview:
     except TypeError:
         kind = type(memory).__name__
         raise TypeError(f"{name} must have the buffer protocol, and a {kind} does not") from None
+    except ValueError as error:
+        raise refusal(f"{name} gave no bytes ({error}); view it as integers") from None
     if not view.c_contiguous:
         raise refusal(f"{name} is not contiguous in row-major order; pass a contiguous copy")
-    if view.format == "O":
+    # A record's field names stand between colons.
+    if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
         raise refusal(f"{name} holds Python objects; pass numbers or bytes")
     if writable and view.readonly:
         raise refusal(f"{name} is read-only; pass writable memory")
@@ -45,10 +49,11 @@ def sized_operand(memory: Memory, name: str, writable: bool = False) -> Operand:
 
 
 def operand(memory: Memory, name: str, writable: bool = False) -> Operand:
-    if isinstance(memory, int):
+    if isinstance(memory, int) and not isinstance(memory, bool):
         return Operand(integer(memory, name), None, None)
     # A NumPy integer has the buffer protocol too, and could mean either.
-    if hasattr(memory, "__index__") and getattr(memory, "ndim", 0) == 0:
+    integral = getattr(getattr(memory, "dtype", None), "kind", "i") in ("i", "u")
+    if integral and hasattr(memory, "__index__") and getattr(memory, "ndim", 0) == 0:
         raise TypeError(f"{name} is a {type(memory).__name__}; pass an address as an int")
     return sized_operand(memory, name, writable)
 

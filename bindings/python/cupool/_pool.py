@@ -11,7 +11,7 @@ from ._buffer import Buffer
 from ._device import Device, Location, handle_of, ordinal_of
 from ._dtypes import Shape
 from ._errors import check, encoded, failure, integer
-from ._handle import Handle, Resource, blank, ownership, sized
+from ._handle import Handle, Resource, blank, ownership, require, sized
 from ._operands import Memory, host_view
 from ._pressure import PoolState, PressureCallback, state_of
 from ._scope import Scope
@@ -196,7 +196,7 @@ class Pool(Resource):
         options = sized(
             raw.cupool_scope_options,
             name=encoded(name),
-            workspace=0 if workspace is None else workspace.handle,
+            workspace=0 if workspace is None else require(workspace, Buffer, "workspace").handle,
             flags=raw.CUPOOL_SCOPE_OVERFLOW_TO_POOL if overflow_to_pool else 0,
         )
         check(raw.cupool_scope_create(self._handle, on._handle, options, scope._handle), self, on)
@@ -224,6 +224,12 @@ class Pool(Resource):
         """Grants or withdraws a peer GPU's access to all of the pool's blocks."""
         access = raw.CUPOOL_ACCESS_READ_WRITE if granted else raw.CUPOOL_ACCESS_NONE
         check(raw.cupool_pool_set_access(self._handle, ordinal_of(device), access), self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pool) and self._id == other._id
+
+    def __hash__(self) -> int:
+        return self._id
 
     def __repr__(self) -> str:
         return (

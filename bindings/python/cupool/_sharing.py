@@ -11,6 +11,7 @@ from ._blocks import block_info
 from ._buffer import Buffer
 from ._device import Device, device_count
 from ._errors import Error, check, integer, refusal
+from ._handle import require
 from ._operands import Memory, host_view
 from ._pool import Pool
 from ._stream import AnyStream
@@ -18,6 +19,7 @@ from ._stream import AnyStream
 
 def export_pool(pool: Pool) -> tuple[bytes, int]:
     """A shareable pool's descriptor, and a file descriptor that the caller passes on and closes."""
+    require(pool, Pool, "pool")
     descriptor, file = ctypes.create_string_buffer(raw.CUPOOL_DESCRIPTOR_BYTES), ctypes.c_uint64()
     check(raw.cupool_pool_export(pool._handle, descriptor, len(descriptor), file), pool)
     return descriptor.raw, file.value

@@ -7,7 +7,7 @@ from typing import Any
 from . import _dtypes, raw
 from ._device import Device, Location, handle_of, ordinal_of
 from ._errors import check, integer, refusal
-from ._handle import Handle, Resource, blank, ownership
+from ._handle import Handle, Resource, blank, ownership, require
 from ._operands import Memory, common_size, operand
 
 # Ours, a CUstream, or a stream of PyTorch, CuPy, Numba or cuda.core.
@@ -46,7 +46,7 @@ class Stream(Resource):
     """A queue of work on a device. Unless it is non-blocking, it synchronizes with the default one.
 
     Its copies take addresses, Buffers and anything with the buffer protocol. With wait=False they
-    return at once, unless a side is host memory that cupool does not own.
+    return at once, unless a side is host memory that cupool neither owns nor has registered.
     """
 
     __slots__ = ("_borrowed",)
@@ -106,6 +106,7 @@ class Stream(Resource):
 
     def wait_event(self, event: "Event") -> None:
         """Makes its later work wait for an event. The host goes on."""
+        require(event, Event, "event")
         check(raw.cupool_stream_wait_event(self._handle, event._handle), self, event)
 
     def wait_stream(self, other: AnyStream) -> None:

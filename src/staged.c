@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-/* The sizes at which each way beats the driver's; docs/performance.md has the figures. */
+/* The sizes at which each way takes over; docs/performance.md has the figures. */
 #define MOST_TINY_UPLOAD    (16 * KIB)
 #define MOST_SMALL_UPLOAD   (64 * KIB)
 #define MOST_SMALL_DOWNLOAD (512 * KIB)

@@ -87,17 +87,13 @@ def block_info(ptr: int) -> BlockInfo:
     )
 
 
-def kind_at(ptr: int) -> str | None:
-    """The kind of a buffer at an address, or None if the memory is not cupool's."""
+def home_of(ptr: int) -> tuple[str, int] | tuple[None, None]:
+    """The kind of a buffer at an address and its device's ordinal, if the memory is cupool's."""
     try:
         info = block_info(ptr)
     except Error:
-        return None
-    return "device" if info.spilled and info.ordinal >= 0 else info.kind
-
-
-def ordinal_at(ptr: int) -> int | None:
-    return block_info(ptr).ordinal if kind_at(ptr) else None
+        return None, None
+    return "device" if info.spilled and info.ordinal >= 0 else info.kind, info.ordinal
 
 
 def advise(

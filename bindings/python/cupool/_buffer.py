@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _dtypes, _exchange, raw
-from ._blocks import KINDS, kind_at, ordinal_at
+from ._blocks import KINDS, home_of
 from ._device import Device
 from ._dtypes import DType, Shape
 from ._errors import check, choice, integer, refusal
@@ -80,7 +80,7 @@ class Buffer(Resource):
         if kind is not None:
             choice(kind, "kind", KINDS)
         buffer = cls._foreign(ptr, nbytes, stream, flag, owner, on_release)
-        buffer._kind = kind_at(ptr) or kind or ("device" if stream.native else "host")
+        buffer._kind = home_of(ptr)[0] or kind or ("device" if stream.native else "host")
         return buffer
 
     @classmethod
@@ -114,7 +114,8 @@ class Buffer(Resource):
             )
         if on_release is not None and not callable(on_release):
             raise TypeError(f"on_release must be callable, not {type(on_release).__name__}")
-        if kind_at(ptr) == "device" and (gpu := ordinal_at(ptr)) != stream.device.ordinal:
+        kind, gpu = home_of(ptr)
+        if kind == "device" and gpu != stream.device.ordinal:
             raise refusal(f"the memory is on GPU {gpu}, and the stream is not; pass one that is")
         buffer = cls(nbytes, stream, "host")
         on, out = stream._handle, buffer._handle

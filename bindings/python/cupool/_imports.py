@@ -4,7 +4,7 @@ import ctypes
 from typing import Any
 
 from . import _dtypes, raw
-from ._blocks import kind_at, ordinal_at
+from ._blocks import home_of
 from ._buffer import Buffer
 from ._device import Device
 from ._dtypes import DType
@@ -35,7 +35,7 @@ def _borrow(
 ) -> Buffer:
     nbytes = _dtypes.size_of(dtype, shape)
     buffer = Buffer._foreign(integer(ptr, "ptr"), nbytes, stream, raw.CUPOOL_BORROWED, owner)
-    buffer._kind, buffer._dtype, buffer._shape = kind_at(ptr) or kind, dtype, shape
+    buffer._kind, buffer._dtype, buffer._shape = home_of(ptr)[0] or kind, dtype, shape
     buffer.mark_used(stream)
     return buffer
 
@@ -79,7 +79,7 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     for dtype in _dtypes.ALL.values():
         if (dtype.dlpack_code, 8 * dtype.itemsize, 1) == wanted:
             ptr = (tensor.data or 0) + tensor.byte_offset
-            if stream is None and not on_gpu and (home := ordinal_at(ptr)) is not None:
+            if stream is None and not on_gpu and (home := home_of(ptr)[1]) is not None:
                 on = _stream_on(Device(home), None)
             buffer = _borrow(ptr, dtype, shape, on, kind, capsule)
             buffer._readonly = bool(flags.value & DLPACK_READ_ONLY)
@@ -112,7 +112,7 @@ def from_cuda_array(
 
     ptr, readonly = interface["data"]
     on = stream if isinstance(stream, Stream) else None
-    on = on or _stream_on(device or Device(ordinal_at(ptr or 0) or 0), stream)
+    on = on or _stream_on(device or Device(home_of(ptr or 0)[1] or 0), stream)
     if producer is not None and producer != on.native:
         on.wait_stream(0 if producer == PER_THREAD_STREAM else producer)
     buffer = _borrow(ptr or 0, dtype, shape, on, "device", array)

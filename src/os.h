@@ -97,6 +97,15 @@ void os_handle_keep_private(uint64_t handle);
 bool os_handle_is_open(uint64_t handle);
 
 uint64_t os_now_ns(void);
+/* The same clock in milliseconds, cheap enough for every allocation. It may lag by a few. */
+uint64_t os_coarse_now_ms(void);
+
+/* A file that any thread adds to without a lock or a buffer. It is never closed. */
+typedef struct OsLog OsLog;
+/* Empties the file, unless another process has it open as a log. It refuses a pipe, whose reader
+ * could make a writer wait. These two point why at the reason for a failure. */
+OsLog *os_log_open(const char *path, const char **why);
+bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why);
 
 /* Pauses a waiting thread for longer the more often it has tried. */
 void os_back_off(unsigned tries);

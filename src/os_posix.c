@@ -123,6 +123,12 @@ uint64_t os_now_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
+uint64_t os_coarse_now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000U + (uint32_t)now.tv_nsec / 1000000U;
+}
+
 void os_back_off(unsigned tries) {
     if (tries < 64) {
 #if defined(__x86_64__)

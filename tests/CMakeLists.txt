@@ -35,7 +35,7 @@ endif()
 # ---- Criterion programs ----
 
 function(add_criterion_program name)
-  add_executable(${name} ${ARGN} support/sanitizers.c)
+  add_executable(${name} ${ARGN} ${PROJECT_SOURCE_DIR}/tests/support/sanitizers.c)
   target_include_directories(${name} SYSTEM PRIVATE ${CRITERION_INCLUDE} ${FFI_INCLUDE})
   target_link_libraries(${name} PRIVATE support ${CRITERION_LIBRARY})
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
@@ -67,7 +67,7 @@ endif()
 
 # Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
 function(add_run name program)
-  add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
     "CUPOOL_DRIVER=$<TARGET_FILE:cuda_sim>;CUPOOL_LIBRARY=$<TARGET_FILE:cupool>;${ARGN}")
 endfunction()
@@ -82,6 +82,13 @@ foreach(example demo copies host_memory running_out scope)
   add_run(example_${example}_on_the_host ${example} CUPOOL_SIM_DEVICES=0)
 endforeach()
 add_run(example_sharing sharing)
+
+# Each of these folders builds and adds its own tests.
+file(GLOB PARTS CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part ${PARTS})
+  get_filename_component(folder ${part} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
 
 # ---- Our declarations against NVIDIA's ----
 

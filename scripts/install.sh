@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# Part of ./dev: installs what a command lacks.
+
+has_header() { echo "#include <$1>" | cc -E - >/dev/null 2>&1; }
+
+# Each argument is a program or a header, a colon, and the Debian package that has it.
+need() {
+    local item missing=() as_root=()
+    for item in "$@"; do
+        case ${item%:*} in
+        *.h) has_header "${item%:*}" ;;
+        *) has "${item%:*}" ;;
+        esac || missing+=("${item#*:}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    echo "dev: installing ${missing[*]}"
+    { "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+            --no-install-recommends "${missing[@]}" >/dev/null; } ||
+        die "install these packages, or your system's equivalents: ${missing[*]}"
+}
+
+# Installs conda-forge packages into .tools/NAME. It fails if there is no program to do it with.
+from_conda_forge() {
+    local prefix=$root/.tools/$1 tool
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
+    for tool in micromamba mamba conda; do
+        has $tool || continue
+        echo "dev: installing $*"
+        rm -rf "$prefix"
+        $tool create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null ||
+            die "$tool could not install $*"
+        echo "$*" >"$prefix/.packages"
+        return 0
+    done
+    return 1
+}
+
+need_compiler() { need cc:gcc stdio.h:libc6-dev make:make cmake:cmake; }
+
+need_dotnet() {
+    export DOTNET_NOLOGO=1 DOTNET_CLI_TELEMETRY_OPTOUT=1
+    dotnet --list-sdks 2>/dev/null | grep -qE '^([89]|[1-9][0-9])\.' && return 0
+    from_conda_forge dotnet dotnet-sdk ||
+        die "C# needs the .NET SDK, 8 or later; install it, or install micromamba and run this again"
+    export DOTNET_ROOT=$root/.tools/dotnet/lib/dotnet DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1
+    PATH=$DOTNET_ROOT:$PATH
+}
+
+need_linters() {
+    need python3:python3
+    need_dotnet
+    # Pinned, since each version formats and warns a little differently.
+    need clang-format-14:clang-format-14 clang-tidy-14:clang-tidy-14 shellcheck:shellcheck
+    from_conda_forge lint ruff=0.16 mypy=2.3 || die "the linters need micromamba; install it"
+}
+
+need_python_tools() {
+    # The oldest Python that the package supports.
+    from_conda_forge python python=3.10 pip scikit-build-core python-build numpy pytest ||
+        die "Python's build and test tools need micromamba; install it"
+    python=$root/.tools/python/bin/python
+}

@@ -1,0 +1,285 @@
+"""Known ways in which GPU allocators fail, where Python's own objects and threads have a part."""
+
+import asyncio
+import ctypes
+import gc
+import itertools
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cupool
+from cupool import raw
+
+MIB = 1 << 20
+
+
+def on_threads(count, work):
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(work, range(count)))
+
+
+def made_natively(gate, name, version, *arguments):
+    made = ctypes.c_uint64()
+    gate.call(name, version, ctypes.addressof(made), *arguments)
+    return made.value
+
+
+@pytest.fixture
+def simulator(gpu):
+    if not os.environ.get("CUPOOL_DRIVER"):
+        pytest.skip("it needs the simulated driver")
+
+
+@pytest.mark.parametrize("close", [True, False], ids=["closed", "dropped"])
+def test_every_order_of_release_is_right(rig, close):
+    for order in itertools.permutations(["device", "pool", "stream", "buffer", "view"]):
+        live = {"device": cupool.Device(rig.device.ordinal)}
+        live["pool"], live["stream"] = cupool.Pool(live["device"]), cupool.Stream(live["device"])
+        live["buffer"] = live["pool"].upload(b"abcd", live["stream"])
+        live["view"] = live["buffer"][2:]
+        ptr = live["buffer"].ptr
+        for name in order:
+            if close:
+                live[name].close()
+            del live[name]
+            for reader in {"buffer", "view"} & live.keys():
+                assert live[reader].tobytes()[-2:] == b"cd", order
+        with pytest.raises(cupool.ArgumentError):
+            cupool.block_info(ptr)
+
+
+def test_threads_drop_buffers_and_close_their_pools_during_collections(rig, monkeypatch):
+    unraisable, barrier, blocks = [], threading.Barrier(9), []
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+
+    def work(thread):
+        barrier.wait()
+        if thread == 8:
+            deadline = time.monotonic() + 60
+            while len(blocks) < 8 and time.monotonic() < deadline:
+                gc.collect(1)
+                time.sleep(0.001)
+            return
+        with cupool.Device(rig.device.ordinal) as device, cupool.Pool(device) as pool:
+            block = pool.alloc(1)
+            for i in range(500):
+                cycle = [pool.buffer(4000, None if i % 100 else cupool.Stream(device))[1:]]
+                cycle.append(cycle)
+        blocks.append(block)
+
+    on_threads(9, work)
+    gc.collect()
+    for block in blocks:
+        pool = cupool.Pool.of(block)
+        cupool.free(block)
+        pool.trim()
+        left = pool.stats()
+        assert (left.free_count, left.live_bytes, left.reserved_bytes) == (501, 0, 0)
+    assert not unraisable
+
+
+def test_buffers_outlive_a_borrowed_stream_whose_value_repeats(on_gpu, gate):
+    dead = made_natively(gate, "cuStreamCreate", 2000, 1)
+    buffer = on_gpu.pool.upload(bytes(MIB), dead)
+    gate.call("cuStreamDestroy", 4000, dead)
+    fresh = []
+    while dead not in fresh and len(fresh) < 256:
+        fresh.append(made_natively(gate, "cuStreamCreate", 2000, 1))
+    # Whatever was sent to the dead stream would be a node of its successor's graph.
+    gate.call("cuStreamBeginCapture", 10010, fresh[-1], 0)
+    del buffer
+    graph, nodes = ctypes.c_uint64(), ctypes.c_uint64(1)
+    gate.call("cuStreamEndCapture", 10000, fresh[-1], ctypes.addressof(graph))
+    gate.call("cuGraphGetNodes", 10000, graph.value, 0, ctypes.addressof(nodes))
+    gate.call("cuGraphDestroy", 10000, graph.value)
+    for stream in fresh:
+        gate.call("cuStreamDestroy", 4000, stream)
+    on_gpu.pool.trim()
+    assert (nodes.value, on_gpu.pool.stats().reserved_bytes) == (0, 0)
+
+
+def test_objects_outlive_a_borrowed_context(gpu, gate):
+    context = made_natively(gate, "cuCtxCreate", 3020, 0, 0)
+    device = cupool.Device.wrap(context, owned=False)
+    pool, stream = cupool.Pool(device), cupool.Stream(device)
+    buffer, scope = pool.upload(bytes(MIB), stream), pool.scope()
+    others = [cupool.Event(device), buffer[1:], buffer.__dlpack__(), scope.alloc(1), scope]
+    gate.call("cuCtxDestroy", 4000, context)
+    gate.call("cuCtxSetCurrent", 4000, gpu.native)
+    with pytest.raises(cupool.Error) as caught:
+        pool.alloc(1, stream)
+    assert caught.value.status == raw.CUPOOL_ERROR_DEVICE_LOST
+    del others, scope
+    for each in (device, stream, buffer):
+        each.close()
+    assert pool.stats().live_blocks == 0
+
+
+def test_a_consumer_may_end_an_export_after_python_has_ended(gpu, child):
+    code = """
+        import ctypes, sys, cupool
+        versioned = int(sys.argv[1])
+        capsule = cupool.Device(0).pool.buffer(8).__dlpack__(max_version=(versioned, 0))
+        get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        name = b"dltensor_versioned" if versioned else b"dltensor"
+        tensor = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), None)
+        deleter = ctypes.c_void_p.from_address(tensor + (16 if versioned else 56))
+        print(ctypes.CDLL(None)["__cxa_atexit"](deleter, ctypes.c_void_p(tensor), None))
+    """
+    assert [child(code, versioned) for versioned in "01"] == ["0\n"] * 2
+
+
+def test_a_sticky_error_is_not_taken_for_running_out(gpu, child):
+    code = """
+        import ctypes, sys, cupool
+        sys.path.insert(0, sys.argv[1])
+        from conftest import Gate
+
+        gpu = cupool.Device(0)
+        pool, call = cupool.Pool(gpu, limit=8, spill=1 << 20), Gate(gpu).call
+        buffers = [pool.buffer(7), pool.buffer(1)]
+        text, name = map(ctypes.create_string_buffer, (
+            b".version 7.0\\n.target sm_50\\n.address_size 64\\n.visible .entry fault() "
+            b"{ .reg .b64 %a; mov.u64 %a, 16; st.global.u64 [%a], %a; ret; }", b"fault"))
+        module, kernel, at = ctypes.c_uint64(), ctypes.c_uint64(), ctypes.addressof
+        call("cuModuleLoadData", 2000, at(module), at(text))
+        call("cuModuleGetFunction", 2000, at(kernel), module.value, at(name))
+        call("cuLaunchKernel", 4000, kernel.value, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0)
+        try:
+            call("cuCtxSynchronize", 2000)
+        except AssertionError:
+            buffers.pop().close()
+        try:
+            pool.buffer(8)
+        except cupool.Error as error:
+            print(isinstance(error, MemoryError), error.driver_error, pool.stats().spill_count)
+        del buffers
+        print(pool.stats().live_bytes)
+    """
+    assert child(code, os.path.dirname(__file__)).split() == ["False", "700", "0", "0"]
+
+
+def test_a_dropped_pinned_source_arrives_intact_behind_a_held_stream(on_gpu, gate):
+    pinned = cupool.Pool(on_gpu.device, kind="pinned")
+    target = on_gpu.pool.buffer(4096, on_gpu.a)
+    source = pinned.upload(bytes([1]) * 4096, on_gpu.b)
+    gate.hold(on_gpu.a)
+    target.copy_from(source, on_gpu.a, wait=False)
+    del source
+    gate.open_soon()
+    for _ in range(20):
+        ctypes.memset(kept := pinned.buffer(4096, on_gpu.b), 2, kept.nbytes)
+    assert target.tobytes() == bytes([1]) * 4096
+
+
+def test_a_callback_frees_reads_statistics_and_waits_for_a_thread_that_frees(rig):
+    pool = cupool.Pool(rig.device, limit=200)
+    cache, seen = [pool.buffer(100), pool.buffer(100)], []
+
+    def relieve(nbytes, turn):
+        cache.pop().close()
+        seen.append((nbytes, turn, pool.stats().live_bytes))
+        on_threads(1, lambda _: cache.pop().close())
+
+    pool.pressure_callbacks.append(relieve)
+    assert pool.buffer(200).nbytes == 200 and seen == [(200, 0, 100)]
+
+
+def test_threads_that_fail_at_once_each_get_their_own_message(rig):
+    barrier = threading.Barrier(2)
+
+    def fail(thread):
+        messages = []
+        for _ in range(200):
+            barrier.wait(60)
+            try:
+                rig.pool.alloc((1 << 62) + thread)
+            except cupool.Error as error:
+                messages.append(str(error))
+        return sum(str((1 << 62) + thread) in message for message in messages)
+
+    assert on_threads(2, fail) == [200, 200]
+
+
+def test_a_device_without_pools_works_if_the_caller_opts_in(simulator, child, monkeypatch):
+    monkeypatch.setenv("CUPOOL_SIM_POOLS", "0")
+    code = """
+        import cupool
+        gpu = cupool.Device(0)
+        try:
+            gpu.pool
+        except cupool.Error as error:
+            print("plain" in str(error).lower())
+        print(cupool.Pool(gpu, plain=True).upload(b"ab").format())
+    """
+    assert child(code) == "True\n97, 98\n"
+
+
+def test_zero_bytes_are_exported_in_every_way(on_gpu):
+    for kind in ("device", "pinned", "managed"):
+        empty = cupool.Pool(on_gpu.device, kind=kind).empty((2, 0), "float32")
+        for load in (cupool.from_dlpack, cupool.from_cuda_array):
+            with load(empty) as back:
+                assert (back.shape, back.tobytes()) == ((2, 0), b"")
+
+
+def test_pytorchs_global_hook_raises_when_full_and_then_works(gpu, child):
+    """With a stand-in for PyTorch's error function, so that it runs where PyTorch cannot."""
+    code = """
+        from ctypes import *
+        import cupool
+        from cupool._native import address_of, native
+
+        pool, library = cupool.Pool(cupool.Device(0), limit=100), native().library
+        pool_for = CFUNCTYPE(c_uint64, c_int)(lambda ordinal: pool.handle)
+        fail = CFUNCTYPE(None, c_char_p, c_char_p, c_uint32, c_char_p)(
+            lambda function, file, line, message: print(message[:18].decode()))
+        library.cupool_python_torch_start((c_void_p * 8)(address_of(pool_for), address_of(fail)))
+        allocate = CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(
+            ("cupool_python_torch_alloc", library))
+        for nbytes in (101, 1 << 50):
+            allocate(nbytes, 0, None)
+        print(cupool.block_info(allocate(100, 0, None)).nbytes)
+    """
+    assert child(code).splitlines() == ["CUDA out of memory"] * 2 + ["100"]
+
+
+def test_scopes_close_in_any_order_and_after_an_await(rig):
+    async def work():
+        outer, inner = rig.pool.scope("outer", rig.a), rig.pool.scope("inner", rig.a)
+        moved = [outer.detach_buffer(outer.upload(b"ab"))]
+        members = [outer.alloc(1000), inner.upload(b"cde"), inner.alloc(1000)]
+        outer.close()
+        assert rig.pool.stats().live_bytes == 1005
+        moved.append(await asyncio.to_thread(inner.detach_buffer, members[1]))
+        await asyncio.to_thread(inner.close)
+        return moved
+
+    moved = asyncio.run(work())
+    assert (b"".join(map(bytes, moved)), rig.pool.stats().live_bytes) == (b"abcde", 5)
+
+
+def test_bad_descriptors_are_refused_and_no_file_leaks(on_gpu):
+    pool = cupool.Pool(on_gpu.device, shareable=True)
+    buffer = pool.buffer(8)
+    descriptor, file = cupool.export_pool(pool)
+    imported, block = cupool.import_pool(on_gpu.device, descriptor, file), buffer.ptr
+    gc.collect()
+    on_gpu.a.synchronize()
+    files = len(os.listdir("/proc/self/fd"))
+    for good, load in {
+        descriptor: lambda bad: cupool.import_pool(on_gpu.device, bad, file),
+        cupool.export_block(block): lambda bad: cupool.import_buffer(imported, bad),
+    }.items():
+        for at in range(len(good)):
+            for bad in (good[:at], good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]):
+                with pytest.raises(cupool.ArgumentError, match="descriptor is"):
+                    load(bad)
+    assert len(os.listdir("/proc/self/fd")) == files
+    os.close(file)

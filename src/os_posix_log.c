@@ -50,7 +50,7 @@ OsLog *os_log_open(const char *path, const char **why) {
 }
 
 bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why) {
-    int error = (log->bytes += bytes) > log->most_bytes ? EFBIG : 0;
+    int error = atomic_fetch_add(&log->bytes, bytes) + bytes > log->most_bytes ? EFBIG : 0;
     while (bytes && !error) {
         ssize_t written = write(log->file, text, bytes);
         if (written >= 0) {

@@ -1,4 +1,5 @@
 set(INTERNALS ${PROJECT_SOURCE_DIR}/src)
+find_package(Threads REQUIRED)
 
 # ---- The simulated driver, which needs only a C compiler ----
 

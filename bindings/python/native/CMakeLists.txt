@@ -4,9 +4,12 @@ target_link_libraries(cupool_python PRIVATE cupool)
 # PyTorch's exceptions unwind through its hooks.
 target_compile_options(cupool_python PRIVATE -fexceptions)
 target_link_options(cupool_python PRIVATE -Wl,-z,nodelete)
-set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN
+set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(SKBUILD)
-  install(TARGETS cupool cupool_python LIBRARY DESTINATION cupool COMPONENT python)
+  # A wheel holds no links, so cupool has one name there. The package loads it first, and the loader
+  # then knows it by its SONAME.
+  install(PROGRAMS $<TARGET_FILE:cupool> RENAME libcupool.so DESTINATION cupool COMPONENT python)
+  install(TARGETS cupool_python LIBRARY DESTINATION cupool COMPONENT python)
 endif()

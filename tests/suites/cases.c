@@ -193,7 +193,7 @@ GPU_TEST(cases, a_waiting_write_of_any_size_is_there_for_a_stream_that_did_not_w
     OK(cupool_alloc(pinned, 9 * MIB, rig->a, &source));
     uint8_t *host = malloc(9 * MIB);
     cupool_ptr ptr = raw_on(rig, rig->a, 9 * MIB);
-    for (uint8_t round = 0; round < 3 * WAYS; round++) {
+    for (int round = 0; round < 3 * WAYS; round++) {
         uint64_t bytes = sizes[round / WAYS];
         uint8_t value = (uint8_t)(round + 1);
         memset(round % WAYS == PINNED ? ON_CPU(source) : host, value, bytes);

@@ -61,7 +61,7 @@ typedef cupool_handle cupool_hook;
 /* ---- Version and errors ---- */
 
 #define CUPOOL_VERSION_MAJOR 0
-#define CUPOOL_VERSION_MINOR 1
+#define CUPOOL_VERSION_MINOR 2
 #define CUPOOL_VERSION_PATCH 0
 
 #define CUPOOL_OK                      0
@@ -193,6 +193,9 @@ CUPOOL_API cupool_status cupool_stream_wrap(cupool_device device, void *native, 
 /* The CUstream, valid while the handle is. CU_STREAM_LEGACY for a GPU's default stream; null on
  * the host. */
 CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **native);
+
+/* The stream's number in lists of blocks and in traces: unique in the process, and never 0. */
+CUPOOL_API cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id);
 
 /* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
  * wholly free segments are then on offer to the pool's other streams. Refused during a capture. */
@@ -366,6 +369,8 @@ typedef struct cupool_alloc_options {
     uint32_t struct_size;
     uint32_t flags;     /* must be 0 */
     uint64_t alignment; /* a power of two up to 2 MiB; default and least 256 */
+    const char *tag;    /* what the block is for: UTF-8, at most 127 bytes, copied */
+    const char *source; /* where it was asked for, such as "train.c:12"; likewise */
 } cupool_alloc_options;
 
 typedef struct cupool_pointer_info {
@@ -564,7 +569,7 @@ CUPOOL_API cupool_status cupool_buffer_import(cupool_pool pool, const void *desc
 typedef struct cupool_scope_options {
     uint32_t struct_size;
     uint32_t flags;          /* CUPOOL_SCOPE_ bits */
-    const char *name;        /* for messages: UTF-8, at most 127 bytes, copied */
+    const char *name;        /* also its members' tag: UTF-8, at most 127 bytes, copied */
     cupool_buffer workspace; /* to carve members from; the scope keeps its own handle to it */
 } cupool_scope_options;
 
@@ -649,6 +654,28 @@ CUPOOL_API cupool_status cupool_workers_set_limit(uint32_t count);
 CUPOOL_API cupool_status cupool_workers_get_limit(uint32_t *count);
 
 /* ---- Debugging ---- */
+
+typedef struct cupool_live_block {
+    uint32_t struct_size;
+    uint32_t flags;      /* CUPOOL_POINTER_ bits */
+    cupool_ptr base;     /* its start */
+    uint64_t bytes;      /* the size asked for */
+    uint64_t pool_id;    /* 0 for adopted or registered memory */
+    uint64_t stream_id;  /* of the stream that it was allocated on */
+    uint64_t age_ms;     /* since then, to within a tick of the system's clock */
+    int32_t ordinal;     /* of its device */
+    uint32_t memory;     /* a CUPOOL_MEMORY_ value */
+    char pool_name[128]; /* UTF-8, terminated */
+    char tag[128];       /* likewise, and empty if it has none */
+    char source[128];    /* likewise */
+} cupool_live_block;
+
+/* Lists the live blocks of a pool, or with pool 0 all that cupool owns, in order of address. Sets
+ * count to how many there are, and describes the first capacity of them. Set struct_size in the
+ * array's first item; with capacity 0 the array may be null. A block that another thread allocates
+ * or frees meanwhile may be left out. It works on a lost device too. */
+CUPOOL_API cupool_status cupool_pool_list_blocks(cupool_pool pool, cupool_live_block *blocks,
+                                                 uint64_t capacity, uint64_t *count);
 
 #define CUPOOL_TYPE_INT8     1u
 #define CUPOOL_TYPE_UINT8    2u

@@ -7,6 +7,7 @@
 #include "scope.h"
 #include "settle.h"
 #include "stream.h"
+#include "tracer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 #define MOST_STRUCT  4096
 
 cupool_status call_end(Call *call) {
+    bool may_have_resized = call->stream || call->pool;
     if (call->stream)
         stream_drop_user(call, call->stream);
     call->stream = NULL;
@@ -34,6 +36,10 @@ cupool_status call_end(Call *call) {
     if (call->slot)
         slot_return(call->slot);
     settle_scheduled(call);
+    if (tracer_is_on() && may_have_resized)
+        pools_trace_reserved();
+    if (tracer_is_on() && call->status && !call->traced)
+        tracer_failure(call, NULL, 0, (Label){0});
     if (call->status)
         call_publish(call);
     return call->status;
@@ -93,7 +99,7 @@ bool check_array(Call *call, const void *array, uint64_t count, const char *name
 
 bool check_name(Call *call, const char *name, const char *what) {
     return !name || strnlen(name, NAME_BYTES) < NAME_BYTES ||
-           FAIL(call, INVALID_ARGUMENT, "the %s's name is longer than %zu bytes; shorten it", what,
+           FAIL(call, INVALID_ARGUMENT, "the %s is longer than %zu bytes; shorten it", what,
                 NAME_BYTES - 1);
 }
 

@@ -19,7 +19,7 @@ bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
 #define MOST_IN_BATCH (UINT64_C(1) << 24)
 bool check_array(Call *call, const void *array, uint64_t count, const char *name);
 
-/* name may be null. what is the kind of object that it is for. */
+/* name may be null. what says whose name it is. */
 bool check_name(Call *call, const char *name, const char *what);
 
 /* Checks that the pool and the stream that the call names belong together. */

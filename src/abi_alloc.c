@@ -8,22 +8,24 @@
 #include "mark.h"
 #include "segment.h"
 #include "settle.h"
+#include "tracer.h"
 
 #include <inttypes.h>
 
 /* ---- Allocating ---- */
 
-static bool read_alignment(Call *call, const cupool_alloc_options *options, uint64_t *alignment) {
+static bool read_order(Call *call, const cupool_alloc_options *options, Order *order) {
     cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||
-        !check_flags(call, settings.flags, 0))
+        !check_flags(call, settings.flags, 0) || !check_name(call, settings.tag, "block's tag") ||
+        !check_name(call, settings.source, "block's source"))
         return false;
     if (settings.alignment > HEAP_MAX_ALIGN || (settings.alignment & (settings.alignment - 1)))
         return FAIL(call, INVALID_ARGUMENT,
                     "the alignment is %" PRIu64 "; pass a power of two up to 2 MiB, or 0",
                     settings.alignment);
-    if (settings.alignment > *alignment)
-        *alignment = settings.alignment;
+    order->alignment = settings.alignment;
+    order->label = (Label){settings.tag, settings.source};
     return true;
 }
 
@@ -47,9 +49,9 @@ static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, u
                                            uint64_t *out) {
     Call call;
     call_begin(&call, name);
-    uint64_t alignment = HEAP_UNIT;
+    Order order = {.bytes = bytes, .state = state};
     Arena *arena = NULL;
-    if (RESULT(&call, out) && (!options || read_alignment(&call, options, &alignment)) &&
+    if (RESULT(&call, out) && (!options || read_order(&call, options, &order)) &&
         use_stream(&call, stream))
         arena = use_arena(&call, pool);
     if (!arena)
@@ -57,7 +59,7 @@ static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, u
 
     Block *block = NULL;
     if (stream_ready(&call) && bytes)
-        block = alloc_block(&call, arena, bytes, alignment, state);
+        block = alloc_block(&call, arena, order);
     else if (!call.status && state == BLOCK_BUFFER)
         buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
     if (!block)
@@ -91,7 +93,9 @@ static NOINLINE bool alloc_directly(Arena *arena, uint64_t bytes, BlockState sta
 
 static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream handle,
                                  BlockState state, uint64_t *out) {
-    Slot *slot = process_is_running() && out ? handle_try_lock(handle, KIND_STREAM) : NULL;
+    Slot *slot = process_is_running() && !tracer_is_on() && out
+                     ? handle_try_lock(handle, KIND_STREAM)
+                     : NULL;
     if (UNLIKELY(!slot))
         return false;
     Stream *stream = slot_object(slot);
@@ -168,8 +172,8 @@ static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
     Stream *home = segment->stream;
     const Block *block = &segment->single;
     bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->marks &&
-                block_address(block) == ptr && handle_peek(stream, KIND_STREAM) == home &&
-                direct_try_free(&call, segment);
+                !block->noted && block_address(block) == ptr &&
+                handle_peek(stream, KIND_STREAM) == home && direct_try_free(&call, segment);
     lock_drop(&home->lock);
     settle_scheduled(&call);
     return done;

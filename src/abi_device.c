@@ -1,6 +1,7 @@
 /* Entry points for devices. */
 #include "abi.h"
 #include "fork.h"
+#include "leaks.h"
 #include "pool.h"
 #include "stream.h"
 
@@ -17,7 +18,7 @@ cupool_status cupool_device_open(int32_t ordinal, cupool_device *out) {
     Call call;
     call_begin(&call, __func__);
     fork_watch();
-    if (RESULT(&call, out) && reserve_handle(&call))
+    if (RESULT(&call, out) && leaks_watch(&call) && reserve_handle(&call))
         issue_handle(&call, KIND_DEVICE, device_open(&call, ordinal), out);
     return call_end(&call);
 }
@@ -27,7 +28,7 @@ cupool_status cupool_device_wrap(void *context, uint32_t ownership, cupool_devic
     call_begin(&call, __func__);
     fork_watch();
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        check_native(&call, context, "context") && reserve_handle(&call))
+        check_native(&call, context, "context") && leaks_watch(&call) && reserve_handle(&call))
         issue_handle(&call, KIND_DEVICE, device_wrap(&call, context, ownership == CUPOOL_OWNED),
                      out);
     return call_end(&call);

@@ -2,6 +2,7 @@
 #include "abi.h"
 #include "block.h"
 #include "format.h"
+#include "live.h"
 #include "managed.h"
 #include "mark.h"
 #include "pool.h"
@@ -21,10 +22,7 @@ cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
 
 static void describe(Block *block, cupool_pointer_info *info) {
     const Segment *segment = segment_of(block->span);
-    info->flags = (block->state == BLOCK_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
-                  (block->state >= BLOCK_MEMBER ? CUPOOL_POINTER_IN_SCOPE : 0) |
-                  (segment->origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
-                  (segment->origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0);
+    info->flags = live_flags(block);
     info->base = block_address(block);
     info->bytes = block->bytes;
     info->given_bytes =

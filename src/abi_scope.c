@@ -13,7 +13,7 @@ cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
     call_begin(&call, __func__);
     cupool_scope_options settings = {0};
     if (!RESULT(&call, out) || !read_options(&call, options, &settings, sizeof settings) ||
-        !check_name(&call, settings.name, "scope"))
+        !check_name(&call, settings.name, "scope's name"))
         return call_end(&call);
     if (check_flags(&call, settings.flags, CUPOOL_SCOPE_OVERFLOW_TO_POOL) &&
         use_pool(&call, pool) && use_stream(&call, stream) && check_same_device(&call) &&

@@ -53,6 +53,14 @@ cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
     return call_end(&call);
 }
 
+cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id) {
+    Call call;
+    call_begin(&call, __func__);
+    if (RESULT(&call, id) && use_stream(&call, stream))
+        *id = call.stream->serial;
+    return call_end(&call);
+}
+
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
     Call call;
     call_begin(&call, __func__);

@@ -2,12 +2,14 @@
 
 #include "block.h"
 #include "mark.h"
+#include "note.h"
 #include "obtain.h"
 #include "pool.h"
 #include "pressure.h"
 #include "reclaim.h"
 #include "settle.h"
 #include "shortage.h"
+#include "tracer.h"
 
 #include <inttypes.h>
 
@@ -138,9 +140,10 @@ static bool plan(Call *call, Request *request, BlockState state) {
                 "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
 }
 
-Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state) {
-    Request request = {.arena = arena, .bytes = bytes, .alignment = alignment};
-    if (!plan(call, &request, state))
+static Block *fulfil(Call *call, Arena *arena, Order order) {
+    Request request = {
+        .arena = arena, .bytes = order.bytes, .alignment = greater(order.alignment, HEAP_UNIT)};
+    if (!plan(call, &request, order.state))
         return NULL;
     Block *block = under_pressure(call, &request);
     if (!block && is_short(call, &request) && request.origin != ORIGIN_GRAPH)
@@ -153,23 +156,32 @@ Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment,
             driver_fail(call, request.result, "allocate");
         return NULL;
     }
-    block_begin(block, arena->stream, bytes, state);
+    block_begin(block, arena->stream, order.bytes, order.state);
     Origin origin = segment_of(block->span)->origin;
-    if (origin == ORIGIN_HEAP || origin == ORIGIN_GRAPH)
-        return block;
-    if (request.aside)
+    bool single = origin != ORIGIN_HEAP && origin != ORIGIN_GRAPH;
+    if (single && request.aside)
         block->stamp = 0;
-    if (mark_follow(call, block))
+    if ((!single || mark_follow(call, block)) &&
+        (note_begin(block, order.label) || FAIL_NO_RECORD(call)))
         return block;
     block_free(call, block);
     return NULL;
 }
 
-Block *alloc_from(Call *call, Pool *pool, uint64_t bytes, BlockState state) {
+Block *alloc_block(Call *call, Arena *arena, Order order) {
+    Block *block = fulfil(call, arena, order);
+    if (!block && tracer_is_on()) {
+        tracer_failure(call, arena->pool, order.bytes, order.label);
+        call->traced = true;
+    }
+    return block;
+}
+
+Block *alloc_from(Call *call, Pool *pool, Order order) {
     Arena *arena = arena_open(call, pool);
     if (!arena)
         return NULL;
-    Block *block = alloc_block(call, arena, bytes, HEAP_UNIT, state);
+    Block *block = alloc_block(call, arena, order);
     if (!block)
         lock_take(&call->stream->lock);
     arena_drop_ref(call, arena);

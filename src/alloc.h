@@ -6,13 +6,13 @@
 #include "stream.h"
 
 /* Under the stream's lock: hands out a block that has just been carved or made. */
-static inline void block_begin(Block *block, const Stream *stream, uint64_t bytes,
-                               BlockState state) {
+static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, BlockState state) {
     block->bytes = bytes;
     block->marks = NULL;
-    block->stamp = stream->epoch;
+    block->stamp = stream_stamp_now(stream);
     block->holders = 1;
     block->state = (uint8_t)state;
+    block->noted = false;
 }
 
 /* Under the stream's lock: the common case, which may decline for any reason. */
@@ -32,11 +32,18 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
     return block;
 }
 
-/* Allocates on the stream that the call names, which is ready and the arena's. bytes is not 0.
- * Returns with the stream locked, or fails the call. */
-Block *alloc_block(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment, BlockState state);
+/* What a caller asks for. */
+typedef struct Order {
+    uint64_t bytes, alignment; /* bytes is not 0; an alignment below the least means that */
+    BlockState state;
+    Label label;
+} Order;
+
+/* Allocates on the stream that the call names, which is ready and the arena's. Returns with the
+ * stream locked, or fails the call. */
+Block *alloc_block(Call *call, Arena *arena, Order order);
 
 /* The same, from an open pool of the stream's device. */
-Block *alloc_from(Call *call, Pool *pool, uint64_t bytes, BlockState state);
+Block *alloc_from(Call *call, Pool *pool, Order order);
 
 #endif

@@ -1,6 +1,7 @@
 #include "block.h"
 
 #include "mark.h"
+#include "note.h"
 #include "segment.h"
 #include "settle.h"
 #include "stream.h"
@@ -141,6 +142,8 @@ void block_free(Call *call, Block *block) {
     if (!call->stream && may_be_capturing(stream))
         mark_add(block, stream, stream->capture);
 
+    if (block->noted)
+        note_end(block);
     Mark *marks = block->marks;
     block->state = BLOCK_FREED;
     block->holders = 0;

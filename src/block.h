@@ -10,7 +10,7 @@
 /* Frees a block if that takes no more than putting it back in its heap, and says whether it did. */
 static inline bool block_try_free(Block *block) {
     Segment *segment = segment_of(block->span);
-    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->marks))
+    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->marks || block->noted))
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;

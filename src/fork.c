@@ -4,6 +4,7 @@
 #include "device.h"
 #include "pressure.h"
 #include "stream.h"
+#include "tracer.h"
 
 static void before(void) {
     lock_take(&world);
@@ -27,6 +28,7 @@ static void in_child(void) {
         lock_drop(&device->reclaiming);
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;
+    tracing = false;
     callbacks_after_fork();
     pressure_after_fork();
     in_parent();

@@ -58,7 +58,7 @@ static unsigned bin_of(uint32_t units) {
 static void bins_insert(Bins *bins, Block *block) {
     unsigned bin = bin_of(block->units);
     block->binned = true;
-    block->bin = (uint16_t)bin;
+    block->bin = bin;
     block->from = &bins->first[bin];
     block->next = bins->first[bin];
     block->next->from = &block->next;
@@ -183,7 +183,7 @@ static Block *carve(Heap *heap, Request request, uint64_t alignment) {
 }
 
 static Block **start_of(const Block *block) {
-    return &block->span->starts[block->offset >> (block->span->shift - HEAP_UNIT_SHIFT)];
+    return &block->span->starts[block_granule(block)];
 }
 
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
@@ -238,6 +238,14 @@ Block *span_find(Span *span, uint64_t address) {
     return NULL;
 }
 
+Block *span_next(const Span *span, const Block *after) {
+    for (uint64_t granule = after ? block_granule(after) + 1 : 0;
+         span->used && granule < span_granules(span); granule++)
+        if (span->starts[granule])
+            return span->starts[granule];
+    return NULL;
+}
+
 /* ---- Spans ---- */
 
 static uint64_t frugal_span(uint64_t needed) {
@@ -271,7 +279,7 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
     span->shift = size_class == HEAP_SMALL ? HEAP_UNIT_SHIFT : LARGE_SHIFT;
     if (!records_reserve(heap, 3))
         return false;
-    span->starts = calloc(((span->bytes - 1) >> span->shift) + 1, sizeof(Block *));
+    span->starts = calloc(span_granules(span), sizeof(Block *));
     if (!span->starts)
         return false;
     span->size_class = (uint8_t)size_class;

@@ -53,10 +53,13 @@ struct Block {
         };
     };
     uint64_t stamp;
-    uint32_t holders;
+    union {
+        uint32_t holders;
+        uint32_t bin; /* while it is binned */
+    };
     uint8_t state;
-    bool binned; /* these two are the heap's: it is free and ready to merge, and where */
-    uint16_t bin;
+    bool noted;
+    bool binned; /* the heap's: it is free and ready to merge */
 };
 
 typedef struct Bins {
@@ -110,6 +113,17 @@ void heap_destroy(Heap *heap);
 
 /* The block in use around an address of the span, or null. */
 Block *span_find(Span *span, uint64_t address);
+
+/* The block in use after another of the span, or after null the first. Null at the end. */
+Block *span_next(const Span *span, const Block *after);
+
+static inline uint64_t span_granules(const Span *span) {
+    return ((span->bytes - 1) >> span->shift) + 1;
+}
+
+static inline uint32_t block_granule(const Block *block) {
+    return block->offset >> (block->span->shift - HEAP_UNIT_SHIFT);
+}
 
 static inline uint64_t block_address(const Block *block) {
     return block->span->base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);

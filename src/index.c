@@ -182,3 +182,23 @@ Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position
     }
     return NULL;
 }
+
+Segment *segment_lock_next_owned(RangeKey *position) {
+    for (;;) {
+        lock_take(&tables);
+        add_pending_to_tree();
+        Range *range = ranges_find(owned, position->start, UINT64_MAX, *position);
+        if (range)
+            *position = range_key(range);
+        lock_drop(&tables);
+        Segment *segment = segment_of_range(range);
+        if (!range)
+            return NULL;
+        if (!segment_try_lock(segment, position->start))
+            continue;
+        /* Its record may have been recycled meanwhile. */
+        if (segment->span.base == position->start && segment->origin != ORIGIN_LOAN)
+            return segment;
+        lock_drop(&segment->stream->lock);
+    }
+}

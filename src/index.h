@@ -52,6 +52,9 @@ Segment *segment_lock_usable(uint64_t address);
 /* Likewise the next loan that overlaps a range. position starts as zero. */
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position);
 
+/* Likewise the next segment that cupool owns, in order of address. */
+Segment *segment_lock_next_owned(RangeKey *position);
+
 /* False if no pool has ever had memory near an address. */
 bool index_may_have_held(uint64_t address);
 

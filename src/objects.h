@@ -10,7 +10,8 @@
  *
  * Time on a stream is counted in epochs. Whatever must wait for the stream is stamped with its
  * present epoch. A sync or a fence starts a new epoch, and on finishing raises `passed` to it:
- * everything with a stamp below `passed` is then finished on the GPU. */
+ * everything with a stamp below `passed` is then finished on the GPU. An allocation also moves the
+ * epoch on with the clock, so that a block's stamp tells its age. */
 #ifndef CUPOOL_OBJECTS_H
 #define CUPOOL_OBJECTS_H
 
@@ -150,6 +151,11 @@ typedef struct Event {
 
 #define NAME_BYTES sizeof(((cupool_pool_info *)0)->name)
 
+/* What a caller says about a block. Either may be null. */
+typedef struct Label {
+    const char *tag, *source;
+} Label;
+
 struct Pool {
     /* Fixed. */
     Device *device;
@@ -180,6 +186,7 @@ struct Pool {
     List arenas;
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
+    uint64_t traced_bytes;          /* reserved, as the trace last had it */
 };
 
 /* What one pool holds on one stream. Under that stream's lock, but for link. */
@@ -230,6 +237,7 @@ typedef struct Segment {
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
     Link link;       /* on its way to be freed, or spare */
     Block single;    /* unless it is the heap's */
+    char *single_label, **labels;
     cupool_release_callback release;
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */

@@ -1,22 +1,13 @@
 #include "pool.h"
 
+#include "settings.h"
 #include "stream.h"
+#include "tracer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 static _Atomic uint64_t last_id;
-
-static bool read_direct_setting(Call *call, bool *direct) {
-    const char *value = getenv("CUPOOL_DIRECT");
-    *direct = value && strcmp(value, "1") == 0;
-    if (*direct || !value || !*value || strcmp(value, "0") == 0)
-        return true;
-    return FAIL(call, INVALID_ARGUMENT, "CUPOOL_DIRECT is \"%.40s\"; set it to 1 or 0, or unset it",
-                value);
-}
 
 static bool check_kind(Call *call, const Device *device, const cupool_pool_options *options) {
     uint32_t flags = options->flags;
@@ -58,8 +49,9 @@ static const Source *source_for(const Device *device, const cupool_pool_options 
 
 static Pool *new_record(Call *call, Device *device, const cupool_pool_options *options) {
     bool direct;
-    if (!check_kind(call, device, options) || !read_direct_setting(call, &direct))
+    if (!check_kind(call, device, options) || !setting_read_switch(call, "CUPOOL_DIRECT", &direct))
         return NULL;
+    tracer_start();
     Pool *pool = os_record_alloc(sizeof *pool);
     if (!pool) {
         (void)FAIL_NO_RECORD(call);
@@ -104,6 +96,8 @@ static void discard(Pool *pool) {
         driver_without_context(destroy_store, &pool->store);
     if (pool->spill.source->destroy)
         destroy_store(&pool->spill);
+    if (tracer_is_on())
+        tracer_reserved(pool, 0);
     os_record_free(pool);
 }
 

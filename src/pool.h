@@ -73,6 +73,10 @@ uint64_t pool_count_frees(Pool *pool);
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
 CUresult pool_reset_peaks(Pool *pool);
 
+/* Puts in the trace what each pool has reserved, but for those that are borrowed and may be gone.
+ */
+void pools_trace_reserved(void);
+
 /* Under world. The pool's peak since the last fold is at most the sum of its arenas' peaks, so
  * folding often keeps that bound close. */
 void pool_fold_peaks(Pool *pool);

@@ -1,5 +1,6 @@
 /* A pool's statistics, summed on demand. */
 #include "pool.h"
+#include "tracer.h"
 
 /* Under world. Adds up the arenas, and folds their peaks into the pool's. */
 static void sum(Pool *pool, cupool_pool_stats *stats) {
@@ -78,4 +79,20 @@ CUresult pool_reset_peaks(Pool *pool) {
     pool->peak_live_bytes = now.live_bytes;
     lock_drop(&world);
     return CUDA_SUCCESS;
+}
+
+void pools_trace_reserved(void) {
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        LIST_FOR_EACH (Pool, pool, &device->pools) {
+            if (!pool->owned || (device_is_gpu(device) && !process_is_running()))
+                continue;
+            StoreUsage usage = {0};
+            CUresult result;
+            POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+            if (!result)
+                tracer_reserved(pool, usage.reserved);
+        }
+    }
+    lock_drop(&world);
 }

@@ -19,7 +19,8 @@ static Block *take_block(Call *call, uint64_t bytes) {
         call->device = device_finish_opening(call, device);
         call->pool = call->device ? pool_of_device(call, device, OWN_RELAY) : NULL;
     }
-    return call->pool ? alloc_from(call, call->pool, bytes, BLOCK_RAW) : NULL;
+    return call->pool ? alloc_from(call, call->pool, (Order){.bytes = bytes, .state = BLOCK_RAW})
+                      : NULL;
 }
 
 static bool relay_part(Call *call, const Copy *part, uint64_t through) {

@@ -28,6 +28,7 @@ Scope *scope_create(Call *call, const cupool_scope_options *options) {
         return NULL;
     }
     scope->overflows = !options->workspace || (options->flags & CUPOOL_SCOPE_OVERFLOW_TO_POOL);
+    scope->named = options->name != NULL;
     scope->users = 1;
     /* It takes over the call's uses. */
     scope->pool = call->pool;
@@ -153,7 +154,10 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
                     " left; give a larger one, or set CUPOOL_SCOPE_OVERFLOW_TO_POOL",
                     bytes, left, scope->end - scope->start);
 
-    Block *block = alloc_from(call, scope->pool, bytes, count > 1 ? BLOCK_BATCH : BLOCK_MEMBER);
+    Block *block = alloc_from(call, scope->pool,
+                              (Order){.bytes = bytes,
+                                      .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
+                                      .label.tag = scope->named ? scope->name : NULL});
     if (!block)
         return false;
     if (!reserve(call, scope, count)) {

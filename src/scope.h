@@ -25,7 +25,7 @@ typedef struct Scope {
     Stream *stream;
     cupool_buffer workspace;
     uint64_t start, end; /* of the workspace */
-    bool overflows, rewinds;
+    bool overflows, rewinds, named;
     char name[NAME_BYTES];
 
     uint32_t users;

@@ -4,6 +4,7 @@
 #include "stream.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* Under tables. */
 static List spare_segments;
@@ -43,7 +44,7 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
         segment->arena = arena;
         segment->origin = origin;
         segment->memory = arena ? segment_store(segment)->source->memory : CUPOOL_MEMORY_HOST;
-        segment->stamp = stream->epoch;
+        segment->stamp = stream_stamp_now(stream);
         if (indexed)
             index_add(segment);
     }
@@ -58,6 +59,8 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
 }
 
 void segment_destroy(Call *call, Segment *segment) {
+    free((void *)segment->labels);
+    segment->labels = NULL;
     if (segment->arena)
         arena_drop_ref(call, segment->arena);
     else

@@ -1,10 +1,10 @@
 #include "shortage.h"
 
 #include "pool.h"
+#include "text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 /* Where the memory that a pool draws on has gone. */
 typedef struct Census {
@@ -56,27 +56,26 @@ static const char *diagnose(const Request *request, const Census *census) {
     return "most is in live blocks, so look for a leak, or free some";
 }
 
-/* Adds to a text that has room for it. */
-#define APPEND(text, ...)                                                                          \
-    (void)snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
-
 void shortage_explain(Call *call, const Request *request) {
     Pool *pool = request->arena->pool;
     Census census = take_census(pool);
     const cupool_pool_stats *own = &census.pool;
 
-    char bounds[320] = "no limit";
-    if (pool->limit_bytes != UINT64_MAX)
-        (void)snprintf(bounds, sizeof bounds, "a limit of %" PRIu64, (uint64_t)pool->limit_bytes);
+    char bounds[320];
+    Text text = text_begin(bounds, sizeof bounds);
+    if (pool->limit_bytes == UINT64_MAX)
+        text_add(&text, "no limit");
+    else
+        text_add(&text, "a limit of %" PRIu64, (uint64_t)pool->limit_bytes);
     if (pool->headroom_bytes)
-        APPEND(bounds, ", a headroom of %" PRIu64, (uint64_t)pool->headroom_bytes);
+        text_add(&text, ", a headroom of %" PRIu64, (uint64_t)pool->headroom_bytes);
     if (pool->spill_bytes)
-        APPEND(bounds, ", %" PRIu64 " spilled of at most %" PRIu64, own->spilled_bytes,
-               (uint64_t)pool->spill_bytes);
+        text_add(&text, ", %" PRIu64 " spilled of at most %" PRIu64, own->spilled_bytes,
+                 (uint64_t)pool->spill_bytes);
     if (pool->store.source == &locked_source) {
         char limit[96];
         os_memory_describe_lock_limit(limit, sizeof limit);
-        APPEND(bounds, ", and %s", limit);
+        text_add(&text, ", and %s", limit);
     }
     char place[32] = "the host";
     if (!pool_is_in_host_memory(pool))

@@ -8,6 +8,9 @@
  * allocations. */
 #define POLL_PERIOD 16
 
+/* Room for this many syncs in a millisecond. */
+#define EPOCHS_PER_MS (UINT64_C(1) << 20)
+
 /* Every record ever made, under world. */
 extern Stream *stream_records;
 
@@ -26,6 +29,15 @@ void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
 void stream_review(Stream *stream);
+
+/* Under its lock: the stamp for an allocation. */
+static inline uint64_t stream_stamp_now(Stream *stream) {
+    return stream->epoch = greater(stream->epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
+}
+
+static inline uint64_t stamp_age_ms(uint64_t stamp) {
+    return excess(os_coarse_now_ms(), stamp / EPOCHS_PER_MS);
+}
 
 /* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
 static inline bool stream_is_awaited(const Stream *stream) {

@@ -130,6 +130,13 @@ static void use_pointers(void) {
     EXERCISE(pointer_get_pool, plain, AT(found));
     EXERCISE(pool_get_info, found, AT(pool_info));
     cr_expect(info.base == plain && info.bytes == sizeof values && info.pool_id == pool_info.id);
+    cupool_live_block live[2] = {{.struct_size = sizeof *live}};
+    uint64_t count = 0;
+    uint64_t id = 0;
+    EXERCISE(pool_list_blocks, found, AT(live), 2, AT(count));
+    EXERCISE(stream_get_id, stream, AT(id));
+    cr_expect(count == 2 && live[0].stream_id == id &&
+              live[0].base + live[1].base == plain + aligned);
     EXERCISE(release, found);
     EXERCISE(free, plain, stream);
     EXERCISE(free, aligned, 0);

@@ -1,111 +1,182 @@
 #include "trace.h"
 
 #include <ctype.h>
+#include <errno.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
 
-#define MOST_IDS (UINT64_C(1) << 24)
+#define ROW_BYTES 16384
+
+enum { VERB, ID, BYTES, DEVICE, MEMORY, DETAIL, COLUMNS, MOST_FIELDS = 64 };
+
+typedef struct Live {
+    uint64_t id, bytes;
+    uint32_t slot;
+} Live;
 
 typedef struct Reader {
     Trace *trace;
+    int columns[COLUMNS]; /* where each is in a row, or -1 */
     size_t capacity, spare_count;
     uint64_t live_bytes;
-    Step *live; /* by id; is_free stands for live */
+    void *live; /* a tree, by id */
     uint32_t *spare_slots;
 } Reader;
 
-static const char *append(Reader *reader, Step step) {
-    Trace *trace = reader->trace;
-    if (trace->count == reader->capacity) {
-        reader->capacity = 2 * reader->capacity + 1024;
-        Step *steps = realloc(trace->steps, reader->capacity * sizeof *steps);
-        if (!steps)
-            return "out of memory";
-        trace->steps = steps;
-    }
-    trace->steps[trace->count++] = step;
-    return NULL;
+/* ---- Steps ---- */
+
+static int by_id(const void *a, const void *b) {
+    uint64_t first = ((const Live *)a)->id;
+    uint64_t second = ((const Live *)b)->id;
+    return (first > second) - (first < second);
 }
 
-static const char *add_free(Reader *reader, uint64_t id) {
-    Step *live = &reader->live[id];
-    if (!live->is_free)
-        return "this id is not allocated";
-    live->is_free = false;
+/* There is always room for the frees of all that is live. */
+static bool make_room(Reader *reader) {
+    Trace *trace = reader->trace;
+    if (trace->allocations < reader->capacity)
+        return true;
+    size_t capacity = 2 * reader->capacity + 1024;
+    Step *steps = realloc(trace->steps, 2 * capacity * sizeof *steps);
+    trace->steps = steps ? steps : trace->steps;
+    uint32_t *slots = realloc(reader->spare_slots, capacity * sizeof *slots);
+    reader->spare_slots = slots ? slots : reader->spare_slots;
+    reader->capacity = steps && slots ? capacity : reader->capacity;
+    return steps && slots;
+}
+
+static void add_free(Reader *reader, Live *live) {
+    Trace *trace = reader->trace;
+    tdelete(live, &reader->live, by_id);
     reader->live_bytes -= live->bytes;
     reader->spare_slots[reader->spare_count++] = live->slot;
-    return append(reader, (Step){0, live->slot, true});
+    trace->steps[trace->count++] = (Step){0, live->slot, true};
+    free(live);
 }
 
 static const char *add_alloc(Reader *reader, uint64_t id, uint64_t bytes) {
     Trace *trace = reader->trace;
-    if (reader->live[id].is_free)
-        return "this id is already allocated";
-    uint32_t slot =
+    Live *live = make_room(reader) ? calloc(1, sizeof *live) : NULL;
+    if (live)
+        *live = (Live){.id = id, .bytes = bytes};
+    if (!live || !tsearch(live, &reader->live, by_id)) {
+        free(live);
+        return "out of memory";
+    }
+    live->slot =
         reader->spare_count ? reader->spare_slots[--reader->spare_count] : (uint32_t)trace->slots++;
-    reader->live[id] = (Step){bytes, slot, true};
     reader->live_bytes += bytes;
     if (trace->peak_bytes < reader->live_bytes)
         trace->peak_bytes = reader->live_bytes;
     trace->allocations++;
-    return append(reader, (Step){bytes, slot, false});
+    trace->steps[trace->count++] = (Step){bytes, live->slot, false};
+    return NULL;
 }
 
-static const char *add_row(Reader *reader, char *row) {
-    bool is_free = strncmp(row, "free,", 5) == 0;
-    if (!is_free && strncmp(row, "alloc,", 6) != 0)
-        return "a row starts with alloc or free, and a comma";
-    char *at = strchr(row, ',');
-    uint64_t numbers[2];
-    for (int i = 0; i < 2; i++) {
-        if (*at != ',' || !isdigit((unsigned char)at[1]))
-            return "the id and the bytes are whole numbers, after commas";
-        numbers[i] = strtoull(at + 1, &at, 10);
+/* ---- Rows ---- */
+
+/* Ends each field in place, and drops the quotes. */
+static int split(char *row, char *fields[MOST_FIELDS]) {
+    int count = 1;
+    char *to = fields[0] = row;
+    for (bool quoted = false; *row; row++) {
+        if (*row == '"') {
+            quoted = !quoted;
+        } else if (*row == ',' && !quoted && count < MOST_FIELDS) {
+            *to++ = '\0';
+            fields[count++] = to;
+        } else {
+            *to++ = *row;
+        }
     }
-    if (*at)
-        return "there is more after the bytes";
-    if (numbers[0] >= MOST_IDS)
-        return "ids end at 16777215";
-    return is_free ? add_free(reader, numbers[0]) : add_alloc(reader, numbers[0], numbers[1]);
+    *to = '\0';
+    return count;
+}
+
+static const char *read_header(Reader *reader, char **fields, int count) {
+    static const char *const names[COLUMNS] = {"action", "id",     "bytes",
+                                               "device", "memory", "detail"};
+    for (int column = 0; column < COLUMNS; column++) {
+        reader->columns[column] = -1;
+        for (int i = 0; i < count; i++)
+            if (strcmp(fields[i], names[column]) == 0 ||
+                (column == ID && strcmp(fields[i], "pointer") == 0))
+                reader->columns[column] = i;
+        if (column <= BYTES && reader->columns[column] < 0)
+            return "the header is neither action,id,bytes nor CUPOOL_TRACE's";
+    }
+    return NULL;
+}
+
+static bool read_number(const char *text, uint64_t *number) {
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, strncmp(text, "0x", 2) == 0 ? 16 : 10);
+    return isdigit((unsigned char)*text) && !*end && !errno;
+}
+
+static const char *read_row(Reader *reader, char **fields, int count) {
+    const char *row[COLUMNS];
+    for (int column = 0; column < COLUMNS; column++) {
+        int at = reader->columns[column];
+        if (at >= count)
+            return "the row has too few fields";
+        row[column] = at < 0 ? "" : fields[at];
+    }
+    bool ours = reader->columns[MEMORY] >= 0;
+    bool is_free = strcmp(row[VERB], "free") == 0;
+    if (strcmp(row[VERB], "start") == 0 && !strstr(row[DETAIL], "cupool trace 1"))
+        return "this trace has a later version";
+    if (!is_free && strcmp(row[VERB], "alloc") != 0)
+        return ours ? NULL : "a row's action is alloc or free";
+    if (ours && strcmp(row[MEMORY], "device") != 0 && strcmp(row[DEVICE], "-1") != 0)
+        return NULL;
+    Live wanted;
+    if (!read_number(row[ID], &wanted.id) || !read_number(row[BYTES], &wanted.bytes))
+        return "the id and the bytes are whole numbers";
+    Live **found = tfind(&wanted, &reader->live, by_id);
+    if (found ? !is_free && !ours : is_free)
+        return is_free ? "this id is not allocated" : "this id is already allocated";
+    /* A graph's block can die with no row. */
+    if (found)
+        add_free(reader, *found);
+    return is_free ? NULL : add_alloc(reader, wanted.id, wanted.bytes);
 }
 
 static const char *read_rows(Reader *reader, gzFile file, size_t *line) {
-    char row[128];
+    static char row[ROW_BYTES];
     const char *problem = NULL;
     while (!problem && gzgets(file, row, sizeof row)) {
+        /* A full disk leaves CUPOOL_TRACE's last row unfinished. */
+        if (*line && reader->columns[MEMORY] >= 0 && !strchr(row, '\n') && gzeof(file))
+            break;
         row[strcspn(row, "\r\n")] = '\0';
-        if (++*line > 1)
-            problem = *row ? add_row(reader, row) : NULL;
-        else if (strcmp(row + (strncmp(row, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0), "action,id,bytes") !=
-                 0)
-            problem = "the header is not action,id,bytes";
+        char *fields[MOST_FIELDS];
+        int count = split(row + (strncmp(row, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0), fields);
+        if (++*line == 1)
+            problem = read_header(reader, fields, count);
+        else if (count > 1 || *fields[0])
+            problem = read_row(reader, fields, count);
     }
     int error = Z_OK;
     gzerror(file, &error);
     if (!problem && error != Z_OK)
         problem = "the file is cut short or damaged";
-    if (!problem && !reader->trace->peak_bytes)
-        problem = "nothing is allocated";
-    for (uint64_t id = 0; !problem && reader->spare_count < reader->trace->slots; id++)
-        if (reader->live[id].is_free)
-            problem = add_free(reader, id);
-    return problem;
+    return problem || reader->trace->peak_bytes ? problem : "nothing is allocated";
 }
 
 bool trace_read(const char *path, Trace *trace) {
     *trace = (Trace){0};
-    Reader reader = {.trace = trace,
-                     .live = calloc(MOST_IDS, sizeof(Step)),
-                     .spare_slots = calloc(MOST_IDS, sizeof(uint32_t))};
+    Reader reader = {.trace = trace};
     gzFile file = gzopen(path, "rb");
     size_t line = 0;
-    const char *problem = file ? "out of memory" : "it cannot be opened";
-    if (file && reader.live && reader.spare_slots)
-        problem = read_rows(&reader, file, &line);
+    const char *problem = file ? read_rows(&reader, file, &line) : "it cannot be opened";
     gzclose(file);
-    free(reader.live);
+    while (reader.live)
+        add_free(&reader, *(Live **)reader.live);
     free(reader.spare_slots);
     if (problem) {
         (void)fprintf(stderr, "%s:%zu: %s\n", path, line, problem);

@@ -1,4 +1,5 @@
-/* Allocation traces: CSV files of `action,id,bytes` under that header, gzipped or not. */
+/* Allocation traces, gzipped or not: CSV files of `action,id,bytes`, or from CUPOOL_TRACE. Of
+ * those, only the blocks of a device's own memory are read. */
 #ifndef CUPOOL_TRACE_H
 #define CUPOOL_TRACE_H
 

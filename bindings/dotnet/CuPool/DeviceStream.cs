@@ -18,6 +18,17 @@ public sealed unsafe class DeviceStream : CuPoolObject
         }
     }
 
+    /// <summary>Its number in lists of blocks and in traces, which is unique in the process.</summary>
+    public long Id
+    {
+        get
+        {
+            ulong id;
+            Check(cupool_stream_get_id(Handle, &id), this);
+            return (long)id;
+        }
+    }
+
     /// <summary>Waits for the stream's work, and finishes the frees that are queued on it.</summary>
     public void Synchronize()
     {

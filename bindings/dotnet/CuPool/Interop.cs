@@ -48,7 +48,7 @@ internal static unsafe class Interop
     public static byte[]? NameBytes(string? name, [CallerArgumentExpression(nameof(name))] string? parameter = null)
     {
         if (name is not null && name.Contains('\0'))
-            throw new ArgumentException("The name has a null character; remove it.", parameter);
+            throw new ArgumentException("It has a null character; remove it.", parameter);
         return name is null ? null : Encoding.UTF8.GetBytes(name + "\0");
     }
 

@@ -6,7 +6,7 @@ namespace CuPool;
 /// A stream-ordered allocator. Where a method is given no stream, it uses <see cref="Stream"/>. Its
 /// blocks and buffers may outlive it.
 /// </summary>
-public sealed unsafe class Pool : CuPoolObject
+public sealed unsafe partial class Pool : CuPoolObject
 {
     private readonly PoolState state;
     private DeviceStream? stream;
@@ -78,80 +78,8 @@ public sealed unsafe class Pool : CuPoolObject
         }
     }
 
-    /// <summary>Allocates a block that is the caller's until <see cref="Free"/>. The collector never frees it.</summary>
-    /// <param name="bytes">0 gives <see cref="DevicePointer.Null"/>.</param>
-    /// <param name="stream">The stream in whose order it is usable.</param>
-    /// <param name="alignment">A power of two up to 2 MiB, or 0 for 256 bytes.</param>
-    /// <exception cref="DeviceOutOfMemoryException">There is no room, even after a collection.</exception>
-    public DevicePointer Allocate(long bytes, DeviceStream? stream = null, int alignment = 0)
-    {
-        stream ??= Stream;
-        ulong address;
-        if (alignment == 0)
-        {
-            Check(cupool_alloc(Handle, Size(bytes), stream.Handle, &address), this, stream);
-        }
-        else
-        {
-            cupool_alloc_options options = Aligned(alignment);
-            Check(cupool_alloc_ex(Handle, Size(bytes), stream.Handle, &options, &address), this, stream);
-        }
-        return new DevicePointer(address);
-    }
-
-    /// <summary>
-    /// Frees a raw block of any pool, even after this object is disposed. With no stream it follows the
-    /// block's own, never waits, and is safe in a finalizer.
-    /// </summary>
-    /// <exception cref="ArgumentException">The pointer is unknown, interior or already freed.</exception>
-    public void Free(DevicePointer pointer, DeviceStream? stream = null) =>
-        Check(cupool_free(pointer.Address, stream?.Handle ?? 0), stream);
-
-    /// <summary>Allocates a buffer, which is not cleared. The parameters are as for <see cref="Allocate"/>.</summary>
-    public DeviceBuffer<T> AllocateBuffer<T>(long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged
-    {
-        stream ??= Stream;
-        cupool_alloc_options options = Aligned(alignment);
-        ulong buffer;
-        Check(alignment == 0
-            ? cupool_buffer_alloc(Handle, BytesOf<T>(length), stream.Handle, &buffer)
-            : cupool_buffer_alloc_ex(Handle, BytesOf<T>(length), stream.Handle, &options, &buffer), this);
-        return new DeviceBuffer<T>(buffer, stream);
-    }
-
-    /// <summary>Allocates a buffer, copies the values into it, and waits.</summary>
-    public DeviceBuffer<T> Upload<T>(ReadOnlySpan<T> values, DeviceStream? stream = null) where T : unmanaged
-    {
-        DeviceBuffer<T> buffer = AllocateBuffer<T>(values.Length, stream);
-        try
-        {
-            buffer.CopyFrom(values, stream ?? Stream);
-            return buffer;
-        }
-        catch
-        {
-            buffer.Dispose();
-            throw;
-        }
-    }
-
-    /// <inheritdoc cref="Upload{T}(ReadOnlySpan{T}, DeviceStream?)"/>
-    public DeviceBuffer<T> Upload<T>(T[] values, DeviceStream? stream = null) where T : unmanaged
-    {
-        ArgumentNullException.ThrowIfNull(values);
-        return Upload(new ReadOnlySpan<T>(values), stream);
-    }
-
-    /// <summary>Allocates from a pool of pinned, managed or host memory, for use as a <see cref="Memory{T}"/>.</summary>
-    public HostMemory<T> Rent<T>(int length, DeviceStream? stream = null) where T : unmanaged
-    {
-        if (Memory == MemoryKind.Device)
-            throw new InvalidOperationException($"The CPU cannot touch the memory of pool \"{Name}\"; use Device.PinnedPool.");
-        return new HostMemory<T>(AllocateBuffer<T>(length, stream));
-    }
-
     /// <summary>Creates a scope, which owns the temporaries of one operation.</summary>
-    /// <param name="name">For its errors.</param>
+    /// <param name="name">For its errors, and its members' tag.</param>
     /// <param name="stream">The stream that its members are ordered on.</param>
     /// <param name="workspace">Memory to carve members from in place of the pool, which the scope keeps alive.</param>
     /// <param name="overflowToPool">Whether the pool serves what does not fit in the workspace.</param>
@@ -180,6 +108,9 @@ public sealed unsafe class Pool : CuPoolObject
         Check(cupool_pool_get_stats(Handle, &stats), this);
         return new PoolStatistics(stats);
     }
+
+    /// <summary>Its blocks that have not been freed, in order of address.</summary>
+    public IReadOnlyList<LiveBlock> GetLiveBlocks() => LiveBlock.Of(this);
 
     /// <summary>Starts both peaks again from the present values.</summary>
     public void ResetPeaks() => Check(cupool_pool_reset_peaks(Handle), this);
@@ -244,9 +175,6 @@ public sealed unsafe class Pool : CuPoolObject
 
     /// <summary>The pool's name.</summary>
     public override string ToString() => Name;
-
-    private static cupool_alloc_options Aligned(int alignment) =>
-        new() { struct_size = (uint)sizeof(cupool_alloc_options), alignment = Size(alignment) };
 
     private DeviceStream OpenStream()
     {

@@ -127,6 +127,10 @@ public unsafe struct cupool_alloc_options
     public uint flags;
     /// <summary>a power of two up to 2 MiB; default and least 256</summary>
     public ulong alignment;
+    /// <summary>what the block is for: UTF-8, at most 127 bytes, copied</summary>
+    public byte* tag;
+    /// <summary>where it was asked for, such as "train.c:12"; likewise</summary>
+    public byte* source;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -181,10 +185,38 @@ public unsafe struct cupool_scope_options
     public uint struct_size;
     /// <summary>CUPOOL_SCOPE_ bits</summary>
     public uint flags;
-    /// <summary>for messages: UTF-8, at most 127 bytes, copied</summary>
+    /// <summary>also its members' tag: UTF-8, at most 127 bytes, copied</summary>
     public byte* name;
     /// <summary>to carve members from; the scope keeps its own handle to it</summary>
     public ulong workspace;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+public unsafe struct cupool_live_block
+{
+    public uint struct_size;
+    /// <summary>CUPOOL_POINTER_ bits</summary>
+    public uint flags;
+    /// <summary>its start</summary>
+    public ulong @base;
+    /// <summary>the size asked for</summary>
+    public ulong bytes;
+    /// <summary>0 for adopted or registered memory</summary>
+    public ulong pool_id;
+    /// <summary>of the stream that it was allocated on</summary>
+    public ulong stream_id;
+    /// <summary>since then, to within a tick of the system's clock</summary>
+    public ulong age_ms;
+    /// <summary>of its device</summary>
+    public int ordinal;
+    /// <summary>a CUPOOL_MEMORY_ value</summary>
+    public uint memory;
+    /// <summary>UTF-8, terminated</summary>
+    public fixed byte pool_name[128];
+    /// <summary>likewise, and empty if it has none</summary>
+    public fixed byte tag[128];
+    /// <summary>likewise</summary>
+    public fixed byte source[128];
 }
 
 /// <summary>cupool's C ABI, under the names in cupool.h.</summary>
@@ -200,7 +232,7 @@ public static unsafe class Native
     public const uint CUPOOL_MEMORY_PINNED = 3;
     public const uint CUPOOL_MEMORY_MANAGED = 4;
     public const int CUPOOL_VERSION_MAJOR = 0;
-    public const int CUPOOL_VERSION_MINOR = 1;
+    public const int CUPOOL_VERSION_MINOR = 2;
     public const int CUPOOL_VERSION_PATCH = 0;
     public const int CUPOOL_OK = 0;
     /// <summary>a value that the call does not accept</summary>
@@ -430,6 +462,11 @@ public static unsafe class Native
     /// stream; null on the host.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_get_native(ulong stream, void** native);
+
+    /// <summary>The stream's number in lists of blocks and in traces: unique in the process, and
+    /// never 0.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_stream_get_id(ulong stream, ulong* id);
 
     /// <summary>Waits for the stream's work, and finishes what is queued on it and the device's
     /// slow frees. Its wholly free segments are then on offer to the pool's other streams. Refused
@@ -754,6 +791,14 @@ public static unsafe class Native
     /// other cores.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_workers_get_limit(uint* count);
+
+    /// <summary>Lists the live blocks of a pool, or with pool 0 all that cupool owns, in order of
+    /// address. Sets count to how many there are, and describes the first capacity of them. Set
+    /// struct_size in the array's first item; with capacity 0 the array may be null. A block that
+    /// another thread allocates or frees meanwhile may be left out. It works on a lost device
+    /// too.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_list_blocks(ulong pool, cupool_live_block* blocks, ulong capacity, ulong* count);
 
     /// <summary>Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in
     /// every locale alike. It checks the range and waits as a download does. shown is how many

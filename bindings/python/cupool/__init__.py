@@ -16,6 +16,7 @@ from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError
 from ._errors import check as _check
 from ._errors import integer as _integer
 from ._imports import from_cuda_array, from_dlpack
+from ._live import LiveBlock, live_blocks
 from ._pool import Pool
 from ._scope import Scope
 from ._settings import PoolSettings, PoolStats
@@ -31,6 +32,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "Event",
+    "LiveBlock",
     "OutOfMemoryError",
     "Pool",
     "PoolSettings",
@@ -48,6 +50,7 @@ __all__ = [
     "get_copy_workers",
     "import_buffer",
     "import_pool",
+    "live_blocks",
     "mark_used",
     "raw",
     "set_copy_workers",

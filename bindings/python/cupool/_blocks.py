@@ -69,6 +69,15 @@ def mark_used(ptr: int, stream: AnyStream) -> None:
         check(raw.cupool_pointer_mark_used(ptr, on._handle), on)
 
 
+def flag_fields(flags: int) -> dict[str, bool]:
+    return {
+        "in_buffer": bool(flags & raw.CUPOOL_POINTER_IN_BUFFER),
+        "in_scope": bool(flags & raw.CUPOOL_POINTER_IN_SCOPE),
+        "in_graph": bool(flags & raw.CUPOOL_POINTER_IN_GRAPH),
+        "spilled": bool(flags & raw.CUPOOL_POINTER_SPILLED),
+    }
+
+
 def block_info(ptr: int) -> BlockInfo:
     """Describes the live block around an address, which cupool must own."""
     info = sized(raw.cupool_pointer_info)
@@ -80,10 +89,7 @@ def block_info(ptr: int) -> BlockInfo:
         pool_id=info.pool_id,
         ordinal=info.ordinal,
         kind=KIND_NAMES[info.memory],
-        in_buffer=bool(info.flags & raw.CUPOOL_POINTER_IN_BUFFER),
-        in_scope=bool(info.flags & raw.CUPOOL_POINTER_IN_SCOPE),
-        in_graph=bool(info.flags & raw.CUPOOL_POINTER_IN_GRAPH),
-        spilled=bool(info.flags & raw.CUPOOL_POINTER_SPILLED),
+        **flag_fields(info.flags),
     )
 
 

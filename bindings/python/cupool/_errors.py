@@ -87,9 +87,9 @@ def choice(value: str, name: str, choices: dict[str, int]) -> int:
     return choices[value]
 
 
-def encoded(name: str | None) -> bytes | None:
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"name must be a str, not {type(name).__name__}")
-    if name and "\0" in name:
-        raise refusal("name has a null character; remove it")
-    return None if name is None else name.encode()
+def encoded(text: str | None, name: str = "name") -> bytes | None:
+    if text is not None and not isinstance(text, str):
+        raise TypeError(f"{name} must be a str, not {type(text).__name__}")
+    if text and "\0" in text:
+        raise refusal(f"{name} has a null character; remove it")
+    return None if text is None else text.encode()

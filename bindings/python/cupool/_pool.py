@@ -12,6 +12,7 @@ from ._device import Device, Location, handle_of, ordinal_of
 from ._dtypes import Shape
 from ._errors import check, encoded, failure, integer
 from ._handle import Handle, Resource, blank, ownership, require, sized
+from ._live import SOURCE_LINES, LiveBlock, blocks_of, source_line
 from ._operands import Memory, host_view
 from ._pressure import PoolState, PressureCallback, state_of
 from ._scope import Scope
@@ -126,51 +127,68 @@ class Pool(Resource):
         """Append to this. Each is called before that collection, with the bytes and the round."""
         return self._state.callbacks
 
-    def alloc(self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0) -> int:
-        """Allocates a block that is the caller's until cupool.free, never the collector's."""
+    def alloc(
+        self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0, tag: str | None = None
+    ) -> int:
+        """Allocates a block that is the caller's until cupool.free, never the collector's.
+
+        A tag says what it is for, in live_blocks, the list of leaks and the trace.
+        """
         ptr = c_uint64()
         on = self._stream
-        if stream is None and not alignment and nbytes.__class__ is int and not nbytes >> 64:
+        plain = not alignment and tag is None and not SOURCE_LINES
+        if plain and stream is None and nbytes.__class__ is int and not nbytes >> 64:
             if not (status := _alloc(self._handle, c_uint64(nbytes), on._handle, byref(ptr))):
                 return ptr.value
             if not on.closed:
                 raise failure(status, self)
-        self._allocate(raw.cupool_alloc_ex, nbytes, self._on(stream), alignment, ptr)
+        self._allocate(raw.cupool_alloc_ex, nbytes, self._on(stream), alignment, tag, ptr)
         return ptr.value
 
-    def buffer(self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0) -> Buffer:
+    def buffer(
+        self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0, tag: str | None = None
+    ) -> Buffer:
         """Allocates an owned buffer, which is not cleared."""
         if nbytes.__class__ is not int or nbytes >> 64:
             nbytes = integer(nbytes, "nbytes")
         on = self._stream if stream is None and self._stream._handle else self._on(stream)
         buffer = Buffer(nbytes, on, self._kind)
-        if alignment:
-            self._allocate(raw.cupool_buffer_alloc_ex, nbytes, on, alignment, buffer._handle)
+        if alignment or tag is not None or SOURCE_LINES:
+            self._allocate(raw.cupool_buffer_alloc_ex, nbytes, on, alignment, tag, buffer._handle)
         elif status := _buffer_alloc(
             self._handle, c_uint64(nbytes), on._handle, byref(buffer._handle)
         ):
             raise failure(status, self, on)
         return buffer
 
-    def _allocate(self, call: Any, nbytes: int, on: Stream, alignment: int, out: c_uint64) -> None:
-        options = sized(raw.cupool_alloc_options, alignment=integer(alignment, "alignment"))
+    def _allocate(
+        self, call: Any, nbytes: int, on: Stream, alignment: int, tag: str | None, out: c_uint64
+    ) -> None:
+        options = sized(
+            raw.cupool_alloc_options,
+            alignment=integer(alignment, "alignment"),
+            tag=encoded(tag, "tag"),
+            source=source_line(),
+        )
         check(call(self._handle, integer(nbytes, "nbytes"), on._handle, options, out), self, on)
 
-    def empty(self, shape: Shape, dtype: object, stream: AnyStream = None) -> Buffer:
+    def empty(
+        self, shape: Shape, dtype: object, stream: AnyStream = None, *, tag: str | None = None
+    ) -> Buffer:
         """The same, with a shape and a dtype for export."""
         kind, sizes = _dtypes.named(dtype), _dtypes.checked_shape(shape)
-        buffer = self.buffer(_dtypes.size_of(kind, sizes), stream)
+        buffer = self.buffer(_dtypes.size_of(kind, sizes), stream, tag=tag)
         buffer._dtype, buffer._shape = kind, sizes
         return buffer
 
-    def upload(self, source: Memory, stream: AnyStream = None) -> Buffer:
+    def upload(self, source: Memory, stream: AnyStream = None, *, tag: str | None = None) -> Buffer:
         """A copy of a Buffer or of anything with the buffer protocol, with its dtype and shape."""
         if isinstance(source, Buffer):
             dtype, shape = source._dtype, source.shape
         else:
             source = host_view(source, "source")
             dtype, shape = _dtypes.of_view(source)
-        buffer = self.empty(shape, dtype.name, stream)
+        buffer = self.empty(shape, dtype.name, stream, tag=tag)
         try:
             buffer.copy_from(source)
         except BaseException:
@@ -186,7 +204,7 @@ class Pool(Resource):
         workspace: Buffer | None = None,
         overflow_to_pool: bool = False,
     ) -> Scope:
-        """A scope, which owns the temporaries of one operation.
+        """A scope, which owns the temporaries of one operation. Its name is their tag.
 
         With a workspace it carves them from that, and runs out when that is full unless it may
         overflow to the pool.
@@ -206,6 +224,10 @@ class Pool(Resource):
         stats = sized(raw.cupool_pool_stats)
         check(raw.cupool_pool_get_stats(self._handle, stats), self)
         return _settings.stats_from_raw(stats)
+
+    def live_blocks(self) -> list[LiveBlock]:
+        """Its blocks that have not been freed, in order of address."""
+        return blocks_of(self)
 
     def reset_peaks(self) -> None:
         check(raw.cupool_pool_reset_peaks(self._handle), self)

@@ -87,6 +87,13 @@ class Stream(Resource):
         """The CUstream, valid while this object is open. 0 on the host."""
         return self._get_native(raw.cupool_stream_get_native)
 
+    @property
+    def id(self) -> int:
+        """Its number in live_blocks and in traces, which is unique in the process."""
+        number = ctypes.c_uint64()
+        check(raw.cupool_stream_get_id(self._handle, number), self)
+        return number.value
+
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.native
 

@@ -26,7 +26,7 @@ CUPOOL_MEMORY_HOST = 2
 CUPOOL_MEMORY_PINNED = 3
 CUPOOL_MEMORY_MANAGED = 4
 CUPOOL_VERSION_MAJOR = 0
-CUPOOL_VERSION_MINOR = 1
+CUPOOL_VERSION_MINOR = 2
 CUPOOL_VERSION_PATCH = 0
 CUPOOL_OK = 0
 CUPOOL_ERROR_INVALID_ARGUMENT = 1
@@ -190,6 +190,8 @@ class cupool_alloc_options(_c.Structure):
         ("struct_size", _c.c_uint32),
         ("flags", _c.c_uint32),
         ("alignment", _c.c_uint64),
+        ("tag", _c.c_char_p),
+        ("source", _c.c_char_p),
     )
 
 
@@ -231,6 +233,23 @@ class cupool_scope_options(_c.Structure):
         ("flags", _c.c_uint32),
         ("name", _c.c_char_p),
         ("workspace", cupool_buffer),
+    )
+
+
+class cupool_live_block(_c.Structure):
+    _fields_ = (
+        ("struct_size", _c.c_uint32),
+        ("flags", _c.c_uint32),
+        ("base", cupool_ptr),
+        ("bytes", _c.c_uint64),
+        ("pool_id", _c.c_uint64),
+        ("stream_id", _c.c_uint64),
+        ("age_ms", _c.c_uint64),
+        ("ordinal", _c.c_int32),
+        ("memory", _c.c_uint32),
+        ("pool_name", _c.c_char * 128),
+        ("tag", _c.c_char * 128),
+        ("source", _c.c_char * 128),
     )
 
 
@@ -395,6 +414,14 @@ cupool_stream_get_native = _bind(
     cupool_status,
     cupool_stream,
     _c.POINTER(_c.c_void_p),
+)
+
+# The stream's number in lists of blocks and in traces: unique in the process, and never 0.
+cupool_stream_get_id = _bind(
+    "cupool_stream_get_id",
+    cupool_status,
+    cupool_stream,
+    _c.POINTER(_c.c_uint64),
 )
 
 # Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
@@ -992,6 +1019,19 @@ cupool_workers_get_limit = _bind(
     "cupool_workers_get_limit",
     cupool_status,
     _c.POINTER(_c.c_uint32),
+)
+
+# Lists the live blocks of a pool, or with pool 0 all that cupool owns, in order of address. Sets
+# count to how many there are, and describes the first capacity of them. Set struct_size in the
+# array's first item; with capacity 0 the array may be null. A block that another thread allocates
+# or frees meanwhile may be left out. It works on a lost device too.
+cupool_pool_list_blocks = _bind(
+    "cupool_pool_list_blocks",
+    cupool_status,
+    cupool_pool,
+    _c.POINTER(cupool_live_block),
+    _c.c_uint64,
+    _c.POINTER(_c.c_uint64),
 )
 
 # Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in every locale

@@ -1,4 +1,5 @@
 // The other process of some tests.
+using System.Runtime.InteropServices;
 using CuPool;
 using Microsoft.Win32.SafeHandles;
 using TensorLibrary;
@@ -13,6 +14,12 @@ if (args is ["import", string file, string pool, string block])
     return;
 }
 
+if (args is ["leak"])
+{
+    device.Pool.Allocate("lost", 1000);
+    GCHandle.Alloc(device.Pool.AllocateBuffer<int>(1000));
+    return;
+}
 if (args is ["quit"])
 {
     using Pool small = device.CreatePool(new PoolOptions { LimitBytes = 1 });

@@ -68,14 +68,20 @@ public sealed unsafe class Rig : IDisposable
         Task.WaitAll([.. Enumerable.Range(0, count).Select(i => Task.Factory.StartNew(() => work(i), TaskCreationOptions.LongRunning))]);
 
     /// <summary>Runs the Child program, which must succeed and print nothing.</summary>
-    public static void RunChild(params string[] arguments)
+    public static void RunChild(params string[] arguments) => Assert.Equal("", ErrorsOfChild(arguments));
+
+    /// <summary>Runs it with some variables set to 1. It must succeed.</summary>
+    public static string ErrorsOfChild(string[] arguments, params string[] switches)
     {
         string dotnet = Path.GetFullPath("../../../dotnet", System.Runtime.InteropServices.RuntimeEnvironment.GetRuntimeDirectory());
         var start = new ProcessStartInfo(dotnet, [Path.Combine(AppContext.BaseDirectory, "Child.dll"), .. arguments]) { RedirectStandardError = true };
+        foreach (string name in switches)
+            start.Environment[name] = "1";
         using Process child = Process.Start(start)!;
-        Assert.Equal("", child.StandardError.ReadToEnd());
+        string errors = child.StandardError.ReadToEnd();
         child.WaitForExit();
-        Assert.Equal(0, child.ExitCode);
+        Assert.True(child.ExitCode == 0, $"It exited with {child.ExitCode}: {errors}");
+        return errors;
     }
 
     /// <summary>Stalls a stream until <see cref="OpenGate"/>. A test that waits for it before then ends the run.</summary>

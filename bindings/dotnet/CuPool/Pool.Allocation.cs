@@ -1,0 +1,100 @@
+namespace CuPool;
+
+public sealed unsafe partial class Pool
+{
+    /// <summary>Allocates a block that is the caller's until <see cref="Free"/>. The collector never frees it.</summary>
+    /// <param name="bytes">0 gives <see cref="DevicePointer.Null"/>.</param>
+    /// <param name="stream">The stream in whose order it is usable.</param>
+    /// <param name="alignment">A power of two up to 2 MiB, or 0 for 256 bytes.</param>
+    /// <exception cref="DeviceOutOfMemoryException">There is no room, even after a collection.</exception>
+    public DevicePointer Allocate(long bytes, DeviceStream? stream = null, int alignment = 0)
+    {
+        if (alignment != 0 || SourceLine.IsWanted)
+            return Allocate(null, bytes, stream, alignment);
+        stream ??= Stream;
+        ulong address;
+        Check(cupool_alloc(Handle, Size(bytes), stream.Handle, &address), this, stream);
+        return new DevicePointer(address);
+    }
+
+    /// <summary>The same, with a tag of up to 127 bytes that says what it is for, in <see cref="GetLiveBlocks"/>, the list of leaks and the trace.</summary>
+    public DevicePointer Allocate(string? tag, long bytes, DeviceStream? stream = null, int alignment = 0) =>
+        new(AllocateWithOptions(tag, Size(bytes), stream ?? Stream, alignment, owned: false));
+
+    /// <summary>
+    /// Frees a raw block of any pool, even after this object is disposed. With no stream it follows the
+    /// block's own, never waits, and is safe in a finalizer.
+    /// </summary>
+    /// <exception cref="ArgumentException">The pointer is unknown, interior or already freed.</exception>
+    public void Free(DevicePointer pointer, DeviceStream? stream = null) =>
+        Check(cupool_free(pointer.Address, stream?.Handle ?? 0), stream);
+
+    /// <summary>Allocates a buffer, which is not cleared. The parameters are as for <see cref="Allocate(long, DeviceStream?, int)"/>.</summary>
+    public DeviceBuffer<T> AllocateBuffer<T>(long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged
+    {
+        if (alignment != 0 || SourceLine.IsWanted)
+            return AllocateBuffer<T>(null, length, stream, alignment);
+        stream ??= Stream;
+        ulong buffer;
+        Check(cupool_buffer_alloc(Handle, BytesOf<T>(length), stream.Handle, &buffer), this);
+        return new DeviceBuffer<T>(buffer, stream);
+    }
+
+    /// <summary>The same, with a tag.</summary>
+    public DeviceBuffer<T> AllocateBuffer<T>(string? tag, long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged
+    {
+        stream ??= Stream;
+        return new DeviceBuffer<T>(AllocateWithOptions(tag, BytesOf<T>(length), stream, alignment, owned: true), stream);
+    }
+
+    /// <summary>Allocates a buffer, copies the values into it, and waits.</summary>
+    public DeviceBuffer<T> Upload<T>(ReadOnlySpan<T> values, DeviceStream? stream = null) where T : unmanaged =>
+        Upload(null, values, stream);
+
+    /// <summary>The same, with a tag.</summary>
+    public DeviceBuffer<T> Upload<T>(string? tag, ReadOnlySpan<T> values, DeviceStream? stream = null) where T : unmanaged
+    {
+        DeviceBuffer<T> buffer = tag is null ? AllocateBuffer<T>(values.Length, stream) : AllocateBuffer<T>(tag, values.Length, stream);
+        try
+        {
+            buffer.CopyFrom(values, stream ?? Stream);
+            return buffer;
+        }
+        catch
+        {
+            buffer.Dispose();
+            throw;
+        }
+    }
+
+    /// <inheritdoc cref="Upload{T}(ReadOnlySpan{T}, DeviceStream?)"/>
+    public DeviceBuffer<T> Upload<T>(T[] values, DeviceStream? stream = null) where T : unmanaged => Upload(null, values, stream);
+
+    /// <summary>The same, with a tag.</summary>
+    public DeviceBuffer<T> Upload<T>(string? tag, T[] values, DeviceStream? stream = null) where T : unmanaged
+    {
+        ArgumentNullException.ThrowIfNull(values);
+        return Upload(tag, new ReadOnlySpan<T>(values), stream);
+    }
+
+    /// <summary>Allocates from a pool of pinned, managed or host memory, for use as a <see cref="Memory{T}"/>.</summary>
+    public HostMemory<T> Rent<T>(int length, DeviceStream? stream = null) where T : unmanaged
+    {
+        if (Memory == MemoryKind.Device)
+            throw new InvalidOperationException($"The CPU cannot touch the memory of pool \"{Name}\"; use Device.PinnedPool.");
+        return new HostMemory<T>(AllocateBuffer<T>(length, stream));
+    }
+
+    private ulong AllocateWithOptions(string? tag, ulong bytes, DeviceStream stream, int alignment, bool owned)
+    {
+        ulong result;
+        fixed (byte* text = NameBytes(tag), source = NameBytes(SourceLine.OfCaller()))
+        {
+            var options = Sized<cupool_alloc_options>() with { alignment = Size(alignment), tag = text, source = source };
+            Check(owned
+                ? cupool_buffer_alloc_ex(Handle, bytes, stream.Handle, &options, &result)
+                : cupool_alloc_ex(Handle, bytes, stream.Handle, &options, &result), this, stream);
+        }
+        return result;
+    }
+}

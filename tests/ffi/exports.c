@@ -5,6 +5,7 @@
 
 #include <criterion/criterion.h>
 #include <ffi.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -313,11 +314,8 @@ static void read_statistics(void) {
     cr_expect(!stats.reserved_bytes && !stats.peak_reserved_bytes && !stats.peak_live_bytes);
 }
 
-Test(ffi, every_export_works_and_refuses_bad_input) {
-    if (!native_start()) {
-        (void)fprintf(stderr, "skipped: there is no GPU, real or simulated\n");
-        cr_skip_test("no GPU");
-    }
+static void *use_everything(void *current) {
+    cr_assert_eq(cu.cuCtxSetCurrent(current), 0);
     harness_open();
     use_library();
     use_device();
@@ -333,4 +331,25 @@ Test(ffi, every_export_works_and_refuses_bad_input) {
     use_callbacks();
     read_statistics();
     harness_check_coverage();
+    return NULL;
+}
+
+static void use_everything_on_a_new_thread(bool in_unrelated_context) {
+    CUcontext unrelated = NULL;
+    pthread_t thread;
+    if (!native_start()) {
+        (void)fprintf(stderr, "skipped: there is no GPU, real or simulated\n");
+        cr_skip_test("no GPU");
+    }
+    cr_assert(!in_unrelated_context || cu.cuCtxCreate(&unrelated, 0, 0) == 0);
+    cr_assert_eq(pthread_create(&thread, NULL, use_everything, unrelated), 0);
+    pthread_join(thread, NULL);
+}
+
+Test(ffi, every_export_works_and_refuses_bad_input) {
+    use_everything_on_a_new_thread(false);
+}
+
+Test(ffi, every_export_does_the_same_under_an_unrelated_context) {
+    use_everything_on_a_new_thread(true);
 }

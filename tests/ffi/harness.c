@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include "cupool.h"
+#include "native.h"
 
 #include <criterion/criterion.h>
 #include <dlfcn.h>
@@ -74,6 +75,12 @@ static Export *find(const char *name) {
     abort();
 }
 
+static CUcontext current_context(void) {
+    CUcontext context = NULL;
+    cu.cuCtxGetCurrent(&context);
+    return context;
+}
+
 static uint64_t invoke(Export *export, const uint64_t *arguments, unsigned count) {
     ffi_type *types[MOST_PARAMETERS];
     void *values[MOST_PARAMETERS];
@@ -97,7 +104,9 @@ static uint64_t invoke(Export *export, const uint64_t *arguments, unsigned count
     ffi_cif cif;
     ffi_arg result = 0;
     cr_assert_eq(ffi_prep_cif(&cif, FFI_DEFAULT_ABI, count, export->result, types), FFI_OK);
+    CUcontext before = current_context();
     ffi_call(&cif, function, &result, values);
+    cr_expect(current_context() == before, "%s changed the thread's context", export->name);
     return result;
 }
 

@@ -21,7 +21,8 @@ static Export export_from(Rig *rig, uint64_t alignment) {
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
     cupool_ptr before = raw_on(rig, rig->a, 1);
     OK(cupool_alloc_ex(rig->pool, 1000, rig->a,
-                       &(cupool_alloc_options){sizeof(cupool_alloc_options), 0, alignment},
+                       &(cupool_alloc_options){.struct_size = sizeof(cupool_alloc_options),
+                                               .alignment = alignment},
                        &export.ptr));
     OK(cupool_fill(export.ptr, 7, 1, 1000, rig->a, CUPOOL_COPY_WAIT));
     FAILS(cupool_pointer_export(export.ptr, export.block, SIZE), INVALID_ARGUMENT, "pool_export");

@@ -112,6 +112,7 @@ static Block *spilled(Call *call, Request *request) {
     } else {
         pool->spilled_bytes -= bytes;
         request->result = spill.result;
+        request->spill_failed = true;
     }
     return block;
 }

@@ -139,18 +139,19 @@ static bool may_be_capturing(Stream *stream) {
 void block_free(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    if (!call->stream && may_be_capturing(stream))
-        mark_add(block, stream, stream->capture);
+    /* With no memory even for that mark, the block is held for good. */
+    bool stranded =
+        !call->stream && may_be_capturing(stream) && !mark_add(block, stream, stream->capture);
 
     if (block->noted)
         note_end(block);
     Mark *marks = block->marks;
     block->state = BLOCK_FREED;
-    block->holders = 0;
+    block->holders = stranded;
     for (const Mark *mark = marks; mark; mark = mark->next)
         block->holders++;
     block->stamp = segment->stamp = stream->epoch;
-    bool waits = marks || cools(segment);
+    bool waits = block->holders || cools(segment);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
@@ -168,7 +169,7 @@ void block_free(Call *call, Block *block) {
         segment_hide(segment);
     else if (!waits)
         recycle(call, block);
-    else if (!marks)
+    else if (!block->holders)
         block_end_wait(call, block);
     lock_drop(&stream->lock);
 

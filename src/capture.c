@@ -5,8 +5,18 @@
 #include <stdlib.h>
 
 void capture_drop(Capture *capture) {
-    if (capture && --capture->refs == 0)
+    if (capture && --capture->refs == 0) {
+        free(capture->spare_mark);
         free(capture);
+    }
+}
+
+static CUresult keep_a_spare_mark(Capture *capture) {
+    if (capture->spare_mark)
+        return CUDA_SUCCESS;
+    Mark *mark = malloc(sizeof *mark);
+    free(atomic_exchange(&capture->spare_mark, mark));
+    return mark ? CUDA_SUCCESS : RESULT_NO_RECORD;
 }
 
 /* Runs on a driver thread, which may not call CUDA. */
@@ -50,11 +60,11 @@ CUresult capture_follow(Call *call) {
     }
     lock_drop(&stream->lock);
     if (call->capture)
-        return CUDA_SUCCESS;
+        return keep_a_spare_mark(call->capture);
 
     Capture *capture = calloc(1, sizeof *capture);
     if (!capture)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return RESULT_NO_RECORD;
     capture->refs = 1;
     capture->id = id;
     call->capture = capture;
@@ -68,5 +78,5 @@ CUresult capture_follow(Call *call) {
     stream_review(stream);
     lock_drop(&stream->lock);
     capture_drop(previous);
-    return CUDA_SUCCESS;
+    return keep_a_spare_mark(capture);
 }

@@ -107,10 +107,7 @@ FLATTEN bool direct_try_free(Call *call, Segment *segment) {
         arena_count_free(segment->arena, block->bytes);
         end_segment(call, segment);
     } else {
-        lock_take(&tables);
-        index_remove(segment);
-        index_add(segment);
-        lock_drop(&tables);
+        segment_show(segment);
     }
     stream_drop_user_locked(call, stream);
     return ok;

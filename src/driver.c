@@ -134,6 +134,10 @@ bool driver_error_is_fatal(CUresult result) {
 }
 
 void driver_fail(Call *call, CUresult result, const char *action) {
+    if (result == RESULT_NO_RECORD) {
+        (void)FAIL_NO_RECORD(call);
+        return;
+    }
     cupool_status status = CUPOOL_ERROR_DRIVER;
     const char *remedy = "check the native handles and addresses passed, and the GPU's health";
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) {

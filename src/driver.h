@@ -25,6 +25,9 @@ bool driver_is_started(void);
 /* Returns whether the parent had started the driver, or was doing so. */
 bool driver_after_fork(void);
 
+/* Stands among the driver's results for a lack of host memory for bookkeeping. */
+#define RESULT_NO_RECORD (-1)
+
 bool driver_error_is_fatal(CUresult result);
 
 /* An address that the driver does not know is gone for good, like that of a graph that never ran.

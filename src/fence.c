@@ -47,7 +47,7 @@ static CUresult fence_take(Stream *stream, Fence **out) {
     if (!fence) {
         fence = calloc(1, sizeof *fence);
         if (!fence)
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return RESULT_NO_RECORD;
         CUresult result;
         DEVICE_CALL(result, stream->device,
                     driver.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING));

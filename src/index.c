@@ -83,6 +83,13 @@ void index_add(Segment *segment) {
     add_to_tree(segment);
 }
 
+void segment_show(Segment *segment) {
+    lock_take(&tables);
+    index_remove(segment);
+    index_add(segment);
+    lock_drop(&tables);
+}
+
 /* A pool's memory that has died with its context. Its addresses may be somebody else's by now. */
 static bool is_dead(const Segment *segment) {
     return segment->arena && segment_store(segment)->source->mortal && process_is_running() &&

@@ -63,6 +63,9 @@ static inline void segment_hide(Segment *segment) {
     atomic_store_explicit(&segment->found_on, NULL, memory_order_release);
 }
 
+/* Undoes that, after a free that failed. */
+void segment_show(Segment *segment);
+
 /* These need tables, and the first two the lock of the segment's stream. Removing a segment that
  * is not there does nothing. */
 void index_add(Segment *segment);

@@ -17,7 +17,9 @@ Mark *mark_add(Block *block, Stream *stream, Capture *capture) {
         if (mark->stream == stream && mark->capture && mark->capture->dead)
             outdated = mark;
     }
-    Mark *mark = outdated ? outdated : calloc(1, sizeof *mark);
+    Mark *mark = outdated ? outdated : malloc(sizeof *mark);
+    if (!mark && capture)
+        mark = atomic_exchange(&capture->spare_mark, NULL);
     if (!mark)
         return NULL;
     if (!outdated) {

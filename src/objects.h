@@ -65,6 +65,7 @@ typedef struct Capture {
     _Atomic uint32_t refs;
     atomic_bool dead;
     cuuint64_t id;
+    struct Mark *_Atomic spare_mark; /* for a release, which cannot fail for want of memory */
 } Capture;
 
 /* Says that a block is used on a stream, or by a graph. Once the block is freed, its marks wait in

@@ -15,7 +15,8 @@ typedef struct Request {
     CUresult result; /* of the last attempt that failed */
     Shortage shortage;
     bool overshot; /* the store grew into the headroom, and has yet to be trimmed */
-    bool sparing;  /* it has done so before, so a heap takes as little as will do */
+    bool spill_failed;
+    bool sparing; /* it has done so before, so a heap takes as little as will do */
 } Request;
 
 /* Returns a block with the stream locked. Otherwise it has failed the call, or left the reason in

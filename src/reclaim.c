@@ -104,7 +104,7 @@ static CUresult survey_begin(Call *call, Pool *pool, Survey *survey) {
         }
     }
     lock_drop(&world);
-    return survey->visits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    return survey->visits ? CUDA_SUCCESS : RESULT_NO_RECORD;
 }
 
 static void survey_end(Call *call, Survey *survey) {

@@ -213,19 +213,18 @@ static Block *remove_piece(Scope *scope, Piece *piece) {
 bool scope_free(Call *call, uint64_t address) {
     Scope *scope = call->scope;
     Block *block = lock_block(scope, address);
-    if (!block) {
-        Piece *piece = lock_piece(call, scope, address);
-        if (!piece)
-            return false;
+    Piece *piece = block ? NULL : lock_piece(call, scope, address);
+    if (!block && !piece)
+        return false;
+    Block *holder = block ? block : piece->batch;
+    bool ok = !holder || mark_follow(call, holder);
+    if (ok && piece)
         block = remove_piece(scope, piece);
-    }
-    if (!block) {
+    if (!ok || !block) {
         lock_drop(&scope->stream->lock);
-        return true;
+        return ok;
     }
     remove_block(scope, block);
-    if (call->capture && !segment_is_of_graph(segment_of(block->span), call->capture))
-        mark_add(block, scope->stream, call->capture);
     block_free(call, block);
     return true;
 }

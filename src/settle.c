@@ -35,6 +35,16 @@ static CUresult give_finished(void *segment) {
     return give(segment, NULL);
 }
 
+/* A graph's block that got no free node can be freed only by a later one, or once the graph has
+ * died. */
+static Mark *hold_for_graph(Call *call, Segment *segment) {
+    Block *block = &segment->single;
+    block->marks = NULL;
+    block->holders = 1;
+    segment_show(segment);
+    return mark_add(block, segment->stream, call->capture);
+}
+
 /* Frees hidden segments of one device on `on`, which is busy's unless that is null. */
 static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
     LIST_FOR_EACH (Segment, segment, segments) {
@@ -49,14 +59,19 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         lock_take(&home->lock);
         if (home == busy)
             busy->busy_stamp = busy->epoch;
+        Mark *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
-            settle_queue_free(segment);
+            hold =
+                segment_is_of_graph(segment, call->capture) ? hold_for_graph(call, segment) : NULL;
+            if (!hold)
+                settle_queue_free(segment);
         } else {
             if (segment->origin == ORIGIN_DIRECT)
                 segment->arena->pool->queued_bytes -= segment->single.bytes;
             segment_destroy(call, segment);
         }
         lock_drop(&home->lock);
+        marks_queue(call, hold);
     }
 }
 

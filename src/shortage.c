@@ -31,6 +31,8 @@ static Census take_census(Pool *pool) {
 
 static const char *diagnose(const Request *request, const Census *census) {
     const cupool_pool_stats *own = &census->pool;
+    if (request->spill_failed)
+        return "the host had no memory to spill to either, so free some of both";
     if (request->shortage == SHORT_OF_CAPACITY)
         return "the request is larger than all of that, so check its size";
     if (request->shortage == SHORT_OF_LIMIT)
@@ -89,7 +91,8 @@ void shortage_explain(Call *call, const Request *request) {
               pool->name, request->bytes, own->live_bytes, own->live_blocks, own->queued_bytes,
               own->idle_bytes, own->reserved_bytes, bounds, place, census.free, census.total,
               census.other_pools, census.outside, diagnose(request, &census));
-    bool by_driver =
-        request->shortage == SHORT_OF_MEMORY && pool->store.source->memory != CUPOOL_MEMORY_HOST;
+    bool by_driver = request->spill_failed ? device_is_gpu(pool->device)
+                                           : request->shortage == SHORT_OF_MEMORY &&
+                                                 pool->store.source->memory != CUPOOL_MEMORY_HOST;
     call->driver_error = by_driver ? request->result : 0;
 }

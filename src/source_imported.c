@@ -36,8 +36,8 @@ CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportD
         return CUDA_SUCCESS;
     Import *import = malloc(sizeof *import);
     CUdeviceptr ptr = 0;
-    CUresult result = import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data)
-                             : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result =
+        import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data) : RESULT_NO_RECORD;
     if (result) {
         free(import);
         return result;

@@ -180,7 +180,7 @@ static CUresult take(Store *store, uint64_t *bytes, CUstream stream, uint64_t *a
 static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream stream) {
     Spare *spare = malloc(sizeof *spare);
     if (!spare)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return RESULT_NO_RECORD;
     *spare = (Spare){.store = store,
                      .memory = store->source->memory,
                      .address = address,

@@ -47,7 +47,7 @@ static void run_errand(void *argument) {
 static CUresult enqueue_errand(const Copy *copy, CUstream on) {
     Errand *errand = malloc(sizeof *errand);
     if (!errand)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return RESULT_NO_RECORD;
     errand->copy = *copy;
     errand->next = 0;
     CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);

@@ -1,0 +1,16 @@
+# The library's own objects are linked in, so that only their allocations pass through host.c.
+add_executable(cupool_sweep sweep.c host.c scenarios.c ../support/sanitizers.c)
+target_link_libraries(cupool_sweep PRIVATE cupool_static support)
+set_target_properties(cupool_sweep PROPERTIES ENABLE_EXPORTS ON)
+foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap pthread_create free)
+  target_link_options(cupool_sweep PRIVATE -Wl,--wrap=${function})
+endforeach()
+
+# It forks thousands of times, and has no race to find.
+if(NOT CUPOOL_SANITIZE MATCHES thread)
+  add_run(sweep cupool_sweep)
+endif()
+if(NOT CUPOOL_SANITIZE)
+  add_run(sweep_direct cupool_sweep CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
+  add_run(sweep_cuda_12_0 cupool_sweep CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
+endif()

@@ -142,6 +142,9 @@ bool arena_retire(Arena *arena, Retire retire) {
 /* Takes segments stamped below `before`, as far as the growth still calls for them. Another
  * stream gives no more than is needed. */
 static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
+    /* A heap that is filling up has many segments, and none of them free. */
+    if (arena->heap.free_bytes < HEAP_LEAST_SPAN)
+        return;
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
         Segment *segment = segment_of(span);
         bool same = span->size_class == wanted->size_class;

@@ -4,7 +4,6 @@
 
 #define LARGE_SHIFT 19
 #define SMALL_UNITS (1U << (LARGE_SHIFT - HEAP_UNIT_SHIFT))
-#define SMALL_SPAN  (2 * MIB)
 #define LARGE_SPAN  (64 * MIB)
 /* The driver's pools reserve memory in steps of this. */
 #define SPAN_STEP    (32 * MIB)
@@ -249,15 +248,15 @@ Block *span_next(const Span *span, const Block *after) {
 /* ---- Spans ---- */
 
 static uint64_t frugal_span(uint64_t needed) {
-    return round_up(greater(needed, SMALL_SPAN), FRUGAL_STEP);
+    return round_up(greater(needed, HEAP_LEAST_SPAN), FRUGAL_STEP);
 }
 
 Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal) {
     Request request = request_of(bytes, alignment);
-    Growth growth = {request.size_class, SMALL_SPAN, SMALL_SPAN, 0};
+    Growth growth = {request.size_class, HEAP_LEAST_SPAN, HEAP_LEAST_SPAN, 0};
     if (request.size_class == HEAP_LARGE) {
         uint64_t needed = (uint64_t)request.padded << HEAP_UNIT_SHIFT;
-        growth.least_bytes = round_up(needed, SMALL_SPAN);
+        growth.least_bytes = round_up(needed, HEAP_LEAST_SPAN);
         growth.bytes = needed < LARGE_SPAN ? LARGE_SPAN : round_up(needed, SPAN_STEP);
         if (frugal) {
             /* Room for a whole number of such blocks leaves nothing over. */

@@ -11,6 +11,7 @@
 #define HEAP_UNIT       (UINT64_C(1) << HEAP_UNIT_SHIFT)
 #define HEAP_MAX_BYTES  (UINT64_C(1) << 39)
 #define HEAP_MAX_ALIGN  (2 * MIB)
+#define HEAP_LEAST_SPAN (2 * MIB)
 
 /* Small and large blocks live in separate spans, so that a small one never pins a large span. */
 typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_CLASSES } HeapClass;

@@ -47,6 +47,7 @@ struct Device {
     uint32_t users, refs;
     bool retained, owned; /* the primary context; the caller's own */
     List streams, pools, events;
+    Range *streams_by_value;
     List dead_streams;      /* whose native streams are still to be destroyed */
     Stream *default_stream; /* these count the device as a user while it is open */
     Pool *own_pools[OWN_POOLS];
@@ -135,6 +136,7 @@ struct Stream {
 
     /* Under world. */
     Link link;
+    Range value; /* of the native stream, while a wrap can find this record; else empty */
     unsigned long long id;
     bool id_is_capture; /* the driver will not tell a capturing stream's own id */
 };

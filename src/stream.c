@@ -38,8 +38,20 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->epoch = 1;
     stream->passed = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
+    if (native) {
+        stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
+        device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
+    }
     device->refs++;
     return stream;
+}
+
+/* Under world. */
+static void stop_finding(Stream *stream) {
+    Device *device = stream->device;
+    if (stream->value.end)
+        device->streams_by_value = ranges_remove(device->streams_by_value, &stream->value);
+    stream->value.end = 0;
 }
 
 static void add_user(Stream *stream) {
@@ -115,11 +127,19 @@ static CUresult identify(CUstream native, Identity *identity) {
 /* Under world. The driver reuses a dead stream's value, so that alone identifies only a stream
  * that we own. Two records for one stream waste memory, but are safe. */
 static Stream *find(Device *device, CUstream native, Identity identity) {
-    LIST_FOR_EACH (Stream, stream, &device->streams)
-        if (stream->native == native &&
-            (stream->owned ||
-             (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture)))
+    uintptr_t value = (uintptr_t)native;
+    RangeKey position = {0};
+    for (Range *range;
+         (range = ranges_find(device->streams_by_value, value, value + 1, position));) {
+        Stream *stream = (Stream *)((char *)range - offsetof(Stream, value));
+        if (stream->owned ||
+            (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture))
             return stream;
+        position = range_key(range);
+        /* Its capture has ended, or its stream has died. */
+        if (stream->id_is_capture || !identity.id_is_capture)
+            stop_finding(stream);
+    }
     return NULL;
 }
 
@@ -205,8 +225,10 @@ void stream_end_schedule(Stream *stream) {
     lock_take(&stream->lock);
     bool gone = --stream->refs == 0 && !stream->users &&
                 (!stream->owned || stream->busy_stamp < stream->passed);
-    if (gone)
+    if (gone) {
         list_remove(&device->streams, &stream->link);
+        stop_finding(stream);
+    }
     lock_drop(&stream->lock);
     lock_drop(&world);
     if (!gone)

@@ -163,12 +163,13 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     uint64_t base = 0;
     CUresult result;
     lock_take(&importing);
-    DEVICE_CALL(
-        result, pool->device,
-        imported_source_open(&pool->store, descriptor->serial, descriptor->data, bytes, &base));
+    DEVICE_CALL(result, pool->device,
+                imported_source_open(&pool->store, descriptor->serial, descriptor->data,
+                                     descriptor->offset, bytes, &base));
     if (result == CUDA_ERROR_INVALID_VALUE)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
-                  "the driver does not know the block; the exporter must not have freed it");
+                  "the driver does not know the block as it is described; the exporter must not "
+                  "have freed it");
     else if (driver_ok(call, result, "import the block") &&
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))

@@ -60,9 +60,10 @@ extern const Source plain_source, pinned_source, managed_source;
 CUresult device_source_settings(Store *store, uint64_t *threshold, uint32_t *reuse_flags);
 
 /* Stands in for imported_source.take. serial is the exporter's name for the allocation. One thread
- * calls this at a time. */
+ * calls this at a time. The block from offset up to bytes must lie in the allocation, and be the
+ * same in each import of it; otherwise the result is CUDA_ERROR_INVALID_VALUE. */
 CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportData data,
-                              uint64_t bytes, uint64_t *address);
+                              uint64_t offset, uint64_t bytes, uint64_t *address);
 
 /* Frees the spares of pools that are gone or past their thresholds. It waits if there are any. */
 CUresult spares_free_due(Spares *spares);

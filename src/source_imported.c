@@ -7,19 +7,21 @@
 
 typedef struct Import {
     Link link;
-    uint64_t serial, address;
+    uint64_t serial, offset, bytes, address;
     uint32_t count; /* 0 while the driver frees it */
 } Import;
 
-/* Adds to the count of an import, if there is one, once it is not being freed. */
-static bool join(Store *store, uint64_t serial, uint64_t *address) {
+/* Finds an import, if there is one, once it is not being freed. If that is of the same block, it
+ * adds to its count and sets address. */
+static bool join(Store *store, uint64_t serial, uint64_t offset, uint64_t bytes,
+                 uint64_t *address) {
     for (unsigned tries = 0;; tries++) {
         lock_take(&tables);
         Import *import = LIST_LAST(Import, &store->imports);
         while (import && import->serial != serial)
             import = (Import *)import->link.prev;
         bool joined = import && import->count;
-        if (joined) {
+        if (joined && import->offset == offset && import->bytes == bytes) {
             import->count++;
             *address = import->address;
         }
@@ -30,19 +32,32 @@ static bool join(Store *store, uint64_t serial, uint64_t *address) {
     }
 }
 
+/* A block that ran past its allocation would claim its neighbours' addresses. */
+static bool overruns(uint64_t address, uint64_t bytes) {
+    DriverMemory found;
+    return !driver_describe(address, &found) && found.base == address && found.bytes &&
+           found.bytes < bytes;
+}
+
 CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportData data,
-                              uint64_t bytes, uint64_t *address) {
-    if (join(store, serial, address))
-        return CUDA_SUCCESS;
+                              uint64_t offset, uint64_t bytes, uint64_t *address) {
+    *address = 0;
+    if (join(store, serial, offset, bytes, address))
+        return *address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     Import *import = malloc(sizeof *import);
     CUdeviceptr ptr = 0;
     CUresult result =
         import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data) : RESULT_NO_RECORD;
+    if (!result && overruns(ptr, bytes)) {
+        driver.cuMemFree(ptr);
+        result = CUDA_ERROR_INVALID_VALUE;
+    }
     if (result) {
         free(import);
         return result;
     }
-    *import = (Import){.serial = serial, .address = ptr, .count = 1};
+    *import =
+        (Import){.serial = serial, .offset = offset, .bytes = bytes, .address = ptr, .count = 1};
     *address = ptr;
     store_grow(store, bytes);
     lock_take(&tables);

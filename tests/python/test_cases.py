@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -283,3 +284,18 @@ def test_bad_descriptors_are_refused_and_no_file_leaks(on_gpu):
                     load(bad)
     assert len(os.listdir("/proc/self/fd")) == files
     os.close(file)
+
+
+def test_an_array_that_contradicts_itself_is_refused(on_gpu, on_host):
+    on_cpu, on_device = on_host.pool.buffer(8), on_gpu.pool.buffer(8)
+    for words, buffer, place in [
+        ("its capsule says", on_device, (1, 0)),
+        ("its capsule says", on_cpu, (2, 0)),
+        ("GPU -1", on_cpu, (2, -1)),
+    ]:
+        array = SimpleNamespace(__dlpack__=buffer.__dlpack__, __dlpack_device__=lambda p=place: p)
+        with pytest.raises(cupool.ArgumentError, match=words):
+            cupool.from_dlpack(array)
+    interface = on_device.__cuda_array_interface__ | {"strides": (8, 1)}
+    with pytest.raises(cupool.ArgumentError, match="strides"):
+        cupool.from_cuda_array(SimpleNamespace(__cuda_array_interface__=interface))

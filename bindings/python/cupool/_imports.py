@@ -17,7 +17,7 @@ from ._exchange import (
     DLPACK_READ_ONLY,
     PER_THREAD_STREAM,
 )
-from ._native import native
+from ._native import Tensor, native
 from ._stream import AnyStream, Stream, stream_for
 
 _KINDS = {
@@ -44,6 +44,20 @@ def _stream_on(device: Device, stream: AnyStream) -> Stream:
     return stream_for(0 if stream is None else stream, device)
 
 
+def _check_device(tensor: Tensor, device_type: int, ordinal: int) -> None:
+    """Libraries differ on what to call pinned and managed memory, so each may have two names."""
+    kinds = {_KINDS[device_type], _KINDS.get(tensor.device_type)}
+    if (
+        None in kinds
+        or ("device" in kinds and not kinds <= {"device", "managed"})
+        or (kinds == {"device"} and tensor.device_id != ordinal)
+    ):
+        raise refusal(
+            f"the array says that it is on DLPack device ({int(device_type)}, {ordinal}), and its "
+            f"capsule says ({tensor.device_type}, {tensor.device_id}); check its library"
+        )
+
+
 def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     """Borrows an array's memory, usable in the order of a stream: by default its device's own."""
     if not hasattr(array, "__dlpack__"):
@@ -53,6 +67,8 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
         raise refusal(f"the array is on DLPack device type {device_type}; pass a CPU or CUDA one")
     kind = _KINDS[device_type]
     on_gpu = kind in ("device", "managed")
+    if on_gpu and ordinal < 0:
+        raise refusal(f"the array is on GPU {ordinal}, which is none; check its library")
     on = stream if isinstance(stream, Stream) else None
     on = on or _stream_on(Device(ordinal if on_gpu else "host"), stream)
     if kind == "device" and on.device.ordinal != ordinal:
@@ -69,12 +85,15 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     if not found or not 0 <= found[0].dimensions <= _MOST_DIMENSIONS:
         raise refusal("the array gave no DLPack capsule of version 1 or earlier; check its library")
     tensor = found[0]
+    _check_device(tensor, device_type, ordinal)
     count = tensor.dimensions
     if count and not tensor.shape:
         raise refusal("the array's capsule has no shape; check its library")
     shape = _dtypes.checked_shape(tensor.shape[:count])
     if tensor.strides and not _dtypes.is_row_major(shape, tensor.strides[:count], 1):
         raise refusal(_NOT_CONTIGUOUS)
+    if not tensor.data and 0 not in shape:
+        raise refusal("the array's capsule has elements and no address; check its library")
     wanted = (tensor.type_code, tensor.type_bits, tensor.type_lanes)
     for dtype in _dtypes.ALL.values():
         if (dtype.dlpack_code, 8 * dtype.itemsize, 1) == wanted:
@@ -105,6 +124,8 @@ def from_cuda_array(
         raise refusal(f"the array's typestr is {typestr!r}, which is unknown; view it as bytes")
     dtype, shape = matches[0], _dtypes.checked_shape(interface["shape"])
     strides, producer = interface.get("strides"), interface.get("stream")
+    if strides is not None and len(strides) != len(shape):
+        raise refusal(f"the array has strides {strides} for shape {shape}; check its library")
     if strides is not None and not _dtypes.is_row_major(shape, strides, dtype.itemsize):
         raise refusal(_NOT_CONTIGUOUS)
     if interface.get("mask") is not None or producer == 0:

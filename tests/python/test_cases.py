@@ -5,10 +5,12 @@ import ctypes
 import gc
 import itertools
 import os
+import re
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -299,3 +301,24 @@ def test_an_array_that_contradicts_itself_is_refused(on_gpu, on_host):
     interface = on_device.__cuda_array_interface__ | {"strides": (8, 1)}
     with pytest.raises(cupool.ArgumentError, match="strides"):
         cupool.from_cuda_array(SimpleNamespace(__cuda_array_interface__=interface))
+
+
+def test_the_promises_name_only_tests_that_exist():
+    tests = Path(__file__).parents[1]
+    known = set()
+    for files, pattern, separator in [
+        ("*/*.c", r"^(?:Test|\w+_TEST)\((\w+),\s+(\w+)", "/"),
+        ("python/test_*.py", r"^def (test)_(\w+)", "_"),
+    ]:
+        for path in tests.glob(files):
+            known.update(map(separator.join, re.findall(pattern, path.read_text(), re.MULTILINE)))
+    for path in tests.glob("dotnet/Tests/*Tests.cs"):
+        methods = re.findall(r"\[(?:Fact|Theory).*\s+public [\w ]+ (\w+)\(", path.read_text())
+        known.update(f"{path.stem}.{name}" for name in methods)
+
+    page = tests.parent / "docs/promises.md"
+    tables = "".join(re.findall(r"^\|.*", text := page.read_text(), re.MULTILINE))
+    named = set(re.findall(r"`(\w+/\w+|test_\w+|\w+Tests\.\w+)`", tables))
+    assert len(named) > 50 and not named - known
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / link).exists(), link

@@ -1,0 +1,40 @@
+"""The command line: python -m cupool report, and python -m cupool info."""
+
+import argparse as _argparse
+import io as _io
+import os as _os
+import sys as _sys
+
+from . import _info, _report
+
+
+def _main() -> int:
+    parser = _argparse.ArgumentParser(prog="python -m cupool")
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "write a page that shows where a trace's memory went"
+    report = commands.add_parser("report", help=about, description=about)
+    report.add_argument(
+        "trace",
+        metavar="TRACE",
+        help="a file from CUPOOL_TRACE, one of action,id,bytes, or an RMM log; gzipped or not",
+    )
+    report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
+    about = "print the versions, the driver, and what each device has and supports"
+    commands.add_parser("info", help=about, description=about)
+    arguments = parser.parse_args()
+    if isinstance(_sys.stdout, _io.TextIOWrapper):
+        _sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        if arguments.command == "info":
+            return _info.run()
+        return _report.run(arguments.trace, arguments.output)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python would fail again, when it flushes at exit.
+        _os.dup2(_os.open(_os.devnull, _os.O_WRONLY), 1)
+        return 1
+
+
+if __name__ == "__main__":
+    _sys.exit(_main())

@@ -1,0 +1,132 @@
+"""Reads numbers, pointers, times and texts, also as spreadsheets write them."""
+
+import re
+import unicodedata
+
+from .problems import Unreadable, quoted
+
+_LIMIT = 1 << 64
+# The last is a no-break space in a file that is not UTF-8.
+_SPACERS = re.compile(r"(?<=\d)(?:[ '\u2019]|\\xa0)(?=\d{3}(?!\d))")
+_EXPONENT = re.compile(r"(\d{1,20})(?:[.,](\d{1,20}))?[eE]\+?(\d{1,2})")
+_POINT_ZERO = re.compile(r"(\d+)[.,]0+")
+_GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
+_NULLS = ("(nil)", "nil", "null", "nullptr", "0")
+_is_hex = re.compile(r"0x[0-9a-f]{1,16}").fullmatch
+
+_SECOND = 1_000_000
+_HOUR = 3600 * _SECOND
+_DAY = 24 * _HOUR
+_DISORDER = 60 * _SECOND
+_TIME_OF_DAY = re.compile(
+    r"(?:[\d./-]{6,10}[ t])?([01]?\d|2[0-4]):([0-5]\d):([0-5]\d|60)(?:[.,:](\d{1,9}))?"
+    r" ?(?:([ap])\.? ?m\.?)?"
+)
+_TIME_OF_HOUR = re.compile(r"([0-5]?\d):([0-5]\d)[.,](\d{1,9})")
+_PART_OF_DAY = re.compile(r"0|0[.,]\d+|\d[.,]\d+e-\d\d?")
+
+
+def word(cell: str) -> str:
+    """A cell that is not free text, in one spelling."""
+    return unicodedata.normalize("NFKC", cell).strip().removeprefix("'").lower()
+
+
+def text(cell: str) -> str:
+    cell = cell.removeprefix("'")
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+
+
+def pointer(cell: str) -> int:
+    if _is_hex(cell):
+        return int(cell, 16)
+    plain = word(cell)
+    if plain in _NULLS:
+        return 0
+    if not _is_hex(plain):
+        raise Unreadable(f"the pointer {quoted(cell)} is not a hexadecimal address")
+    return int(plain, 16)
+
+
+class Numbers:
+    """Whole numbers. Since none has a fraction, 1.234 and 1,234 can only be grouped digits."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._grouping = {",": ",", ";": "."}.get(delimiter)
+
+    def _digits(self, cell: str, name: str) -> tuple[str, bool]:
+        plain = _SPACERS.sub("", word(cell))
+        if found := _EXPONENT.fullmatch(plain):
+            fraction, power = found[2] or "", int(found[3])
+            if not fraction[power:].strip("0"):
+                return found[1] + fraction[:power].ljust(power, "0"), len(fraction) >= power
+        grouped, whole = _GROUPED.fullmatch(plain), _POINT_ZERO.fullmatch(plain)
+        if grouped and whole and grouped[2] != self._grouping:
+            raise Unreadable(
+                f"the {name} {quoted(cell)} could be {whole[1]} or {whole[1]}000; "
+                "save the column without separators or decimals"
+            )
+        if grouped:
+            self._grouping = grouped[2]
+            return grouped[1].replace(grouped[2], ""), True
+        return whole[1] if whole else plain, True
+
+    def rounded(self, cell: str, name: str) -> tuple[int, bool]:
+        """The number, and whether all of its digits were there."""
+        digits, exact = (cell, True) if cell.isdecimal() else self._digits(cell, name)
+        if not digits.isdecimal():
+            raise Unreadable(f"the {name} {quoted(cell)} is not a whole number from 0 up")
+        if len(digits) > 40 or (number := int(digits)) >= _LIMIT:
+            raise Unreadable(f"the {name} {quoted(cell)} is too large")
+        return number, exact or not number
+
+    def identity(self, cell: str, name: str = "id") -> int:
+        """A number that names something. Rounded, it would name something else."""
+        number, exact = self.rounded(cell, name)
+        if not exact:
+            raise Unreadable(f"the {name} {quoted(cell)} may have lost digits")
+        return number
+
+
+def _microseconds(fraction: str | None) -> int:
+    return int((fraction or "").ljust(6, "0")[:6])
+
+
+class Clock:
+    """Turns times of day into microseconds since the first."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+        self._elapsed = 0
+        self._second = "", 0
+
+    def _read(self, cell: str) -> tuple[int, int]:
+        """The time, and the period after which it starts again."""
+        plain = word(cell)
+        if found := _TIME_OF_DAY.fullmatch(plain):
+            hour = int(found[1])
+            if found[5]:
+                hour = hour % 12 + 12 * (found[5] == "p")
+            whole = (hour * 3600 + int(found[2]) * 60 + int(found[3])) * _SECOND
+            if len(cell) == 15 and found.start(4) == 9:
+                self._second = cell[:9], whole
+            return whole + _microseconds(found[4]), _DAY
+        if found := _TIME_OF_HOUR.fullmatch(plain):
+            return (int(found[1]) * 60 + int(found[2])) * _SECOND + _microseconds(found[3]), _HOUR
+        if _PART_OF_DAY.fullmatch(plain):
+            return round(float(plain.replace(",", ".")) * _DAY), _DAY
+        raise Unreadable(f"the time {quoted(cell)} is not a time of day")
+
+    def __call__(self, cell: str) -> int:
+        if len(cell) == 15 and cell[:9] == self._second[0] and cell[9:].isdecimal():
+            now, period = self._second[1] + int(cell[9:]), _DAY
+        else:
+            now, period = self._read(cell)
+        step = 0 if self._last is None else (now - self._last) % period
+        if step > period - _DISORDER:
+            # Another thread's row, which was written late.
+            return self._elapsed
+        self._last = now
+        # An hour back is the end of summer time, rather than a silence of 23 hours.
+        if step < _DAY - _HOUR - _DISORDER:
+            self._elapsed += step
+        return self._elapsed

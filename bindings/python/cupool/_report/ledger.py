@@ -1,0 +1,161 @@
+"""Replays allocations and frees, and keeps what the page shows."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from .problems import Findings, Unreadable
+
+# Bytes, tag, source, pool, line, time, pointer and detail, with the texts as the file had them.
+# It is a plain tuple, which is the quickest thing to make a million of.
+Block = tuple[int, str, str, "Pool", int, int, int, str]
+
+_FAILURES_AT_EACH_END = 25
+
+
+class Series:
+    """A quantity after each row that changed it."""
+
+    __slots__ = ("lines", "times", "values")
+
+    def __init__(self) -> None:
+        self.lines: list[int] = []
+        self.times: list[int] = []
+        self.values: list[int] = []
+
+    def add(self, line: int, time: int, value: int) -> None:
+        self.lines.append(line)
+        self.times.append(time)
+        self.values.append(value)
+
+
+class Place:
+    """One kind of memory on one device. device is None in a file that does not say."""
+
+    def __init__(self, device: int | None, memory: str, blocks: dict[int, Block]) -> None:
+        self.device = device
+        self.memory = memory
+        self.blocks = blocks
+        """What is live on the device, in any kind of memory, by pointer."""
+        self.live = self.reserved = self.allocations = 0
+        self.peak = self.peak_line = self.peak_time = 0
+        self.freed_since_peak: list[Block] = []
+        """With the older of the live blocks, these were live at the peak."""
+        self.never_freed: list[Block] = []
+        self.live_series, self.reserved_series, self.refusals = Series(), Series(), Series()
+        self.pools: list[Pool] = []
+
+    @property
+    def name(self) -> str:
+        if self.device is None:
+            return "Memory"
+        if self.device < 0:
+            return "Host memory" if self.memory == "host" else f"Host, {self.memory} memory"
+        return f"GPU {self.device}, {self.memory} memory"
+
+
+@dataclass(eq=False, slots=True)
+class Pool:
+    place: Place
+    id: int | None
+    name: str
+    reserved: int | None = None
+
+
+@dataclass(slots=True)
+class Failure:
+    line: int
+    time: int
+    pool: Pool | None
+    bytes: int | None
+    tag: str
+    source: str
+    message: str
+    live: int
+    reserved: int
+    repeats: int = 1
+
+
+class Failures:
+    """The first and the last, which are the likeliest to be the cause and the end of a run."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first: list[Failure] = []
+        self.last: deque[Failure] = deque(maxlen=_FAILURES_AT_EACH_END)
+        self._latest: object = None
+
+    def add(self, new: Failure) -> None:
+        self.count += 1
+        what = new.pool, new.bytes, new.tag, new.source, new.message
+        if what == self._latest:
+            (self.last or self.first)[-1].repeats += 1
+        else:
+            (self.first if len(self.first) < _FAILURES_AT_EACH_END else self.last).append(new)
+        self._latest = what
+
+
+class Ledger:
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.format = ""
+        self.rows = self.first_line = self.last_line = self.last_time = 0
+        self.timed = False
+        self.places: dict[tuple[int | None, str], Place] = {}
+        self.failed_allocations, self.failed_calls = Failures(), Failures()
+        self._devices: dict[int | None, dict[int, Block]] = {}
+        self._pools: dict[tuple[Place, int | None], Pool] = {}
+
+    def pool(self, device: int | None, memory: str, id: int | None, name: str) -> Pool:
+        """What a pool spills is in another place, and so is another Pool."""
+        if not (place := self.places.get((device, memory))):
+            place = Place(device, memory, self._devices.setdefault(device, {}))
+            self.places[device, memory] = place
+        if not (pool := self._pools.get((place, id))):
+            pool = self._pools[place, id] = Pool(place, id, name)
+            place.pools.append(pool)
+        return pool
+
+    def allocate(self, block: Block) -> None:
+        size, _, _, pool, line, time, pointer, _ = block
+        place = pool.place
+        if older := place.blocks.get(pointer):
+            if "graph" not in older[7]:
+                reason = f"it replaces the block of line {older[4]}, which had not been freed"
+                self.findings.doubted.add(line, reason)
+            self.free(older[3], pointer, line, time)
+        place.blocks[pointer] = block
+        place.allocations += 1
+        place.live = live = place.live + size
+        place.live_series.add(line, time, live)
+        if live > place.peak:
+            place.peak, place.peak_line, place.peak_time = live, line, time
+            place.freed_since_peak.clear()
+
+    def free(self, pool: Pool, pointer: int, line: int, time: int) -> Block:
+        if not (block := pool.place.blocks.pop(pointer, None)):
+            raise Unreadable("it frees a block that is not live")
+        place = block[3].place
+        place.live -= block[0]
+        place.live_series.add(line, time, place.live)
+        if block[4] <= place.peak_line:
+            place.freed_since_peak.append(block)
+        return block
+
+    def reserve(self, pool: Pool, size: int, line: int, time: int) -> None:
+        place = pool.place
+        place.reserved += size - (pool.reserved or 0)
+        pool.reserved = size
+        place.reserved_series.add(line, time, place.reserved)
+
+    def fail(self, failure: Failure) -> None:
+        if failure.bytes is None:
+            self.failed_calls.add(failure)
+            return
+        self.failed_allocations.add(failure)
+        if failure.pool:
+            failure.pool.place.refusals.add(failure.line, failure.time, failure.bytes)
+
+    def close(self) -> None:
+        for blocks in self._devices.values():
+            for block in blocks.values():
+                block[3].place.never_freed.append(block)

@@ -1,0 +1,57 @@
+"""What was wrong with a trace."""
+
+_DESCRIBED = 200
+_RANGES = 20_000
+
+
+class Refusal(Exception):
+    """There will be no page. The message says why."""
+
+
+class Unreadable(Exception):
+    """One row or cell makes no sense. The message says why."""
+
+
+def quoted(cell: str) -> str:
+    """A cell as a message shows it: short, and harmless to a terminal."""
+    return repr(cell if len(cell) <= 40 else cell[:40] + "...")
+
+
+class Problems:
+    """Faulty lines, in bounded memory: the first with their reasons, and then only by number."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.described: list[tuple[int, str]] = []
+        self.ranges: list[list[int]] = []
+
+    def add(self, line: int, reason: str) -> None:
+        self.count += 1
+        if len(self.described) < _DESCRIBED:
+            self.described.append((line, reason))
+        elif self.ranges and line <= self.ranges[-1][1] + 1:
+            self.ranges[-1][1] = line
+        elif len(self.ranges) < _RANGES:
+            self.ranges.append([line, line])
+
+    def further_lines(self) -> str:
+        text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ranges)
+        return text + (" and later ones" if len(self.ranges) == _RANGES else "")
+
+
+class Findings:
+    """Faulty rows by what became of them, and notes on the whole file."""
+
+    def __init__(self) -> None:
+        self.skipped = Problems()
+        self.doubted = Problems()
+        self.unknown = Problems()
+        self.notes: list[str] = []
+
+    def kinds(self) -> list[tuple[str, Problems]]:
+        kinds = [
+            ("left out", self.skipped),
+            ("read with a doubt", self.doubted),
+            ("passed over", self.unknown),
+        ]
+        return [kind for kind in kinds if kind[1].count]

@@ -1,0 +1,173 @@
+"""Finds a trace's header, and splits its lines into cells."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .problems import Findings, Refusal, Unreadable, quoted
+from .source import Source
+
+VERSION = 1
+_HEADER_WITHIN = 100
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Format:
+    """Each dict maps a field to the name of its column, in lower case and without punctuation."""
+
+    name: str
+    needed: dict[str, str]
+    optional: dict[str, str]
+
+
+OWN = Format(
+    "cupool trace",
+    {name: name for name in ("action", "device", "memory", "pool", "pointer", "bytes")},
+    {"time": "timeus", "name": "poolname", "tag": "tag", "source": "source", "detail": "detail"},
+)
+RMM = Format(
+    "RMM log", {"action": "action", "pointer": "pointer", "bytes": "size"}, {"time": "time"}
+)
+PLAIN = Format("three-column trace", {"action": "action", "pointer": "id", "bytes": "bytes"}, {})
+
+
+def check_version(text: str) -> None:
+    found = re.search(r"cupool trace (\d{1,9})", text)
+    if found and int(found[1]) > VERSION:
+        raise Refusal(
+            f"it is a trace of version {found[1]}, and this cupool reads up to version {VERSION}; "
+            "upgrade cupool"
+        )
+
+
+def _reader(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    if "\0" in line:
+        raise Unreadable("it holds zero bytes")
+    try:
+        return next(_reader([line], delimiter))
+    except csv.Error as error:
+        reason = "a cell is too long" if "limit" in str(error) else "its quotes do not pair up"
+        raise Unreadable(reason) from None
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    try:
+        return [re.sub(r"[\W_]", "", cell).lower() for cell in _split(line, delimiter)]
+    except Unreadable:
+        return []
+
+
+class Table:
+    """A row is one line, so that a stray quote spoils no other."""
+
+    def __init__(self, source: Source, findings: Findings) -> None:
+        self._source = source
+        self._findings = findings
+        self._batches = source.batches()
+        self._lines: list[str] = []
+        for batch in self._batches:
+            self._lines += batch
+            if len(self._lines) > _HEADER_WITHIN:
+                break
+        self._header, self.delimiter, names, self.format = self._find_header()
+        self.width = len(names)
+        self.columns: dict[str, int] = {}
+        for field, name in (self.format.needed | self.format.optional).items():
+            if names.count(name) > 1:
+                raise Refusal(f"line {self._header} has two columns named {name}; remove one")
+            if name in names:
+                self.columns[field] = names.index(name)
+        # A spreadsheet may leave out the empty cells that end a row, and only texts can be empty.
+        texts = [self.columns.get(field) for field in ("tag", "source", "detail")]
+        self._least = 1 + max(i for i in range(self.width) if names[i] and i not in texts)
+
+    def _find_header(self) -> tuple[int, str, list[str], Format]:
+        lines = [*self._lines, self._source.unfinished][:_HEADER_WITHIN]
+        lack = ""
+        for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
+            names = _names(line, delimiter)
+            if "action" not in names:
+                continue
+            missing = []
+            for each in (OWN, RMM, PLAIN):
+                missing.append([name for name in each.needed.values() if name not in names])
+                if not missing[-1]:
+                    return number, delimiter, names, each
+            nearest = missing[0 if "timeus" in names else 1 if "thread" in names else 2]
+            lack = lack or f"the header on line {number} lacks the column {' and '.join(nearest)}"
+        check_version("\n".join(lines))
+        if not any(line.strip() for line in lines):
+            cause = "it is cut off before its header" if self._source.cut_off else "it is empty"
+            raise Refusal(cause)
+        raise Refusal(
+            f"{lack or f'it has no header, and starts with {quoted(lines[0])}'}; pass a file from "
+            "CUPOOL_TRACE, one with the columns action,id,bytes, or an RMM log "
+            "(Thread,Time,Action,Pointer,Size,Stream)"
+        )
+
+    def _row(self, line: str) -> list[str]:
+        """A line's cells, or none for a blank line."""
+        if not line.strip(' \t"\x1a' + self.delimiter):
+            return []
+        row = _split(line, self.delimiter)
+        if len(row) == 1 and self.delimiter in row[0]:
+            # A spreadsheet that expected another delimiter took the line for one cell.
+            row = _split(row[0], self.delimiter)
+        if not self._least <= len(row) <= self.width:
+            raise Unreadable(f"it has {len(row)} of {self.width} cells: {quoted(line)}")
+        return row
+
+    def _doubt_end(self, row: list[str], number: int, why: str) -> None:
+        if len(row) - 1 in (self.columns["bytes"], self.columns["pointer"]):
+            self._findings.doubted.add(number, f"{why}, so {quoted(row[-1])} may be cut short")
+
+    def _one_by_one(self, lines: list[str], first: int) -> Iterator[tuple[int, list[str]]]:
+        for number, line in enumerate(lines, first):
+            try:
+                if row := self._row(line):
+                    if len(row) < self.width:
+                        self._doubt_end(row, number, "it ends early")
+                    yield number, row + [""] * (self.width - len(row))
+            except Unreadable as error:
+                self._findings.skipped.add(number, str(error))
+
+    def _last(self, line: str, number: int) -> Iterator[tuple[int, list[str]]]:
+        """A line with no end, which an editor leaves as well as a crash."""
+        try:
+            if not (row := self._row(line)):
+                return
+            short = len(row) < self.width
+        except Unreadable:
+            short = True
+        if short or self._source.cut_off:
+            self._findings.skipped.add(number, f"it is cut off: {quoted(line)}")
+            return
+        self._doubt_end(row, number, "it has no line end")
+        yield number, row
+
+    def _numbered_batches(self) -> Iterator[Iterator[tuple[int, list[str]]]]:
+        number = self._header + 1
+        for lines in itertools.chain([self._lines[self._header :]], self._batches):
+            try:
+                rows = list(_reader(lines, self.delimiter))
+            except csv.Error:
+                rows = []
+            regular = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
+            if regular and "\0" not in "".join(lines):
+                yield enumerate(rows, number)
+            else:
+                yield self._one_by_one(lines, number)
+            number += len(lines)
+        if self._header <= len(self._lines):
+            yield self._last(self._source.unfinished, number)
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row after the header, as wide as the header, with the number of its line."""
+        return itertools.chain.from_iterable(self._numbered_batches())

@@ -42,7 +42,7 @@ def _file_of(name: str, function: str) -> str:
     else:
         dl_info = (ctypes.c_char_p * 4)()
         found = ctypes.CDLL(None).dladdr(library[function], dl_info)
-        return os.path.realpath(os.fsdecode(dl_info[0])) if found else name
+        return os.path.realpath(os.fsdecode(dl_info[0] or name)) if found else name
 
 
 def _driver() -> str:

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import repeat
 
 from .problems import Unreadable, quoted
 
@@ -11,8 +13,9 @@ _SPACERS = re.compile(r"(?<=\d)(?:[ '\u2019]|\\xa0)(?=\d{3}(?!\d))")
 _EXPONENT = re.compile(r"(\d{1,20})(?:[.,](\d{1,20}))?[eE]\+?(\d{1,2})")
 _POINT_ZERO = re.compile(r"(\d+)[.,]0+")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
-_NULLS = ("(nil)", "nil", "null", "nullptr", "0")
-_is_hex = re.compile(r"0x[0-9a-f]{1,16}").fullmatch
+_NULL = re.compile(r"\(nil\)|nullptr|(0x)?0+")
+_HEX = re.compile(r"0x[0-9a-f]{1,16}")
+_is_spelled = re.compile(r"0x[1-9a-f][0-9a-f]{0,15}").fullmatch
 
 _SECOND = 1_000_000
 _HOUR = 3600 * _SECOND
@@ -31,20 +34,25 @@ def word(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().removeprefix("'").lower()
 
 
+def texts(cells: Iterable[str]) -> list[str]:
+    bare = map(str.removeprefix, cells, repeat("'"))
+    return list(map(unicodedata.normalize, repeat("NFC"), bare))
+
+
 def text(cell: str) -> str:
-    cell = cell.removeprefix("'")
-    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+    return texts([cell])[0]
 
 
-def pointer(cell: str) -> int:
-    if _is_hex(cell):
-        return int(cell, 16)
+def pointer(cell: str) -> str:
+    """The address as hex spells it, or nothing for a null one."""
+    if _is_spelled(cell):
+        return cell
     plain = word(cell)
-    if plain in _NULLS:
-        return 0
-    if not _is_hex(plain):
+    if _NULL.fullmatch(plain):
+        return ""
+    if not _HEX.fullmatch(plain):
         raise Unreadable(f"the pointer {quoted(cell)} is not a hexadecimal address")
-    return int(plain, 16)
+    return hex(int(plain, 16))
 
 
 class Numbers:
@@ -72,7 +80,12 @@ class Numbers:
 
     def rounded(self, cell: str, name: str) -> tuple[int, bool]:
         """The number, and whether all of its digits were there."""
-        digits, exact = (cell, True) if cell.isdecimal() else self._digits(cell, name)
+        if len(cell) < 20:
+            if cell.isdecimal():
+                return int(cell), True
+            if (found := _GROUPED.fullmatch(cell)) and found[2] == self._grouping:
+                return int(found[1].replace(found[2], "")), True
+        digits, exact = self._digits(cell, name)
         if not digits.isdecimal():
             raise Unreadable(f"the {name} {quoted(cell)} is not a whole number from 0 up")
         if len(digits) > 40 or (number := int(digits)) >= _LIMIT:
@@ -98,6 +111,7 @@ class Clock:
         self._last: int | None = None
         self._elapsed = 0
         self._second = "", 0
+        self._cell = ""
 
     def _read(self, cell: str) -> tuple[int, int]:
         """The time, and the period after which it starts again."""
@@ -117,10 +131,13 @@ class Clock:
         raise Unreadable(f"the time {quoted(cell)} is not a time of day")
 
     def __call__(self, cell: str) -> int:
+        if cell == self._cell:
+            return self._elapsed
         if len(cell) == 15 and cell[:9] == self._second[0] and cell[9:].isdecimal():
             now, period = self._second[1] + int(cell[9:]), _DAY
         else:
             now, period = self._read(cell)
+        self._cell = cell
         step = 0 if self._last is None else (now - self._last) % period
         if step > period - _DISORDER:
             # Another thread's row, which was written late.

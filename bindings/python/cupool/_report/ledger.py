@@ -2,36 +2,37 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import cached_property
 
 from .problems import Findings, Unreadable
 
-# Bytes, tag, source, pool, line, time, pointer and detail, with the texts as the file had them.
+# Bytes, tag, source, pool, line, time and detail, with the texts as the file had them.
 # It is a plain tuple, which is the quickest thing to make a million of.
-Block = tuple[int, str, str, "Pool", int, int, int, str]
+Block = tuple[int, str, str, "Pool", int, int, str]
 
 _FAILURES_AT_EACH_END = 25
 
 
-class Series:
-    """A quantity after each row that changed it."""
+class Series(list[int]):
+    """A quantity after each row that changed it: a line, a time and a value, over and over."""
 
-    __slots__ = ("lines", "times", "values")
+    @cached_property
+    def lines(self) -> list[int]:
+        return self[0::3]
 
-    def __init__(self) -> None:
-        self.lines: list[int] = []
-        self.times: list[int] = []
-        self.values: list[int] = []
+    @cached_property
+    def times(self) -> list[int]:
+        return self[1::3]
 
-    def add(self, line: int, time: int, value: int) -> None:
-        self.lines.append(line)
-        self.times.append(time)
-        self.values.append(value)
+    @cached_property
+    def values(self) -> list[int]:
+        return self[2::3]
 
 
 class Place:
     """One kind of memory on one device. device is None in a file that does not say."""
 
-    def __init__(self, device: int | None, memory: str, blocks: dict[int, Block]) -> None:
+    def __init__(self, device: int | None, memory: str, blocks: dict[str, Block]) -> None:
         self.device = device
         self.memory = memory
         self.blocks = blocks
@@ -102,7 +103,7 @@ class Ledger:
         self.timed = False
         self.places: dict[tuple[int | None, str], Place] = {}
         self.failed_allocations, self.failed_calls = Failures(), Failures()
-        self._devices: dict[int | None, dict[int, Block]] = {}
+        self._devices: dict[int | None, dict[str, Block]] = {}
         self._pools: dict[tuple[Place, int | None], Pool] = {}
 
     def pool(self, device: int | None, memory: str, id: int | None, name: str) -> Pool:
@@ -115,28 +116,28 @@ class Ledger:
             place.pools.append(pool)
         return pool
 
-    def allocate(self, block: Block) -> None:
-        size, _, _, pool, line, time, pointer, _ = block
+    def allocate(self, pointer: str, block: Block) -> None:
+        size, _, _, pool, line, time, _ = block
         place = pool.place
-        if older := place.blocks.get(pointer):
-            if "graph" not in older[7]:
+        if (older := place.blocks.setdefault(pointer, block)) is not block:
+            if "graph" not in older[6]:
                 reason = f"it replaces the block of line {older[4]}, which had not been freed"
                 self.findings.doubted.add(line, reason)
             self.free(older[3], pointer, line, time)
-        place.blocks[pointer] = block
+            place.blocks[pointer] = block
         place.allocations += 1
         place.live = live = place.live + size
-        place.live_series.add(line, time, live)
+        place.live_series.extend((line, time, live))
         if live > place.peak:
             place.peak, place.peak_line, place.peak_time = live, line, time
             place.freed_since_peak.clear()
 
-    def free(self, pool: Pool, pointer: int, line: int, time: int) -> Block:
+    def free(self, pool: Pool, pointer: str, line: int, time: int) -> Block:
         if not (block := pool.place.blocks.pop(pointer, None)):
             raise Unreadable("it frees a block that is not live")
         place = block[3].place
         place.live -= block[0]
-        place.live_series.add(line, time, place.live)
+        place.live_series.extend((line, time, place.live))
         if block[4] <= place.peak_line:
             place.freed_since_peak.append(block)
         return block
@@ -145,7 +146,7 @@ class Ledger:
         place = pool.place
         place.reserved += size - (pool.reserved or 0)
         pool.reserved = size
-        place.reserved_series.add(line, time, place.reserved)
+        place.reserved_series.extend((line, time, place.reserved))
 
     def fail(self, failure: Failure) -> None:
         if failure.bytes is None:
@@ -153,7 +154,7 @@ class Ledger:
             return
         self.failed_allocations.add(failure)
         if failure.pool:
-            failure.pool.place.refusals.add(failure.line, failure.time, failure.bytes)
+            failure.pool.place.refusals.extend((failure.line, failure.time, failure.bytes))
 
     def close(self) -> None:
         for blocks in self._devices.values():

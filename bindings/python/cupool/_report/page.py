@@ -60,15 +60,14 @@ def _grouping(field: str, grouping: Grouping, total: int) -> str:
     return table(f"by-{field}", (_HEADS[field], "#Blocks", "#Bytes", "#Share"), rows)
 
 
-def _holding(ledger: Ledger, place: Place, held: Holding) -> str:
+def _holding(ledger: Ledger, held: Holding) -> str:
     parts = []
     for field, grouping in held.by.items():
-        known = any(group.key for group in grouping.largest)
-        if field == "size" or (len(place.pools) > 1 if field == "pool" else known):
+        if field == "size" or any(group.key for group in grouping.largest):
             parts.append(_grouping(field, grouping, held.bytes))
     rows = [
         (when(ledger, line, time), _label(tag, source), size(count))
-        for count, tag, source, _, line, time, _, _ in held.largest
+        for count, tag, source, _, line, time, _ in held.largest
     ]
     blocks = table("blocks", ("Allocated at", "Tag and source", "#Bytes"), rows)
     return f"{''.join(parts)}<details><summary>The largest blocks</summary>{blocks}</details>"
@@ -104,7 +103,7 @@ def _place(ledger: Ledger, place: Place, number: int) -> str:
         body = f"<p>{empty}</p>"
         if held.blocks:
             body = f"<p>{size(held.bytes)} in {words.counted(held.blocks, 'block')}{suffix}</p>"
-            body += _holding(ledger, place, held)
+            body += _holding(ledger, held)
         halves.append(f'<div class="{name}"><h3>{title}</h3>{body}</div>')
     return (
         f'<section class="place" id="place-{number}"><h2>{place.name}</h2>'

@@ -45,6 +45,8 @@ class _Reader:
         return found
 
     def _size(self, cell: str, line: int) -> int:
+        if cell.isdecimal() and len(cell) < 20:
+            return int(cell)
         size, exact = self._numbers.rounded(cell, "size")
         if not exact:
             reason = f"the size {quoted(cell)} may have lost digits, and is taken as {size:,}"
@@ -62,7 +64,7 @@ class _Reader:
         self._findings.doubted.add(line, reason)
 
     def _microseconds(self, cell: str) -> int:
-        if cell.isdecimal() and len(cell) < 19:
+        if cell.isdecimal() and len(cell) < 20:
             return int(cell)
         return self._numbers.rounded(cell, "time")[0]
 
@@ -95,7 +97,7 @@ class _Reader:
         # A column that is absent is read from an empty cell, which is added to each row.
         pick = operator.itemgetter(*(table.columns.get(field, -1) for field in fields.split()))
         clock: Callable[[str], int] = cells.Clock() if table.format is RMM else self._microseconds
-        by_id = table.format is PLAIN
+        address: Callable[[str], str] = self._id if table.format is PLAIN else cells.pointer
         pools = self._pools
         time = line = rows = 0
         for line, all_cells in table.rows():
@@ -124,14 +126,14 @@ class _Reader:
                     pool = pool or self._pool(device, memory, number, name)
                     if action == "reserved":
                         ledger.reserve(pool, self._size(size, line), line, time)
-                    elif pointer := self._key(key) if by_id else cells.pointer(key):
+                    elif pointer := address(key):
                         if action == "free":
                             block = ledger.free(pool, pointer, line, time)
                             if size != str(block[0]):
                                 self._check_freed(size, block[0], block[4], line)
                         else:
-                            n = self._size(size, line)
-                            ledger.allocate((n, tag, source, pool, line, time, pointer, detail))
+                            count = self._size(size, line)
+                            ledger.allocate(pointer, (count, tag, source, pool, line, time, detail))
                     elif action == "alloc" and self._size(size, line):
                         raise Unreadable("it allocates bytes at a null pointer")
                 rows += 1
@@ -141,9 +143,10 @@ class _Reader:
         ledger.rows, ledger.last_line, ledger.last_time = rows, line, time
         ledger.timed = time > 0 and not self._disordered
 
-    def _key(self, cell: str) -> int:
-        """An id may be 0, which as a pointer would be null."""
-        return self._numbers.identity(cell) + 1
+    def _id(self, cell: str) -> str:
+        if cell.isdecimal() and "1" <= cell[0] <= "9":
+            return cell
+        return str(self._numbers.identity(cell))
 
     def _run_backwards(self, line: int) -> None:
         if not self._disordered:

@@ -2,15 +2,18 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any
+from itertools import compress, repeat
+from operator import itemgetter, le
+from typing import Any, TypeVar
 
 from . import cells
 from .ledger import Block, Place
 
-SHOWN = 12
+_Item = TypeVar("_Item")
+
+_SHOWN = 10
 _BYTES, _TAG, _SOURCE, _POOL = map(itemgetter, range(4))
 _FIELDS = {"tag": _TAG, "source": _SOURCE, "size": _BYTES, "pool": _POOL}
 
@@ -38,20 +41,30 @@ class Holding:
 
 
 def _keys(field: str, blocks: list[Block]) -> list[Any]:
-    keys = list(map(_FIELDS[field], blocks))
-    return list(map(cells.text, keys)) if field in ("tag", "source") and any(keys) else keys
+    keys = map(_FIELDS[field], blocks)
+    return cells.texts(keys) if field in ("tag", "source") else list(keys)
 
 
-def _add(sums: dict[Any, int], keys: Iterable[Any], sizes: Iterable[int]) -> dict[Any, int]:
+def _add(sums: dict[Any, int], keys: list[Any], sizes: Iterable[int]) -> dict[Any, int]:
     get = sums.get
     for key, size in zip(keys, sizes, strict=True):
         sums[key] = get(key, 0) + size
     return sums
 
 
+def _largest(items: Iterable[_Item], sizes: Collection[int]) -> list[_Item]:
+    """heapq.nlargest is slow on sizes that keep growing, as those of a leak may."""
+    least = min(sorted(sizes)[-_SHOWN:], default=0)
+    chosen = compress(zip(sizes, items, strict=True), map(le, repeat(least), sizes))
+    return [item for _, item in heapq.nlargest(_SHOWN, chosen, key=itemgetter(0))]
+
+
 def _top(sums: dict[Any, int], keys: list[Any], total: int) -> Grouping:
-    largest = dict(heapq.nlargest(SHOWN, sums.items(), key=itemgetter(1)))
-    counts = Counter(filter(largest.__contains__, keys))
+    largest = {key: sums[key] for key in _largest(sums, sums.values())}
+    if len(sums) == len(keys):
+        counts = Counter(largest.keys())
+    else:
+        counts = Counter(filter(largest.__contains__, keys))
     rest = Group(
         len(sums) - len(largest), total - sum(largest.values()), len(keys) - counts.total()
     )
@@ -63,18 +76,16 @@ def holdings(place: Place) -> tuple[Holding, Holding]:
     shared = [block for block in place.never_freed if block[4] <= place.peak_line]
     later = [block for block in place.never_freed if block[4] > place.peak_line]
     shared_sizes = list(map(_BYTES, shared))
-    shared_largest = heapq.nlargest(SHOWN, shared, key=_BYTES)
+    shared_largest = _largest(shared, shared_sizes)
     parts = place.freed_since_peak, later
-    results = [
-        Holding(
-            total,
-            len(shared) + len(own),
-            {},
-            heapq.nlargest(SHOWN, shared_largest + own, key=_BYTES),
-        )
-        for own, total in zip(parts, (place.peak, place.live), strict=True)
-    ]
+    results = []
+    for own, total in zip(parts, (place.peak, place.live), strict=True):
+        blocks = shared_largest + own
+        largest = _largest(blocks, list(map(_BYTES, blocks)))
+        results.append(Holding(total, len(shared) + len(own), {}, largest))
     for field in _FIELDS:
+        if field == "pool" and len(place.pools) == 1:
+            continue
         shared_keys = _keys(field, shared)
         shared_sums = _add({}, shared_keys, shared_sizes)
         for result, own in zip(results, parts, strict=True):

@@ -131,6 +131,8 @@ def run(trace: str, output: str) -> int:
         progress.next_step("")
         _warn(f"cupool report: {error}")
         return 1
+    # Nor need they be freed one by one at exit.
+    gc.freeze()
     progress.next_step("")
     _summarize(ledger, trace)
     _warn(f"wrote {output}")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 
 from .problems import Unreadable, quoted
@@ -15,7 +15,9 @@ _POINT_ZERO = re.compile(r"(\d+)[.,]0+")
 _GROUPED = re.compile(r"([1-9]\d{0,2}([.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,]0+)?")
 _NULL = re.compile(r"\(nil\)|nullptr|(0x)?0+")
 _HEX = re.compile(r"0x[0-9a-f]{1,16}")
-_is_spelled = re.compile(r"0x[1-9a-f][0-9a-f]{0,15}").fullmatch
+_PLAIN_NUMBERS = re.compile(r"(?:[0-9]{0,19}\n)*")
+_PLAIN_IDS = re.compile(r"(?:[1-9][0-9]{0,18}\n)*")
+_PLAIN_POINTERS = re.compile(r"(?:0x[1-9a-f][0-9a-f]{0,15}\n|\n)*")
 
 _SECOND = 1_000_000
 _HOUR = 3600 * _SECOND
@@ -43,10 +45,25 @@ def text(cell: str) -> str:
     return texts([cell])[0]
 
 
+def _quickly(plain: re.Pattern[str], column: Sequence[str]) -> Sequence[str]:
+    """The cells, with those that are not plain made empty. Mostly one match checks them all."""
+    if plain.fullmatch("\n".join(column) + "\n"):
+        return column
+    return [cell if plain.fullmatch(cell + "\n") else "" for cell in column]
+
+
+def plain_numbers(column: Sequence[str]) -> list[int]:
+    """0 stands for a cell that needs a closer look."""
+    return [int(cell) if cell else 0 for cell in _quickly(_PLAIN_NUMBERS, column)]
+
+
+def plain_pointers(column: Sequence[str], ids: bool) -> Sequence[str]:
+    """Likewise, with an empty string."""
+    return _quickly(_PLAIN_IDS if ids else _PLAIN_POINTERS, column)
+
+
 def pointer(cell: str) -> str:
     """The address as hex spells it, or nothing for a null one."""
-    if _is_spelled(cell):
-        return cell
     plain = word(cell)
     if _NULL.fullmatch(plain):
         return ""
@@ -80,12 +97,9 @@ class Numbers:
 
     def rounded(self, cell: str, name: str) -> tuple[int, bool]:
         """The number, and whether all of its digits were there."""
-        if len(cell) < 20:
-            if cell.isdecimal():
-                return int(cell), True
-            if (found := _GROUPED.fullmatch(cell)) and found[2] == self._grouping:
-                return int(found[1].replace(found[2], "")), True
-        digits, exact = self._digits(cell, name)
+        if (found := _GROUPED.fullmatch(cell)) and found[2] == self._grouping and len(cell) < 20:
+            return int(found[1].replace(found[2], "")), True
+        digits, exact = (cell, True) if cell.isdecimal() else self._digits(cell, name)
         if not digits.isdecimal():
             raise Unreadable(f"the {name} {quoted(cell)} is not a whole number from 0 up")
         if len(digits) > 40 or (number := int(digits)) >= _LIMIT:

@@ -183,8 +183,8 @@ def _findings(ledger: Ledger) -> str:
     parts = [f"<p>{text(note, 1000)}</p>" for note in ledger.findings.notes]
     for fate, problems in ledger.findings.kinds():
         items = [f"Line {line}: {text(reason, 200)}" for line, reason in problems.described]
-        if problems.ranges:
-            items.append(f"Also lines {problems.further_lines()}")
+        if further := problems.further_lines():
+            items.append(f"Also lines {further}")
         parts.append(
             f"<details{' open' * (problems.count <= 5)}>"
             f"<summary>{words.counted(problems.count, 'row')} {fate}</summary>"

@@ -1,5 +1,7 @@
 """What was wrong with a trace."""
 
+import bisect
+
 _DESCRIBED = 200
 _RANGES = 20_000
 
@@ -18,25 +20,29 @@ def quoted(cell: str) -> str:
 
 
 class Problems:
-    """Faulty lines, in bounded memory: the first with their reasons, and then only by number."""
+    """Faulty lines: the first with their reasons, and then only by number."""
 
     def __init__(self) -> None:
         self.count = 0
         self.described: list[tuple[int, str]] = []
-        self.ranges: list[list[int]] = []
+        self._further: list[int] = []
 
     def add(self, line: int, reason: str) -> None:
         self.count += 1
         if len(self.described) < _DESCRIBED:
-            self.described.append((line, reason))
-        elif self.ranges and line <= self.ranges[-1][1] + 1:
-            self.ranges[-1][1] = line
-        elif len(self.ranges) < _RANGES:
-            self.ranges.append([line, line])
+            bisect.insort(self.described, (line, reason))
+        else:
+            self._further.append(line)
 
     def further_lines(self) -> str:
-        text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ranges)
-        return text + (" and later ones" if len(self.ranges) == _RANGES else "")
+        ranges: list[list[int]] = []
+        for line in sorted(self._further):
+            if ranges and line <= ranges[-1][1] + 1:
+                ranges[-1][1] = line
+            else:
+                ranges.append([line, line])
+        text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges[:_RANGES])
+        return text + (" and later ones" if len(ranges) > _RANGES else "")
 
 
 class Findings:

@@ -1,7 +1,7 @@
 """Gives the rows of each format their meaning."""
 
-import operator
-from collections.abc import Callable
+import sys
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from . import cells
@@ -17,6 +17,8 @@ _ACTIONS = {
 }
 _HOST = ("-1", "\u22121", "(1)", "1-")
 _MEMORIES = ("device", "host", "pinned", "managed")
+_OF_A_POOL = ("device", "memory", "pool", "name")
+_OF_A_FAILURE = (*_OF_A_POOL, "bytes", "tag", "source", "detail")
 _DISORDER_US = 60_000_000
 
 
@@ -27,7 +29,9 @@ class _Reader:
         self._findings = ledger.findings
         self._numbers = cells.Numbers(table.delimiter)
         self._pools: dict[tuple[str, str, str], Pool] = {}
-        self._started = self._disordered = False
+        self._clock = cells.Clock() if table.format is RMM else None
+        self._starts = 0
+        self._disordered = False
 
     def _pool(self, device: str, memory: str, pool: str, name: str) -> Pool:
         if self._table.format is not OWN:
@@ -45,8 +49,6 @@ class _Reader:
         return found
 
     def _size(self, cell: str, line: int) -> int:
-        if cell.isdecimal() and len(cell) < 20:
-            return int(cell)
         size, exact = self._numbers.rounded(cell, "size")
         if not exact:
             reason = f"the size {quoted(cell)} may have lost digits, and is taken as {size:,}"
@@ -63,90 +65,98 @@ class _Reader:
         reason = f"it frees {quoted(cell)} bytes, but line {allocated_on} allocated {size:,}"
         self._findings.doubted.add(line, reason)
 
-    def _microseconds(self, cell: str) -> int:
-        if cell.isdecimal() and len(cell) < 20:
-            return int(cell)
-        return self._numbers.rounded(cell, "time")[0]
-
-    def _fail(self, row: tuple[str, ...], line: int, time: int) -> None:
-        _, _, device, memory, number, name, _, size, tag, source, detail = row
-        failure = Failure(line, time, None, None, tag, source, detail, 0, 0)
+    def _time(self, cell: str, line: int, before: int) -> int:
+        """A row counts without its time, and then has that of the row before it."""
         try:
-            if size.strip():
-                failure.bytes = self._size(size, line)
-                if memory.strip() or self._table.format is not OWN:
-                    pool = self._pools.get((device, memory, number))
-                    failure.pool = pool = pool or self._pool(device, memory, number, name)
+            if self._clock:
+                return self._clock(cell)
+            return self._numbers.rounded(cell, "time")[0]
+        except Unreadable as error:
+            self._findings.doubted.add(line, str(error))
+            return before
+
+    def _pointer(self, cell: str) -> str:
+        if self._table.format is PLAIN:
+            return str(self._numbers.identity(cell))
+        return cells.pointer(cell)
+
+    def _fail(self, row: dict[str, str], line: int, time: int) -> None:
+        failure = Failure(line, time, None, None, row["tag"], row["source"], row["detail"], 0, 0)
+        try:
+            if row["bytes"].strip():
+                failure.bytes = self._size(row["bytes"], line)
+                if row["memory"].strip() or self._table.format is not OWN:
+                    where = row["device"], row["memory"], row["pool"]
+                    failure.pool = pool = self._pools.get(where) or self._pool(*where, row["name"])
                     failure.live, failure.reserved = pool.place.live, pool.place.reserved
         except Unreadable as error:
             self._findings.doubted.add(line, str(error))
         self._ledger.fail(failure)
 
-    def _unknown_action(self, row: tuple[str, ...], line: int) -> None:
+    def _unknown_action(self, cell: str, line: int) -> None:
         """A later release may add actions, which are plain words. The other formats have none."""
-        action = cells.word(row[0])
-        if not "".join(row).strip():
-            return
+        action = cells.word(cell)
+        reason = f"the action {quoted(cell)} is unknown"
         if self._table.format is not OWN or not action.isidentifier() or action == "action":
-            raise Unreadable(f"the action {quoted(row[0])} is unknown")
-        self._findings.unknown.add(line, f"the action {quoted(action)} is unknown")
+            raise Unreadable(reason)
+        self._findings.unknown.add(line, reason)
 
-    def run(self) -> None:
-        table, ledger = self._table, self._ledger
-        fields = "action time device memory pool name pointer bytes tag source detail"
-        # A column that is absent is read from an empty cell, which is added to each row.
-        pick = operator.itemgetter(*(table.columns.get(field, -1) for field in fields.split()))
-        clock: Callable[[str], int] = cells.Clock() if table.format is RMM else self._microseconds
-        address: Callable[[str], str] = self._id if table.format is PLAIN else cells.pointer
-        pools = self._pools
-        time = line = rows = 0
-        for line, all_cells in table.rows():
-            all_cells.append("")
-            row = pick(all_cells)
-            action, when, device, memory, number, name, key, size, tag, source, detail = row
+    def replay(self, lines: Sequence[int], cell: dict[str, Sequence[str]]) -> bool:
+        """Whether to go on. All that can be is done a column at a time, which is faster."""
+        ledger, time, rows = self._ledger, self._ledger.last_time, 0
+        places = zip(cell["device"], cell["memory"], cell["pool"], strict=True)
+        for i, line, action, now, pool, pointer, size, tag, source, detail in zip(
+            range(len(lines)),
+            lines,
+            map(_ACTIONS.get, cell["action"]),
+            cells.plain_numbers(cell["time"]) if not self._clock else [0] * len(lines),
+            map(self._pools.get, places),
+            cells.plain_pointers(cell["pointer"], self._table.format is PLAIN),
+            cells.plain_numbers(cell["bytes"]),
+            cell["tag"],
+            map(sys.intern, cell["source"]),
+            cell["detail"],
+            strict=True,
+        ):
             try:
-                if not (action := _ACTIONS.get(action) or _ACTIONS.get(cells.word(action))):
-                    self._unknown_action(row, line)
+                if not (action := action or _ACTIONS.get(cells.word(cell["action"][i]))):
+                    if any(column[i].strip() for column in cell.values()):
+                        self._unknown_action(cell["action"][i], line)
                     continue
-                if when:
-                    try:
-                        if (now := clock(when)) > time:
-                            time = now
-                        elif now < time - _DISORDER_US:
-                            self._run_backwards(line)
-                    except Unreadable as error:
-                        self._findings.doubted.add(line, f"{error}; it has the time before it")
+                if not now:
+                    now = self._time(when, line, time) if (when := cell["time"][i]) else time
+                if now > time:
+                    time = now
+                elif time - now > _DISORDER_US and action != "start":
+                    self._run_backwards(line)
                 if action == "fail":
-                    self._fail(row, line, time)
+                    self._fail({field: cell[field][i] for field in _OF_A_FAILURE}, line, time)
                 elif action == "start":
                     if not self._start(detail, line):
                         break
                 else:
-                    pool = pools.get((device, memory, number))
-                    pool = pool or self._pool(device, memory, number, name)
-                    if action == "reserved":
-                        ledger.reserve(pool, self._size(size, line), line, time)
-                    elif pointer := address(key):
-                        if action == "free":
+                    pool = pool or self._pool(*(cell[field][i] for field in _OF_A_POOL))
+                    if action == "free":
+                        if pointer := pointer or self._pointer(cell["pointer"][i]):
                             block = ledger.free(pool, pointer, line, time)
-                            if size != str(block[0]):
-                                self._check_freed(size, block[0], block[4], line)
-                        else:
-                            count = self._size(size, line)
-                            ledger.allocate(pointer, (count, tag, source, pool, line, time, detail))
-                    elif action == "alloc" and self._size(size, line):
-                        raise Unreadable("it allocates bytes at a null pointer")
+                            if size != block[0]:
+                                self._check_freed(cell["bytes"][i], block[0], block[4], line)
+                    else:
+                        size = size or self._size(cell["bytes"][i], line)
+                        if action == "reserved":
+                            ledger.reserve(pool, size, line, time)
+                        elif pointer := pointer or self._pointer(cell["pointer"][i]):
+                            ledger.allocate(pointer, (size, tag, source, pool, line, time, detail))
+                        elif size:
+                            raise Unreadable("it allocates bytes at a null pointer")
                 rows += 1
-                ledger.first_line = ledger.first_line or line
             except Unreadable as error:
                 self._findings.skipped.add(line, str(error))
-        ledger.rows, ledger.last_line, ledger.last_time = rows, line, time
+        ledger.rows += rows
+        ledger.first_line = ledger.first_line or lines[0]
+        ledger.last_line, ledger.last_time = line, time
         ledger.timed = time > 0 and not self._disordered
-
-    def _id(self, cell: str) -> str:
-        if cell.isdecimal() and "1" <= cell[0] <= "9":
-            return cell
-        return str(self._numbers.identity(cell))
+        return self._starts < 2
 
     def _run_backwards(self, line: int) -> None:
         if not self._disordered:
@@ -157,12 +167,12 @@ class _Reader:
 
     def _start(self, detail: str, line: int) -> bool:
         """Whether to go on. Another process's pointers and pools have nothing to do with these."""
-        if self._started:
+        self._starts += 1
+        if self._starts > 1:
             note = f"Another trace starts at line {line}, and was not read. Split the file there."
             self._findings.notes.append(note)
             return False
         check_version(detail)
-        self._started = True
         return True
 
 
@@ -171,7 +181,10 @@ def read(file: BinaryIO, progress: Progress) -> Ledger:
     table = Table(Source(file, findings, progress), findings)
     ledger = Ledger(findings)
     ledger.format = table.format.name
-    _Reader(table, ledger).run()
+    reader = _Reader(table, ledger)
+    for lines, columns in table.batches():
+        if not reader.replay(lines, columns):
+            break
     ledger.close()
     if not ledger.rows and findings.skipped.count:
         line, reason = findings.skipped.described[0]

@@ -3,13 +3,17 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .problems import Findings, Refusal, Unreadable, quoted
 from .source import Source
 
-VERSION = 1
+# Some rows: the numbers of their lines, and each field's cells, which are empty if it has no column.
+Batch = tuple[Sequence[int], dict[str, Sequence[str]]]
+
+_VERSION = 1
 _HEADER_WITHIN = 100
 _DELIMITERS = ",;\t|"
 
@@ -36,9 +40,9 @@ PLAIN = Format("three-column trace", {"action": "action", "pointer": "id", "byte
 
 def check_version(text: str) -> None:
     found = re.search(r"cupool trace (\d{1,9})", text)
-    if found and int(found[1]) > VERSION:
+    if found and int(found[1]) > _VERSION:
         raise Refusal(
-            f"it is a trace of version {found[1]}, and this cupool reads up to version {VERSION}; "
+            f"it is a trace of version {found[1]}, and this cupool reads up to version {_VERSION}; "
             "upgrade cupool"
         )
 
@@ -152,7 +156,17 @@ class Table:
         self._doubt_end(row, number, "it has no line end")
         yield number, row
 
-    def _numbered_batches(self) -> Iterator[Iterator[tuple[int, list[str]]]]:
+    def _columns(self, numbers: Sequence[int], rows: Sequence[list[str]]) -> Batch:
+        columns = list(zip(*rows, strict=True))
+        found: dict[str, Sequence[str]] = defaultdict(lambda: ("",) * len(rows))
+        found.update((field, columns[i]) for field, i in self.columns.items())
+        return numbers, found
+
+    def _gathered(self, numbered: Iterator[tuple[int, list[str]]]) -> Iterator[Batch]:
+        if rows := dict(numbered):
+            yield self._columns(list(rows), list(rows.values()))
+
+    def batches(self) -> Iterator[Batch]:
         number = self._header + 1
         for lines in itertools.chain([self._lines[self._header :]], self._batches):
             try:
@@ -161,13 +175,9 @@ class Table:
                 rows = []
             regular = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
             if regular and "\0" not in "".join(lines):
-                yield enumerate(rows, number)
+                yield self._columns(range(number, number + len(rows)), rows)
             else:
-                yield self._one_by_one(lines, number)
+                yield from self._gathered(self._one_by_one(lines, number))
             number += len(lines)
         if self._header <= len(self._lines):
-            yield self._last(self._source.unfinished, number)
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row after the header, as wide as the header, with the number of its line."""
-        return itertools.chain.from_iterable(self._numbered_batches())
+            yield from self._gathered(self._last(self._source.unfinished, number))

@@ -1,6 +1,7 @@
 """The command line: python -m cupool report, and python -m cupool info."""
 
 import argparse as _argparse
+import gc as _gc
 import io as _io
 import os as _os
 import sys as _sys
@@ -27,7 +28,11 @@ def _main() -> int:
     try:
         if arguments.command == "info":
             return _info.run()
-        return _report.run(arguments.trace, arguments.output)
+        # The collector would walk a million blocks again and again, and free each at exit.
+        _gc.disable()
+        status = _report.run(arguments.trace, arguments.output)
+        _gc.freeze()
+        return status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

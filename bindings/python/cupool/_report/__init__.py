@@ -1,7 +1,6 @@
 """python -m cupool report: source, table and reader fill a ledger, from which the page is made."""
 
 import contextlib
-import gc
 import os
 import stat
 import sys
@@ -115,8 +114,6 @@ def _summarize(ledger: Ledger, trace: str) -> None:
 
 
 def run(trace: str, output: str) -> int:
-    # Nothing here is garbage, and the collector would walk a million blocks again and again.
-    gc.disable()
     progress = _Progress(os.path.getsize(trace) if os.path.isfile(trace) else 0)
     try:
         with _explained("write", output):
@@ -131,8 +128,6 @@ def run(trace: str, output: str) -> int:
         progress.next_step("")
         _warn(f"cupool report: {error}")
         return 1
-    # Nor need they be freed one by one at exit.
-    gc.freeze()
     progress.next_step("")
     _summarize(ledger, trace)
     _warn(f"wrote {output}")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import repeat
 
 from .problems import Unreadable, quoted
@@ -38,7 +39,7 @@ def word(cell: str) -> str:
 
 def texts(cells: Iterable[str]) -> list[str]:
     bare = map(str.removeprefix, cells, repeat("'"))
-    return list(map(unicodedata.normalize, repeat("NFC"), bare))
+    return list(map(partial(unicodedata.normalize, "NFC"), bare))
 
 
 def text(cell: str) -> str:

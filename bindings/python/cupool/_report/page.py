@@ -36,14 +36,9 @@ def _pool(pool: Pool) -> str:
     return f"{text(pool.name)} {faint(f'#{pool.id}') if pool.id is not None else ''}"
 
 
-def _label(tag: str, source: str) -> str:
-    tag, source = cells.text(tag), cells.text(source)
-    return f"{text(tag)} {faint(text(source))}"
-
-
 def _key(field: str, key: Any) -> str:
     if field == "size":
-        return f"{size(key)} {faint(f'{key:,}') if key >= 1024 else ''}"
+        return f"{size(key)} {faint(f'({key:,} B)') if key >= 1024 else ''}"
     return _pool(key) if field == "pool" else text(key) if key else faint(f"no {field}")
 
 
@@ -66,10 +61,10 @@ def _holding(ledger: Ledger, held: Holding) -> str:
         if field == "size" or any(group.key for group in grouping.largest):
             parts.append(_grouping(field, grouping, held.bytes))
     rows = [
-        (when(ledger, line, time), _label(tag, source), size(count))
+        (when(ledger, line, time), text(cells.text(tag)), text(cells.text(source)), size(count))
         for count, tag, source, _, line, time, _ in held.largest
     ]
-    blocks = table("blocks", ("Allocated at", "Tag and source", "#Bytes"), rows)
+    blocks = table("blocks", ("Allocated at", "Tag", "Source", "#Bytes"), rows)
     return f"{''.join(parts)}<details><summary>The largest blocks</summary>{blocks}</details>"
 
 
@@ -159,8 +154,8 @@ def _failure_items(ledger: Ledger, failures: Failures) -> Iterator[str]:
                 head += f" · {pool.place.name} · pool {_pool(pool)}"
             head += f" · {size(failure.live)} live"
             head += f", {size(failure.reserved)} reserved" if failure.reserved else ""
-        if failure.tag or failure.source:
-            head += f" · {_label(failure.tag, failure.source)}"
+        for field, cell in (("tag", failure.tag), ("source", failure.source)):
+            head += f" · {field} {text(cells.text(cell))}" if cell else ""
         message = cells.text(failure.message)
         yield head + (f'<p class="message">{text(message, 1000)}</p>' if message else "")
 

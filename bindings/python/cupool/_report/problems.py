@@ -3,7 +3,7 @@
 import bisect
 
 _DESCRIBED = 200
-_RANGES = 20_000
+_RANGES = 10_000
 
 
 class Refusal(Exception):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .problems import Findings, Refusal, Unreadable, quoted
 from .source import Source
 
-# Some rows: the numbers of their lines, and each field's cells, which are empty if it has no column.
+# Some rows: the numbers of their lines, and each field's cells, empty if it has no column.
 Batch = tuple[Sequence[int], dict[str, Sequence[str]]]
 
 _VERSION = 1

@@ -21,8 +21,9 @@ static struct Entry {
     int version;
     void (*function)(void);
     uint64_t calls;
+    void (*before)(void);
 } entries[] = {
-#define X(name, version, parameters) {#name, version, (void (*)(void))(name), 0},
+#define X(name, version, parameters) {#name, version, (void (*)(void))(name), 0, NULL},
     ALL_CALLS(X)
 #undef X
 };
@@ -98,7 +99,15 @@ CUresult sim_enter(const char *name) {
     lock();
     if (!started)
         return CUDA_ERROR_NOT_INITIALIZED;
-    find(name)->calls++;
+    struct Entry *entry = find(name);
+    void (*interlude)(void) = entry->before;
+    if (interlude) {
+        entry->before = NULL;
+        locked = false;
+        interlude();
+        lock();
+    }
+    entry->calls++;
     queues_drift();
     if (!failure.result || !(failure.name ? strcmp(failure.name, name) == 0 : may_run_out(name)) ||
         failure.skip--)
@@ -226,4 +235,13 @@ static uint64_t pinned_bytes(void) {
     return bytes;
 }
 
-const SimControls cupool_sim = {fail, cancel_failure, calls, leaks, pinned_bytes};
+static void before(const char *name, void (*function)(void)) {
+    struct Entry *entry = find(name);
+    if (!entry)
+        misuse("no such call to come before");
+    lock();
+    entry->before = function;
+    locked = false;
+}
+
+const SimControls cupool_sim = {fail, cancel_failure, calls, leaks, pinned_bytes, before};

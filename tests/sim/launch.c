@@ -7,6 +7,36 @@
 /* With this many to come on a stream, the caller waits. */
 #define MOST_CALLS 56
 
+static Op count_wrong(void **parameters) {
+    return (Op){.kind = OP_COUNT,
+                .src = *(uint64_t *)parameters[0],
+                .bytes = *(uint64_t *)parameters[1],
+                .value = *(uint32_t *)parameters[2],
+                .dst = *(uint64_t *)parameters[3]};
+}
+
+static Op paint_or_check(void **parameters) {
+    return (Op){.kind = OP_PATTERN,
+                .src = *(uint64_t *)parameters[0],
+                .bytes = *(uint64_t *)parameters[1],
+                .pattern = {*(uint32_t *)parameters[2], *(uint32_t *)parameters[3],
+                            *(uint32_t *)parameters[4]},
+                .value = *(uint32_t *)parameters[5],
+                .dst = *(uint64_t *)parameters[6]};
+}
+
+static Op dawdle(void **parameters) {
+    (void)parameters;
+    return (Op){.kind = OP_NOTHING};
+}
+
+/* Any other kernel is the last, which takes no parameters and faults. */
+static struct CUfunctionObject {
+    const char *name;
+    Op (*read)(void **parameters);
+} kernels[] = {
+    {"count_wrong", count_wrong}, {"paint_or_check", paint_or_check}, {"dawdle", dawdle}, {0}};
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     ENTER();
     *module = (CUmodule)image;
@@ -17,7 +47,9 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     ENTER();
     if (!strstr((const char *)module, name))
         return CUDA_ERROR_INVALID_VALUE;
-    *function = (CUfunction)(uintptr_t)(strcmp(name, "count_wrong") == 0 ? OP_COUNT : OP_FAULT);
+    *function = kernels;
+    while ((*function)->name && strcmp((*function)->name, name) != 0)
+        ++*function;
     return CUDA_SUCCESS;
 }
 
@@ -25,18 +57,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream handle, void **parameters, void **extra) {
     ENTER();
-    Op op = {.kind = (OpKind)(uintptr_t)function};
     if (!function || grid_x * grid_y * grid_z * block_x * block_y * block_z == 0 || shared ||
-        (op.kind == OP_COUNT) != (parameters != NULL) || extra)
+        !function->read != !parameters || extra)
         return CUDA_ERROR_INVALID_VALUE;
-    if (parameters) {
-        op.src = *(uint64_t *)parameters[0];
-        op.bytes = *(uint64_t *)parameters[1];
-        op.value = *(uint32_t *)parameters[2];
-        op.dst = *(uint64_t *)parameters[3];
-        if (!allocation_around(op.src))
-            op.kind = OP_FAULT;
-    }
+    Op op = parameters ? function->read(parameters) : (Op){.kind = OP_FAULT};
+    if (op.kind != OP_NOTHING && !allocation_around(op.src))
+        op.kind = OP_FAULT;
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
     return stream_submit(stream, op, true);

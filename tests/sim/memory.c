@@ -130,6 +130,12 @@ void memory_run(const Op *op) {
         uint32_t *wrong = (uint32_t *)bytes_at(op->dst, sizeof *wrong);
         for (uint64_t i = 0; i < op->bytes / sizeof *words; i++)
             *wrong += words[i] != (uint32_t)(op->value + i);
+    } else if (op->kind == OP_PATTERN) {
+        unsigned char *bytes = bytes_at(op->src, op->bytes);
+        if (!op->dst)
+            pattern_paint(bytes, op->bytes, op->pattern);
+        else if (!pattern_holds(bytes, op->bytes, op->pattern))
+            *(uint32_t *)bytes_at(op->dst, sizeof op->value) = op->value;
     } else if (op->kind == OP_ALLOC || op->kind == OP_FREE) {
         if (op->allocation->mapped == (op->kind == OP_ALLOC))
             misuse("a free overtook its allocation, or a graph allocated twice");

@@ -13,6 +13,7 @@
 
 #include "list.h"
 #include "native_types.h"
+#include "pattern.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -56,7 +57,8 @@ typedef enum {
     OP_FREE,
     OP_FAULT,
     OP_CALL,
-    OP_COUNT
+    OP_COUNT,
+    OP_PATTERN
 } OpKind;
 
 typedef struct Op {
@@ -65,6 +67,7 @@ typedef struct Op {
     Point after;
     uint64_t dst, src, bytes;
     uint32_t value, width;
+    Pattern pattern;
     CUhostFn function;
     void *argument;
     Allocation *allocation;

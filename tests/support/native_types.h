@@ -32,6 +32,9 @@ typedef struct SimControls {
     const char *(*leaks)(void);
     /* The host memory that is pinned or registered. */
     uint64_t (*pinned_bytes)(void);
+    /* Runs a function once, as the next call of that name begins, on its thread and with the
+     * simulator unlocked. */
+    void (*before)(const char *name, void (*function)(void));
 } SimControls;
 
 #endif

@@ -18,6 +18,10 @@ else()
                       $<$<BOOL:${CUPOOL_WERROR}>:-Werror>)
 endif()
 
+if(WIN32 AND CUPOOL_IS_TOP_LEVEL)
+  # A program finds the DLLs that lie beside it.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
 if(MINGW)
   # Otherwise every binary would need libgcc's DLL beside it.
   add_link_options(-static-libgcc)

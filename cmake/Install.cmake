@@ -11,6 +11,7 @@ write_basic_package_version_file(cupoolConfigVersion.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/cupoolConfigVersion.cmake DESTINATION ${package})
 
 file(RELATIVE_PATH up_to_includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(JOIN system_libraries " " private_flags)
+list(TRANSFORM system_libraries PREPEND -l REGEX "^[^-]" OUTPUT_VARIABLE private_flags)
+list(JOIN private_flags " " private_flags)
 configure_file(cmake/cupool.pc.in cupool.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/cupool.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -3,11 +3,11 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*.c)
 if(WIN32)
   list(FILTER sources EXCLUDE REGEX "/os_posix[^/]*$")
-  set(system_libraries "")
+  set(system_libraries ntdll)
 else()
   list(FILTER sources EXCLUDE REGEX "/os_windows[^/]*$")
   # Fork and exit handlers and the driver's callbacks point into the library, so it is never unloaded.
-  set(system_libraries -lpthread -ldl -Wl,-z,nodelete)
+  set(system_libraries pthread dl -Wl,-z,nodelete)
 endif()
 
 add_library(cupool_objects OBJECT ${sources})

@@ -2,30 +2,17 @@
 #ifndef CUPOOL_OS_H
 #define CUPOOL_OS_H
 
+#include "os_compiler.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-#define LIKELY(x)                 __builtin_expect(!!(x), 1)
-#define UNLIKELY(x)               __builtin_expect(!!(x), 0)
-#define NOINLINE                  __attribute__((noinline))
-#define FLATTEN                   __attribute__((flatten))
-#define PRINTF_LIKE(format_at, n) __attribute__((format(printf, format_at, n)))
 
 /* Two lines, since neighbouring lines are fetched together. */
 #define CACHE_LINE 128
 
 #define KIB UINT64_C(1024)
 #define MIB (1024 * KIB)
-
-/* bits must not be 0. */
-static inline unsigned lowest_bit(uint32_t bits) {
-    return (unsigned)__builtin_ctz(bits);
-}
-
-static inline unsigned highest_bit(uint32_t bits) {
-    return 31U - (unsigned)__builtin_clz(bits);
-}
 
 /* multiple is a power of two, and the result fits. */
 static inline uint64_t round_up(uint64_t value, uint64_t multiple) {
@@ -46,6 +33,21 @@ static inline uint64_t excess(uint64_t a, uint64_t b) {
 }
 
 extern const char os_driver_name[];
+
+#ifdef _WIN32
+/* The system has killed the other threads, whatever locks they held, and is closing each library.
+ * It may close the driver first, so an exit handler would hear of this too late. */
+bool os_is_ending(void);
+#define OS_SHARES_POOLS false
+#else
+static inline bool os_is_ending(void) {
+    return false;
+}
+#define OS_SHARES_POOLS true
+#endif
+
+/* An environment variable, or null. It is in UTF-8, as are all names and paths here. */
+const char *os_setting(const char *name);
 
 /* On failure, returns null and points why at a reason that lasts until the thread's next call. */
 void *os_library_open(const char *name, const char **why);
@@ -97,10 +99,10 @@ void os_handle_keep_private(uint64_t handle);
 bool os_handle_is_open(uint64_t handle);
 
 uint64_t os_now_ns(void);
-/* The same clock in milliseconds, cheap enough for every allocation. It may lag by a few. */
+/* A clock in milliseconds, cheap enough for every allocation. It may lag by up to 16. */
 uint64_t os_coarse_now_ms(void);
 
-/* A file that any thread adds to without a lock or a buffer. It is never closed. */
+/* A file that any thread adds to, with no buffer. It is never closed. */
 typedef struct OsLog OsLog;
 /* Empties the file, unless another process has it open as a log. It refuses a pipe, whose reader
  * could make a writer wait. These two point why at the reason for a failure. */

@@ -20,6 +20,10 @@
 
 const char os_driver_name[] = "libcuda.so.1";
 
+const char *os_setting(const char *name) {
+    return getenv(name);
+}
+
 void *os_library_open(const char *name, const char **why) {
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -131,11 +135,7 @@ uint64_t os_coarse_now_ms(void) {
 
 void os_back_off(unsigned tries) {
     if (tries < 64) {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("yield");
-#endif
+        processor_pause();
     } else if (tries < 128) {
         sched_yield();
     } else {

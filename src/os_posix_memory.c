@@ -9,10 +9,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 #define HUGE_PAGE (2 * MIB)
 
 /* Small sizes come from malloc, where sanitizers see them. Large ones are mapped, since malloc
@@ -72,29 +68,6 @@ void *os_memory_map_for_staging(uint64_t bytes) {
         madvise(memory, bytes, MADV_HUGEPAGE);
     }
     return memory;
-}
-
-/* An ordinary store first reads the line that it is about to replace. memcpy avoids that only for
- * copies as large as the cache. */
-void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes) {
-    char *to = dst;
-    const char *from = src;
-    size_t done = 0;
-#if defined(__x86_64__)
-    enum { LINE = 64, PAGE = 4096, PAGES = 4 };
-    if (bytes >= LINE) {
-        done = -(uintptr_t)to % LINE;
-        memcpy(to, from, done);
-    }
-    /* The processor prefetches within a page, so several are read at once. */
-    for (; bytes - done >= (size_t)PAGES * PAGE; done += (size_t)PAGES * PAGE)
-        for (size_t line = done; line < done + PAGE; line += LINE)
-            for (size_t at = line; at < line + (size_t)PAGES * PAGE; at += PAGE)
-                for (size_t i = at; i < at + LINE; i += sizeof(__m128i))
-                    _mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
-    _mm_sfence();
-#endif
-    memcpy(to + done, from + done, bytes - done);
 }
 
 /* The kernel reads the byte for us, and reports a fault as an error. */

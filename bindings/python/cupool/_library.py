@@ -16,9 +16,13 @@ def load(path: str) -> ctypes.CDLL:
         ) from error
 
 
-_packaged = os.path.join(os.path.dirname(__file__), "libcupool.so")
+def file_name(library: str) -> str:
+    return f"{library}.dll" if os.name == "nt" else f"lib{library}.so"
+
+
+_packaged = os.path.join(os.path.dirname(__file__), file_name("cupool"))
 path = os.environ.get("CUPOOL_LIBRARY") or (
-    _packaged if os.path.exists(_packaged) else "libcupool.so"
+    _packaged if os.path.exists(_packaged) else file_name("cupool")
 )
 _library = load(path)
 

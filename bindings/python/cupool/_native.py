@@ -56,7 +56,7 @@ def address_of(function: Any) -> int | None:
 
 class _Native:
     def __init__(self) -> None:
-        path = os.path.join(os.path.dirname(_library.path), "libcupool_python.so")
+        path = os.path.join(os.path.dirname(_library.path), _library.file_name("cupool_python"))
         self.library = _library.load(path)
         calls = [address_of(ctypes.pythonapi[name]) for name in _PYTHON_CALLS]
         self.library.cupool_python_start((c_void_p * len(calls))(*calls))

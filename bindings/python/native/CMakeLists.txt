@@ -1,15 +1,22 @@
 # What the Python package cannot do in Python. It needs no Python headers, and is no public ABI.
 add_library(cupool_python SHARED dlpack.c python.c torch.c)
 target_link_libraries(cupool_python PRIVATE cupool)
-# PyTorch's exceptions unwind through its hooks.
-target_compile_options(cupool_python PRIVATE -fexceptions)
-target_link_options(cupool_python PRIVATE -Wl,-z,nodelete)
-set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(WIN32)
+  set(packaged_name cupool.dll)
+  set_target_properties(cupool_python PROPERTIES PREFIX "")
+else()
+  set(packaged_name libcupool.so)
+  # PyTorch's exceptions unwind through its hooks.
+  target_compile_options(cupool_python PRIVATE -fexceptions)
+  target_link_options(cupool_python PRIVATE -Wl,-z,nodelete)
+  set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
 
 if(SKBUILD)
   # A wheel holds no links, so cupool has one name there. The package loads it first, and the loader
   # then knows it by its SONAME.
-  install(PROGRAMS $<TARGET_FILE:cupool> RENAME libcupool.so DESTINATION cupool COMPONENT python)
-  install(TARGETS cupool_python LIBRARY DESTINATION cupool COMPONENT python)
+  install(PROGRAMS $<TARGET_FILE:cupool> RENAME ${packaged_name} DESTINATION cupool COMPONENT python)
+  install(TARGETS cupool_python LIBRARY DESTINATION cupool COMPONENT python
+                                RUNTIME DESTINATION cupool COMPONENT python)
 endif()

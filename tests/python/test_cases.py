@@ -176,6 +176,7 @@ def test_a_dropped_pinned_source_arrives_intact_behind_a_held_stream(on_gpu, gat
     target.copy_from(source, on_gpu.a, wait=False)
     del source
     gate.open_soon()
+    on_gpu.b.synchronize()
     for _ in range(20):
         ctypes.memset(kept := pinned.buffer(4096, on_gpu.b), 2, kept.nbytes)
     assert target.tobytes() == bytes([1]) * 4096
@@ -194,20 +195,16 @@ def test_a_callback_frees_reads_statistics_and_waits_for_a_thread_that_frees(rig
     assert pool.buffer(200).nbytes == 200 and seen == [(200, 0, 100)]
 
 
-def test_threads_that_fail_at_once_each_get_their_own_message(rig):
-    barrier = threading.Barrier(2)
+def test_threads_that_fail_at_once_each_get_their_own_message(rig, monkeypatch):
+    both_failed, read = threading.Barrier(2), raw.cupool_last_error
+    monkeypatch.setattr(raw, "cupool_last_error", lambda: (both_failed.wait(60), read())[1])
 
     def fail(thread):
-        messages = []
-        for _ in range(200):
-            barrier.wait(60)
-            try:
-                rig.pool.alloc((1 << 62) + thread)
-            except cupool.Error as error:
-                messages.append(str(error))
-        return sum(str((1 << 62) + thread) in message for message in messages)
+        with pytest.raises(cupool.Error) as caught:
+            rig.pool.alloc((1 << 62) + thread)
+        return str((1 << 62) + thread) in str(caught.value)
 
-    assert on_threads(2, fail) == [200, 200]
+    assert on_threads(2, fail) == [True, True]
 
 
 def test_a_device_without_pools_works_if_the_caller_opts_in(simulator, child, monkeypatch):

@@ -57,7 +57,7 @@ static string? Describe(MemberInfo member) => member switch
     MethodBase { IsPublic: false, IsFamily: false, IsFamilyOrAssembly: false } => null,
     ConstructorInfo made => $"new({Parameters(made)}){(made.IsPublic ? "" : ": protected")}",
     MethodInfo method => $"{method.Name}{Arguments(method.GetGenericArguments())}({Parameters(method)}): "
-        + $"{Modifiers(method)}{Name(method.ReturnType)}{Constraints(method.GetGenericArguments())}",
+        + $"{Modifiers(method)}{Name(method.ReturnType)}{ItemNames(method.ReturnParameter)}{Constraints(method.GetGenericArguments())}",
     _ => null,
 };
 
@@ -79,6 +79,9 @@ static string Parameters(MethodBase method) => string.Join(", ", method.GetParam
 static string Nullability(ParameterInfo parameter) =>
     parameter.ParameterType is { IsValueType: false, IsGenericParameter: false, IsByRef: false }
     && new NullabilityInfoContext().Create(parameter).WriteState == NullabilityState.Nullable ? "?" : "";
+
+static string ItemNames(ParameterInfo result) =>
+    result.GetCustomAttribute<TupleElementNamesAttribute>() is { } tuple ? $" named {string.Join(", ", tuple.TransformNames)}" : "";
 
 static string Arguments(Type[] types) => types.Length == 0 ? "" : $"<{string.Join(", ", types.Select(Name))}>";
 

@@ -145,3 +145,14 @@ GPU_TEST(pointers, one_fill_and_one_copy_reach_past_4_gib) {
     OK(cupool_free(from, 0));
     OK(cupool_free(to, 0));
 }
+
+ANY_TEST(pointers, a_warm_stream_refuses_a_released_or_forged_handle) {
+    cupool_pool pool;
+    cupool_ptr ptr;
+    OK(cupool_share(rig->pool, &pool));
+    OK(cupool_free(raw_on(rig, rig->a, 1), 0));
+    OK(cupool_release(pool));
+    FAILS(cupool_alloc(pool, 1, rig->a, &ptr), STALE_HANDLE, "already released");
+    /* Its slot exists, but has never been used. */
+    FAILS(cupool_alloc(rig->pool, 1, rig->a + 500, &ptr), INVALID_HANDLE, "not a stream");
+}

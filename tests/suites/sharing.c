@@ -196,6 +196,16 @@ static void copy_across(Rig *rig) {
     CHECK(has_pattern(here, 8, 256, rig->a));
     OK(cupool_copy_2d(there, 4, here, 8, 4, 2, rig->a, CUPOOL_COPY_WAIT));
     CHECK(has_pattern(there + 4, 10, 4, other.a));
+
+    /* A copy comes after what its stream had to do before. */
+    hold(native_of(rig->a));
+    set_bytes(here, 9, 4, rig->a);
+    OK(cupool_copy(there, here, 4, rig->a, 0));
+    for (int i = 0; i < 20; i++)
+        CHECK(has_pattern(there + 4, 10, 4, other.a));
+    open_gate();
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(has_bytes(there, 9, 4, other.a));
     OK(cupool_free(here, other.a));
     OK(cupool_free(there, 0));
     OK(cupool_pool_trim(rig->pool, 0));

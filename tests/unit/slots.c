@@ -1,4 +1,5 @@
-#include "handle.h"
+/* The lookups that take no lock until they have guessed which. */
+#include "index.h"
 
 #include <criterion/criterion.h>
 
@@ -18,4 +19,31 @@ Test(slots, a_slot_retires_before_its_generation_wraps) {
     slot_revoke(&slot, &spare);
     cr_assert_null(spare);
     cr_assert_not(slot_holds(&slot, last));
+}
+
+static Stream stream;
+static Slot held;
+Slot *_Atomic slot_chunks[1 << (SLOT_BITS - SLOT_CHUNK_BITS)] = {&held};
+static Segment segment = {.found_on = &stream, .span = {.base = 4096, .bytes = 4096}};
+
+/* Plays the thread that holds the lock, and ends both before it lets go. */
+void os_back_off(unsigned tries) {
+    (void)tries;
+    segment_hide(&segment);
+    slot_revoke(&held, &stream.spare_slots);
+    lock_drop(&stream.lock);
+}
+
+Test(slots, a_segment_that_goes_while_its_lock_is_awaited_is_not_found) {
+    cr_assert(segment_try_lock(&segment, 5000));
+    cr_assert_not(segment_try_lock(&segment, 5000));
+    cr_assert_not(stream.lock.held);
+}
+
+Test(slots, nor_is_a_handle) {
+    held.word = UINT64_C(1) << SLOT_BITS;
+    cupool_handle handle = slot_issue(&held, KIND_BUFFER, false, &stream.lock, NULL);
+    cr_assert_eq(handle_try_lock(handle, KIND_BUFFER), &held);
+    cr_assert_null(handle_try_lock(handle, KIND_BUFFER));
+    cr_assert_not(stream.lock.held);
 }

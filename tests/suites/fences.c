@@ -1,0 +1,197 @@
+/* Waits that the library makes on a caller's behalf, each seen by itself. */
+#include "rig.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define BYTES (256 * KIB)
+
+static bool is_stalled(cupool_stream stream) {
+    uint32_t done = 0;
+    for (int i = 0; i < 20 && !done; i++) {
+        usleep(500);
+        OK(cupool_stream_query(stream, &done));
+    }
+    return !done;
+}
+
+/* A tag sends a block's free the long way. */
+static cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
+    cupool_alloc_options options = {.struct_size = sizeof options, .tag = "x"};
+    cupool_ptr ptr;
+    OK(cupool_alloc_ex(rig->pool, bytes, stream, &options, &ptr));
+    return ptr;
+}
+
+/* ---- Between streams ---- */
+
+GPU_TEST(fences, one_wait_stands_for_no_later_allocation_and_no_other_stream) {
+    cupool_stream others[16];
+    for (int i = 0; i < 16; i++)
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &others[i]));
+    cupool_ptr first = raw_on(rig, rig->a, 64);
+    OK(cupool_pointer_mark_used(first, rig->b));
+    hold(native_of(rig->a));
+    cupool_ptr second = raw_on(rig, rig->a, 64);
+    OK(cupool_pointer_mark_used(second, rig->b));
+    CHECK(is_stalled(rig->b));
+    for (int i = 0; i < 16; i++) {
+        OK(cupool_pointer_mark_used(second, others[i]));
+        CHECK(is_stalled(others[i]));
+    }
+    open_gate();
+    OK(cupool_free(first, 0));
+    OK(cupool_free(second, 0));
+    for (int i = 0; i < 16; i++)
+        OK(cupool_release(others[i]));
+}
+
+GPU_TEST(fences, a_marked_block_stays_queued_through_calls_on_both_streams) {
+    for (uint32_t flags = 0; flags <= CUPOOL_POOL_DIRECT; flags++) {
+        use_pool_with(rig, (cupool_pool_options){.flags = flags});
+        cupool_ptr ptr = raw_on(rig, rig->a, BYTES);
+        OK(cupool_pointer_mark_used(ptr, rig->b));
+        hold(native_of(rig->b));
+        OK(cupool_free(ptr, rig->a));
+        OK(cupool_stream_flush(rig->b));
+        OK(cupool_stream_synchronize(rig->a));
+        EQUAL(stats_of(rig->pool).queued_bytes, BYTES);
+        open_gate();
+        OK(cupool_pool_trim(rig->pool, 0));
+        EQUAL(stats_of(rig->pool).queued_bytes, 0);
+    }
+}
+
+GPU_TEST(fences, a_tagged_block_of_a_busy_stream_is_not_on_offer) {
+    cupool_ptr old = tagged_on(rig, rig->a, 8 * MIB);
+    OK(cupool_stream_synchronize(rig->a));
+    hold(native_of(rig->a));
+    set_bytes(old, 1, 8 * MIB, rig->a);
+    OK(cupool_free(old, 0));
+    cupool_ptr ptr = raw_on(rig, rig->b, 8 * MIB);
+    OK(cupool_fill(ptr, 2, 1, 8 * MIB, rig->b, CUPOOL_COPY_WAIT));
+    open_gate();
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(has_bytes(ptr, 2, 8 * MIB, rig->b));
+    OK(cupool_free(ptr, 0));
+}
+
+GPU_TEST(fences, a_tagged_pinned_block_is_not_handed_out_before_its_stream_has_passed) {
+    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    cupool_ptr old = tagged_on(rig, rig->a, 4096);
+    hold(native_of(rig->a));
+    set_bytes(old, 1, 4096, rig->a);
+    OK(cupool_free(old, 0));
+    cupool_ptr ptr = raw_on(rig, rig->a, 4096);
+    memset(ON_CPU(ptr), 2, 4096);
+    open_gate();
+    CHECK(has_bytes(ptr, 2, 4096, rig->a));
+    OK(cupool_free(ptr, 0));
+}
+
+GPU_TEST(fences, trim_waits_for_the_default_stream) {
+    cupool_stream legacy = borrow(rig, NULL, 0);
+    cupool_ptr ptr = raw_on(rig, legacy, BYTES);
+    hold(CU_STREAM_LEGACY);
+    set_bytes(ptr, 1, BYTES, legacy);
+    OK(cupool_free(ptr, 0));
+    open_gate_soon();
+    OK(cupool_pool_trim(rig->pool, 0));
+    CHECK(gate_is_open() && !stats_of(rig->pool).reserved_bytes);
+    OK(cupool_release(legacy));
+}
+
+/* ---- Between a stream and the CPU ---- */
+
+GPU_TEST(fences, the_cpu_touches_pageable_memory_only_after_the_streams_work_on_it) {
+    uint8_t *bytes = malloc(2 * MIB);
+    cupool_ptr ones = raw_on(rig, rig->a, MIB);
+    cupool_ptr ptr = raw_on(rig, rig->a, MIB);
+    set_bytes(ones, 1, MIB, rig->a);
+    OK(cupool_copy(HOST(bytes), ones, MIB, rig->a, CUPOOL_COPY_NO_WAIT | CUPOOL_COPY_WAIT));
+    for (int way = 0; way < 3; way++) {
+        memset(bytes, 0, 2 * MIB);
+        hold(native_of(rig->a));
+        open_gate_soon();
+        OK(cupool_copy(HOST(bytes), ones, MIB, rig->a, CUPOOL_COPY_NO_WAIT));
+        cupool_ptr to = way == 0 ? HOST(bytes + MIB) : way == 1 ? ptr : HOST(bytes);
+        OK(way < 2 ? cupool_copy(to, HOST(bytes), MIB, rig->a, 0)
+                   : cupool_fill(to, 2, 1, MIB, rig->a, 0));
+        CHECK(has_bytes(to, way < 2 ? 1 : 2, MIB, rig->a));
+    }
+    OK(cupool_free(ones, 0));
+    OK(cupool_free(ptr, 0));
+    free(bytes);
+}
+
+GPU_TEST(fences, a_staged_copy_that_fails_has_finished_with_its_staging_memory) {
+    need_simulator();
+    uint8_t *bytes = calloc(4, MIB);
+    cupool_ptr ptr = raw_on(rig, rig->a, 4 * MIB);
+    hold(native_of(rig->a));
+    open_gate_soon();
+    cu.sim->fail("cuStreamSynchronize", 0, CUDA_ERROR_UNKNOWN);
+    FAILS(cupool_copy(HOST(bytes), ptr, 4096, rig->a, 0), DRIVER, "(999)");
+    CHECK(gate_is_open());
+
+    uint32_t workers;
+    OK(cupool_workers_get_limit(&workers));
+    /* The call waits once before its lanes start, and the lane that failed must wait again. */
+    uint64_t waits = cu.sim->calls("cuStreamSynchronize");
+    cu.sim->fail("cuEventRecord", 0, CUDA_ERROR_UNKNOWN);
+    CHECK(!workers || (cupool_copy(HOST(bytes), ptr, 4 * MIB, rig->a, 0) == CUPOOL_ERROR_DRIVER &&
+                       cu.sim->calls("cuStreamSynchronize") >= waits + 2));
+    cu.sim->cancel_failure();
+    OK(cupool_free(ptr, 0));
+    free(bytes);
+}
+
+GPU_TEST(fences, staging_memory_is_pinned_again_after_every_reset) {
+    need_simulator();
+    rig_release(rig);
+    for (int round = 0; round < 20; round++) {
+        CUcontext context;
+        CHECK(!cu.cuDevicePrimaryCtxReset(0) && !cu.cuDevicePrimaryCtxRetain(&context, 0));
+        cu.cuDevicePrimaryCtxRelease(0);
+        OK(cupool_device_open(0, &rig->device));
+        OK(cupool_device_default_pool(rig->device, &rig->pool));
+        OK(cupool_device_default_stream(rig->device, &rig->a));
+        cupool_ptr ptr = raw_on(rig, rig->a, 4096);
+        set_bytes(ptr, 1, 4096, rig->a);
+        CHECK(has_bytes(ptr, 1, 4096, rig->a) && cu.sim->pinned_bytes() == 4 * MIB);
+        OK(cupool_free(ptr, 0));
+        rig_release(rig);
+    }
+}
+
+/* ---- Graphs ---- */
+
+GPU_TEST(fences, ordinary_memory_in_a_capture_is_handed_out_only_once_it_exists) {
+    need_simulator();
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
+    cupool_ptr ptr;
+    capture_begin(native_of(rig->a));
+    cu.sim->fail("cuStreamSynchronize", 0, CUDA_ERROR_UNKNOWN);
+    FAILS(cupool_alloc(rig->pool, 64, rig->a, &ptr), DRIVER, "(999)");
+    NATIVE(cuGraphDestroy(capture_end(native_of(rig->a), 0)));
+}
+
+GPU_TEST(fences, two_captures_in_a_row_hold_their_own_blocks) {
+    CUstream native = native_of(rig->a);
+    cupool_ptr older = raw_on(rig, rig->a, 64);
+    capture_begin(native);
+    cupool_ptr first_graphs = raw_on(rig, rig->a, 64);
+    CUgraph first = capture_end(native, 1);
+    capture_begin(native);
+    set_bytes(older, 1, 64, rig->a);
+    OK(cupool_free(older, rig->a));
+    uint64_t frees = cu.sim ? cu.sim->calls("cuMemFreeAsync") : 0;
+    OK(cupool_free(first_graphs, rig->a));
+    CHECK(!cu.sim || cu.sim->calls("cuMemFreeAsync") == frees);
+    CUgraphExec second = instantiate(capture_end(native, 1));
+    NATIVE(cuGraphDestroy(first));
+    usleep(50000);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 64);
+    destroy_and_see_memory_return(rig, second);
+}

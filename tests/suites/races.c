@@ -1,0 +1,174 @@
+/* Stops one thread at a driver call inside the library, and lets another loose meanwhile. */
+#include "rig.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static Rig *shared;
+static cupool_handle handles[2];
+static char descriptor[CUPOOL_DESCRIPTOR_BYTES];
+static uint64_t file;
+
+static struct {
+    void (*run)(void);
+    void (*then)(void); /* on the stopped thread, once the rival has had its moment */
+    pthread_t thread;
+    bool started, overtook;
+    atomic_bool finished;
+} rival;
+
+static void *run_rival(void *unused) {
+    rival.run();
+    rival.finished = true;
+    return unused;
+}
+
+static void start_rival(void) {
+    rival.started = pthread_create(&rival.thread, NULL, run_rival, NULL) == 0;
+    for (int i = 0; i < 200 && !rival.finished; i++)
+        usleep(1000);
+    rival.overtook = rival.finished;
+    if (rival.then)
+        rival.then();
+}
+
+static void race_at(const char *call, Rig *rig, void (*run)(void)) {
+    shared = rig;
+    rival.run = run;
+    rival.finished = false;
+    cu.sim->before(call, start_rival);
+}
+
+/* Returns whether the rival finished while the other thread was stopped. */
+static bool end_race(void) {
+    CHECK(rival.started && pthread_join(rival.thread, NULL) == 0);
+    return rival.overtook;
+}
+
+static void count_devices(void) {
+    int32_t count;
+    OK(cupool_device_count(&count));
+}
+
+Test(races, two_threads_start_the_driver_once) {
+    if (!native_start())
+        rig_skip("there is no GPU, real or simulated");
+    need_simulator();
+    race_at("cuDeviceGetCount", NULL, count_devices);
+    uint64_t starts = cu.sim->calls("cuInit");
+    count_devices();
+    end_race();
+    EQUAL(cu.sim->calls("cuInit"), starts + 1);
+}
+
+static void trim_to_nothing(void) {
+    OK(cupool_pool_trim(shared->pool, 0));
+    EQUAL(stats_of(shared->pool).reserved_bytes, 0);
+}
+
+GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
+    need_simulator();
+    OK(cupool_free(raw_on(rig, rig->a, MIB), 0));
+    race_at("cuMemFreeAsync", rig, trim_to_nothing);
+    trim_to_nothing();
+    end_race();
+}
+
+static void import_pool(void) {
+    OK(cupool_pool_import(shared->device, descriptor, sizeof descriptor, file, &handles[1]));
+}
+
+static void import_block(void) {
+    OK(cupool_buffer_import(handles[0], descriptor, sizeof descriptor, shared->b, &handles[1]));
+}
+
+GPU_TEST(races, two_threads_that_import_the_same_thing_share_it) {
+    need_simulator();
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
+    OK(cupool_pool_export(rig->pool, descriptor, sizeof descriptor, &file));
+    race_at("cuMemPoolImportFromShareableHandle", rig, import_pool);
+    OK(cupool_pool_import(rig->device, descriptor, sizeof descriptor, file, &handles[0]));
+    end_race();
+    EQUAL(info_of(handles[0]).id, info_of(handles[1]).id);
+    OK(cupool_release(handles[1]));
+
+    cupool_buffer buffer;
+    cupool_ptr ptr = raw_on(rig, rig->a, 1000);
+    OK(cupool_fill(ptr, 7, 1, 1000, rig->a, CUPOOL_COPY_WAIT));
+    OK(cupool_pointer_export(ptr, descriptor, sizeof descriptor));
+    race_at("cuMemPoolImportPointer", rig, import_block);
+    OK(cupool_buffer_import(handles[0], descriptor, sizeof descriptor, rig->a, &buffer));
+    end_race();
+    OK(cupool_release(handles[1]));
+    OK(cupool_pool_trim(handles[0], 0));
+    CHECK(has_bytes(address_of(buffer), 7, 1000, rig->a));
+    OK(cupool_release(buffer));
+    OK(cupool_pool_trim(handles[0], 0));
+    OK(cupool_release(handles[0]));
+    OK(cupool_free(ptr, 0));
+    close((int)file);
+}
+
+static void fork_and_wait(void) {
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    CHECK(waitpid(child, NULL, 0) == child);
+}
+
+GPU_TEST(races, a_fork_waits_until_the_books_are_in_order) {
+    need_simulator();
+    OK(cupool_free(raw_on(rig, rig->a, 1), rig->a));
+    race_at("cuStreamIsCapturing", rig, fork_and_wait);
+    OK(cupool_free(raw_on(rig, rig->a, 1), 0));
+    CHECK(!end_race());
+}
+
+static void get_device(void) {
+    FAILS(cupool_get_device(handles[0], &handles[1]), STALE_HANDLE, "released");
+}
+
+static void release_buffer(void) {
+    OK(cupool_release(handles[0]));
+}
+
+/* Finding the pool of a pinned block asks for the context's id with the library's lists locked. */
+GPU_TEST(races, a_handle_that_goes_while_its_device_is_looked_up_is_stale) {
+    need_simulator();
+    need_cache(rig);
+    cupool_pool pinned = pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    cupool_pool found;
+    cupool_ptr ptr;
+    OK(cupool_alloc(pinned, 1, rig->a, &ptr));
+    handles[0] = buffer_on(rig, rig->b, 1);
+    rival.then = release_buffer;
+    race_at("cuCtxGetId", rig, get_device);
+    OK(cupool_pointer_get_pool(ptr, &found));
+    CHECK(!end_race());
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(found));
+    OK(cupool_release(pinned));
+}
+
+static void write_and_free(void) {
+    hold(CU_STREAM_LEGACY);
+    NATIVE(cuMemsetD8Async(handles[0], 1, 4096, CU_STREAM_LEGACY));
+    OK(cupool_free(handles[0], 0));
+}
+
+/* Past the cap, an allocation fences the default stream and frees what is queued on it. */
+GPU_TEST(races, a_block_freed_after_the_default_streams_fence_waits_for_its_own) {
+    need_simulator();
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_DIRECT, .max_queued_bytes = 1});
+    cupool_stream legacy = borrow(rig, NULL, 0);
+    handles[0] = raw_on(rig, legacy, 4096);
+    OK(cupool_free(raw_on(rig, legacy, 4096), 0));
+    race_at("cuEventQuery", rig, write_and_free);
+    cupool_ptr ptr = raw_on(rig, rig->a, 1);
+    end_race();
+    CHECK(driver_knows(handles[0]));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(legacy));
+}

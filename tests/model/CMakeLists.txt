@@ -1,0 +1,30 @@
+# The model test. It needs only a C compiler and threads.
+
+# The names of the exports come from the header, so that a new one is reported until it is called.
+set(HEADER ${PROJECT_SOURCE_DIR}/include/cupool.h)
+file(READ ${HEADER} EXPORTS)
+string(REGEX MATCHALL "\nCUPOOL_API [^(]*" EXPORTS "${EXPORTS}")
+list(TRANSFORM EXPORTS REPLACE ".*[ *\n](cupool_[a-z0-9_]+)$" "X(\\1)")
+list(JOIN EXPORTS "\n" EXPORTS)
+file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/exports.inc CONTENT "${EXPORTS}\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${HEADER})
+
+# The kernels, as a list of bytes.
+file(READ kernels.ptx PTX HEX)
+string(REGEX REPLACE "(..)" "0x\\1," PTX "${PTX}")
+file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/kernels.inc CONTENT "${PTX} 0\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
+
+file(GLOB MODEL_SOURCES CONFIGURE_DEPENDS *.c)
+add_executable(cupool_model ${MODEL_SOURCES} ../support/native.c)
+target_include_directories(cupool_model PRIVATE ../support ../sim ${PROJECT_SOURCE_DIR}/src
+                           ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(cupool_model PRIVATE cupool Threads::Threads ${CMAKE_DL_LIBS})
+if(CUPOOL_SANITIZE)
+  target_sources(cupool_model PRIVATE ../support/sanitizers.c)
+  set_target_properties(cupool_model PROPERTIES ENABLE_EXPORTS ON)
+endif()
+
+add_run(model "cupool_model;--seed;1000;--calls;200000")
+add_run(model_direct "cupool_model;--seed;2000;--calls;100000" CUPOOL_DIRECT=1)
+add_run(model_cuda_12_0 "cupool_model;--seed;3000;--calls;100000" CUPOOL_SIM_VERSION=12000)

@@ -1,0 +1,249 @@
+/* Captures, which stay open while other steps go on, and the graphs that they make.
+ *
+ * A graph leaves each of its blocks as it found it, so that it can be launched again. The block's
+ * owner may free it at any time, and the graph must still find it intact. */
+#include "model.h"
+
+#define MOST_GRAPHS 4
+
+static _Thread_local struct {
+    Graph *graph;
+    Handle *handle;
+    bool blind;
+} mine;
+
+bool capture_is_mine(void) {
+    return mine.graph != NULL;
+}
+
+static void count_capture(Stream *stream, bool begins) {
+    unsigned change = begins ? 1 : UINT32_MAX;
+    stream->capturing = begins;
+    stream->device->captures += change;
+    stream->device->blocking_captures += stream->blocking ? change : 0;
+    model.captures += change;
+    model.blind_captures += mine.blind ? change : 0;
+    mine.handle->pins += change;
+}
+
+/* cupool cannot see a capture that begins in the middle of a call. */
+void act_capture(void) {
+    if (mine.graph || model.graphs.count >= MOST_GRAPHS || !be_alone())
+        return;
+    Handle *handle = stream_pick(NULL);
+    if (!handle || !handle->stream->native || handle->stream->kind == STREAM_DEFAULT)
+        return;
+    Stream *stream = handle->stream;
+    Device *device = stream->device;
+    stream_seal(stream);
+    if (stream->blocking && !device->blocking_captures)
+        stream_seal(device->standard);
+    mine.graph = record_new(sizeof *mine.graph);
+    mine.graph->device = device;
+    mine.handle = handle;
+    mine.blind = stream->kind != STREAM_OWNED && !stream->blocking;
+    model.had_graphs = true;
+    count_capture(stream, true);
+    SAY("    stream %" PRIu32 " begins", stream->serial);
+    /* The strict modes hold only if the thread is not relaxed, as NATIVE would make it. */
+    CUcontext popped;
+    CHECK(!cu.cuCtxPushCurrent(device->context));
+    EQUAL((uint64_t)cu.cuStreamBeginCapture(stream->native, (CUstreamCaptureMode)below(3)), 0);
+    CHECK(!cu.cuCtxPopCurrent(&popped));
+}
+
+/* Only calls that name the stream may have added nodes. */
+static void end_capture(void) {
+    Stream *stream = mine.handle->stream;
+    Graph *graph = mine.graph;
+    CUgraph made;
+    size_t nodes = 0;
+    SAY("    stream %" PRIu32 " ends", stream->serial);
+    NATIVE(graph->device, cuStreamEndCapture(stream->native, &made));
+    NATIVE(graph->device, cuGraphGetNodes(made, NULL, &nodes));
+    EQUAL(nodes, graph->nodes);
+    NATIVE(graph->device, cuGraphInstantiateWithFlags(&graph->executable, made, 0));
+    NATIVE(graph->device, cuGraphDestroy(made));
+    count_capture(stream, false);
+    set_add(&model.graphs, graph);
+    mine.graph = NULL;
+}
+
+static void add_kernel(cupool_ptr ptr, Run run, uint32_t serial) {
+    gpu_launch(mine.graph->device, mine.handle->stream->native, ptr, run, serial);
+    mine.graph->nodes++;
+}
+
+static void add_copy(cupool_ptr to, cupool_ptr from, uint64_t bytes) {
+    OK(cupool_copy, to, from, bytes, mine.handle->value, 0);
+    mine.graph->nodes++;
+}
+
+static void enlist(Block *block) {
+    SAY("    block %" PRIu32 " joins the graph", block->serial);
+    block->graph = mine.graph;
+    mine.graph->blocks[mine.graph->block_count++] = block;
+}
+
+static bool may_join(const void *item, const void *stream) {
+    const Block *block = item;
+    return block_is_usable(block, NULL) && block_is_known(block) && !block->parent &&
+           block->pins == 0 && block->run_count && kernel_reaches(block, stream) &&
+           block->home->device == mine.graph->device;
+}
+
+/* Checks a run, spoils it, and restores it: from the graph's own memory if there is some. */
+static void use_older_block(cupool_ptr own, uint64_t own_bytes) {
+    const Handle *stream = mine.handle;
+    Block *block = block_claim(may_join, stream->stream);
+    if (!block)
+        return;
+    enlist(block);
+    Run run = run_pick(block);
+    cupool_ptr at = block->ptr + run.offset;
+    if (own) {
+        run.bytes = lesser(run.bytes, own_bytes);
+        add_copy(own, at, run.bytes);
+    } else if (!(block->pool && block->owner == OWNER_RAW && one_in(4))) {
+        OK(cupool_pointer_mark_used, at, stream->value);
+    } else {
+        add_kernel(block->ptr, run, block->serial);
+        block_free(block, stream);
+        return;
+    }
+    add_kernel(block->ptr, run, block->serial);
+    OK(cupool_fill, at, 0xee, 1, run.bytes, stream->value, 0);
+    mine.graph->nodes++;
+    if (own)
+        add_copy(at, own, run.bytes);
+    else
+        add_kernel(block->ptr, run, 0);
+}
+
+static void use_own_memory(const Handle *pool) {
+    cupool_stream stream = mine.handle->value;
+    cupool_pointer_info info = {.struct_size = sizeof info};
+    Run run = {0, size_within(12), pattern_new()};
+    cupool_scope scope = 0;
+    cupool_ptr ptr;
+    REFUSED(CAPTURE, cupool_buffer_alloc, pool->value, run.bytes, stream, &ptr);
+    if (one_in(3)) {
+        OK(cupool_scope_create, pool->value, stream, NULL, &scope);
+        OK(cupool_scope_alloc, scope, run.bytes, &ptr);
+    } else {
+        OK(cupool_alloc, pool->value, run.bytes, stream, &ptr);
+    }
+    OK(cupool_pointer_get_info, ptr, &info);
+    CHECK(info.flags & CUPOOL_POINTER_IN_GRAPH);
+    add_kernel(ptr, run, 0);
+    add_kernel(ptr, run, ++model.serials);
+    use_older_block(ptr, run.bytes);
+    bool named = !scope && one_in(2);
+    if (scope)
+        OK(cupool_release, scope);
+    else
+        OK(cupool_free, ptr, named ? stream : 0);
+    if (!named)
+        OK(cupool_stream_flush, stream);
+    mine.graph->nodes += 2;
+}
+
+static void allocate(void) {
+    const Handle *handle = pool_pick(mine.graph->device);
+    if (!handle)
+        return;
+    const Pool *pool = handle->pool;
+    const cupool_pool_options *options = &pool->options;
+    if (pool_is_driver_pool(pool) && !(options->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE)) {
+        /* A real driver gives a graph no memory that can be shared. */
+        if (!(pool->fixed_flags & CUPOOL_POOL_SHAREABLE))
+            use_own_memory(handle);
+        return;
+    }
+    if (model.blind_captures &&
+        (options->limit_bytes || options->max_queued_bytes || pool_may_run_out(pool)))
+        return;
+    Block *block = block_allocate(handle, mine.handle, one_in(2) ? OWNER_RAW : OWNER_BUFFER);
+    if (!block)
+        return;
+    enlist(block);
+    Run run = {0, lesser(block->bytes, model.window), pattern_new()};
+    if (kernel_reaches(block, mine.handle->stream)) {
+        add_kernel(block->ptr, run, 0);
+        add_kernel(block->ptr, run, block->serial);
+    }
+}
+
+static void try_what_would_spoil_it(const Handle *stream) {
+    uint32_t word = 0;
+    uint32_t other = 0;
+    REFUSED(CAPTURE, cupool_stream_synchronize, stream->value);
+    REFUSED(CAPTURE, cupool_stream_query, stream->value, &word);
+    REFUSED(CAPTURE, cupool_copy, (uintptr_t)&word, (uintptr_t)&other, 4, stream->value, 0);
+    REFUSED(CAPTURE, cupool_fill, (uintptr_t)&word, 1, 4, 4, stream->value, 0);
+    OK(cupool_stream_flush, stream->value);
+}
+
+void capture_go_on(bool must_end) {
+    if (must_end || mine.graph->block_count == GRAPH_BLOCKS || one_in(6)) {
+        if (be_alone())
+            end_capture();
+    } else if (one_in(6)) {
+        try_what_would_spoil_it(mine.handle);
+    } else if (one_in(2)) {
+        allocate();
+    } else {
+        use_older_block(0, 0);
+    }
+}
+
+/* The default stream, while a blocking stream captures. */
+void act_use_blocked_stream(void) {
+    const Device *device = &model.devices[below(model.device_count)];
+    const Handle *stream = device->blocking_captures ? handle_to(STREAM, device->standard) : NULL;
+    const Handle *pool = stream ? pool_pick(device) : NULL;
+    Block *block = stream && one_in(2) ? block_claim(block_is_raw, NULL) : NULL;
+    if (block)
+        block_free(block, stream);
+    else if (pool && model.blocks.count < model.block_room)
+        block_allocate(pool, stream, OWNER_RAW);
+    else if (stream)
+        try_what_would_spoil_it(stream);
+}
+
+void act_launch_graph(void) {
+    Graph *graph = set_pick(&model.graphs, NULL, NULL);
+    const Handle *handle = graph ? stream_pick(graph->device) : NULL;
+    if (!handle)
+        return;
+    Stream *stream = handle->stream;
+    order_after(stream, graph->launched);
+    for (unsigned i = 0; i < graph->block_count && !graph->launched.stream; i++) {
+        const Block *block = graph->blocks[i];
+        order_after(stream, (Moment){block->home, block->born});
+        order_for(stream, block, true);
+    }
+    SAY("    on stream %" PRIu32, stream->serial);
+    NATIVE(graph->device, cuGraphLaunch(graph->executable, stream->native));
+    graph->launched = moment_next(stream);
+}
+
+void graph_destroy(Graph *graph) {
+    set_remove(&model.graphs, graph);
+    for (unsigned i = 0; i < graph->block_count; i++) {
+        Block *block = graph->blocks[i];
+        SAY("    block %" PRIu32 " leaves its graph", block->serial);
+        block->graph = NULL;
+        if (block->owner == OWNER_NONE)
+            set_remove(&model.blocks, block);
+        else if (graph->launched.stream)
+            use_add(block, (Use){graph->launched, true, true});
+    }
+    NATIVE(graph->device, cuGraphExecDestroy(graph->executable));
+}
+
+void act_destroy_graph(void) {
+    Graph *graph = set_pick(&model.graphs, NULL, NULL);
+    if (graph)
+        graph_destroy(graph);
+}

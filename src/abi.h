@@ -68,7 +68,8 @@ static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
 
 /* Whether a handle is a GPU's, in a forked child or at exit, where freeing does nothing. */
 static inline bool handle_is_cut_off(cupool_handle handle) {
-    return looks_like_handle(handle) && (handle & HANDLE_GPU) && !process_is_running();
+    return looks_like_handle(handle) &&
+           (os_is_ending() || ((handle & HANDLE_GPU) && !process_is_running()));
 }
 
 /* Under home's lock: whether freeing on a handle is the same as freeing on no stream. The legacy

@@ -147,7 +147,7 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
 }
 
 static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) {
-    if (!ptr || process_state == PROCESS_EXITING || handle_is_cut_off(stream))
+    if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
         return CUPOOL_OK;
     Call call;
     call_begin(&call, "cupool_free");

@@ -40,6 +40,13 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
     return NULL;
 }
 
+/* Under the stream's lock: whether the stream is promised to outlive this pool. The promise ends
+ * with the pool, and if that comes back, holds again only from its next allocation there. */
+static inline bool arena_has_promise(const Arena *arena) {
+    return arena->stream->promised && !arena->pool->closed &&
+           arena->lapsed_at != arena->alloc_count + 1;
+}
+
 /* Counts bytes towards the pool's limit, if they fit. */
 static inline bool arena_admit(Arena *arena, uint64_t bytes) {
     if (LIKELY(!arena->counted))

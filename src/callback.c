@@ -29,7 +29,7 @@ void callback_end(DriverScope *scope) {
 void callbacks_disable(void) {
     disabled = true;
     /* From inside a callback, waiting could be for a thread that is waiting likewise. */
-    for (unsigned tries = 0; !running_here && running; tries++)
+    for (unsigned tries = 0; !running_here && running && !os_is_ending(); tries++)
         os_back_off(tries);
 }
 

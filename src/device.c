@@ -81,7 +81,7 @@ bool device_is_capturing(Call *call, Device *device) {
         lock_take(&stream->lock);
         bool exists = stream->owned;
         for (const Arena *arena = stream->arenas; arena; arena = arena->next)
-            exists = exists || (stream->promised && !arena->pool->closed);
+            exists = exists || arena_has_promise(arena);
         lock_drop(&stream->lock);
         capturing = capturing || (exists && stream_is_capturing(stream));
     }

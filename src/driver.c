@@ -48,7 +48,7 @@ static bool find_calls(Call *call, const char *path) {
 }
 
 static bool load(Call *call) {
-    const char *path = getenv("CUPOOL_DRIVER");
+    const char *path = os_setting("CUPOOL_DRIVER");
     if (!path || !*path)
         path = os_driver_name;
     const char *why = "it is not a CUDA driver";

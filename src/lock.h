@@ -14,8 +14,12 @@ typedef struct Lock {
 static inline void lock_take(Lock *lock) {
     unsigned tries = 0;
     while (UNLIKELY(atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
-        while (atomic_load_explicit(&lock->held, memory_order_relaxed))
+        while (atomic_load_explicit(&lock->held, memory_order_relaxed)) {
+            /* Its holder has been killed. */
+            if (os_is_ending())
+                return;
             os_back_off(tries++);
+        }
 }
 
 static inline void lock_drop(Lock *lock) {

@@ -204,6 +204,7 @@ struct Arena {
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
     uint32_t frequent_polls; /* in a row */
+    uint64_t lapsed_at;      /* alloc_count plus 1, when its pool came back from its end */
     Link link;               /* in the pool, under world */
     Heap heap;
 };

@@ -17,7 +17,7 @@ static bool find_owned(Call *call, Segment *segment, uint64_t bytes, Place *plac
     place->ordinal = device->info.ordinal;
     place->context = device->lost ? NULL : device->context;
     place->owned = true;
-    place->spilled = segment->origin == ORIGIN_SPILLED;
+    place->spilled = segment->origin == ORIGIN_SPILLED && device_is_gpu(device);
     place->at_home = segment->stream == call->stream && !call->capture;
     place->of_host = !device_is_gpu(device);
     lock_drop(&segment->stream->lock);

@@ -26,6 +26,9 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
         (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
         return FAIL(call, NOT_SUPPORTED,
                     "only a driver pool of a GPU's own memory can be shared; create one of those");
+    if ((flags & CUPOOL_POOL_SHAREABLE) && !OS_SHARES_POOLS)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pools can be shared only on Linux; clear CUPOOL_POOL_SHAREABLE");
     if (on_device && !(flags & CUPOOL_POOL_PLAIN) &&
         !(device->info.features & CUPOOL_FEATURE_POOLS))
         return FAIL(call, NOT_SUPPORTED,
@@ -287,6 +290,17 @@ void pool_add_user(Pool *pool) {
     pool->closed = false;
 }
 
+/* Under world. A device's own pool may linger after its caller has seen the last of it. */
+static void bring_back(Pool *pool) {
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        if (pool->closed && !arena->live_bytes)
+            arena->lapsed_at = arena->alloc_count + 1;
+        lock_drop(&arena->stream->lock);
+    }
+    pool_add_user(pool);
+}
+
 /* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
 static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     Pool **own = &device->own_pools[role];
@@ -294,7 +308,7 @@ static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     if (!*own) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
             if (pool->role == role)
-                pool_add_user(*own = pool);
+                bring_back(*own = pool);
     }
     if (!*own && fresh)
         enlist(*own = fresh);

@@ -17,7 +17,8 @@ extern _Atomic ProcessState process_state;
 extern Lock world, tables;
 
 static inline bool process_is_running(void) {
-    return atomic_load_explicit(&process_state, memory_order_relaxed) == PROCESS_RUNNING;
+    return atomic_load_explicit(&process_state, memory_order_relaxed) == PROCESS_RUNNING &&
+           !os_is_ending();
 }
 
 #endif

@@ -94,7 +94,8 @@ static CUresult survey_begin(Call *call, Pool *pool, Survey *survey) {
             lock_take(&stream->lock);
             if (is_beside(device, pool) || oldest_mark(stream, pool)) {
                 /* A promise holds only while its pool is alive, and only this one is sure to be. */
-                bool promised = stream->promised && arena_find(stream, pool);
+                const Arena *arena = arena_find(stream, pool);
+                bool promised = arena && arena_has_promise(arena);
                 stream->refs++;
                 survey->visits[survey->count++] = (Visit){
                     stream,
@@ -174,8 +175,11 @@ static bool holds_memory(Stream *stream, Survey *survey) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || segment->stamp >= stream->passed;
         holds = holds || stream->busy_stamp >= stream->passed;
-        for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling)
-            holds = pools_are_rivals(segment_of(block->span)->arena->pool, pool);
+        for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling) {
+            /* A pool with no handle left can have no trim of its own. */
+            const Pool *owner = segment_of(block->span)->arena->pool;
+            holds = owner->closed || pools_are_rivals(owner, pool);
+        }
     }
     lock_drop(&stream->lock);
     return holds;

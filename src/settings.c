@@ -7,7 +7,7 @@
 #include <string.h>
 
 bool setting_read_switch(Call *call, const char *name, bool *on) {
-    const char *value = getenv(name);
+    const char *value = os_setting(name);
     *on = value && strcmp(value, "1") == 0;
     if (*on || !value || !*value || strcmp(value, "0") == 0)
         return true;

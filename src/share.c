@@ -92,7 +92,11 @@ bool share_export_block(Call *call, uint64_t ptr, void *out) {
 Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle) {
     Device *device = call->device;
     Pool *pool = NULL;
-    if (!device_is_gpu(device) || memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0) {
+    if (!OS_SHARES_POOLS) {
+        call_fail(call, CUPOOL_ERROR_NOT_SUPPORTED,
+                  "pools can be shared only on Linux; send a copy of the bytes instead");
+    } else if (!device_is_gpu(device) ||
+               memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0) {
         call_fail(
             call, CUPOOL_ERROR_WRONG_DEVICE,
             "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "

@@ -46,7 +46,7 @@ void tracer_start(void) {
         "action,time_us,device,memory,pool,pool_name,stream,pointer,bytes,tag,source,detail\n"
         "start,0,,,,,,,,,,\"'cupool trace 1\"\n";
     lock_take(&world);
-    const char *pattern = started ? NULL : getenv("CUPOOL_TRACE");
+    const char *pattern = started ? NULL : os_setting("CUPOOL_TRACE");
     const char *why = "the name is too long";
     bool wanted = pattern && *pattern;
     if (wanted && setting_expand_path(pattern, path, sizeof path))

@@ -53,6 +53,8 @@ def install(*pools: Pool) -> None:
         raise _unsupported("PyTorch has its allocator already; install before it first uses CUDA")
     if torch.version.cuda is None:
         raise _unsupported("this PyTorch was built without CUDA; install one that has it")
+    if os.name == "nt":
+        raise _unsupported("install works only on Linux; use mem_pool")
     routes = Routes(pools)
     library = ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libc10_cuda.so"))
     symbols = [address_of(getattr(library, name, None)) for name in _SYMBOLS]

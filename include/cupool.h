@@ -248,7 +248,7 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 #define CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE 8u  /* when the free has finished */
 #define CUPOOL_POOL_NO_INTERNAL_REUSE      16u /* by making one stream wait for the other */
 /* Device memory that cupool_pool_export can share. Such a pool is direct, and the driver ignores
- * its trims. This flag and the next two are fixed when the pool is made. */
+ * its trims. Only Linux has them. This flag and the next two are fixed when the pool is made. */
 #define CUPOOL_POOL_SHAREABLE 32u
 /* Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
  * CUPOOL_FEATURE_POOLS. It works on any other too. */

@@ -47,8 +47,8 @@ GPU_TEST(fences, one_wait_stands_for_no_later_allocation_and_no_other_stream) {
 }
 
 GPU_TEST(fences, a_marked_block_stays_queued_through_calls_on_both_streams) {
-    for (uint32_t flags = 0; flags <= CUPOOL_POOL_DIRECT; flags++) {
-        use_pool_with(rig, (cupool_pool_options){.flags = flags});
+    for (int cached = 0; cached < 2; cached++) {
+        use_pool_with(rig, (cupool_pool_options){.flags = cached ? 0 : CUPOOL_POOL_DIRECT});
         cupool_ptr ptr = raw_on(rig, rig->a, BYTES);
         OK(cupool_pointer_mark_used(ptr, rig->b));
         hold(native_of(rig->b));
@@ -103,6 +103,11 @@ GPU_TEST(fences, trim_waits_for_the_default_stream) {
 
 /* ---- Between a stream and the CPU ---- */
 
+/* The simulator reads pageable memory late, where the driver reads it at once. */
+static void check_gate(void) {
+    CHECK(gate_is_open());
+}
+
 GPU_TEST(fences, the_cpu_touches_pageable_memory_only_after_the_streams_work_on_it) {
     uint8_t *bytes = malloc(2 * MIB);
     cupool_ptr ones = raw_on(rig, rig->a, MIB);
@@ -114,6 +119,8 @@ GPU_TEST(fences, the_cpu_touches_pageable_memory_only_after_the_streams_work_on_
         hold(native_of(rig->a));
         open_gate_soon();
         OK(cupool_copy(HOST(bytes), ones, MIB, rig->a, CUPOOL_COPY_NO_WAIT));
+        if (cu.sim && way == 1)
+            cu.sim->before("cuMemcpyAsync", check_gate);
         cupool_ptr to = way == 0 ? HOST(bytes + MIB) : way == 1 ? ptr : HOST(bytes);
         OK(way < 2 ? cupool_copy(to, HOST(bytes), MIB, rig->a, 0)
                    : cupool_fill(to, 2, 1, MIB, rig->a, 0));

@@ -306,8 +306,8 @@ public static unsafe class Native
     /// <summary>by making one stream wait for the other</summary>
     public const uint CUPOOL_POOL_NO_INTERNAL_REUSE = 16;
     /// <summary>Device memory that cupool_pool_export can share. Such a pool is direct, and the
-    /// driver ignores its trims. This flag and the next two are fixed when the pool is
-    /// made.</summary>
+    /// driver ignores its trims. Only Linux has them. This flag and the next two are fixed when the
+    /// pool is made.</summary>
     public const uint CUPOOL_POOL_SHAREABLE = 32;
     /// <summary>Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
     /// CUPOOL_FEATURE_POOLS. It works on any other too.</summary>

@@ -3,7 +3,8 @@
 
 #define STACK_DEPTH 16
 
-static List contexts;
+static List contexts, dead_contexts;
+static unsigned alive_count;
 static Context *primaries[SIM_DEVICES];
 static _Thread_local Context *stack[STACK_DEPTH + 1];
 static _Thread_local int depth;
@@ -40,18 +41,32 @@ static Context *new_context(CUdevice device) {
     return context;
 }
 
+/* With no context there is no work, so what follows can be repeated without what came before. */
 static void start(Context *context) {
+    if (!alive_count++)
+        sim_reseed();
     context->alive = true;
     context->id = sim_new_id();
-    context->legacy = (Stream){true, true, sim_new_id(), context, queue_new(context), NULL};
+    context->legacy = (Stream){.alive = true,
+                               .blocking = true,
+                               .id = sim_new_id(),
+                               .context = context,
+                               .queue = queue_new(context)};
+    context->joint = queue_new(context);
 }
 
 static void end(Context *context) {
     if (!context->alive)
         return;
     point_wait(queue_join_all(context));
+    /* Another thread may have ended it during the wait. */
+    if (!context->alive)
+        return;
     context->alive = false;
+    alive_count--;
     streams_end_with(context);
+    queue_close(context->legacy.queue);
+    queue_close(context->joint);
     memory_end_with(context);
 }
 
@@ -162,6 +177,7 @@ CUresult cuCtxDestroy(CUcontext context) {
     if (!context->alive || context->primary)
         misuse("a dead or primary context was destroyed");
     end(context);
+    list_move(&contexts, &dead_contexts, &context->link);
     if (stack[depth] == context)
         depth--;
     return CUDA_SUCCESS;

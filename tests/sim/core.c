@@ -1,5 +1,4 @@
 /* Entering the simulator, finding its calls, and the controls that tests have over it. */
-#include "random.h"
 #include "sim.h"
 
 #include <pthread.h>
@@ -57,18 +56,26 @@ uint64_t sim_new_id(void) {
     return ++last_id;
 }
 
+void sim_reseed(void) {
+    random_state = seed;
+}
+
 static void lock(void) {
     while (atomic_exchange(&locked, true))
         sched_yield();
 }
 
+static void unlock(void) {
+    atomic_store_explicit(&locked, false, memory_order_release);
+}
+
 void sim_leave(const CUresult *entered) {
     (void)entered;
-    locked = false;
+    unlock();
 }
 
 void sim_pause(void) {
-    locked = false;
+    unlock();
     nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
     lock();
 }
@@ -91,7 +98,7 @@ static bool may_run_out(const char *name) {
            !strstr(name, "Exchange") && !strstr(name, "Push") && strcmp(name, "cuCtxGetId") != 0;
 }
 
-CUresult sim_enter(const char *name) {
+CUresult sim_enter(const char *name, struct Entry **known) {
     if (forked)
         misuse("a driver call in a forked child");
     if (exiting)
@@ -99,11 +106,11 @@ CUresult sim_enter(const char *name) {
     lock();
     if (!started)
         return CUDA_ERROR_NOT_INITIALIZED;
-    struct Entry *entry = find(name);
+    struct Entry *entry = *known = *known ? *known : find(name);
     void (*interlude)(void) = entry->before;
     if (interlude) {
         entry->before = NULL;
-        locked = false;
+        unlock();
         interlude();
         lock();
     }
@@ -138,7 +145,7 @@ CUresult cuInit(unsigned flags) {
         pthread_atfork(NULL, NULL, note_fork);
         (void)atexit(note_exit);
     }
-    locked = false;
+    unlock();
     ENTER();
     if (flags)
         return CUDA_ERROR_INVALID_VALUE;
@@ -193,7 +200,7 @@ static void fail(const char *name, unsigned skip, CUresult result) {
     failure.name = name;
     failure.skip = skip;
     failure.result = result;
-    locked = false;
+    unlock();
 }
 
 static int cancel_failure(void) {
@@ -210,7 +217,7 @@ static uint64_t calls(const char *name) {
     for (size_t i = 0; i < ENTRIES; i++)
         if (!name || strcmp(entries[i].name, name) == 0)
             count += entries[i].calls;
-    locked = false;
+    unlock();
     return count;
 }
 
@@ -223,7 +230,7 @@ static const char *leaks(void) {
     streams_list(out);
     graphs_list(out);
     memory_list(out);
-    locked = false;
+    unlock();
     (void)fclose(out);
     return text;
 }
@@ -231,7 +238,7 @@ static const char *leaks(void) {
 static uint64_t pinned_bytes(void) {
     lock();
     uint64_t bytes = memory_pinned_bytes();
-    locked = false;
+    unlock();
     return bytes;
 }
 
@@ -241,7 +248,7 @@ static void before(const char *name, void (*function)(void)) {
         misuse("no such call to come before");
     lock();
     entry->before = function;
-    locked = false;
+    unlock();
 }
 
 const SimControls cupool_sim = {fail, cancel_failure, calls, leaks, pinned_bytes, before};

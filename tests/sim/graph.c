@@ -60,8 +60,13 @@ void graph_release(Graph *graph) {
         return;
     LIST_FOR_EACH (struct CUuserObjectObject, object, &graph->objects)
         destroy_object(object);
-    LIST_FOR_EACH (Op, op, &graph->ops)
+    LIST_FOR_EACH (Op, op, &graph->ops) {
+        if (op->allocation) {
+            op->allocation->nodes--;
+            allocation_end_if_unused(op->allocation);
+        }
         free(op);
+    }
     list_remove(&graphs, &graph->link);
     free(graph);
 }

@@ -11,15 +11,10 @@
 #define POISON      0xDB
 #define MOST_POISON (UINT64_C(256) << 10)
 
-List allocations;
-static uint64_t space;
+static uint64_t space, pinned_bytes, plain_bytes[SIM_DEVICES];
 
 bool is_device_address(uint64_t address) {
     return space && address - space < SPACE;
-}
-
-static uint64_t align(uint64_t value, uint64_t multiple) {
-    return (value + multiple - 1) / multiple * multiple;
 }
 
 static void reserve_space(void) {
@@ -35,18 +30,18 @@ static void reserve_space(void) {
 static uint64_t find_room(uint64_t bytes) {
     if (!space)
         reserve_space();
-    uint64_t step = bytes >= BIG ? BIG : 512;
-    uint64_t address = space;
-    LIST_FOR_EACH (Allocation, other, &allocations) {
-        if (!is_device_address(other->address))
-            continue;
-        if (address + bytes <= other->address)
-            break;
-        address = align(other->address + other->bytes, step);
-    }
+    uint64_t address = addresses_find_room(space, bytes, bytes >= BIG ? BIG : 512);
     if (address + bytes > space + SPACE)
         misuse("the simulated address space is full");
     return address;
+}
+
+/* A decrease is given as its negative. */
+static void count(const Allocation *allocation, uint64_t bytes) {
+    if (allocation->kind >= MEMORY_PINNED)
+        pinned_bytes += bytes;
+    else if (allocation->kind == MEMORY_PLAIN)
+        plain_bytes[allocation->ordinal] += bytes;
 }
 
 static Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
@@ -58,10 +53,8 @@ static Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address,
                      .ordinal = ordinal,
                      .live = true,
                      .advice = {0, CU_DEVICE_INVALID, CU_DEVICE_INVALID, CU_DEVICE_INVALID}};
-    Link *next = allocations.first;
-    while (next && ((Allocation *)next)->address < allocation->address)
-        next = next->next;
-    list_insert(&allocations, &allocation->link, next ? next->prev : allocations.last, next);
+    addresses_add(allocation);
+    count(allocation, bytes);
     return allocation;
 }
 
@@ -73,10 +66,11 @@ Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes) {
 }
 
 uint64_t memory_pinned_bytes(void) {
-    uint64_t bytes = 0;
-    LIST_FOR_EACH (Allocation, allocation, &allocations)
-        bytes += allocation->kind >= MEMORY_PINNED ? allocation->bytes : 0;
-    return bytes;
+    return pinned_bytes;
+}
+
+uint64_t memory_plain_bytes(int ordinal) {
+    return plain_bytes[ordinal];
 }
 
 void allocation_end(Allocation *allocation) {
@@ -84,22 +78,25 @@ void allocation_end(Allocation *allocation) {
         share_end(allocation);
     if (allocation->kind == MEMORY_MANAGED || allocation->kind == MEMORY_PINNED)
         free((void *)(uintptr_t)allocation->address);
-    list_remove(&allocations, &allocation->link);
+    if (allocation->pool)
+        allocation->pool->held -= allocation->bytes;
+    count(allocation, -allocation->bytes);
+    addresses_remove(allocation);
     free(allocation);
 }
 
-Allocation *allocation_around(uint64_t address) {
-    LIST_FOR_EACH (Allocation, allocation, &allocations)
-        if (address - allocation->address < allocation->bytes)
-            return allocation;
-    return NULL;
+/* One that no node frees keeps its address, so that a late free of it finds nobody else's. */
+void allocation_end_if_unused(Allocation *allocation) {
+    if (allocation->freed_by_node && !allocation->nodes && !allocation->live &&
+        !allocation->freed.queue)
+        allocation_end(allocation);
 }
 
 /* Beyond the poison, a big allocation loses its pages and reads as zeros. */
 static void poison(const Allocation *allocation) {
-    void *bytes = (void *)(uintptr_t)(allocation->address + SPACE);
+    char *bytes = (char *)(uintptr_t)(allocation->address + SPACE);
     if (allocation->bytes >= BIG)
-        madvise(bytes, allocation->bytes / BIG * BIG, MADV_DONTNEED);
+        madvise(bytes + MOST_POISON, allocation->bytes / BIG * BIG - MOST_POISON, MADV_DONTNEED);
     memset(bytes, POISON, allocation->bytes < MOST_POISON ? allocation->bytes : MOST_POISON);
 }
 
@@ -140,6 +137,8 @@ void memory_run(const Op *op) {
         if (op->allocation->mapped == (op->kind == OP_ALLOC))
             misuse("a free overtook its allocation, or a graph allocated twice");
         op->allocation->mapped = op->kind == OP_ALLOC;
+        if (op->kind == OP_FREE && op->allocation->pool)
+            op->allocation->pool->finished += op->allocation->bytes;
         poison(op->allocation);
     }
 }
@@ -150,9 +149,10 @@ void memory_launch(const Op *op) {
 }
 
 void memory_end_with(const Context *context) {
-    LIST_FOR_EACH (Allocation, allocation, &allocations)
+    EACH_ALLOCATION(allocation) {
         if (allocation->context == context && allocation->live)
             allocation_end(allocation);
+    }
     memory_seen();
 }
 
@@ -162,6 +162,8 @@ static CUresult allocate(MemoryKind kind, size_t bytes, CUdeviceptr *out) {
     Context *context;
     TRY(context_current(&context));
     TRY(captures_guard());
+    if (!bytes)
+        return CUDA_ERROR_INVALID_VALUE;
     if (kind == MEMORY_PLAIN && bytes > device_free_bytes(context->ordinal))
         return CUDA_ERROR_OUT_OF_MEMORY;
     Allocation *allocation = allocation_new(kind, context->ordinal, bytes);
@@ -226,10 +228,10 @@ CUresult cuMemHostRegister(void *memory, size_t bytes, unsigned flags) {
     Context *context;
     TRY(context_current(&context));
     TRY(captures_guard());
-    LIST_FOR_EACH (Allocation, other, &allocations)
-        if (other->address < address + bytes && address < other->address + other->bytes)
-            return other->kind == MEMORY_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
-                                                    : CUDA_ERROR_INVALID_VALUE;
+    const Allocation *other = allocation_past(address);
+    if (other && other->address < address + bytes)
+        return other->kind == MEMORY_REGISTERED ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+                                                : CUDA_ERROR_INVALID_VALUE;
     uint64_t page = address / 4096 * 4096;
     if (!bytes || is_device_address(address) ||
         msync((void *)(uintptr_t)page, address + bytes - page, MS_ASYNC) != 0)

@@ -3,55 +3,62 @@
 
 #include <unistd.h>
 
-static List pools;
+/* The second has those that are destroyed and hold nothing. */
+static List pools, spent_pools;
 
 static uint64_t whole_steps(uint64_t bytes) {
     return (bytes + POOL_STEP - 1) / POOL_STEP * POOL_STEP;
 }
 
-/* The pool's bytes that are allocated or still being freed. With a queue, those that an allocation
- * there could not reuse; without, those that the host has not seen come free. */
-static uint64_t held(const Pool *pool, const Queue *queue) {
-    uint64_t bytes = 0;
-    LIST_FOR_EACH (Allocation, allocation, &allocations) {
-        Point freed = allocation->freed;
-        bool reusable =
-            queue && freed.queue && (freed.queue == queue || freed.queue->done >= freed.count);
-        if (allocation->pool == pool && !reusable)
-            bytes += allocation->bytes;
+/* What the pool must have reserved to give a queue that many more bytes. It can reuse those whose
+ * free has finished, or comes earlier in that queue. */
+static uint64_t needed_for(const Pool *pool, const Queue *queue, uint64_t bytes) {
+    bytes += pool->held - pool->finished;
+    for (Link *link = queue->freed.last; link && bytes > pool->reserved; link = link->prev) {
+        const Allocation *allocation = link_owner(link, offsetof(Allocation, link));
+        if (allocation->freed.count <= queue->done)
+            break;
+        bytes -= allocation->pool == pool ? allocation->bytes : 0;
     }
-    return bytes;
+    return whole_steps(bytes);
 }
 
 static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
-    uint64_t needed = whole_steps(held(pool, NULL));
+    uint64_t needed = whole_steps(pool->held);
     uint64_t target = needed > whole_steps(keep) ? needed : whole_steps(keep);
     if (target < pool->reserved)
         pool->reserved = target;
 }
 
-void memory_seen(void) {
-    LIST_FOR_EACH (Allocation, allocation, &allocations) {
-        if (!allocation->freed.queue || allocation->freed.queue->seen < allocation->freed.count)
-            continue;
+void memory_seen_on(Queue *queue) {
+    LIST_FOR_EACH (Allocation, allocation, &queue->freed) {
+        if (allocation->freed.count > queue->seen)
+            break;
+        list_remove(&queue->freed, &allocation->link);
         allocation->freed.queue = NULL;
-        if (allocation->kind != MEMORY_GRAPH)
+        if (allocation->pool)
+            allocation->pool->finished -= allocation->bytes;
+        if (allocation->kind == MEMORY_GRAPH)
+            allocation_end_if_unused(allocation);
+        else
             allocation_end(allocation);
     }
-    LIST_FOR_EACH (Pool, pool, &pools)
+}
+
+void memory_seen(void) {
+    LIST_FOR_EACH (Pool, pool, &pools) {
         shrink(pool, pool->alive ? pool->threshold / POOL_STEP * POOL_STEP : 0);
+        if (!pool->alive && !pool->held)
+            list_move(&pools, &spent_pools, &pool->link);
+    }
 }
 
 uint64_t device_free_bytes(int ordinal) {
-    uint64_t taken = 0;
+    uint64_t taken = memory_plain_bytes(ordinal);
     LIST_FOR_EACH (Pool, pool, &pools)
         taken += pool->ordinal == ordinal ? pool->reserved : 0;
-    LIST_FOR_EACH (Allocation, allocation, &allocations)
-        taken += allocation->ordinal == ordinal && allocation->kind == MEMORY_PLAIN
-                     ? allocation->bytes
-                     : 0;
     return SIM_CAPACITY - taken;
 }
 
@@ -59,9 +66,10 @@ void memory_list(FILE *out) {
     LIST_FOR_EACH (Pool, pool, &pools)
         if (pool->alive && !pool->is_default)
             (void)fputs("pool ", out);
-    LIST_FOR_EACH (Allocation, allocation, &allocations)
+    EACH_ALLOCATION(allocation) {
         if (allocation->live && allocation->kind != MEMORY_REGISTERED)
             (void)fprintf(out, "allocation(%llu) ", (unsigned long long)allocation->bytes);
+    }
 }
 
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
@@ -198,8 +206,8 @@ static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes) {
     TRY(check_own(pool));
     if (bytes > SIM_CAPACITY)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    uint64_t needed = whole_steps(held(pool, stream->queue) + bytes);
-    if (needed > pool->reserved + device_free_bytes(pool->ordinal))
+    uint64_t needed = needed_for(pool, stream->queue, bytes);
+    if (needed > pool->reserved && needed > pool->reserved + device_free_bytes(pool->ordinal))
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (needed > pool->reserved)
         pool->reserved = needed;
@@ -233,6 +241,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
         allocation->pool = pool;
         allocation->made = queue_end(stream->queue);
         pool->used += bytes;
+        pool->held += bytes;
         if (pool->shareable)
             share_allocation(allocation);
     }
@@ -259,7 +268,10 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     if (stream->capture)
         return CUDA_SUCCESS;
     allocation->live = false;
+    if (allocation->freed.queue)
+        list_remove(&allocation->freed.queue->freed, &allocation->link);
     allocation->freed = queue_end(stream->queue);
+    list_append(&stream->queue->freed, &allocation->link);
     if (allocation->pool)
         allocation->pool->used -= allocation->bytes;
     return CUDA_SUCCESS;

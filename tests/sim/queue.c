@@ -4,23 +4,52 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static List busy, idle;
+static List busy, spare;
 
 Queue *queue_new(Context *context) {
-    Queue *queue = sim_new(sizeof *queue);
+    Queue *queue = LIST_FIRST(Queue, &spare);
+    if (queue)
+        list_remove(&spare, &queue->link);
+    else
+        queue = sim_new(sizeof *queue);
     queue->context = context;
-    list_append(&idle, &queue->link);
+    queue->first = queue->submitted;
     return queue;
 }
 
+static void set_unjoined(Queue *queue, bool unjoined) {
+    if (unjoined && !queue->unjoined)
+        list_append(&queue->context->unjoined, &queue->in_context);
+    else if (!unjoined && queue->unjoined)
+        list_remove(&queue->context->unjoined, &queue->in_context);
+    queue->unjoined = unjoined;
+}
+
+static void rest_if_all_seen(Queue *queue) {
+    if (queue->seen < queue->submitted)
+        return;
+    set_unjoined(queue, false);
+    if (queue->closed)
+        list_append(&spare, &queue->link);
+    queue->closed = false;
+}
+
+void queue_close(Queue *queue) {
+    queue->closed = true;
+    rest_if_all_seen(queue);
+}
+
 void queue_push(Queue *queue, Op op) {
-    Op *copy = sim_new(sizeof *copy);
+    Op *copy = malloc(sizeof *copy);
+    if (!copy)
+        misuse("out of host memory");
     *copy = op;
     if (!queue->ops.first)
-        list_move(&idle, &busy, &queue->link);
+        list_append(&busy, &queue->link);
     list_append(&queue->ops, &copy->link);
     queue->submitted++;
     queue->calls += op.kind == OP_CALL;
+    set_unjoined(queue, queue != queue->context->joint);
 }
 
 Point queue_end(Queue *queue) {
@@ -28,14 +57,12 @@ Point queue_end(Queue *queue) {
 }
 
 Point queue_join_all(Context *context) {
-    Queue *joint = queue_new(context);
-    List *lists[] = {&busy, &idle};
-    for (int i = 0; i < 2; i++) {
-        LIST_FOR_EACH (Queue, queue, lists[i])
-            if (queue->context == context && queue != joint && queue->seen < queue->submitted)
-                queue_push(joint, (Op){.kind = OP_WAIT, .after = queue_end(queue)});
+    for (Queue *queue;
+         (queue = link_owner(context->unjoined.first, offsetof(Queue, in_context)));) {
+        queue_push(context->joint, (Op){.kind = OP_WAIT, .after = queue_end(queue)});
+        set_unjoined(queue, false);
     }
-    return queue_end(joint);
+    return queue_end(context->joint);
 }
 
 static bool reached(Point point) {
@@ -45,8 +72,10 @@ static bool reached(Point point) {
 /* Runs the queue's next op, or one that it waits for. False if a gate stops it. */
 static bool step(Queue *queue) {
     Op *op = LIST_FIRST(Op, &queue->ops);
-    if (op->kind == OP_WAIT && !reached(op->after))
-        return step(op->after.queue);
+    while (op->kind == OP_WAIT && !reached(op->after)) {
+        queue = op->after.queue;
+        op = LIST_FIRST(Op, &queue->ops);
+    }
     if (op->kind == OP_GATE && !queue->context->sticky &&
         atomic_load((_Atomic uint32_t *)(uintptr_t)op->dst) < op->value)
         return false;
@@ -59,7 +88,7 @@ static bool step(Queue *queue) {
     queue->done++;
     queue->calls -= op->kind == OP_CALL;
     if (!queue->ops.first)
-        list_move(&busy, &idle, &queue->link);
+        list_remove(&busy, &queue->link);
     if (op->graph)
         graph_release(op->graph);
     op->bytes = queue->done;
@@ -81,16 +110,16 @@ void queues_drift(void) {
 /* To see a point reached is to see all that it waited for. */
 static void see(Point point) {
     Queue *queue = point.queue;
-    if (queue->seen < point.count)
-        queue->seen = point.count;
-    List behind = {0};
-    LIST_FOR_EACH (Op, op, &queue->waited)
-        if (op->bytes <= point.count)
-            list_move(&queue->waited, &behind, &op->link);
-    LIST_FOR_EACH (Op, op, &behind) {
+    if (queue->seen >= point.count)
+        return;
+    queue->seen = point.count;
+    for (Op *op; (op = LIST_FIRST(Op, &queue->waited)) && op->bytes <= point.count;) {
+        list_remove(&queue->waited, &op->link);
         see(op->after);
         free(op);
     }
+    memory_seen_on(queue);
+    rest_if_all_seen(queue);
 }
 
 static CUresult seen(Point point) {
@@ -98,7 +127,7 @@ static CUresult seen(Point point) {
         return CUDA_SUCCESS;
     see(point);
     memory_seen();
-    return point.queue->context->sticky;
+    return point.count > point.queue->first ? point.queue->context->sticky : CUDA_SUCCESS;
 }
 
 CUresult point_wait(Point point) {

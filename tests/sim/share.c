@@ -118,15 +118,17 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *out, CUmemoryPool pool, CUmemPoolPt
         misuse("damaged export data reached the driver");
     if (!pool->imported || label.token != pool->token)
         return CUDA_ERROR_INVALID_VALUE;
-    LIST_FOR_EACH (Allocation, other, &allocations)
+    EACH_ALLOCATION(other) {
         if (other->pool == pool && other->file_offset == label.offset)
             misuse("a block was imported twice");
+    }
     Shared *shared = map(pool, label.offset, label.bytes);
     if (shared->freed)
         misuse("a block was imported after the exporter freed it");
     shared->importers++;
     Allocation *allocation = allocation_new(MEMORY_POOLED, pool->ordinal, label.bytes);
     allocation->pool = pool;
+    pool->held += label.bytes;
     allocation->mapped = true;
     allocation->shared = shared;
     allocation->file_offset = label.offset;

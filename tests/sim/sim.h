@@ -14,6 +14,7 @@
 #include "list.h"
 #include "native_types.h"
 #include "pattern.h"
+#include "random.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -32,14 +33,21 @@ typedef struct CUmemoryPoolObject Pool;
 typedef struct CUgraphObject Graph;
 typedef struct Allocation Allocation;
 
-/* The work of a stream, which goes on after the stream is destroyed. */
+/* The work of a stream, which goes on after the stream is destroyed. Once all of that is seen, the
+ * record is reused, and its counts go on from where they were. */
 typedef struct Queue {
-    Link link;
+    Link link; /* while it is busy, or spare */
     List ops;
     List waited; /* finished waits that the host has not seen; their bytes are their place */
+    List freed;  /* allocations whose free the host has not seen */
     Context *context;
     uint64_t submitted, done, seen; /* counts of ops; seen by the host to be done */
+    uint64_t first;                 /* the count at which this use of the record began */
     unsigned calls;                 /* host functions to come */
+    bool closed;
+    /* In its context's list, while it has work that no wait for the whole context covers. */
+    bool unjoined;
+    Link in_context;
 } Queue;
 
 typedef struct Point {
@@ -75,7 +83,9 @@ typedef struct Op {
 } Op;
 
 struct CUstreamObject {
+    Link link; /* while it is ahead, or dead */
     bool alive, blocking;
+    bool ahead; /* it is blocking, and has work that the legacy stream does not wait for yet */
     unsigned long long id;
     Context *context;
     Queue *queue;
@@ -89,6 +99,8 @@ struct CUcontextObject {
     unsigned long long id;
     CUresult sticky;
     Stream legacy;
+    Queue *joint; /* waits for the whole context */
+    List unjoined, ahead;
 };
 
 struct CUeventObject {
@@ -119,11 +131,14 @@ _Noreturn void misuse(const char *what);
 void *sim_new(size_t bytes);
 uint32_t sim_random(uint32_t below);
 uint64_t sim_new_id(void);
+void sim_reseed(void);
 
 /* Lets other threads in for a moment. */
 void sim_pause(void);
 
-CUresult sim_enter(const char *name);
+/* entry is where the call keeps what its name was found to be. */
+struct Entry;
+CUresult sim_enter(const char *name, struct Entry **entry);
 void sim_leave(const CUresult *entered);
 
 #define TRY(expression)                                                                            \
@@ -135,7 +150,8 @@ void sim_leave(const CUresult *entered);
 
 /* Begins every call: holds the lock until it returns, and fails it if a test asked for that. */
 #define ENTER()                                                                                    \
-    __attribute__((cleanup(sim_leave))) const CUresult entered_ = sim_enter(__func__);             \
+    static struct Entry *entry_;                                                                   \
+    __attribute__((cleanup(sim_leave))) const CUresult entered_ = sim_enter(__func__, &entry_);    \
     TRY(entered_)
 
 /* ---- context.c ---- */
@@ -153,6 +169,7 @@ void contexts_list(FILE *out);
 /* ---- queue.c ---- */
 
 Queue *queue_new(Context *context);
+void queue_close(Queue *queue);
 void queue_push(Queue *queue, Op op);
 Point queue_end(Queue *queue);
 
@@ -196,6 +213,7 @@ struct CUmemoryPoolObject {
     bool alive, is_default;
     int ordinal, reuse[3];
     uint64_t threshold, reserved, peak, used;
+    uint64_t held, finished; /* until the host sees them freed; of those, the ones that are */
     bool granted[SIM_DEVICES];
     /* A shared pool's bytes are in a file. */
     bool shareable, exported, imported;
@@ -213,13 +231,19 @@ typedef enum {
 } MemoryKind;
 
 struct Allocation {
-    Link link;
+    Link link; /* in the queue of its free */
+    struct {
+        Allocation *left, *right;
+        uint64_t rank, low, high, gap; /* the subtree's extent, and the most room within it */
+    } tree;
     MemoryKind kind;
     uint64_t address, bytes;
     int ordinal;
     Context *context; /* that it dies with */
     Pool *pool;
     uint64_t capture_id;
+    unsigned nodes; /* of live graphs */
+    bool freed_by_node;
     bool live;   /* to the host: allocated, and no free has been enqueued */
     bool mapped; /* to the GPU, at this moment */
     Point made;
@@ -229,13 +253,17 @@ struct Allocation {
     int advice[4]; /* by CUmem_range_attribute less 1, for the whole allocation */
 };
 
-/* In order of address. */
-extern List allocations;
+static inline uint64_t align(uint64_t value, uint64_t multiple) {
+    return (value + multiple - 1) / multiple * multiple;
+}
 
 Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes);
 uint64_t memory_pinned_bytes(void);
+uint64_t memory_plain_bytes(int ordinal);
 void allocation_end(Allocation *allocation);
-Allocation *allocation_around(uint64_t address);
+
+/* Ends a graph's allocation if nothing can name it any more. */
+void allocation_end_if_unused(Allocation *allocation);
 
 bool is_device_address(uint64_t address);
 
@@ -246,12 +274,33 @@ void memory_launch(const Op *op);
 
 void memory_end_with(const Context *context);
 
+/* ---- addresses.c ---- */
+
+void addresses_add(Allocation *allocation);
+void addresses_remove(const Allocation *allocation);
+uint64_t addresses_find_room(uint64_t from, uint64_t bytes, uint64_t step);
+Allocation *allocation_around(uint64_t address);
+
+/* The first that ends after the address. */
+Allocation *allocation_past(uint64_t address);
+
+/* In order of address. The body may end the allocation that it is given. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator. */
+#define EACH_ALLOCATION(item)                                                                      \
+    for (Allocation *item = allocation_past(0), *item##_next;                                      \
+         item && (item##_next = allocation_past(item->address + item->bytes), 1);                  \
+         item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* ---- pool.c ---- */
 
 Pool *pool_new(int ordinal);
 Pool *pool_with_token(uint64_t token);
 CUresult pool_check(const Pool *pool);
 uint64_t device_free_bytes(int ordinal);
+
+/* Ends the allocations whose frees the host has now seen. */
+void memory_seen_on(Queue *queue);
 
 /* After the host has seen work finish: pools let go of memory past their thresholds. */
 void memory_seen(void);

@@ -1,12 +1,14 @@
 /* Streams and events. */
 #include "sim.h"
 
-#define MOST_STREAMS 16384
+#define MOST_STREAMS 65536
+/* A dead event stays dead, so that a use of it is caught, until this many more have died. */
+#define DEAD_EVENTS 65536
 
-/* A new stream takes the first free place, so dead streams' values come back at once. */
+/* A new stream takes the place of the last to die, so dead streams' values come back at once. */
 static Stream streams[MOST_STREAMS];
-static size_t streams_used;
-static List events, dead_events;
+static size_t streams_used, dead_event_count;
+static List dead_streams, events, dead_events;
 
 #define EACH_STREAM(stream)                                                                        \
     for (Stream * (stream) = streams; (stream) < streams + streams_used; (stream)++)
@@ -32,12 +34,21 @@ static void wait_for(Stream *stream, Stream *other) {
         queue_push(stream->queue, (Op){.kind = OP_WAIT, .after = queue_end(other->queue)});
 }
 
+static void set_ahead(Stream *stream, bool ahead) {
+    if (ahead && !stream->ahead)
+        list_append(&stream->context->ahead, &stream->link);
+    else if (!ahead && stream->ahead)
+        list_remove(&stream->context->ahead, &stream->link);
+    stream->ahead = ahead;
+}
+
 static CUresult join_blocking_streams(Stream *legacy) {
     if (captures_spoil(legacy->context, true))
         return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    EACH_STREAM(other)
-    if (other->alive && other->blocking && other->context == legacy->context)
+    LIST_FOR_EACH (Stream, other, &legacy->context->ahead) {
         wait_for(legacy, other);
+        set_ahead(other, false);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -49,6 +60,10 @@ CUresult stream_submit(Stream *stream, Op op, bool implicit) {
         Op *node = sim_new(sizeof *node);
         *node = op;
         list_append(&stream->capture->ops, &node->link);
+        if (op.allocation) {
+            op.allocation->nodes++;
+            op.allocation->freed_by_node |= op.kind == OP_FREE;
+        }
         return CUDA_SUCCESS;
     }
     if (stream == legacy)
@@ -56,19 +71,30 @@ CUresult stream_submit(Stream *stream, Op op, bool implicit) {
     else if (stream->blocking && implicit)
         wait_for(stream, legacy);
     queue_push(stream->queue, op);
+    set_ahead(stream, stream->blocking && stream != legacy);
     return CUDA_SUCCESS;
+}
+
+static void end_stream(Stream *stream) {
+    stream->alive = false;
+    set_ahead(stream, false);
+    queue_close(stream->queue);
+    list_prepend(&dead_streams, &stream->link);
+}
+
+static void end_event(Event *event) {
+    event->alive = false;
+    list_move(&events, &dead_events, &event->link);
+    dead_event_count++;
 }
 
 void streams_end_with(const Context *context) {
     EACH_STREAM(stream)
-    if (stream->context == context)
-        stream->alive = false;
-    LIST_FOR_EACH (Event, event, &events) {
-        if (event->context == context) {
-            event->alive = false;
-            list_move(&events, &dead_events, &event->link);
-        }
-    }
+    if (stream->alive && stream->context == context)
+        end_stream(stream);
+    LIST_FOR_EACH (Event, event, &events)
+        if (event->context == context)
+            end_event(event);
 }
 
 void streams_list(FILE *out) {
@@ -83,15 +109,18 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags) {
     ENTER();
     Context *context;
     TRY(context_current(&context));
-    Stream *stream = streams;
-    while (stream < streams + streams_used && stream->alive)
-        stream++;
-    if (stream == streams + MOST_STREAMS)
+    Stream *stream = LIST_FIRST(Stream, &dead_streams);
+    if (stream)
+        list_remove(&dead_streams, &stream->link);
+    else if (streams_used < MOST_STREAMS)
+        stream = &streams[streams_used++];
+    else
         return CUDA_ERROR_OUT_OF_MEMORY;
-    if (stream == streams + streams_used)
-        streams_used++;
-    *stream = (Stream){
-        true, !(flags & CU_STREAM_NON_BLOCKING), sim_new_id(), context, queue_new(context), NULL};
+    *stream = (Stream){.alive = true,
+                       .blocking = !(flags & CU_STREAM_NON_BLOCKING),
+                       .id = sim_new_id(),
+                       .context = context,
+                       .queue = queue_new(context)};
     *out = stream;
     return CUDA_SUCCESS;
 }
@@ -102,7 +131,7 @@ CUresult cuStreamDestroy(CUstream handle) {
     TRY(stream_resolve(handle, &stream));
     if (!handle || stream != handle || stream->capture)
         misuse("the legacy stream, or a capturing one, was destroyed");
-    stream->alive = false;
+    end_stream(stream);
     return CUDA_SUCCESS;
 }
 
@@ -184,7 +213,13 @@ CUresult cuEventCreate(CUevent *out, unsigned flags) {
     (void)flags;
     Context *context;
     TRY(context_current(&context));
-    *out = sim_new(sizeof **out);
+    if (dead_event_count > DEAD_EVENTS) {
+        *out = LIST_FIRST(Event, &dead_events);
+        list_remove(&dead_events, dead_events.first);
+        dead_event_count--;
+    } else {
+        *out = sim_new(sizeof **out);
+    }
     **out = (Event){.alive = true, .context = context};
     list_append(&events, &(*out)->link);
     return CUDA_SUCCESS;
@@ -193,8 +228,7 @@ CUresult cuEventCreate(CUevent *out, unsigned flags) {
 CUresult cuEventDestroy(CUevent event) {
     ENTER();
     TRY(check_event(event));
-    event->alive = false;
-    list_move(&events, &dead_events, &event->link);
+    end_event(event);
     return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,10 @@ include(CMakePackageConfigHelpers)
 install(TARGETS cupool cupool_static EXPORT cupool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/cupool.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
+if(MINGW)
+  # MSVC's lib makes an import library of its own from this.
+  install(FILES ${PROJECT_BINARY_DIR}/cupool.def TYPE LIB)
+endif()
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/cupool)
 install(EXPORT cupool NAMESPACE cupool:: FILE cupoolConfig.cmake DESTINATION ${package})

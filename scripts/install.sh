@@ -63,3 +63,10 @@ need_python_tools() {
         die "Python's build and test tools need micromamba; install it"
     python=$root/.tools/python/bin/python
 }
+
+# Sets cublas to a folder with cuBLAS's headers and a stub to link with. The library is 400 MB.
+need_cublas() {
+    from_conda_forge cublas --no-deps libcublas-dev cuda-cudart-dev_linux-64 cuda-cudart_linux-64 \
+        cuda-crt-dev_linux-64 cuda-cccl_linux-64 || return
+    cublas=$root/.tools/cublas/targets/x86_64-linux
+}

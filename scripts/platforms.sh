@@ -3,8 +3,10 @@
 
 # Needs a whole build in build/.
 test_install() {
-    local cuda=$root/.tools/cuda/targets/x86_64-linux/include
     need c++:g++ git:git pkg-config:pkg-config
-    [ -e "$cuda" ] || cuda=
-    tests/install/run build "$cuda"
+    need_cublas || die "CUDA's headers need micromamba; install it"
+    tests/install/run build "$cublas/include"
+    cc -std=c11 -Wall -Wextra -Werror examples/cublas/multiply.c -Iinclude -isystem "$cublas/include" \
+        -Lbuild -L"$cublas/lib/stubs" -L"$cublas/lib" -lcupool -lcublas -lcudart -o build/examples/multiply
+    echo "dev: the cuBLAS example builds; running it needs a GPU and cuBLAS, and was skipped"
 }

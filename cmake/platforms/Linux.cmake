@@ -13,6 +13,3 @@ set(CMAKE_SHARED_LINKER_FLAGS_INIT "\"-B${CMAKE_SYSROOT}/usr/lib64\" -L=/usr/lib
 # The tests run on that glibc too.
 set(CMAKE_EXE_LINKER_FLAGS_INIT "${CMAKE_SHARED_LINKER_FLAGS_INIT} -Wl,--disable-new-dtags \
 \"-Wl,--dynamic-linker=${CMAKE_SYSROOT}/lib64/ld-2.28.so,-rpath,${CMAKE_SYSROOT}/lib64\"")
-if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL CMAKE_HOST_SYSTEM_PROCESSOR)
-  set(CMAKE_CROSSCOMPILING_EMULATOR qemu-${CMAKE_SYSTEM_PROCESSOR})
-endif()

@@ -1,0 +1,17 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# Part of ./dev: static analysis of the C sources, for each system.
+
+# Takes files on its input, and clang-tidy's options.
+tidy() { xargs -P "$(nproc)" -I FILE clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics FILE "$@"; }
+
+# Needs the tests configured in build/.
+tidy_c() {
+    local windows=(--target=x86_64-w64-mingw32 -std=c11 -Iinclude -iquote src -Itests/support -Itests/cross)
+    need x86_64-w64-mingw32-gcc-win32:gcc-mingw-w64-x86-64-win32
+    sources '*.c' ':!src/os_windows*' ':!tests/windows' ':!tests/cross' ':!examples/cublas' |
+        tidy -p build --extra-arg=-Wno-ignored-optimization-argument
+    sources 'src/os_windows*.c' | tidy -- "${windows[@]}"
+    sources 'tests/windows/*.c' 'tests/cross/*.c' | tidy -- "${windows[@]}" -include tests/windows/posix.h
+    need_cublas
+    sources 'examples/cublas/*.c' | tidy -- -std=c11 -Iinclude -isystem "$cublas/include"
+}

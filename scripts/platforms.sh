@@ -10,3 +10,97 @@ test_install() {
         -Lbuild -L"$cublas/lib/stubs" -L"$cublas/lib" -lcupool -lcublas -lcudart -o build/examples/multiply
     echo "dev: the cuBLAS example builds; running it needs a GPU and cuBLAS, and was skipped"
 }
+
+# MSVC runs only on Windows. Clang can imitate it, and Wine has headers for that.
+check_as_msvc() {
+    local wine=/usr/include/wine/wine
+    need clang-cl-14:clang-tools-14 wine/wine/windows/windows.h:libwine-dev
+    ! sources src ':!src/os*' | xargs grep -nE '__(attribute|builtin|typeof|asm|int128)' ||
+        die "only src/os* may use a compiler's extensions"
+    # Wine's winnt.h defines a function that Clang has built in.
+    sources 'src/*.c' 'bindings/python/native/*.c' ':!src/os_posix*' |
+        xargs clang-cl-14 --target=x86_64-pc-windows-msvc /Zs /std:c11 /W4 /WX -Wpedantic -Wvla /Iinclude \
+            /imsvc "$wine/msvcrt" /imsvc "$wine/windows" /D_InterlockedCompareExchange128=wine_exchange
+}
+
+# need_for PLATFORM NAME PACKAGE...: conda-forge's packages for another platform, in .tools/NAME-PLATFORM.
+need_for() {
+    local -A conda_names=([linux-x64]=linux-64 [linux-arm64]=linux-aarch64 [win-x64]=win-64)
+    from_conda_forge "$2-$1" --platform "${conda_names[$1]}" "${@:3}"
+}
+
+# run_suites PLATFORM PREFIX EMULATOR: tests the libraries that ./dev package has built.
+run_suites() {
+    echo "dev: the suites on $1"
+    configure "build-$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$3"
+    compile "build-$1"
+    # The other modes differ only in code that is the same everywhere.
+    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$' </dev/null)
+}
+
+# run_wheel PLATFORM DRIVER PYTHON...
+run_wheel() {
+    local site=build-$1/wheel
+    rm -rf "$site"
+    quietly "$python" -m pip install --no-index --no-compile --target "$site" --only-binary :all: \
+        --platform "${wheel_tags[$1]}" --find-links dist cupool
+    # Under Wine, Python can write to a pipe but not to a file.
+    CUPOOL_DRIVER=$2 CUPOOL_LIBRARY='' PYTHONPATH=$site "${@:3}" tests/install/use_wheel.py </dev/null 2>&1 | cat
+}
+
+# run_nuget DRIVER DOTNET...
+run_nuget() {
+    CUPOOL_DRIVER=$1 "${@:2}" build/nuget/Demo.dll </dev/null | grep 'intact from Simulated GPU'
+}
+
+test_linux_x64() {
+    local driver=$root/build-linux-x64/tests/libcuda_sim.so
+    need_for linux-x64 python python zlib libffi
+    run_suites linux-x64 "$root/.tools/python-linux-x64" ''
+    run_wheel linux-x64 "$driver" "$python"
+    run_nuget "$driver" dotnet
+}
+
+test_linux_arm64() {
+    local prefix=$root/.tools/python-linux-arm64 qemu=$root/.tools/qemu/bin/qemu-execve-aarch64
+    local driver=$root/build-linux-arm64/tests/libcuda_sim.so glibc=/usr/aarch64-linux-gnu page names
+    need_for linux-arm64 python python zlib libffi
+    # Debian's takes seconds to reserve the simulated devices' addresses, in every test.
+    from_conda_forge qemu qemu-execve-aarch64
+    run_suites linux-arm64 "$prefix" "$qemu"
+    run_wheel linux-arm64 "$driver" "$qemu" -L .tools/sysroot/aarch64-conda-linux-gnu/sysroot "$prefix/bin/python"
+
+    # Only Debian's can still change the size of a page, and glibc 2.28's loader crashes it then.
+    need qemu-aarch64:qemu-user
+    for page in 16384 65536; do
+        echo "dev: the host's memory and staging with pages of $page bytes"
+        for names in _on_the_host regist every_size_arrives; do
+            (cd tests && CUPOOL_DRIVER=$driver qemu-aarch64 -p $page $glibc/lib/ld-linux-aarch64.so.1 --inhibit-rpath '' \
+                --library-path "$glibc/lib:../build-linux-arm64:$prefix/lib" ../build-linux-arm64/tests/test_suites $names)
+        done
+    done
+}
+
+test_windows() {
+    local prefix=$root/.tools/python-win-x64 driver=$root/build-win-x64/libcuda_sim.dll
+    need wine:wine /usr/lib/wine/wine64:wine64
+    need_for win-x64 python python zlib libffi
+    need_for win-x64 dotnet dotnet-runtime=8
+    # A crash must end its test, and not wait for a debugger.
+    export WINEPREFIX=$root/.tools/wine WINEPATH=$prefix/Library/bin WINEDEBUG=-all \
+        WINEDLLOVERRIDES='winedbg.exe,winemenubuilder.exe,mshtml=d'
+    quietly wine winecfg -v win10
+    run_suites win-x64 "$prefix/Library" wine
+    run_wheel win-x64 "$driver" wine "$prefix/python.exe"
+    run_nuget "$driver" wine .tools/dotnet-win-x64/dotnet/dotnet.exe
+}
+
+command_platforms() {
+    [ "$(uname -m)" = x86_64 ] || die "the emulators need an x86-64 machine"
+    command_package
+    check_as_msvc
+    quietly dotnet build examples/dotnet/Demo -c Release -o build/nuget --force "-p:CuPoolPackages=$root/dist"
+    test_linux_x64
+    test_linux_arm64
+    test_windows
+}

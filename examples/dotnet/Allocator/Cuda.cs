@@ -6,7 +6,8 @@ namespace TensorLibrary;
 public static unsafe class Cuda
 {
     private static readonly nint library =
-        NativeLibrary.Load(Environment.GetEnvironmentVariable("CUPOOL_DRIVER") is { Length: > 0 } path ? path : "libcuda.so.1");
+        NativeLibrary.Load(Environment.GetEnvironmentVariable("CUPOOL_DRIVER") is { Length: > 0 } path ? path
+            : OperatingSystem.IsWindows() ? "nvcuda.dll" : "libcuda.so.1");
 
     static Cuda() => Check(((delegate* unmanaged<uint, int>)Find("cuInit", 2000))(0));
 

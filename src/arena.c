@@ -45,8 +45,17 @@ Arena *arena_open(Call *call, Pool *pool) {
     return arena;
 }
 
+static bool has_unfinished_frees(const Stream *stream) {
+    return stream->busy_stamp >= stream->passed;
+}
+
+/* A shareable pool, which a wrapped one may be, never empties and so cannot be left as a remnant.
+ * Its arenas stay until their frees have finished. */
 static bool is_spent(const Arena *arena) {
-    return !arena->refs && (!arena->stream->users || arena->pool->closed);
+    const Pool *pool = arena->pool;
+    bool stays = (pool->store.shareable || (pool->wrapped && pool->owned)) &&
+                 has_unfinished_frees(arena->stream);
+    return !arena->refs && (!arena->stream->users || pool->closed) && !stays;
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
@@ -80,6 +89,7 @@ void arenas_prune(Stream *stream) {
             stream->refs--; /* never the last, since the caller holds one */
             list_remove(&arena->pool->arenas, &arena->link);
             arena->pool->arena_count--;
+            arena->pool->unsettled |= has_unfinished_frees(stream);
             arena->pool->past_count += arena->alloc_count;
             arena->pool->past_peak += arena->peak_live_bytes;
         }

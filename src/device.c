@@ -2,6 +2,7 @@
 
 #include "pool.h"
 #include "reclaim.h"
+#include "remnant.h"
 #include "settle.h"
 #include "stream.h"
 
@@ -182,6 +183,7 @@ void devices_finish_closed(Call *call) {
         reclaim_slow_frees(call, device);
         device_drop_ref(device);
     }
+    remnants_finish();
 }
 
 void device_drop_user(Call *call, Device *device) {

@@ -84,6 +84,7 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
         lock_drop(&stream->lock);
         obtain_undo(stream->device, &pool->store, base, bytes, stream->native);
         lock_take(&stream->lock);
+        stream->busy_stamp = stream->epoch;
     }
     arena_drop_ref(call, arena);
     stream_drop_user_locked(call, stream);

@@ -66,6 +66,7 @@ CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
 /* cuEventQuery, but it gives an event recorded on an idle stream the moment that it needs. */
 CUresult driver_poll_briefly(CUevent event);
+CUresult driver_poll_stream_briefly(CUstream stream);
 
 /* What the driver knows of an address. */
 typedef struct DriverMemory {

@@ -11,10 +11,10 @@ uint64_t stream_tick(Stream *stream) {
     return epoch;
 }
 
-void stream_pass(Stream *stream, uint64_t epoch) {
+void stream_pass(Stream *stream, uint64_t epoch, bool by_sync) {
     lock_take(&stream->lock);
-    if (stream->passed < epoch)
-        stream->passed = epoch;
+    stream->passed = greater(stream->passed, epoch);
+    stream->synced = greater(stream->synced, by_sync ? epoch : 0);
     stream_review(stream);
     lock_drop(&stream->lock);
 }
@@ -26,7 +26,7 @@ static CUresult ask(Stream *stream, CUresult (*question)(CUstream)) {
     CUresult result;
     DEVICE_CALL(result, stream->device, question(stream->native));
     if (!result)
-        stream_pass(stream, epoch);
+        stream_pass(stream, epoch, question == driver.cuStreamSynchronize);
     return result;
 }
 
@@ -67,6 +67,10 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
         return result;
     fence->epoch = stream_tick(stream);
     DEVICE_CALL(result, stream->device, driver.cuEventRecord(fence->event, on));
+    /* An event on the shadow comes after the legacy stream's work, but the shadow itself does not.
+     */
+    if (!result && on != stream->native)
+        DEVICE_CALL(result, stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
     lock_take(&stream->lock);
     list_append(result ? &stream->spare_fences : &stream->fences, &fence->link);
     if (!result) {
@@ -151,7 +155,7 @@ bool stream_follow(Call *call, Stream *leader) {
         DEVICE_CALL(result, follower->device,
                     driver.cuStreamWaitEvent(follower->native, fence->event, 0));
     if (!result && waited)
-        stream_pass(leader, epoch);
+        stream_pass(leader, epoch, true);
 
     lock_take(&leader->lock);
     if (fence)

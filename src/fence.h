@@ -9,13 +9,14 @@
 uint64_t stream_tick(Stream *stream);
 
 /* Notes that everything stamped below the epoch has finished. */
-void stream_pass(Stream *stream, uint64_t epoch);
+void stream_pass(Stream *stream, uint64_t epoch, bool by_sync);
 
 /* Waits for the native stream, or asks whether it is idle, and notes the answer. */
 CUresult stream_wait(Stream *stream);
 CUresult stream_query(Stream *stream);
 
-/* Fences a stream's work so far, by enqueueing on `on`. Sets epoch to the fence's. */
+/* Fences a stream's work so far, by enqueueing on `on`, whose later work follows it. Sets epoch to
+ * the fence's. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
 /* Notes the fences that have finished. */

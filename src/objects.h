@@ -117,6 +117,7 @@ struct Stream {
     uint8_t calls_unattended;
     bool owned, promised, scheduled;
     uint64_t fenced;     /* the epoch of the latest fence */
+    uint64_t synced;     /* passed, as far as the driver's trim knows: a query does not tell it */
     uint64_t busy_stamp; /* of the latest free enqueued, or of its closing */
     List queue;          /* marks, oldest first */
     List frees;          /* segments for the driver to free; finished ones first */
@@ -189,6 +190,7 @@ struct Pool {
     List arenas;
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
+    bool unsettled;                 /* one of them may have left a free unfinished */
     uint64_t traced_bytes;          /* reserved, as the trace last had it */
 };
 

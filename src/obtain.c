@@ -45,6 +45,9 @@ static void give_back(const Request *request, uint64_t base, uint64_t bytes) {
     Stream *stream = request->arena->stream;
     obtain_undo(stream->device, store_for(request), base, bytes,
                 request->aside ? stream->device->service : stream->native);
+    lock_take(&stream->lock);
+    stream->busy_stamp = stream->epoch;
+    lock_drop(&stream->lock);
 }
 
 static CUresult check_headroom(Request *request, uint64_t more_bytes) {
@@ -129,7 +132,7 @@ static Block *from_new_segment(Call *call, Request *request) {
     }
 
     lock_take(&stream->lock);
-    if (busy || request->overshot)
+    if (busy)
         stream->busy_stamp = stream->epoch;
     Segment *segment = taken ? segment_create(call, stream, arena, ORIGIN_HEAP, base, bytes) : NULL;
     if (segment && heap_add(&arena->heap, &segment->span, growth.size_class))
@@ -153,8 +156,6 @@ static Block *from_store(Call *call, Request *request) {
         bytes = round_up(bytes, HEAP_UNIT);
     bool taken = take(request, &bytes, &base);
     lock_take(&stream->lock);
-    if (request->overshot)
-        stream->busy_stamp = stream->epoch;
     Segment *segment =
         taken ? segment_create(call, stream, request->arena, request->origin, base, bytes) : NULL;
     if (segment) {

@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include "remnant.h"
 #include "settings.h"
 #include "stream.h"
 #include "tracer.h"
@@ -93,7 +94,10 @@ static void discard(Pool *pool) {
     } else if (pool->owned && pool->store.source->destroy) {
         result = device_check(device);
         if (!result)
-            DEVICE_CALL(result, device, destroy_store(&pool->store));
+            DEVICE_CALL(result, device,
+                        pool->store.source == &device_source
+                            ? remnant_destroy_or_keep(device, pool->store.native, !pool->unsettled)
+                            : destroy_store(&pool->store));
     }
     if (result && device->lost)
         driver_without_context(destroy_store, &pool->store);
@@ -114,6 +118,8 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
     Pool *pool = new_record(call, device, options);
     if (!pool)
         return NULL;
+    /* Each driver pool takes twice the card in addresses. */
+    remnants_finish();
     CUresult result = CUDA_SUCCESS;
     if (pool->store.source->create)
         DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));

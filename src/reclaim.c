@@ -3,6 +3,7 @@
 #include "fence.h"
 #include "mark.h"
 #include "pool.h"
+#include "remnant.h"
 #include "segment.h"
 #include "settle.h"
 #include "stream.h"
@@ -47,8 +48,10 @@ bool reclaim_synchronize(Call *call) {
     if (!stream_require_open(call, "a wait") || !settle_wait(call))
         return false;
     marks_pass_dead(call, call->stream->device);
+    arenas_prune(call->stream);
     settle_scheduled(call);
     reclaim_slow_frees(call, call->stream->device);
+    remnants_finish();
     return true;
 }
 
@@ -174,7 +177,7 @@ static bool holds_memory(Stream *stream, Survey *survey) {
     if (is_beside(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || segment->stamp >= stream->passed;
-        holds = holds || stream->busy_stamp >= stream->passed;
+        holds = holds || stream->busy_stamp >= stream->synced;
         for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling) {
             /* A pool with no handle left can have no trim of its own. */
             const Pool *owner = segment_of(block->span)->arena->pool;
@@ -193,7 +196,7 @@ static CUresult wait_for_stream(Stream *stream) {
     if (!result)
         DEVICE_CALL(result, stream->device, driver.cuStreamSynchronize(stream->device->shadow));
     if (!result)
-        stream_pass(stream, epoch);
+        stream_pass(stream, epoch, true);
     return result;
 }
 
@@ -208,7 +211,7 @@ static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
         if (visit->stream->device != device || visit->reachable)
             continue;
         if (!capturing && !result)
-            stream_pass(visit->stream, visit->epoch);
+            stream_pass(visit->stream, visit->epoch, true);
         visit->epoch = 0;
     }
     return result;
@@ -279,5 +282,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         if (rival != pool)
             trim(call, rival->device, &rival->store, keep_bytes);
     }
+    remnants_finish();
     return result;
 }

@@ -191,7 +191,7 @@ void settle_other(Call *call, Stream *stream, bool may_enqueue) {
     }
     /* Nothing runs on a lost device, so all of its work has finished. */
     if (device->lost) {
-        stream_pass(stream, UINT64_MAX);
+        stream_pass(stream, UINT64_MAX, true);
         collect(call, stream, (Reach){0}, RETIRE_ALL);
     }
     arenas_prune(stream);

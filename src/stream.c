@@ -36,7 +36,7 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->serial = ++last_serial;
     stream->users = 1;
     stream->epoch = 1;
-    stream->passed = native ? 1 : UINT64_MAX;
+    stream->passed = stream->synced = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     if (native) {
         stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
@@ -250,7 +250,10 @@ void streams_destroy_dead(Device *device) {
     lock_drop(&world);
     LIST_FOR_EACH (Stream, stream, &dead) {
         CUresult result = device_check(device);
-        if (!result)
+        /* It is idle. Its frees can be trimmed only after a sync. */
+        if (!result && stream->busy_stamp >= stream->synced)
+            DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
+        if (!device_check(device))
             DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
         lock_take(&world);
         list_append(&spare_streams, &stream->link);

@@ -49,13 +49,22 @@ static bool has_unfinished_frees(const Stream *stream) {
     return stream->busy_stamp >= stream->passed;
 }
 
-/* A shareable pool, which a wrapped one may be, never empties and so cannot be left as a remnant.
- * Its arenas stay until their frees have finished. */
+/* A driver pool keeps what no sync has seen it free. An owned stream gets one before it goes. */
+static bool has_unseen_frees(const Arena *arena) {
+    const Stream *stream = arena->stream;
+    return arena->pool->store.native && !stream->owned && stream->busy_stamp >= stream->synced;
+}
+
 static bool is_spent(const Arena *arena) {
     const Pool *pool = arena->pool;
-    bool stays = (pool->store.shareable || (pool->wrapped && pool->owned)) &&
-                 has_unfinished_frees(arena->stream);
-    return !arena->refs && (!arena->stream->users || pool->closed) && !stays;
+    const Stream *stream = arena->stream;
+    if (arena->refs || (stream->users && !pool->closed))
+        return false;
+    /* A shareable pool, which a wrapped one may be, never empties and so cannot be a remnant. */
+    if ((pool->store.shareable || (pool->wrapped && pool->owned)) && has_unfinished_frees(stream))
+        return false;
+    /* A stream that is sure to exist spares the next trim a wait for the whole context. */
+    return pool->closed || !(has_unseen_frees(arena) && stream_outlives_blocks(stream));
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
@@ -90,6 +99,8 @@ void arenas_prune(Stream *stream) {
             list_remove(&arena->pool->arenas, &arena->link);
             arena->pool->arena_count--;
             arena->pool->unsettled |= has_unfinished_frees(stream);
+            if (has_unseen_frees(arena))
+                arena->pool->has_strays = true;
             arena->pool->past_count += arena->alloc_count;
             arena->pool->past_peak += arena->peak_live_bytes;
         }

@@ -41,10 +41,19 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
 }
 
 /* Under the stream's lock: whether the stream is promised to outlive this pool. The promise ends
- * with the pool, and if that comes back, holds again only from its next allocation there. */
+ * with the pool, and if that comes back, holds again only from its next allocation there. The
+ * caller knows nothing of a relay's pool, and has promised it nothing. */
 static inline bool arena_has_promise(const Arena *arena) {
-    return arena->stream->promised && !arena->pool->closed &&
+    return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_RELAY &&
            arena->lapsed_at != arena->alloc_count + 1;
+}
+
+/* Under its lock: whether the native stream is sure to exist, though no block on it may be live. */
+static inline bool stream_is_sure_to_exist(const Stream *stream) {
+    bool exists = stream->owned || stream_is_legacy(stream);
+    for (const Arena *arena = stream->arenas; arena && !exists; arena = arena->next)
+        exists = arena_has_promise(arena);
+    return exists;
 }
 
 /* Counts bytes towards the pool's limit, if they fit. */

@@ -80,9 +80,7 @@ bool device_is_capturing(Call *call, Device *device) {
     lock_take(&world);
     LIST_FOR_EACH (Stream, stream, &device->streams) {
         lock_take(&stream->lock);
-        bool exists = stream->owned;
-        for (const Arena *arena = stream->arenas; arena; arena = arena->next)
-            exists = exists || arena_has_promise(arena);
+        bool exists = stream_is_sure_to_exist(stream);
         lock_drop(&stream->lock);
         capturing = capturing || (exists && stream_is_capturing(stream));
     }

@@ -1,5 +1,6 @@
 #include "fence.h"
 
+#include "arena.h"
 #include "stream.h"
 
 #include <stdlib.h>
@@ -128,7 +129,7 @@ static CUresult record_after(Stream *leader, bool reachable, CUevent event, bool
     return driver.cuCtxSynchronize();
 }
 
-bool stream_follow(Call *call, Stream *leader) {
+bool stream_follow(Call *call, Stream *leader, bool is_home) {
     Stream *follower = call->stream;
     if (!stream_require_open(call, "a wait for an allocation"))
         return false;
@@ -138,7 +139,7 @@ bool stream_follow(Call *call, Stream *leader) {
     if (!driver_ok(call, result, "use the block's own device"))
         return false;
     lock_take(&leader->lock);
-    bool reachable = stream_outlives_blocks(leader);
+    bool reachable = is_home ? stream_outlives_blocks(leader) : stream_is_sure_to_exist(leader);
     lock_drop(&leader->lock);
     if (reachable ? stream_is_capturing(leader) : device_is_capturing(call, leader->device))
         return FAIL(call, CAPTURE,
@@ -151,7 +152,9 @@ bool stream_follow(Call *call, Stream *leader) {
     result = fence_take(leader, &fence);
     if (!result)
         DEVICE_CALL(result, leader->device, record_after(leader, reachable, fence->event, &waited));
-    if (!result && !waited)
+    if (!result && !waited && !follower->native)
+        DEVICE_CALL(result, leader->device, driver.cuEventSynchronize(fence->event));
+    else if (!result && !waited)
         DEVICE_CALL(result, follower->device,
                     driver.cuStreamWaitEvent(follower->native, fence->event, 0));
     if (!result && waited)

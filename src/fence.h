@@ -26,8 +26,9 @@ void fences_poll_briefly(Stream *stream, uint64_t epoch);
 /* Waits for the oldest fences until an epoch is passed, or there are none. */
 CUresult fences_wait(Stream *stream, uint64_t epoch);
 
-/* Makes the stream that the call names wait for another's work so far. */
-bool stream_follow(Call *call, Stream *leader);
+/* Makes the stream that the call names wait for another's work so far.
+ * is_home says that a live block is on the leader, and not just marked for it. */
+bool stream_follow(Call *call, Stream *leader, bool is_home);
 
 /* Nothing else can reach the stream. */
 void fences_destroy(Stream *stream);

@@ -79,7 +79,7 @@ bool mark_use(Call *call, Block *block) {
         home->refs++;
     lock_drop(&home->lock);
     if (must_wait) {
-        ok = stream_follow(call, home);
+        ok = stream_follow(call, home, true);
         lock_take(&home->lock);
         stream_drop_ref(call, home);
         lock_drop(&home->lock);
@@ -105,7 +105,7 @@ bool mark_wait_for_users(Call *call, Block *block) {
 
     bool ok = users ? !count || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
     for (size_t i = 0; i < count; i++) {
-        ok = ok && stream_follow(call, users[i]);
+        ok = ok && stream_follow(call, users[i], users[i] == home);
         lock_take(&users[i]->lock);
         stream_drop_ref(call, users[i]);
         lock_drop(&users[i]->lock);

@@ -183,6 +183,7 @@ struct Pool {
     Store spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
+    atomic_bool has_strays;          /* frees that no sync has seen, on streams that it has left */
 
     /* Under world. */
     Link link;

@@ -235,6 +235,20 @@ static CUresult reclaim_round(Call *call, Survey *survey) {
     return failure;
 }
 
+static CUresult wait_for_strays(Call *call, Pool *pool) {
+    Device *device = pool->device;
+    CUresult result = CUDA_SUCCESS;
+    lock_take(&device->reclaiming);
+    if (pool->has_strays && !device_check(device) && !device_is_capturing(call, device)) {
+        pool->has_strays = false;
+        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+    }
+    if (result)
+        pool->has_strays = true;
+    lock_drop(&device->reclaiming);
+    return device->lost ? CUDA_SUCCESS : result;
+}
+
 /* ---- Trimming ---- */
 
 /* The driver trims only what the host has seen finish, hence the wait for the service stream. */
@@ -273,13 +287,15 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     settle_scheduled(call);
 
     if (!result)
+        result = wait_for_strays(call, pool);
+    if (!result)
         result = trim(call, pool->device, &pool->store, keep_bytes);
     if (!result && !all_pools && pool->spill.reserved)
         result = trim(call, pool->device, &pool->spill, 0);
     uint64_t id = 0;
     for (Pool *rival; all_pools && (rival = pool_next_rival(pool, id)); pool_drop_ref(rival)) {
         id = rival->id;
-        if (rival != pool)
+        if (rival != pool && !wait_for_strays(call, rival))
             trim(call, rival->device, &rival->store, keep_bytes);
     }
     remnants_finish();

@@ -8,7 +8,7 @@
 #include "stream.h"
 
 bool scope_follow_workspace(Call *call, const Scope *scope) {
-    Slot *slot = call->stream->native ? handle_try_lock(scope->workspace, KIND_BUFFER) : NULL;
+    Slot *slot = process_is_running() ? handle_try_lock(scope->workspace, KIND_BUFFER) : NULL;
     if (!slot)
         return true;
     Origin origin = segment_of(slot_block(slot)->span)->origin;

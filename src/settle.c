@@ -151,11 +151,13 @@ bool settle_wait(Call *call) {
 }
 
 /* The legacy stream cannot be asked whether it is idle without risk to others' captures. If blocks
- * wait for it and it may never be named again, a fence on its shadow gets a moment to finish. */
+ * or a pool's end wait for it and it may never be named again, a fence on its shadow gets a moment
+ * to finish. */
 static Reach reach_shadow(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
-    bool worth_a_moment = private && stream_is_awaited(stream) && !stream->fences.first;
+    bool worth_a_moment =
+        private && (stream_is_awaited(stream) || stream->arenas) && !stream->fences.first;
     lock_drop(&stream->lock);
     Reach reach = {0};
     if (fence_record(stream, stream->device->shadow, &reach.before))

@@ -62,6 +62,16 @@ static void make_stream(size_t i) {
     OK(cupool_stream_synchronize(items[i]));
 }
 
+static void make_native_stream(size_t i) {
+    CUstream native;
+    OK(cu.cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    items[i] = (uintptr_t)native;
+}
+
+static void end_native_stream(size_t i) {
+    OK(cu.cuStreamDestroy((CUstream)(uintptr_t)items[i]));
+}
+
 static void pass_stream(size_t i) {
     OK(cupool_stream_create(gpu, CUPOOL_STREAM_NON_BLOCKING, &items[i]));
     use(items[i]);
@@ -101,6 +111,7 @@ static const Work works[] = {
     {"live blocks", MOST_ITEMS, make_block, end_block},
     {"live buffers with tags", MOST_ITEMS, make_tagged_buffer, end_handle},
     {"live streams", 10000, make_stream, end_handle},
+    {"the driver's live streams, without cupool", 10000, make_native_stream, end_native_stream},
     {"streams made and ended", 10000, pass_stream, NULL},
     {"borrowed streams made and ended", 10000, pass_borrowed_stream, NULL},
     {"threads made and ended", 10000, pass_thread, NULL},

@@ -120,8 +120,6 @@ void memory_run(const Op *op) {
         memcpy(bytes, &op->value, op->width);
         for (uint64_t done = op->width; done < op->bytes; done *= 2)
             memcpy(bytes + done, bytes, done < op->bytes - done ? done : op->bytes - done);
-    } else if (op->kind == OP_CALL) {
-        op->function(op->argument);
     } else if (op->kind == OP_COUNT) {
         const uint32_t *words = (const uint32_t *)bytes_at(op->src, op->bytes);
         uint32_t *wrong = (uint32_t *)bytes_at(op->dst, sizeof *wrong);

@@ -6,6 +6,28 @@
 
 static List busy, spare;
 
+/* A host function runs on whichever thread is in the simulator. ThreadSanitizer is shown only that
+ * it comes before the next one, and before whatever follows a wait. */
+#ifdef __linux__
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the runtime's names. */
+__attribute__((weak)) void __tsan_acquire(void *address);
+__attribute__((weak)) void __tsan_release(void *address);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+#define SHOW_ORDER(step) (__tsan_##step ? __tsan_##step(&busy) : (void)0)
+#else
+#define SHOW_ORDER(step) (void)0
+#endif
+
+static void run(const Op *op) {
+    if (op->kind != OP_CALL) {
+        memory_run(op);
+        return;
+    }
+    SHOW_ORDER(acquire);
+    op->function(op->argument);
+    SHOW_ORDER(release);
+}
+
 Queue *queue_new(Context *context) {
     Queue *queue = LIST_FIRST(Queue, &spare);
     if (queue)
@@ -83,7 +105,7 @@ static bool step(Queue *queue) {
     if (op->kind == OP_FAULT)
         queue->context->sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
     if (!queue->context->sticky || op->kind == OP_ALLOC || op->kind == OP_FREE)
-        memory_run(op);
+        run(op);
     list_remove(&queue->ops, &op->link);
     queue->done++;
     queue->calls -= op->kind == OP_CALL;
@@ -127,6 +149,7 @@ static CUresult seen(Point point) {
         return CUDA_SUCCESS;
     see(point);
     memory_seen();
+    SHOW_ORDER(acquire);
     return point.count > point.queue->first ? point.queue->context->sticky : CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@
     X(make_stream, 10, true) \
     X(wrap_stream_again, 3, true) \
     X(destroy_stream, 3, true) \
+    X(end_promise, 3, true) \
     X(synchronize, 8, true) \
     X(flush, 6, true) \
     X(query, 6, true) \
@@ -27,9 +28,11 @@
     X(add_hook, 3, true) \
     X(alloc, 60, false) \
     X(alloc_buffer, 40, false) \
+    X(churn, 12, false) \
     X(free, 50, true) \
     X(free_elsewhere, 10, false) \
     X(ask_pointer, 8, true) \
+    X(list_blocks, 2, true) \
     X(mark, 6, false) \
     X(run_kernel, 60, false) \
     X(touch, 8, true) \

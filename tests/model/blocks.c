@@ -1,4 +1,4 @@
-/* Allocating and freeing, and running out. */
+/* Allocating and freeing, within limits or past them. */
 #include "model.h"
 
 /* A larger block takes a segment of 64 MiB, so a program may have them in only so many heaps. */
@@ -13,11 +13,11 @@ Block *block_add(Block described) {
         ", pool %" PRIu64 " and stream %" PRIu32,
         block->serial, block->bytes, block->ptr, block->memory, block->pool ? block->pool->id : 0,
         block->home ? block->home->serial : 0);
-    EACH(Block, other, model.blocks)
-    if (block->ptr < other->ptr + other->bytes && other->ptr < block->ptr + block->bytes &&
-        other != block->parent)
-        FAIL("block %" PRIu32 " at %#" PRIx64 " overlaps block %" PRIu32 " at %#" PRIx64,
-             block->serial, block->ptr, other->serial, other->ptr);
+    EACH (Block, other, model.blocks)
+        if (block->ptr < other->ptr + other->bytes && other->ptr < block->ptr + block->bytes &&
+            other != block->parent)
+            FAIL("block %" PRIu32 " at %#" PRIx64 " overlaps block %" PRIu32 " at %#" PRIx64,
+                 block->serial, block->ptr, other->serial, other->ptr);
     set_add(&model.blocks, block);
     hold(&block->pins);
     hold(&block->claimed);
@@ -75,6 +75,7 @@ static bool may_be_large(Pool *pool, Stream *stream) {
 
 uint64_t block_size_for(Pool *pool, Stream *stream) {
     uint64_t bytes = size_within(model.size_bits);
+    stream->pools |= pool->bit;
     if (one_in(4))
         bytes = round_up(bytes, 256);
     return bytes >> SMALL_BITS && !may_be_large(pool, stream) ? size_within(SMALL_BITS - 1) : bytes;
@@ -128,6 +129,8 @@ Block *block_allocate(const Handle *pool, const Handle *stream, Owner owner) {
     cupool_status status;
     if (!plain && one_in(2))
         options.alignment = UINT64_C(1) << below(may_be_large(pool->pool, made.home) ? 22 : 17);
+    options.tag = made.tag = plain ? NULL : label_pick();
+    options.source = made.source = plain ? NULL : label_pick();
     Visit visit = pool_visit(pool->pool);
     if (owner == OWNER_RAW && plain)
         status = CALL(cupool_alloc, pool->value, bytes, stream->value, &made.ptr);
@@ -193,6 +196,27 @@ void act_free(void) {
     block_free(block, one_in(2) ? stream_pick_for(block) : NULL);
 }
 
+/* A job's temporaries, on one pool and stream: the short paths, while other threads get in the way.
+ */
+void act_churn(void) {
+    const Handle *pool = pool_pick(NULL);
+    const Handle *stream = pool ? stream_pick(pool->pool->device) : NULL;
+    Block *blocks[4] = {0};
+    if (!stream)
+        return;
+    for (uint32_t left = COUNT_OF(blocks) + below(40); left--;) {
+        bool ending = left < COUNT_OF(blocks);
+        Block **block = &blocks[ending ? left : below(COUNT_OF(blocks))];
+        if (*block) {
+            contents_last_use(*block);
+            block_free(*block, one_in(2) ? stream : NULL);
+        }
+        *block = ending ? NULL : block_allocate(pool, stream, OWNER_RAW);
+        if (*block)
+            contents_first_use(*block, stream->stream);
+    }
+}
+
 /* A free on a stream needs no mark for it. */
 void act_free_elsewhere(void) {
     Block *block = block_claim(block_is_raw, NULL);
@@ -223,47 +247,11 @@ void act_ask_pointer(void) {
     CHECK(info.given_bytes >= info.bytes && info.ordinal == block->home->device->ordinal);
     EQUAL(info.pool_id, block->pool ? block->pool->id : 0);
     EQUAL(info.memory, block->memory);
-    EQUAL(info.flags, (block->owner == OWNER_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
-                          (block->owner >= OWNER_SCOPE ? CUPOOL_POINTER_IN_SCOPE : 0) |
-                          (block->spilled ? CUPOOL_POINTER_SPILLED : 0));
+    EQUAL(info.flags, block_flags(block));
     if (!has_room(POOL) || !one_in(4))
         return;
     OK(cupool_pointer_get_pool, ptr, &pool);
     EQUAL(pool != 0, block->pool != NULL);
     if (pool)
         handle_add(POOL, pool, block->pool);
-}
-
-/* ---- Pressure callbacks ---- */
-
-static void relieve(void *argument, uint64_t bytes, uint32_t round) {
-    const Hook *hook = argument;
-    Pool *pool = hook->pool;
-    model_lock();
-    CHECK(!hook->promise.kept && !pool->relieving && bytes && round < 16);
-    pool->relieving = true;
-    unsigned kept = holds();
-    Block *block = one_in(4) ? NULL : block_claim(block_is_raw, pool);
-    if (block)
-        block_free(block, NULL);
-    if (one_in(4))
-        act_release_buffer();
-    let_go(kept);
-    pool->relieving = false;
-    model_unlock();
-}
-
-void act_add_hook(void) {
-    const Handle *pool = has_room(HOOK) ? pool_pick(NULL) : NULL;
-    cupool_hook value;
-    if (!pool)
-        return;
-    Hook *hook = record_new(sizeof *hook);
-    hook->pool = pool->pool;
-    cupool_pressure_options options = {.struct_size = sizeof options,
-                                       .relieve = relieve,
-                                       .release = promise_keep,
-                                       .user_data = promise_new(&hook->promise, 0, 0)};
-    OK(cupool_pool_on_pressure, pool->value, &options, &value);
-    handle_add(HOOK, value, hook);
 }

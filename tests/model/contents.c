@@ -96,7 +96,8 @@ void contents_first_use(Block *block, Stream *stream) {
 
 void contents_last_use(Block *block) {
     Stream *home = block->home;
-    if (!block_is_usable(block, NULL) || one_in(4))
+    if (!block_is_usable(block, NULL) || one_in(4) || block->device->lost ||
+        block_whole(block)->home->device->lost || home->device->lost)
         return;
     if (home->handles && stream_is_open(home) && kernel_reaches(block, home))
         contents_check(block, home);

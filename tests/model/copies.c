@@ -9,7 +9,8 @@
 static const Block pageable = {.memory = CUPOOL_MEMORY_HOST};
 
 static bool is_remote(const Block *block, const Stream *stream) {
-    return block->memory == CUPOOL_MEMORY_DEVICE && block->device != stream->device;
+    return block->memory == CUPOOL_MEMORY_DEVICE &&
+           block->device->ordinal != stream->device->ordinal;
 }
 
 static bool is_out_of_order(const Block *block, const Stream *stream) {

@@ -8,7 +8,8 @@
 
 cupool_device device_open(const Device *device) {
     cupool_device handle;
-    if (device->kind < CONTEXT_RETAINED || (device->kind == CONTEXT_RETAINED && one_in(2)))
+    if (device->lost || device->kind < CONTEXT_RETAINED ||
+        (device->kind == CONTEXT_RETAINED && one_in(2)))
         OK(cupool_device_open, device->ordinal, &handle);
     else
         OK(cupool_device_wrap, device->context, CUPOOL_BORROWED, &handle);
@@ -57,6 +58,8 @@ void devices_start(void) {
     gpus = (int32_t)lesser((uint64_t)gpus, one_in(32) ? 0 : cu.sim ? 1 + below(2) : 1);
     for (int32_t ordinal = 0; ordinal < gpus; ordinal++)
         start(ordinal, CONTEXT_OPENED + below(cu.sim || one_in(16) ? 4 : 2));
+    if (gpus && cu.sim && one_in(4))
+        start(0, CONTEXT_BORROWED + below(2));
 }
 
 void act_open_device(void) {
@@ -84,6 +87,35 @@ void act_ask_device(void) {
 
 /* ---- The end ---- */
 
+static void wait_for_the_gpus(void) {
+    for (Device *device = model.devices + 1; device < model.devices + model.device_count; device++)
+        if (!device->lost)
+            NATIVE(device, cuCtxSynchronize());
+}
+
+/* Ends a context while cupool still has its objects. */
+void devices_lose_one(void) {
+    Device *device = &model.devices[below(model.device_count)];
+    cupool_ptr ptr;
+    if (!cu.sim || (device->kind != CONTEXT_BORROWED && device->kind != CONTEXT_RETAINED))
+        return;
+    while (model.graphs.count)
+        graph_destroy(model.graphs.items[0]);
+    foreign_free_all();
+    wait_for_the_gpus();
+    EACH (Stream, stream, model.streams)
+        moment_passed(moment_now(stream));
+    SAY("device %" PRId32 " loses its context", device->ordinal);
+    CHECK(device->kind == CONTEXT_BORROWED ? !cu.cuCtxDestroy(device->context)
+                                           : !cu.cuDevicePrimaryCtxReset(device->ordinal));
+    device->lost = true;
+    const Handle *pool = pool_pick(device);
+    const Handle *stream = stream_pick(device);
+    if (pool && stream && one_in(2))
+        REFUSED(DEVICE_LOST, cupool_alloc, pool->value, 1, stream->value, &ptr);
+    let_go(0);
+}
+
 /* What was left on a borrowed stream comes back only through a trim. */
 static void trim(const Device *device) {
     cupool_pool pool;
@@ -107,8 +139,7 @@ static void finish_closed_devices(void) {
 static void finish_work(void) {
     Device *end = model.devices + model.device_count;
     for (int tries = 0; tries < (cu.sim ? 1 : MOST_CLEANUPS); tries++) {
-        for (Device *device = model.devices + 1; device < end; device++)
-            NATIVE(device, cuCtxSynchronize());
+        wait_for_the_gpus();
         if (!cu.sim && model.had_graphs)
             usleep(10000);
         for (Device *device = model.devices; device < end; device++)
@@ -123,9 +154,9 @@ static void finish_work(void) {
 
 /* A context takes its streams, events and plain memory with it, so this looks before and after. */
 static void check_driver_has_only(unsigned contexts) {
-    static const char expected[] = "context context ";
+    static const char expected[] = "context context context ";
     const char *alive = cu.sim ? cu.sim->leaks() : NULL;
-    if (alive && strcmp(alive, expected + (2 - contexts) * strlen("context ")) != 0)
+    if (alive && strcmp(alive, expected + (3 - contexts) * strlen("context ")) != 0)
         FAIL("with %u contexts of the model's own, the driver still has: %s", contexts, alive);
 }
 
@@ -133,25 +164,25 @@ void devices_end(void) {
     Device *end = model.devices + model.device_count;
     streams_destroy_borrowed();
     finish_work();
-    for (Block *block; (block = set_pick(&model.blocks, block_is_the_callers, NULL));)
-        foreign_free(block);
+    foreign_free_all();
     streams_end();
     pools_end();
     unsigned contexts = 0;
     for (Device *device = model.devices; device < end; device++) {
-        if (device->context) {
+        if (device->context && !device->lost) {
             NATIVE(device, cuStreamSynchronize(device->aside->native));
             NATIVE(device, cuStreamDestroy(device->aside->native));
         }
         OK(cupool_release, device->anchor);
-        contexts += device->kind == CONTEXT_RETAINED || device->kind == CONTEXT_BORROWED;
+        contexts +=
+            device->kind == CONTEXT_RETAINED || (device->kind == CONTEXT_BORROWED && !device->lost);
     }
     finish_closed_devices();
     check_driver_has_only(contexts);
     for (Device *device = model.devices; device < end; device++) {
         if (device->kind == CONTEXT_RETAINED)
             CHECK(!cu.cuDevicePrimaryCtxRelease(device->ordinal));
-        else if (device->kind == CONTEXT_BORROWED)
+        else if (device->kind == CONTEXT_BORROWED && !device->lost)
             CHECK(!cu.cuCtxDestroy(device->context));
     }
     check_driver_has_only(0);

@@ -16,6 +16,10 @@ Promise *promise_new(Promise *promise, cupool_ptr ptr, uint64_t bytes) {
 
 /* The GPU is said to have finished: so its writes must be there, and new ones can do no harm. */
 static void take_back(const Block *old) {
+    if (old->device->lost && old->maker != MAKER_MALLOC) {
+        CHECK(old->maker == MAKER_DRIVER || !cu.cuMemFree(old->ptr));
+        return;
+    }
     unsigned kept = holds();
     Block *block =
         block_add((Block){.ptr = old->ptr,
@@ -73,8 +77,8 @@ void act_make_foreign(void) {
                    .device = &model.devices[below(model.device_count)],
                    .bytes = size_within((uint32_t)lesser(model.size_bits, 18))};
     uint32_t others = 0;
-    EACH(Block, other, model.blocks)
-    others += other->owner == OWNER_CALLER;
+    EACH (Block, other, model.blocks)
+        others += other->owner == OWNER_CALLER;
     if (model.captures || others > model.block_room / 4)
         return;
     block.memory = block.device->context ? 1 + below(4) : CUPOOL_MEMORY_HOST;
@@ -93,7 +97,7 @@ void act_make_foreign(void) {
         contents_paint(added, NULL);
 }
 
-void foreign_free(Block *block) {
+static void foreign_free(Block *block) {
     Device *device = block->device;
     order_for(NULL, block, true);
     block_end(block);
@@ -107,20 +111,25 @@ void foreign_free(Block *block) {
         NATIVE(device, cuMemFree(block->ptr));
 }
 
-bool block_is_the_callers(const void *item, const void *unused) {
+static bool is_the_callers(const void *item, const void *unused) {
     const Block *block = item;
     (void)unused;
     return block->owner == OWNER_CALLER && !block->pins;
 }
 
+void foreign_free_all(void) {
+    for (Block *block; (block = set_pick(&model.blocks, is_the_callers, NULL));)
+        foreign_free(block);
+}
+
 void act_free_foreign(void) {
-    Block *block = model.captures ? NULL : block_claim(block_is_the_callers, NULL);
+    Block *block = model.captures ? NULL : block_claim(is_the_callers, NULL);
     if (block)
         foreign_free(block);
 }
 
 void act_wrap_foreign(void) {
-    Block *block = has_room(BUFFER) ? block_claim(block_is_the_callers, NULL) : NULL;
+    Block *block = has_room(BUFFER) ? block_claim(is_the_callers, NULL) : NULL;
     bool pageable = block && block->maker == MAKER_MALLOC;
     const Handle *handle = block ? stream_pick(pageable ? NULL : block->device) : NULL;
     cupool_buffer_wrap_options options = {.struct_size = sizeof options};

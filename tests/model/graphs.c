@@ -154,6 +154,7 @@ static void allocate(void) {
         return;
     const Pool *pool = handle->pool;
     const cupool_pool_options *options = &pool->options;
+    mine.handle->stream->pools |= pool->bit;
     if (pool_is_driver_pool(pool) && !(options->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE)) {
         /* A real driver gives a graph no memory that can be shared. */
         if (!(pool->fixed_flags & CUPOOL_POOL_SHAREABLE))
@@ -184,12 +185,29 @@ static void try_what_would_spoil_it(const Handle *stream) {
     OK(cupool_stream_flush, stream->value);
 }
 
+/* As a library does that is handed the native stream. The driver will not say which stream it is.
+ */
+static void use_through_a_new_wrap(void) {
+    const Handle *device = handle_to(DEVICE, mine.graph->device);
+    Handle *first = mine.handle;
+    Handle second = *first;
+    if (!device || first->stream->kind == STREAM_OWNED)
+        return;
+    OK(cupool_stream_wrap, device->value, first->stream->native, CUPOOL_BORROWED, 0, &second.value);
+    mine.handle = &second;
+    use_older_block(0, 0);
+    mine.handle = first;
+    OK(cupool_release, second.value);
+}
+
 void capture_go_on(bool must_end) {
     if (must_end || mine.graph->block_count == GRAPH_BLOCKS || one_in(6)) {
         if (be_alone())
             end_capture();
     } else if (one_in(6)) {
         try_what_would_spoil_it(mine.handle);
+    } else if (one_in(8)) {
+        use_through_a_new_wrap();
     } else if (one_in(2)) {
         allocate();
     } else {

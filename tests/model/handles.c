@@ -7,8 +7,8 @@ bool has_room(Kind kind) {
 
 Handle *handle_add(Kind kind, cupool_handle value, void *object) {
     CHECK(value);
-    EACH(Handle, other, model.handles[kind])
-    CHECK(other->value != value);
+    EACH (Handle, other, model.handles[kind])
+        CHECK(other->value != value);
     Handle *handle = record_new(sizeof *handle);
     *handle = (Handle){.value = value, .kind = kind, .object = object};
     set_add(&model.handles[kind], handle);
@@ -139,8 +139,8 @@ void act_race_release(void) {
         cupool_device found;
         cupool_status status = CALL(cupool_get_device, handle->value, &found);
         bool live = false;
-        EACH(Handle, other, model.handles[handle->kind])
-        live = live || other == handle;
+        EACH (Handle, other, model.handles[handle->kind])
+            live = live || other == handle;
         STATUS(status, live || !status ? CUPOOL_OK : CUPOOL_ERROR_STALE_HANDLE);
         if (!status)
             check_device(found, device);

@@ -98,6 +98,7 @@ void act_pass_nothing(void) {
         REFUSED(WRONG_DEVICE, cupool_alloc, pool->value, 1, stream->value, &ptr);
         return;
     }
+    stream->stream->pools |= pool->pool->bit;
     REFUSED(OVERFLOW, cupool_alloc, pool->value, UINT64_MAX, stream->value, &ptr);
     OK(cupool_alloc, pool->value, 0, stream->value, &ptr);
     EQUAL(ptr, 0);

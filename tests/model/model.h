@@ -31,7 +31,7 @@ typedef struct Settings {
 
 /* One program. */
 typedef struct Model {
-    Device devices[3];
+    Device devices[4];
     uint32_t device_count, threads, steps_left, serials;
     uint32_t odds[ACTION_COUNT]; /* running sums */
     uint32_t room[KINDS], block_room, size_bits;
@@ -168,6 +168,7 @@ void handle_release(Handle *handle);
 /* ---- devices.c ---- */
 
 void devices_start(void);
+void devices_lose_one(void);
 void devices_end(void);
 cupool_device device_open(const Device *device);
 
@@ -239,6 +240,9 @@ bool visit_was_undisturbed(Visit visit);
 Handle *pool_pick(const Device *device);
 bool pool_is_driver_pool(const Pool *pool);
 bool pool_may_run_out(const Pool *pool);
+
+/* The bits of the pools that the caller can still reach. */
+uint64_t pools_alive(void);
 void pools_end(void);
 
 /* ---- blocks.c ---- */
@@ -265,6 +269,12 @@ Block *block_allocate(const Handle *pool, const Handle *stream, Owner owner);
 void block_end(Block *block);
 void block_free(Block *block, const Handle *stream);
 
+/* ---- listing.c ---- */
+
+/* A tag or a source, or null. */
+const char *label_pick(void);
+uint32_t block_flags(const Block *block);
+
 /* ---- buffers.c, foreign.c, copies.c, scopes.c, graphs.c ---- */
 
 Handle *buffer_add(cupool_buffer value, Block *block, uint64_t offset, uint64_t bytes);
@@ -272,8 +282,7 @@ void buffer_drop_holder(Block *block);
 
 Promise *promise_new(Promise *promise, cupool_ptr ptr, uint64_t bytes);
 void promise_keep(void *promise, cupool_ptr ptr, uint64_t bytes);
-bool block_is_the_callers(const void *block, const void *unused);
-void foreign_free(Block *block);
+void foreign_free_all(void);
 
 /* Pageable memory that holds the run's pattern, and one byte more of it. */
 unsigned char *array_new(Run run);

@@ -68,11 +68,12 @@ static cupool_pool_info info_of(cupool_pool pool) {
 static void add(cupool_pool value, Pool described) {
     described.id = info_of(value).id;
     Pool *pool = NULL;
-    EACH(Pool, known, model.pools)
-    pool = known->id == described.id ? known : pool;
+    EACH (Pool, known, model.pools)
+        pool = known->id == described.id ? known : pool;
     if (!pool) {
         pool = record_new(sizeof *pool);
         *pool = described;
+        pool->bit = UINT64_C(1) << model.pools.count % 64;
         set_add(&model.pools, pool);
         SAY("    pool %" PRIu64 " is on device %" PRId32 ", of memory %" PRIu32
             ", with flags %#" PRIx32,
@@ -105,6 +106,7 @@ void act_make_pool(void) {
     cupool_pool value;
     if (one_in(4) || model.pools.count >= MOST_POOLS) {
         bool pinned = one_in(3);
+        pool.own = true;
         if (pinned)
             OK(cupool_device_pinned_pool, device->value, &value);
         else
@@ -114,6 +116,9 @@ void act_make_pool(void) {
         add(value, pool);
         return;
     }
+    /* Locking is slow. */
+    if ((kinds[kind].flags & CUPOOL_POOL_LOCKED) && !one_in(16))
+        kind = 0;
     if (gpu)
         pool.memory = kinds[kind].memory;
     pool.fixed_flags = kinds[kind].flags | (one_in(4) ? CUPOOL_POOL_DIRECT : 0);
@@ -150,10 +155,26 @@ void act_wrap_pool(void) {
     add(value, pool);
 }
 
+uint64_t pools_alive(void) {
+    uint64_t bits = 0;
+    EACH (Handle, handle, model.handles[POOL])
+        bits |= handle->pool->bit;
+    EACH (Handle, handle, model.handles[SCOPE])
+        bits |= handle->scope->pool->bit;
+    EACH (Block, block, model.blocks)
+        bits |= block->pool && block->owner != OWNER_NONE ? block->pool->bit : 0;
+    EACH (Pool, pool, model.pools)
+        EACH (Handle, handle, model.handles[DEVICE])
+            bits |= pool->own && pool->device == handle->device ? pool->bit : 0;
+    return bits;
+}
+
 void pools_end(void) {
-    EACH(Pool, pool, model.pools)
-    if (pool->borrowed)
-        NATIVE(pool->device, cuMemPoolDestroy(pool->borrowed));
+    EACH (Pool, pool, model.pools)
+        if (pool->borrowed && pool->device->lost)
+            CHECK(!cu.cuMemPoolDestroy(pool->borrowed));
+        else if (pool->borrowed)
+            NATIVE(pool->device, cuMemPoolDestroy(pool->borrowed));
 }
 
 void act_configure(void) {

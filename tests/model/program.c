@@ -76,8 +76,8 @@ static void release_everything(void) {
 }
 
 static void forget_everything(void) {
-    EACH(void, record, model.records)
-    free(record);
+    EACH (void, record, model.records)
+        free(record);
     const Set *sets[] = {&model.blocks, &model.graphs,   &model.streams, &model.pools,
                          &model.events, &model.promises, &model.records, &model.large_heaps};
     for (uint32_t i = 0; i < COUNT_OF(sets); i++)
@@ -96,6 +96,8 @@ void program_run(uint64_t seed) {
     devices_start();
     actors_run();
     SAY("the end");
+    if (one_in(3))
+        devices_lose_one();
     release_everything();
     devices_end();
     gpu_heed_checks();

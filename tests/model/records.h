@@ -35,6 +35,7 @@ typedef struct Device {
     CUfunction paint_or_check, dawdle;
     Stream *standard; /* its default stream */
     unsigned captures, blocking_captures;
+    bool lost;
 } Device;
 
 typedef struct Moment {
@@ -53,6 +54,7 @@ struct Stream {
     CUstream native; /* null on the host */
     bool blocking, capturing, destroyed;
     unsigned handles, pins; /* a scope counts as a handle */
+    uint64_t pools;         /* the bits of those that have allocated on it */
     uint64_t ticks, passed;
     CUevent tail; /* comes after the ticks up to `sealed` */
     uint64_t sealed;
@@ -68,9 +70,9 @@ typedef struct Event {
 
 typedef struct Pool {
     Device *device;
-    uint64_t id;
+    uint64_t id, bit; /* several may share a bit */
     uint32_t memory, fixed_flags;
-    bool relieving;
+    bool own, relieving; /* own: the device keeps it while it is open */
     CUmemoryPool borrowed;
     cupool_pool_options options; /* the settings in force */
     cupool_pool_stats stats;     /* those that the model can know */
@@ -98,6 +100,7 @@ typedef struct Scope {
     Stream *stream;
     unsigned handles, claimed;
     bool overflows;
+    const char *name;
     Block *workspace;
     cupool_ptr start, top, end;
 } Scope;
@@ -138,6 +141,7 @@ struct Block {
     uint64_t born;
     bool spilled, loaned, lent; /* the last two: to cupool, and to a scope as its workspace */
     void *allocation;           /* from malloc */
+    const char *tag, *source;
     Promise *promise;
     Scope *scope;
     Block *parent; /* a workspace or a batch */

@@ -56,10 +56,11 @@ void scope_drop_handle(Scope *scope) {
     stream_drop_handle(scope->stream);
 }
 
-static bool may_be_workspace(const void *item, const void *device) {
+static bool may_be_workspace(const void *item, const void *argument) {
     const Block *block = ((const Handle *)item)->block;
+    const Stream *stream = argument;
     return block_is_usable(block, NULL) && !block->pins && !block->loaned &&
-           block->home->device == device;
+           (block->home->device == stream->device || (stream->native && cpu_reaches(block)));
 }
 
 /* cupool orders the scope after the block's other users, of which it knows by their marks. */
@@ -78,11 +79,12 @@ void act_make_scope(void) {
     cupool_scope value;
     if (!stream)
         return;
-    const Handle *buffer = !model.captures && one_in(2)
-                               ? handle_pick(BUFFER, may_be_workspace, pool->pool->device)
-                               : NULL;
-    cupool_scope_options options = {
-        .struct_size = sizeof options, .flags = below(2), .workspace = buffer ? buffer->value : 0};
+    const Handle *buffer =
+        !model.captures && one_in(2) ? handle_pick(BUFFER, may_be_workspace, stream->stream) : NULL;
+    cupool_scope_options options = {.struct_size = sizeof options,
+                                    .flags = below(2),
+                                    .name = label_pick(),
+                                    .workspace = buffer ? buffer->value : 0};
     if (buffer) {
         hold(&buffer->block->pins);
         hold(&buffer->block->claimed);
@@ -93,8 +95,10 @@ void act_make_scope(void) {
     }
     OK(cupool_scope_create, pool->value, stream->value, &options, &value);
     Scope *scope = record_new(sizeof *scope);
-    *scope = (Scope){
-        .pool = pool->pool, .stream = stream->stream, .overflows = !buffer || options.flags};
+    *scope = (Scope){.pool = pool->pool,
+                     .stream = stream->stream,
+                     .overflows = !buffer || options.flags,
+                     .name = options.name};
     scope->stream->handles++;
     if (buffer)
         lend(scope, buffer);
@@ -123,9 +127,9 @@ static void rewind_workspace(Scope *scope) {
     if (!workspace || (cpu_reaches(workspace) && scope->stream->native))
         return;
     scope->top = scope->start;
-    EACH(Block, block, model.blocks)
-    if (block->parent == workspace && block->ptr >= scope->top)
-        scope->top = lesser(round_up(block->ptr + block->bytes, 256), scope->end);
+    EACH (Block, block, model.blocks)
+        if (block->parent == workspace && block->ptr >= scope->top)
+            scope->top = lesser(round_up(block->ptr + block->bytes, 256), scope->end);
 }
 
 /* The members that one call asks for. */
@@ -229,6 +233,7 @@ void act_add_members(void) {
                                         .bytes = request.bytes,
                                         .owner = request.count > 1 ? OWNER_BATCH : OWNER_SCOPE,
                                         .home = scope->stream,
+                                        .tag = scope->name,
                                         .scope = scope});
     } else {
         STATUS(status, CUPOOL_ERROR_OUT_OF_MEMORY);

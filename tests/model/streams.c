@@ -1,4 +1,4 @@
-/* Streams of every kind, and events. */
+/* Streams of every kind. */
 #include "model.h"
 
 Stream *stream_new(Device *device, StreamKind kind, CUstream native, bool blocking) {
@@ -97,11 +97,8 @@ void act_wrap_stream_again(void) {
     Stream *stream = device ? set_pick(&model.streams, is_borrowed, device->device) : NULL;
     if (!stream)
         return;
-    stream->kind = STREAM_BORROWED + below(3);
-    SAY("    stream %" PRIu32 " becomes of kind %d", stream->serial,
-        stream->kind > STREAM_PROMISED ? STREAM_OWNED : stream->kind);
-    if (stream->kind > STREAM_PROMISED)
-        stream->kind = STREAM_OWNED;
+    stream->kind = STREAM_OWNED + below(3);
+    SAY("    stream %" PRIu32 " becomes of kind %d", stream->serial, stream->kind);
     wrap(device, stream, stream->kind == STREAM_OWNED ? CUPOOL_OWNED : CUPOOL_BORROWED);
 }
 
@@ -124,19 +121,39 @@ void act_destroy_stream(void) {
         destroy(stream);
 }
 
-void streams_destroy_borrowed(void) {
-    EACH(Stream, stream, model.streams)
-    if (stream->kind >= STREAM_BORROWED && !stream->destroyed)
+static bool has_kept_its_promise(const void *item, const void *living_pools) {
+    const Stream *stream = item;
+    if (stream->kind != STREAM_PROMISED || !stream_is_open(stream) ||
+        (stream->pools & *(const uint64_t *)living_pools))
+        return false;
+    EACH (Block, block, model.blocks)
+        if (block->home == stream && block->owner != OWNER_NONE)
+            return false;
+    return true;
+}
+
+void act_end_promise(void) {
+    if (!be_alone())
+        return;
+    uint64_t living_pools = pools_alive();
+    Stream *stream = set_pick(&model.streams, has_kept_its_promise, &living_pools);
+    if (stream)
         destroy(stream);
 }
 
+void streams_destroy_borrowed(void) {
+    EACH (Stream, stream, model.streams)
+        if (stream->kind >= STREAM_BORROWED && !stream->destroyed && !stream->device->lost)
+            destroy(stream);
+}
+
 void streams_end(void) {
-    EACH(Stream, stream, model.streams)
-    if (stream->tail)
-        NATIVE(stream->device, cuEventDestroy(stream->tail));
-    EACH(Event, event, model.events)
-    if (event->borrowed)
-        NATIVE(event->device, cuEventDestroy(event->borrowed));
+    EACH (Stream, stream, model.streams)
+        if (stream->tail && !stream->device->lost)
+            NATIVE(stream->device, cuEventDestroy(stream->tail));
+    EACH (Event, event, model.events)
+        if (event->borrowed && !event->device->lost)
+            NATIVE(event->device, cuEventDestroy(event->borrowed));
 }
 
 void act_synchronize(void) {
@@ -165,67 +182,4 @@ void act_query(void) {
     CHECK(done == 1 || (done == 0 && handle->stream->native));
     if (done)
         moment_passed(moment);
-}
-
-/* ---- Events. The model trusts what they say, so a false word shows as wrong contents. ---- */
-
-void act_make_event(void) {
-    const Handle *device = handle_to(DEVICE, NULL);
-    if (!device || !has_room(EVENT))
-        return;
-    Event *event = record_new(sizeof *event);
-    CUevent made = NULL;
-    cupool_event value;
-    void *native;
-    event->device = device->device;
-    if (event->device->context && one_in(2)) {
-        NATIVE(event->device, cuEventCreate(&made, CU_EVENT_DISABLE_TIMING));
-        event->borrowed = one_in(2) ? made : NULL;
-        OK(cupool_event_wrap, device->value, made, event->borrowed ? CUPOOL_BORROWED : CUPOOL_OWNED,
-           &value);
-        OK(cupool_event_get_native, value, &native);
-        CHECK(native == made);
-    } else {
-        OK(cupool_event_create, device->value, 0, &value);
-    }
-    set_add(&model.events, event);
-    handle_add(EVENT, value, event);
-}
-
-static const Handle *claim_event(void) {
-    const Handle *handle = handle_to(EVENT, NULL);
-    if (!handle || handle->event->claimed)
-        return NULL;
-    hold(&handle->event->claimed);
-    return handle;
-}
-
-void act_record_event(void) {
-    const Handle *handle = claim_event();
-    const Handle *stream = handle ? stream_pick(one_in(8) ? NULL : handle->event->device) : NULL;
-    if (!stream)
-        return;
-    Moment moment = moment_now(stream->stream);
-    bool together = stream->stream->device == handle->event->device;
-    WANT(together ? CUPOOL_OK : CUPOOL_ERROR_WRONG_DEVICE, cupool_event_record, handle->value,
-         stream->value);
-    if (together)
-        handle->event->recorded = moment;
-}
-
-void act_await_event(void) {
-    const Handle *handle = claim_event();
-    const Handle *stream = one_in(2) ? stream_pick(NULL) : NULL;
-    uint32_t done = 1;
-    if (!handle)
-        return;
-    if (stream)
-        OK(cupool_stream_wait_event, stream->value, handle->value);
-    else if (one_in(2))
-        OK(cupool_event_query, handle->value, &done);
-    else
-        OK(cupool_event_synchronize, handle->value);
-    CHECK(done || handle->event->recorded.stream);
-    if (done)
-        moment_followed(handle->event->recorded, stream ? stream->stream : NULL);
 }

@@ -26,7 +26,7 @@ static uint64_t needed_for(const Pool *pool, const Queue *queue, uint64_t bytes)
 static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
-    uint64_t needed = whole_steps(pool->held);
+    uint64_t needed = whole_steps(pool->held - (pool->alive ? 0 : pool->finished));
     uint64_t target = needed > whole_steps(keep) ? needed : whole_steps(keep);
     if (target < pool->reserved)
         pool->reserved = target;
@@ -132,6 +132,19 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* A context with a sticky error runs nothing more. */
+static bool is_being_freed_into(const Pool *pool) {
+    if (pool->held == pool->finished)
+        return false;
+    EACH_ALLOCATION(allocation) {
+        const Queue *queue = allocation->freed.queue;
+        if (allocation->pool == pool && queue && queue->done < allocation->freed.count &&
+            !queue->context->sticky)
+            return true;
+    }
+    return false;
+}
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     ENTER();
     if (context_thread_state() == CUDA_ERROR_CONTEXT_IS_DESTROYED)
@@ -139,6 +152,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     TRY(pool_check(pool));
     if (pool->is_default)
         misuse("a default pool was destroyed");
+    if (is_being_freed_into(pool))
+        misuse("a pool was destroyed before a free of its memory had finished");
     pool->alive = false;
     if (pool->shareable || pool->imported)
         close(pool->file);

@@ -87,6 +87,14 @@ Point queue_join_all(Context *context) {
     return queue_end(context->joint);
 }
 
+Point queue_join(Context *context, Point one, Point other) {
+    Queue *queue = queue_new(context);
+    queue_push(queue, (Op){.kind = OP_WAIT, .after = one});
+    queue_push(queue, (Op){.kind = OP_WAIT, .after = other});
+    queue_close(queue);
+    return queue_end(queue);
+}
+
 static bool reached(Point point) {
     return !point.queue || point.queue->done >= point.count;
 }
@@ -144,13 +152,10 @@ static void see(Point point) {
     rest_if_all_seen(queue);
 }
 
-static CUresult seen(Point point) {
-    if (!point.queue)
-        return CUDA_SUCCESS;
-    see(point);
-    memory_seen();
+static CUresult outcome(Point point) {
     SHOW_ORDER(acquire);
-    return point.count > point.queue->first ? point.queue->context->sticky : CUDA_SUCCESS;
+    return point.queue && point.count > point.queue->first ? point.queue->context->sticky
+                                                           : CUDA_SUCCESS;
 }
 
 CUresult point_wait(Point point) {
@@ -159,13 +164,18 @@ CUresult point_wait(Point point) {
             sim_pause();
         queues_drift();
     }
-    return seen(point);
+    if (point.queue) {
+        see(point);
+        memory_seen();
+    }
+    return outcome(point);
 }
 
-/* Some work gets done for each question, so that polling ends. */
+/* Some work gets done for each question, so that polling ends. Only a wait counts as seeing: a
+ * real pool does not trim a free that a query has found finished. */
 CUresult point_query(Point point) {
     if (reached(point))
-        return seen(point);
+        return outcome(point);
     for (uint32_t steps = 1 + sim_random(8); steps && !reached(point); steps--)
         step(point.queue);
     return CUDA_ERROR_NOT_READY;

@@ -176,6 +176,9 @@ Point queue_end(Queue *queue);
 /* A point after all the work of a context. */
 Point queue_join_all(Context *context);
 
+/* A point after two others, which holds up no stream. */
+Point queue_join(Context *context, Point one, Point other);
+
 /* Runs an op or two, or none. */
 void queues_drift(void);
 

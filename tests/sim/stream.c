@@ -240,8 +240,14 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     if (event->context != stream->context)
         return CUDA_ERROR_INVALID_HANDLE;
     if (!stream->capture)
-        TRY(stream_submit(stream, (Op){.kind = OP_NOTHING}, true));
+        TRY(stream_submit(stream, (Op){.kind = OP_NOTHING}, false));
     event->point = stream->capture ? (Point){0} : queue_end(stream->queue);
+    /* On a blocking stream the event comes after the legacy stream's work, but the stream does not.
+     */
+    Queue *legacy = stream->context->legacy.queue;
+    if (!stream->capture && stream->blocking && stream->queue != legacy &&
+        legacy->seen < legacy->submitted)
+        event->point = queue_join(stream->context, event->point, queue_end(legacy));
     event->capture_id = stream->capture ? stream->capture->id : 0;
     return CUDA_SUCCESS;
 }

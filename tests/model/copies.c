@@ -129,13 +129,12 @@ static void part_note(const Part *part, const Job *job) {
     job_used(job, part->to, true);
 }
 
-void act_copy(void) {
+void copy_from(Block *from) {
     Job job;
     Part parts[MOST_PARTS];
     cupool_ptr dsts[MOST_PARTS];
     cupool_ptr srcs[MOST_PARTS];
     uint64_t sizes[MOST_PARTS];
-    Block *from = block_claim(has_contents, NULL);
     bool pitched = one_in(4);
     uint32_t most = pitched || !one_in(4) ? 1 : MOST_PARTS;
     uint32_t count = 0;
@@ -163,6 +162,10 @@ void act_copy(void) {
     if (job_succeeded(&job, status))
         for (uint32_t i = 0; i < count; i++)
             part_note(&parts[i], &job);
+}
+
+void act_copy(void) {
+    copy_from(block_claim(has_contents, NULL));
 }
 
 unsigned char *array_new(Run run) {

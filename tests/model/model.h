@@ -284,6 +284,9 @@ Promise *promise_new(Promise *promise, cupool_ptr ptr, uint64_t bytes);
 void promise_keep(void *promise, cupool_ptr ptr, uint64_t bytes);
 void foreign_free_all(void);
 
+/* Copies some of a claimed block's contents to another, on any stream. */
+void copy_from(Block *from);
+
 /* Pageable memory that holds the run's pattern, and one byte more of it. */
 unsigned char *array_new(Run run);
 void array_free(unsigned char *array, uint64_t bytes);

@@ -88,6 +88,8 @@ void act_make_scope(void) {
     if (buffer) {
         hold(&buffer->block->pins);
         hold(&buffer->block->claimed);
+        if (buffer->block->run_count)
+            copy_from(buffer->block);
         for (unsigned i = 0; i < buffer->block->use_count; i++)
             if (buffer->block->uses[i].unmarked)
                 order_after(NULL, buffer->block->uses[i].moment);
@@ -103,6 +105,8 @@ void act_make_scope(void) {
     if (buffer)
         lend(scope, buffer);
     handle_add(SCOPE, value, scope);
+    if (buffer)
+        act_add_members();
 }
 
 /* Where a workspace's members lie depends on the order of calls, so it takes one at a time. */

@@ -45,10 +45,6 @@ Arena *arena_open(Call *call, Pool *pool) {
     return arena;
 }
 
-static bool has_unfinished_frees(const Stream *stream) {
-    return stream->busy_stamp >= stream->passed;
-}
-
 /* A driver pool keeps what no sync has seen it free. An owned stream gets one before it goes. */
 static bool has_unseen_frees(const Arena *arena) {
     const Stream *stream = arena->stream;
@@ -59,9 +55,6 @@ static bool is_spent(const Arena *arena) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
     if (arena->refs || (stream->users && !pool->closed))
-        return false;
-    /* A shareable pool, which a wrapped one may be, never empties and so cannot be a remnant. */
-    if ((pool->store.shareable || (pool->wrapped && pool->owned)) && has_unfinished_frees(stream))
         return false;
     /* A stream that is sure to exist spares the next trim a wait for the whole context. */
     return pool->closed || !(has_unseen_frees(arena) && stream_outlives_blocks(stream));
@@ -98,7 +91,6 @@ void arenas_prune(Stream *stream) {
             stream->refs--; /* never the last, since the caller holds one */
             list_remove(&arena->pool->arenas, &arena->link);
             arena->pool->arena_count--;
-            arena->pool->unsettled |= has_unfinished_frees(stream);
             if (has_unseen_frees(arena))
                 arena->pool->has_strays = true;
             arena->pool->past_count += arena->alloc_count;

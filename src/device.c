@@ -110,6 +110,8 @@ void device_destroy(Device *device) {
         if (exists && device->owned)
             driver.cuCtxDestroy(device->context);
         driver_leave(&scope);
+        /* Pools outlive a context. */
+        remnants_finish(NULL, AWAIT_NONE);
     }
     spares_forget(&device->spares);
     os_record_free(device);
@@ -181,7 +183,7 @@ void devices_finish_closed(Call *call) {
         reclaim_slow_frees(call, device);
         device_drop_ref(device);
     }
-    remnants_finish();
+    remnants_finish(NULL, AWAIT_SHAREABLE);
 }
 
 void device_drop_user(Call *call, Device *device) {

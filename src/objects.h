@@ -191,8 +191,11 @@ struct Pool {
     List arenas;
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
-    bool unsettled;                 /* one of them may have left a free unfinished */
     uint64_t traced_bytes;          /* reserved, as the trace last had it */
+
+    /* Of a remnant, which may outlive its device. */
+    CUcontext last_context;
+    unsigned long long last_context_id;
 };
 
 /* What one pool holds on one stream. Under that stream's lock, but for link. */

@@ -89,23 +89,24 @@ static CUresult destroy_store(void *store) {
 static void discard(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_SUCCESS;
+    bool kept = false;
+    if (pool->spill.source->destroy)
+        destroy_store(&pool->spill);
+    if (tracer_is_on())
+        tracer_reserved(pool, 0);
     if (pool->store.source->mortal) {
         destroy_store(&pool->store);
     } else if (pool->owned && pool->store.source->destroy) {
         result = device_check(device);
         if (!result)
             DEVICE_CALL(result, device,
-                        pool->store.source == &device_source
-                            ? remnant_destroy_or_keep(device, pool->store.native, !pool->unsettled)
-                            : destroy_store(&pool->store));
+                        pool->store.source == &device_source ? remnant_destroy_or_keep(pool, &kept)
+                                                             : destroy_store(&pool->store));
     }
     if (result && device->lost)
         driver_without_context(destroy_store, &pool->store);
-    if (pool->spill.source->destroy)
-        destroy_store(&pool->spill);
-    if (tracer_is_on())
-        tracer_reserved(pool, 0);
-    os_record_free(pool);
+    if (!kept)
+        os_record_free(pool);
 }
 
 /* Under world. */
@@ -119,7 +120,7 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
     if (!pool)
         return NULL;
     /* Each driver pool takes twice the card in addresses. */
-    remnants_finish();
+    remnants_finish(NULL, AWAIT_NONE);
     CUresult result = CUDA_SUCCESS;
     if (pool->store.source->create)
         DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));

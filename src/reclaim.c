@@ -48,10 +48,9 @@ bool reclaim_synchronize(Call *call) {
     if (!stream_require_open(call, "a wait") || !settle_wait(call))
         return false;
     marks_pass_dead(call, call->stream->device);
-    arenas_prune(call->stream);
     settle_scheduled(call);
     reclaim_slow_frees(call, call->stream->device);
-    remnants_finish();
+    remnants_finish(call->stream->device, AWAIT_SHAREABLE);
     return true;
 }
 
@@ -298,6 +297,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         if (rival != pool && !wait_for_strays(call, rival))
             trim(call, rival->device, &rival->store, keep_bytes);
     }
-    remnants_finish();
+    remnants_finish(pool->device, AWAIT_ALL);
     return result;
 }

@@ -1,18 +1,10 @@
 #include "remnant.h"
 
-#include <stdlib.h>
-
-typedef struct Remnant {
-    Link link;
-    CUmemoryPool native;
-    CUcontext context;
-    unsigned long long context_id;
-} Remnant;
-
-/* Under tables. A thread takes them out to work on them. */
+/* Under tables. They are the pools' own records, since a release cannot fail. A thread takes them
+ * out to work on them. */
 static List remnants;
 
-/* The driver trims only what it has seen finish. */
+/* The driver trims only what a sync has seen it free. */
 static bool is_empty(CUmemoryPool native) {
     uint64_t reserved = 1;
     if (!driver.cuMemPoolTrimTo(native, 0))
@@ -20,54 +12,74 @@ static bool is_empty(CUmemoryPool native) {
     return !reserved;
 }
 
-static void enlist(Remnant *remnant) {
+static void enlist(Pool *remnant) {
     lock_take(&tables);
     list_append(&remnants, &remnant->link);
     lock_drop(&tables);
 }
 
-CUresult remnant_destroy_or_keep(const Device *device, CUmemoryPool native, bool settled) {
-    /* The sync cannot wait by then, and shows the driver that those frees have finished. */
-    bool served = !driver_poll_stream_briefly(device->service) &&
-                  (settled || !driver.cuStreamSynchronize(device->service));
-    if ((served && settled) || is_empty(native))
-        return driver.cuMemPoolDestroy(native);
-    uint64_t none = 0;
-    CUresult result =
-        driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
+CUresult remnant_destroy_or_keep(Pool *pool, bool *kept) {
+    const Device *device = pool->device;
+    CUmemoryPool native = pool->store.native;
+    /* Most frees were on the service stream, and a sync of it cannot wait once it is idle. */
+    CUresult result = driver_poll_stream_briefly(device->service);
+    if (!result)
+        result = driver.cuStreamSynchronize(device->service);
     if (driver_error_is_fatal(result))
         return result;
-    /* With no memory for its record, it is left to the process's end. */
-    Remnant *remnant = malloc(sizeof *remnant);
-    if (remnant) {
-        *remnant = (Remnant){
-            .native = native, .context = device->context, .context_id = device->context_id};
-        enlist(remnant);
-    }
+    if (is_empty(native))
+        return driver.cuMemPoolDestroy(native);
+    uint64_t none = 0;
+    driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
+    pool->last_context = device->context;
+    pool->last_context_id = device->context_id;
+    enlist(pool);
+    *kept = true;
     return CUDA_SUCCESS;
 }
 
-static CUresult destroy_if_finished(const Remnant *remnant) {
-    unsigned long long id;
-    CUresult result = driver.cuCtxGetId(remnant->context, &id);
-    bool ended = result ? result == CUDA_ERROR_CONTEXT_IS_DESTROYED : id != remnant->context_id;
-    return ended || is_empty(remnant->native) ? driver.cuMemPoolDestroy(remnant->native)
-                                              : CUDA_ERROR_NOT_READY;
+/* Freeing pinned memory waits as a sync of the context does, but spoils no capture. */
+static CUresult wait_for_the_gpu(void) {
+    void *token;
+    CUresult result = driver.cuMemHostAlloc(&token, 1, 0);
+    if (result)
+        return result;
+    result = driver.cuMemFreeHost(token);
+    return driver_free_may_be_retried(result) ? driver.cuMemFreeHost(token) : result;
 }
 
-void remnants_finish(void) {
+static bool may_go(const Pool *remnant, bool awaited) {
+    unsigned long long id;
+    CUresult result = driver.cuCtxGetId(remnant->last_context, &id);
+    if (result ? result == CUDA_ERROR_CONTEXT_IS_DESTROYED : id != remnant->last_context_id)
+        return true;
+    DRIVER_CALL(result, remnant->last_context,
+                is_empty(remnant->store.native) ? CUDA_SUCCESS
+                : awaited                       ? wait_for_the_gpu()
+                                                : CUDA_ERROR_NOT_READY);
+    /* Nothing runs in a context that has faulted. */
+    return !result || driver_error_is_fatal(result);
+}
+
+static CUresult destroy(void *native) {
+    return driver.cuMemPoolDestroy(native);
+}
+
+void remnants_finish(const Device *device, Awaited awaited) {
     if (!process_is_running())
         return;
     lock_take(&tables);
     List taken = remnants;
     remnants = (List){0};
     lock_drop(&tables);
-    LIST_FOR_EACH (Remnant, remnant, &taken) {
-        CUresult result;
-        DRIVER_CALL(result, NULL, destroy_if_finished(remnant));
-        if (result)
+    LIST_FOR_EACH (Pool, remnant, &taken) {
+        bool waits = (!device || device->context == remnant->last_context) &&
+                     awaited >= (remnant->store.shareable ? AWAIT_SHAREABLE : AWAIT_ALL);
+        if (may_go(remnant, waits)) {
+            driver_without_context(destroy, remnant->store.native);
+            os_record_free(remnant);
+        } else {
             enlist(remnant);
-        else
-            free(remnant);
+        }
     }
 }

@@ -1,17 +1,21 @@
-/* Driver pools that cupool has finished with, but whose frees the GPU may not have.
+/* Driver pools that cupool has finished with, but that still have memory.
  *
- * Destroying such a pool corrupts the driver. So it is kept, with a threshold that returns its
- * memory at any sync, until it has none left or its context has ended. */
+ * Destroying such a pool can corrupt the driver, even if every stream that freed into it is idle.
+ * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool is
+ * kept, with a threshold that returns its memory at any sync. */
 #ifndef CUPOOL_REMNANT_H
 #define CUPOOL_REMNANT_H
 
 #include "objects.h"
 
-/* Inside a DriverScope, with the context current. settled says that the only frees that may be
- * unfinished are on the service stream. */
-CUresult remnant_destroy_or_keep(const Device *device, CUmemoryPool native, bool settled);
+/* Which remnants are worth a wait for the whole GPU. A shareable one never empties by itself. */
+typedef enum { AWAIT_NONE, AWAIT_SHAREABLE, AWAIT_ALL } Awaited;
 
-/* Destroys those that can now go. It does not wait. */
-void remnants_finish(void);
+/* Inside a DriverScope, with the context current. It does not wait. If it sets kept, it has taken
+ * over the record, which must be on no list. */
+CUresult remnant_destroy_or_keep(Pool *pool, bool *kept);
+
+/* Destroys those that can go. It waits only for a device's own, or with null for any. */
+void remnants_finish(const Device *device, Awaited awaited);
 
 #endif

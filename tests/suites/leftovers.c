@@ -170,7 +170,8 @@ GPU_TEST(leftovers, a_pool_released_with_a_free_under_way_goes_at_a_later_sync) 
         OK(cupool_stream_flush(rig->a));
         uint64_t destroyed = cu.sim ? cu.sim->calls("cuMemPoolDestroy") : 0;
         OK(cupool_release(pool));
-        OK(cupool_stream_synchronize(rig->b));
+        /* A sync would wait for a shareable one. */
+        OK(flags == CUPOOL_POOL_SHAREABLE ? CUPOOL_OK : cupool_stream_synchronize(rig->b));
         CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed);
         open_gate();
         OK(cupool_stream_synchronize(rig->a));

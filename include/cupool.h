@@ -15,8 +15,9 @@
  * Queues    Releasing is bookkeeping. The driver work that it leaves is queued on a stream, and is
  *           done by the next call that names the stream, by trim, or when memory runs out.
  * Slow      The driver frees pinned, managed and plain device memory, and unregisters a range, only
- * frees     after waiting for the whole GPU. Those are left to cupool_stream_synchronize, trim,
- *           running out and the next open, which then wait likewise.
+ * frees     after waiting for the whole GPU. A released shareable pool needs that wait too. Those
+ *           are left to cupool_stream_synchronize, trim, running out and the next open, which then
+ *           wait likewise.
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H
@@ -317,7 +318,7 @@ CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
                                             const cupool_pool_options *options, cupool_pool *out);
 
 /* Wraps a CUmemoryPool of the device, in direct mode. Null options leave the driver pool's
- * settings as they are. */
+ * settings as they are. Synchronize the context before destroying a borrowed one. */
 CUPOOL_API cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t ownership,
                                           const cupool_pool_options *options, cupool_pool *out);
 

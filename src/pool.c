@@ -115,15 +115,22 @@ static void enlist(Pool *pool) {
     pool->device->refs++;
 }
 
+/* Each driver pool takes twice the card in addresses, so remnants could use them up. */
+static CUresult create_store(Pool *pool) {
+    Device *device = pool->device;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
+        remnants_finish(NULL, tries ? AWAIT_ALL : AWAIT_NONE);
+        DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
+    }
+    return result;
+}
+
 static Pool *build(Call *call, Device *device, const cupool_pool_options *options) {
     Pool *pool = new_record(call, device, options);
     if (!pool)
         return NULL;
-    /* Each driver pool takes twice the card in addresses. */
-    remnants_finish(NULL, AWAIT_NONE);
-    CUresult result = CUDA_SUCCESS;
-    if (pool->store.source->create)
-        DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
+    CUresult result = pool->store.source->create ? create_store(pool) : CUDA_SUCCESS;
     pool->owned = !result;
     if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
         return pool;

@@ -523,7 +523,8 @@ public static unsafe class Native
     public static extern int cupool_pool_create(ulong device, cupool_pool_options* options, ulong* @out);
 
     /// <summary>Wraps a CUmemoryPool of the device, in direct mode. Null options leave the driver
-    /// pool's settings as they are.</summary>
+    /// pool's settings as they are. Synchronize the context before destroying a borrowed
+    /// one.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_wrap(ulong device, void* native, uint ownership, cupool_pool_options* options, ulong* @out);
 

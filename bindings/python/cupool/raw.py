@@ -521,7 +521,7 @@ cupool_pool_create = _bind(
 )
 
 # Wraps a CUmemoryPool of the device, in direct mode. Null options leave the driver pool's settings
-# as they are.
+# as they are. Synchronize the context before destroying a borrowed one.
 cupool_pool_wrap = _bind(
     "cupool_pool_wrap",
     cupool_status,

@@ -156,3 +156,18 @@ ANY_TEST(pointers, a_warm_stream_refuses_a_released_or_forged_handle) {
     /* Its slot exists, but has never been used. */
     FAILS(cupool_alloc(rig->pool, 1, rig->a + 500, &ptr), INVALID_HANDLE, "not a stream");
 }
+
+ANY_TEST(pointers, a_name_or_a_batch_past_its_limit_is_refused) {
+    char name[129] = {0};
+    memset(name, 'x', 128);
+    cupool_pool_options pool = {.struct_size = sizeof pool, .name = name};
+    cupool_scope_options scope = {.struct_size = sizeof scope, .name = name};
+    uint64_t out;
+    FAILS(cupool_pool_create(rig->device, &pool, &out), INVALID_ARGUMENT, "longer than 127");
+    FAILS(cupool_scope_create(rig->pool, rig->a, &scope, &out), INVALID_ARGUMENT,
+          "longer than 127");
+    FAILS(cupool_copy_batch(&out, &out, &out, (1 << 24) + 1, rig->a, 0), OVERFLOW,
+          "at most 16777216");
+    use_pool_with(rig, (cupool_pool_options){.name = name + 1});
+    CHECK(strcmp(info_of(rig->pool).name, name + 1) == 0);
+}

@@ -1,0 +1,73 @@
+# shellcheck shell=bash disable=SC2154
+# Part of ./dev: the tests.
+
+# run_pytest DRIVER
+run_pytest() {
+    CUPOOL_DRIVER=$1 CUPOOL_LIBRARY=$python_library PYTHONPATH=$python_path "$python" -m pytest -q tests/python
+}
+
+# The tests use the wheel if it can be built, and otherwise the sources.
+prepare_python() {
+    python=python3 python_library=$CUPOOL_LIBRARY python_path=$PYTHONPATH
+    if ! can_have "Python's packages and CUDA's headers" "install micromamba to fetch their tools" has_conda; then
+        python3 -c 'import numpy, pytest' 2>/dev/null || python=/usr/bin/python3
+        tests/install/run build ''
+        return
+    fi
+    test_install
+    package_python
+    rm -rf build/wheel
+    quietly "$python" -m pip install --no-index --target build/wheel build/packages/cupool-*.whl
+    python_library='' python_path=$root/build/wheel
+    tests/python/newcomer "$python"
+}
+
+# All at once, so that whoever cannot install them is told of all.
+need_test_packages() {
+    local more=()
+    has_conda || python3 -c 'import numpy, pytest' 2>/dev/null || more=(pytest-3:python3-pytest f2py3:python3-numpy)
+    # It is large, and the report's other tests need no browser.
+    [ -z "${CI:-}" ] || more+=(chromium:chromium)
+    need cc:gcc stdio.h:libc6-dev make:make cmake:cmake python3:python3 c++:g++ git:git pkg-config:pkg-config \
+        criterion/criterion.h:libcriterion-dev ffi.h:libffi-dev zlib.h:zlib1g-dev "${more[@]}"
+}
+
+command_test() {
+    local simulator=$root/build/tests/libcuda_sim.so dotnet=false
+    need_test_packages
+    configure_tests build
+    compile build
+    run_ctest build
+    prepare_python
+    run_pytest "$simulator"
+    if can_have_dotnet; then
+        dotnet=true
+        build_dotnet tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/Demo examples/dotnet/Ilgpu
+        CUPOOL_DRIVER=$simulator tests/dotnet/run build
+        CUPOOL_DRIVER=$simulator tests/dotnet/newcomer
+    fi
+    if [[ $(build/examples/demo) == *"no GPU"* ]]; then
+        echo "dev: there is no GPU, so the run on a real one was skipped"
+        return
+    fi
+    tests/on_gpu build
+    # A Python that has the frameworks tests those too.
+    ! python3 -c 'import numpy, pytest' 2>/dev/null || python=python3
+    run_pytest ''
+    ! $dotnet || CUPOOL_DRIVER='' tests/dotnet/run build
+}
+
+command_sanitize() {
+    local name
+    for name in address,undefined thread; do
+        configure_tests "build-${name%,*}" -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCUPOOL_SANITIZE=$name
+        compile "build-${name%,*}"
+        run_ctest "build-${name%,*}"
+    done
+}
+
+command_mutate() {
+    need python3:python3
+    configure_tests build
+    python3 tests/mutants/run.py build-mutants "$@"
+}

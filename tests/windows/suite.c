@@ -6,17 +6,30 @@
 
 #include <tlhelp32.h>
 
+/* What the last program wrote to its standard error. */
+static char complaints[4096];
+
 /* The exit code of a program that was built beside this one, or STILL_ACTIVE if it hangs. */
 static DWORD run(const char *command) {
     char line[MAX_PATH];
-    STARTUPINFOA startup = {.cb = sizeof startup};
+    HANDLE reading;
+    STARTUPINFOA startup = {.cb = sizeof startup, .dwFlags = STARTF_USESTDHANDLES};
+    SECURITY_ATTRIBUTES inherited = {sizeof inherited, NULL, TRUE};
     PROCESS_INFORMATION child;
     DWORD code;
     (void)snprintf(line, sizeof line, "%s", command);
+    CHECK(CreatePipe(&reading, &startup.hStdError, &inherited, sizeof complaints));
     CHECK(CreateProcessA(NULL, line, NULL, NULL, TRUE, 0, NULL, NULL, &startup, &child));
     WaitForSingleObject(child.hProcess, 30000);
     CHECK(GetExitCodeProcess(child.hProcess, &code));
     TerminateProcess(child.hProcess, 1);
+    DWORD bytes = 0;
+    CloseHandle(startup.hStdError);
+    memset(complaints, 0, sizeof complaints);
+    for (char *at = complaints;
+         ReadFile(reading, at, (DWORD)(complaints + sizeof complaints - 1 - at), &bytes, NULL) &&
+         bytes;)
+        at += bytes;
     return code;
 }
 
@@ -27,12 +40,14 @@ Test(windows, a_dll_may_release_after_the_driver_and_the_other_threads_have_gone
 
 Test(windows, leaks_are_listed_though_a_killed_thread_held_a_lock) {
     setenv("CUPOOL_LEAKS", "1", 1);
-    for (int i = 0; i < 10; i++)
+    for (int i = 0; i < 10; i++) {
         EQUAL(run(i % 2 ? "late_child gpu" : "late_child host"), 0);
+        CHECK(strstr(complaints, "live at exit"));
+    }
 }
 
-Test(windows, exit_with_live_objects_and_idle_workers_succeeds) {
-    EQUAL(run("exit_child"), 0);
+Test(windows, exit_with_live_objects_and_idle_workers_is_silent) {
+    CHECK(run("exit_child") == 0 && !*complaints);
 }
 
 Test(windows, the_library_is_never_unloaded) {
@@ -80,7 +95,7 @@ Test(windows, a_trace_may_have_any_name_and_is_not_emptied_by_a_second_process) 
     OK(cupool_device_default_pool(rig.device, &rig.pool));
     OK(cupool_device_default_stream(rig.device, &rig.a));
     raw_on(&rig, rig.a, 123456);
-    EQUAL(run("exit_child"), 0);
+    CHECK(run("exit_child") == 0 && strstr(complaints, "трасса.csv (another process is writing"));
 
     char text[1024] = "";
     file = _wfopen(path, L"rb");

@@ -48,9 +48,16 @@ run_wheel() {
     CUPOOL_DRIVER=$2 CUPOOL_LIBRARY='' PYTHONPATH=$site "${@:3}" tests/install/use_wheel.py </dev/null 2>&1 | cat
 }
 
-# run_nuget DRIVER DOTNET...
+# run_nuget PLATFORM DRIVER DOTNET...: the demo, as built for any platform and as built for this one.
 run_nuget() {
-    CUPOOL_DRIVER=$1 "${@:2}" build/nuget/Demo.dll </dev/null | grep 'intact from Simulated GPU'
+    local folder=build-$1/nuget runtime
+    for runtime in '' "$1"; do
+        rm -rf "$folder"
+        quietly dotnet publish examples/dotnet/Demo -c Release -o "$folder" --force -p:UseAppHost=false \
+            "-p:CuPoolPackages=$root/dist" ${runtime:+--runtime "$runtime"}
+        ! find "$folder" | sort -f | uniq -di | grep . || die "Windows would take that file for another"
+        CUPOOL_DRIVER=$2 "${@:3}" "$folder/Demo.dll" </dev/null | grep 'intact from Simulated GPU'
+    done
 }
 
 test_linux_x64() {
@@ -58,7 +65,7 @@ test_linux_x64() {
     need_for linux-x64 python python zlib libffi
     run_suites linux-x64 "$root/.tools/python-linux-x64" ''
     run_wheel linux-x64 "$driver" "$python"
-    run_nuget "$driver" dotnet
+    run_nuget linux-x64 "$driver" dotnet
 }
 
 test_linux_arm64() {
@@ -92,14 +99,13 @@ test_windows() {
     quietly wine winecfg -v win10
     run_suites win-x64 "$prefix/Library" wine
     run_wheel win-x64 "$driver" wine "$prefix/python.exe"
-    run_nuget "$driver" wine .tools/dotnet-win-x64/dotnet/dotnet.exe
+    run_nuget win-x64 "$driver" wine .tools/dotnet-win-x64/dotnet/dotnet.exe
 }
 
 command_platforms() {
     [ "$(uname -m)" = x86_64 ] || die "the emulators need an x86-64 machine"
     command_package
     check_as_msvc
-    quietly dotnet build examples/dotnet/Demo -c Release -o build/nuget --force "-p:CuPoolPackages=$root/dist"
     test_linux_x64
     test_linux_arm64
     test_windows

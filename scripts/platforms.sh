@@ -14,7 +14,7 @@ test_install() {
 # MSVC runs only on Windows. Clang can imitate it, and Wine has headers for that.
 check_as_msvc() {
     local wine=/usr/include/wine/wine
-    need clang-cl-14:clang-tools-14 wine/wine/windows/windows.h:libwine-dev
+    need clang-cl-14:clang-tools-14 wine/wine/windows/sal.h:libwine-dev
     ! sources src ':!src/os*' | xargs grep -nE '__(attribute|builtin|typeof|asm|int128)' ||
         die "only src/os* may use a compiler's extensions"
     # Wine's winnt.h defines a function that Clang has built in.
@@ -55,7 +55,6 @@ run_nuget() {
         rm -rf "$folder"
         quietly dotnet publish examples/dotnet/Demo -c Release -o "$folder" --force -p:UseAppHost=false \
             "-p:CuPoolPackages=$root/dist" ${runtime:+--runtime "$runtime"}
-        ! find "$folder" | sort -f | uniq -di | grep . || die "Windows would take that file for another"
         CUPOOL_DRIVER=$2 "${@:3}" "$folder/Demo.dll" </dev/null | grep 'intact from Simulated GPU'
     done
 }

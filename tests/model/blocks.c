@@ -5,6 +5,8 @@
 #define SMALL_BITS       18
 #define MOST_LARGE_HEAPS 8
 
+#define TEMPORARIES 4
+
 Block *block_add(Block described) {
     Block *block = record_new(sizeof *block);
     *block = described;
@@ -201,12 +203,12 @@ void act_free(void) {
 void act_churn(void) {
     const Handle *pool = pool_pick(NULL);
     const Handle *stream = pool ? stream_pick(pool->pool->device) : NULL;
-    Block *blocks[4] = {0};
+    Block *blocks[TEMPORARIES] = {0};
     if (!stream)
         return;
-    for (uint32_t left = COUNT_OF(blocks) + below(40); left--;) {
-        bool ending = left < COUNT_OF(blocks);
-        Block **block = &blocks[ending ? left : below(COUNT_OF(blocks))];
+    for (uint32_t left = TEMPORARIES + below(40); left--;) {
+        bool ending = left < TEMPORARIES;
+        Block **block = &blocks[ending ? left : below(TEMPORARIES)];
         if (*block) {
             contents_last_use(*block);
             block_free(*block, one_in(2) ? stream : NULL);

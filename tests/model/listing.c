@@ -4,9 +4,7 @@
 #include <stdlib.h>
 
 const char *label_pick(void) {
-    static const char *const labels[] = {"", "weights", "a, \"b\"\n",
-                                         "gr\xc3\xb6\xc3\x9f"
-                                         "e",
+    static const char *const labels[] = {"", "weights", "a, \"b\"\n", "\xce\xbc\xcf\x83",
                                          "train.c:12"};
     return one_in(2) ? NULL : labels[below(COUNT_OF(labels))];
 }

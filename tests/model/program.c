@@ -78,9 +78,10 @@ static void release_everything(void) {
 static void forget_everything(void) {
     EACH (void, record, model.records)
         free(record);
-    const Set *sets[] = {&model.blocks, &model.graphs,   &model.streams, &model.pools,
-                         &model.events, &model.promises, &model.records, &model.large_heaps};
-    for (uint32_t i = 0; i < COUNT_OF(sets); i++)
+    const Set *sets[] = {&model.blocks,  &model.graphs,      &model.streams,
+                         &model.pools,   &model.events,      &model.promises,
+                         &model.records, &model.large_heaps, NULL};
+    for (uint32_t i = 0; sets[i]; i++)
         free((void *)sets[i]->items);
     for (Kind kind = 0; kind < KINDS; kind++)
         free((void *)model.handles[kind].items);

@@ -143,8 +143,13 @@ static void see(Point point) {
     if (queue->seen >= point.count)
         return;
     queue->seen = point.count;
-    for (Op *op; (op = LIST_FIRST(Op, &queue->waited)) && op->bytes <= point.count;) {
-        list_remove(&queue->waited, &op->link);
+    List behind = {0};
+    LIST_FOR_EACH (Op, op, &queue->waited) {
+        if (op->bytes > point.count)
+            break;
+        list_move(&queue->waited, &behind, &op->link);
+    }
+    LIST_FOR_EACH (Op, op, &behind) {
         see(op->after);
         free(op);
     }

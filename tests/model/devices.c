@@ -166,6 +166,8 @@ void devices_end(void) {
     finish_work();
     foreign_free_all();
     streams_end();
+    /* A real driver cannot safely destroy a pool sooner. */
+    wait_for_the_gpus();
     pools_end();
     unsigned contexts = 0;
     for (Device *device = model.devices; device < end; device++) {

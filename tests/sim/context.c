@@ -24,6 +24,14 @@ CUresult context_thread_state(void) {
     return stack[depth] ? context_usable(stack[depth]) : CUDA_SUCCESS;
 }
 
+CUresult context_wait(Context *context) {
+    uint64_t began = sim_new_id();
+    CUresult result = point_wait(queue_join_all(context));
+    if (context->waited_at < began)
+        context->waited_at = began;
+    return result;
+}
+
 void contexts_list(FILE *out) {
     LIST_FOR_EACH (Context, context, &contexts)
         if (context->alive || context->retains)
@@ -58,7 +66,7 @@ static void start(Context *context) {
 static void end(Context *context) {
     if (!context->alive)
         return;
-    point_wait(queue_join_all(context));
+    context_wait(context);
     /* Another thread may have ended it during the wait. */
     if (!context->alive)
         return;
@@ -229,7 +237,7 @@ CUresult cuCtxSynchronize(void) {
     TRY(context_current(&context));
     if (captures_spoil(context, false))
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return point_wait(queue_join_all(context));
+    return context_wait(context);
 }
 
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {

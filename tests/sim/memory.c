@@ -200,7 +200,7 @@ static CUresult free_now(uint64_t address, MemoryKind least, MemoryKind most) {
         allocation->kind < least || allocation->kind > most)
         misuse("a free of memory that is not allocated");
     if (allocation->context)
-        TRY(point_wait(queue_join_all(allocation->context)));
+        TRY(context_wait(allocation->context));
     else if (!allocation->mapped)
         point_wait(allocation->made);
     if (allocation->kind < MEMORY_MANAGED)

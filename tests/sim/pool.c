@@ -154,6 +154,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
         misuse("a default pool was destroyed");
     if (is_being_freed_into(pool))
         misuse("a pool was destroyed before a free of its memory had finished");
+    if (pool->reserved && pool->used_at > pool->used_in->waited_at && !pool->used_in->sticky)
+        misuse("a pool was destroyed with memory reserved, and no wait for the GPU since its use");
     pool->alive = false;
     if (pool->shareable || pool->imported)
         close(pool->file);
@@ -217,8 +219,14 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     return CUDA_SUCCESS;
 }
 
+static void note_use(Pool *pool, const Stream *stream) {
+    pool->used_in = stream->context;
+    pool->used_at = sim_new_id();
+}
+
 static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes) {
     TRY(check_own(pool));
+    note_use(pool, stream);
     if (bytes > SIM_CAPACITY)
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t needed = needed_for(pool, stream->queue, bytes);
@@ -287,7 +295,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
         list_remove(&allocation->freed.queue->freed, &allocation->link);
     allocation->freed = queue_end(stream->queue);
     list_append(&stream->queue->freed, &allocation->link);
-    if (allocation->pool)
+    if (allocation->pool) {
         allocation->pool->used -= allocation->bytes;
+        note_use(allocation->pool, stream);
+    }
     return CUDA_SUCCESS;
 }

@@ -101,6 +101,7 @@ struct CUcontextObject {
     Stream legacy;
     Queue *joint; /* waits for the whole context */
     List unjoined, ahead;
+    uint64_t waited_at; /* an id drawn as the last wait for all of its work began */
 };
 
 struct CUeventObject {
@@ -160,6 +161,7 @@ CUresult device_check(CUdevice device);
 
 CUresult context_usable(const Context *context);
 CUresult context_current(Context **out);
+CUresult context_wait(Context *context);
 
 /* What a call gets that needs no context, on a thread whose current one may be destroyed. */
 CUresult context_thread_state(void);
@@ -217,6 +219,8 @@ struct CUmemoryPoolObject {
     int ordinal, reuse[3];
     uint64_t threshold, reserved, peak, used;
     uint64_t held, finished; /* until the host sees them freed; of those, the ones that are */
+    Context *used_in;        /* by its last allocation or free */
+    uint64_t used_at;        /* an id drawn then */
     bool granted[SIM_DEVICES];
     /* A shared pool's bytes are in a file. */
     bool shareable, exported, imported;

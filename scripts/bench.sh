@@ -21,10 +21,10 @@ command_bench() {
     local torch=(--torch "$root/build/tests/libtorch_contender.so")
     build_torch_contender "${torch[1]}" || torch=()
     [ $# -gt 0 ] || set -- --transfers "$root"/tests/traces/*.csv.gz
-    cd "$caller"
+    cd "$caller" || exit
     "$root/build/tests/cupool_bench" "${torch[@]}" "$@"
     [ "$1" = --transfers ] || return 0
-    cd "$root"
+    cd "$root" || exit
     echo
     build/tests/scale/cupool_scale
     python3 tests/python/bench.py

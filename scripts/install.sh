@@ -13,12 +13,15 @@ need() {
         esac || missing+=("${item#*:}")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
+    local remedy="install these packages, or your system's equivalents: ${missing[*]}"
     [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    has apt-get || die "$remedy"
+    has "${as_root[0]:-apt-get}" || die "$remedy"
     echo "dev: installing ${missing[*]}"
     { "${as_root[@]}" apt-get update -qq &&
         "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
             --no-install-recommends "${missing[@]}" >/dev/null; } ||
-        die "install these packages, or your system's equivalents: ${missing[*]}"
+        die "$remedy"
 }
 
 # Installs conda-forge packages into .tools/NAME. It fails if there is no program to do it with.

@@ -12,6 +12,11 @@ import pytest
 import cupool
 
 
+def need_versioned_dlpack():
+    if np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("the rest needs NumPy 2.1")
+
+
 def test_host_memory_is_numpys_with_no_copy_and_outlives_close(rig):
     pool = cupool.Pool(rig.device, kind="pinned")
     for export in (np.from_dlpack, np.asarray, lambda each: np.asarray(each.view()).view("f4")):
@@ -41,6 +46,7 @@ def test_the_cpu_gets_device_memory_only_as_a_copy(on_gpu):
         buffer.__dlpack__(dl_device=(1, 0), copy=False)
     with pytest.raises(ValueError, match="stream 0"):
         buffer.__dlpack__(stream=0)
+    need_versioned_dlpack()
     assert np.from_dlpack(buffer, device="cpu").tolist() == [0, 1, 2]
 
 
@@ -61,6 +67,7 @@ def test_an_import_is_refused_or_stays_read_only(on_host):
         cupool.from_dlpack(matrix.T)
     with pytest.raises(TypeError, match="__dlpack__"):
         cupool.from_dlpack(b"bytes")
+    need_versioned_dlpack()
     matrix.flags.writeable = False
     buffer = cupool.from_dlpack(matrix)
     with pytest.raises(ValueError, match="destination is read-only"):

@@ -57,7 +57,8 @@ class Generator(unittest.TestCase):
 
     def test_the_library_exports_exactly_what_the_header_declares(self):
         symbols = run("nm", "-D", "--defined-only", "-j", _library.path).stdout
-        self.assertEqual(sorted(symbols.split()), sorted(f.name for f in ABI.functions))
+        names = [each.split("@")[0] for each in symbols.split() if not each.startswith("CUPOOL_")]
+        self.assertEqual(sorted(names), sorted(f.name for f in ABI.functions))
 
 
 class RawLayer(unittest.TestCase):

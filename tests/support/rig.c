@@ -94,7 +94,7 @@ void rig_run(void (*body)(Rig *), int32_t ordinal) {
     alarm(WATCHDOG_SECONDS);
     if (ordinal != CUPOOL_HOST) {
         /* Streams that share a hardware queue would be held by each other's gates. */
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
         if (!native_start())
             rig_skip("there is no GPU, real or simulated");
         EQUAL((uint64_t)cu.cuDevicePrimaryCtxRetain(&primary, 0), 0);

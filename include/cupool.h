@@ -313,7 +313,8 @@ typedef struct cupool_pool_stats {
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
  * can touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
  * memory dies with the device's context, and is always ordinary memory in a capture. On the host
- * device, host memory stands in for every kind. */
+ * device, host memory stands in for every kind. If released pools have left the driver no room for
+ * another, it waits for the whole GPU. */
 CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
                                             const cupool_pool_options *options, cupool_pool *out);
 

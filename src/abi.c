@@ -38,7 +38,7 @@ cupool_status call_end(Call *call) {
     settle_scheduled(call);
     if (tracer_is_on() && may_have_resized)
         pools_trace_reserved();
-    if (tracer_is_on() && call->status && !call->traced)
+    if (tracer_is_on() && call->status && !call->untraced)
         tracer_failure(call, NULL, 0, (Label){0});
     if (call->status)
         call_publish(call);

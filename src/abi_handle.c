@@ -40,6 +40,7 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
 cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
     Call call;
     call_begin(&call, __func__);
+    call.untraced = true;
     Slot *slot = RESULT(&call, out) ? handle_lock(&call, handle, KIND_ANY) : NULL;
     Kind kind = handle_kind(handle);
     if (slot && kind == KIND_BUFFER) {

@@ -35,6 +35,7 @@ static void describe(Block *block, cupool_pointer_info *info) {
 cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {
     Call call;
     call_begin(&call, __func__);
+    call.untraced = true;
     Block *block = check_struct(&call, info, "info") ? block_lock(&call, ptr) : NULL;
     if (block) {
         cupool_pointer_info found = {0};
@@ -48,6 +49,7 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
 cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
     Call call;
     call_begin(&call, __func__);
+    call.untraced = true;
     if (RESULT(&call, out) && reserve_handle(&call)) {
         lock_take(&world);
         Block *block = block_lock(&call, ptr);

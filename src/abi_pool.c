@@ -81,6 +81,7 @@ cupool_status cupool_pool_get_native(cupool_pool pool, void **native) {
 cupool_status cupool_pool_get_info(cupool_pool pool, cupool_pool_info *info) {
     Call call;
     call_begin(&call, __func__);
+    call.untraced = true;
     cupool_pool_info found = {0};
     if (check_struct(&call, info, "info") && use_pool(&call, pool)) {
         pool_describe(call.pool, &found);
@@ -92,6 +93,7 @@ cupool_status cupool_pool_get_info(cupool_pool pool, cupool_pool_info *info) {
 cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_stats *stats) {
     Call call;
     call_begin(&call, __func__);
+    call.untraced = true;
     cupool_pool_stats found = {0};
     if (check_struct(&call, stats, "stats") && use_pool(&call, pool) &&
         driver_ok(&call, pool_measure(call.pool, &found), "read the pool's statistics"))

@@ -173,7 +173,7 @@ Block *alloc_block(Call *call, Arena *arena, Order order) {
     Block *block = fulfil(call, arena, order);
     if (!block && tracer_is_on()) {
         tracer_failure(call, arena->pool, order.bytes, order.label);
-        call->traced = true;
+        call->untraced = true;
     }
     return block;
 }

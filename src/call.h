@@ -20,7 +20,7 @@ typedef struct Call {
     const char *name;
     cupool_status status;
     int32_t driver_error;
-    bool traced; /* its failure is in the trace already */
+    bool untraced; /* its failure is in the trace already, or is only the answer to a question */
 
     /* The objects named by the call's handles, which stay open until it ends. */
     struct Device *device;
@@ -41,7 +41,7 @@ typedef struct Call {
 static inline void call_begin(Call *call, const char *name) {
     call->name = name;
     call->status = CUPOOL_OK;
-    call->traced = false;
+    call->untraced = false;
     call->device = NULL;
     call->pool = NULL;
     call->event = NULL;

@@ -91,7 +91,7 @@ typedef struct Fence {
     uint64_t epoch;
 } Fence;
 
-typedef enum { ATTEND_NEVER, ATTEND_SOMETIMES, ATTEND_NOW } Attention;
+enum { ATTEND_NEVER, ATTEND_SOMETIMES, ATTEND_NOW };
 
 #define FOLLOWERS 8
 
@@ -196,6 +196,7 @@ struct Pool {
     /* Of a remnant, which may outlive its device. */
     CUcontext last_context;
     unsigned long long last_context_id;
+    int32_t last_ordinal;
 };
 
 /* What one pool holds on one stream. Under that stream's lock, but for link. */
@@ -210,7 +211,7 @@ struct Arena {
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
     uint32_t frequent_polls; /* in a row */
-    uint64_t lapsed_at;      /* alloc_count plus 1, when its pool came back from its end */
+    uint64_t lapsed_at;      /* alloc_count plus 1, when its pool was last closed */
     Link link;               /* in the pool, under world */
     Heap heap;
 };

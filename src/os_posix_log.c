@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,7 +23,9 @@ static const char *claim(int file) {
         return "it is a pipe";
     if (!S_ISREG(status.st_mode))
         return NULL;
-    if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    /* A forked child does not inherit this kind of lock. */
+    if (fcntl(file, F_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
+        (errno == EAGAIN || errno == EACCES))
         return "another process is writing it";
     return ftruncate(file, 0) == 0 ? NULL : strerror(errno);
 }

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+_Atomic uint32_t closing_imports;
+
 static _Atomic uint64_t last_id;
 
 static bool check_kind(Call *call, const Device *device, const cupool_pool_options *options) {
@@ -51,7 +53,7 @@ static const Source *source_for(const Device *device, const cupool_pool_options 
     return options->flags & CUPOOL_POOL_PLAIN ? &plain_source : &device_source;
 }
 
-static Pool *new_record(Call *call, Device *device, const cupool_pool_options *options) {
+Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options) {
     bool direct;
     if (!check_kind(call, device, options) || !setting_read_switch(call, "CUPOOL_DIRECT", &direct))
         return NULL;
@@ -86,7 +88,7 @@ static CUresult destroy_store(void *store) {
     return ((Store *)store)->source->destroy(store);
 }
 
-static void discard(Pool *pool) {
+void pool_discard(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_SUCCESS;
     bool kept = false;
@@ -109,8 +111,7 @@ static void discard(Pool *pool) {
         os_record_free(pool);
 }
 
-/* Under world. */
-static void enlist(Pool *pool) {
+void pool_enlist(Pool *pool) {
     list_append(&pool->device->pools, &pool->link);
     pool->device->refs++;
 }
@@ -120,21 +121,21 @@ static CUresult create_store(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
-        remnants_finish(NULL, tries ? AWAIT_ALL : AWAIT_NONE);
+        remnants_finish(device, tries ? AWAIT_ALL : AWAIT_NONE);
         DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
     }
     return result;
 }
 
 static Pool *build(Call *call, Device *device, const cupool_pool_options *options) {
-    Pool *pool = new_record(call, device, options);
+    Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
     CUresult result = pool->store.source->create ? create_store(pool) : CUDA_SUCCESS;
     pool->owned = !result;
     if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
         return pool;
-    discard(pool);
+    pool_discard(pool);
     return NULL;
 }
 
@@ -142,144 +143,10 @@ Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options
     Pool *pool = build(call, device, options);
     if (pool) {
         lock_take(&world);
-        enlist(pool);
+        pool_enlist(pool);
         lock_drop(&world);
     }
     return pool;
-}
-
-static CUresult inspect(Pool *pool, CUmemAccess_flags *access, CUmemoryPool *driver_default) {
-    CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, pool->device->info.ordinal};
-    uint64_t threshold = 0;
-    uint32_t flags = CUPOOL_POOL_DIRECT;
-    CUresult result = driver.cuMemPoolGetAccess(access, pool->store.native, &here);
-    if (!result)
-        result = driver.cuDeviceGetDefaultMemPool(driver_default, pool->device->native);
-    if (!result)
-        result = device_source_settings(&pool->store, &threshold, &flags);
-    pool->release_threshold = threshold;
-    pool->flags = flags;
-    return result;
-}
-
-/* Under world. */
-static bool is_owned(CUmemoryPool native) {
-    LIST_FOR_EACH (Device, device, &devices) {
-        LIST_FOR_EACH (Pool, pool, &device->pools)
-            if (pool->owned && pool->store.native == native)
-                return true;
-    }
-    return false;
-}
-
-static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
-    CUmemAccess_flags access = 0;
-    CUmemoryPool driver_default = NULL;
-    CUresult result;
-    DEVICE_CALL(result, pool->device, inspect(pool, &access, &driver_default));
-    if (!driver_ok(call, result, "inspect the driver pool"))
-        return false;
-    if (access != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-        return FAIL(call, WRONG_DEVICE,
-                    "GPU %d cannot use this driver pool's memory; wrap it on its own device",
-                    pool->device->info.ordinal);
-    if (owned && pool->store.native == driver_default)
-        return FAIL(call, OWNERSHIP,
-                    "the driver's default pool cannot be destroyed; pass CUPOOL_BORROWED");
-    lock_take(&world);
-    bool taken = owned && is_owned(pool->store.native);
-    if (!taken) {
-        pool->owned = owned;
-        enlist(pool);
-    }
-    lock_drop(&world);
-    return !taken ||
-           FAIL(call, OWNERSHIP,
-                "cupool already owns this driver pool; use cupool_share, or pass CUPOOL_BORROWED");
-}
-
-Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
-                const cupool_pool_options *options, bool configure) {
-    if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE) {
-        call_fail(
-            call, CUPOOL_ERROR_INVALID_ARGUMENT,
-            "a driver pool's kind of memory was fixed when it was made; leave that out of the "
-            "options");
-        return NULL;
-    }
-    Pool *pool = new_record(call, device, options);
-    if (!pool)
-        return NULL;
-    pool->store.native = native;
-    pool->direct = pool->wrapped = true;
-    if (!enlist_wrapped(call, pool, owned)) {
-        discard(pool);
-        return NULL;
-    }
-    if (!configure || pool_apply(call, pool, options))
-        return pool;
-    lock_take(&world);
-    pool->owned = false;
-    lock_drop(&world);
-    pool_drop_user(call, pool);
-    return NULL;
-}
-
-/* Imported pools that are off their lists, and that the driver has yet to destroy. */
-static _Atomic uint32_t closing_imports;
-
-/* The driver gives one value for all imports of a pool, so a process may have only one. */
-static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
-    Pool *found = NULL;
-    lock_take(&world);
-    LIST_FOR_EACH (Device, other, &devices) {
-        LIST_FOR_EACH (Pool, pool, &other->pools)
-            if (pool->store.source == &imported_source && pool->token == token)
-                found = pool;
-    }
-    if (found && found->device == device)
-        pool_add_user(found);
-    else if (found)
-        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
-                  "this pool is already imported in another context; release it there first");
-    lock_drop(&world);
-    return call->status ? NULL : found;
-}
-
-Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle) {
-    Pool *pool = join_imported(call, device, token);
-    if (pool || call->status)
-        return pool;
-    for (unsigned tries = 0; closing_imports; tries++)
-        os_back_off(tries);
-    pool = new_record(call, device,
-                      &(cupool_pool_options){.flags = CUPOOL_POOL_IMPORTED, .name = "imported"});
-    if (!pool)
-        return NULL;
-    CUresult result;
-    DEVICE_CALL(
-        result, device,
-        driver.cuMemPoolImportFromShareableHandle(&pool->store.native, (void *)(uintptr_t)os_handle,
-                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-    lock_take(&world);
-    /* It is the handle of a pool that another descriptor has imported. */
-    bool mismatched = !result && is_owned(pool->store.native);
-    pool->owned = !result && !mismatched;
-    pool->token = token;
-    if (pool->owned)
-        enlist(pool);
-    lock_drop(&world);
-    if (!result && !mismatched)
-        return pool;
-    discard(pool);
-    if (!driver_ok(call, result, "import the pool") && call->status != CUPOOL_ERROR_DRIVER)
-        return NULL;
-    call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
-              "file descriptor %" PRIu64 " is not this pool's; pass on the exporter's own by "
-              "inheritance or over a Unix socket, since its number alone means nothing here",
-              os_handle);
-    call->driver_error = result;
-    return NULL;
 }
 
 Pool *pool_next_rival(Pool *of, uint64_t after) {
@@ -304,17 +171,6 @@ void pool_add_user(Pool *pool) {
     pool->closed = false;
 }
 
-/* Under world. A device's own pool may linger after its caller has seen the last of it. */
-static void bring_back(Pool *pool) {
-    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
-        lock_take(&arena->stream->lock);
-        if (pool->closed && !arena->live_bytes)
-            arena->lapsed_at = arena->alloc_count + 1;
-        lock_drop(&arena->stream->lock);
-    }
-    pool_add_user(pool);
-}
-
 /* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
 static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     Pool **own = &device->own_pools[role];
@@ -322,10 +178,10 @@ static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     if (!*own) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
             if (pool->role == role)
-                bring_back(*own = pool);
+                pool_add_user(*own = pool);
     }
     if (!*own && fresh)
-        enlist(*own = fresh);
+        pool_enlist(*own = fresh);
     Pool *pool = *own;
     if (pool)
         pool_add_user(pool);
@@ -350,7 +206,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
         fresh->store.cools = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
-        discard(fresh);
+        pool_discard(fresh);
     return pool;
 }
 
@@ -365,7 +221,7 @@ static void destroy_if_unused(Pool *pool) {
     }
     lock_drop(&world);
     if (gone) {
-        discard(pool);
+        pool_discard(pool);
         closing_imports -= imported;
         device_drop_ref(device);
     }

@@ -47,6 +47,14 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role);
 /* One thread calls this at a time. */
 Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle);
 
+/* The steps of making one. A record has one user; it is discarded, or else enlisted under world. */
+Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options);
+void pool_discard(Pool *pool);
+void pool_enlist(Pool *pool);
+
+/* Imported pools that are off their lists, and that the driver has yet to destroy. */
+extern _Atomic uint32_t closing_imports;
+
 /* Adds a ref to the rival with the next id, of those that cupool owns: a borrowed one may be gone.
  */
 Pool *pool_next_rival(Pool *of, uint64_t after);
@@ -57,7 +65,8 @@ void pool_add_user(Pool *pool);
 void pool_drop_user(Call *call, Pool *pool);
 void pool_drop_ref(Pool *pool);
 
-/* Under world: has the call settle the streams that the pool has memory on. */
+/* Under world: has the call settle the streams that the pool has memory on. If it has just been
+ * closed, their promises to it end. */
 void pool_schedule_streams(Call *call, Pool *pool);
 
 /* A new pool gets its defaults, and then its options applied. Later ones go through configure. */

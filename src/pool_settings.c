@@ -103,6 +103,8 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
 void pool_schedule_streams(Call *call, Pool *pool) {
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         lock_take(&arena->stream->lock);
+        if (pool->closed)
+            arena->lapsed_at = arena->alloc_count + 1;
         if (arena->cools)
             cooling_hurry(arena->stream);
         stream_schedule(call, arena->stream);

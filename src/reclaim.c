@@ -234,20 +234,6 @@ static CUresult reclaim_round(Call *call, Survey *survey) {
     return failure;
 }
 
-static CUresult wait_for_strays(Call *call, Pool *pool) {
-    Device *device = pool->device;
-    CUresult result = CUDA_SUCCESS;
-    lock_take(&device->reclaiming);
-    if (pool->has_strays && !device_check(device) && !device_is_capturing(call, device)) {
-        pool->has_strays = false;
-        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
-    }
-    if (result)
-        pool->has_strays = true;
-    lock_drop(&device->reclaiming);
-    return device->lost ? CUDA_SUCCESS : result;
-}
-
 /* ---- Trimming ---- */
 
 /* The driver trims only what the host has seen finish, hence the wait for the service stream. */
@@ -264,6 +250,32 @@ static CUresult trim(Call *call, Device *device, Store *store, uint64_t keep_byt
         DRIVER_CALL(result, device->lost ? NULL : device->context,
                     store->source->trim(store, keep_bytes));
     return device->lost && !store->source->trim ? CUDA_SUCCESS : result;
+}
+
+/* Whether the pool has kept more than its blocks account for. */
+static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
+    StoreUsage usage = {0};
+    CUresult result;
+    DEVICE_CALL(result, pool->device, pool->store.source->measure(&pool->store, &usage));
+    return usage.reserved >
+           round_up(greater(usage.used, lesser(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
+}
+
+/* Frees on streams that the pool has left take a wait for the whole context, unless the caller's
+ * own syncs have seen them. */
+static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
+    Device *device = pool->device;
+    CUresult result = trim(call, device, &pool->store, keep_bytes);
+    if (result || !pool->has_strays || pool->store.shareable || device_check(device))
+        return result;
+    lock_take(&device->reclaiming);
+    if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
+        atomic_exchange(&pool->has_strays, false))
+        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+    if (result)
+        pool->has_strays = true;
+    lock_drop(&device->reclaiming);
+    return result && !device->lost ? result : trim(call, device, &pool->store, keep_bytes);
 }
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
@@ -286,16 +298,14 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     settle_scheduled(call);
 
     if (!result)
-        result = wait_for_strays(call, pool);
-    if (!result)
-        result = trim(call, pool->device, &pool->store, keep_bytes);
+        result = trim_pool(call, pool, keep_bytes);
     if (!result && !all_pools && pool->spill.reserved)
         result = trim(call, pool->device, &pool->spill, 0);
     uint64_t id = 0;
     for (Pool *rival; all_pools && (rival = pool_next_rival(pool, id)); pool_drop_ref(rival)) {
         id = rival->id;
-        if (rival != pool && !wait_for_strays(call, rival))
-            trim(call, rival->device, &rival->store, keep_bytes);
+        if (rival != pool)
+            trim_pool(call, rival, keep_bytes);
     }
     remnants_finish(pool->device, AWAIT_ALL);
     return result;

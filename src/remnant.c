@@ -1,8 +1,11 @@
 #include "remnant.h"
 
+#include "device.h"
+
 /* Under tables. They are the pools' own records, since a release cannot fail. A thread takes them
  * out to work on them. */
 static List remnants;
+static uint32_t takers;
 
 /* The driver trims only what a sync has seen it free. */
 static bool is_empty(CUmemoryPool native) {
@@ -33,6 +36,7 @@ CUresult remnant_destroy_or_keep(Pool *pool, bool *kept) {
     driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
     pool->last_context = device->context;
     pool->last_context_id = device->context_id;
+    pool->last_ordinal = device->info.ordinal;
     enlist(pool);
     *kept = true;
     return CUDA_SUCCESS;
@@ -65,16 +69,38 @@ static CUresult destroy(void *native) {
     return driver.cuMemPoolDestroy(native);
 }
 
-void remnants_finish(const Device *device, Awaited awaited) {
-    if (!process_is_running())
-        return;
+static bool is_open(CUcontext context) {
+    bool open = false;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices)
+        open = open || (device->context == context && device->users);
+    lock_drop(&world);
+    return open;
+}
+
+/* Whoever is short of memory must not miss those that another thread has. */
+static List take_all(bool patiently) {
     lock_take(&tables);
+    for (unsigned tries = 0; patiently && takers; tries++) {
+        lock_drop(&tables);
+        os_back_off(tries);
+        lock_take(&tables);
+    }
     List taken = remnants;
     remnants = (List){0};
+    takers += taken.first != NULL;
     lock_drop(&tables);
+    return taken;
+}
+
+void remnants_finish(const Device *device, Awaited awaited) {
+    List taken = process_is_running() ? take_all(awaited == AWAIT_ALL) : (List){0};
+    if (!taken.first)
+        return;
     LIST_FOR_EACH (Pool, remnant, &taken) {
-        bool waits = (!device || device->context == remnant->last_context) &&
-                     awaited >= (remnant->store.shareable ? AWAIT_SHAREABLE : AWAIT_ALL);
+        bool waits = awaited >= (remnant->store.shareable ? AWAIT_SHAREABLE : AWAIT_ALL) &&
+                     (device ? device->info.ordinal == remnant->last_ordinal
+                             : !is_open(remnant->last_context));
         if (may_go(remnant, waits)) {
             driver_without_context(destroy, remnant->store.native);
             os_record_free(remnant);
@@ -82,4 +108,7 @@ void remnants_finish(const Device *device, Awaited awaited) {
             enlist(remnant);
         }
     }
+    lock_take(&tables);
+    takers--;
+    lock_drop(&tables);
 }

@@ -15,7 +15,8 @@ typedef enum { AWAIT_NONE, AWAIT_SHAREABLE, AWAIT_ALL } Awaited;
  * over the record, which must be on no list. */
 CUresult remnant_destroy_or_keep(Pool *pool, bool *kept);
 
-/* Destroys those that can go. It waits only for a device's own, or with null for any. */
+/* Destroys those that can go. It waits only for those of a device's GPU, or with null for those
+ * whose device is closed. */
 void remnants_finish(const Device *device, Awaited awaited);
 
 #endif

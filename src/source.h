@@ -10,6 +10,9 @@
     (CUPOOL_POOL_NO_EVENT_REUSE | CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE |                             \
      CUPOOL_POOL_NO_INTERNAL_REUSE)
 
+/* A driver pool reserves memory in steps of this. */
+#define DRIVER_POOL_STEP (32 * MIB)
+
 /* A device's pinned, managed and plain memory that no pool is using. The driver frees it only after
  * waiting for the whole GPU, so it stays here until some call may wait. */
 typedef struct Spares {

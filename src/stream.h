@@ -53,10 +53,8 @@ void stream_end_schedule(Stream *stream);
  * the calls that use this. */
 void streams_destroy_dead(Device *device);
 
-/* Sets call->access for the stream that the call names, and settles it if that is due. */
-CUresult stream_observe(Call *call);
-
-/* The same, but it fails the call. */
+/* Sets call->access for the stream that the call names, and settles it if that is due, or fails the
+ * call. */
 bool stream_ready(Call *call);
 
 /* The same for a call that frees, which a lost device does not fail. */
@@ -99,7 +97,7 @@ static inline bool stream_is_calm(Stream *stream) {
     return true;
 }
 
-/* The quick form of stream_observe, for a call that enqueues nothing: true if the device is sound
+/* The quick form of stream_ready, for a call that enqueues nothing: true if the device is sound
  * and the stream is not capturing. */
 static inline bool stream_is_sound(const Stream *stream) {
     CUstreamCaptureStatus status;

@@ -110,6 +110,7 @@ def test_the_trace_has_every_allocation_free_and_failure_even_after_a_crash(rig,
                 fail()
             except cupool.Error:
                 pass
+        cupool.Buffer.wrap(id(pool), 1, cupool.Stream(device), owned=False)
         pool.trim()
         os.kill(os.getpid(), 9)
     """

@@ -49,7 +49,8 @@ void memory_seen_on(Queue *queue) {
 
 void memory_seen(void) {
     LIST_FOR_EACH (Pool, pool, &pools) {
-        shrink(pool, pool->alive ? pool->threshold / POOL_STEP * POOL_STEP : 0);
+        if (!pool->alive || !pool->shareable)
+            shrink(pool, pool->alive ? pool->threshold / POOL_STEP * POOL_STEP : 0);
         if (!pool->alive && !pool->held)
             list_move(&pools, &spent_pools, &pool->link);
     }

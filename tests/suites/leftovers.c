@@ -193,3 +193,50 @@ GPU_TEST(leftovers, trim_returns_memory_whose_free_was_only_polled) {
         EQUAL(stats_of(rig->pool).reserved_bytes, 0);
     }
 }
+
+GPU_TEST(leftovers, trim_does_not_wait_for_frees_that_the_callers_own_sync_has_seen) {
+    CUstream native = new_native_stream();
+    cupool_stream stream = borrow(rig, native, 0);
+    OK(cupool_free(raw_on(rig, stream, 100), stream));
+    OK(cupool_stream_flush(stream));
+    NATIVE(cuStreamSynchronize(native));
+    OK(cupool_release(stream));
+    hold(native);
+    OK(cupool_pool_trim(rig->pool, 0));
+    CHECK(!gate_is_open() && !stats_of(rig->pool).reserved_bytes);
+    open_gate();
+    NATIVE(cuStreamDestroy(native));
+}
+
+GPU_TEST(leftovers, finding_a_released_pool_again_does_not_revive_a_promise) {
+    CUstream promised = new_native_stream();
+    CUstream other = new_native_stream();
+    cupool_stream stream = borrow(rig, promised, CUPOOL_STREAM_OUTLIVES_POOL);
+    cupool_ptr ptr = raw_on(rig, rig->a, 100);
+    OK(cupool_free(raw_on(rig, stream, 100), 0));
+    OK(cupool_release(rig->pool));
+    OK(cupool_release(stream));
+    NATIVE(cuStreamDestroy(promised));
+    OK(cupool_pointer_get_pool(ptr, &rig->pool));
+    OK(cupool_free(ptr, 0));
+    trim_through_the_context(rig, rig->pool, other);
+}
+
+#ifndef _WIN32
+GPU_TEST(leftovers, a_released_shareable_pool_holds_up_no_open_and_goes_at_a_sync) {
+    cupool_pool pool = pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
+    cupool_ptr ptr;
+    cupool_device host;
+    OK(cupool_alloc(pool, MIB, rig->a, &ptr));
+    OK(cupool_free(ptr, rig->a));
+    hold(native_of(rig->b));
+    OK(cupool_release(pool));
+    OK(cupool_device_open(CUPOOL_HOST, &host));
+    OK(cupool_release(host));
+    CHECK(!gate_is_open());
+    open_gate();
+    uint64_t destroyed = cu.sim ? cu.sim->calls("cuMemPoolDestroy") : 0;
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed + 1);
+}
+#endif

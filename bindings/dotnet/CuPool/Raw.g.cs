@@ -518,7 +518,8 @@ public static unsafe class Native
     /// <summary>Creates a pool, which keeps its memory across syncs unless told otherwise. Memory
     /// that the CPU can touch is handed out only once the GPU has finished with it. Pinned, managed
     /// and plain device memory dies with the device's context, and is always ordinary memory in a
-    /// capture. On the host device, host memory stands in for every kind.</summary>
+    /// capture. On the host device, host memory stands in for every kind. If released pools have
+    /// left the driver no room for another, it waits for the whole GPU.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_create(ulong device, cupool_pool_options* options, ulong* @out);
 

@@ -1,23 +1,12 @@
-"""The list of live blocks, and the labels that they carry."""
+"""The list of live blocks."""
 
 import ctypes
-import os
-import sys
 from dataclasses import dataclass
-from types import FrameType
 
 from . import raw
 from ._blocks import KIND_NAMES, flag_fields
 from ._errors import check
 from ._handle import Resource
-
-_PACKAGE = os.path.dirname(__file__) + os.sep
-_MOST_BYTES = 127
-
-_setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"
-if _setting not in ("0", "1"):
-    raise ImportError(f"CUPOOL_SOURCE_LINES is {_setting!r}; set it to 1 or 0, or unset it")
-SOURCE_LINES = _setting == "1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,17 +25,6 @@ class LiveBlock:
     in_scope: bool
     in_graph: bool
     spilled: bool
-
-
-def source_line() -> bytes | None:
-    """The line that called into the package, if those are asked for. A long path keeps its end."""
-    frame: FrameType | None = sys._getframe() if SOURCE_LINES else None
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    if not frame:
-        return None
-    line = f"{frame.f_code.co_filename}:{frame.f_lineno}".encode(errors="replace")
-    return line[-_MOST_BYTES:].decode(errors="ignore").encode()
 
 
 def _described(block: raw.cupool_live_block) -> LiveBlock:

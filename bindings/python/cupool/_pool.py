@@ -12,11 +12,12 @@ from ._device import Device, Location, handle_of, ordinal_of
 from ._dtypes import Shape
 from ._errors import check, encoded, failure, integer
 from ._handle import Handle, Resource, blank, ownership, require, sized
-from ._live import SOURCE_LINES, LiveBlock, blocks_of, source_line
+from ._live import LiveBlock, blocks_of
 from ._operands import Memory, host_view
 from ._pressure import PoolState, PressureCallback, state_of
 from ._scope import Scope
 from ._settings import PoolSettings, PoolStats
+from ._source_line import SOURCE_LINES, source_line
 from ._stream import AnyStream, Stream, stream_for
 
 _alloc = _library.bind_untyped("cupool_alloc")

@@ -26,7 +26,8 @@ void *dlsym(void *library, const char *name) {
 
 /* The suites name this as a library that is no driver. */
 int setenv(const char *name, const char *value, int overwrite) {
-    (void)overwrite;
+    if (!overwrite && getenv(name))
+        return 0;
     return _putenv_s(name, strcmp(value, "libm.so.6") == 0 ? "msvcrt.dll" : value);
 }
 

@@ -29,6 +29,13 @@ add_library(support STATIC support/native.c support/trace.c)
 target_include_directories(support PUBLIC support ${INTERNALS} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(support PUBLIC ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
+# Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
+function(add_run name program)
+  add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+    "CUPOOL_DRIVER=$<TARGET_FILE:cuda_sim>;CUPOOL_LIBRARY=$<TARGET_FILE:cupool>;${ARGN}")
+endfunction()
+
 if(CMAKE_CROSSCOMPILING)
   add_library(criterion STATIC cross/criterion.c)
   set(CRITERION_LIBRARY criterion)
@@ -37,6 +44,7 @@ else()
   add_executable(bench bench/bench.c bench/contenders.c bench/transfers.c)
   target_link_libraries(bench PRIVATE cupool support)
   set_target_properties(bench PROPERTIES OUTPUT_NAME cupool_bench)
+  add_subdirectory(scale)
 
   find_library(CRITERION_LIBRARY criterion)
   find_path(CRITERION_INCLUDE criterion/criterion.h)
@@ -79,13 +87,6 @@ if(CUPOOL_SANITIZE)
   endforeach()
 endif()
 
-# Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
-function(add_run name program)
-  add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
-    "CUPOOL_DRIVER=$<TARGET_FILE:cuda_sim>;CUPOOL_LIBRARY=$<TARGET_FILE:cupool>;${ARGN}")
-endfunction()
-
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
   add_criterion_program(test_unit unit/heap.c unit/ranges.c unit/slots.c ${INTERNALS}/heap.c
@@ -106,15 +107,14 @@ foreach(example demo copies host_memory leaks running_out scope)
   add_run(example_${example}_on_the_host ${example} CUPOOL_SIM_DEVICES=0)
 endforeach()
 
-# Each of these folders builds and adds its own tests.
-file(GLOB PARTS CONFIGURE_DEPENDS */CMakeLists.txt)
-if(CMAKE_CROSSCOMPILING)
-  list(FILTER PARTS INCLUDE REGEX "/(model|windows)/CMakeLists.txt$")
+add_subdirectory(model)
+if(WIN32)
+  add_subdirectory(windows)
+elseif(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(abi)
+  add_subdirectory(fuzz)
+  add_subdirectory(sweep)
 endif()
-foreach(part ${PARTS})
-  get_filename_component(folder ${part} DIRECTORY)
-  add_subdirectory(${folder})
-endforeach()
 
 # ---- Our declarations against NVIDIA's ----
 

@@ -1,7 +1,3 @@
-if(NOT WIN32)
-  return()
-endif()
-
 add_library(late SHARED late.c)
 target_link_libraries(late PRIVATE cupool)
 add_executable(late_child late_child.c)

@@ -13,14 +13,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MOST_ITEMS   1000000
-#define MOST_HANDLES (UINT64_C(1) << 26)
-#define BLOCK_BYTES  4096
+#define MOST_ITEMS    1000000
+#define MOST_HANDLES  (UINT64_C(1) << 26)
+#define BLOCK_BYTES   4096
+#define SEGMENT_BYTES (2 << 20)
+#define STREAMS       10000
 
 static cupool_device gpu;
 static cupool_pool pool;
 static cupool_stream stream;
 static uint64_t items[MOST_ITEMS];
+static CUdeviceptr segments[STREAMS];
 
 static void require(bool condition, const char *what) {
     if (!condition) {
@@ -62,14 +65,21 @@ static void make_stream(size_t i) {
     OK(cupool_stream_synchronize(items[i]));
 }
 
+/* The driver calls that make_stream comes to, and then those of its end. */
 static void make_native_stream(size_t i) {
     CUstream native;
+    void *native_pool;
+    OK(cupool_pool_get_native(pool, &native_pool));
     OK(cu.cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    OK(cu.cuMemAllocFromPoolAsync(&segments[i], SEGMENT_BYTES, native_pool, native));
+    OK(cu.cuStreamSynchronize(native));
     items[i] = (uintptr_t)native;
 }
 
 static void end_native_stream(size_t i) {
-    OK(cu.cuStreamDestroy((CUstream)(uintptr_t)items[i]));
+    CUstream native = (CUstream)(uintptr_t)items[i];
+    OK(cu.cuMemFreeAsync(segments[i], native));
+    OK(cu.cuStreamDestroy(native));
 }
 
 static void pass_stream(size_t i) {
@@ -110,10 +120,10 @@ typedef struct Work {
 static const Work works[] = {
     {"live blocks", MOST_ITEMS, make_block, end_block},
     {"live buffers with tags", MOST_ITEMS, make_tagged_buffer, end_handle},
-    {"live streams", 10000, make_stream, end_handle},
-    {"the driver's live streams, without cupool", 10000, make_native_stream, end_native_stream},
-    {"streams made and ended", 10000, pass_stream, NULL},
-    {"borrowed streams made and ended", 10000, pass_borrowed_stream, NULL},
+    {"live streams", STREAMS, make_stream, end_handle},
+    {"the same driver calls, without cupool", STREAMS, make_native_stream, end_native_stream},
+    {"streams made and ended", STREAMS, pass_stream, NULL},
+    {"borrowed streams made and ended", STREAMS, pass_borrowed_stream, NULL},
     {"threads made and ended", 10000, pass_thread, NULL},
 };
 

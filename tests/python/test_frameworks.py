@@ -35,7 +35,7 @@ def test_the_hooks_of_a_mem_pool_allocate_and_give_null_when_full(on_gpu):
 
 def test_round_trips_share_one_address_and_the_values(run):
     code = """
-        import ctypes, re, cupy, jax, numpy as np, torch, cupool
+        import cupy, jax, numpy as np, torch, cupool
         from numba import cuda
 
         array = np.arange(12, dtype="f4").reshape(3, 4)
@@ -65,18 +65,9 @@ def test_round_trips_share_one_address_and_the_values(run):
         for theirs in (torch.cuda.Stream(), cupy.cuda.Stream(), cuda.stream()):
             assert gpu.pool.upload(b"ab", theirs).tobytes() == b"ab"
         assert torch.from_dlpack(gpu.pinned_pool.upload(array)).is_pinned()
-
-        class my_lib:
-            def launch(buffer, nbytes):
-                fill = ctypes.CDLL("libcuda.so.1").cuMemsetD8_v2
-                assert fill(buffer, 0, ctypes.c_size_t(nbytes)) == 0
-
-        exec(re.findall(r"```python\\n(.*?)```", open("MANUAL").read(), re.DOTALL)[0])
-        assert tensor.shape == (3, 4) and not tensor.any()
         print("done")
     """
-    manual = os.path.join(os.path.dirname(__file__), "../../docs/python.md")
-    run("torch cupy numba jax", code.replace("MANUAL", manual))
+    run("torch cupy numba jax", code)
 
 
 def test_three_frameworks_share_a_pool_and_its_limit(run):

@@ -71,14 +71,19 @@ static void make_native_stream(size_t i) {
     void *native_pool;
     OK(cupool_pool_get_native(pool, &native_pool));
     OK(cu.cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
-    OK(cu.cuMemAllocFromPoolAsync(&segments[i], SEGMENT_BYTES, native_pool, native));
+    CUresult result = cu.cuMemAllocFromPoolAsync(&segments[i], SEGMENT_BYTES, native_pool, native);
+    require(!result || result == CUDA_ERROR_OUT_OF_MEMORY, "the driver's allocation");
+    /* A GPU of less than 20 GiB fills up. */
+    if (result)
+        segments[i] = 0;
     OK(cu.cuStreamSynchronize(native));
     items[i] = (uintptr_t)native;
 }
 
 static void end_native_stream(size_t i) {
     CUstream native = (CUstream)(uintptr_t)items[i];
-    OK(cu.cuMemFreeAsync(segments[i], native));
+    if (segments[i])
+        OK(cu.cuMemFreeAsync(segments[i], native));
     OK(cu.cuStreamDestroy(native));
 }
 

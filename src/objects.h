@@ -212,6 +212,7 @@ struct Arena {
     uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
     uint32_t frequent_polls; /* in a row */
     uint64_t lapsed_at;      /* alloc_count plus 1, when its pool was last closed */
+    uint64_t folded_peak;    /* peak_live_bytes before the last fold */
     Link link;               /* in the pool, under world */
     Heap heap;
 };

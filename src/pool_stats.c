@@ -11,8 +11,14 @@ static void sum(Pool *pool, cupool_pool_stats *stats) {
         stats->live_bytes += arena->live_bytes;
         stats->alloc_count += arena->alloc_count;
         stats->free_count += arena->free_count;
-        peak += arena->peak_live_bytes;
+        arena->folded_peak = arena->peak_live_bytes;
         arena->peak_live_bytes = arena->live_bytes;
+        lock_drop(&arena->stream->lock);
+    }
+    /* A peak during that walk may lie in one arena's new period and another's old one. */
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        peak += greater(arena->folded_peak, arena->peak_live_bytes);
         lock_drop(&arena->stream->lock);
     }
     pool->past_peak = 0;

@@ -123,3 +123,41 @@ ANY_TEST(threads, buffers_pass_between_short_lived_threads_and_streams) {
     CHECK(stats.alloc_count == 3200 && stats.free_count == 3200);
     EQUAL(stats.live_bytes + stats.queued_bytes + stats.reserved_bytes, 0);
 }
+
+#define WATCHED_STREAMS 64
+
+typedef struct Watched {
+    const Rig *rig;
+    cupool_stream streams[WATCHED_STREAMS];
+    atomic_bool done;
+    uint64_t lost;
+} Watched;
+
+/* Each round's peak is a new one, and lasts only from an allocation to the next call. */
+static void peak_or_watch(void *argument, int index) {
+    Watched *watched = argument;
+    const Rig *rig = watched->rig;
+    while (index && !watched->done)
+        stats_of(rig->pool);
+    uint64_t random = 1;
+    for (uint64_t bytes = 1; !index && bytes <= 3000; bytes++) {
+        cupool_ptr older =
+            raw_on(rig, watched->streams[random_below(&random, WATCHED_STREAMS)], bytes);
+        cupool_ptr newer =
+            raw_on(rig, watched->streams[random_below(&random, WATCHED_STREAMS)], bytes);
+        OK(cupool_free(older, 0));
+        OK(cupool_free(newer, 0));
+        watched->lost += stats_of(rig->pool).peak_live_bytes < 2 * bytes;
+    }
+    watched->done = true;
+}
+
+ANY_TEST(threads, a_peak_is_not_lost_while_another_thread_reads_the_statistics) {
+    Watched watched = {.rig = rig};
+    for (int i = 0; i < WATCHED_STREAMS; i++)
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &watched.streams[i]));
+    on_threads(2, peak_or_watch, &watched);
+    EQUAL(watched.lost, 0);
+    for (int i = 0; i < WATCHED_STREAMS; i++)
+        OK(cupool_release(watched.streams[i]));
+}

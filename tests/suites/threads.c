@@ -137,7 +137,8 @@ typedef struct Watched {
 static void peak_or_watch(void *argument, int index) {
     Watched *watched = argument;
     const Rig *rig = watched->rig;
-    while (index && !watched->done)
+    /* The reads are counted, since they may starve the other thread of a lock. */
+    for (int reads = 0; index && !watched->done && reads < 100000; reads++)
         stats_of(rig->pool);
     uint64_t random = 1;
     for (uint64_t bytes = 1; !index && bytes <= 3000; bytes++) {

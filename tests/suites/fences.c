@@ -16,13 +16,6 @@ static bool is_stalled(cupool_stream stream) {
 }
 
 /* A tag sends a block's free the long way. */
-static cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
-    cupool_alloc_options options = {.struct_size = sizeof options, .tag = "x"};
-    cupool_ptr ptr;
-    OK(cupool_alloc_ex(rig->pool, bytes, stream, &options, &ptr));
-    return ptr;
-}
-
 /* ---- Between streams ---- */
 
 GPU_TEST(fences, one_wait_stands_for_no_later_allocation_and_no_other_stream) {
@@ -60,20 +53,6 @@ GPU_TEST(fences, a_marked_block_stays_queued_through_calls_on_both_streams) {
         OK(cupool_pool_trim(rig->pool, 0));
         EQUAL(stats_of(rig->pool).queued_bytes, 0);
     }
-}
-
-GPU_TEST(fences, a_tagged_block_of_a_busy_stream_is_not_on_offer) {
-    cupool_ptr old = tagged_on(rig, rig->a, 8 * MIB);
-    OK(cupool_stream_synchronize(rig->a));
-    hold(native_of(rig->a));
-    set_bytes(old, 1, 8 * MIB, rig->a);
-    OK(cupool_free(old, 0));
-    cupool_ptr ptr = raw_on(rig, rig->b, 8 * MIB);
-    OK(cupool_fill(ptr, 2, 1, 8 * MIB, rig->b, CUPOOL_COPY_WAIT));
-    open_gate();
-    OK(cupool_stream_synchronize(rig->a));
-    CHECK(has_bytes(ptr, 2, 8 * MIB, rig->b));
-    OK(cupool_free(ptr, 0));
 }
 
 GPU_TEST(fences, a_tagged_pinned_block_is_not_handed_out_before_its_stream_has_passed) {

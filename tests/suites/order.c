@@ -110,8 +110,8 @@ GPU_TEST(order, each_way_of_naming_a_stream_holds_the_block_for_it) {
     }
 }
 
-GPU_TEST(order, a_busy_streams_segments_are_not_on_offer) {
-    cupool_ptr old = raw_on(rig, rig->a, 8 * MIB);
+/* old is 8 MiB on stream a. */
+static void check_not_on_offer(const Rig *rig, cupool_ptr old) {
     OK(cupool_stream_synchronize(rig->a));
     hold(native_of(rig->a));
     set_bytes(old, 1, 8 * MIB, rig->a);
@@ -122,6 +122,14 @@ GPU_TEST(order, a_busy_streams_segments_are_not_on_offer) {
     OK(cupool_stream_synchronize(rig->a));
     CHECK(has_bytes(ptr, 2, 8 * MIB, rig->b));
     OK(cupool_free(ptr, 0));
+}
+
+GPU_TEST(order, a_busy_streams_segments_are_not_on_offer) {
+    check_not_on_offer(rig, raw_on(rig, rig->a, 8 * MIB));
+}
+
+GPU_TEST(order, a_tagged_block_of_a_busy_stream_is_not_on_offer) {
+    check_not_on_offer(rig, tagged_on(rig, rig->a, 8 * MIB));
 }
 
 /* With no handle left, the legacy stream's memory goes back by way of a stand-in. */

@@ -119,6 +119,13 @@ cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
     return ptr;
 }
 
+cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
+    cupool_alloc_options options = {.struct_size = sizeof options, .tag = "x"};
+    cupool_ptr ptr;
+    OK(cupool_alloc_ex(rig->pool, bytes, stream, &options, &ptr));
+    return ptr;
+}
+
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes) {
     cupool_buffer buffer;
     OK(cupool_buffer_alloc(rig->pool, bytes, stream, &buffer));

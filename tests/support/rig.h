@@ -84,6 +84,7 @@ void native_leave(void);
 #define ON_CPU(ptr)   ((uint8_t *)(uintptr_t)(ptr))
 
 cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
+cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_ptr address_of(cupool_buffer buffer);
 CUstream native_of(cupool_stream stream);

@@ -4,6 +4,7 @@
 #include "settle.h"
 #include "staging.h"
 #include "stream.h"
+#include "transfer.h"
 #include "workers.h"
 
 #include <string.h>
@@ -34,36 +35,38 @@ static CUresult enqueue(const Job *job, char *staged, uint64_t offset, uint64_t 
 
 /* ---- Small copies ---- */
 
-/* through is the pinned memory, or for a tiny upload the source itself. */
-static bool pass_once(Call *call, const Job *job, char *seen, char *through) {
+static bool pass_once(Call *call, const Job *job, char *through) {
     if (job->upload)
-        memcpy(seen, job->host, job->bytes);
+        memcpy(through, job->host, job->bytes);
     CUresult result;
     DEVICE_CALL(result, job->stream->device, enqueue(job, through, 0, job->bytes));
     return driver_ok(call, result, "copy") && settle_wait(call);
 }
 
-/* An upload reads its source before the stream's earlier work is over. Checking afterwards that the
- * work did not change it costs less than waiting first. */
-static void pass(Call *call, const Job *job, char *seen, char *through) {
-    bool ok = pass_once(call, job, seen, through);
+/* An upload reads its source before the stream's earlier work is over, as the driver's does.
+ * Checking afterwards that what was sent still matches costs less than waiting first. */
+static void pass(Call *call, const Job *job, char *through) {
+    bool ok = pass_once(call, job, through);
     if (ok && !job->upload)
         memcpy(job->host, through, job->bytes);
-    else if (ok && memcmp(seen, job->host, job->bytes) != 0)
-        ok = pass_once(call, job, seen, through);
+    else if (ok && memcmp(through, job->host, job->bytes) != 0)
+        ok = pass_once(call, job, through);
     if (!ok)
         stream_wait(job->stream);
 }
 
 static bool copy_small(Call *call, const Job *job) {
+    /* That early read must not race with a write of cupool's own. */
+    if (job->upload && transfer_has_errands())
+        return false;
     if (job->upload && job->bytes <= MOST_TINY_UPLOAD) {
-        char seen[MOST_TINY_UPLOAD];
-        pass(call, job, seen, job->host);
+        char snapshot[MOST_TINY_UPLOAD];
+        pass(call, job, snapshot);
         return true;
     }
     char *slab = staging_take(job->stream->device);
     if (slab) {
-        pass(call, job, slab, slab);
+        pass(call, job, slab);
         staging_give(slab);
     }
     return slab != NULL;

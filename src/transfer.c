@@ -24,6 +24,18 @@ typedef struct Errand {
     _Atomic uint64_t next;
 } Errand;
 
+/* Those that a lost device never runs stay counted. */
+static _Atomic uint64_t errands;
+
+bool transfer_has_errands(void) {
+    return errands != 0;
+}
+
+static void errand_end(Errand *errand) {
+    free(errand);
+    errands--;
+}
+
 static void copy_shares(void *argument) {
     Errand *errand = argument;
     const Copy *copy = &errand->copy;
@@ -40,7 +52,7 @@ static void run_errand(void *argument) {
                     copy_shares, errand);
     else
         transfer_by_cpu(&errand->copy);
-    free(errand);
+    errand_end(errand);
 }
 
 /* The driver's own copy would wait for the stream, though both sides are pinned. */
@@ -49,10 +61,11 @@ static CUresult enqueue_errand(const Copy *copy, CUstream on) {
     if (!errand)
         return RESULT_NO_RECORD;
     errand->copy = *copy;
+    errands++;
     errand->next = 0;
     CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);
     if (result)
-        free(errand);
+        errand_end(errand);
     return result;
 }
 

@@ -68,6 +68,54 @@ GPU_TEST(staging, an_upload_comes_after_the_streams_writes_to_its_source) {
     free(bytes);
 }
 
+GPU_TEST(staging, an_upload_is_made_once_after_cupools_own_write_to_its_source) {
+    cupool_ptr from = raw_on(rig, rig->a, 64 * KIB);
+    cupool_ptr to = raw_on(rig, rig->a, 64 * KIB);
+    set_bytes(from, 2, 64 * KIB, rig->a);
+    for (uint64_t size = 1; size <= 64 * KIB; size *= 256) {
+        uint8_t *bytes = malloc(size);
+        /* The relay's block is pinned now, which might wait for a held stream. */
+        OK(cupool_copy(HOST(bytes), from, size, rig->a, CUPOOL_COPY_NO_WAIT));
+        OK(cupool_stream_synchronize(rig->a));
+        memset(bytes, 1, size);
+        hold(native_of(rig->a));
+        OK(cupool_copy(HOST(bytes), from, size, rig->a, CUPOOL_COPY_NO_WAIT));
+        uint64_t copies = cu.sim ? cu.sim->calls("cuMemcpyAsync") : 0;
+        open_gate_soon();
+        OK(cupool_copy(to, HOST(bytes), size, rig->a, 0));
+        CHECK(!cu.sim || cu.sim->calls("cuMemcpyAsync") == copies + 1);
+        CHECK(has_bytes(to, 2, size, rig->b));
+        free(bytes);
+    }
+    OK(cupool_free(from, 0));
+    OK(cupool_free(to, 0));
+}
+
+static uint8_t fickle_source;
+static CUstream fickle_stream;
+
+static void change_back(void) {
+    NATIVE(cuStreamSynchronize(fickle_stream));
+    fickle_source = 1;
+}
+
+static void change(void) {
+    fickle_source = 2;
+    cu.sim->before("cuStreamSynchronize", change_back);
+}
+
+/* As two host functions would, on either side of the driver's early read. */
+GPU_TEST(staging, an_upload_is_right_if_its_source_is_changed_and_changed_back) {
+    need_simulator();
+    cupool_ptr ptr = raw_on(rig, rig->a, 1);
+    fickle_stream = native_of(rig->a);
+    fickle_source = 1;
+    cu.sim->before("cuMemcpyAsync", change);
+    OK(cupool_copy(ptr, HOST(&fickle_source), 1, rig->a, 0));
+    CHECK(has_bytes(ptr, 1, 1, rig->b));
+    OK(cupool_free(ptr, 0));
+}
+
 static void copy_at_once(void *argument, int index) {
     const Rig *rig = argument;
     round_trip(rig, index % 2 ? rig->a : rig->b, 6 * MIB + (uint64_t)index);

@@ -20,9 +20,14 @@ package_dotnet() {
     pack_dotnet build/packages
 }
 
-package_python() {
+need_wheel_tools() {
     need_compiler
+    need ninja:ninja-build
     need_python_tools
+}
+
+package_python() {
+    need_wheel_tools
     mkdir -p build
     rm -f build/packages/cupool-*
     quietly "$python" -m build --no-isolation --outdir build/packages
@@ -55,7 +60,7 @@ package_platform() {
 command_package() {
     local platform
     need_cross_compilers
-    need_python_tools
+    need_wheel_tools
     rm -rf dist
     mkdir -p build dist
     for platform in "${platforms[@]}"; do

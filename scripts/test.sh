@@ -26,6 +26,7 @@ prepare_python() {
 need_test_packages() {
     local more=()
     has_conda || python3 -c 'import numpy, pytest' 2>/dev/null || more=(pytest-3:python3-pytest f2py3:python3-numpy)
+    ! has_conda || more+=(ninja:ninja-build)
     # It is large, and the report's other tests need no browser.
     [ -z "${CI:-}" ] || more+=(chromium:chromium)
     need cc:gcc stdio.h:libc6-dev make:make cmake:cmake python3:python3 c++:g++ git:git pkg-config:pkg-config \

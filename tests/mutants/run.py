@@ -51,8 +51,8 @@ class Copy:
             shutil.rmtree(self.tree / name, ignore_errors=True)
             shutil.copytree(ROOT / name, self.tree / name)
         shutil.copy2(ROOT / "CMakeLists.txt", self.tree)
-        # An interrupted run may have left a mutant's object newer than its source.
-        for source in (self.tree / "src").glob("*.c"):
+        # An earlier run may have left a mutant's object newer than its source.
+        for source in (self.tree / "src").glob("*.[ch]"):
             source.touch()
 
     def passes(self, test):

@@ -217,7 +217,7 @@ GPU_TEST(capture, trim_spares_a_promised_streams_capture) {
     CUstream natives[2];
     cupool_stream streams[2];
     for (uint32_t i = 0; i < 2; i++) {
-        NATIVE(cuStreamCreate(&natives[i], CU_STREAM_NON_BLOCKING));
+        natives[i] = new_native_stream();
         streams[i] = borrow(rig, natives[i], i * CUPOOL_STREAM_OUTLIVES_POOL);
         OK(cupool_free(raw_on(rig, streams[i], MIB), 0));
     }

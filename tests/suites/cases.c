@@ -23,7 +23,7 @@ GPU_TEST(cases, nothing_reaches_the_stream_that_took_a_dead_ones_value) {
         CUstream fresh[256];
         size_t count = 0;
         use_pool_with(rig, kinds[kind]);
-        NATIVE(cuStreamCreate(&dead, CU_STREAM_NON_BLOCKING));
+        dead = new_native_stream();
         cupool_stream stream = borrow(rig, dead, 0);
         cupool_buffer own = buffer_on(rig, stream, 4 * MIB);
         cupool_buffer marked = buffer_on(rig, rig->a, 4 * MIB);
@@ -31,7 +31,7 @@ GPU_TEST(cases, nothing_reaches_the_stream_that_took_a_dead_ones_value) {
         OK(cupool_copy(address_of(marked), address_of(own), 100, stream, CUPOOL_COPY_WAIT));
         NATIVE(cuStreamDestroy(dead));
         do
-            NATIVE(cuStreamCreate(&fresh[count], CU_STREAM_NON_BLOCKING));
+            fresh[count] = new_native_stream();
         while (fresh[count++] != dead && count < sizeof fresh / sizeof(CUstream));
         CHECK(fresh[count - 1] == dead || !cu.sim);
 

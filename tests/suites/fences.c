@@ -15,7 +15,6 @@ static bool is_stalled(cupool_stream stream) {
     return !done;
 }
 
-/* A tag sends a block's free the long way. */
 /* ---- Between streams ---- */
 
 GPU_TEST(fences, one_wait_stands_for_no_later_allocation_and_no_other_stream) {

@@ -1,12 +1,6 @@
 /* What outlasts the caller's last sight of it: pools that linger, marks, and queued frees. */
 #include "rig.h"
 
-static CUstream new_native_stream(void) {
-    CUstream native;
-    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
-    return native;
-}
-
 /* Leaves a free on a stream that is gone, so that a trim has to wait for the whole context. */
 static void trim_through_the_context(const Rig *rig, cupool_pool pool, CUstream native) {
     cupool_stream stream = borrow(rig, native, 0);

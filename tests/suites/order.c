@@ -5,8 +5,7 @@
 
 /* Runs a body with the home stream of each kind: owned, legacy, borrowed, and promised. */
 static void with_each_home(Rig *rig, void (*body)(Rig *, cupool_stream)) {
-    CUstream native;
-    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    CUstream native = new_native_stream();
     body(rig, rig->a);
     for (uint32_t kind = 0; kind < 3; kind++) {
         cupool_stream home =

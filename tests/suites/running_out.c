@@ -22,8 +22,7 @@ static int fill_device(const Rig *rig, cupool_stream stream) {
 
 GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     cupool_pool second;
-    CUstream native;
-    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    CUstream native = new_native_stream();
     OK(cupool_pool_create(rig->device, NULL, &second));
     cupool_stream borrowed = borrow(rig, native, 0);
     cupool_ptr held[] = {raw_on(rig, rig->a, CHUNK), raw_on(rig, rig->a, CHUNK),

@@ -63,8 +63,7 @@ GPU_TEST(streams, special_values_are_the_default_stream_or_refused) {
 
 GPU_TEST(streams, wrapping_a_live_stream_again_finds_its_heap) {
     need_cache(rig);
-    CUstream native;
-    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    CUstream native = new_native_stream();
     hold(native);
     cupool_ptr ptrs[2];
     for (int i = 0; i < 2; i++) {
@@ -85,7 +84,7 @@ GPU_TEST(streams, wrapping_a_live_stream_again_finds_its_heap) {
 static void outlive_a_stream(Rig *rig, bool held) {
     CUstream dead;
     CUstream fresh[64];
-    NATIVE(cuStreamCreate(&dead, CU_STREAM_NON_BLOCKING));
+    dead = new_native_stream();
     cupool_stream stream = borrow(rig, dead, 0);
     cupool_buffer own = buffer_on(rig, stream, 10 * MIB);
     cupool_buffer marked = buffer_on(rig, rig->a, 10 * MIB);
@@ -99,7 +98,7 @@ static void outlive_a_stream(Rig *rig, bool held) {
     NATIVE(cuStreamDestroy(dead));
     int count = 0;
     do
-        NATIVE(cuStreamCreate(&fresh[count], CU_STREAM_NON_BLOCKING));
+        fresh[count] = new_native_stream();
     while (fresh[count++] != dead && count < 64 && !held);
     OK(cupool_release(own));
     OK(cupool_release(marked));
@@ -129,8 +128,7 @@ GPU_TEST(streams, trim_waits_for_the_work_of_a_dead_borrowed_stream) {
 }
 
 GPU_TEST(streams, a_promise_spares_the_wait_for_the_whole_context) {
-    CUstream native;
-    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    CUstream native = new_native_stream();
     cupool_stream stream = borrow(rig, native, CUPOOL_STREAM_OUTLIVES_POOL);
     hold(native_of(rig->b));
     cupool_ptr ptr = raw_on(rig, stream, MIB);

@@ -139,6 +139,12 @@ cupool_ptr address_of(cupool_buffer buffer) {
     return ptr;
 }
 
+CUstream new_native_stream(void) {
+    CUstream native;
+    NATIVE(cuStreamCreate(&native, CU_STREAM_NON_BLOCKING));
+    return native;
+}
+
 CUstream native_of(cupool_stream stream) {
     void *native;
     OK(cupool_stream_get_native(stream, &native));

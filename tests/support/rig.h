@@ -84,9 +84,11 @@ void native_leave(void);
 #define ON_CPU(ptr)   ((uint8_t *)(uintptr_t)(ptr))
 
 cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
+/* A tag sends a block's free the long way. */
 cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_ptr address_of(cupool_buffer buffer);
+CUstream new_native_stream(void); /* non-blocking */
 CUstream native_of(cupool_stream stream);
 cupool_stream borrow(const Rig *rig, CUstream native, uint32_t flags);
 cupool_pool_stats stats_of(cupool_pool pool);

@@ -1,12 +1,12 @@
 # shellcheck shell=bash disable=SC2154
-# Part of ./dev: holds the public names of C, Python and .NET to the lists in tests/abi/frozen.
+# Part of ./dev: holds the public names of C, Python and .NET to tests/compat/abi/frozen.
 
 # With "record", adds what is new to them. Nothing takes a line out.
 command_abi() {
     [[ $* =~ ^(record)?$ ]] || die "abi takes \"record\" or nothing, not \"$*\""
     need python3:python3 nm:binutils
-    build_dotnet tests/abi/dotnet
+    build_dotnet tests/compat/abi/dotnet
     dotnet build/dotnet/Facts.dll >build/dotnet/facts.txt
     PYTHONPATH=$PYTHONPATH:$root/bindings/generator \
-        python3 tests/abi/check.py build/libcupool.so build/dotnet/facts.txt ${1:+--record}
+        python3 tests/compat/abi/check.py build/libcupool.so build/dotnet/facts.txt ${1:+--record}
 }

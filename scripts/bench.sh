@@ -7,7 +7,7 @@ build_torch_contender() {
     torch=$(python3 -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)' 2>/dev/null) &&
         [ -e "$torch/lib/libc10_cuda.so" ] && [ -e "$toolkit/include/cuda_runtime_api.h" ] || return 1
     need c++:g++
-    c++ -std=c++17 -O2 -shared -fPIC -Wall -Wextra tests/bench/torch_contender.cpp -Itests/support \
+    c++ -std=c++17 -O2 -shared -fPIC -Wall -Wextra bench/torch_contender.cpp -Itests/support \
         -isystem "$torch/include" -isystem "$toolkit/include" -L"$torch/lib" -Wl,--no-as-needed \
         -ltorch_cuda -ltorch_cpu -lc10_cuda -lc10 \
         -Wl,-rpath,"$torch/lib" -o "$1" || die "PyTorch's allocator did not build"
@@ -18,18 +18,18 @@ command_bench() {
     need zlib.h:zlib1g-dev
     configure build
     compile build --target bench cupool_scale cupool_python
-    local torch=(--torch "$root/build/tests/libtorch_contender.so")
+    local torch=(--torch "$root/build/bench/libtorch_contender.so")
     build_torch_contender "${torch[1]}" || torch=()
-    [ $# -gt 0 ] || set -- --transfers "$root"/tests/traces/*.csv.gz
+    [ $# -gt 0 ] || set -- --transfers "$root"/bench/traces/*.csv.gz
     cd "$caller" || exit
-    "$root/build/tests/cupool_bench" "${torch[@]}" "$@"
+    "$root/build/bench/cupool_bench" "${torch[@]}" "$@"
     [ "$1" = --transfers ] || return 0
     cd "$root" || exit
     echo
-    build/tests/scale/cupool_scale
-    python3 tests/python/bench.py
+    build/bench/scale/cupool_scale
+    python3 bench/python/bench.py
     if has dotnet && [ -n "$(dotnet --list-sdks)" ]; then
-        build_dotnet tests/dotnet/Bench
+        build_dotnet bench/dotnet
         dotnet build/dotnet/Bench.dll
     else
         printf '\n%s\n' ".NET was not measured, since its SDK is not installed"

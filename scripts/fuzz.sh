@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Part of ./dev: runs the fuzzers in tests/fuzz, under ASan and UBSan.
+# Part of ./dev: runs the fuzzers in tests/stress/fuzz, under ASan and UBSan.
 
 build_fuzzers() {
     need clang-14:clang-14 llvm-symbolizer-14:llvm-14
@@ -19,10 +19,10 @@ run_fuzzer() {
     # Python never frees much of its own. That fuzzer counts its deleters' calls instead.
     [ "$name" != dlpack ] || leaks=0
     CUPOOL_DRIVER=$folder/tests/libcuda_sim.so CUPOOL_LIBRARY=$folder/libcupool.so CUPOOL_SIM_SEED=1 \
-        PYTHONHOME=$root/.tools/python PYTHONPATH=$PYTHONPATH:$root/tests/fuzz PYTHONHASHSEED=0 \
+        PYTHONHOME=$root/.tools/python PYTHONPATH=$PYTHONPATH:$root/tests/stress/fuzz PYTHONHASHSEED=0 \
         CUPOOL_FUZZ_PYTHON=$(echo "$root"/.tools/python/lib/libpython3.*.so) \
         ASAN_OPTIONS=detect_leaks=$leaks ASAN_SYMBOLIZER_PATH=$(command -v llvm-symbolizer-14) \
-        "$folder/tests/fuzz/fuzz_$name" -max_len=1024 -len_control=10 -timeout=60 -detect_leaks=0 \
+        "$folder/tests/stress/fuzz/fuzz_$name" -max_len=1024 -len_control=10 -timeout=60 -detect_leaks=0 \
         "-artifact_prefix=$folder/$name-" "$@"
 }
 

@@ -13,7 +13,7 @@ command_lint() {
     .tools/lint/bin/mypy
     package_dotnet
     dotnet format CuPool.sln --verify-no-changes
-    quietly dotnet build tests/dotnet/Bench
+    quietly dotnet build bench/dotnet
     sources | xargs grep -lIs '^#!/usr/bin/env bash\|^# shellcheck shell' | xargs shellcheck
 }
 

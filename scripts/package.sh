@@ -68,6 +68,6 @@ command_package() {
     done
     quietly "$python" -m build --no-isolation --sdist
     pack_dotnet dist -p:CuPoolAllPlatforms=true
-    tests/install/check_packages dist
+    tests/platform/install/check_packages dist
     ls dist
 }

@@ -5,7 +5,7 @@
 test_install() {
     need c++:g++ git:git pkg-config:pkg-config
     need_cublas || die "CUDA's headers need micromamba; install it"
-    tests/install/run build "$cublas/include"
+    tests/platform/install/run build "$cublas/include"
     cc -std=c11 -Wall -Wextra -Werror examples/cublas/multiply.c -Iinclude -isystem "$cublas/include" \
         -Lbuild -L"$cublas/lib/stubs" -L"$cublas/lib" -lcupool -lcublas -lcudart -o build/examples/multiply
     echo "dev: the cuBLAS example builds; running it needs a GPU and cuBLAS, and was skipped"
@@ -45,7 +45,7 @@ run_wheel() {
     quietly "$python" -m pip install --no-index --no-compile --target "$site" --only-binary :all: \
         --platform "${wheel_tags[$1]}" --find-links dist cupool
     # Under Wine, Python can write to a pipe but not to a file.
-    CUPOOL_DRIVER=$2 CUPOOL_LIBRARY='' PYTHONPATH=$site "${@:3}" tests/install/use_wheel.py </dev/null 2>&1 | cat
+    CUPOOL_DRIVER=$2 CUPOOL_LIBRARY='' PYTHONPATH=$site "${@:3}" tests/platform/install/use_wheel.py </dev/null 2>&1 | cat
 }
 
 # run_nuget PLATFORM DRIVER DOTNET...: the demo, as built for any platform and as built for this one.

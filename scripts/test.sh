@@ -11,7 +11,7 @@ prepare_python() {
     python=python3 python_library=$CUPOOL_LIBRARY python_path=$PYTHONPATH
     if ! can_have "Python's packages and CUDA's headers" "install micromamba to fetch their tools" has_conda; then
         python3 -c 'import numpy, pytest' 2>/dev/null || python=/usr/bin/python3
-        tests/install/run build ''
+        tests/platform/install/run build ''
         return
     fi
     test_install
@@ -70,5 +70,5 @@ command_sanitize() {
 command_mutate() {
     need python3:python3
     configure_tests build
-    python3 tests/mutants/run.py build-mutants "$@"
+    python3 tests/stress/mutants/run.py build-mutants "$@"
 }

@@ -12,7 +12,7 @@ import header
 OUTPUTS = {
     "bindings/python/cupool/raw.py": emit_python.emit,
     "bindings/dotnet/CuPool/Raw.g.cs": emit_csharp.emit,
-    "tests/ffi/abi.inc": emit_description.emit,
+    "tests/compat/ffi/abi.inc": emit_description.emit,
 }
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from cupool._report.page import page
 from cupool._report.reader import read
 
-TRACES = Path(__file__).parents[1] / "traces"
-OWN = (TRACES / "samples/version1.csv").read_text(encoding="utf-8")
-RMM = (TRACES / "samples/rmm.csv").read_text(encoding="utf-8")
+TRACES = Path(__file__).parents[2] / "bench/traces"
+SAMPLES = Path(__file__).with_name("samples")
+OWN = (SAMPLES / "version1.csv").read_text(encoding="utf-8")
+RMM = (SAMPLES / "rmm.csv").read_text(encoding="utf-8")
 HEAD = "".join(OWN.splitlines(keepends=True)[:2])
 
 

@@ -304,7 +304,7 @@ def test_the_promises_name_only_tests_that_exist():
     tests = Path(__file__).parents[1]
     known = set()
     for files, pattern, separator in [
-        ("*/*.c", r"^(?:Test|\w+_TEST)\((\w+),\s+(\w+)", "/"),
+        ("**/*.c", r"^(?:Test|\w+_TEST)\((\w+),\s+(\w+)", "/"),
         ("python/test_*.py", r"^def (test)_(\w+)", "_"),
     ]:
         for path in tests.glob(files):

@@ -7,7 +7,19 @@ import re
 import sys
 
 import pytest
-from reports import HEAD, OWN, RMM, TRACES, alloc, command, ledger_of, page_of, rows_of, words_of
+from reports import (
+    HEAD,
+    OWN,
+    RMM,
+    SAMPLES,
+    TRACES,
+    alloc,
+    command,
+    ledger_of,
+    page_of,
+    rows_of,
+    words_of,
+)
 
 from cupool._report import words
 
@@ -211,7 +223,7 @@ def test_a_refusal_names_its_cause_and_changes_no_file(trace, output, message, t
 def test_a_write_that_fails_midway_keeps_the_older_page(tmp_path):
     resource = pytest.importorskip("resource")
     (tmp_path / "page.html").write_text("old")
-    arguments = "report", TRACES / "samples/rmm.csv", "-o", tmp_path / "page.html"
+    arguments = "report", SAMPLES / "rmm.csv", "-o", tmp_path / "page.html"
     result = command(
         *arguments,
         environment={"PYTHONDONTWRITEBYTECODE": "1"},

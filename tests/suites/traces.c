@@ -70,13 +70,13 @@ static void replay_checked(Rig *rig, const char *path) {
 }
 
 ANY_TEST(traces, gpt2_generate) {
-    replay_checked(rig, "traces/gpt2_generate.csv.gz");
+    replay_checked(rig, "../bench/traces/gpt2_generate.csv.gz");
 }
 
 GPU_TEST(traces, gpt2_train) {
-    replay_checked(rig, "traces/gpt2_train.csv.gz");
+    replay_checked(rig, "../bench/traces/gpt2_train.csv.gz");
 }
 
 GPU_TEST(traces, resnet50_train) {
-    replay_checked(rig, "traces/resnet50_train.csv.gz");
+    replay_checked(rig, "../bench/traces/resnet50_train.csv.gz");
 }

@@ -16,12 +16,12 @@ file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/kernels.inc CONTENT "${PTX} 0\n
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
 
 file(GLOB MODEL_SOURCES CONFIGURE_DEPENDS *.c)
-add_executable(cupool_model ${MODEL_SOURCES} ../support/native.c)
-target_include_directories(cupool_model PRIVATE ../support ../sim ${PROJECT_SOURCE_DIR}/src
+add_executable(cupool_model ${MODEL_SOURCES} ../../support/native.c)
+target_include_directories(cupool_model PRIVATE ../../support ../../sim ${PROJECT_SOURCE_DIR}/src
                            ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(cupool_model PRIVATE cupool Threads::Threads ${CMAKE_DL_LIBS})
 if(CUPOOL_SANITIZE)
-  target_sources(cupool_model PRIVATE ../support/sanitizers.c)
+  target_sources(cupool_model PRIVATE ../../support/sanitizers.c)
   set_target_properties(cupool_model PROPERTIES ENABLE_EXPORTS ON)
 endif()
 

@@ -1,5 +1,5 @@
 # The library's own objects are linked in, so that only their allocations pass through host.c.
-add_executable(cupool_sweep sweep.c host.c scenarios.c ../support/sanitizers.c)
+add_executable(cupool_sweep sweep.c host.c scenarios.c ../../support/sanitizers.c)
 target_link_libraries(cupool_sweep PRIVATE cupool_static support)
 set_target_properties(cupool_sweep PROPERTIES ENABLE_EXPORTS ON)
 foreach(function malloc calloc realloc aligned_alloc posix_memalign mmap pthread_create free)

@@ -13,7 +13,7 @@ import c_facts
 import python_facts
 
 FROZEN = Path(__file__).resolve().parent / "frozen"
-HEADER = FROZEN.parents[2] / "include/cupool.h"
+HEADER = FROZEN.parents[3] / "include/cupool.h"
 HEADING = re.compile(r"^/\* Since (\d+\.\d+) \*/$", re.MULTILINE)
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+ROOT = HERE.parents[2]
+FOLDERS = ("cmake", "include", "src", "tests", "bench", "examples", "bindings/python/native")
 PROGRAMS = {"unit": "test_unit", "ffi": "test_ffi"}
 
 
@@ -47,7 +48,7 @@ class Copy:
 
     def __init__(self, folder):
         self.folder, self.tree, self.built = folder, folder / "tree", set()
-        for name in ("cmake", "include", "src", "tests", "examples", "bindings/python/native"):
+        for name in FOLDERS:
             shutil.rmtree(self.tree / name, ignore_errors=True)
             shutil.copytree(ROOT / name, self.tree / name)
         shutil.copy2(ROOT / "CMakeLists.txt", self.tree)

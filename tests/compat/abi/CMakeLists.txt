@@ -1,12 +1,12 @@
 # What the compiler and the loader can check. ./dev abi compares the lists in frozen/.
-add_criterion_program(test_abi pinned.c structs.c ../support/rig.c)
+add_criterion_program(test_abi pinned.c structs.c ../../support/rig.c)
 target_link_libraries(test_abi PRIVATE cupool)
 add_run(abi test_abi)
 
 add_executable(old_client old_client.c)
 target_link_libraries(old_client PRIVATE cupool)
 if(CUPOOL_SANITIZE)
-  target_sources(old_client PRIVATE ../support/sanitizers.c)
+  target_sources(old_client PRIVATE ../../support/sanitizers.c)
   set_target_properties(old_client PROPERTIES ENABLE_EXPORTS ON)
 endif()
 add_run(abi_old_client old_client)

@@ -4,7 +4,7 @@ add_executable(late_child late_child.c)
 target_link_libraries(late_child PRIVATE late)
 add_executable(unload_child unload_child.c)
 
-add_criterion_program(test_windows suite.c ../support/rig.c)
+add_criterion_program(test_windows suite.c ../../support/rig.c)
 target_link_libraries(test_windows PRIVATE cupool)
 add_run(windows test_windows)
 

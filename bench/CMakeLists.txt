@@ -1,0 +1,10 @@
+# The benchmarks read traces and reach the driver through tests/support, which needs zlib.
+if(CMAKE_CROSSCOMPILING OR NOT TARGET support)
+  return()
+endif()
+
+add_executable(bench bench.c contenders.c transfers.c)
+target_link_libraries(bench PRIVATE cupool support)
+set_target_properties(bench PROPERTIES OUTPUT_NAME cupool_bench)
+
+add_subdirectory(scale)

@@ -339,3 +339,33 @@ GPU_TEST(contexts, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 3 * MIB + 400, .spill_bytes = GIB});
     survive(rig, fault, CUDA_ERROR_ILLEGAL_ADDRESS);
 }
+
+static void count_call(void *calls, uint64_t bytes, uint32_t round) {
+    (void)bytes;
+    (void)round;
+    ++*(int *)calls;
+}
+
+/* The first that cupool hears of the fault is an allocation that would otherwise spill. */
+GPU_TEST(contexts, a_full_pool_reports_a_sticky_error_and_does_not_spill) {
+    cupool_hook hook;
+    cupool_ptr ptr;
+    int calls = 0;
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1000, .spill_bytes = GIB});
+    cupool_stream legacy = borrow(rig, NULL, 0);
+    cupool_buffer buffers[] = {buffer_on(rig, legacy, 999), buffer_on(rig, legacy, 1),
+                               buffer_on(rig, legacy, 100)};
+    EQUAL(stats_of(rig->pool).spill_count, 1);
+    cupool_pressure_options options = {sizeof options, 0, count_call, NULL, &calls};
+    OK(cupool_pool_on_pressure(rig->pool, &options, &hook));
+    fault(rig);
+
+    OK(cupool_release(buffers[1]));
+    OK(cupool_release(buffers[2]));
+    FAILS(cupool_alloc(rig->pool, 100, legacy, &ptr), DEVICE_LOST, "(700)");
+    CHECK(cupool_last_driver_error() == CUDA_ERROR_ILLEGAL_ADDRESS && !calls);
+    EQUAL(stats_of(rig->pool).spill_count, 1);
+    OK(cupool_release(buffers[0]));
+    OK(cupool_release(hook));
+    OK(cupool_release(legacy));
+}

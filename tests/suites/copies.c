@@ -160,3 +160,51 @@ GPU_TEST(copies, memory_that_has_gone_back_to_the_driver_is_not_taken_for_the_ho
     FAILS(cupool_fill(ptr, 0, 1, 1, rig->a, 0), INVALID_POINTER, "freed already");
     FAILS(cupool_copy(HOST(&byte), ptr + 7 * MIB, 1, rig->a, 0), INVALID_POINTER, "freed already");
 }
+
+/* Each size and source takes another route. The stream is held, so a call that returned early
+ * would be seen every time. */
+GPU_TEST(copies, a_waiting_write_of_any_size_is_there_for_a_stream_that_did_not_wait) {
+    static const uint64_t sizes[] = {4, 64 * KIB, 9 * MIB};
+    enum { PAGEABLE, PINNED, FILL, WAYS };
+    cupool_pool pinned = pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    cupool_ptr source;
+    OK(cupool_alloc(pinned, 9 * MIB, rig->a, &source));
+    uint8_t *host = malloc(9 * MIB);
+    cupool_ptr ptr = raw_on(rig, rig->a, 9 * MIB);
+    for (int round = 0; round < 3 * WAYS; round++) {
+        uint64_t bytes = sizes[round / WAYS];
+        uint8_t value = (uint8_t)(round + 1);
+        memset(round % WAYS == PINNED ? ON_CPU(source) : host, value, bytes);
+        hold(native_of(rig->a));
+        open_gate_soon();
+        OK(round % WAYS == PAGEABLE ? cupool_copy(ptr, HOST(host), bytes, rig->a, 0)
+           : round % WAYS == PINNED ? cupool_copy(ptr, source, bytes, rig->a, CUPOOL_COPY_WAIT)
+                                    : cupool_fill(ptr, value, 1, bytes, rig->a, CUPOOL_COPY_WAIT));
+        memset(host, 0, bytes);
+        NATIVE(cuMemcpyAsync(HOST(host), ptr, bytes, native_of(rig->b)));
+        NATIVE(cuStreamSynchronize(native_of(rig->b)));
+        CHECK(host[0] == value && memcmp(host, host + 1, bytes - 1) == 0);
+    }
+    free(host);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_free(source, 0));
+    OK(cupool_pool_trim(pinned, 0));
+    OK(cupool_release(pinned));
+}
+
+GPU_TEST(copies, the_hosts_spilled_block_does_not_make_a_copy_one_between_gpus) {
+    need_simulator();
+    Rig host = host_rig_with((cupool_pool_options){.limit_bytes = 1, .spill_bytes = MIB});
+    cupool_device other;
+    cupool_stream elsewhere;
+    OK(cupool_device_open(1, &other));
+    OK(cupool_device_default_stream(other, &elsewhere));
+    cupool_ptr spilled = raw_on(&host, host.a, 100);
+    cupool_ptr ptr = raw_on(rig, rig->a, 100);
+    FAILS(cupool_copy(spilled, ptr, 100, elsewhere, 0), WRONG_DEVICE, "pass a stream of that GPU");
+    OK(cupool_free(spilled, 0));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(elsewhere));
+    OK(cupool_release(other));
+    rig_release(&host);
+}

@@ -111,3 +111,49 @@ GPU_TEST(lifetimes, a_release_only_queues_until_the_stream_is_named) {
     CHECK(!driver_knows(ptr));
     EQUAL(stats_of(rig->pool).queued_bytes, 0);
 }
+
+/* The real driver crashes within some ten rounds if such a pool is destroyed at once. */
+GPU_TEST(lifetimes, a_pool_released_with_a_free_under_way_goes_at_a_later_sync) {
+    const uint32_t kinds[] = {0, CUPOOL_POOL_DIRECT,
+#ifndef _WIN32
+                              CUPOOL_POOL_SHAREABLE
+#endif
+    };
+    for (size_t round = 0; round < 45; round++) {
+        uint32_t flags = kinds[round % (sizeof kinds / sizeof *kinds)];
+        cupool_pool pool = pool_with(rig, (cupool_pool_options){.flags = flags});
+        cupool_ptr ptr;
+        OK(cupool_alloc(pool, MIB, rig->a, &ptr));
+        hold(native_of(rig->a));
+        set_bytes(ptr, 1, MIB, rig->a);
+        OK(cupool_free(ptr, rig->a));
+        OK(cupool_stream_flush(rig->a));
+        uint64_t destroyed = cu.sim ? cu.sim->calls("cuMemPoolDestroy") : 0;
+        OK(cupool_release(pool));
+        /* A sync would wait for a shareable one. */
+        OK(flags == CUPOOL_POOL_SHAREABLE ? CUPOOL_OK : cupool_stream_synchronize(rig->b));
+        CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed);
+        open_gate();
+        OK(cupool_stream_synchronize(rig->a));
+        CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed + 1);
+    }
+}
+
+#ifndef _WIN32
+GPU_TEST(lifetimes, a_released_shareable_pool_holds_up_no_open_and_goes_at_a_sync) {
+    cupool_pool pool = pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
+    cupool_ptr ptr;
+    cupool_device host;
+    OK(cupool_alloc(pool, MIB, rig->a, &ptr));
+    OK(cupool_free(ptr, rig->a));
+    hold(native_of(rig->b));
+    OK(cupool_release(pool));
+    OK(cupool_device_open(CUPOOL_HOST, &host));
+    OK(cupool_release(host));
+    CHECK(!gate_is_open());
+    open_gate();
+    uint64_t destroyed = cu.sim ? cu.sim->calls("cuMemPoolDestroy") : 0;
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed + 1);
+}
+#endif

@@ -172,3 +172,26 @@ GPU_TEST(order, past_the_cap_on_queued_bytes_alloc_waits_instead_of_growing) {
     }
     EQUAL(stats_of(rig->pool).peak_reserved_bytes, 128 * MIB);
 }
+
+GPU_TEST(order, no_kind_of_block_is_reused_while_a_held_stream_reads_it) {
+    cupool_ptr copy = raw_on(rig, rig->b, 4096);
+    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+        uint8_t value = (uint8_t)(kind + 1);
+        use_pool_with(rig, pool_kinds[kind]);
+        /* Taken beforehand, since the driver may wait for every stream to pin more memory. */
+        cupool_buffer warm[] = {buffer_on(rig, rig->a, 4096), buffer_on(rig, rig->a, 4096)};
+        OK(cupool_fill(address_of(warm[0]), value, 1, 4096, rig->a, CUPOOL_COPY_WAIT));
+        OK(cupool_release(warm[1]));
+        hold(native_of(rig->b));
+        OK(cupool_copy(copy, address_of(warm[0]), 4096, rig->b, 0));
+        OK(cupool_release(warm[0]));
+        CHECK(!gate_is_open());
+        open_gate_soon();
+        cupool_buffer next = buffer_on(rig, rig->a, 4096);
+        OK(cupool_fill(address_of(next), 0xFF, 1, 4096, rig->a, CUPOOL_COPY_WAIT));
+        open_gate();
+        CHECK(has_bytes(copy, value, 4096, rig->b));
+        OK(cupool_release(next));
+    }
+    OK(cupool_free(copy, 0));
+}

@@ -171,3 +171,31 @@ ANY_TEST(pointers, a_name_or_a_batch_past_its_limit_is_refused) {
     use_pool_with(rig, (cupool_pool_options){.name = name + 1});
     CHECK(strcmp(info_of(rig->pool).name, name + 1) == 0);
 }
+
+ANY_TEST(pointers, zero_bytes_succeed_in_every_kind_of_pool_and_in_scopes) {
+    for (size_t kind = 0; kind < POOL_KINDS; kind++) {
+        cupool_alloc_options aligned = {.struct_size = sizeof aligned, .alignment = 2 * MIB};
+        cupool_scope scope;
+        cupool_buffer buffer;
+        cupool_ptr ptrs[] = {1, 1, 1, 1};
+        uint64_t zero = 0;
+        char text[4] = "?";
+        use_pool_with(rig, pool_kinds[kind]);
+        OK(cupool_alloc_ex(rig->pool, 0, rig->a, &aligned, &ptrs[0]));
+        OK(cupool_scope_create(rig->pool, rig->a, NULL, &scope));
+        OK(cupool_scope_alloc(scope, 0, &ptrs[1]));
+        OK(cupool_scope_upload(scope, HOST(text), 0, &ptrs[2]));
+        OK(cupool_scope_upload_batch(scope, &zero, &zero, 1, &ptrs[3]));
+        EQUAL(ptrs[0] | ptrs[1] | ptrs[2] | ptrs[3], 0);
+        OK(cupool_copy_batch(ptrs, ptrs + 1, &zero, 1, rig->a, 0));
+        OK(cupool_format(0, 0, CUPOOL_TYPE_UINT8, rig->a, text, sizeof text, &zero));
+        CHECK(!text[0] && !zero);
+        OK(cupool_scope_detach(scope, ptrs[1]));
+        OK(cupool_scope_free(scope, ptrs[2]));
+        OK(cupool_release(scope));
+        OK(cupool_buffer_alloc_ex(rig->pool, 0, rig->a, &aligned, &buffer));
+        OK(cupool_release(buffer));
+        cupool_pool_stats stats = stats_of(rig->pool);
+        EQUAL(stats.alloc_count + stats.spill_count + stats.reserved_bytes, 0);
+    }
+}

@@ -94,3 +94,72 @@ ANY_TEST(process, a_child_forked_mid_call_drops_everything_and_harms_nothing) {
     OK(cupool_release(family.buffer));
     OK(cupool_free(family.ptr, 0));
 }
+
+typedef struct Parent {
+    Rig *rig;
+    cupool_buffer buffer;
+    cupool_hook hook;
+    atomic_bool inside, forked;
+} Parent;
+
+static void stay_inside(void *argument, uint64_t bytes, uint32_t round) {
+    Parent *parent = argument;
+    CHECK(bytes == 1 && round < 3);
+    parent->inside = true;
+    while (!parent->forked)
+        usleep(1000);
+}
+
+/* The simulated driver aborts at any call from a child. */
+static void fork_and_drop_everything(Parent *parent) {
+    const Rig *rig = parent->rig;
+    int status = -1;
+    while (!parent->inside)
+        usleep(1000);
+    usleep(50000);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(10);
+        _exit(cupool_release(parent->buffer) || cupool_release(parent->hook) ||
+              cupool_release(rig->a) || cupool_release(rig->b) || cupool_release(rig->pool) ||
+              cupool_release(rig->device) || cupool_callbacks_disable());
+    }
+    waitpid(child, &status, 0);
+    parent->forked = true;
+    open_gate();
+    EQUAL((uint64_t)status, 0);
+}
+
+static void fork_or_call_back(void *argument, int index) {
+    Parent *parent = argument;
+    cupool_ptr ptr;
+    if (index)
+        fork_and_drop_everything(parent);
+    else
+        FAILS(cupool_alloc(parent->rig->pool, 1, parent->rig->b, &ptr), OUT_OF_MEMORY, "limit");
+}
+
+static void fork_or_wait(void *argument, int index) {
+    Parent *parent = argument;
+    if (index) {
+        fork_and_drop_everything(parent);
+    } else {
+        parent->inside = true;
+        OK(cupool_fill(address_of(parent->buffer), 7, 1, 1, parent->rig->a, CUPOOL_COPY_WAIT));
+    }
+}
+
+GPU_TEST(process, a_fork_while_a_thread_is_stopped_inside_a_call_hangs_nothing) {
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 4096});
+    Parent parent = {.rig = rig, .buffer = buffer_on(rig, rig->a, 4096)};
+    cupool_pressure_options options = {sizeof options, 0, stay_inside, NULL, &parent};
+    OK(cupool_pool_on_pressure(rig->pool, &options, &parent.hook));
+    set_bytes(address_of(parent.buffer), 7, 4096, rig->a);
+    on_threads(2, fork_or_call_back, &parent);
+    parent.inside = false;
+    hold(native_of(rig->a));
+    on_threads(2, fork_or_wait, &parent);
+    CHECK(has_bytes(address_of(parent.buffer), 7, 4096, rig->a));
+    OK(cupool_release(parent.hook));
+    OK(cupool_release(parent.buffer));
+}

@@ -296,3 +296,25 @@ ANY_TEST(scopes, may_be_released_while_other_threads_use_them) {
     on_threads(4, use_or_release, &scope);
     EQUAL(stats_of(rig->pool).live_bytes, 0);
 }
+
+GPU_TEST(scopes, a_host_scope_waits_for_a_gpu_that_still_reads_its_workspace) {
+    Rig host = host_rig_with((cupool_pool_options){0});
+    cupool_buffer workspace = buffer_on(&host, host.a, 1024);
+    cupool_ptr ptr = raw_on(rig, rig->a, 1024);
+    memset(ON_CPU(address_of(workspace)), 1, 1024);
+    hold(native_of(rig->a));
+    OK(cupool_copy(ptr, address_of(workspace), 1024, rig->a, CUPOOL_COPY_NO_WAIT));
+    open_gate_soon();
+    cupool_scope_options options = {.struct_size = sizeof options, .workspace = workspace};
+    cupool_scope scope;
+    cupool_ptr member;
+    OK(cupool_scope_create(host.pool, host.a, &options, &scope));
+    OK(cupool_scope_alloc(scope, 1024, &member));
+    memset(ON_CPU(member), 2, 1024);
+    CHECK(has_bytes(ptr, 1, 1024, rig->a));
+    OK(cupool_release(scope));
+    OK(cupool_release(workspace));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_stream_synchronize(rig->a));
+    rig_release(&host);
+}

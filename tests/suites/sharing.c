@@ -149,6 +149,31 @@ GPU_TEST(sharing, a_bad_descriptor_is_refused_and_no_file_leaks) {
     end_export(rig, &other);
 }
 
+GPU_TEST(sharing, markers_past_4_gib_survive_an_export) {
+    const uint64_t bytes = 4 * GIB + 4 * KIB;
+    const uint64_t places[] = {2 * GIB - 4, 4 * GIB - 4, bytes - 8};
+    char descriptor[CUPOOL_DESCRIPTOR_BYTES];
+    uint64_t file;
+    cupool_pool imported;
+    cupool_buffer buffer;
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
+    cupool_ptr ptr = raw_on(rig, rig->a, bytes);
+    for (uint32_t i = 0; i < 3; i++)
+        set_pattern(ptr + places[i], 100 * i, 8, rig->a);
+    OK(cupool_pool_export(rig->pool, descriptor, sizeof descriptor, &file));
+    OK(cupool_pool_import(rig->device, descriptor, sizeof descriptor, file, &imported));
+    OK(cupool_pointer_export(ptr, descriptor, sizeof descriptor));
+    OK(cupool_buffer_import(imported, descriptor, sizeof descriptor, rig->b, &buffer));
+    EQUAL(block_at(address_of(buffer) + bytes - 1).bytes, bytes);
+    for (uint32_t i = 0; i < 3; i++)
+        CHECK(has_pattern(address_of(buffer) + places[i], 100 * i, 8, rig->b));
+    OK(cupool_release(buffer));
+    OK(cupool_release(imported));
+    OK(cupool_stream_synchronize(rig->b));
+    OK(cupool_free(ptr, rig->a));
+    CHECK(close((int)file) == 0);
+}
+
 /* ---- Other GPUs ---- */
 
 static uint32_t access_of(cupool_pool pool, int32_t ordinal) {

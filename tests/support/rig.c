@@ -187,6 +187,21 @@ void use_pool_with(Rig *rig, cupool_pool_options options) {
     rig->pool = pool_with(rig, options);
 }
 
+Rig host_rig_with(cupool_pool_options options) {
+    Rig host = {.ordinal = CUPOOL_HOST};
+    OK(cupool_device_open(CUPOOL_HOST, &host.device));
+    OK(cupool_stream_create(host.device, 0, &host.a));
+    host.pool = pool_with(&host, options);
+    return host;
+}
+
+const cupool_pool_options pool_kinds[POOL_KINDS] = {{0},
+                                                    {.flags = CUPOOL_POOL_DIRECT},
+                                                    {.flags = CUPOOL_POOL_PLAIN},
+                                                    {.memory = CUPOOL_MEMORY_PINNED},
+                                                    {.memory = CUPOOL_MEMORY_MANAGED},
+                                                    {.limit_bytes = 1, .spill_bytes = GIB}};
+
 uint64_t free_bytes(const Rig *rig) {
     uint64_t bytes;
     uint64_t total;

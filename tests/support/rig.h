@@ -97,6 +97,13 @@ cupool_pointer_info block_at(cupool_ptr ptr);
 cupool_pool pool_with(const Rig *rig, cupool_pool_options options);
 uint64_t free_bytes(const Rig *rig);
 
+/* A second rig, on the host device, with one stream. */
+Rig host_rig_with(cupool_pool_options options);
+
+/* The options of a cached, a direct, a plain, a pinned, a managed and a spilling pool. */
+#define POOL_KINDS 6
+extern const cupool_pool_options pool_kinds[POOL_KINDS];
+
 /* The entries in a folder, such as /proc/self/fd. */
 uint64_t entries_in(const char *path);
 

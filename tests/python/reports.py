@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cupool._report.page import page
-from cupool._report.reader import read
+from cupool._cli.report.page import page
+from cupool._cli.report.reader import read
 
 TRACES = Path(__file__).parents[2] / "bench/traces"
 SAMPLES = Path(__file__).with_name("samples")

@@ -234,7 +234,7 @@ def test_pytorchs_global_hook_raises_when_full_and_then_works(gpu, child):
     code = """
         from ctypes import *
         import cupool
-        from cupool._native import address_of, native
+        from cupool._ffi.native import address_of, native
 
         pool, library = cupool.Pool(cupool.Device(0), limit=100), native().library
         pool_for = CFUNCTYPE(c_uint64, c_int)(lambda ordinal: pool.handle)

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import cupool
-from cupool._native import native
+from cupool._ffi.native import native
 
 
 @pytest.fixture

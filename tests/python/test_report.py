@@ -21,7 +21,7 @@ from reports import (
     words_of,
 )
 
-from cupool._report import words
+from cupool._cli.report import words
 
 
 def test_a_trace_of_version_1_opens_with_each_place_apart():

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from reports import HEAD, OWN, alloc, ledger_of
 
-from cupool._report.page import page
+from cupool._cli.report.page import page
 
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"""

@@ -10,8 +10,8 @@ import zlib
 import pytest
 from reports import HEAD, OWN, RMM, alloc, faults, ledger_of, page_of, rows_of
 
-from cupool._report import source
-from cupool._report.problems import Refusal
+from cupool._cli.report import source
+from cupool._cli.report.problems import Refusal
 
 PLAIN = "action,id,bytes\nalloc,0,1000\nalloc,1,2345678\nfree,0,1000\nalloc,2000,77\n"
 

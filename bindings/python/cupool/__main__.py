@@ -6,7 +6,8 @@ import io as _io
 import os as _os
 import sys as _sys
 
-from . import _info, _report
+from ._cli import info as _info
+from ._cli import report as _report
 
 
 def _main() -> int:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from . import _library, raw
 from ._device import Device, Location, ordinal_of
 from ._errors import Error, check, choice, failure, integer
-from ._handle import Resource, blank, sized
-from ._operands import Memory, common_size, operand
-from ._stream import AnyStream, Stream, stream_for
+from ._ffi.handle import Resource, blank, sized
+from ._interop.operands import Memory, common_size, operand
+from ._interop.streams import AnyStream
+from ._stream import Stream, stream_for
 
 KINDS = {
     "device": raw.CUPOOL_MEMORY_DEVICE,

@@ -5,15 +5,18 @@ import ctypes
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _dtypes, _exchange, raw
+from . import raw
 from ._blocks import KINDS, home_of
 from ._device import Device
-from ._dtypes import DType, Shape
 from ._errors import check, choice, integer, refusal
-from ._handle import Handle, Resource, blank, ownership, release
-from ._native import native
-from ._operands import Memory, Operand, host_view, sized_operand
-from ._stream import AnyStream, Stream, stream_for
+from ._ffi.handle import Handle, Resource, blank, ownership, release
+from ._ffi.native import native
+from ._interop import array_interface, dlpack, dtypes, views
+from ._interop.dtypes import DType, Shape
+from ._interop.layout import Layout
+from ._interop.operands import Memory, Operand, host_view, sized_operand
+from ._interop.streams import LEGACY_STREAM, PER_THREAD_STREAM, AnyStream
+from ._stream import Stream, stream_for
 
 _REGISTER = 0
 
@@ -52,7 +55,7 @@ class Buffer(Resource):
         self._nbytes = nbytes
         self._stream = stream
         self._kind = kind
-        self._dtype = _dtypes.BYTE
+        self._dtype = dtypes.BYTE
         self._shape = (nbytes,)
         self._readonly = False
 
@@ -95,7 +98,7 @@ class Buffer(Resource):
         address = native().address(view)
         buffer = cls._foreign(address, view.nbytes, stream, _REGISTER, view, on_release)
         buffer._kind = "pinned" if stream.native else "host"
-        buffer._dtype, buffer._shape = _dtypes.of_view(view)
+        buffer._dtype, buffer._shape = dtypes.of_view(view)
         return buffer
 
     @classmethod
@@ -191,10 +194,17 @@ class Buffer(Resource):
         if by_events:
             on.wait_stream(other.stream)
         elif apart:
-            _exchange.wait(other)
+            other._wait()
         yield on
         if by_events:
             other.stream.wait_stream(on)
+
+    def _wait(self) -> None:
+        """Waits for the buffer's stream, with an empty copy.
+
+        Stream.synchronize would also run the deferred frees, which may wait for every stream.
+        """
+        self.stream.copy(0, 0, 0)
 
     def _view(self, offset: int, nbytes: int) -> "Buffer":
         view = Buffer(nbytes, self._stream, self._kind)
@@ -219,9 +229,9 @@ class Buffer(Resource):
 
     def cast(self, dtype: object, shape: Shape | None = None) -> "Buffer":
         """A buffer of the same bytes with another dtype and shape. Nothing is converted."""
-        kind = _dtypes.named(dtype)
-        sizes = _dtypes.checked_shape(self._nbytes // kind.itemsize if shape is None else shape)
-        if _dtypes.size_of(kind, sizes) != self._nbytes:
+        kind = dtypes.named(dtype)
+        sizes = dtypes.checked_shape(self._nbytes // kind.itemsize if shape is None else shape)
+        if dtypes.size_of(kind, sizes) != self._nbytes:
             raise refusal(f"shape {sizes} of {kind.name} is not {self._nbytes} bytes; slice first")
         view = self._view(0, self._nbytes)
         view._dtype, view._shape = kind, sizes
@@ -281,14 +291,23 @@ class Buffer(Resource):
 
     def view(self) -> memoryview:
         """Waits for the stream, and gives the bytes of memory that the CPU can touch."""
-        return _exchange.host_view(self)
+        if self._kind == "device":
+            raise BufferError("the CPU cannot touch a device buffer; use copy_to or tobytes")
+        holder = dlpack.keep_alive(self._share())
+        self._wait()
+        return views.of_bytes(self.ptr, self._nbytes, self._readonly, holder)
 
     def __buffer__(self, flags: int) -> memoryview:
-        return _exchange.typed_view(self)
+        view = views.typed(self.view(), self._dtype, self._shape)
+        if view is None:
+            raise BufferError(f"a memoryview cannot describe {self!r}; use its view method")
+        return view
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        return _exchange.array_interface(self)
+        if self._kind == "device":
+            raise AttributeError("a device buffer has no __array_interface__")
+        return {**array_interface.describe(self._dtype, self._shape), "data": self.view()}
 
     def __array__(self, *args: object, **kwargs: object) -> Any:
         """NumPy comes here only where there is no interface, and must not make an object array."""
@@ -296,10 +315,24 @@ class Buffer(Resource):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _exchange.cuda_array_interface(self)
+        if self._kind == "host":
+            raise AttributeError("a buffer of pageable memory has no __cuda_array_interface__")
+        if not self._dtype.typestr:
+            raise AttributeError(f"__cuda_array_interface__ has no {self.dtype}; use DLPack")
+        entries, stream = array_interface.describe(self._dtype, self._shape), self.stream
+        # A consumer keeps only a reference to this object, and never says when it has finished. So
+        # the memory and the stream must last as long as the object does, even after close.
+        self._exported = dlpack.keep_alive(self._share()), stream._share()
+        address = self.ptr if self._nbytes else 0
+        return {**entries, "data": (address, self._readonly), "stream": stream.native}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _exchange.dlpack_device(self)
+        """Reports pinned memory as the CPU's, and managed memory as the GPU's.
+
+        DLPack has codes for both, but few consumers accept them.
+        """
+        ordinal = self.device.ordinal
+        return (dlpack.CUDA, ordinal) if self._kind in ("device", "managed") else (dlpack.CPU, 0)
 
     def __dlpack__(
         self,
@@ -309,7 +342,47 @@ class Buffer(Resource):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _exchange.dlpack(self, stream, max_version, dl_device, copy)
+        own = self.__dlpack_device__()
+        place = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        to_cpu = place == (dlpack.CPU, 0)
+        must_copy = to_cpu and self._kind == "device"
+        if not (place == own or to_cpu) or (must_copy and copy is False):
+            raise BufferError(f"the buffer is on DLPack device {own}, not {place}; copy it there")
+        copied = bool(copy or must_copy)
+        buffer = self._copy_for_export(to_cpu) if copied else self
+        versioned = max_version is not None and max_version[0] >= 1
+        if buffer._readonly and not versioned:
+            raise BufferError(
+                "legacy DLPack cannot say that the buffer is read-only; pass max_version"
+            )
+
+        handle = buffer._share()
+        if to_cpu:
+            buffer._wait()
+        else:
+            buffer._order_consumer(stream)
+        layout = Layout(buffer.ptr, buffer._dtype, buffer._shape, buffer._readonly)
+        return dlpack.make_capsule(handle, layout, place, versioned=versioned, copied=copied)
+
+    def _copy_for_export(self, to_cpu: bool) -> "Buffer":
+        device = Device("host") if to_cpu else self.device
+        copy = device.pool.empty(self._shape, self.dtype, None if to_cpu else self.stream)
+        self.copy_to(copy)
+        return copy
+
+    def _order_consumer(self, stream: int | None) -> None:
+        """Makes a DLPack consumer's stream wait for the buffer's, and the free wait for it."""
+        if stream == 0:
+            raise refusal("stream 0 is ambiguous in DLPack; pass 1 for the legacy stream, or None")
+        if stream == dlpack.NO_STREAM:
+            return
+        # The per-thread stream cannot be wrapped. The legacy stream stands in for it, since each of
+        # the two waits for the other's earlier work.
+        per_thread = stream == PER_THREAD_STREAM
+        consumer = stream_for(LEGACY_STREAM if stream is None or per_thread else stream, self)
+        if consumer.native != self.stream.native or per_thread:
+            consumer.wait_stream(self.stream)
+            self.mark_used(consumer)
 
     def __repr__(self) -> str:
         state = "closed " if self.closed else ""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import raw
 from ._errors import check, integer, refusal
-from ._handle import Handle, Resource, blank, ownership, require, sized
+from ._ffi.handle import Handle, Resource, blank, ownership, require, sized
 
 if TYPE_CHECKING:
     from ._pool import Pool

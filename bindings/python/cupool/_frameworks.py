@@ -4,7 +4,7 @@ import dataclasses
 
 from ._device import Device
 from ._errors import refusal
-from ._handle import require
+from ._ffi.handle import require
 from ._pool import Pool
 
 

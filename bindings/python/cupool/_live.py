@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from . import raw
 from ._blocks import KIND_NAMES, flag_fields
 from ._errors import check
-from ._handle import Resource
+from ._ffi.handle import Resource
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,20 +5,22 @@ import dataclasses
 from ctypes import byref, c_uint64
 from typing import Any
 
-from . import _dtypes, _library, _settings, raw
+from . import _library, _settings, raw
 from ._blocks import KIND_NAMES
 from ._buffer import Buffer
 from ._device import Device, Location, handle_of, ordinal_of
-from ._dtypes import Shape
 from ._errors import check, encoded, failure, integer
-from ._handle import Handle, Resource, blank, ownership, require, sized
+from ._ffi.handle import Handle, Resource, blank, ownership, require, sized
+from ._ffi.pressure import PoolState, PressureCallback, state_of
+from ._ffi.source_line import SOURCE_LINES, source_line
+from ._interop import dtypes
+from ._interop.dtypes import Shape
+from ._interop.operands import Memory, host_view
+from ._interop.streams import AnyStream
 from ._live import LiveBlock, blocks_of
-from ._operands import Memory, host_view
-from ._pressure import PoolState, PressureCallback, state_of
 from ._scope import Scope
 from ._settings import PoolSettings, PoolStats
-from ._source_line import SOURCE_LINES, source_line
-from ._stream import AnyStream, Stream, stream_for
+from ._stream import Stream, stream_for
 
 _alloc = _library.bind_untyped("cupool_alloc")
 _buffer_alloc = _library.bind_untyped("cupool_buffer_alloc")
@@ -177,8 +179,8 @@ class Pool(Resource):
         self, shape: Shape, dtype: object, stream: AnyStream = None, *, tag: str | None = None
     ) -> Buffer:
         """The same, with a shape and a dtype for export."""
-        kind, sizes = _dtypes.named(dtype), _dtypes.checked_shape(shape)
-        buffer = self.buffer(_dtypes.size_of(kind, sizes), stream, tag=tag)
+        kind, sizes = dtypes.named(dtype), dtypes.checked_shape(shape)
+        buffer = self.buffer(dtypes.size_of(kind, sizes), stream, tag=tag)
         buffer._dtype, buffer._shape = kind, sizes
         return buffer
 
@@ -188,7 +190,7 @@ class Pool(Resource):
             dtype, shape = source._dtype, source.shape
         else:
             source = host_view(source, "source")
-            dtype, shape = _dtypes.of_view(source)
+            dtype, shape = dtypes.of_view(source)
         buffer = self.empty(shape, dtype.name, stream, tag=tag)
         try:
             buffer.copy_from(source)

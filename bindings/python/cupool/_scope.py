@@ -7,8 +7,8 @@ from . import raw
 from ._blocks import block_info, free
 from ._buffer import Buffer
 from ._errors import Error, check, integer
-from ._handle import Handle, Resource, blank
-from ._operands import Memory, common_size, operand, sized_operand
+from ._ffi.handle import Handle, Resource, blank
+from ._interop.operands import Memory, common_size, operand, sized_operand
 from ._stream import Stream, words
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from . import raw
 from ._blocks import KIND_NAMES, KINDS
 from ._errors import choice, encoded, integer, refusal
-from ._handle import sized
+from ._ffi.handle import sized
 
 _UNBOUNDED = (1 << 64) - 1
 _ON = {

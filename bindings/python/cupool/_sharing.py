@@ -11,10 +11,10 @@ from ._blocks import block_info
 from ._buffer import Buffer
 from ._device import Device, device_count
 from ._errors import Error, check, integer, refusal
-from ._handle import require
-from ._operands import Memory, host_view
+from ._ffi.handle import require
+from ._interop.operands import Memory, host_view
+from ._interop.streams import AnyStream
 from ._pool import Pool
-from ._stream import AnyStream
 
 
 def export_pool(pool: Pool) -> tuple[bytes, int]:
@@ -103,7 +103,7 @@ def _reduce_buffer(buffer: Buffer) -> Any:
     if pool is None:
         raise refusal("the buffer is in no pool's block; allocate it from a shareable pool")
     export, start = _export_of(pool), block_info(ptr).ptr
-    buffer.stream.copy(0, 0, 0)
+    buffer._wait()
     part = slice(ptr - start, ptr - start + buffer.nbytes)
     return _rebuild_buffer, (export, export_block(start), part, buffer.dtype, buffer.shape)
 

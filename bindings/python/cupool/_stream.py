@@ -2,26 +2,14 @@
 
 import ctypes
 from collections.abc import Iterable
-from typing import Any
 
-from . import _dtypes, raw
+from . import raw
 from ._device import Device, Location, handle_of, ordinal_of
 from ._errors import check, integer, refusal
-from ._handle import Handle, Resource, blank, ownership, require
-from ._operands import Memory, common_size, operand
-
-# Ours, a CUstream, or a stream of PyTorch, CuPy, Numba or cuda.core.
-AnyStream = Any
-
-
-def _native_of(stream: AnyStream) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        stream = stream.__cuda_stream__()[1]
-    elif hasattr(stream, "cuda_stream"):
-        stream = stream.cuda_stream
-    elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):
-        stream = stream.ptr
-    return integer(stream, "stream")
+from ._ffi.handle import Handle, Resource, blank, ownership, require
+from ._interop import dtypes
+from ._interop.operands import Memory, common_size, operand
+from ._interop.streams import AnyStream, native_of
 
 
 def stream_for(stream: AnyStream, member: Resource) -> "Stream":
@@ -75,7 +63,7 @@ class Stream(Resource):
     ) -> "Stream":
         made = blank(cls)
         made._borrowed = stream
-        check(raw.cupool_stream_wrap(device, _native_of(stream), owned, flags, made._handle), *used)
+        check(raw.cupool_stream_wrap(device, native_of(stream), owned, flags, made._handle), *used)
         return made
 
     @property
@@ -198,7 +186,7 @@ class Stream(Resource):
         self, source: Memory, dtype: object, count: int | None = None, *, limit: int = 1000
     ) -> str:
         """Elements as at most limit characters, such as "1, 2.5, nan". The rest is "..."."""
-        of, kind = operand(source, "source"), _dtypes.named(dtype)
+        of, kind = operand(source, "source"), dtypes.named(dtype)
         if not kind.native:
             raise refusal(f"dtype {kind.name} cannot be formatted; read it as floats")
         nbytes = None if count is None else integer(count, "count") * kind.itemsize

@@ -8,8 +8,8 @@ import torch
 
 from . import raw
 from ._errors import Error
+from ._ffi.native import address_of, native
 from ._frameworks import Routes, check_pool, keep
-from ._native import address_of, native
 from ._pool import Pool
 
 __all__ = ["install", "mem_pool"]

@@ -20,7 +20,7 @@ typedef struct View {
     void *rest[15];
 } View;
 
-/* In the order of _PYTHON_CALLS in _native.py. */
+/* In the order of _PYTHON_CALLS in _ffi/native.py. */
 typedef struct Python {
     Object *(*capsule_new)(void *pointer, const char *name, void (*destructor)(Object *));
     int (*capsule_is_valid)(Object *capsule, const char *name);

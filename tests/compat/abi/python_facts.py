@@ -77,7 +77,7 @@ def of_class(path, kind):
     for name, member in sorted((members | dict.fromkeys(names)).items()):
         # Which special methods Python adds by itself depends on its version.
         code = getattr(getattr(member, "fget", member), "__code__", None)
-        written = code and "cupool" in code.co_filename.split("/")[-2:-1]
+        written = code and code.co_filename.startswith(sys.modules["cupool"].__path__[0])
         if is_public(name) or (written and name.endswith("_")):
             yield from of_member(f"{path}.{name}", member)
 
@@ -105,6 +105,10 @@ def of_package():
     package = importlib.import_module("cupool")
     inner = [each.name for each in pkgutil.iter_modules(package.__path__) if is_public(each.name)]
     facts = ["cupool.__version__: exists"] * hasattr(package, "__version__")
+    # A pickle names a class or a function by the module that defines it, even a private one.
+    for name in package.__all__:
+        if home := getattr(getattr(package, name), "__module__", None):
+            facts.append(f"cupool.{name}: pickled from {home}")
     for module in [package, *(importlib.import_module(f"cupool.{name}") for name in inner)]:
         for name in getattr(module, "__all__", filter(is_public, vars(module))):
             facts += of_value(f"{module.__name__}.{name}", getattr(module, name))

@@ -238,7 +238,7 @@ steps = {}
 def follow(frame, event, argument):
     """Counts each step from one line of the parser to another."""
     code, before = frame.f_code, 0
-    if not code.co_filename.endswith(("_imports.py", "_dtypes.py")):
+    if not code.co_filename.endswith("_imports.py") and "_interop" not in code.co_filename:
         return None
 
     def on_line(frame, event, argument):

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import __version__, _library, raw
-from ._device import Device, Location, device_count
-from ._errors import Error
-from ._pool import Pool
-from ._report.words import size
+from .. import __version__, _library, raw
+from .._device import Device, Location, device_count
+from .._errors import Error
+from .._pool import Pool
+from .report.words import size
 
 # The pools that are made here would write over the user's trace.
 _DIAGNOSTICS = ("CUPOOL_TRACE", "CUPOOL_LEAKS")
@@ -110,7 +110,7 @@ def run() -> int:
         clean = {name: value for name, value in os.environ.items() if name not in _DIAGNOSTICS}
         return subprocess.call([sys.executable, "-m", "cupool", "info"], env=clean)
     package = f"{raw.CUPOOL_VERSION_MAJOR}.{raw.CUPOOL_VERSION_MINOR}.{raw.CUPOOL_VERSION_PATCH}"
-    _show("Package", f"{package}, {os.path.dirname(__file__)}")
+    _show("Package", f"{package}, {os.path.dirname(raw.__file__)}")
     _show("Library", f"{__version__}, {_file_of(_library.path, 'cupool_version')}")
     _show("Python", f"{platform.python_version()}, {platform.platform()}")
     gpus = 0

@@ -4,10 +4,10 @@ import os
 import sys
 from types import FrameType
 
-from . import raw
+from .. import raw
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
-_MOST_BYTES = raw.cupool_live_block.source.size - 1
+_PACKAGE = os.path.dirname(raw.__file__) + os.sep
+_MAX_BYTES = raw.cupool_live_block.source.size - 1
 
 _setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"
 if _setting not in ("0", "1"):
@@ -23,4 +23,4 @@ def source_line() -> bytes | None:
     if not frame:
         return None
     line = f"{frame.f_code.co_filename}:{frame.f_lineno}".encode(errors="replace")
-    return line[-_MOST_BYTES:].decode(errors="ignore").encode()
+    return line[-_MAX_BYTES:].decode(errors="ignore").encode()

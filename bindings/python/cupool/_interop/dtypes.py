@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, SupportsIndex
 
-from . import raw
-from ._errors import integer, refusal
+from .. import raw
+from .._errors import integer, refusal
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -69,11 +69,3 @@ def checked_shape(shape: Shape) -> tuple[int, ...]:
 
 def size_of(dtype: DType, shape: Sequence[int]) -> int:
     return integer(math.prod(shape) * dtype.itemsize, "the shape's size in bytes")
-
-
-def is_row_major(shape: Sequence[int], strides: Sequence[int], step: int) -> bool:
-    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if size > 1 and stride != step:
-            return 0 in shape
-        step *= size
-    return True

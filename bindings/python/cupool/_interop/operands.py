@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
-from ._errors import integer, refusal
-from ._handle import Resource
-from ._native import native
+from .._errors import integer, refusal
+from .._ffi.handle import Resource
+from .._ffi.native import native
 
 Memory = Any
 

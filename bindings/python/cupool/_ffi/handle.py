@@ -6,8 +6,8 @@ import functools
 import types
 from typing import Any, TypeVar
 
-from . import _library, raw
-from ._errors import check, closed
+from .. import _library, raw
+from .._errors import check, closed
 
 Self = TypeVar("Self", bound="Resource")
 Struct = TypeVar("Struct", bound=ctypes.Structure)

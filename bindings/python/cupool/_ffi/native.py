@@ -17,7 +17,7 @@ from ctypes import (
 )
 from typing import Any
 
-from . import _library
+from .. import _library
 
 _PYTHON_CALLS = (
     "PyCapsule_New",

@@ -6,9 +6,9 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from . import raw
-from ._errors import check
-from ._handle import Handle, sized
+from .. import raw
+from .._errors import check
+from .handle import Handle, sized
 
 PressureCallback = Callable[[int, int], object]
 

@@ -67,7 +67,10 @@ def get_copy_workers() -> int:
 
 
 def set_copy_workers(count: int) -> None:
-    """Caps them, down to 0. Fewer cores lower it further."""
+    """Limits the threads that help with a large copy. 0 turns them off.
+
+    A machine with few cores may use fewer than the limit.
+    """
     _check(raw.cupool_workers_set_limit(_integer(count, "count", bits=32)))
 
 

@@ -29,7 +29,8 @@ def _main() -> int:
     try:
         if arguments.command == "info":
             return _info.run()
-        # The collector would walk a million blocks again and again, and free each at exit.
+        # A trace may hold millions of blocks. Without these two calls, the collector would scan
+        # them all repeatedly while they are read, and once more at exit.
         _gc.disable()
         status = _report.run(arguments.trace, arguments.output)
         _gc.freeze()
@@ -37,7 +38,7 @@ def _main() -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # Python would fail again, when it flushes at exit.
+        # Python flushes stdout at exit, which would fail again on the closed pipe.
         _os.dup2(_os.open(_os.devnull, _os.O_WRONLY), 1)
         return 1
 

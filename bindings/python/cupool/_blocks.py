@@ -43,16 +43,21 @@ class BlockInfo:
 
 
 def _stream_beside(ptr: int, stream: AnyStream) -> Stream:
+    """Returns the stream as a Stream on the device of the block at an address."""
     if isinstance(stream, Stream):
         return stream
-    # Only a pool's blocks are ever raw, but a buffer's memory may be no pool's.
+    # The block's pool names its exact context. Memory that a buffer adopted has no pool, so the
+    # primary context of its GPU is used.
     owner = blank(Resource)
     check(raw.cupool_pointer_get_pool(ptr, owner._handle))
     return stream_for(stream, Device(block_info(ptr).ordinal) if owner.closed else owner)
 
 
 def free(ptr: int, stream: AnyStream = None) -> None:
-    """Frees a raw block of any pool. With no stream it follows the block's own, and never waits."""
+    """Frees a raw block of any pool.
+
+    With no stream, the free is ordered on the block's own stream, and the call never waits.
+    """
     if ptr.__class__ is not int or ptr >> 64:
         ptr = integer(ptr, "ptr")
     if stream is None:
@@ -95,7 +100,10 @@ def block_info(ptr: int) -> BlockInfo:
 
 
 def home_of(ptr: int) -> tuple[str, int] | tuple[None, None]:
-    """The kind of a buffer at an address and its device's ordinal, if the memory is cupool's."""
+    """Returns the kind of memory at an address and its device's ordinal, if cupool owns it.
+
+    A block that has spilled to pinned memory still counts as device memory.
+    """
     try:
         info = block_info(ptr)
     except Error:

@@ -22,7 +22,10 @@ _REGISTER = 0
 
 
 class _Keeper:
-    """The library drops its reference to this once the GPU has finished with the memory."""
+    """Keeps foreign memory's owner alive, and calls on_release when it is itself freed.
+
+    The native library holds the only reference to it, until the GPU has finished with the memory.
+    """
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
@@ -73,9 +76,10 @@ class Buffer(Resource):
     ) -> "Buffer":
         """Makes a buffer of memory that is usable in the stream's order.
 
-        Owned memory is the start of a raw block or of an allocation by the driver, or anything that
-        on_release frees. That runs, and a borrowed buffer's owner is let go, once the GPU has
-        finished with it. kind is needed only for foreign memory that is not the device's own.
+        Owned memory must be the start of a raw block or of a driver allocation, unless on_release
+        is given to free it. Once the buffer has gone and the GPU has finished with the memory,
+        on_release is called and the reference to owner is dropped. kind is needed only for foreign
+        memory that is not the device's own.
         """
         ptr, nbytes, flag = integer(ptr, "ptr"), integer(nbytes, "nbytes"), ownership(owned)
         if owned and owner is not None and on_release is None:
@@ -92,7 +96,8 @@ class Buffer(Resource):
     ) -> "Buffer":
         """Pins host memory, such as an array, for the GPU.
 
-        It is let go by a synchronize or a trim after the buffer has gone, and then on_release runs.
+        After the buffer has gone, the next synchronize or trim unpins the memory and calls
+        on_release.
         """
         view = host_view(memory, "memory", writable=True)
         address = native().address(view)
@@ -152,7 +157,7 @@ class Buffer(Resource):
 
     @property
     def kind(self) -> str:
-        """One of "device", "pinned", "managed" and "host". A spill counts as the first."""
+        """One of "device", "pinned", "managed" and "host". A spilled block counts as "device"."""
         return self._kind
 
     @property
@@ -187,7 +192,11 @@ class Buffer(Resource):
 
     @contextlib.contextmanager
     def _in_order_with(self, other: Memory, stream: AnyStream, wait: bool) -> Iterator[Stream]:
-        """A copy's stream. If the caller names none, the copy is in both buffers' orders."""
+        """Yields the stream for a copy between this buffer and other.
+
+        If the caller names no stream and other is a buffer on another one, the copy is ordered
+        after the earlier work of both streams, and before their later work.
+        """
         on = self._on(stream)
         apart = stream is None and isinstance(other, Buffer) and other.stream is not on
         by_events = apart and not wait and on.native and other.stream.native
@@ -274,7 +283,10 @@ class Buffer(Resource):
         check(raw.cupool_buffer_mark_used(self._handle, on._handle), self, on)
 
     def detach(self) -> int:
-        """Closes the only owner, and makes its memory raw: the caller's until cupool.free."""
+        """Closes the buffer, and returns its memory as a raw block for cupool.free.
+
+        The buffer must be the memory's only owner, with no slice or export alive.
+        """
         ptr = ctypes.c_uint64()
         check(raw.cupool_buffer_detach(self._handle, ptr), self)
         self._handle.value = 0

@@ -99,7 +99,7 @@ class Device(Resource):
 
     @property
     def pinned_pool(self) -> "Pool":
-        """The same for pinned memory."""
+        """The default pool of pinned memory, which is closed with the device."""
         if self._pinned_pool is None or self._pinned_pool.closed:
             from ._pool import Pool
 

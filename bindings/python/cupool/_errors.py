@@ -1,4 +1,4 @@
-"""Exceptions, and the checks that keep ctypes from cutting an argument down to size."""
+"""Exceptions, and checks of arguments, which ctypes would otherwise truncate silently."""
 
 import operator
 from typing import SupportsIndex
@@ -50,7 +50,10 @@ def closed(what: object) -> ClosedError:
 
 
 def failure(status: int, *used: object) -> Error:
-    """The exception for a call that has just failed on this thread, and was given those objects."""
+    """Returns the exception for the native call that has just failed on this thread.
+
+    used lists the objects that the call was given, so that a closed one can be named.
+    """
     message = raw.cupool_last_error().decode(errors="replace").replace("CUPOOL_HOST", '"host"')
     driver_error = raw.cupool_last_driver_error()
     if status in (raw.CUPOOL_ERROR_STALE_HANDLE, raw.CUPOOL_ERROR_INVALID_HANDLE):
@@ -70,7 +73,7 @@ def refusal(message: str) -> ArgumentError:
 
 
 def integer(value: SupportsIndex, name: str, least: int = 0, bits: int = 64) -> int:
-    """The value, if it is from least up to what so many bits hold."""
+    """Returns the value as an int, and refuses one outside least to 2**bits - 1."""
     try:
         number = operator.index(value)
     except TypeError:

@@ -16,9 +16,10 @@ def check_pool(pool: Pool) -> int:
 
 
 def keep(pool: Pool) -> Pool:
-    """An object of our own for the pool, which the caller's close does not affect.
+    """Returns a second object for the pool, which stays open when the caller closes theirs.
 
-    A framework expects memory that it gets during a graph capture to be ordinary.
+    It also sets ordinary_in_capture, since a framework expects memory that it allocates during a
+    graph capture to be usable outside the graph.
     """
     pool.configure(ordinary_in_capture=True)
     own = object.__new__(Pool)
@@ -27,7 +28,7 @@ def keep(pool: Pool) -> Pool:
 
 
 class Routes(dict[int, Pool]):
-    """A GPU that was given no pool gets its default one, on first use."""
+    """The pool for each GPU's ordinal. A GPU that was given none gets its default pool."""
 
     def __init__(self, pools: tuple[Pool, ...]) -> None:
         ordinals = [check_pool(pool) for pool in pools]

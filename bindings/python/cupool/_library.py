@@ -35,5 +35,8 @@ def bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
 
 
 def bind_untyped(name: str) -> Callable[..., int]:
-    """A call that takes only ctypes objects. Having no types to convert to, it is much faster."""
+    """Binds a function without argtypes, which makes a call much faster.
+
+    ctypes then converts nothing, so every argument must already be a ctypes object.
+    """
     return _library[name]

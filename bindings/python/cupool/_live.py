@@ -46,7 +46,7 @@ def _described(block: raw.cupool_live_block) -> LiveBlock:
 def blocks_of(pool: Resource | None) -> list[LiveBlock]:
     count = ctypes.c_uint64()
     while True:
-        # Other threads may allocate between two calls.
+        # Leave spare room, since other threads may allocate after the blocks were counted.
         blocks = (raw.cupool_live_block * (count.value + count.value // 8 + 16))()
         blocks[0].struct_size = ctypes.sizeof(raw.cupool_live_block)
         handle = 0 if pool is None else pool.handle

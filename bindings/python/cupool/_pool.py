@@ -47,7 +47,7 @@ class Pool(Resource):
 
     @classmethod
     def wrap(cls, device: Device, pool: int, *, owned: bool, **settings: Any) -> "Pool":
-        """Wraps a CUmemoryPool, in direct mode. With no settings its own stay as they are."""
+        """Wraps a CUmemoryPool, in direct mode. With no settings, its attributes are unchanged."""
         options = _settings.to_raw(PoolSettings(**settings)) if settings else None
         native = integer(pool, "pool")
         return cls._from_call(raw.cupool_pool_wrap, device, native, ownership(owned), options)
@@ -127,7 +127,11 @@ class Pool(Resource):
 
     @property
     def pressure_callbacks(self) -> list[PressureCallback]:
-        """Append to this. Each is called before that collection, with the bytes and the round."""
+        """The functions to call when an allocation has no room, before the collector runs.
+
+        Append to the list. Each is given the bytes that were asked for, and the number of the
+        attempt.
+        """
         return self._state.callbacks
 
     def alloc(
@@ -178,7 +182,7 @@ class Pool(Resource):
     def empty(
         self, shape: Shape, dtype: object, stream: AnyStream = None, *, tag: str | None = None
     ) -> Buffer:
-        """The same, with a shape and a dtype for export."""
+        """Allocates an owned buffer with a shape and a dtype for export. It is not cleared."""
         kind, sizes = dtypes.named(dtype), dtypes.checked_shape(shape)
         buffer = self.buffer(dtypes.size_of(kind, sizes), stream, tag=tag)
         buffer._dtype, buffer._shape = kind, sizes
@@ -207,10 +211,10 @@ class Pool(Resource):
         workspace: Buffer | None = None,
         overflow_to_pool: bool = False,
     ) -> Scope:
-        """A scope, which owns the temporaries of one operation. Its name is their tag.
+        """Returns a scope, which owns the temporaries of one operation and tags them with its name.
 
-        With a workspace it carves them from that, and runs out when that is full unless it may
-        overflow to the pool.
+        With a workspace, the temporaries are carved from that buffer. When it is full, an
+        allocation fails unless overflow_to_pool is set.
         """
         on = self._on(stream)
         scope = Scope(on, self._state)

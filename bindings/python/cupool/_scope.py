@@ -55,7 +55,7 @@ class Scope(Resource):
         check(raw.cupool_scope_free(self._handle, integer(ptr, "ptr")), self)
 
     def detach(self, ptr: int) -> int:
-        """Moves a member out, as a raw block. Part of a workspace or of a batch cannot be."""
+        """Moves a member out, as a raw block. It refuses part of a workspace or of a batch."""
         check(raw.cupool_scope_detach(self._handle, integer(ptr, "ptr")), self)
         return ptr
 

@@ -50,8 +50,11 @@ def import_buffer(pool: Pool, descriptor: Memory, stream: AnyStream = None) -> B
 
 
 class _Export:
-    """One for each pool, so that a pickle sends its file descriptor once. A process that is being
-    spawned takes that only later, so it stays open."""
+    """A pool's descriptor and file descriptor, ready to be pickled.
+
+    Each pool has one, so a pickle of many buffers sends the file descriptor only once. A process
+    that is being spawned inherits it after the pickling, so it stays open as long as this object.
+    """
 
     def __init__(self, pool: Pool) -> None:
         self.ordinal = pool.device.ordinal
@@ -62,7 +65,8 @@ class _Export:
         return _rebuild_pool, (self.ordinal, self.descriptor, reduction.DupFd(self.file))
 
 
-# A buffer may be sent after every object for its pool has gone. Its file must outlast that.
+# A buffer may be sent when no Pool object is left to hold its pool's _Export. Holding the latest
+# one here keeps its file descriptor open until the receiver has been spawned.
 _last_sent: list[object] = [None]
 
 

@@ -1,4 +1,4 @@
-"""Streams, their events, and the work that they take."""
+"""Streams and events, and the copies and fills that a stream runs."""
 
 import ctypes
 from collections.abc import Iterable

@@ -25,8 +25,9 @@ def _allocate(routes: Routes, ordinal: int, nbytes: int) -> Buffer:
             raise
         routes.renew(ordinal)
         buffer = routes[ordinal].buffer(nbytes)
-    # Numba does not say which stream will use it, nor which did before. All of its own wait for
-    # work on the legacy stream, which in turn waits for them.
+    # Numba never says which stream uses a block, so the block's last user may still be running on
+    # any of them. The streams that Numba creates all synchronize with the legacy stream. Recording
+    # an event there therefore puts their later work after all their earlier work.
     buffer.stream.wait_stream(buffer.stream)
     return buffer
 

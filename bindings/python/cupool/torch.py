@@ -14,6 +14,8 @@ from ._pool import Pool
 
 __all__ = ["install", "mem_pool"]
 
+# The mangled C++ names that native/torch.c needs to throw PyTorch's exceptions, in the order of its
+# struct Torch.
 _STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
 _SYMBOLS = (
     "_ZN3c106detail14torchCheckFailEPKcS2_jS2_",
@@ -25,7 +27,7 @@ _SYMBOLS = (
     "_ZTIN3c1016OutOfMemoryErrorE",
 )
 
-# PyTorch calls the hooks until the process ends, so nothing that they use is ever let go.
+# PyTorch calls the hooks until the process ends, so these keep what the hooks use alive until then.
 _installed: list[object] = []
 _allocators: dict[int, tuple[Pool, Any]] = {}
 
@@ -39,6 +41,7 @@ def _unsupported(message: str) -> Error:
 
 
 def _forever(pool: Pool) -> int:
+    """Returns a handle to the pool that is never released."""
     handle = pool._share()
     value, handle.value = handle.value, 0
     return value

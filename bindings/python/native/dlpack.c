@@ -1,4 +1,5 @@
-/* DLPack capsules. A consumer may end one with no GIL, or after Python has ended. */
+/* DLPack capsules. Their deleters are in C, because a consumer may call one without the GIL, or
+ * after the interpreter has shut down. */
 #include "python.h"
 
 #include <stdlib.h>
@@ -51,7 +52,8 @@ static void end_versioned(Versioned *tensor) {
     end(tensor->context);
 }
 
-/* A consumer renames the capsule, and then calls the deleter itself. */
+/* Frees an export that nobody consumed. A consumer renames the capsule, so that neither name
+ * matches here, and calls the deleter itself later. */
 static void end_capsule(Object *capsule) {
     if (python.capsule_is_valid(capsule, legacy_name))
         end(python.capsule_get_pointer(capsule, legacy_name));
@@ -59,8 +61,8 @@ static void end_capsule(Object *capsule) {
         end(python.capsule_get_pointer(capsule, versioned_name));
 }
 
-/* With the GIL: a capsule of a tensor in row-major order. It takes over the handle, and zeroes it.
- */
+/* Makes a capsule of a tensor in row-major order. The capsule takes over the buffer's handle, and
+ * *buffer becomes 0. The caller holds the GIL. */
 EXPORT Object *cupool_python_export(cupool_buffer *buffer, const Tensor *tensor, int versioned,
                                     uint64_t flags) {
     size_t count = (size_t)tensor->dimensions;
@@ -87,7 +89,8 @@ EXPORT Object *cupool_python_export(cupool_buffer *buffer, const Tensor *tensor,
     return capsule;
 }
 
-/* With the GIL: the tensor in an unconsumed capsule of a version that we know, or null. */
+/* Returns the tensor in a capsule, or null if the capsule was consumed or has an unknown version.
+ * The caller holds the GIL. */
 EXPORT const Tensor *cupool_python_peek(Object *capsule, uint64_t *flags) {
     *flags = 0;
     if (python.capsule_is_valid(capsule, legacy_name))

@@ -1,4 +1,5 @@
-/* Steps that a KeyboardInterrupt must not come between, and so cannot be two calls from Python. */
+/* Operations of two steps, such as wrapping memory and taking a reference to its owner. In Python a
+ * KeyboardInterrupt could arrive between the steps, so each pair is one C call. */
 #include "python.h"
 
 Python python;
@@ -7,7 +8,8 @@ EXPORT void cupool_python_start(const Python *calls) {
     python = *calls;
 }
 
-/* With the GIL: the address of a contiguous memoryview, which holds its memory itself. */
+/* Returns the address of a contiguous memoryview's bytes, which is valid while the memoryview
+ * lives. The caller holds the GIL. */
 EXPORT void *cupool_python_address(Object *memory) {
     View view;
     if (python.get_buffer(memory, &view, 0) != 0)
@@ -25,8 +27,8 @@ static void let_go(void *owner, cupool_ptr ptr, uint64_t bytes) {
     python.drop_lock(state);
 }
 
-/* Without the GIL: wraps memory, or with ownership 0 registers it, and holds a reference to an
- * object until cupool and the GPU have finished with it. */
+/* Wraps memory in a buffer, or registers it if ownership is 0. It holds a reference to owner until
+ * cupool and the GPU have finished with the memory. The caller does not hold the GIL. */
 EXPORT cupool_status cupool_python_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                         uint32_t ownership, Object *owner, cupool_buffer *out) {
     cupool_buffer_wrap_options options = {sizeof options, 0, let_go, owner};

@@ -1,4 +1,5 @@
-/* The few calls of Python's stable ABI that this library makes. ctypes hands them over. */
+/* The few calls of Python's stable ABI that this library makes. The package passes their
+ * addresses to cupool_python_start, so the library links to no Python. */
 #ifndef CUPOOL_PYTHON_H
 #define CUPOOL_PYTHON_H
 

@@ -9,7 +9,9 @@
 
 /* ---- Streams ---- */
 
-/* PyTorch knows a stream by its value alone, and so does this. The list only grows. */
+/* Wrapping a stream takes several driver calls, so each CUstream is wrapped once for each pool and
+ * kept in a hash table. The key is the CUstream's value, as in PyTorch's own allocator. Entries are
+ * never removed, so a reader needs no lock. */
 typedef struct Known {
     struct Known *next;
     cupool_pool pool;
@@ -59,7 +61,7 @@ EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *
 #define SLOTS(X)                                                                                   \
     X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
 
-/* A hook is given no user data, so each pool has its own. */
+/* PyTorch passes no user data to a hook, so each pool needs a function of its own. */
 #define X(slot)                                                                                    \
     static cupool_pool pool_##slot;                                                                \
     static void *allocate_##slot(size_t bytes, int device, void *native) {                         \
@@ -79,7 +81,8 @@ SLOTS(X)
 
 typedef void *Allocate(size_t bytes, int device, void *native);
 
-/* The hook that allocates from a pool, whose handle lives for good. Null if there are no more. */
+/* Binds the hook at an index to a pool and returns it, or null if there is no such hook. The pool's
+ * handle must never be released. */
 EXPORT Allocate *cupool_python_torch_hook(int index, cupool_pool pool) {
 #define X(slot)                                                                                    \
     if (index == (slot)) {                                                                         \
@@ -98,9 +101,9 @@ typedef struct Location {
     uint32_t line;
 } Location;
 
-/* In the order of _SYMBOLS in torch.py. Any but the first two may be null. */
+/* A callback of torch.py, and then its _SYMBOLS in order. Any but the first two may be null. */
 typedef struct Torch {
-    cupool_pool (*pool_for)(int device); /* whose handle lives for good; 0 for none */
+    cupool_pool (*pool_for)(int device); /* gives a handle that is never released, or 0 */
     void (*fail)(const char *function, const char *file, uint32_t line, const char *message);
     void *(*allocate_exception)(size_t bytes);
     void (*throw_exception)(void *exception, const void *type, void (*destroy)(void *));
@@ -117,8 +120,9 @@ EXPORT void cupool_python_torch_start(const Torch *calls) {
     torch = *calls;
 }
 
-/* No function of PyTorch's throws its OutOfMemoryError, which adds nothing to its Error. So this
- * does what a C++ throw would, with more room than either object needs. */
+/* PyTorch exports no function that throws c10::OutOfMemoryError, so this does by hand what a C++
+ * throw does. That class adds no member to c10::Error, whose constructor therefore builds it. The
+ * sizes of the exception and of std::string are unknown in C, so both get ample room. */
 static void throw_out_of_memory(const char *message) {
     void *string[16];
     char allocator = 0;
@@ -154,8 +158,8 @@ EXPORT void *cupool_python_torch_alloc(size_t bytes, int device, void *native) {
     return (void *)(uintptr_t)ptr;
 }
 
-/* The stream is usually the tensor's own GPU's. A tensor over another library's memory is left
- * alone. */
+/* PyTorch does not say which GPU the stream is on, so this tries each, starting with the tensor's.
+ * A tensor whose memory is not cupool's is ignored. */
 EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
     cupool_pointer_info info = {.struct_size = sizeof info};
     if (!ptr || cupool_pointer_get_info((uintptr_t)ptr, &info) || info.ordinal < 0)

@@ -15,7 +15,7 @@ from .._errors import Error
 from .._pool import Pool
 from .report.words import size
 
-# The pools that are made here would write over the user's trace.
+# With these set, the pools made here would overwrite the user's trace or be listed at exit.
 _DIAGNOSTICS = ("CUPOOL_TRACE", "CUPOOL_LEAKS")
 _GPU_POOLS: dict[str, dict[str, Any]] = {
     "stream-ordered pools": {},
@@ -46,7 +46,7 @@ def _file_of(name: str, function: str) -> str:
 
 
 def _driver() -> str:
-    """The one that the library has loaded, which says its version even where it has no GPU."""
+    """Describes the driver that the library loaded. It gives its version even with no GPU."""
     default = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     name = os.environ.get("CUPOOL_DRIVER") or default
     version = ctypes.c_int()
@@ -106,7 +106,8 @@ def _describe(place: Location, gpus: int) -> None:
 
 def run() -> int:
     if any(name in os.environ for name in _DIAGNOSTICS):
-        # The library is loaded already, and on Windows it has its own copy of the environment.
+        # Unsetting them here is too late: the library is loaded, and on Windows it has its own copy
+        # of the environment. So start again in a new process.
         clean = {name: value for name, value in os.environ.items() if name not in _DIAGNOSTICS}
         return subprocess.call([sys.executable, "-m", "cupool", "info"], env=clean)
     package = f"{raw.CUPOOL_VERSION_MAJOR}.{raw.CUPOOL_VERSION_MINOR}.{raw.CUPOOL_VERSION_PATCH}"

@@ -18,16 +18,23 @@ atexit.register(raw.cupool_callbacks_disable)
 
 
 class Handle(ctypes.c_uint64):
-    """It exists before the call that fills it, and no Python code runs to release it. So a
-    KeyboardInterrupt finds no moment at which to leak it."""
+    """A native handle, which is released when this object is freed.
+
+    A KeyboardInterrupt can arrive between any two Python instructions, and must not leak a handle.
+    So the object is made first and the native call writes into it, and __del__ is cupool_release
+    itself, with no Python code in between.
+    """
 
     __slots__ = ()
     __del__: Any = property(functools.partial(types.MethodType, release))
 
 
 class Resource:
-    """An object with a native handle. Each keeps what it needs alive, so they may be closed in any
-    order, on any thread, or be left to the collector."""
+    """An object with a native handle.
+
+    The library keeps alive whatever a handle depends on. So these objects may be closed in any
+    order, on any thread, or be left to the collector.
+    """
 
     __slots__ = ("__weakref__", "_handle")
     _handle: Handle
@@ -69,7 +76,7 @@ class Resource:
 
 
 def blank(kind: type[Self]) -> Self:
-    """An object whose handle a call is about to fill."""
+    """Makes an object with an empty handle for a native call to fill. __init__ does not run."""
     made = object.__new__(kind)
     made._handle = Handle()
     return made

@@ -16,7 +16,7 @@ _states: "weakref.WeakValueDictionary[int, PoolState]" = weakref.WeakValueDictio
 
 
 class PoolState:
-    """What every object for one native pool shares."""
+    """The pressure settings and the export that all Pool objects for one native pool share."""
 
     def __init__(self, pool: Handle, pool_id: int) -> None:
         self.collects = True
@@ -32,7 +32,7 @@ def state_of(pool: Handle, pool_id: int) -> PoolState:
 
 
 def _run(pool_id: int, nbytes: int, attempt: int) -> None:
-    """ctypes reports what this raises as unraisable."""
+    """The pressure callback. ctypes passes any exception from it to sys.unraisablehook."""
     state = _states.get(pool_id)
     if state is None:
         return
@@ -44,7 +44,8 @@ def _run(pool_id: int, nbytes: int, attempt: int) -> None:
             if state.collects:
                 gc.collect()
     except KeyboardInterrupt:
-        # It cannot pass through the native frames, so it comes again once they have returned.
+        # An exception cannot unwind through the native allocation that called this. Raise it again
+        # from a timer, by when that call has returned.
         threading.Timer(0.05, _thread.interrupt_main).start()
 
 

@@ -16,7 +16,10 @@ SOURCE_LINES = _setting == "1"
 
 
 def source_line() -> bytes | None:
-    """The line that called into the package, if those are asked for. A long path keeps its end."""
+    """Returns the caller's "file:line", or None unless CUPOOL_SOURCE_LINES is set.
+
+    A path that is too long for the library is cut at its start.
+    """
     frame: FrameType | None = sys._getframe() if SOURCE_LINES else None
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back

@@ -57,7 +57,7 @@ def named(dtype: object) -> DType:
 
 
 def of_view(view: memoryview) -> tuple[DType, tuple[int, ...]]:
-    """Records and big-endian numbers count as bytes."""
+    """Returns a view's dtype and shape. Records and big-endian numbers count as bytes."""
     found = _BY_FORMAT.get((view.format.lstrip("@=<"), view.itemsize))
     return (found, view.shape or ()) if found else (BYTE, (view.nbytes,))
 

@@ -32,7 +32,7 @@ def host_view(memory: Memory, name: str, writable: bool = False) -> memoryview:
         raise refusal(f"{name} gave no bytes ({error}); view it as integers") from None
     if not view.c_contiguous:
         raise refusal(f"{name} is not contiguous in row-major order; pass a contiguous copy")
-    # A record's field names stand between colons.
+    # "O" is the code for a Python object, except within a record's field name, as in ":Offset:".
     if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
         raise refusal(f"{name} holds Python objects; pass numbers or bytes")
     if writable and view.readonly:
@@ -51,7 +51,7 @@ def sized_operand(memory: Memory, name: str, writable: bool = False) -> Operand:
 def operand(memory: Memory, name: str, writable: bool = False) -> Operand:
     if isinstance(memory, int) and not isinstance(memory, bool):
         return Operand(integer(memory, name), None, None)
-    # A NumPy integer has the buffer protocol too, and could mean either.
+    # A NumPy integer also has the buffer protocol, so it could mean an address or its own bytes.
     integral = getattr(getattr(memory, "dtype", None), "kind", "i") in ("i", "u")
     if integral and hasattr(memory, "__index__") and getattr(memory, "ndim", 0) == 0:
         raise TypeError(f"{name} is a {type(memory).__name__}; pass an address as an int")
@@ -59,7 +59,7 @@ def operand(memory: Memory, name: str, writable: bool = False) -> Operand:
 
 
 def common_size(target: Operand, source: Operand, nbytes: int | None) -> int:
-    """By default all of the source, or else all of the destination."""
+    """Returns the checked size of a copy: nbytes, or else the source's size, or the target's."""
     if nbytes is None:
         nbytes = target.nbytes if source.nbytes is None else source.nbytes
     if nbytes is None:

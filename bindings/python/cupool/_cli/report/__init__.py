@@ -62,7 +62,7 @@ def _explained(action: str, path: str) -> Iterator[None]:
 
 
 def _check_output(output: str, trace: str) -> None:
-    """Before the trace is read, which may take long."""
+    """Refuses a bad output path early, since reading the trace may take long."""
     if not os.path.exists(output):
         if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
             raise Refusal("its folder does not exist")
@@ -77,7 +77,7 @@ def _check_output(output: str, trace: str) -> None:
 
 
 def _write(output: str, content: bytes) -> None:
-    """A write that fails leaves an older page as it was."""
+    """Writes the page through a temporary file, so that a failure leaves an older page intact."""
     if os.path.exists(output) and not os.path.isfile(output):
         with open(output, "wb") as device:
             device.write(content)

@@ -9,7 +9,7 @@ from itertools import repeat
 from .problems import Unreadable, quoted
 
 _LIMIT = 1 << 64
-# The last is a no-break space in a file that is not UTF-8.
+# Separators of thousands. The escaped \xa0 is a no-break space from a file that is not UTF-8.
 _SPACERS = re.compile(r"(?<=\d)(?:[ '\u2019]|\\xa0)(?=\d{3}(?!\d))")
 _EXPONENT = re.compile(r"(\d{1,20})(?:[.,](\d{1,20}))?[eE]\+?(\d{1,2})")
 _POINT_ZERO = re.compile(r"(\d+)[.,]0+")
@@ -33,7 +33,7 @@ _PART_OF_DAY = re.compile(r"0|0[.,]\d+|\d[.,]\d+e-\d\d?")
 
 
 def word(cell: str) -> str:
-    """A cell that is not free text, in one spelling."""
+    """Normalizes a keyword or a number: lower case, with no padding or leading apostrophe."""
     return unicodedata.normalize("NFKC", cell).strip().removeprefix("'").lower()
 
 
@@ -46,25 +46,28 @@ def text(cell: str) -> str:
     return texts([cell])[0]
 
 
-def _quickly(plain: re.Pattern[str], column: Sequence[str]) -> Sequence[str]:
-    """The cells, with those that are not plain made empty. Mostly one match checks them all."""
+def _only_plain(plain: re.Pattern[str], column: Sequence[str]) -> Sequence[str]:
+    """Returns the column, with each cell that does not match plain replaced by an empty string.
+
+    Usually every cell matches, so one match of the joined column is tried first.
+    """
     if plain.fullmatch("\n".join(column) + "\n"):
         return column
     return [cell if plain.fullmatch(cell + "\n") else "" for cell in column]
 
 
 def plain_numbers(column: Sequence[str]) -> list[int]:
-    """0 stands for a cell that needs a closer look."""
-    return [int(cell) if cell else 0 for cell in _quickly(_PLAIN_NUMBERS, column)]
+    """Parses a column of plain digits. Any other cell gives 0, and the caller parses it alone."""
+    return [int(cell) if cell else 0 for cell in _only_plain(_PLAIN_NUMBERS, column)]
 
 
 def plain_pointers(column: Sequence[str], ids: bool) -> Sequence[str]:
-    """Likewise, with an empty string."""
-    return _quickly(_PLAIN_IDS if ids else _PLAIN_POINTERS, column)
+    """Returns a column's plain pointers or ids. Any other cell gives an empty string."""
+    return _only_plain(_PLAIN_IDS if ids else _PLAIN_POINTERS, column)
 
 
 def pointer(cell: str) -> str:
-    """The address as hex spells it, or nothing for a null one."""
+    """Returns the address as hex() writes it, or an empty string for a null pointer."""
     plain = word(cell)
     if _NULL.fullmatch(plain):
         return ""
@@ -108,7 +111,7 @@ class Numbers:
         return number, exact or not number
 
     def identity(self, cell: str, name: str = "id") -> int:
-        """A number that names something. Rounded, it would name something else."""
+        """Parses an id. One that a spreadsheet has rounded is refused, as it may be another's."""
         number, exact = self.rounded(cell, name)
         if not exact:
             raise Unreadable(f"the {name} {quoted(cell)} may have lost digits")
@@ -129,7 +132,7 @@ class Clock:
         self._cell = ""
 
     def _read(self, cell: str) -> tuple[int, int]:
-        """The time, and the period after which it starts again."""
+        """Returns the time in microseconds, and the period at which its format wraps to 0."""
         plain = word(cell)
         if found := _TIME_OF_DAY.fullmatch(plain):
             hour = int(found[1])
@@ -155,10 +158,10 @@ class Clock:
         self._cell = cell
         step = 0 if self._last is None else (now - self._last) % period
         if step > period - _DISORDER:
-            # Another thread's row, which was written late.
+            # A small step back is another thread's row that was written late, so no time passes.
             return self._elapsed
         self._last = now
-        # An hour back is the end of summer time, rather than a silence of 23 hours.
+        # A step of about 23 hours is taken for the clock going back an hour, as summer time ends.
         if step < _DAY - _HOUR - _DISORDER:
             self._elapsed += step
         return self._elapsed

@@ -13,7 +13,7 @@ _STRIP = 10
 
 
 class _Axis:
-    """Time, or the order of rows. It is the same for every place, so that charts line up."""
+    """The x axis: time, or else the order of rows. All charts share it, so that they line up."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.timed = ledger.timed
@@ -51,7 +51,7 @@ def _y(value: int, top: int) -> str:
 
 
 def _path(axis: _Axis, series: Series, top: int) -> str:
-    """Each column reaches its highest and its lowest value, so no peak is lost."""
+    """Draws a series through each column's highest and lowest values, so no peak is lost."""
     steps = [f"M0 {_HEIGHT}"]
     for x, values in axis.columns(series):
         if values:

@@ -14,7 +14,10 @@ _FAILURES_AT_EACH_END = 25
 
 
 class Series(list[int]):
-    """A quantity after each row that changed it: a line, a time and a value, over and over."""
+    """The history of a quantity, as a flat list with three items for each change.
+
+    They are the row's line number, its time and the new value.
+    """
 
     @cached_property
     def lines(self) -> list[int]:
@@ -40,7 +43,7 @@ class Place:
         self.live = self.reserved = self.allocations = 0
         self.peak = self.peak_line = self.peak_time = 0
         self.freed_since_peak: list[Block] = []
-        """With the older of the live blocks, these were live at the peak."""
+        """The blocks that were live at the peak and have been freed since."""
         self.never_freed: list[Block] = []
         self.live_series, self.reserved_series, self.refusals = Series(), Series(), Series()
         self.pools: list[Pool] = []
@@ -77,7 +80,7 @@ class Failure:
 
 
 class Failures:
-    """The first and the last, which are the likeliest to be the cause and the end of a run."""
+    """Keeps the first and last failures, which most likely show the cause and the end of a run."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -107,7 +110,7 @@ class Ledger:
         self._pools: dict[tuple[Place, int | None], Pool] = {}
 
     def pool(self, device: int | None, memory: str, id: int | None, name: str) -> Pool:
-        """What a pool spills is in another place, and so is another Pool."""
+        """Finds or adds a pool. Its spilled blocks are in another Place, with a Pool of its own."""
         if not (place := self.places.get((device, memory))):
             place = Place(device, memory, self._devices.setdefault(device, {}))
             self.places[device, memory] = place

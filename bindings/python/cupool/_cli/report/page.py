@@ -11,7 +11,7 @@ from .ledger import Failures, Ledger, Place, Pool
 from .markup import faint, size, table, text
 from .tally import Grouping, Holding, holdings
 
-# With these, and the caps on tables and texts, no trace makes a page of 5 MB.
+# These limits, with those on tables and texts, keep the page of any trace under 5 MB.
 _PLACES_LISTED = 200
 _PLACES_BYTES = 2_000_000
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -7,7 +7,7 @@ _RANGES = 10_000
 
 
 class Refusal(Exception):
-    """There will be no page. The message says why."""
+    """A fault that stops the report. The message says why."""
 
 
 class Unreadable(Exception):
@@ -20,7 +20,7 @@ def quoted(cell: str) -> str:
 
 
 class Problems:
-    """Faulty lines: the first with their reasons, and then only by number."""
+    """A list of faulty lines. The first few keep their reasons, and the rest only their numbers."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -56,7 +56,7 @@ class _Reader:
         return size
 
     def _check_freed(self, cell: str, size: int, allocated_on: int, line: int) -> None:
-        """A free needs only its pointer, but another size means that one of two rows is wrong."""
+        """Notes a free whose size differs from its allocation's, since one of the two is wrong."""
         try:
             if not cell.strip() or self._numbers.rounded(cell, "size")[0] == size:
                 return
@@ -66,7 +66,7 @@ class _Reader:
         self._findings.doubted.add(line, reason)
 
     def _time(self, cell: str, line: int, before: int) -> int:
-        """A row counts without its time, and then has that of the row before it."""
+        """Parses a row's time. If that fails, the row takes the time of the row before it."""
         try:
             if self._clock:
                 return self._clock(cell)
@@ -94,7 +94,10 @@ class _Reader:
         self._ledger.fail(failure)
 
     def _unknown_action(self, cell: str, line: int) -> None:
-        """A later release may add actions, which are plain words. The other formats have none."""
+        """Skips an action that a later cupool may have added, and refuses any other.
+
+        Only cupool's own format can gain actions, and those are plain words.
+        """
         action = cells.word(cell)
         reason = f"the action {quoted(cell)} is unknown"
         if self._table.format is not OWN or not action.isidentifier() or action == "action":
@@ -102,7 +105,10 @@ class _Reader:
         self._findings.unknown.add(line, reason)
 
     def replay(self, lines: Sequence[int], cell: dict[str, Sequence[str]]) -> bool:
-        """Whether to go on. All that can be is done a column at a time, which is faster."""
+        """Applies rows to the ledger, and returns whether to read more.
+
+        The cells are parsed a column at a time where possible, which is faster than by row.
+        """
         ledger, time, rows = self._ledger, self._ledger.last_time, 0
         places = zip(cell["device"], cell["memory"], cell["pool"], strict=True)
         for i, line, action, now, pool, pointer, size, tag, source, detail in zip(
@@ -166,7 +172,10 @@ class _Reader:
         self._disordered = True
 
     def _start(self, detail: str, line: int) -> bool:
-        """Whether to go on. Another process's pointers and pools have nothing to do with these."""
+        """Handles a trace's start row, and returns whether to read more.
+
+        A second one begins another process's trace, whose pointers and pools are unrelated.
+        """
         self._starts += 1
         if self._starts > 1:
             note = f"Another trace starts at line {line}, and was not read. Split the file there."

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from .problems import Findings, Refusal
 
-# It is told how many bytes of the file have been read, and how many bytes of text they gave.
+# A progress callback is given the bytes read from the file, and the bytes of text that they gave.
 Progress = Callable[[int, int], None]
 
 _CHUNK = 1 << 16
@@ -46,7 +46,7 @@ class Source:
         self._progress = progress
         self._done = 0
         self.unfinished = ""
-        """What follows the last line end. Like cut_off, it is known once the lines have run out."""
+        """The text after the last line end. This and cut_off are set once all lines are read."""
         self.cut_off = False
 
     def _chunks(self) -> Iterator[bytes]:
@@ -59,9 +59,13 @@ class Source:
         self._findings.notes.append(note)
 
     def _inflated(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """The gzip module would drop what it had inflated just before a fault."""
+        """Decompresses gzip up to the first damaged byte.
+
+        The gzip module is not used, since it drops the text that comes just before the damage.
+        """
         inflater = zlib.decompressobj(zlib.MAX_WBITS + 16)
-        # Zeros that a crash left would inflate to plausible text, so they wait for what follows.
+        # A crash may leave zeros at the end of the file, which would inflate to plausible text. So
+        # zeros are held back until other data follows them.
         zeros = 0
         data = b""
         before = inflater.copy()

@@ -69,7 +69,7 @@ def _names(line: str, delimiter: str) -> list[str]:
 
 
 class Table:
-    """A row is one line, so that a stray quote spoils no other."""
+    """Splits lines into cells. No cell spans lines, so a stray quote spoils only its own row."""
 
     def __init__(self, source: Source, findings: Findings) -> None:
         self._source = source
@@ -143,7 +143,7 @@ class Table:
                 self._findings.skipped.add(number, str(error))
 
     def _last(self, line: str, number: int) -> Iterator[tuple[int, list[str]]]:
-        """A line with no end, which an editor leaves as well as a crash."""
+        """Handles a last line with no line end. It may be whole, or cut short by a crash."""
         try:
             if not (row := self._row(line)):
                 return

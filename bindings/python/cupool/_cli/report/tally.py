@@ -29,7 +29,7 @@ class Group:
 class Grouping:
     largest: list[Group]
     rest: Group
-    """Its key is how many groups it stands for."""
+    """All the other groups together. Its key is their number."""
 
 
 @dataclass
@@ -53,7 +53,11 @@ def _add(sums: dict[Any, int], keys: list[Any], sizes: Iterable[int]) -> dict[An
 
 
 def _largest(items: Iterable[_Item], sizes: Collection[int]) -> list[_Item]:
-    """heapq.nlargest is slow on sizes that keep growing, as those of a leak may."""
+    """Returns the largest items.
+
+    heapq.nlargest alone is slow when the sizes keep growing, as those of a leak may. So a sort
+    finds the cutoff first.
+    """
     least = min(sorted(sizes)[-_SHOWN:], default=0)
     chosen = compress(zip(sizes, items, strict=True), map(le, repeat(least), sizes))
     return [item for _, item in heapq.nlargest(_SHOWN, chosen, key=itemgetter(0))]

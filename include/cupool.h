@@ -62,7 +62,7 @@ typedef cupool_handle cupool_hook;
 /* ---- Version and errors ---- */
 
 #define CUPOOL_VERSION_MAJOR 0
-#define CUPOOL_VERSION_MINOR 2
+#define CUPOOL_VERSION_MINOR 3
 #define CUPOOL_VERSION_PATCH 0
 
 #define CUPOOL_OK                      0
@@ -177,8 +177,11 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
 #define CUPOOL_STREAM_NON_BLOCKING 1u
 /* For wrap: a promise that the borrowed stream outlives every pool that allocates on it, and every
  * block and buffer on it. cupool may then wait for this stream where it would wait for the whole
- * context. The latest wrap of a stream decides. */
+ * context. The latest wrap of a stream decides, unless it has CUPOOL_STREAM_KEEP_PROMISE. */
 #define CUPOOL_STREAM_OUTLIVES_POOL 2u
+/* For wrap: if an earlier wrap made that promise, it stands. This is for code that wraps a stream
+ * on its caller's behalf, and knows nothing of how long the stream lives. */
+#define CUPOOL_STREAM_KEEP_PROMISE 4u
 
 /* Creates a stream that cupool owns. */
 CUPOOL_API cupool_status cupool_stream_create(cupool_device device, uint32_t flags,

@@ -16,7 +16,7 @@ cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_
     return call_end(&call);
 }
 
-static Stream *wrap(Call *call, CUstream native, bool owned, bool promised) {
+static Stream *wrap(Call *call, CUstream native, bool owned, uint32_t flags) {
     if (!native || (native == CU_STREAM_LEGACY && device_is_gpu(call->device))) {
         if (!owned)
             return stream_default(call->device);
@@ -27,7 +27,7 @@ static Stream *wrap(Call *call, CUstream native, bool owned, bool promised) {
                   "the per-thread default stream is another stream on each thread, such as a "
                   "finalizer's; create a stream for each thread instead");
     } else if (check_native(call, native, "stream")) {
-        return stream_wrap(call, call->device, native, owned, promised);
+        return stream_wrap(call, call->device, native, owned, flags);
     }
     return NULL;
 }
@@ -37,8 +37,8 @@ cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ow
     Call call;
     call_begin(&call, __func__);
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        check_flags(&call, flags, CUPOOL_STREAM_OUTLIVES_POOL) && use_device(&call, device) &&
-        device_ready(&call, call.device) && reserve_handle(&call))
+        check_flags(&call, flags, CUPOOL_STREAM_OUTLIVES_POOL | CUPOOL_STREAM_KEEP_PROMISE) &&
+        use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
         issue_handle(&call, KIND_STREAM, wrap(&call, native, ownership == CUPOOL_OWNED, flags),
                      out);
     return call_end(&call);

@@ -143,7 +143,7 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
     return NULL;
 }
 
-Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, bool promised) {
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags) {
     Identity identity = {0};
     CUresult result;
     if (owned)
@@ -173,7 +173,8 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, boo
         stream->id = identity.id;
         stream->id_is_capture = identity.id_is_capture;
         stream->owned |= owned;
-        stream->promised = promised;
+        stream->promised = (flags & CUPOOL_STREAM_OUTLIVES_POOL) ||
+                           (stream->promised && (flags & CUPOOL_STREAM_KEEP_PROMISE));
         lock_drop(&stream->lock);
     }
     lock_drop(&world);

@@ -16,7 +16,7 @@ extern Stream *stream_records;
 
 /* These return a stream with a user added, or fail the call. */
 Stream *stream_create(Call *call, Device *device, bool non_blocking);
-Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, bool promised);
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags);
 Stream *stream_default(Device *device);
 
 /* Makes sure that an open device has its default stream. */

@@ -118,3 +118,36 @@ GPU_TEST(borrowing, finding_a_released_pool_again_does_not_revive_a_promise) {
     OK(cupool_free(ptr, 0));
     trim_through_the_context(rig, rig->pool, other);
 }
+
+/* Whether a use of the stream's block on another stream had to wait for the whole context. */
+static bool is_followed_through_its_context(Rig *rig, cupool_stream stream) {
+    uint64_t before = cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuCtxSynchronize");
+    cupool_ptr ptr = raw_on(rig, stream, 100);
+    set_bytes(ptr, 1, 100, rig->a);
+    OK(cupool_free(ptr, 0));
+    return cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuCtxSynchronize") > before;
+}
+
+GPU_TEST(borrowing, a_wrap_can_leave_the_promise_as_it_is) {
+    need_simulator();
+    static const struct {
+        uint32_t flags;
+        bool promised;
+    } wraps[] = {
+        {CUPOOL_STREAM_KEEP_PROMISE, false},
+        {CUPOOL_STREAM_OUTLIVES_POOL, true},
+        {CUPOOL_STREAM_KEEP_PROMISE, true},
+        {0, false},
+        {CUPOOL_STREAM_KEEP_PROMISE, false},
+        {CUPOOL_STREAM_KEEP_PROMISE | CUPOOL_STREAM_OUTLIVES_POOL, true},
+    };
+    CUstream native = new_native_stream();
+    for (size_t i = 0; i < sizeof wraps / sizeof *wraps; i++) {
+        cupool_stream stream = borrow(rig, native, wraps[i].flags);
+        EQUAL(is_followed_through_its_context(rig, stream), !wraps[i].promised);
+        OK(cupool_release(stream));
+    }
+    OK(cupool_pool_trim(rig->pool, 0));
+    rig_release(rig);
+    NATIVE(cuStreamDestroy(native));
+}

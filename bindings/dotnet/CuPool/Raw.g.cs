@@ -232,7 +232,7 @@ public static unsafe class Native
     public const uint CUPOOL_MEMORY_PINNED = 3;
     public const uint CUPOOL_MEMORY_MANAGED = 4;
     public const int CUPOOL_VERSION_MAJOR = 0;
-    public const int CUPOOL_VERSION_MINOR = 2;
+    public const int CUPOOL_VERSION_MINOR = 3;
     public const int CUPOOL_VERSION_PATCH = 0;
     public const int CUPOOL_OK = 0;
     /// <summary>a value that the call does not accept</summary>
@@ -290,8 +290,13 @@ public static unsafe class Native
     public const uint CUPOOL_STREAM_NON_BLOCKING = 1;
     /// <summary>For wrap: a promise that the borrowed stream outlives every pool that allocates on
     /// it, and every block and buffer on it. cupool may then wait for this stream where it would
-    /// wait for the whole context. The latest wrap of a stream decides.</summary>
+    /// wait for the whole context. The latest wrap of a stream decides, unless it has
+    /// CUPOOL_STREAM_KEEP_PROMISE.</summary>
     public const uint CUPOOL_STREAM_OUTLIVES_POOL = 2;
+    /// <summary>For wrap: if an earlier wrap made that promise, it stands. This is for code that
+    /// wraps a stream on its caller's behalf, and knows nothing of how long the stream
+    /// lives.</summary>
+    public const uint CUPOOL_STREAM_KEEP_PROMISE = 4;
     /// <summary>One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the
     /// environment makes every pool so, for compute-sanitizer. Fixed when the pool is
     /// made.</summary>

@@ -265,3 +265,6 @@ FIELD(cupool_live_block, tag, 184, char[128])
 FIELD(cupool_live_block, source, 312, char[128])
 FUNCTION(cupool_stream_get_id, cupool_status, (cupool_stream, uint64_t *))
 FUNCTION(cupool_pool_list_blocks, cupool_status, (cupool_pool, cupool_live_block *, uint64_t, uint64_t *))
+
+/* Since 0.3 */
+CONSTANT(CUPOOL_STREAM_KEEP_PROMISE, 4U)

@@ -59,7 +59,7 @@ static bool identify(Call *call, uint64_t ptr, uint64_t bytes, Foreign *foreign)
     Device *device = call->stream->device;
     DriverMemory found = {.memory = CUPOOL_MEMORY_HOST};
     CUresult result = CUDA_SUCCESS;
-    if (driver_is_started() && process_is_running())
+    if (driver_is_usable())
         DEVICE_CALL(result, device, driver_describe(ptr, &found));
     if (!driver_ok(call, result, "identify the memory"))
         return false;

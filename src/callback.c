@@ -15,7 +15,7 @@ bool callback_begin(DriverScope *scope) {
         callback_end(scope);
         return false;
     }
-    if (driver_is_started() && process_is_running())
+    if (driver_is_usable())
         driver_enter(scope, NULL);
     return true;
 }

@@ -188,7 +188,7 @@ static bool take_ownership(Call *call, Device *device) {
 }
 
 Device *device_wrap(Call *call, CUcontext context, bool owned) {
-    Device *device = driver_start(call) ? open_context(call, context) : NULL;
+    Device *device = device_check_ordinal(call, 0) ? open_context(call, context) : NULL;
     if (device && owned && !take_ownership(call, device)) {
         device_drop_user(call, device);
         return NULL;

@@ -118,8 +118,8 @@ bool driver_start(Call *call) {
     return call->status == CUPOOL_OK;
 }
 
-bool driver_is_started(void) {
-    return started;
+bool driver_is_usable(void) {
+    return started && driver.device_count && process_is_running();
 }
 
 bool driver_after_fork(void) {

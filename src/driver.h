@@ -15,12 +15,15 @@ typedef struct Driver {
     int device_count;
 } Driver;
 
-/* Written once, before driver_is_started turns true. */
+/* Written once, before driver_start first succeeds. */
 extern Driver driver;
 
 /* A failure is not remembered, so a later call tries again. */
 bool driver_start(Call *call);
-bool driver_is_started(void);
+
+/* Whether the driver can be called by code that has no GPU in hand. A driver that sees no GPU
+ * starts, but answers every later call with CUDA_ERROR_NOT_INITIALIZED. */
+bool driver_is_usable(void);
 
 /* Returns whether the parent had started the driver, or was doing so. */
 bool driver_after_fork(void);

@@ -29,7 +29,7 @@ bool place_find(Call *call, uint64_t address, uint64_t bytes, Place *place) {
     Segment *segment = segment_lock_usable(address);
     if (segment)
         return find_owned(call, segment, bytes, place);
-    if (driver_is_started() && process_is_running()) {
+    if (driver_is_usable()) {
         DriverMemory found = {0};
         CUresult result;
         if (call->stream)

@@ -104,7 +104,7 @@ CUresult sim_enter(const char *name, struct Entry **known) {
     if (exiting)
         misuse("a driver call after the driver shut down");
     lock();
-    if (!started)
+    if (!started || (!sim_device_count && strcmp(name, "cuInit") != 0))
         return CUDA_ERROR_NOT_INITIALIZED;
     struct Entry *entry = *known = *known ? *known : find(name);
     void (*interlude)(void) = entry->before;

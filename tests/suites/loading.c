@@ -43,6 +43,37 @@ Test(loading, a_driver_with_no_gpu_counts_none) {
     open_fails(CUPOOL_ERROR_NO_DEVICE, "sees 0");
 }
 
+static void count_release(void *count, cupool_ptr ptr, uint64_t bytes) {
+    (void)ptr;
+    (void)bytes;
+    ++*(int *)count;
+}
+
+Test(loading, the_host_works_beside_a_driver_with_no_gpu) {
+    simulate_with("CUPOOL_SIM_DEVICES", "0");
+    open_fails(CUPOOL_ERROR_NO_DEVICE, "sees 0");
+    cupool_device device;
+    FAILS(cupool_device_wrap(&device, CUPOOL_BORROWED, &device), NO_DEVICE, "sees 0");
+
+    Rig host = host_rig_with((cupool_pool_options){0});
+    cupool_buffer buffer = buffer_on(&host, host.a, KIB);
+    set_pattern(address_of(buffer), 7, KIB, host.a);
+    CHECK(has_pattern(address_of(buffer), 7, KIB, host.a));
+    OK(cupool_release(buffer));
+
+    uint8_t foreign[64];
+    int releases = 0;
+    cupool_buffer_wrap_options options = {
+        .struct_size = sizeof options, .release = count_release, .user_data = &releases};
+    OK(cupool_buffer_wrap_ex(HOST(foreign), sizeof foreign, host.a, CUPOOL_OWNED, &options,
+                             &buffer));
+    set_bytes(HOST(foreign), 3, sizeof foreign, host.a);
+    EQUAL(foreign[63], 3);
+    OK(cupool_release(buffer));
+    CHECK(releases == 1);
+    rig_release(&host);
+}
+
 Test(loading, a_driver_that_fails_to_start_is_tried_again) {
     simulate_with("CUPOOL_SIM_DEVICES", "1");
     cu.sim->fail("cuInit", 0, CUDA_ERROR_UNKNOWN);

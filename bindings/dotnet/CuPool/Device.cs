@@ -146,7 +146,7 @@ public sealed unsafe class Device : CuPoolObject
     /// <param name="ownership">Whether cupool destroys it.</param>
     /// <param name="outlivesPool">
     /// A promise that it outlives every pool and block that uses it, so that cupool may wait for it in
-    /// place of the whole context.
+    /// place of the whole context. A later wrap of the same stream without it withdraws the promise.
     /// </param>
     public DeviceStream WrapStream(nint native, Ownership ownership, bool outlivesPool = false)
     {

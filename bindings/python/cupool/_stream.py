@@ -13,12 +13,15 @@ from ._interop.streams import AnyStream, native_of
 
 
 def stream_for(stream: AnyStream, member: Resource) -> "Stream":
-    """Borrows another library's stream on the device of one of our objects."""
+    """Borrows another library's stream on the device of one of our objects.
+
+    The caller has said nothing of how long the stream lives, so an earlier promise stands.
+    """
     if isinstance(stream, Stream):
         return stream
     device = Handle()
     check(raw.cupool_get_device(member._handle, device), member)
-    return Stream._wrap(device, stream, raw.CUPOOL_BORROWED, 0)
+    return Stream._wrap(device, stream, raw.CUPOOL_BORROWED, raw.CUPOOL_STREAM_KEEP_PROMISE)
 
 
 def words(values: Iterable[int]) -> "ctypes.Array[ctypes.c_uint64]":
@@ -52,7 +55,8 @@ class Stream(Resource):
         """Wraps a CUstream, or another library's stream, which it then keeps alive.
 
         outlives_pool promises that it outlives every pool and block that uses it, so that cupool
-        may wait for it in place of the whole context.
+        may wait for it in place of the whole context. A later wrap without it withdraws the
+        promise. Passing the stream itself to a call does not.
         """
         flags = raw.CUPOOL_STREAM_OUTLIVES_POOL if outlives_pool else 0
         return cls._wrap(handle_of(device), stream, ownership(owned), flags, device)

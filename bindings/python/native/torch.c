@@ -32,7 +32,8 @@ static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *
     cupool_device device;
     cupool_status status = cupool_get_device(pool, &device);
     if (!status)
-        status = cupool_stream_wrap(device, native, CUPOOL_BORROWED, 0, out);
+        status =
+            cupool_stream_wrap(device, native, CUPOOL_BORROWED, CUPOOL_STREAM_KEEP_PROMISE, out);
     cupool_release(device);
     Known *fresh = status ? NULL : malloc(sizeof *fresh);
     if (fresh) {

@@ -1,17 +1,17 @@
 # cupool::cupool, which is shared, and cupool::static, from one set of objects.
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(WIN32)
-  list(FILTER sources EXCLUDE REGEX "/os_posix[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/os/posix[^/]*$")
   set(system_libraries ntdll)
 else()
-  list(FILTER sources EXCLUDE REGEX "/os_windows[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/os/windows[^/]*$")
   # Fork and exit handlers and the driver's callbacks point into the library, so it is never unloaded.
   set(system_libraries pthread dl -Wl,-z,nodelete)
 endif()
 
 add_library(cupool_objects OBJECT ${sources})
-target_include_directories(cupool_objects PRIVATE include)
+target_include_directories(cupool_objects PRIVATE include src)
 set_target_properties(cupool_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 if(NOT WIN32)
   target_compile_definitions(cupool_objects PRIVATE "CUPOOL_API=__attribute__((visibility(\"default\")))")
@@ -25,7 +25,7 @@ add_library(cupool::cupool ALIAS cupool)
 set_target_properties(cupool cupool_objects PROPERTIES
                       INTERPROCEDURAL_OPTIMIZATION ${CUPOOL_INLINE_ACROSS_FILES})
 
-set(export_map ${PROJECT_SOURCE_DIR}/src/cupool.map)
+set(export_map ${PROJECT_SOURCE_DIR}/src/api/cupool.map)
 if(WIN32)
   file(STRINGS ${export_map} exports REGEX "^ *cupool_")
   string(REGEX MATCHALL "cupool_[a-z0-9_]+" exports "${exports}")

@@ -15,10 +15,10 @@ test_install() {
 check_as_msvc() {
     local wine=/usr/include/wine/wine
     need clang-cl-14:clang-tools-14 wine/wine/windows/sal.h:libwine-dev
-    ! sources src ':!src/os*' | xargs grep -nE '__(attribute|builtin|typeof|asm|int128)' ||
-        die "only src/os* may use a compiler's extensions"
+    ! sources src ':!src/os' | xargs grep -nE '__(attribute|builtin|typeof|asm|int128)' ||
+        die "only src/os may use a compiler's extensions"
     # Wine's winnt.h defines a function that Clang has built in.
-    sources 'src/*.c' 'bindings/python/native/*.c' ':!src/os_posix*' |
+    sources 'src/*.c' 'bindings/python/native/*.c' ':!src/os/posix*' |
         xargs clang-cl-14 --target=x86_64-pc-windows-msvc /Zs /std:c11 /W4 /WX -Wpedantic -Wvla /Iinclude \
             /imsvc "$wine/msvcrt" /imsvc "$wine/windows" /D_InterlockedCompareExchange128=wine_exchange
 }

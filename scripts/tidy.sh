@@ -8,9 +8,9 @@ tidy() { xargs -P "$(nproc)" -I FILE clang-tidy-14 --quiet --extra-arg=-fno-care
 tidy_c() {
     local windows=(--target=x86_64-w64-mingw32 -std=c11 -Iinclude -iquote src -Itests/support -Itests/platform/cross)
     need x86_64-w64-mingw32-gcc-win32:gcc-mingw-w64-x86-64-win32
-    sources '*.c' ':!src/os_windows*' ':!tests/platform/windows' ':!tests/platform/cross' ':!examples/cublas' |
+    sources '*.c' ':!src/os/windows*' ':!tests/platform/windows' ':!tests/platform/cross' ':!examples/cublas' |
         tidy -p build --extra-arg=-Wno-ignored-optimization-argument
-    sources 'src/os_windows*.c' | tidy -- "${windows[@]}"
+    sources 'src/os/windows*.c' | tidy -- "${windows[@]}"
     sources 'tests/platform/windows/*.c' 'tests/platform/cross/*.c' |
         tidy -- "${windows[@]}" -include tests/platform/windows/posix.h
     need_cublas

@@ -84,8 +84,8 @@ endif()
 
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
-  add_criterion_program(test_unit unit/heap.c unit/ranges.c unit/slots.c ${INTERNALS}/heap.c
-                        ${INTERNALS}/ranges.c ${INTERNALS}/os_posix_memory.c)
+  add_criterion_program(test_unit unit/heap.c unit/ranges.c unit/slots.c ${INTERNALS}/base/heap.c
+                        ${INTERNALS}/base/ranges.c ${INTERNALS}/os/posix_memory.c)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)
   target_link_libraries(test_ffi PRIVATE ${FFI_LIBRARY})
   add_dependencies(test_ffi cupool)

@@ -2,7 +2,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-#include "driver_api.h"
+#include "driver/api.h"
 #include "native_api.h"
 
 #include <criterion/criterion.h>
@@ -77,7 +77,7 @@ static const size_t theirs[] = {FIELDS(THEIRS) SHAPES};
 
 /* Inside a function, our names hide NVIDIA's. */
 Test(declarations, structs_have_their_layouts) {
-#include "driver_types.h"
+#include "driver/types.h"
     const size_t ours[] = {FIELDS(OURS) SHAPES};
     for (size_t i = 0; i < sizeof ours / sizeof *ours; i++)
         cr_expect_eq(ours[i], theirs[i], "shape %zu", i);

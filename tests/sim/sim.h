@@ -11,7 +11,7 @@
 #ifndef CUPOOL_SIM_H
 #define CUPOOL_SIM_H
 
-#include "list.h"
+#include "base/list.h"
 #include "native_types.h"
 #include "pattern.h"
 #include "random.h"

@@ -2,7 +2,7 @@
 #ifndef CUPOOL_NATIVE_TYPES_H
 #define CUPOOL_NATIVE_TYPES_H
 
-#include "driver_types.h"
+#include "driver/types.h"
 #include "native_api.h"
 
 #define X(name) typedef struct name##Object *name; /* NOLINT(bugprone-macro-parentheses) */

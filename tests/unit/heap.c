@@ -1,5 +1,5 @@
 /* The heap against a model: a list of the ranges in use. */
-#include "heap.h"
+#include "base/heap.h"
 #include "random.h"
 
 #include <criterion/criterion.h>

@@ -1,4 +1,4 @@
-#include "ranges.h"
+#include "base/ranges.h"
 #include "random.h"
 
 #include <criterion/criterion.h>

@@ -1,5 +1,5 @@
 /* The lookups that take no lock until they have guessed which. */
-#include "index.h"
+#include "core/index.h"
 
 #include <criterion/criterion.h>
 

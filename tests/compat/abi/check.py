@@ -58,7 +58,7 @@ def main():
         broken |= complain(f"{path.name}: programs rely on these, so put them back:", gone)
         complain("  what is new there:", added[path] if gone else [])
     faults = c_facts.faults(abi, exports, added[FROZEN / "exports.txt"])
-    if complain("src/cupool.map:", faults) or broken:
+    if complain("src/api/cupool.map:", faults) or broken:
         return 1
 
     status = 0

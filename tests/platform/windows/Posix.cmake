@@ -2,8 +2,6 @@
 foreach(header dlfcn.h sys/mman.h sys/resource.h sys/wait.h)
   file(CONFIGURE OUTPUT posix/${header} CONTENT "")
 endforeach()
-# The system's, which src/ would hide.
-file(CONFIGURE OUTPUT posix/process.h CONTENT "#include <../include/process.h>\n")
 include_directories(${CMAKE_CURRENT_BINARY_DIR}/posix ${PROJECT_SOURCE_DIR}/include)
 add_compile_options(-include ${CMAKE_CURRENT_LIST_DIR}/posix.h)
 add_link_options(-static)

@@ -2,10 +2,10 @@
  *
  * No path that the fuzzer makes is written to, and the only one that is opened is a driver's,
  * inside an empty folder. */
-#include "settings.h"
+#include "base/settings.h"
 
+#include "base/text.h"
 #include "fuzz.h"
-#include "text.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -53,7 +53,7 @@ class Copy:
             shutil.copytree(ROOT / name, self.tree / name)
         shutil.copy2(ROOT / "CMakeLists.txt", self.tree)
         # An earlier run may have left a mutant's object newer than its source.
-        for source in (self.tree / "src").glob("*.[ch]"):
+        for source in (self.tree / "src").glob("*/*.[ch]"):
             source.touch()
 
     def passes(self, test):

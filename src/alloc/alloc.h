@@ -1,0 +1,49 @@
+/* Allocating a block, and the steps that follow when memory runs out. */
+#ifndef CUPOOL_ALLOC_ALLOC_H
+#define CUPOOL_ALLOC_ALLOC_H
+
+#include "core/arena.h"
+#include "core/stream.h"
+
+/* Under the stream's lock: hands out a block that has just been carved or made. */
+static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, BlockState state) {
+    block->bytes = bytes;
+    block->marks = NULL;
+    block->stamp = stream_stamp_now(stream);
+    block->holders = 1;
+    block->state = (uint8_t)state;
+    block->noted = false;
+}
+
+/* Under the stream's lock: the common case, which may decline for any reason. */
+static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, BlockState state) {
+    if (UNLIKELY(bytes - 1 >= HEAP_MAX_BYTES || !stream_is_calm(stream) ||
+                 !stream_is_sound(stream)))
+        return NULL;
+    Block *block = heap_alloc(&arena->heap, bytes, HEAP_UNIT);
+    if (UNLIKELY(!block))
+        return NULL;
+    if (UNLIKELY(!arena_admit(arena, bytes))) {
+        heap_free(&arena->heap, block);
+        return NULL;
+    }
+    block_begin(block, stream, bytes, state);
+    arena_count_alloc(arena, bytes);
+    return block;
+}
+
+/* What a caller asks for. */
+typedef struct Order {
+    uint64_t bytes, alignment; /* bytes is not 0; an alignment below the least means that */
+    BlockState state;
+    Label label;
+} Order;
+
+/* Allocates on the stream that the call names, which is ready and the arena's. Returns with the
+ * stream locked, or fails the call. */
+Block *alloc_block(Call *call, Arena *arena, Order order);
+
+/* The same, from an open pool of the stream's device. */
+Block *alloc_from(Call *call, Pool *pool, Order order);
+
+#endif

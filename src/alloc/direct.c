@@ -1,0 +1,120 @@
+#include "alloc/direct.h"
+
+#include "alloc/alloc.h"
+#include "alloc/obtain.h"
+#include "core/arena.h"
+#include "core/device.h"
+#include "core/index.h"
+#include "core/pool_stats.h"
+#include "core/segment.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+
+/* From this version it is known that a capturing stream refuses to free an older block, and that
+ * the refusal leaves the capture valid. That saves asking first. */
+#define HARMLESS_REFUSAL_VERSION 13000
+
+/* Keeps the stream open while it is unlocked. */
+static bool enter(Stream *stream, DriverScope *scope) {
+    stream->users++;
+    lock_drop(&stream->lock);
+    bool legacy = stream_is_legacy(stream);
+    CUstreamCaptureStatus status;
+    return !driver_enter(scope, legacy ? stream->device->context : NULL) &&
+           !(legacy && driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
+}
+
+static void leave(Stream *stream, DriverScope *scope) {
+    driver_leave(scope);
+    lock_take(&stream->lock);
+}
+
+static CUresult give(const Segment *segment) {
+    Store *store = &segment->arena->pool->store;
+    return store->source->give(store, segment->span.base, segment->span.bytes,
+                               segment->stream->native);
+}
+
+static void end_segment(Call *call, Segment *segment) {
+    segment->stream->busy_stamp = segment->stream->epoch;
+    segment_destroy(call, segment);
+}
+
+FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState state) {
+    Stream *stream = arena->stream;
+    Pool *pool = arena->pool;
+    if (pool->store.source != &device_source || arena->counted || pool->headroom_bytes ||
+        stream_is_awaited(stream) || stream->capture ||
+        bytes - 1 >= pool->device->info.total_bytes || !stream_is_sound(stream))
+        return NULL;
+    List frees = stream->frees;
+    List freed = {0};
+    uint64_t freeing = 0;
+    LIST_FOR_EACH (Segment, segment, &frees) {
+        if (segment->origin != ORIGIN_DIRECT || segment->arena != arena)
+            return NULL;
+        freeing += segment->single.bytes;
+    }
+    if (pool->queued_bytes - freeing > pool->max_queued_bytes)
+        return NULL;
+    LIST_FOR_EACH (Segment, segment, &frees)
+        segment_hide(segment);
+    stream->frees = (List){0};
+    stream->attention = ATTEND_NEVER;
+    arena->refs++;
+    arena->pending_bytes += bytes;
+
+    DriverScope scope;
+    uint64_t base = 0;
+    bool ok = enter(stream, &scope);
+    while (ok && frees.first && (ok = !give(LIST_FIRST(Segment, &frees))))
+        list_move(&frees, &freed, frees.first);
+    ok = ok && !pool->store.source->take(&pool->store, &bytes, stream->native, &base);
+    leave(stream, &scope);
+
+    LIST_FOR_EACH (Segment, segment, &frees)
+        settle_queue_free(segment);
+    LIST_FOR_EACH (Segment, segment, &freed) {
+        pool->queued_bytes -= segment->single.bytes;
+        end_segment(call, segment);
+    }
+    Segment *segment = ok ? segment_create(call, stream, arena, ORIGIN_DIRECT, base, bytes) : NULL;
+    arena->pending_bytes -= bytes;
+    if (!segment)
+        arena_dismiss(arena, bytes);
+    if (segment) {
+        block_begin(&segment->single, stream, bytes, state);
+        arena_count_alloc(arena, bytes);
+    } else if (ok) {
+        lock_drop(&stream->lock);
+        obtain_undo(stream->device, &pool->store, base, bytes, stream->native);
+        lock_take(&stream->lock);
+        stream->busy_stamp = stream->epoch;
+    }
+    arena_drop_ref(call, arena);
+    stream_drop_user_locked(call, stream);
+    return segment ? &segment->single : NULL;
+}
+
+FLATTEN bool direct_try_free(Call *call, Segment *segment) {
+    Stream *stream = segment->stream;
+    Block *block = &segment->single;
+    if (segment_store(segment)->source != &device_source || !stream_is_calm(stream) ||
+        !(driver.version >= HARMLESS_REFUSAL_VERSION ? device_is_sound(stream->device)
+                                                     : stream_is_sound(stream)))
+        return false;
+    segment_hide(segment);
+
+    DriverScope scope;
+    bool ok = enter(stream, &scope) && !give(segment);
+    leave(stream, &scope);
+
+    if (ok) {
+        arena_count_free(segment->arena, block->bytes);
+        end_segment(call, segment);
+    } else {
+        segment_show(segment);
+    }
+    stream_drop_user_locked(call, stream);
+    return ok;
+}

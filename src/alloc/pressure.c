@@ -1,0 +1,122 @@
+#include "alloc/pressure.h"
+
+#include "base/process.h"
+#include "core/device.h"
+#include "core/pool_stats.h"
+#include "driver/callback.h"
+#include "driver/driver.h"
+
+#include <stdlib.h>
+
+#define MOST_ROUNDS    16
+#define MOST_FRUITLESS 3
+/* The other thread's callback may be waiting for this one, so the wait has to end. */
+#define PATIENCE_NS UINT64_C(5000000000)
+#define RETRY_NS    UINT64_C(10000000)
+
+/* Under world, oldest first. */
+static List hooks;
+static uint64_t last_serial;
+
+static _Thread_local bool in_callback;
+
+Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *options) {
+    Hook *hook = malloc(sizeof *hook);
+    if (!hook) {
+        (void)FAIL_NO_RECORD(call);
+        return NULL;
+    }
+    lock_take(&world);
+    *hook = (Hook){.pool_id = pool->id, .serial = ++last_serial, .options = *options, .users = 1};
+    list_append(&hooks, &hook->link);
+    lock_drop(&world);
+    return hook;
+}
+
+/* Drops world. */
+static void destroy_if_unused(Hook *hook) {
+    bool gone = !hook->users && !hook->running;
+    lock_drop(&world);
+    if (!gone)
+        return;
+    DriverScope scope;
+    if (hook->options.release && callback_begin(&scope)) {
+        hook->options.release(hook->options.user_data, 0, 0);
+        callback_end(&scope);
+    }
+    free(hook);
+}
+
+void hook_drop_user(Hook *hook) {
+    lock_take(&world);
+    if (--hook->users == 0)
+        list_remove(&hooks, &hook->link);
+    destroy_if_unused(hook);
+}
+
+/* Under world. */
+static Hook *next_hook(const Pool *pool, uint64_t after) {
+    Hook *hook = LIST_FIRST(Hook, &hooks);
+    while (hook && (hook->pool_id != pool->id || hook->serial <= after))
+        hook = LIST_NEXT(Hook, hook);
+    return hook;
+}
+
+/* Returns whether any ran. Hooks added meanwhile wait for the next round. */
+static bool run_hooks(const Pool *pool, uint64_t bytes, uint32_t round) {
+    bool any = false;
+    lock_take(&world);
+    uint64_t newest = last_serial;
+    uint64_t serial = 0;
+    for (Hook *hook; (hook = next_hook(pool, serial)) && hook->serial <= newest;) {
+        serial = hook->serial;
+        hook->running = true;
+        lock_drop(&world);
+        DriverScope scope;
+        if (callback_begin(&scope)) {
+            any = true;
+            hook->options.relieve(hook->options.user_data, bytes, round);
+            callback_end(&scope);
+        }
+        lock_take(&world);
+        hook->running = false;
+        destroy_if_unused(hook);
+        lock_take(&world);
+    }
+    lock_drop(&world);
+    return any;
+}
+
+static bool wait_for_other_thread(Pool *pool, Pressure *pressure) {
+    uint64_t now = os_now_ns();
+    if (!pressure->patience_ends)
+        pressure->patience_ends = now + PATIENCE_NS;
+    for (unsigned tries = 0; pool->relieving && os_now_ns() - now < RETRY_NS; tries++)
+        os_back_off(tries);
+    return now < pressure->patience_ends;
+}
+
+bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
+    lock_take(&world);
+    bool hooked = next_hook(pool, 0) != NULL;
+    lock_drop(&world);
+    if (!hooked || in_callback || pressure->rounds == MOST_ROUNDS ||
+        pressure->fruitless == MOST_FRUITLESS)
+        return false;
+    if (atomic_exchange(&pool->relieving, true))
+        return wait_for_other_thread(pool, pressure);
+    uint64_t frees = pool_count_frees(pool);
+    in_callback = true;
+    bool any = run_hooks(pool, bytes, pressure->rounds++);
+    in_callback = false;
+    pool->relieving = false;
+    pressure->fruitless += pool_count_frees(pool) == frees;
+    return any;
+}
+
+void pressure_after_fork(void) {
+    LIST_FOR_EACH (Device, device, &devices) {
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            pool->relieving = false;
+    }
+}

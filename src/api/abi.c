@@ -1,0 +1,265 @@
+#include "api/abi.h"
+
+#include "alloc/pressure.h"
+#include "api/device_open.h"
+#include "core/capture.h"
+#include "core/event.h"
+#include "core/pool.h"
+#include "core/pool_stats.h"
+#include "core/tracer.h"
+#include "feature/scope.h"
+#include "free/settle.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* No struct is smaller, and one larger than this has a size that was never set. */
+#define LEAST_STRUCT 8
+#define MOST_STRUCT  4096
+
+cupool_status call_end(Call *call) {
+    bool may_have_resized = call->stream || call->pool;
+    if (call->stream)
+        stream_drop_user(call, call->stream);
+    call->stream = NULL;
+    capture_drop(call->capture);
+    call->capture = NULL;
+    if (call->scope && call->status)
+        call_add_context(call, "scope \"%s\"", call->scope->name);
+    if (call->scope)
+        scope_drop_user(call, call->scope);
+    if (call->pool)
+        pool_drop_user(call, call->pool);
+    if (call->event)
+        event_drop_user(call->event);
+    if (call->device)
+        device_drop_user(call, call->device);
+    if (call->slot)
+        slot_return(call->slot);
+    settle_scheduled(call);
+    if (tracer_is_on() && may_have_resized)
+        pools_trace_reserved();
+    if (tracer_is_on() && call->status && !call->untraced)
+        tracer_failure(call, NULL, 0, (Label){0});
+    if (call->status)
+        call_publish(call);
+    return call->status;
+}
+
+/* ---- Arguments ---- */
+
+bool check_result(Call *call, void *result, size_t bytes, const char *name) {
+    if (!result)
+        return FAIL(call, NULL_ARGUMENT,
+                    "%s is null; pass the address of a variable for the result", name);
+    memset(result, 0, bytes);
+    return true;
+}
+
+bool check_flags(Call *call, uint32_t flags, uint32_t known) {
+    return !(flags & ~known) ||
+           FAIL(call, UNKNOWN_FLAG,
+                "flag bits %#" PRIx32
+                " mean nothing to this call; clear them, or use a newer cupool",
+                flags & ~known);
+}
+
+bool check_ownership(Call *call, uint32_t ownership) {
+    return ownership == CUPOOL_OWNED || ownership == CUPOOL_BORROWED ||
+           FAIL(call, INVALID_ARGUMENT,
+                "ownership is %" PRIu32 "; pass CUPOOL_OWNED or CUPOOL_BORROWED", ownership);
+}
+
+bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name) {
+    if (looks_like_handle(ptr))
+        return FAIL(
+            call, INVALID_POINTER,
+            "%s is a handle, not an address; get a buffer's address from cupool_buffer_get_range",
+            name);
+    if (!ptr && bytes)
+        return FAIL(call, NULL_ARGUMENT, "%s is null, with %" PRIu64 " bytes; pass a valid address",
+                    name, bytes);
+    /* No memory lies in the upper half of the address space. */
+    if (ptr > INT64_MAX || bytes > INT64_MAX - ptr)
+        return FAIL(call, OVERFLOW,
+                    "%" PRIu64 " bytes from %s %#" PRIx64
+                    " run off the end of the address space; check for a negative size",
+                    bytes, name, ptr);
+    return true;
+}
+
+bool check_array(Call *call, const void *array, uint64_t count, const char *name) {
+    if (count > MOST_IN_BATCH)
+        return FAIL(call, OVERFLOW,
+                    "a batch has at most %" PRIu64 " ranges, not %" PRIu64
+                    "; check for a negative count, or split it",
+                    MOST_IN_BATCH, count);
+    return array || !count ||
+           FAIL(call, NULL_ARGUMENT, "%s is null; pass an array of %" PRIu64 " items", name, count);
+}
+
+bool check_name(Call *call, const char *name, const char *what) {
+    return !name || strnlen(name, NAME_BYTES) < NAME_BYTES ||
+           FAIL(call, INVALID_ARGUMENT, "the %s is longer than %zu bytes; shorten it", what,
+                NAME_BYTES - 1);
+}
+
+bool check_native(Call *call, const void *native, const char *name) {
+    if (call->device && !device_is_gpu(call->device))
+        return FAIL(call, WRONG_DEVICE,
+                    "the host device has no native %s; pass a GPU, or create one", name);
+    if (!native)
+        return FAIL(call, NULL_ARGUMENT, "the native %s is null; pass one that the driver returned",
+                    name);
+    if (looks_like_handle((uintptr_t)native))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the native %s is a cupool handle; use it as it is, or with cupool_share",
+                    name);
+    return true;
+}
+
+static uint32_t size_of(const void *theirs) {
+    uint32_t size;
+    memcpy(&size, theirs, sizeof size);
+    return size;
+}
+
+bool check_struct(Call *call, const void *theirs, const char *name) {
+    if (!theirs)
+        return FAIL(call, NULL_ARGUMENT,
+                    "%s is null; pass the address of a struct with struct_size set", name);
+    uint32_t size = size_of(theirs);
+    if (size < LEAST_STRUCT || size > MOST_STRUCT || size % 4)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "%s has a struct_size of %" PRIu32 "; set it to the struct's sizeof", name,
+                    size);
+    return true;
+}
+
+bool read_options(Call *call, const void *theirs, void *ours, size_t bytes) {
+    if (!theirs)
+        return true;
+    if (!check_struct(call, theirs, "options"))
+        return false;
+    size_t size = size_of(theirs);
+    if (size % 8)
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "options end within a field, at a struct_size of %zu; set it to the struct's sizeof",
+            size);
+    for (size_t i = bytes; i < size; i++)
+        if (((const unsigned char *)theirs)[i])
+            return FAIL(call, UNKNOWN_FLAG,
+                        "options set a field at offset %zu, which this version lacks; zero it, or "
+                        "use a newer cupool",
+                        i);
+    memcpy(ours, theirs, size < bytes ? size : bytes);
+    return true;
+}
+
+void write_struct(void *theirs, const void *ours, size_t bytes) {
+    size_t size = size_of(theirs);
+    size_t skip = sizeof(uint32_t);
+    memset((char *)theirs + skip, 0, size - skip);
+    memcpy((char *)theirs + skip, (const char *)ours + skip, (size < bytes ? size : bytes) - skip);
+}
+
+/* ---- Handles ---- */
+
+/* The slot's guard is held. */
+static void add_user(Kind kind, void *object) {
+    if (kind == KIND_STREAM)
+        ((Stream *)object)->users++;
+    else if (kind == KIND_POOL)
+        ((Pool *)object)->users++;
+    else if (kind == KIND_EVENT)
+        ((Event *)object)->users++;
+    else if (kind == KIND_SCOPE)
+        ((Scope *)object)->users++;
+    else if (kind == KIND_HOOK)
+        ((Hook *)object)->users++;
+    else
+        ((Device *)object)->users++;
+}
+
+void drop_user(Call *call, Kind kind, void *object) {
+    if (kind == KIND_STREAM)
+        stream_drop_user(call, object);
+    else if (kind == KIND_POOL)
+        pool_drop_user(call, object);
+    else if (kind == KIND_EVENT)
+        event_drop_user(object);
+    else if (kind == KIND_SCOPE)
+        scope_drop_user(call, object);
+    else if (kind == KIND_HOOK)
+        hook_drop_user(object);
+    else
+        device_drop_user(call, object);
+}
+
+void *use_object(Call *call, cupool_handle handle, Kind kind) {
+    Slot *slot = handle_lock(call, handle, kind);
+    if (!slot)
+        return NULL;
+    void *object = slot_object(slot);
+    add_user(kind, object);
+    if (kind == KIND_STREAM)
+        call->stream_is_due = !stream_is_calm(object);
+    lock_drop(slot_guard(slot));
+    return object;
+}
+
+bool use_scope(Call *call, cupool_scope handle) {
+    Slot *slot = handle_lock(call, handle, KIND_SCOPE);
+    if (!slot)
+        return false;
+    call->scope = slot_object(slot);
+    call->scope->users++;
+    call->stream = call->scope->stream;
+    call->stream->users++;
+    call->stream_is_due = !stream_is_calm(call->stream);
+    lock_drop(slot_guard(slot));
+    return true;
+}
+
+bool check_same_device(Call *call) {
+    Device *device = call->pool->device;
+    return device == call->stream->device ||
+           (device_ready(call, device) && device_ready(call, call->stream->device) &&
+            FAIL(call, WRONG_DEVICE,
+                 "pool \"%s\" and the stream belong to different devices or contexts; take both "
+                 "from one device",
+                 call->pool->name));
+}
+
+bool reserve_handle(Call *call) {
+    call->slot = slot_take(call);
+    return call->slot != NULL;
+}
+
+static Stream *stream_of(Kind kind, void *object) {
+    return kind == KIND_STREAM ? object : kind == KIND_SCOPE ? ((Scope *)object)->stream : NULL;
+}
+
+Device *device_of(Kind kind, void *object) {
+    const Stream *stream = kind == KIND_BUFFER ? block_stream(object) : stream_of(kind, object);
+    if (stream)
+        return stream->device;
+    if (kind == KIND_POOL)
+        return ((const Pool *)object)->device;
+    if (kind == KIND_EVENT)
+        return ((const Event *)object)->device;
+    return kind == KIND_DEVICE ? object : NULL;
+}
+
+void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
+    if (!object)
+        return;
+    Stream *stream = stream_of(kind, object);
+    const Device *device = device_of(kind, object);
+    Lock *guard = stream ? &stream->lock : &world;
+    lock_take(guard);
+    *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
+    lock_drop(guard);
+    call->slot = NULL;
+}

@@ -1,0 +1,97 @@
+/* What the entry points share: checking arguments, and turning handles into objects and back.
+ * Each check fails the call and returns false, so an entry point chains them. */
+#ifndef CUPOOL_API_ABI_H
+#define CUPOOL_API_ABI_H
+
+#include "base/process.h"
+#include "core/stream.h"
+#include "free/stream_ready.h"
+
+/* Ends the call: lets go of its objects, does what it scheduled, and publishes any failure. */
+cupool_status call_end(Call *call);
+
+/* Checks a result pointer, and zeroes the result. */
+bool check_result(Call *call, void *result, size_t bytes, const char *name);
+#define RESULT(call, result) check_result(call, (void *)(result), sizeof *(result), #result)
+
+bool check_flags(Call *call, uint32_t flags, uint32_t known);
+bool check_ownership(Call *call, uint32_t ownership);
+bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
+
+#define MOST_IN_BATCH (UINT64_C(1) << 24)
+bool check_array(Call *call, const void *array, uint64_t count, const char *name);
+
+/* name may be null. what says whose name it is. */
+bool check_name(Call *call, const char *name, const char *what);
+
+/* Checks that the pool and the stream that the call names belong together. */
+bool check_same_device(Call *call);
+
+/* Checks a native object for the GPU that the call names, if it names one. */
+bool check_native(Call *call, const void *native, const char *name);
+
+/* Copies the caller's options, which may be null, shorter or longer, over the defaults in ours. */
+bool read_options(Call *call, const void *theirs, void *ours, size_t bytes);
+
+/* Checks a struct to be filled in. write_struct then fills as much of it as there is. */
+bool check_struct(Call *call, const void *theirs, const char *name);
+void write_struct(void *theirs, const void *ours, size_t bytes);
+
+/* The object of a handle that is not a buffer's, with a user added, or fails the call. */
+void *use_object(Call *call, cupool_handle handle, Kind kind);
+
+/* These keep the object open, as call->device and so on, until the call ends. */
+static inline bool use_device(Call *call, cupool_device handle) {
+    call->device = use_object(call, handle, KIND_DEVICE);
+    return call->device != NULL;
+}
+
+static inline bool use_pool(Call *call, cupool_pool handle) {
+    call->pool = use_object(call, handle, KIND_POOL);
+    return call->pool != NULL;
+}
+
+static inline bool use_stream(Call *call, cupool_stream handle) {
+    call->stream = use_object(call, handle, KIND_STREAM);
+    return call->stream != NULL;
+}
+
+static inline bool use_event(Call *call, cupool_event handle) {
+    call->event = use_object(call, handle, KIND_EVENT);
+    return call->event != NULL;
+}
+
+/* This names the scope's stream too. */
+bool use_scope(Call *call, cupool_scope handle);
+
+static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
+    return use_stream(call, handle) && stream_ready_to_free(call);
+}
+
+/* Whether a handle is a GPU's, in a forked child or at exit, where freeing does nothing. */
+static inline bool handle_is_cut_off(cupool_handle handle) {
+    return looks_like_handle(handle) &&
+           (os_is_ending() || ((handle & HANDLE_GPU) && !process_is_running()));
+}
+
+/* Under home's lock: whether freeing on a handle is the same as freeing on no stream. The legacy
+ * stream never captures. */
+static inline bool names_plain_home(cupool_stream handle, Stream *home) {
+    const Stream *named = handle_peek(handle, KIND_STREAM);
+    return named && named == home && stream_is_calm(home) &&
+           (stream_is_legacy(home) || stream_is_sound(home));
+}
+
+/* Takes a slot for a result before the call has any effect. */
+bool reserve_handle(Call *call);
+
+/* Issues a handle in the reserved slot, to an object whose user it takes over. A null object
+ * means that the call has failed. */
+void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out);
+
+/* Null for a hook. */
+Device *device_of(Kind kind, void *object);
+
+void drop_user(Call *call, Kind kind, void *object);
+
+#endif

@@ -1,0 +1,199 @@
+/* Entry points that allocate, and cupool_free. The common ones first try a short path under one
+ * stream's lock. That path reports nothing: whatever it declines goes the long way. */
+#include "alloc/alloc.h"
+#include "alloc/direct.h"
+#include "api/abi.h"
+#include "core/arena.h"
+#include "core/block.h"
+#include "core/index.h"
+#include "core/tracer.h"
+#include "feature/buffer.h"
+#include "feature/buffer_wrap.h"
+#include "free/free.h"
+#include "free/mark.h"
+#include "free/settle.h"
+
+#include <inttypes.h>
+
+/* ---- Allocating ---- */
+
+static bool read_order(Call *call, const cupool_alloc_options *options, Order *order) {
+    cupool_alloc_options settings = {0};
+    if (!read_options(call, options, &settings, sizeof settings) ||
+        !check_flags(call, settings.flags, 0) || !check_name(call, settings.tag, "block's tag") ||
+        !check_name(call, settings.source, "block's source"))
+        return false;
+    if (settings.alignment > HEAP_MAX_ALIGN || (settings.alignment & (settings.alignment - 1)))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the alignment is %" PRIu64 "; pass a power of two up to 2 MiB, or 0",
+                    settings.alignment);
+    order->alignment = settings.alignment;
+    order->label = (Label){settings.tag, settings.source};
+    return true;
+}
+
+/* The pool's arena on the call's stream, with a ref added. One that exists already keeps the pool
+ * alive, which saves taking world. */
+static Arena *use_arena(Call *call, cupool_pool pool) {
+    Stream *stream = call->stream;
+    lock_take(&stream->lock);
+    Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
+    if (arena)
+        arena->refs++;
+    lock_drop(&stream->lock);
+    if (arena || !use_pool(call, pool))
+        return arena;
+    return check_same_device(call) ? arena_open(call, call->pool) : NULL;
+}
+
+static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, uint64_t bytes,
+                                           cupool_stream stream,
+                                           const cupool_alloc_options *options, BlockState state,
+                                           uint64_t *out) {
+    Call call;
+    call_begin(&call, name);
+    Order order = {.bytes = bytes, .state = state};
+    Arena *arena = NULL;
+    if (RESULT(&call, out) && (!options || read_order(&call, options, &order)) &&
+        use_stream(&call, stream))
+        arena = use_arena(&call, pool);
+    if (!arena)
+        return call_end(&call);
+
+    Block *block = NULL;
+    if (stream_ready(&call) && bytes)
+        block = alloc_block(&call, arena, order);
+    else if (!call.status && state == BLOCK_BUFFER)
+        buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
+    if (!block)
+        lock_take(&call.stream->lock);
+    arena_drop_ref(&call, arena);
+    if (block && state == BLOCK_BUFFER) {
+        buffer_begin(&call, block, out);
+    } else {
+        if (block)
+            *out = block_address(block);
+        lock_drop(&call.stream->lock);
+    }
+    return call_end(&call);
+}
+
+/* Drops the lock. */
+static NOINLINE bool alloc_directly(Arena *arena, uint64_t bytes, BlockState state, uint64_t *out) {
+    Call call;
+    call_begin(&call, NULL);
+    Stream *stream = arena->stream;
+    Block *block = direct_try_alloc(&call, arena, bytes, state);
+    if (block && state == BLOCK_BUFFER) {
+        buffer_begin(&call, block, out);
+    } else {
+        *out = block ? block_address(block) : 0;
+        lock_drop(&stream->lock);
+    }
+    settle_scheduled(&call);
+    return block && !call.status;
+}
+
+static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream handle,
+                                 BlockState state, uint64_t *out) {
+    Slot *slot = process_is_running() && !tracer_is_on() && out
+                     ? handle_try_lock(handle, KIND_STREAM)
+                     : NULL;
+    if (UNLIKELY(!slot))
+        return false;
+    Stream *stream = slot_object(slot);
+    Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
+    if (UNLIKELY(arena && arena->pool->direct))
+        return alloc_directly(arena, bytes, state, out);
+    Block *block = NULL;
+    if (LIKELY(arena && (state == BLOCK_RAW || stream->spare_slots)))
+        block = alloc_try(stream, arena, bytes, state);
+    if (LIKELY(block))
+        *out = state == BLOCK_RAW ? block_address(block)
+                                  : buffer_issue(stream, block, block_address(block), bytes);
+    lock_drop(&stream->lock);
+    return block != NULL;
+}
+
+FLATTEN cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                   cupool_ptr *out) {
+    if (LIKELY(alloc_quickly(pool, bytes, stream, BLOCK_RAW, out)))
+        return CUPOOL_OK;
+    return alloc_slowly(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
+}
+
+FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                          cupool_buffer *out) {
+    if (LIKELY(alloc_quickly(pool, bytes, stream, BLOCK_BUFFER, out)))
+        return CUPOOL_OK;
+    return alloc_slowly(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
+}
+
+cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                              const cupool_alloc_options *options, cupool_ptr *out) {
+    return alloc_slowly(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
+}
+
+cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                     const cupool_alloc_options *options, cupool_buffer *out) {
+    return alloc_slowly(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
+}
+
+/* ---- Freeing ---- */
+
+static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
+    if (block->state == BLOCK_BUFFER)
+        return FAIL(call, OWNERSHIP,
+                    "a buffer owns %#" PRIx64 "; release the buffer, or detach it first", ptr);
+    return block_check_unscoped(call, block, ptr) &&
+           block_check_start(call, block, ptr, "free its start");
+}
+
+static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) {
+    if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
+        return CUPOOL_OK;
+    Call call;
+    call_begin(&call, "cupool_free");
+    Block *block = !stream || use_stream_to_free(&call, stream) ? block_lock(&call, ptr) : NULL;
+    if (block) {
+        Stream *home = block_stream(block);
+        bool cut_off = home->native && !process_is_running();
+        if (!cut_off && may_free(&call, block, ptr) && (!stream || mark_follow(&call, block)))
+            block_free(&call, block);
+        else
+            lock_drop(&home->lock);
+    }
+    return call_end(&call);
+}
+
+static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
+    Segment *segment = stream && process_is_running() ? segment_lock(ptr) : NULL;
+    if (!segment)
+        return false;
+    Call call;
+    call_begin(&call, NULL);
+    Stream *home = segment->stream;
+    const Block *block = &segment->single;
+    bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->marks &&
+                !block->noted && block_address(block) == ptr &&
+                handle_peek(stream, KIND_STREAM) == home && direct_try_free(&call, segment);
+    lock_drop(&home->lock);
+    settle_scheduled(&call);
+    return done;
+}
+
+FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
+    Segment *segment = process_is_running() ? segment_lock_by_hint(ptr) : NULL;
+    if (LIKELY(segment)) {
+        Stream *home = segment->stream;
+        Block *block = segment->span.starts ? span_block_at(&segment->span, ptr) : NULL;
+        bool done = block && block->state == BLOCK_RAW &&
+                    (!stream || names_plain_home(stream, home)) && block_try_free(block);
+        lock_drop(&home->lock);
+        if (LIKELY(done))
+            return CUPOOL_OK;
+    } else if (free_directly(ptr, stream)) {
+        return CUPOOL_OK;
+    }
+    return free_slowly(ptr, stream);
+}

@@ -1,0 +1,257 @@
+#include "api/device_open.h"
+
+#include "base/process.h"
+#include "core/device.h"
+#include "core/pool.h"
+#include "core/remnant.h"
+#include "core/stream.h"
+#include "core/teardown.h"
+#include "driver/driver.h"
+#include "free/reclaim.h"
+#include "free/settle.h"
+
+#include <stdio.h>
+
+/* With the context current. */
+static CUresult start_gpu(Device *device) {
+    cupool_device_info *info = &device->info;
+    int pools = 0;
+    int max_pitch = 0;
+    size_t total = 0;
+    const struct {
+        CUdevice_attribute attribute;
+        int *value;
+    } attributes[] = {
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &info->compute_major},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &info->compute_minor},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools},
+        {CU_DEVICE_ATTRIBUTE_MAX_PITCH, &max_pitch},
+    };
+    CUresult result = driver.cuCtxGetDevice(&device->native);
+    for (size_t i = 0; i < sizeof attributes / sizeof *attributes && !result; i++)
+        result = driver.cuDeviceGetAttribute(attributes[i].value, attributes[i].attribute,
+                                             device->native);
+    if (!result)
+        result = driver.cuDeviceGetName(info->name, sizeof info->name - 1, device->native);
+    if (!result)
+        result = driver.cuDeviceTotalMem(&total, device->native);
+    if (!result)
+        result = driver.cuDeviceGetUuid(&device->uuid, device->native);
+    if (!result)
+        result = driver.cuStreamCreate(&device->service, CU_STREAM_NON_BLOCKING);
+    if (!result)
+        result = driver.cuStreamCreate(&device->shadow, CU_STREAM_DEFAULT);
+    device->max_pitch = (uint64_t)max_pitch;
+    info->ordinal = device->native;
+    info->total_bytes = total;
+    info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
+    info->driver_version = driver.version;
+    return result;
+}
+
+static void start_host(Device *device) {
+    cupool_device_info *info = &device->info;
+    info->total_bytes = device->host_bytes;
+    info->ordinal = CUPOOL_HOST;
+    info->features = CUPOOL_FEATURE_POOLS;
+    info->multiprocessors = os_processor_count();
+    (void)snprintf(info->name, sizeof info->name, "host");
+}
+
+static Device *create(Call *call, CUcontext context, unsigned long long id) {
+    Device *device = os_record_alloc(sizeof *device);
+    if (!device) {
+        (void)FAIL_NO_RECORD(call);
+        return NULL;
+    }
+    device->context = context;
+    device->context_id = id;
+    device->info.alignment = HEAP_UNIT;
+    device->spares.lost = &device->lost;
+    uint64_t free_bytes;
+    os_memory_measure(&free_bytes, &device->host_bytes);
+    CUresult result = CUDA_SUCCESS;
+    if (context)
+        DRIVER_CALL(result, context, start_gpu(device));
+    else
+        start_host(device);
+    if (driver_ok(call, result, "open the device"))
+        return device;
+    device_destroy(device);
+    return NULL;
+}
+
+/* Adds a user to the device of a context, or else to fresh, if that is not null. */
+static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
+    Device *found = NULL;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices)
+        if (device->context == context && device->context_id == id && !device->lost)
+            found = device;
+    if (!found && fresh) {
+        found = fresh;
+        list_append(&devices, &fresh->link);
+    }
+    if (found)
+        found->users++;
+    lock_drop(&world);
+    return found;
+}
+
+/* Adds a ref to the next closed device, by address. */
+static Device *next_closed(uintptr_t after) {
+    Device *next = NULL;
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices)
+        if (!device->users && (uintptr_t)device > after &&
+            (!next || (uintptr_t)device < (uintptr_t)next))
+            next = device;
+    if (next)
+        next->refs++;
+    lock_drop(&world);
+    return next;
+}
+
+/* Finishes what releases have had to leave, on devices that no call may ever name again. */
+static void devices_finish_closed(Call *call) {
+    settle_strays(call, UINT32_MAX);
+    settle_scheduled(call);
+    uintptr_t after = 0;
+    for (Device *device; process_is_running() && (device = next_closed(after));) {
+        after = (uintptr_t)device;
+        reclaim_slow_frees(call, device);
+        device_drop_ref(device);
+    }
+    remnants_finish(NULL, AWAIT_SHAREABLE);
+}
+
+Device *device_finish_opening(Call *call, Device *device) {
+    if (stream_open_default(call, device))
+        return device;
+    device_drop_user(call, device);
+    return NULL;
+}
+
+static Device *open_context(Call *call, CUcontext context) {
+    unsigned long long id = 0;
+    if (context && !driver_ok(call, driver.cuCtxGetId(context, &id), "identify the context"))
+        return NULL;
+    Device *device = join(context, id, NULL);
+    if (!device) {
+        Device *fresh = create(call, context, id);
+        if (!fresh)
+            return NULL;
+        device = join(context, id, fresh);
+        if (device != fresh)
+            device_destroy(fresh);
+    }
+
+    if (!device_finish_opening(call, device))
+        return NULL;
+    devices_finish_closed(call);
+    return device;
+}
+
+/* Sets a flag of the device, and returns what it was. */
+static bool claim(bool *flag) {
+    lock_take(&world);
+    bool was = *flag;
+    *flag = true;
+    lock_drop(&world);
+    return was;
+}
+
+bool device_check_ordinal(Call *call, int32_t ordinal) {
+    if (ordinal == CUPOOL_HOST)
+        return true;
+    if (ordinal < 0)
+        return FAIL(call, NO_DEVICE,
+                    "there is no device %d; pass a GPU's ordinal, from 0, or CUPOOL_HOST", ordinal);
+    return driver_start(call) &&
+           (ordinal < driver.device_count ||
+            FAIL(call, NO_DEVICE,
+                 "there is no GPU %d, since the driver sees %d; check CUDA_VISIBLE_DEVICES, or "
+                 "open CUPOOL_HOST",
+                 ordinal, driver.device_count));
+}
+
+Device *device_open(Call *call, int32_t ordinal) {
+    if (ordinal == CUPOOL_HOST)
+        return open_context(call, NULL);
+    if (!device_check_ordinal(call, ordinal))
+        return NULL;
+    CUdevice native;
+    CUcontext context = NULL;
+    CUresult result = driver.cuDeviceGet(&native, ordinal);
+    if (!result)
+        result = driver.cuDevicePrimaryCtxRetain(&context, native);
+    if (!driver_ok(call, result, "start the device's primary context"))
+        return NULL;
+    Device *device = open_context(call, context);
+    if (!device || claim(&device->retained))
+        driver.cuDevicePrimaryCtxRelease(native);
+    return device;
+}
+
+static CUresult is_primary(const Device *device, bool *primary) {
+    unsigned flags;
+    int active = 0;
+    CUcontext context = NULL;
+    CUresult result = driver.cuDevicePrimaryCtxGetState(device->native, &flags, &active);
+    if (!result && active) {
+        result = driver.cuDevicePrimaryCtxRetain(&context, device->native);
+        if (!result)
+            driver.cuDevicePrimaryCtxRelease(device->native);
+    }
+    *primary = context == device->context;
+    return result;
+}
+
+static bool take_ownership(Call *call, Device *device) {
+    bool primary;
+    if (!driver_ok(call, is_primary(device, &primary), "identify the context"))
+        return false;
+    if (primary)
+        return FAIL(call, OWNERSHIP,
+                    "a primary context is shared and cannot be owned; pass CUPOOL_BORROWED, or use "
+                    "cupool_device_open");
+    if (claim(&device->owned))
+        return FAIL(call, OWNERSHIP,
+                    "cupool already owns this context; use cupool_share, or pass CUPOOL_BORROWED");
+    return true;
+}
+
+Device *device_wrap(Call *call, CUcontext context, bool owned) {
+    Device *device = device_check_ordinal(call, 0) ? open_context(call, context) : NULL;
+    if (device && owned && !take_ownership(call, device)) {
+        device_drop_user(call, device);
+        return NULL;
+    }
+    return device;
+}
+
+void device_drop_user(Call *call, Device *device) {
+    lock_take(&world);
+    if (--device->users) {
+        lock_drop(&world);
+        return;
+    }
+    Pool *pools[OWN_POOLS];
+    for (OwnPool role = 0; role < OWN_POOLS; role++) {
+        pools[role] = device->own_pools[role];
+        device->own_pools[role] = NULL;
+    }
+    Stream *stream = device->default_stream;
+    device->default_stream = NULL;
+    device->refs++;
+    lock_drop(&world);
+
+    for (OwnPool role = 0; role < OWN_POOLS; role++)
+        if (pools[role])
+            pool_drop_user(call, pools[role]);
+    if (stream)
+        stream_drop_user(call, stream);
+    settle_strays(call, UINT32_MAX);
+    device_drop_ref(device);
+}

@@ -1,0 +1,80 @@
+/* Entry points for a handle of any kind. */
+#include "api/abi.h"
+#include "api/device_open.h"
+#include "feature/buffer.h"
+#include "free/free.h"
+
+static NOINLINE cupool_status release_slowly(cupool_handle handle) {
+    if (!handle || handle_is_cut_off(handle))
+        return CUPOOL_OK;
+    Call call;
+    call_begin(&call, "cupool_release");
+    Slot *slot = handle_lock(&call, handle, KIND_ANY);
+    if (slot && handle_kind(handle) == KIND_BUFFER) {
+        buffer_release(&call, slot);
+    } else if (slot) {
+        void *object = slot_object(slot);
+        Slot *spare = NULL;
+        slot_revoke(slot, &spare);
+        lock_drop(slot_guard(slot));
+        slots_return(spare);
+        drop_user(&call, handle_kind(handle), object);
+    }
+    return call_end(&call);
+}
+
+FLATTEN cupool_status cupool_release(cupool_handle handle) {
+    Slot *slot = process_is_running() ? handle_try_lock(handle, KIND_BUFFER) : NULL;
+    if (LIKELY(slot)) {
+        Block *block = slot_block(slot);
+        Stream *stream = block_stream(block);
+        bool done = block->holders == 1 && block_try_free(block);
+        if (LIKELY(done))
+            slot_revoke(slot, &stream->spare_slots);
+        lock_drop(&stream->lock);
+        if (LIKELY(done))
+            return CUPOOL_OK;
+    }
+    return release_slowly(handle);
+}
+
+cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
+    Call call;
+    call_begin(&call, __func__);
+    call.untraced = true;
+    Slot *slot = RESULT(&call, out) ? handle_lock(&call, handle, KIND_ANY) : NULL;
+    Kind kind = handle_kind(handle);
+    if (slot && kind == KIND_BUFFER) {
+        buffer_view(&call, slot, 0, slot->bytes, out);
+    } else if (slot) {
+        lock_drop(slot_guard(slot));
+        if (reserve_handle(&call))
+            issue_handle(&call, kind, use_object(&call, handle, kind), out);
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
+    Call call;
+    call_begin(&call, __func__);
+    if (!RESULT(&call, out) || !reserve_handle(&call))
+        return call_end(&call);
+    /* Adding a user needs world, which comes before the handle's guard. Under world no device ends.
+     */
+    Slot *slot = handle_lock(&call, handle, KIND_ANY);
+    Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
+    if (slot)
+        lock_drop(slot_guard(slot));
+    lock_take(&world);
+    bool live = device && slot_holds(slot, handle);
+    if (live)
+        device->users++;
+    lock_drop(&world);
+    if (live)
+        issue_handle(&call, KIND_DEVICE, device_finish_opening(&call, device), out);
+    else if (slot)
+        call_fail(&call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
+                  "the handle %s; pass a live one of another kind",
+                  device ? "has just been released" : "is a hook, which has no device");
+    return call_end(&call);
+}

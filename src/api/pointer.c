@@ -1,0 +1,118 @@
+/* Entry points that work on addresses. */
+#include "api/abi.h"
+#include "api/device_open.h"
+#include "copy/managed.h"
+#include "core/block.h"
+#include "core/pool.h"
+#include "feature/format.h"
+#include "feature/live.h"
+#include "free/mark.h"
+
+#include <inttypes.h>
+
+cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
+    Call call;
+    call_begin(&call, __func__);
+    if (use_stream(&call, stream) && stream_ready(&call) && ptr) {
+        Block *block = block_lock(&call, ptr);
+        if (block)
+            mark_use(&call, block);
+    }
+    return call_end(&call);
+}
+
+static void describe(Block *block, cupool_pointer_info *info) {
+    const Segment *segment = segment_of(block->span);
+    info->flags = live_flags(block);
+    info->base = block_address(block);
+    info->bytes = block->bytes;
+    info->given_bytes =
+        segment->origin == ORIGIN_HEAP ? (uint64_t)block->units << HEAP_UNIT_SHIFT : block->bytes;
+    info->pool_id = segment->arena ? segment->arena->pool->id : 0;
+    info->ordinal = segment->stream->device->info.ordinal;
+    info->memory = segment->memory;
+}
+
+cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {
+    Call call;
+    call_begin(&call, __func__);
+    call.untraced = true;
+    Block *block = check_struct(&call, info, "info") ? block_lock(&call, ptr) : NULL;
+    if (block) {
+        cupool_pointer_info found = {0};
+        describe(block, &found);
+        lock_drop(&block_stream(block)->lock);
+        write_struct(info, &found, sizeof found);
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
+    Call call;
+    call_begin(&call, __func__);
+    call.untraced = true;
+    if (RESULT(&call, out) && reserve_handle(&call)) {
+        lock_take(&world);
+        Block *block = block_lock(&call, ptr);
+        Arena *arena = block ? segment_of(block->span)->arena : NULL;
+        Pool *pool = arena ? arena->pool : NULL;
+        if (pool)
+            pool_add_user(pool);
+        if (block)
+            lock_drop(&block_stream(block)->lock);
+        lock_drop(&world);
+        issue_handle(&call, KIND_POOL, pool, out);
+    }
+    return call_end(&call);
+}
+
+cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes, int32_t ordinal,
+                                      cupool_stream stream) {
+    Call call;
+    call_begin(&call, __func__);
+    if (check_range(&call, ptr, bytes, "ptr") && use_stream(&call, stream) &&
+        device_check_ordinal(&call, ordinal) && stream_ready(&call) && bytes)
+        managed_prefetch(&call, ptr, bytes, ordinal);
+    return call_end(&call);
+}
+
+cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
+                                    int32_t ordinal) {
+    Call call;
+    call_begin(&call, __func__);
+    if (advice < CUPOOL_ADVICE_READ_MOSTLY || advice > CUPOOL_ADVICE_UNSET_ACCESSED_BY)
+        call_fail(&call, CUPOOL_ERROR_INVALID_ARGUMENT,
+                  "the advice is %" PRIu32 "; pass a CUPOOL_ADVICE_ value", advice);
+    else if (check_range(&call, ptr, bytes, "ptr") && device_check_ordinal(&call, ordinal) && bytes)
+        managed_advise(&call, ptr, bytes, advice, ordinal);
+    return call_end(&call);
+}
+
+static bool check_elements(Call *call, cupool_ptr src, uint64_t count, uint32_t type) {
+    uint64_t width = format_width(type);
+    if (!width)
+        return FAIL(call, INVALID_ARGUMENT, "the type is %" PRIu32 "; pass a CUPOOL_TYPE_ value",
+                    type);
+    return check_range(call, src, count <= UINT64_MAX / width ? count * width : UINT64_MAX, "src");
+}
+
+static bool check_text(Call *call, char *text, uint64_t capacity) {
+    if (!text)
+        return FAIL(call, NULL_ARGUMENT, "text is null; pass the address of some bytes for it");
+    if (capacity)
+        *text = 0;
+    return capacity >= FORMAT_LEAST_CAPACITY ||
+           FAIL(call, INVALID_ARGUMENT, "the capacity is %" PRIu64 " bytes; pass at least %d",
+                capacity, FORMAT_LEAST_CAPACITY);
+}
+
+cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupool_stream stream,
+                            char *text, uint64_t capacity, uint64_t *shown) {
+    Call call;
+    call_begin(&call, __func__);
+    if (RESULT(&call, shown) && check_text(&call, text, capacity) &&
+        check_elements(&call, src, count, type) && use_stream(&call, stream) &&
+        stream_ready(&call) && count)
+        format_range(&call, src, count, type, text, capacity, shown);
+    return call_end(&call);
+}

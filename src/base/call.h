@@ -1,0 +1,74 @@
+/* The state of one public call: its failure, what it holds, and the work it leaves to its end. */
+#ifndef CUPOOL_BASE_CALL_H
+#define CUPOOL_BASE_CALL_H
+
+#include "base/list.h"
+#include "cupool.h"
+#include "os/os.h"
+
+#define MESSAGE_BYTES 1280
+
+/* What may be done with a stream at this moment. */
+typedef enum {
+    ACCESS_NONE,     /* its device is lost, or it has not been looked at */
+    ACCESS_OPEN,     /* anything */
+    ACCESS_CAPTURED, /* it is capturing, so what is enqueued joins the graph */
+    ACCESS_BLOCKED,  /* it is the legacy stream, and using it would spoil another's capture */
+} Access;
+
+typedef struct Call {
+    const char *name;
+    cupool_status status;
+    int32_t driver_error;
+    bool untraced; /* its failure is in the trace already, or is only the answer to a question */
+
+    /* The objects named by the call's handles, which stay open until it ends. */
+    struct Device *device;
+    struct Pool *pool;
+    struct Event *event;
+    struct Scope *scope;
+    struct Stream *stream;
+    Access access;           /* to stream */
+    struct Capture *capture; /* under way on stream; holds a ref */
+    bool stream_is_due;      /* to be settled */
+
+    struct Slot *slot;     /* reserved for its result */
+    struct Stream *untidy; /* streams to settle before it returns */
+    List callbacks;        /* segments whose release callbacks are due */
+    char message[MESSAGE_BYTES];
+} Call;
+
+static inline void call_begin(Call *call, const char *name) {
+    call->name = name;
+    call->status = CUPOOL_OK;
+    call->untraced = false;
+    call->device = NULL;
+    call->pool = NULL;
+    call->event = NULL;
+    call->scope = NULL;
+    call->stream = NULL;
+    call->access = ACCESS_NONE;
+    call->capture = NULL;
+    call->slot = NULL;
+    call->untidy = NULL;
+    call->callbacks = (List){0};
+}
+
+/* Records why the call fails. The message gives the cause, a semicolon and the remedy. */
+void call_fail(Call *call, cupool_status status, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* These are false, so that a check can return one. */
+#define FAIL(call, status, ...) (call_fail(call, CUPOOL_ERROR_##status, __VA_ARGS__), false)
+#define FAIL_NO_RECORD(call)                                                                       \
+    FAIL(call, OUT_OF_RESOURCES, "there is no host memory for bookkeeping; free some and retry")
+
+/* Says where a failed call's failure lies, in front of its message. */
+void call_add_context(Call *call, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Fails in a forked child and at exit. */
+bool call_may_use_gpu(Call *call);
+
+/* Makes a failed call the thread's last error. */
+void call_publish(const Call *call);
+
+#endif

@@ -1,0 +1,90 @@
+#include "base/handle.h"
+
+#include "base/process.h"
+
+#include <inttypes.h>
+
+#define CHUNK_SLOTS (1U << SLOT_CHUNK_BITS)
+
+Slot *_Atomic slot_chunks[1 << (SLOT_BITS - SLOT_CHUNK_BITS)];
+
+/* Under tables. */
+static Slot *spare_slots;
+static uint64_t slot_count;
+
+static bool add_chunk(Call *call) {
+    if (slot_count > SLOT_MASK)
+        return FAIL(call, OUT_OF_RESOURCES, "all %" PRIu64 " handles are in use; release some",
+                    slot_count);
+    Slot *chunk = os_record_alloc(CHUNK_SLOTS * sizeof *chunk);
+    if (!chunk)
+        return FAIL_NO_RECORD(call);
+    for (uint64_t i = CHUNK_SLOTS; i-- > 0;) {
+        atomic_init(&chunk[i].word, (UINT64_C(1) << SLOT_BITS) + slot_count + i);
+        slot_push(&spare_slots, &chunk[i]);
+    }
+    slot_chunks[slot_count >> SLOT_CHUNK_BITS] = chunk;
+    slot_count += CHUNK_SLOTS;
+    return true;
+}
+
+Slot *slot_take(Call *call) {
+    lock_take(&tables);
+    if (!spare_slots)
+        add_chunk(call);
+    Slot *slot = spare_slots;
+    if (slot)
+        spare_slots = slot->next;
+    lock_drop(&tables);
+    return slot;
+}
+
+void slots_return(Slot *spare) {
+    if (!spare)
+        return;
+    Slot *last = spare;
+    while (last->next)
+        last = last->next;
+    lock_take(&tables);
+    last->next = spare_slots;
+    spare_slots = spare;
+    lock_drop(&tables);
+}
+
+static void explain(Call *call, cupool_handle handle, Kind wanted) {
+    static const char *const names[] = {"cupool", "device", "pool",  "stream",
+                                        "event",  "buffer", "scope", "hook"};
+    Kind kind = handle_kind(handle);
+    Slot *slot = kind != KIND_ANY && kind < KIND_COUNT ? slot_of(handle) : NULL;
+    uint64_t generation = handle & GENERATION_MASK;
+    if (slot && kind != wanted && slot_holds(slot, handle))
+        call_fail(call, CUPOOL_ERROR_WRONG_HANDLE_KIND,
+                  "%#" PRIx64 " is a handle of kind %s, not %s; check the order of the arguments",
+                  handle, names[kind], names[wanted]);
+    else if (slot && generation && generation < (slot->word & GENERATION_MASK))
+        call_fail(call, CUPOOL_ERROR_STALE_HANDLE,
+                  "%s handle %#" PRIx64
+                  " was already released; give each owner its own with cupool_share",
+                  names[kind], handle);
+    else if (wanted == KIND_STREAM)
+        call_fail(call, CUPOOL_ERROR_INVALID_HANDLE,
+                  "%#" PRIx64 " is not a stream handle; get one from cupool_device_default_stream, "
+                  "cupool_stream_create or cupool_stream_wrap",
+                  handle);
+    else
+        call_fail(
+            call, CUPOOL_ERROR_INVALID_HANDLE,
+            "%#" PRIx64
+            " is not a %s handle; pass one that cupool returned, not an address or a native value",
+            handle, names[wanted]);
+}
+
+Slot *handle_lock(Call *call, cupool_handle handle, Kind kind) {
+    if (looks_like_handle(handle) && (handle & HANDLE_GPU) && !call_may_use_gpu(call))
+        return NULL;
+    Kind expected = kind == KIND_ANY ? handle_kind(handle) : kind;
+    Slot *slot = expected != KIND_ANY ? handle_try_lock(handle, expected) : NULL;
+    if (UNLIKELY(!slot))
+        explain(call, handle, kind);
+    return slot;
+}

@@ -1,0 +1,142 @@
+/* Handles, and the table of slots that they are checked against.
+ *
+ *   bits 63-61  101, which no address has     bits 55-26  generation, from 1
+ *   bit  60     the object is a GPU's         bits 25-0   slot
+ *   bits 59-56  kind
+ *
+ * A slot's word is its handle while that is live; otherwise it is the next handle without the top
+ * byte. The word changes only under the slot's guard. Slots and guards are never freed, so a
+ * thread may take the guard of a slot that has since been reused: it then finds the word changed.
+ */
+#ifndef CUPOOL_BASE_HANDLE_H
+#define CUPOOL_BASE_HANDLE_H
+
+#include "base/call.h"
+#include "base/lock.h"
+
+typedef enum {
+    KIND_ANY,
+    KIND_DEVICE,
+    KIND_POOL,
+    KIND_STREAM,
+    KIND_EVENT,
+    KIND_BUFFER,
+    KIND_SCOPE,
+    KIND_HOOK,
+    KIND_COUNT
+} Kind;
+
+#define SLOT_BITS       26
+#define SLOT_CHUNK_BITS 10
+#define KIND_SHIFT      56
+#define HANDLE_GPU      (UINT64_C(1) << 60)
+#define HANDLE_TAG      (UINT64_C(5) << 61)
+#define SLOT_MASK       ((UINT64_C(1) << SLOT_BITS) - 1)
+#define GENERATION_MASK ((UINT64_C(1) << KIND_SHIFT) - 1 - SLOT_MASK)
+
+typedef struct Slot {
+    _Alignas(64) _Atomic uint64_t word;
+    Lock *_Atomic guard; /* the stream's lock for a stream, buffer or scope, else world */
+    void *_Atomic object;
+    uint64_t ptr, bytes; /* a buffer's range */
+    struct Slot *next;   /* while spare */
+} Slot;
+
+extern Slot *_Atomic slot_chunks[1 << (SLOT_BITS - SLOT_CHUNK_BITS)];
+
+static inline bool looks_like_handle(uint64_t value) {
+    return value >> 61 == HANDLE_TAG >> 61;
+}
+
+/* KIND_ANY if it is no handle. */
+static inline Kind handle_kind(cupool_handle handle) {
+    return looks_like_handle(handle) ? (Kind)(handle >> KIND_SHIFT & 15) : KIND_ANY;
+}
+
+static inline Slot *slot_of(cupool_handle handle) {
+    uint64_t index = handle & SLOT_MASK;
+    Slot *chunk =
+        atomic_load_explicit(&slot_chunks[index >> SLOT_CHUNK_BITS], memory_order_acquire);
+    return chunk ? &chunk[index & ((1U << SLOT_CHUNK_BITS) - 1)] : NULL;
+}
+
+static inline bool slot_holds(Slot *slot, cupool_handle handle) {
+    return atomic_load_explicit(&slot->word, memory_order_acquire) == handle;
+}
+
+static inline void *slot_object(Slot *slot) {
+    return atomic_load_explicit(&slot->object, memory_order_acquire);
+}
+
+static inline Lock *slot_guard(Slot *slot) {
+    return atomic_load_explicit(&slot->guard, memory_order_acquire);
+}
+
+/* What a live handle names, or null. Nothing keeps that alive: only compare it. */
+static inline void *handle_peek(cupool_handle handle, Kind kind) {
+    Slot *slot = handle_kind(handle) == kind ? slot_of(handle) : NULL;
+    if (UNLIKELY(!slot))
+        return NULL;
+    void *object = slot_object(slot);
+    return slot_holds(slot, handle) ? object : NULL;
+}
+
+/* The slot of a live handle, with its guard held, or null. */
+static inline Slot *handle_try_lock(cupool_handle handle, Kind kind) {
+    Slot *slot = handle_kind(handle) == kind ? slot_of(handle) : NULL;
+    if (UNLIKELY(!slot || !slot_holds(slot, handle)))
+        return NULL;
+    Lock *guard = slot_guard(slot);
+    lock_take(guard);
+    if (LIKELY(slot_holds(slot, handle)))
+        return slot;
+    lock_drop(guard);
+    return NULL;
+}
+
+/* The same, but it takes KIND_ANY, and fails the call with the reason. */
+Slot *handle_lock(Call *call, cupool_handle handle, Kind kind);
+
+/* The guard is held. */
+static inline cupool_handle slot_issue(Slot *slot, Kind kind, bool gpu, Lock *guard, void *object) {
+    cupool_handle handle = atomic_load_explicit(&slot->word, memory_order_relaxed) | HANDLE_TAG |
+                           (gpu ? HANDLE_GPU : 0) | (uint64_t)kind << KIND_SHIFT;
+    atomic_store_explicit(&slot->guard, guard, memory_order_release);
+    atomic_store_explicit(&slot->object, object, memory_order_release);
+    atomic_store_explicit(&slot->word, handle, memory_order_release);
+    return handle;
+}
+
+static inline void slot_push(Slot **spare, Slot *slot) {
+    slot->next = *spare;
+    *spare = slot;
+}
+
+static inline Slot *slot_pop(Slot **spare) {
+    Slot *slot = *spare;
+    *spare = slot->next;
+    return slot;
+}
+
+/* Ends the slot's handle, with the guard held. The slot joins a list of spares, unless it has
+ * reached the last generation, which is never issued. */
+static inline void slot_revoke(Slot *slot, Slot **spare) {
+    uint64_t word = atomic_load_explicit(&slot->word, memory_order_relaxed);
+    word = (word & (GENERATION_MASK | SLOT_MASK)) + (UINT64_C(1) << SLOT_BITS);
+    atomic_store_explicit(&slot->word, word, memory_order_release);
+    if (LIKELY((word & GENERATION_MASK) != GENERATION_MASK))
+        slot_push(spare, slot);
+}
+
+/* Takes a spare slot from the table, or fails the call. */
+Slot *slot_take(Call *call);
+
+/* Gives a list of spare slots back to the table. */
+void slots_return(Slot *spare);
+
+static inline void slot_return(Slot *slot) {
+    slot->next = NULL;
+    slots_return(slot);
+}
+
+#endif

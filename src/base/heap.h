@@ -1,0 +1,139 @@
+/* Splits and merges blocks inside spans of addresses in constant time, by two-level segregated
+ * fit. It is pure bookkeeping: it calls no driver, takes no lock and never touches the memory. */
+#ifndef CUPOOL_BASE_HEAP_H
+#define CUPOOL_BASE_HEAP_H
+
+#include "base/list.h"
+#include "os/os.h"
+
+/* Sizes and offsets count units of 256 bytes. */
+#define HEAP_UNIT_SHIFT 8
+#define HEAP_UNIT       (UINT64_C(1) << HEAP_UNIT_SHIFT)
+#define HEAP_MAX_BYTES  (UINT64_C(1) << 39)
+#define HEAP_MAX_ALIGN  (2 * MIB)
+#define HEAP_LEAST_SPAN (2 * MIB)
+
+/* Small and large blocks live in separate spans, so that a small one never pins a large span. */
+typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_CLASSES } HeapClass;
+
+#define HEAP_LEVELS     28
+#define HEAP_STEP_SHIFT 5
+#define HEAP_STEPS      (1U << HEAP_STEP_SHIFT)
+#define HEAP_SHELVES    256
+
+typedef struct Block Block;
+
+typedef struct Span {
+    uint64_t base, bytes;
+    /* The block in use that starts in each granule of 1 << shift bytes. A granule is no larger
+     * than the span's smallest block, so no two start in the same one. */
+    Block **starts;
+    uint32_t used;   /* blocks */
+    uint32_t recent; /* the granule where span_find last found a block to start */
+    uint8_t shift, size_class;
+    Block *first;
+    Link link;
+} Span;
+
+/* One cache line. */
+struct Block {
+    Span *span;
+    uint32_t offset, units;
+    Block *before, *after; /* by address, within the span */
+    union {
+        struct {
+            Block **from; /* while not in use: what points to it in its bin */
+            Block *next;
+        };
+        struct {
+            uint64_t bytes; /* while in use, these and the fields below are the user's */
+            union {
+                struct Mark *marks;
+                Block *next_cooling;
+            };
+        };
+    };
+    uint64_t stamp;
+    union {
+        uint32_t holders;
+        uint32_t bin; /* while it is binned */
+    };
+    uint8_t state;
+    bool noted;
+    bool binned; /* the heap's: it is free and ready to merge */
+};
+
+typedef struct Bins {
+    uint32_t levels, steps[HEAP_LEVELS]; /* which bins hold a block */
+    Block *first[HEAP_LEVELS * HEAP_STEPS];
+} Bins;
+
+typedef struct Heap {
+    uint64_t free_bytes;
+    Block *spare; /* records */
+    struct Chunk *chunks;
+    List spans;
+    uint64_t span_bytes[HEAP_CLASSES], peak_span_bytes[HEAP_CLASSES];
+    /* Stands for the missing neighbour at a list's or a span's end. It takes writes that nobody
+     * reads, which is cheaper than a branch that the processor cannot predict. */
+    Block edge;
+    /* The last few tiny blocks freed wait unmerged on a shelf for their size, since most programs
+     * ask for that size again. Shelves are cleared before the heap reports that it is full. */
+    uint8_t shelf_depth[HEAP_SHELVES + 1];
+    Block *shelves[HEAP_SHELVES + 1];
+    Bins bins[HEAP_CLASSES];
+} Heap;
+
+/* What a heap needs in order to serve a request that it could not. */
+typedef struct Growth {
+    HeapClass size_class;
+    uint64_t bytes;       /* the span to add */
+    uint64_t least_bytes; /* the smallest that would do */
+    uint64_t other_bytes; /* how much of the other class's unused spans should go first */
+} Growth;
+
+/* Makes a zeroed heap ready for use. */
+void heap_init(Heap *heap);
+
+/* bytes is 1 to HEAP_MAX_BYTES; alignment is a power of two, HEAP_UNIT to HEAP_MAX_ALIGN. Returns
+ * null if nothing fits, or there is no memory for records. */
+Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
+void heap_free(Heap *heap, Block *block);
+
+/* A frugal plan adds little more than the request, or an eighth of the heap. */
+Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal);
+
+/* Adds a span whose base and bytes are set. If it succeeds, so does the planned request. */
+bool heap_add(Heap *heap, Span *span, HeapClass size_class);
+
+/* Removes a span that has no block in use. */
+void heap_remove(Heap *heap, Span *span);
+
+/* Frees the records of a heap that has no spans. */
+void heap_destroy(Heap *heap);
+
+/* The block in use around an address of the span, or null. */
+Block *span_find(Span *span, uint64_t address);
+
+/* The block in use after another of the span, or after null the first. Null at the end. */
+Block *span_next(const Span *span, const Block *after);
+
+static inline uint64_t span_granules(const Span *span) {
+    return ((span->bytes - 1) >> span->shift) + 1;
+}
+
+static inline uint32_t block_granule(const Block *block) {
+    return block->offset >> (block->span->shift - HEAP_UNIT_SHIFT);
+}
+
+static inline uint64_t block_address(const Block *block) {
+    return block->span->base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);
+}
+
+/* The block in use that starts at an address of the span, or null. */
+static inline Block *span_block_at(const Span *span, uint64_t address) {
+    Block *block = span->starts[(address - span->base) >> span->shift];
+    return block && block_address(block) == address ? block : NULL;
+}
+
+#endif

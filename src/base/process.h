@@ -1,0 +1,24 @@
+/* What the whole process shares: whether the driver may still be called, and two locks. */
+#ifndef CUPOOL_BASE_PROCESS_H
+#define CUPOOL_BASE_PROCESS_H
+
+#include "base/lock.h"
+
+typedef enum { PROCESS_RUNNING, PROCESS_FORKED, PROCESS_EXITING } ProcessState;
+
+/* Leaves PROCESS_RUNNING only once the driver has started, and never goes back. */
+extern _Atomic ProcessState process_state;
+
+/* The lock order is world, then one stream's lock, then tables. None of them is held during a
+ * callback, or a driver call that enqueues, allocates or waits: that is why a release never waits.
+ *
+ * world    the lists of devices, pools, streams, events and hooks, and most counts
+ * tables   the handle table, the address index, late frees, spares, imports and staging memory */
+extern Lock world, tables;
+
+static inline bool process_is_running(void) {
+    return atomic_load_explicit(&process_state, memory_order_relaxed) == PROCESS_RUNNING &&
+           !os_is_ending();
+}
+
+#endif

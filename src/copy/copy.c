@@ -1,0 +1,130 @@
+/* Checks a copy, and chooses its way and when to wait. */
+#include "copy/copy.h"
+
+#include "copy/relay.h"
+#include "copy/staged.h"
+#include "core/stream.h"
+#include "free/settle.h"
+
+#include <inttypes.h>
+
+static bool is_in_place(const Copy *copy) {
+    return copy->to.address == copy->from.address && copy->to_pitch == copy->from_pitch;
+}
+
+/* Walks both sides' rows in order of address. */
+static bool overlaps(const Copy *copy) {
+    uint64_t to = copy->to.address;
+    uint64_t from = copy->from.address;
+    uint64_t to_end = to + copy_extent(copy, copy->to_pitch);
+    uint64_t from_end = from + copy_extent(copy, copy->from_pitch);
+    if (to >= from_end || from >= to_end)
+        return false;
+    while (to < to_end && from < from_end) {
+        if (to + copy->width <= from)
+            to += copy->to_pitch;
+        else if (from + copy->width <= to)
+            from += copy->from_pitch;
+        else
+            return true;
+    }
+    return false;
+}
+
+bool copy_check(Call *call, Copy *copy) {
+    Place *to = &copy->to;
+    Place *from = &copy->from;
+    if (!place_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
+        !place_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
+        return false;
+    const Place *far = place_is_remote(call, to) ? to : from;
+    const Place *near = far == to ? from : to;
+    bool between_gpus = place_is_remote(call, far) && !place_is_remote(call, near) &&
+                        (near->memory == CUPOOL_MEMORY_DEVICE || near->spilled) &&
+                        call->stream->native;
+    if (!(between_gpus ? transfer_check_reach(call, far) : place_check_local(call, far)))
+        return false;
+    return is_in_place(copy) || !overlaps(copy) ||
+           FAIL(call, INVALID_ARGUMENT,
+                "the %" PRIu64 " bytes at %#" PRIx64 " and at %#" PRIx64
+                " overlap; copy through a temporary block",
+                copy->width * copy->rows, to->address, from->address);
+}
+
+static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
+    if (!call->stream->native || (flags & CUPOOL_COPY_NO_WAIT))
+        return !call->stream->native;
+    return (place_is_pageable(&copy->to) && place_is_pageable(&copy->from)) ||
+           (!(flags & CUPOOL_COPY_ASYNC_HOST) &&
+            (place_is_fleeting(&copy->to) || place_is_fleeting(&copy->from)));
+}
+
+/* What a call that waits knows of its stream. */
+typedef struct Progress {
+    bool caught_up; /* the work from before the call has finished */
+    bool idle;      /* and so has the call's own */
+} Progress;
+
+static bool drain(Call *call, Progress *progress) {
+    bool ok = progress->idle || !call->stream->native || settle_wait(call);
+    *progress = (Progress){true, true};
+    return ok;
+}
+
+static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
+    const Place *to = &copy->to;
+    const Place *from = &copy->from;
+    if (!call->stream->native || copy_is_within_host_memory(copy)) {
+        if (!drain(call, progress))
+            return false;
+        transfer_by_cpu(copy);
+        return true;
+    }
+    if (place_is_pageable(to) || place_is_pageable(from)) {
+        if (staged_copy(call, copy, alone)) {
+            *progress = (Progress){true, true};
+            return !call->status;
+        }
+        /* The driver reads pageable memory at once. It also holds a lock throughout the copy, which
+         * some releases need, and they must not stall behind the stream's earlier work. */
+        if (!progress->caught_up && !drain(call, progress))
+            return false;
+    }
+    progress->idle = false;
+    return transfer_enqueue(call, copy);
+}
+
+static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
+    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
+                   copy_is_known_to_fit(copy) &&
+                   place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
+                   (place_is_pageable(&copy->to) || place_is_pageable(&copy->from));
+    return relayed ? relay_enqueue(call, copy) : transfer_enqueue(call, copy);
+}
+
+bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) {
+    const Copy *end = copies + count;
+    bool waits = flags & CUPOOL_COPY_WAIT;
+    for (const Copy *copy = copies; copy < end; copy++)
+        waits = waits || must_wait(call, copy, flags);
+    if ((count || waits) && !stream_may_enqueue(call, waits, "a copy that waits"))
+        return false;
+    for (const Copy *copy = copies; copy < end; copy++)
+        if (!place_mark(call, &copy->to, copy_extent(copy, copy->to_pitch), waits) ||
+            !place_mark(call, &copy->from, copy_extent(copy, copy->from_pitch), waits))
+            return false;
+
+    Progress progress = {0};
+    bool ok = true;
+    for (const Copy *copy = copies; copy < end && ok; copy++)
+        if (!is_in_place(copy))
+            ok = waits ? run_waiting(call, copy, count == 1, &progress)
+                       : run_freely(call, copy, flags);
+    /* After a failure too, the caller's memory is finished with. */
+    return (!waits || drain(call, &progress)) && ok;
+}
+
+bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags) {
+    Copy copy = copy_of_range(dst, src, bytes);
+    return copy_check(call, &copy) && copies_run(call, &copy, 1, flags);
+}

@@ -1,0 +1,54 @@
+#include "copy/fill.h"
+
+#include "copy/place.h"
+#include "core/device.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+#include "free/settle.h"
+
+#include <string.h>
+
+static void fill_by_cpu(uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes) {
+    void *start = (void *)(uintptr_t)dst;
+    if (width == 1) {
+        memset(start, (int)value, bytes);
+    } else if (width == 2) {
+        for (uint64_t i = 0; i < bytes / 2; i++)
+            ((uint16_t *)start)[i] = (uint16_t)value;
+    } else {
+        for (uint64_t i = 0; i < bytes / 4; i++)
+            ((uint32_t *)start)[i] = value;
+    }
+}
+
+static CUresult fill_by_gpu(uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
+                            CUstream on) {
+    if (width == 1)
+        return driver.cuMemsetD8Async(dst, (unsigned char)value, bytes, on);
+    if (width == 2)
+        return driver.cuMemsetD16Async(dst, (unsigned short)value, bytes / 2, on);
+    return driver.cuMemsetD32Async(dst, value, bytes / 4, on);
+}
+
+bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
+                uint32_t flags) {
+    Stream *stream = call->stream;
+    Place to;
+    if (!place_find(call, dst, bytes, &to) || !place_check_local(call, &to))
+        return false;
+    bool by_cpu = !stream->native || place_is_pageable(&to);
+    bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
+                 (!(flags & CUPOOL_COPY_ASYNC_HOST) && place_is_fleeting(&to));
+    if (!stream_may_enqueue(call, waits, "a fill that waits") ||
+        !place_mark(call, &to, bytes, waits))
+        return false;
+    if (by_cpu) {
+        if (stream->native && !settle_wait(call))
+            return false;
+        fill_by_cpu(dst, value, width, bytes);
+        return true;
+    }
+    CUresult result;
+    DEVICE_CALL(result, stream->device, fill_by_gpu(dst, value, width, bytes, stream->native));
+    return driver_ok(call, result, "fill") && (!waits || settle_wait(call));
+}

@@ -1,0 +1,176 @@
+#include "copy/staged.h"
+
+#include "base/process.h"
+#include "base/workers.h"
+#include "copy/staging.h"
+#include "core/device.h"
+#include "core/fence.h"
+#include "driver/driver.h"
+#include "free/settle.h"
+
+#include <string.h>
+
+/* The sizes at which each way takes over; docs/performance.md has the figures. */
+#define MOST_TINY_UPLOAD    (16 * KIB)
+#define MOST_SMALL_UPLOAD   (64 * KIB)
+#define MOST_SMALL_DOWNLOAD (512 * KIB)
+#define LEAST_LARGE         (4 * MIB)
+#define BYTES_PER_LANE      MIB
+#define LEAST_CHUNK         (512 * KIB)
+
+typedef struct Job {
+    Stream *stream;
+    bool upload;
+    char *host;
+    uint64_t device, bytes, chunk_bytes;
+    _Atomic uint64_t next; /* the first byte that no lane has taken */
+    _Atomic CUresult failure;
+} Job;
+
+static CUresult enqueue(const Job *job, char *staged, uint64_t offset, uint64_t bytes) {
+    CUdeviceptr device = job->device + offset;
+    CUdeviceptr pinned = (uintptr_t)staged;
+    return driver.cuMemcpyAsync(job->upload ? device : pinned, job->upload ? pinned : device, bytes,
+                                job->stream->native);
+}
+
+/* ---- Small copies ---- */
+
+static bool pass_once(Call *call, const Job *job, char *through) {
+    if (job->upload)
+        memcpy(through, job->host, job->bytes);
+    CUresult result;
+    DEVICE_CALL(result, job->stream->device, enqueue(job, through, 0, job->bytes));
+    return driver_ok(call, result, "copy") && settle_wait(call);
+}
+
+/* An upload reads its source before the stream's earlier work is over, as the driver's does.
+ * Checking afterwards that what was sent still matches costs less than waiting first. */
+static void pass(Call *call, const Job *job, char *through) {
+    bool ok = pass_once(call, job, through);
+    if (ok && !job->upload)
+        memcpy(job->host, through, job->bytes);
+    else if (ok && memcmp(through, job->host, job->bytes) != 0)
+        ok = pass_once(call, job, through);
+    if (!ok)
+        stream_wait(job->stream);
+}
+
+static bool copy_small(Call *call, const Job *job) {
+    /* That early read must not race with a write of cupool's own. */
+    if (job->upload && transfer_has_errands())
+        return false;
+    if (job->upload && job->bytes <= MOST_TINY_UPLOAD) {
+        char snapshot[MOST_TINY_UPLOAD];
+        pass(call, job, snapshot);
+        return true;
+    }
+    char *slab = staging_take(job->stream->device);
+    if (slab) {
+        pass(call, job, slab);
+        staging_give(slab);
+    }
+    return slab != NULL;
+}
+
+/* ---- Large copies ---- */
+
+/* Half of a lane's slab: the CPU works on one half while the GPU does on the other. */
+typedef struct Chunk {
+    char *memory;
+    CUevent event;
+    uint64_t offset, bytes; /* of the part under way, if any */
+} Chunk;
+
+static CUresult start_chunk(Job *job, Chunk *chunk) {
+    chunk->offset = atomic_fetch_add(&job->next, job->chunk_bytes);
+    chunk->bytes = lesser(job->chunk_bytes, excess(job->bytes, chunk->offset));
+    if (!chunk->bytes)
+        return CUDA_SUCCESS;
+    /* memcpy is the faster only into whole chunks. */
+    if (job->upload && job->chunk_bytes == CHUNK_BYTES)
+        memcpy(chunk->memory, job->host + chunk->offset, chunk->bytes);
+    else if (job->upload)
+        os_memory_copy_past_cache(chunk->memory, job->host + chunk->offset, chunk->bytes);
+    if (!process_is_running())
+        return CUDA_ERROR_DEINITIALIZED;
+    CUresult result = enqueue(job, chunk->memory, chunk->offset, chunk->bytes);
+    return result ? result : driver.cuEventRecord(chunk->event, job->stream->native);
+}
+
+static CUresult finish_chunk(const Job *job, const Chunk *chunk) {
+    if (!process_is_running())
+        return CUDA_ERROR_DEINITIALIZED;
+    CUresult result = chunk->bytes ? driver.cuEventSynchronize(chunk->event) : CUDA_SUCCESS;
+    if (!result && chunk->bytes && !job->upload)
+        os_memory_copy_past_cache(job->host + chunk->offset, chunk->memory, chunk->bytes);
+    return result;
+}
+
+static CUresult pump(Job *job, char *slab) {
+    Chunk chunks[2] = {{.memory = slab}, {.memory = slab + CHUNK_BYTES}};
+    CUresult result = CUDA_SUCCESS;
+    for (int i = 0; i < 2 && !result; i++)
+        result = driver.cuEventCreate(&chunks[i].event, CU_EVENT_DISABLE_TIMING);
+    for (int i = 0; !result && !job->failure; i = !i) {
+        result = finish_chunk(job, &chunks[i]);
+        if (!result)
+            result = start_chunk(job, &chunks[i]);
+        if (!chunks[0].bytes && !chunks[1].bytes)
+            break;
+    }
+    if (!process_is_running())
+        return CUDA_ERROR_DEINITIALIZED;
+    /* The GPU must not go on using the slab. */
+    if (result || job->failure)
+        driver.cuStreamSynchronize(job->stream->native);
+    for (int i = 0; i < 2; i++)
+        if (chunks[i].event)
+            driver.cuEventDestroy(chunks[i].event);
+    return result;
+}
+
+static void run_lane(void *argument) {
+    Job *job = argument;
+    Device *device = job->stream->device;
+    char *slab = job->next < job->bytes && process_is_running() ? staging_take(device) : NULL;
+    if (!slab)
+        return;
+    DriverScope scope;
+    CUresult result = driver_enter(&scope, device->context);
+    if (!result)
+        result = pump(job, slab);
+    if (process_is_running())
+        driver_leave(&scope);
+    if (result)
+        job->failure = device_note(device, result);
+    staging_give(slab);
+}
+
+static bool copy_large(Call *call, Job *job) {
+    uint64_t lanes = lesser(job->bytes / BYTES_PER_LANE, workers_limit() + 1);
+    if (lanes < 2)
+        return false;
+    job->chunk_bytes =
+        lesser(CHUNK_BYTES, round_up(greater(job->bytes / lanes / 4, LEAST_CHUNK), 64 * KIB));
+    /* Lanes would keep their cores and slabs throughout the stream's earlier work. */
+    if (!settle_wait(call))
+        return true;
+    workers_run((uint32_t)lanes - 1, run_lane, job);
+    /* If no lane found a slab, nothing has been copied. */
+    return !driver_ok(call, job->failure, "copy") || job->next;
+}
+
+bool staged_copy(Call *call, const Copy *copy, bool alone) {
+    bool upload = place_is_pageable(&copy->from);
+    Job job = {.stream = call->stream,
+               .upload = upload,
+               .host = (char *)(uintptr_t)(upload ? copy->from.address : copy->to.address),
+               .device = upload ? copy->to.address : copy->from.address,
+               .bytes = copy->width};
+    if (copy->rows > 1 || !copy_is_known_to_fit(copy))
+        return false;
+    if (job.bytes <= (upload ? MOST_SMALL_UPLOAD : MOST_SMALL_DOWNLOAD))
+        return alone && copy_small(call, &job);
+    return job.bytes >= LEAST_LARGE && copy_large(call, &job);
+}

@@ -1,0 +1,145 @@
+#include "copy/staging.h"
+
+#include "base/process.h"
+#include "core/device.h"
+#include "core/teardown.h"
+#include "driver/driver.h"
+
+#define SLABS 16
+/* Parts may be out for long, and must leave slabs for the workers. */
+#define MOST_SHARED 4
+
+typedef struct Slab {
+    /* Written by whoever has the whole slab. */
+    char *_Atomic memory;
+    CUcontext context;
+    unsigned long long context_id;
+    Device *lender; /* holds a ref */
+    /* Under tables. */
+    bool taken;
+    uint64_t parts; /* a bit for each PART_BYTES that is out */
+} Slab;
+
+static Slab slabs[SLABS];
+static atomic_bool unsupported;
+
+static bool is_pinned(const Slab *slab) {
+    unsigned long long id;
+    return slab->context && !driver.cuCtxGetId(slab->context, &id) && id == slab->context_id;
+}
+
+static bool pin(Slab *slab, Device *device) {
+    if (!slab->memory)
+        slab->memory = os_memory_map_for_staging(SLAB_BYTES);
+    if (!slab->memory)
+        return false;
+    CUresult result;
+    DEVICE_CALL(result, device,
+                driver.cuMemHostRegister(slab->memory, SLAB_BYTES, CU_MEMHOSTREGISTER_PORTABLE));
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        unsupported = true;
+    slab->context = result ? NULL : device->context;
+    slab->context_id = device->context_id;
+    return !result;
+}
+
+static void give(Slab *slab) {
+    Device *lender = slab->lender;
+    slab->lender = NULL;
+    lock_take(&tables);
+    slab->taken = false;
+    lock_drop(&tables);
+    if (lender && process_is_running())
+        device_drop_ref(lender);
+}
+
+static bool is_pinned_in(const Slab *slab, const Device *device) {
+    return slab->context == device->context && slab->context_id == device->context_id;
+}
+
+/* Keeps the context that pinned a slab from ending, if that is in cupool's hands. */
+static bool borrow(Slab *slab) {
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices)
+        if (!slab->lender && is_pinned_in(slab, device) && (device->retained || device->owned))
+            (slab->lender = device)->refs++;
+    lock_drop(&world);
+    return slab->lender != NULL;
+}
+
+/* Only a copy that is over when its call returns may borrow another context's. */
+static Slab *take(Device *device, bool may_borrow) {
+    for (Slab *slab = slabs; slab < slabs + SLABS && !unsupported; slab++) {
+        lock_take(&tables);
+        bool spare = !slab->taken && !slab->parts;
+        slab->taken |= spare;
+        lock_drop(&tables);
+        if (!spare)
+            continue;
+        bool pinned = is_pinned_in(slab, device) || is_pinned(slab);
+        if (pinned ? is_pinned_in(slab, device) || (may_borrow && borrow(slab)) : pin(slab, device))
+            return slab;
+        give(slab);
+        if (!pinned)
+            break;
+    }
+    return NULL;
+}
+
+static Slab *slab_around(uint64_t address) {
+    Slab *slab = slabs;
+    while (!slab->memory || address - (uintptr_t)slab->memory >= SLAB_BYTES)
+        slab++;
+    return slab;
+}
+
+char *staging_take(Device *device) {
+    Slab *slab = take(device, true);
+    return slab ? slab->memory : NULL;
+}
+
+void staging_give(const char *slab) {
+    give(slab_around((uintptr_t)slab));
+}
+
+static uint64_t bits_for(uint64_t offset, uint64_t bytes) {
+    return ((UINT64_C(1) << bytes / PART_BYTES) - 1) << offset / PART_BYTES;
+}
+
+/* Under tables. */
+static char *cut(Slab *slab, uint64_t bytes) {
+    for (uint64_t offset = 0; offset + bytes <= SLAB_BYTES; offset += PART_BYTES) {
+        if (!(slab->parts & bits_for(offset, bytes))) {
+            slab->parts |= bits_for(offset, bytes);
+            return slab->memory + offset;
+        }
+    }
+    return NULL;
+}
+
+char *staging_take_part(Device *device, uint64_t bytes) {
+    char *part = NULL;
+    unsigned shared = 0;
+    lock_take(&tables);
+    for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
+        shared += slab->parts != 0;
+        if (slab->parts && is_pinned_in(slab, device))
+            part = cut(slab, bytes);
+    }
+    lock_drop(&tables);
+    Slab *fresh = !part && shared < MOST_SHARED ? take(device, false) : NULL;
+    if (fresh) {
+        lock_take(&tables);
+        fresh->taken = false;
+        part = cut(fresh, bytes);
+        lock_drop(&tables);
+    }
+    return part;
+}
+
+void staging_give_part(uint64_t address, uint64_t bytes) {
+    Slab *slab = slab_around(address);
+    lock_take(&tables);
+    slab->parts &= ~bits_for(address - (uintptr_t)slab->memory, bytes);
+    lock_drop(&tables);
+}

@@ -1,0 +1,191 @@
+#include "copy/transfer.h"
+
+#include "base/workers.h"
+#include "core/device.h"
+#include "core/stream.h"
+#include "core/teardown.h"
+#include "driver/driver.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void transfer_by_cpu(const Copy *copy) {
+    for (uint64_t row = 0; row < copy->rows; row++)
+        memcpy((void *)(uintptr_t)(copy->to.address + row * copy->to_pitch),
+               (const void *)(uintptr_t)(copy->from.address + row * copy->from_pitch), copy->width);
+}
+
+/* ---- Within host memory ---- */
+
+#define SHARE_BYTES MIB
+
+typedef struct Errand {
+    Copy copy;
+    /* The first byte that no thread has taken. It is written last and read first, which also shows
+     * a race detector the order that the driver gives. */
+    _Atomic uint64_t next;
+} Errand;
+
+/* Those that a lost device never runs stay counted. */
+static _Atomic uint64_t errands;
+
+bool transfer_has_errands(void) {
+    return errands != 0;
+}
+
+static void errand_end(Errand *errand) {
+    free(errand);
+    errands--;
+}
+
+static void copy_shares(void *argument) {
+    Errand *errand = argument;
+    const Copy *copy = &errand->copy;
+    for (uint64_t at; (at = atomic_fetch_add(&errand->next, SHARE_BYTES)) < copy->width;)
+        os_memory_copy_past_cache((void *)(uintptr_t)(copy->to.address + at),
+                                  (const void *)(uintptr_t)(copy->from.address + at),
+                                  lesser(SHARE_BYTES, copy->width - at));
+}
+
+static void run_errand(void *argument) {
+    Errand *errand = argument;
+    if (errand->next == 0 && errand->copy.rows == 1 && errand->copy.width >= 4 * SHARE_BYTES)
+        workers_run((uint32_t)lesser(errand->copy.width / SHARE_BYTES / 2, MOST_WORKERS),
+                    copy_shares, errand);
+    else
+        transfer_by_cpu(&errand->copy);
+    errand_end(errand);
+}
+
+/* The driver's own copy would wait for the stream, though both sides are pinned. */
+static CUresult enqueue_errand(const Copy *copy, CUstream on) {
+    Errand *errand = malloc(sizeof *errand);
+    if (!errand)
+        return RESULT_NO_RECORD;
+    errand->copy = *copy;
+    errands++;
+    errand->next = 0;
+    CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);
+    if (result)
+        errand_end(errand);
+    return result;
+}
+
+/* ---- Within reach of one GPU ---- */
+
+static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
+    if (copy->rows > 1 && greater(copy->to_pitch, copy->from_pitch) <= max_pitch) {
+        CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
+                                       .address = copy->from.address,
+                                       .pitch = copy->from_pitch},
+                              .to = {.type = CU_MEMORYTYPE_UNIFIED,
+                                     .address = copy->to.address,
+                                     .pitch = copy->to_pitch},
+                              .width = copy->width,
+                              .rows = copy->rows};
+        return driver.cuMemcpy2DAsync(&rows, on);
+    }
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
+                                      copy->from.address + row * copy->from_pitch, copy->width, on);
+    return result;
+}
+
+/* ---- Between GPUs ---- */
+
+/* Only this call can copy a driver pool's memory without access to it. */
+static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, CUstream on) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyPeerAsync(copy->to.address + row * copy->to_pitch, to,
+                                          copy->from.address + row * copy->from_pitch, from,
+                                          copy->width, on);
+    return result;
+}
+
+/* Makes a stream of a context wait for one of the current context. */
+static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
+    CUevent event;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
+    result = driver.cuEventRecord(event, from);
+    if (!result)
+        DRIVER_CALL(result, context, driver.cuStreamWaitEvent(to, event, 0));
+    driver.cuEventDestroy(event);
+    return result;
+}
+
+/* That call takes no host memory, so the other GPU copies a spilled block, in this stream's order.
+ * Its context is current. */
+static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
+    const Device *device = stream->device;
+    CUstream aside;
+    CUresult result = driver.cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING);
+    if (result)
+        return result;
+    DRIVER_CALL(result, device->context, hand_over(stream->native, there, aside));
+    if (!result)
+        result = enqueue(copy, device->max_pitch, aside);
+    CUresult back = hand_over(aside, device->context, stream->native);
+    if (back)
+        driver.cuStreamSynchronize(aside);
+    driver.cuStreamDestroy(aside);
+    return result;
+}
+
+/* A pool's memory belongs to no context, and any on its GPU will do. other may get a ref. */
+static CUcontext reach(Call *call, const Place *remote, Device **other) {
+    *other = device_find(remote->ordinal);
+    if (remote->context && (!remote->owned || !*other))
+        return remote->context;
+    if (!*other)
+        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
+                  "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
+                  remote->address, remote->ordinal);
+    return *other ? (*other)->context : NULL;
+}
+
+bool transfer_check_reach(Call *call, const Place *remote) {
+    Device *other = NULL;
+    bool ok = stream_require_open(call, "a copy between GPUs") && reach(call, remote, &other);
+    if (other)
+        device_drop_ref(other);
+    return ok;
+}
+
+static bool transfer_between(Call *call, const Copy *copy, const Place *remote) {
+    Stream *stream = call->stream;
+    Device *other;
+    CUcontext there = reach(call, remote, &other);
+    CUcontext here = stream->device->context;
+    bool out = remote == &copy->to;
+    CUresult result;
+    if (!there)
+        return false;
+    if (copy->to.spilled || copy->from.spilled)
+        DRIVER_CALL(result, there, enqueue_there(copy, there, stream));
+    else
+        DRIVER_CALL(result, here,
+                    enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
+    if (other)
+        device_drop_ref(other);
+    /* The failure may be the other GPU's, so this one is not marked as lost. */
+    return driver_ok(call, result, "copy between the GPUs");
+}
+
+bool transfer_enqueue(Call *call, const Copy *copy) {
+    Stream *stream = call->stream;
+    if (place_is_remote(call, &copy->to))
+        return transfer_between(call, copy, &copy->to);
+    if (place_is_remote(call, &copy->from))
+        return transfer_between(call, copy, &copy->from);
+    bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
+    CUresult result;
+    DEVICE_CALL(result, stream->device,
+                by_cpu ? enqueue_errand(copy, stream->native)
+                       : enqueue(copy, stream->device->max_pitch, stream->native));
+    return driver_ok(call, result, "copy");
+}

@@ -1,0 +1,197 @@
+#include "core/arena.h"
+
+#include "base/process.h"
+#include "core/index.h"
+#include "core/pool.h"
+#include "core/stream.h"
+
+Arena *arena_open(Call *call, Pool *pool) {
+    Stream *stream = call->stream;
+    lock_take(&stream->lock);
+    Arena *known = arena_find(stream, pool);
+    if (known)
+        known->refs++;
+    lock_drop(&stream->lock);
+    if (known)
+        return known;
+
+    Arena *fresh = os_record_alloc(sizeof *fresh);
+    if (!fresh) {
+        (void)FAIL_NO_RECORD(call);
+        return NULL;
+    }
+    lock_take(&world);
+    lock_take(&stream->lock);
+    Arena *arena = arena_find(stream, pool);
+    if (!arena) {
+        arena = fresh;
+        fresh = NULL;
+        heap_init(&arena->heap);
+        arena->pool = pool;
+        arena->stream = stream;
+        arena->cools = pool->store.cools;
+        arena->counted = pool->limit_bytes != UINT64_MAX;
+        arena->next = stream->arenas;
+        stream->arenas = arena;
+        stream->refs++;
+        list_append(&pool->arenas, &arena->link);
+        pool->arena_count++;
+        pool->refs++;
+    }
+    arena->refs++;
+    lock_drop(&stream->lock);
+    lock_drop(&world);
+    os_record_free(fresh);
+    return arena;
+}
+
+/* A driver pool keeps what no sync has seen it free. An owned stream gets one before it goes. */
+static bool has_unseen_frees(const Arena *arena) {
+    const Stream *stream = arena->stream;
+    return arena->pool->store.native && !stream->owned && stream->busy_stamp >= stream->synced;
+}
+
+static bool is_spent(const Arena *arena) {
+    const Pool *pool = arena->pool;
+    const Stream *stream = arena->stream;
+    if (arena->refs || (stream->users && !pool->closed))
+        return false;
+    /* A stream that is sure to exist spares the next trim a wait for the whole context. */
+    return pool->closed || !(has_unseen_frees(arena) && stream_outlives_blocks(stream));
+}
+
+void arena_drop_ref(Call *call, Arena *arena) {
+    arena->refs--;
+    if (UNLIKELY(is_spent(arena)))
+        stream_schedule(call, arena->stream);
+}
+
+/* The link to the stream's first spent arena, or to its end. */
+static Arena **first_spent(Stream *stream) {
+    Arena **link = &stream->arenas;
+    while (*link && !is_spent(*link))
+        link = &(*link)->next;
+    return link;
+}
+
+void arenas_prune(Stream *stream) {
+    for (;;) {
+        lock_take(&stream->lock);
+        bool any = *first_spent(stream) != NULL;
+        lock_drop(&stream->lock);
+        if (!any)
+            return;
+
+        lock_take(&world);
+        lock_take(&stream->lock);
+        Arena **link = first_spent(stream);
+        Arena *arena = *link;
+        if (arena) {
+            *link = arena->next;
+            stream->refs--; /* never the last, since the caller holds one */
+            list_remove(&arena->pool->arenas, &arena->link);
+            arena->pool->arena_count--;
+            if (has_unseen_frees(arena))
+                arena->pool->has_strays = true;
+            arena->pool->past_count += arena->alloc_count;
+            arena->pool->past_peak += arena->peak_live_bytes;
+        }
+        lock_drop(&stream->lock);
+        lock_drop(&world);
+        if (arena) {
+            pool_drop_ref(arena->pool);
+            heap_destroy(&arena->heap);
+            os_record_free(arena);
+        }
+    }
+}
+
+/* Each arena answers for an equal share of a cap, so that streams need no common counter. */
+static bool should_retire(const Arena *arena, Retire retire) {
+    const Pool *pool = arena->pool;
+    const Heap *heap = &arena->heap;
+    const Stream *stream = arena->stream;
+    if (retire == RETIRE_ALL || pool->closed || pool->device->lost || stream_is_private(stream) ||
+        (!stream->native && !stream->users))
+        return true;
+    if (heap->free_bytes > pool->max_idle_bytes / pool->arena_count)
+        return true;
+    return (retire == RETIRE_AT_SYNC) &&
+           heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] >
+               pool->release_threshold / pool->arena_count;
+}
+
+static void retire_span(Arena *arena, Span *span) {
+    heap_remove(&arena->heap, span);
+    settle_queue_free(segment_of(span));
+}
+
+static void spend(uint64_t *budget, const Span *span) {
+    *budget -= span->bytes < *budget ? span->bytes : *budget;
+}
+
+void arena_retire_bytes(Arena *arena, uint64_t *budget) {
+    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
+        if (*budget && !span->used) {
+            spend(budget, span);
+            retire_span(arena, span);
+        }
+    }
+}
+
+bool arena_retire(Arena *arena, Retire retire) {
+    bool any = false;
+    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
+        if (!should_retire(arena, retire))
+            break;
+        if (!span->used) {
+            retire_span(arena, span);
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* Takes segments stamped below `before`, as far as the growth still calls for them. Another
+ * stream gives no more than is needed. */
+static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
+    /* A heap that is filling up has many segments, and none of them free. */
+    if (arena->heap.free_bytes < HEAP_LEAST_SPAN)
+        return;
+    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
+        Segment *segment = segment_of(span);
+        bool same = span->size_class == wanted->size_class;
+        uint64_t *lack = same ? &wanted->bytes : &wanted->other_bytes;
+        bool own = before == UINT64_MAX;
+        if (span->used || segment->stamp >= before || !(*lack || (same && own)))
+            continue;
+        spend(lack, span);
+        heap_remove(&arena->heap, span);
+        segment_hide(segment);
+        list_append(taken, &segment->link);
+    }
+}
+
+void arena_make_room(Arena *arena, Growth growth, List *taken) {
+    Pool *pool = arena->pool;
+    lock_take(&arena->stream->lock);
+    take_segments(arena, UINT64_MAX, &growth, taken);
+    lock_drop(&arena->stream->lock);
+
+    /* Visits go round, a few at a time, so that growth costs the same with any number of streams.
+     */
+    lock_take(&world);
+    if (pool->arena_count <= VISITS_PER_GROWTH)
+        pool_fold_peaks(pool);
+    for (uint32_t i = 0; i < pool->arena_count && i < VISITS_PER_GROWTH && growth.bytes; i++) {
+        Arena *other = LIST_FIRST(Arena, &pool->arenas);
+        list_move(&pool->arenas, &pool->arenas, &other->link);
+        if (other == arena)
+            continue;
+        Stream *stream = other->stream;
+        lock_take(&stream->lock);
+        take_segments(other, stream->native ? stream->passed : stream->epoch + 1, &growth, taken);
+        lock_drop(&stream->lock);
+    }
+    lock_drop(&world);
+}

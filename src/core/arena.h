@@ -1,0 +1,86 @@
+/* Arenas: what one pool holds on one stream. */
+#ifndef CUPOOL_CORE_ARENA_H
+#define CUPOOL_CORE_ARENA_H
+
+#include "core/pool_stats.h"
+
+/* How many other streams a heap looks at for memory before it grows. */
+#define VISITS_PER_GROWTH 64
+
+/* Which wholly free segments leave an arena. Each includes those before it. */
+typedef enum {
+    RETIRE_NONE,
+    RETIRE_UNWANTED, /* of a closed pool or a private stream, or past the cap on idle bytes */
+    RETIRE_AT_SYNC,  /* past the release threshold */
+    RETIRE_ALL,
+} Retire;
+
+/* The pool's arena on the stream that the call names, with a ref added, or fails the call. */
+Arena *arena_open(Call *call, Pool *pool);
+
+/* Destroys the stream's arenas that are empty and closed. */
+void arenas_prune(Stream *stream);
+
+/* Moves to `taken` the wholly free segments that should go back to the pool's source before an
+ * arena grows: its own, and those on offer from other streams. */
+void arena_make_room(Arena *arena, Growth growth, List *taken);
+
+/* The rest need the stream's lock. */
+
+static inline Arena *arena_find(Stream *stream, const Pool *pool) {
+    Arena *first = stream->arenas;
+    if (LIKELY(!first || first->pool == pool))
+        return first;
+    for (Arena *before = first; before->next; before = before->next) {
+        Arena *arena = before->next;
+        if (arena->pool == pool) {
+            before->next = arena->next;
+            arena->next = first;
+            stream->arenas = arena;
+            return arena;
+        }
+    }
+    return NULL;
+}
+
+/* Counts bytes towards the pool's limit, if they fit. */
+static inline bool arena_admit(Arena *arena, uint64_t bytes) {
+    if (LIKELY(!arena->counted))
+        return true;
+    Pool *pool = arena->pool;
+    uint64_t counted = pool->counted_bytes;
+    while (bytes <= excess(pool->limit_bytes, counted))
+        if (atomic_compare_exchange_weak(&pool->counted_bytes, &counted, counted + bytes))
+            return true;
+    return false;
+}
+
+/* The bytes have been admitted. */
+static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
+    uint64_t live = arena->live_bytes += bytes;
+    arena->peak_live_bytes = live > arena->peak_live_bytes ? live : arena->peak_live_bytes;
+    arena->alloc_count++;
+}
+
+static inline void arena_count_free(Arena *arena, uint64_t bytes) {
+    arena_dismiss(arena, bytes);
+    arena->live_bytes -= bytes;
+    arena->free_count++;
+}
+
+/* Whether a segment that falls wholly free is sure to stay where it is. */
+static inline bool arena_keeps_all(const Arena *arena) {
+    const Pool *pool = arena->pool;
+    return arena->stream->users && !atomic_load_explicit(&pool->closed, memory_order_relaxed) &&
+           atomic_load_explicit(&pool->max_idle_bytes, memory_order_relaxed) == UINT64_MAX;
+}
+
+/* Moves wholly free segments to the stream's frees. Returns whether there were any. */
+bool arena_retire(Arena *arena, Retire retire);
+
+/* The same, whatever the pool's settings, until a budget of bytes is spent. */
+void arena_retire_bytes(Arena *arena, uint64_t *budget);
+
+void arena_drop_ref(Call *call, Arena *arena);
+
+#endif

@@ -1,0 +1,22 @@
+/* Finding the block at an address, and checking what a call asks of it. */
+#ifndef CUPOOL_CORE_BLOCK_H
+#define CUPOOL_CORE_BLOCK_H
+
+#include "base/call.h"
+#include "base/heap.h"
+
+/* The live block around an address, with its stream locked, or fails the call. It takes the lock
+ * itself. */
+Block *block_lock(Call *call, uint64_t address);
+
+/* These fail the call if a scope owns the block, and unless the address is the block's start. */
+bool block_check_unscoped(Call *call, const Block *block, uint64_t address);
+bool block_check_start(Call *call, const Block *block, uint64_t address, const char *remedy);
+
+/* Fails the call for an address in a segment, but in no live block. */
+bool block_fail_freed(Call *call, uint64_t address);
+
+/* Fails the call unless a range lies within the bytes that were asked for. */
+bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);
+
+#endif

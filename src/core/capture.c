@@ -1,0 +1,84 @@
+#include "core/capture.h"
+
+#include "core/device.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+
+#include <stdlib.h>
+
+void capture_drop(Capture *capture) {
+    if (capture && --capture->refs == 0) {
+        free(capture->spare_mark);
+        free(capture);
+    }
+}
+
+static CUresult keep_a_spare_mark(Capture *capture) {
+    if (capture->spare_mark)
+        return CUDA_SUCCESS;
+    Mark *mark = malloc(sizeof *mark);
+    free(atomic_exchange(&capture->spare_mark, mark));
+    return mark ? CUDA_SUCCESS : RESULT_NO_RECORD;
+}
+
+/* Runs on a driver thread, which may not call CUDA. */
+static void on_graph_death(void *argument) {
+    Capture *capture = argument;
+    capture->dead = true;
+    capture_drop(capture);
+}
+
+/* A user object adds no node, and lives as long as the graph or any executable made from it. */
+static CUresult attach(CUgraph graph, Capture *capture) {
+    CUuserObject object;
+    capture->refs++;
+    CUresult result = driver.cuUserObjectCreate(&object, capture, on_graph_death, 1,
+                                                CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (result) {
+        capture->refs--;
+        return result;
+    }
+    result = driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (result)
+        driver.cuUserObjectRelease(object, 1);
+    return result;
+}
+
+CUresult capture_follow(Call *call) {
+    Stream *stream = call->stream;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    CUgraph graph = NULL;
+    CUresult result;
+    DEVICE_CALL(result, stream->device,
+                driver.cuStreamGetCaptureInfo(stream->native, &status, &id, &graph, NULL, NULL));
+    if (result || status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return result;
+
+    lock_take(&stream->lock);
+    if (stream->capture && stream->capture->id == id) {
+        call->capture = stream->capture;
+        call->capture->refs++;
+    }
+    lock_drop(&stream->lock);
+    if (call->capture)
+        return keep_a_spare_mark(call->capture);
+
+    Capture *capture = calloc(1, sizeof *capture);
+    if (!capture)
+        return RESULT_NO_RECORD;
+    capture->refs = 1;
+    capture->id = id;
+    call->capture = capture;
+    DEVICE_CALL(result, stream->device, attach(graph, capture));
+    if (result)
+        return result;
+    capture->refs++;
+    lock_take(&stream->lock);
+    Capture *previous = stream->capture;
+    stream->capture = capture;
+    stream_review(stream);
+    lock_drop(&stream->lock);
+    capture_drop(previous);
+    return keep_a_spare_mark(capture);
+}

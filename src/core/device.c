@@ -1,0 +1,60 @@
+#include "core/device.h"
+
+#include "base/process.h"
+
+List devices;
+
+CUresult device_note(Device *device, CUresult result) {
+    CUresult none = CUDA_SUCCESS;
+    if (result == CUDA_ERROR_DEINITIALIZED)
+        process_state = PROCESS_EXITING;
+    else if (driver_error_is_fatal(result))
+        atomic_compare_exchange_strong(&device->lost, &none, result);
+    return result;
+}
+
+CUresult device_check_context(const Device *device) {
+    unsigned long long id;
+    CUresult result = driver.cuCtxGetId(device->context, &id);
+    return !result && id != device->context_id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}
+
+CUresult device_check(Device *device) {
+    if (!device_is_gpu(device))
+        return CUDA_SUCCESS;
+    CUresult result = device->lost;
+    if (LIKELY(!result))
+        result = device_check_context(device);
+    return result ? device_note(device, result) : CUDA_SUCCESS;
+}
+
+bool device_ready(Call *call, Device *device) {
+    return driver_ok(call, device_check(device), "use the device");
+}
+
+bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes) {
+    if (!device_is_gpu(device)) {
+        os_memory_measure(free_bytes, total_bytes);
+        return true;
+    }
+    size_t available = 0;
+    size_t total = 0;
+    CUresult result;
+    DEVICE_CALL(result, device, driver.cuMemGetInfo(&available, &total));
+    if (!driver_ok(call, result, "read the device's free memory"))
+        return false;
+    *free_bytes = available;
+    *total_bytes = total;
+    return true;
+}
+
+Device *device_find(int32_t ordinal) {
+    lock_take(&world);
+    Device *device = LIST_FIRST(Device, &devices);
+    while (device && (device->info.ordinal != ordinal || device_check(device)))
+        device = LIST_NEXT(Device, device);
+    if (device)
+        device->refs++;
+    lock_drop(&world);
+    return device;
+}

@@ -1,0 +1,47 @@
+/* Devices: the host, or a GPU with a context. */
+#ifndef CUPOOL_CORE_DEVICE_H
+#define CUPOOL_CORE_DEVICE_H
+
+#include "core/objects.h"
+#include "driver/driver.h"
+
+/* Under world. */
+extern List devices;
+
+/* A device of that GPU that is not lost, with a ref added, or null. */
+Device *device_find(int32_t ordinal);
+
+/* Marks the device lost if a driver result calls for it, and returns the result. */
+CUresult device_note(Device *device, CUresult result);
+
+/* 0 if the context is still the one that was opened. This comes before any use of a stored stream
+ * or event, which would crash the driver otherwise. */
+CUresult device_check(Device *device);
+
+/* The same, but it neither reads nor sets `lost`. */
+CUresult device_check_context(const Device *device);
+
+/* The quick form, for a GPU, which notes nothing. */
+static inline bool device_is_sound(const Device *device) {
+    unsigned long long id;
+    return !atomic_load_explicit(&device->lost, memory_order_relaxed) &&
+           !driver.cuCtxGetId(device->context, &id) && id == device->context_id;
+}
+
+/* device_check, but it fails the call. */
+bool device_ready(Call *call, Device *device);
+
+/* Sets result to that of an expression that may call the driver, in the device's context. */
+#define DEVICE_CALL(result, device, expression)                                                    \
+    do {                                                                                           \
+        if (device_is_gpu(device))                                                                 \
+            DRIVER_CALL(result, (device)->context, expression);                                    \
+        else                                                                                       \
+            (result) = (expression);                                                               \
+        if (result)                                                                                \
+            device_note(device, result);                                                           \
+    } while (0)
+
+bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes);
+
+#endif

@@ -1,0 +1,19 @@
+/* The caller's events. */
+#ifndef CUPOOL_CORE_EVENT_H
+#define CUPOOL_CORE_EVENT_H
+
+#include "core/objects.h"
+
+/* These return an event with a user added, or fail the call. */
+Event *event_create(Call *call, Device *device);
+Event *event_wrap(Call *call, Device *device, CUevent native, bool owned);
+
+void event_drop_user(Event *event);
+
+/* These work on the event, and the ready stream, that the call names. */
+bool event_record(Call *call);
+bool event_hold_stream(Call *call);
+bool event_query(Call *call, uint32_t *done);
+bool event_wait(Call *call);
+
+#endif

@@ -1,0 +1,36 @@
+/* Finding out how far a stream has come, and making one stream wait for another. None of these
+ * is called with a lock held, and the device has been checked. */
+#ifndef CUPOOL_CORE_FENCE_H
+#define CUPOOL_CORE_FENCE_H
+
+#include "core/objects.h"
+
+/* Starts a new epoch, and returns it. */
+uint64_t stream_tick(Stream *stream);
+
+/* Notes that everything stamped below the epoch has finished. */
+void stream_pass(Stream *stream, uint64_t epoch, bool by_sync);
+
+/* Waits for the native stream, or asks whether it is idle, and notes the answer. */
+CUresult stream_wait(Stream *stream);
+CUresult stream_query(Stream *stream);
+
+/* Fences a stream's work so far, by enqueueing on `on`, whose later work follows it. Sets epoch to
+ * the fence's. */
+CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
+
+/* Notes the fences that have finished. */
+void fences_poll(Stream *stream);
+void fences_poll_briefly(Stream *stream, uint64_t epoch);
+
+/* Waits for the oldest fences until an epoch is passed, or there are none. */
+CUresult fences_wait(Stream *stream, uint64_t epoch);
+
+/* Makes the stream that the call names wait for another's work so far.
+ * is_home says that a live block is on the leader, and not just marked for it. */
+bool stream_follow(Call *call, Stream *leader, bool is_home);
+
+/* Nothing else can reach the stream. */
+void fences_destroy(Stream *stream);
+
+#endif

@@ -1,0 +1,284 @@
+/* The objects behind the handles, and what guards each field.
+ *
+ * An object has two counts. `users` are its handles and the calls now using them: with none it is
+ * closed, and gives up its idle memory. `refs` are the other objects that need it. It is destroyed
+ * when both are zero, and until then a new handle can open it again.
+ *
+ *   Block -> Segment -> Arena -> Pool ---> Device
+ *     |         |         '----> Stream -> Device
+ *     '-> Mark -'--------------->'
+ *
+ * Time on a stream is counted in epochs. Whatever must wait for the stream is stamped with its
+ * present epoch. A sync or a fence starts a new epoch, and on finishing raises `passed` to it:
+ * everything with a stamp below `passed` is then finished on the GPU. An allocation also moves the
+ * epoch on with the clock, so that a block's stamp tells its age. */
+#ifndef CUPOOL_CORE_OBJECTS_H
+#define CUPOOL_CORE_OBJECTS_H
+
+#include "base/handle.h"
+#include "base/heap.h"
+#include "base/ranges.h"
+#include "provider/source.h"
+
+typedef struct Device Device;
+typedef struct Stream Stream;
+typedef struct Pool Pool;
+typedef struct Arena Arena;
+
+/* The pools that a device makes on first use. */
+typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_RELAY, OWN_POOLS } OwnPool;
+
+struct Device {
+    /* Fixed. */
+    CUcontext context; /* null on the host */
+    unsigned long long context_id;
+    _Atomic CUresult lost; /* why it can do no more work; set once */
+    CUdevice native;
+    CUstream service; /* ours alone and never behind other work: frees what is finished */
+    CUstream shadow;  /* ours alone and blocking, so it stands in for the legacy stream */
+    cupool_device_info info;
+    CUuuid uuid;
+    uint64_t max_pitch;
+    uint64_t host_bytes; /* the host's memory in all */
+
+    /* Under world. */
+    Link link;
+    uint32_t users, refs;
+    bool retained, owned; /* the primary context; the caller's own */
+    List streams, pools, events;
+    Range *streams_by_value;
+    List dead_streams;      /* whose native streams are still to be destroyed */
+    Stream *default_stream; /* these count the device as a user while it is open */
+    Pool *own_pools[OWN_POOLS];
+
+    /* Under tables. */
+    List graph_marks; /* marks that wait for a graph to die */
+    List slow_frees;  /* segments whose free waits for the whole GPU */
+    Spares spares;
+
+    /* Held while reclaiming, which waits. It comes before world, and release never takes it. */
+    Lock reclaiming;
+};
+
+/* A graph under capture or alive. The driver holds one reference, and sets dead as it drops it. */
+typedef struct Capture {
+    _Atomic uint32_t refs;
+    atomic_bool dead;
+    cuuint64_t id;
+    struct Mark *_Atomic spare_mark; /* for a release, which cannot fail for want of memory */
+} Capture;
+
+/* Says that a block is used on a stream, or by a graph. Once the block is freed, its marks wait in
+ * the queues of those streams, and the last to be passed lets it be reused. */
+typedef struct Mark {
+    struct Mark *next; /* of a live block, under its stream's lock */
+    Link link;         /* in a queue */
+    Block *block;
+    Stream *stream;   /* holds a ref */
+    Capture *capture; /* holds a ref; null for a mark that waits for the stream */
+    uint64_t stamp;
+    uint64_t queued_at; /* in nanoseconds, to find the oldest */
+    int32_t ordinal;    /* of the block's device */
+    bool ordered;       /* the stream is known to come after the allocation */
+} Mark;
+
+/* An event that raises a stream's `passed` to its epoch. A thread takes it out of the list to use
+ * it. */
+typedef struct Fence {
+    Link link;
+    CUevent event;
+    uint64_t epoch;
+} Fence;
+
+enum { ATTEND_NEVER, ATTEND_SOMETIMES, ATTEND_NOW };
+
+#define FOLLOWERS 8
+
+/* Stream records are recycled but never freed, and their locks stay valid throughout. */
+struct Stream {
+    Lock lock;
+    Stream *next_record; /* under world, and kept across recycling like the lock */
+
+    /* Fixed. */
+    Device *device;
+    CUstream native; /* null on the host */
+    CUstream probe;  /* asked for captures and sticky errors: native, or for legacy the service */
+    uint64_t serial;
+    bool is_default;
+
+    /* Under lock. */
+    Arena *arenas; /* the last one used is first */
+    Slot *spare_slots;
+    Capture *capture; /* the one that the last call found under way */
+    uint64_t epoch, passed;
+    uint32_t users;
+    uint8_t attention; /* whether a call that names the stream has to settle it */
+    uint8_t calls_unattended;
+    bool owned, promised, scheduled;
+    uint64_t fenced;     /* the epoch of the latest fence */
+    uint64_t synced;     /* passed, as far as the driver's trim knows: a query does not tell it */
+    uint64_t busy_stamp; /* of the latest free enqueued, or of its closing */
+    List queue;          /* marks, oldest first */
+    List frees;          /* segments for the driver to free; finished ones first */
+    List fences, spare_fences;
+    /* Freed blocks of stores that cool, oldest first. Most are left until a heap needs them. */
+    struct {
+        Block *first, *last;
+        bool urgent; /* to be fenced and polled as the queue is */
+    } cooling;
+    struct {
+        uint64_t serial, epoch; /* that stream waits for all stamped below that epoch */
+    } followers[FOLLOWERS];
+    Stream *next_untidy;
+
+    /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
+    _Atomic uint32_t refs;
+
+    /* Under world. */
+    Link link;
+    Range value; /* of the native stream, while a wrap can find this record; else empty */
+    unsigned long long id;
+    bool id_is_capture; /* the driver will not tell a capturing stream's own id */
+};
+
+typedef struct Event {
+    Device *device;
+    CUevent native;                 /* null on the host */
+    atomic_bool captured, recorded; /* by the last cupool_event_record */
+    atomic_bool exposed;            /* so the caller may have recorded it since */
+    /* Under world. */
+    Link link;
+    uint32_t users;
+    bool owned;
+} Event;
+
+#define NAME_BYTES sizeof(((cupool_pool_info *)0)->name)
+
+/* What a caller says about a block. Either may be null. */
+typedef struct Label {
+    const char *tag, *source;
+} Label;
+
+struct Pool {
+    /* Fixed. */
+    Device *device;
+    uint64_t id;
+    bool direct, wrapped, owned;
+    OwnPool role; /* OWN_POOLS for any other */
+    uint32_t fixed_flags;
+    uint64_t token; /* names a shared pool among processes */
+    char name[NAME_BYTES];
+
+    /* Written under world, and read anywhere. */
+    atomic_bool closed;
+    _Atomic uint32_t flags, arena_count;
+    _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
+    _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
+    _Atomic uint64_t set_headroom_bytes, set_headroom_ppm; /* headroom_bytes is the larger */
+
+    _Alignas(CACHE_LINE) Store store;
+    _Atomic uint64_t queued_bytes;
+    _Atomic uint64_t counted_bytes; /* live and pending in the arenas that are counted */
+    Store spill;
+    _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
+    atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
+    atomic_bool has_strays;          /* frees that no sync has seen, on streams that it has left */
+
+    /* Under world. */
+    Link link;
+    uint32_t users, refs;
+    List arenas;
+    uint64_t peak_live_bytes;
+    uint64_t past_count, past_peak; /* of arenas that are gone */
+    uint64_t traced_bytes;          /* reserved, as the trace last had it */
+
+    /* Of a remnant, which may outlive its device. */
+    CUcontext last_context;
+    unsigned long long last_context_id;
+    int32_t last_ordinal;
+};
+
+/* What one pool holds on one stream. Under that stream's lock, but for link. */
+struct Arena {
+    Pool *pool;
+    Arena *next;
+    uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
+    Stream *stream;
+    uint32_t refs;           /* segments, and calls that are allocating */
+    bool cools;              /* as its pool's store does */
+    bool counted;            /* towards a limit; it changes under world too */
+    uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
+    uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
+    uint32_t frequent_polls; /* in a row */
+    uint64_t lapsed_at;      /* alloc_count plus 1, when its pool was last closed */
+    uint64_t folded_peak;    /* peak_live_bytes before the last fold */
+    Link link;               /* in the pool, under world */
+    Heap heap;
+};
+
+/* Where a segment's memory came from, which decides how it is freed. */
+typedef enum {
+    ORIGIN_HEAP,       /* the pool's source, to be split into blocks */
+    ORIGIN_DIRECT,     /* the pool's source, for one block */
+    ORIGIN_SPILLED,    /* the pool's spill store, for one block */
+    ORIGIN_GRAPH,      /* a graph's allocation node */
+    ORIGIN_POOLED,     /* adopted from another driver pool */
+    ORIGIN_DRIVER,     /* adopted from cuMemAlloc, cuMemHostAlloc or cuMemAllocManaged */
+    ORIGIN_CALLBACK,   /* adopted, to be freed by a callback */
+    ORIGIN_REGISTERED, /* the caller's, pinned until it is unregistered */
+    ORIGIN_EMPTY,      /* an owned buffer of no bytes */
+    ORIGIN_LOAN,       /* borrowed, with a callback */
+    ORIGIN_BORROWED,
+} Origin;
+
+/* The last two are a scope's: a member, and what holds the members of a batch. */
+typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH } BlockState;
+
+/* A range of memory and the blocks in it, under its stream's lock. A block's `holders` are its
+ * buffer handles or its place in its scope while it is live, and its marks still to be passed once
+ * it is freed. Segment records are recycled but never freed. */
+typedef struct Segment {
+    /* Set while the segment can be found by address. Only that stream's lock keeps it so. */
+    Stream *_Atomic found_on;
+    Span span;
+    Arena *arena;   /* holds a ref; null for memory that is no pool's */
+    uint64_t stamp; /* of the latest free */
+    Stream *stream; /* holds a ref, unless the arena does */
+    Origin origin;
+    uint32_t memory; /* a CUPOOL_MEMORY_ value */
+    Link link;       /* on its way to be freed, or spare */
+    Block single;    /* unless it is the heap's */
+    char *single_label, **labels;
+    cupool_release_callback release;
+    void *user_data;
+    cuuint64_t capture_id; /* for ORIGIN_GRAPH */
+    uint64_t serial;       /* names it among processes, once it is exported or imported */
+    /* Under tables. */
+    Range range;
+    struct Segment *_Atomic next_in_bucket;
+    enum { FILED_NOWHERE, FILED_PENDING, FILED_IN_TREE } filed;
+} Segment;
+
+static inline bool device_is_gpu(const Device *device) {
+    return device->context != NULL;
+}
+
+static inline bool stream_is_legacy(const Stream *stream) {
+    return stream->native == CU_STREAM_LEGACY;
+}
+
+static inline Segment *segment_of(Span *span) {
+    return (Segment *)((char *)span - offsetof(Segment, span));
+}
+
+/* The store of a segment that has an arena. */
+static inline Store *segment_store(const Segment *segment) {
+    Pool *pool = segment->arena->pool;
+    return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->store;
+}
+
+static inline Stream *block_stream(const Block *block) {
+    return segment_of(block->span)->stream;
+}
+
+#endif

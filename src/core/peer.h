@@ -1,0 +1,10 @@
+/* Which devices may touch a pool's memory. The ordinals have been checked. */
+#ifndef CUPOOL_CORE_PEER_H
+#define CUPOOL_CORE_PEER_H
+
+#include "core/objects.h"
+
+bool peer_get_access(Call *call, Pool *pool, int32_t ordinal, uint32_t *access);
+bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access);
+
+#endif

@@ -1,0 +1,62 @@
+/* Pools, from their enlisting to their end. */
+#ifndef CUPOOL_CORE_POOL_H
+#define CUPOOL_CORE_POOL_H
+
+#include "core/device.h"
+
+/* A pool outlives its context, so it is reached without one once the device is lost. */
+#define POOL_CALL(result, pool, expression)                                                        \
+    do {                                                                                           \
+        if (device_check((pool)->device))                                                          \
+            DRIVER_CALL(result, NULL, expression);                                                 \
+        else                                                                                       \
+            DEVICE_CALL(result, (pool)->device, expression);                                       \
+    } while (0)
+
+#define FIXED_FLAGS                                                                                \
+    (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED)
+
+static inline bool pool_is_in_host_memory(const Pool *pool) {
+    uint32_t memory = pool->store.source->memory;
+    return memory == CUPOOL_MEMORY_HOST || memory == CUPOOL_MEMORY_PINNED;
+}
+
+/* Whether two pools of one GPU, or of the host device, draw on the same memory. */
+static inline bool pools_are_rivals(const Pool *a, const Pool *b) {
+    return a->device->info.ordinal == b->device->info.ordinal &&
+           pool_is_in_host_memory(a) == pool_is_in_host_memory(b);
+}
+
+/* All of the memory that the pool draws on. */
+static inline uint64_t pool_total_bytes(const Pool *pool) {
+    return pool_is_in_host_memory(pool) ? pool->device->host_bytes : pool->device->info.total_bytes;
+}
+
+/* No larger block can be had. Managed memory overflows to the host. */
+static inline uint64_t pool_capacity(const Pool *pool) {
+    return pool_total_bytes(pool) +
+           (pool->store.source->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
+}
+
+/* A new pool is either discarded, or enlisted under world. */
+void pool_discard(Pool *pool);
+void pool_enlist(Pool *pool);
+
+/* Imported pools that are off their lists, and that the driver has yet to destroy. */
+extern _Atomic uint32_t closing_imports;
+
+/* Adds a ref to the rival with the next id, of those that cupool owns: a borrowed one may be gone.
+ */
+Pool *pool_next_rival(Pool *of, uint64_t after);
+
+/* Under world. */
+void pool_add_user(Pool *pool);
+
+void pool_drop_user(Call *call, Pool *pool);
+void pool_drop_ref(Pool *pool);
+
+/* Under world: has the call settle the streams that the pool has memory on. If it has just been
+ * closed, their promises to it end. */
+void pool_schedule_streams(Call *call, Pool *pool);
+
+#endif

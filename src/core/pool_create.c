@@ -1,0 +1,159 @@
+#include "core/pool_create.h"
+
+#include "base/process.h"
+#include "base/settings.h"
+#include "core/device.h"
+#include "core/pool.h"
+#include "core/pool_settings.h"
+#include "core/remnant.h"
+#include "core/tracer.h"
+#include "driver/driver.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static _Atomic uint64_t last_id;
+
+static bool check_kind(Call *call, const Device *device, const cupool_pool_options *options) {
+    uint32_t flags = options->flags;
+    uint32_t memory = options->memory;
+    if (memory > CUPOOL_MEMORY_MANAGED)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the kind of memory is %" PRIu32 "; pass a CUPOOL_MEMORY_ value, or 0", memory);
+    bool on_device = !memory || memory == CUPOOL_MEMORY_DEVICE;
+    if ((flags & CUPOOL_POOL_LOCKED) && memory != CUPOOL_MEMORY_HOST &&
+        (memory || device_is_gpu(device)))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "CUPOOL_POOL_LOCKED is for host memory; set memory to CUPOOL_MEMORY_HOST");
+    if ((flags & CUPOOL_POOL_PLAIN) && !on_device)
+        return FAIL(call, INVALID_ARGUMENT, "CUPOOL_POOL_PLAIN is for device memory; clear it");
+    if ((flags & CUPOOL_POOL_SHAREABLE) &&
+        (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
+        return FAIL(call, NOT_SUPPORTED,
+                    "only a driver pool of a GPU's own memory can be shared; create one of those");
+    if ((flags & CUPOOL_POOL_SHAREABLE) && !OS_SHARES_POOLS)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pools can be shared only on Linux; clear CUPOOL_POOL_SHAREABLE");
+    if (on_device && !(flags & CUPOOL_POOL_PLAIN) &&
+        !(device->info.features & CUPOOL_FEATURE_POOLS))
+        return FAIL(call, NOT_SUPPORTED,
+                    "GPU %d (%s) has no stream-ordered memory pools; create a pool with "
+                    "CUPOOL_POOL_PLAIN, which uses plain allocations",
+                    device->info.ordinal, device->info.name);
+    return true;
+}
+
+static const Source *source_for(const Device *device, const cupool_pool_options *options) {
+    if (options->flags & CUPOOL_POOL_IMPORTED)
+        return &imported_source;
+    if (!device_is_gpu(device) || options->memory == CUPOOL_MEMORY_HOST)
+        return options->flags & CUPOOL_POOL_LOCKED ? &locked_source : &host_source;
+    if (options->memory == CUPOOL_MEMORY_PINNED)
+        return &pinned_source;
+    if (options->memory == CUPOOL_MEMORY_MANAGED)
+        return &managed_source;
+    return options->flags & CUPOOL_POOL_PLAIN ? &plain_source : &device_source;
+}
+
+Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options) {
+    bool direct;
+    if (!check_kind(call, device, options) || !setting_read_switch(call, "CUPOOL_DIRECT", &direct))
+        return NULL;
+    tracer_start();
+    Pool *pool = os_record_alloc(sizeof *pool);
+    if (!pool) {
+        (void)FAIL_NO_RECORD(call);
+        return NULL;
+    }
+    bool gpu = device_is_gpu(device);
+    const Source *source = source_for(device, options);
+    pool->device = device;
+    pool->id = ++last_id;
+    pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
+    pool->users = 1;
+    pool->role = OWN_POOLS;
+    pool->direct = direct || (options->flags &
+                              (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
+    pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
+    pool->store.source = source;
+    pool->store.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
+    pool->store.cools =
+        gpu && (source->memory != CUPOOL_MEMORY_DEVICE || source == &imported_source);
+    pool->spill.source = gpu ? &pinned_source : &host_source;
+    pool->store.spares = pool->spill.spares = &device->spares;
+    pool_set_defaults(pool);
+    (void)snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "unnamed");
+    return pool;
+}
+
+/* Each driver pool takes twice the card in addresses, so remnants could use them up. */
+static CUresult create_store(Pool *pool) {
+    Device *device = pool->device;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
+        remnants_finish(device, tries ? AWAIT_ALL : AWAIT_NONE);
+        DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
+    }
+    return result;
+}
+
+static Pool *build(Call *call, Device *device, const cupool_pool_options *options) {
+    Pool *pool = pool_new_record(call, device, options);
+    if (!pool)
+        return NULL;
+    CUresult result = pool->store.source->create ? create_store(pool) : CUDA_SUCCESS;
+    pool->owned = !result;
+    if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
+        return pool;
+    pool_discard(pool);
+    return NULL;
+}
+
+Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options) {
+    Pool *pool = build(call, device, options);
+    if (pool) {
+        lock_take(&world);
+        pool_enlist(pool);
+        lock_drop(&world);
+    }
+    return pool;
+}
+
+/* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
+static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
+    Pool **own = &device->own_pools[role];
+    lock_take(&world);
+    if (!*own) {
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            if (pool->role == role)
+                pool_add_user(*own = pool);
+    }
+    if (!*own && fresh)
+        pool_enlist(*own = fresh);
+    Pool *pool = *own;
+    if (pool)
+        pool_add_user(pool);
+    lock_drop(&world);
+    return pool;
+}
+
+Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
+    static const cupool_pool_options options[] = {
+        [OWN_DEFAULT] = {.name = "default"},
+        [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
+        [OWN_RELAY] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
+    Pool *pool = join_own(device, role, NULL);
+    if (pool)
+        return pool;
+    Pool *fresh = build(call, device, &options[role]);
+    if (!fresh)
+        return NULL;
+    fresh->role = role;
+    /* The CPU touches a relay's blocks only in their stream's order. */
+    if (role == OWN_RELAY)
+        fresh->store.cools = fresh->direct = false;
+    pool = join_own(device, role, fresh);
+    if (pool != fresh)
+        pool_discard(fresh);
+    return pool;
+}

@@ -1,0 +1,16 @@
+/* Making pools. Each function returns one with a user added, or fails the call. The options have
+ * been checked. */
+#ifndef CUPOOL_CORE_POOL_CREATE_H
+#define CUPOOL_CORE_POOL_CREATE_H
+
+#include "core/objects.h"
+
+Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);
+
+/* One of an open device's own pools, which is made on first use. */
+Pool *pool_of_device(Call *call, Device *device, OwnPool role);
+
+/* Only the record, which has no driver pool yet and is not enlisted. */
+Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options);
+
+#endif

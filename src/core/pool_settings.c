@@ -1,0 +1,148 @@
+#include "core/pool_settings.h"
+
+#include "base/process.h"
+#include "core/pool.h"
+#include "core/pool_stats.h"
+#include "driver/driver.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define DEFAULT_QUEUE_SHARE 8
+#define MILLION             1000000U
+
+static uint64_t amount(uint64_t option, uint64_t by_default) {
+    return option == 0 ? by_default : option == CUPOOL_KEEP_NONE ? 0 : option;
+}
+
+/* The inverse, so that what is read back can be set again. */
+static uint64_t option_for(uint64_t bytes) {
+    return bytes ? bytes : CUPOOL_KEEP_NONE;
+}
+
+static CUresult set_source(Pool *pool, uint64_t threshold, uint64_t max_idle, uint32_t flags) {
+    CUresult result = CUDA_SUCCESS;
+    if (pool->store.source->configure)
+        POOL_CALL(result, pool,
+                  pool->store.source->configure(&pool->store, lesser(threshold, max_idle),
+                                                flags & REUSE_FLAGS));
+    return result;
+}
+
+/* Under world. Arenas share a counter only while there is a limit to hold it against. */
+static void set_limit(Pool *pool, uint64_t limit) {
+    bool counted = limit != UINT64_MAX;
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        uint64_t bytes = arena->live_bytes + arena->pending_bytes;
+        if (!counted)
+            arena_dismiss(arena, bytes);
+        else if (!arena->counted)
+            pool->counted_bytes += bytes;
+        arena->counted = counted;
+        lock_drop(&arena->stream->lock);
+    }
+    pool->limit_bytes = limit;
+    pool->store.ceiling = limit;
+}
+
+void pool_set_defaults(Pool *pool) {
+    pool->flags = pool->fixed_flags | (pool->direct ? CUPOOL_POOL_DIRECT : 0);
+    pool->release_threshold = pool->max_idle_bytes = pool->limit_bytes = UINT64_MAX;
+    pool->max_queued_bytes = pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE;
+    pool->spill.threshold = UINT64_MAX;
+}
+
+static bool check(Call *call, const Pool *pool, const cupool_pool_options *options) {
+    uint32_t memory = pool->store.source->memory;
+    if (options->headroom_ppm > MILLION)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "headroom_ppm is %" PRIu32 "; pass at most 1000000, which is all of the memory",
+                    options->headroom_ppm);
+    if (memory == CUPOOL_MEMORY_MANAGED && (options->headroom_bytes || options->headroom_ppm))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "managed memory takes room only as it is touched, so no headroom can be kept; "
+                    "set a limit instead");
+    if (options->spill_bytes && device_is_gpu(pool->device) &&
+        (memory != CUPOOL_MEMORY_DEVICE || pool->store.shareable))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "only device memory that is not shareable can spill; leave spill_bytes 0");
+    return true;
+}
+
+bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
+    if (!check(call, pool, options))
+        return false;
+    uint64_t threshold = amount(options->release_threshold, UINT64_MAX);
+    uint64_t max_idle = amount(options->max_idle_bytes, UINT64_MAX);
+    CUresult result = set_source(pool, threshold, max_idle, options->flags);
+    if (result) {
+        set_source(pool, pool->release_threshold, pool->max_idle_bytes, pool->flags);
+        return driver_ok(call, result, "configure the pool");
+    }
+    uint64_t total = pool_total_bytes(pool);
+    uint64_t share =
+        total / MILLION * options->headroom_ppm + total % MILLION * options->headroom_ppm / MILLION;
+    lock_take(&world);
+    pool->flags = (options->flags & ~FIXED_FLAGS) | pool->fixed_flags |
+                  (pool->direct ? CUPOOL_POOL_DIRECT : 0);
+    pool->release_threshold = threshold;
+    pool->max_idle_bytes = max_idle;
+    pool->max_queued_bytes =
+        amount(options->max_queued_bytes, pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE);
+    pool->headroom_bytes = greater(options->headroom_bytes, share);
+    pool->set_headroom_bytes = options->headroom_bytes;
+    pool->set_headroom_ppm = options->headroom_ppm;
+    pool->spill_bytes = options->spill_bytes;
+    pool->spill.ceiling = options->spill_bytes;
+    pool->spill.threshold = lesser(lesser(threshold, max_idle), options->spill_bytes);
+    set_limit(pool, options->limit_bytes ? options->limit_bytes : UINT64_MAX);
+    lock_drop(&world);
+    return true;
+}
+
+static bool check_fixed(Call *call, const Pool *pool, const cupool_pool_options *options) {
+    /* On the host, one kind stands in for all. */
+    bool gpu = device_is_gpu(pool->device);
+    if ((options->flags & FIXED_FLAGS & ~pool->fixed_flags & ~(gpu ? 0 : CUPOOL_POOL_PLAIN)) ||
+        (gpu && options->memory && options->memory != pool->store.source->memory))
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "pool \"%s\" has another kind of memory, which cannot change; create a new pool",
+            pool->name);
+    return true;
+}
+
+bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options) {
+    if (pool->fixed_flags & CUPOOL_POOL_IMPORTED)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pool \"%s\" is another process's; configure it in that one", pool->name);
+    if ((options->flags & CUPOOL_POOL_DIRECT) && !pool->direct)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "pool \"%s\" is cached, and its mode cannot change; create a direct pool",
+                    pool->name);
+    if (options->name && strcmp(options->name, pool->name) != 0)
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the name of pool \"%s\" cannot change; leave the name null", pool->name);
+    if (!check_fixed(call, pool, options) || !pool_apply(call, pool, options))
+        return false;
+    lock_take(&world);
+    pool_schedule_streams(call, pool);
+    lock_drop(&world);
+    return true;
+}
+
+void pool_describe(const Pool *pool, cupool_pool_info *info) {
+    info->flags = pool->flags;
+    info->id = pool->id;
+    info->release_threshold = option_for(pool->release_threshold);
+    info->max_idle_bytes = option_for(pool->max_idle_bytes);
+    info->max_queued_bytes = option_for(pool->max_queued_bytes);
+    info->ordinal = pool->device->info.ordinal;
+    info->memory = pool->store.source->memory;
+    memcpy(info->name, pool->name, sizeof info->name);
+    info->limit_bytes = pool->limit_bytes;
+    info->spill_bytes = pool->spill_bytes;
+    info->headroom_bytes = pool->set_headroom_bytes;
+    info->headroom_ppm = pool->set_headroom_ppm;
+}

@@ -1,0 +1,13 @@
+/* Checking, applying and reading back a pool's settings. */
+#ifndef CUPOOL_CORE_POOL_SETTINGS_H
+#define CUPOOL_CORE_POOL_SETTINGS_H
+
+#include "core/objects.h"
+
+/* A new pool gets its defaults, and then its options applied. Later ones go through configure. */
+void pool_set_defaults(Pool *pool);
+bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options);
+bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options);
+void pool_describe(const Pool *pool, cupool_pool_info *info);
+
+#endif

@@ -1,0 +1,108 @@
+#include "core/pool_stats.h"
+
+#include "base/process.h"
+#include "core/device.h"
+#include "core/pool.h"
+#include "core/tracer.h"
+#include "driver/driver.h"
+
+/* Under world. Adds up the arenas, and folds their peaks into the pool's. */
+static void sum(Pool *pool, cupool_pool_stats *stats) {
+    uint64_t peak = pool->past_peak;
+    stats->alloc_count = stats->free_count = pool->past_count;
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        stats->live_bytes += arena->live_bytes;
+        stats->alloc_count += arena->alloc_count;
+        stats->free_count += arena->free_count;
+        arena->folded_peak = arena->peak_live_bytes;
+        arena->peak_live_bytes = arena->live_bytes;
+        lock_drop(&arena->stream->lock);
+    }
+    /* A peak during that walk may lie in one arena's new period and another's old one. */
+    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
+        lock_take(&arena->stream->lock);
+        peak += greater(arena->folded_peak, arena->peak_live_bytes);
+        lock_drop(&arena->stream->lock);
+    }
+    pool->past_peak = 0;
+    if (pool->peak_live_bytes < peak)
+        pool->peak_live_bytes = peak;
+    stats->peak_live_bytes = pool->peak_live_bytes;
+    stats->live_blocks = stats->alloc_count - stats->free_count;
+}
+
+void pool_fold_peaks(Pool *pool) {
+    sum(pool, &(cupool_pool_stats){0});
+}
+
+uint64_t pool_count_frees(Pool *pool) {
+    cupool_pool_stats stats = {0};
+    lock_take(&world);
+    sum(pool, &stats);
+    lock_drop(&world);
+    return stats.free_count;
+}
+
+CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
+    if (pool_is_in_host_memory(pool)) {
+        uint64_t total_bytes;
+        os_memory_measure(free_bytes, &total_bytes);
+        return CUDA_SUCCESS;
+    }
+    size_t available = 0;
+    size_t total = 0;
+    CUresult result = driver.cuMemGetInfo(&available, &total);
+    *free_bytes = available;
+    return result;
+}
+
+CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
+    lock_take(&world);
+    sum(pool, stats);
+    lock_drop(&world);
+    StoreUsage usage = {0};
+    CUresult result;
+    POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+    stats->queued_bytes = pool->queued_bytes;
+    stats->spilled_bytes = pool->spilled_bytes;
+    stats->spilled_blocks = pool->spilled_blocks;
+    stats->spill_count = pool->spill_count;
+    stats->reserved_bytes = usage.reserved;
+    stats->peak_reserved_bytes = usage.peak;
+    /* Others may allocate from a wrapped pool too. */
+    uint64_t busy = stats->live_bytes + stats->queued_bytes;
+    if (pool->wrapped && usage.used > busy)
+        busy = usage.used;
+    stats->idle_bytes = usage.reserved > busy ? usage.reserved - busy : 0;
+    return pool->device->lost ? CUDA_SUCCESS : result;
+}
+
+CUresult pool_reset_peaks(Pool *pool) {
+    CUresult result;
+    POOL_CALL(result, pool, pool->store.source->reset_peak(&pool->store));
+    if (result)
+        return result;
+    cupool_pool_stats now = {0};
+    lock_take(&world);
+    sum(pool, &now);
+    pool->peak_live_bytes = now.live_bytes;
+    lock_drop(&world);
+    return CUDA_SUCCESS;
+}
+
+void pools_trace_reserved(void) {
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        LIST_FOR_EACH (Pool, pool, &device->pools) {
+            if (!pool->owned || (device_is_gpu(device) && !process_is_running()))
+                continue;
+            StoreUsage usage = {0};
+            CUresult result;
+            POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+            if (!result)
+                tracer_reserved(pool, usage.reserved);
+        }
+    }
+    lock_drop(&world);
+}

@@ -1,0 +1,27 @@
+/* A pool's statistics, summed on demand. */
+#ifndef CUPOOL_CORE_POOL_STATS_H
+#define CUPOOL_CORE_POOL_STATS_H
+
+#include "core/objects.h"
+
+/* Inside a DriverScope: what is free of the memory that the pool draws on. */
+CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
+
+uint64_t pool_count_frees(Pool *pool);
+CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
+CUresult pool_reset_peaks(Pool *pool);
+
+/* Puts in the trace what each pool has reserved, but for those that are borrowed and may be gone.
+ */
+void pools_trace_reserved(void);
+
+/* Under world. The pool's peak since the last fold is at most the sum of its arenas' peaks, so
+ * folding often keeps that bound close. */
+void pool_fold_peaks(Pool *pool);
+
+static inline void arena_dismiss(Arena *arena, uint64_t bytes) {
+    if (UNLIKELY(arena->counted))
+        arena->pool->counted_bytes -= bytes;
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* Segments: ranges of memory that hold blocks. Each of these needs the lock of the stream. */
+#ifndef CUPOOL_CORE_SEGMENT_H
+#define CUPOOL_CORE_SEGMENT_H
+
+#include "core/objects.h"
+
+/* Makes and indexes a segment, or fails the call. Memory to adopt must be in no other segment. */
+Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
+                        uint64_t bytes);
+
+/* Ends a segment whose memory is gone. */
+void segment_destroy(Call *call, Segment *segment);
+
+/* The live block around an address of the segment, or null. */
+Block *segment_find(Segment *segment, uint64_t address);
+
+/* Whether adopted or registered memory goes only after a wait for the whole GPU. */
+static inline bool segment_frees_slowly(const Segment *segment) {
+    return segment->origin == ORIGIN_REGISTERED ||
+           (segment->origin == ORIGIN_DRIVER &&
+            (segment->memory != CUPOOL_MEMORY_DEVICE ||
+             !(segment->stream->device->info.features & CUPOOL_FEATURE_POOLS)));
+}
+
+/* Whether the segment is the graph's own memory. capture may be null. */
+static inline bool segment_is_of_graph(const Segment *segment, const Capture *capture) {
+    return segment->origin == ORIGIN_GRAPH && capture && segment->capture_id == capture->id;
+}
+
+static inline bool segment_cools(const Segment *segment) {
+    return segment->arena && segment->arena->cools;
+}
+
+#endif

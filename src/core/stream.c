@@ -1,0 +1,317 @@
+#include "core/stream.h"
+
+#include "base/process.h"
+
+#include <string.h>
+
+Stream *stream_records;
+
+/* Under world. */
+static List spare_streams;
+static uint64_t last_serial;
+
+/* ---- Opening ---- */
+
+/* Under world. The stream has one user. */
+static Stream *add_record(Call *call, Device *device, CUstream native) {
+    Stream *stream = LIST_FIRST(Stream, &spare_streams);
+    if (stream) {
+        list_remove(&spare_streams, &stream->link);
+        size_t kept = offsetof(Stream, device);
+        memset((char *)stream + kept, 0, sizeof *stream - kept);
+    } else {
+        stream = os_record_alloc(sizeof *stream);
+        if (!stream) {
+            (void)FAIL_NO_RECORD(call);
+            return NULL;
+        }
+        stream->next_record = stream_records;
+        stream_records = stream;
+    }
+    stream->device = device;
+    stream->native = native;
+    stream->probe = native == CU_STREAM_LEGACY ? device->service : native;
+    stream->serial = ++last_serial;
+    stream->users = 1;
+    stream->epoch = 1;
+    stream->passed = stream->synced = native ? 1 : UINT64_MAX;
+    list_append(&device->streams, &stream->link);
+    if (native) {
+        stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
+        device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
+    }
+    device->refs++;
+    return stream;
+}
+
+/* Under world. */
+static void stop_finding(Stream *stream) {
+    Device *device = stream->device;
+    if (stream->value.end)
+        device->streams_by_value = ranges_remove(device->streams_by_value, &stream->value);
+    stream->value.end = 0;
+}
+
+static void add_user(Stream *stream) {
+    lock_take(&stream->lock);
+    stream->users++;
+    lock_drop(&stream->lock);
+}
+
+bool stream_open_default(Call *call, Device *device) {
+    lock_take(&world);
+    if (!device->default_stream) {
+        LIST_FOR_EACH (Stream, stream, &device->streams)
+            if (stream->is_default)
+                add_user(device->default_stream = stream);
+    }
+    if (!device->default_stream) {
+        device->default_stream =
+            add_record(call, device, device_is_gpu(device) ? CU_STREAM_LEGACY : NULL);
+        if (device->default_stream)
+            device->default_stream->is_default = true;
+    }
+    bool ok = device->default_stream != NULL;
+    lock_drop(&world);
+    return ok;
+}
+
+Stream *stream_default(Device *device) {
+    lock_take(&world);
+    Stream *stream = device->default_stream;
+    add_user(stream);
+    lock_drop(&world);
+    return stream;
+}
+
+Stream *stream_create(Call *call, Device *device, bool non_blocking) {
+    CUstream native = NULL;
+    CUresult result = CUDA_SUCCESS;
+    if (device_is_gpu(device)) {
+        streams_destroy_dead(device);
+        DEVICE_CALL(result, device,
+                    driver.cuStreamCreate(&native, non_blocking ? CU_STREAM_NON_BLOCKING
+                                                                : CU_STREAM_DEFAULT));
+    }
+    if (!driver_ok(call, result, "create a stream"))
+        return NULL;
+    lock_take(&world);
+    Stream *stream = add_record(call, device, native);
+    if (stream)
+        stream->owned = native != NULL;
+    lock_drop(&world);
+    if (!stream && native)
+        DEVICE_CALL(result, device, driver.cuStreamDestroy(native));
+    return stream;
+}
+
+typedef struct Identity {
+    CUcontext context;
+    unsigned long long id;
+    bool id_is_capture;
+} Identity;
+
+static CUresult identify(CUstream native, Identity *identity) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture_id = 0;
+    CUresult result = driver.cuStreamGetCtx(native, &identity->context);
+    if (!result)
+        result = driver.cuStreamGetCaptureInfo(native, &status, &capture_id, NULL, NULL, NULL);
+    identity->id = capture_id;
+    identity->id_is_capture = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return result || identity->id_is_capture ? result : driver.cuStreamGetId(native, &identity->id);
+}
+
+/* Under world. The driver reuses a dead stream's value, so that alone identifies only a stream
+ * that we own. Two records for one stream waste memory, but are safe. */
+static Stream *find(Device *device, CUstream native, Identity identity) {
+    uintptr_t value = (uintptr_t)native;
+    RangeKey position = {0};
+    for (Range *range;
+         (range = ranges_find(device->streams_by_value, value, value + 1, position));) {
+        Stream *stream = (Stream *)((char *)range - offsetof(Stream, value));
+        if (stream->owned ||
+            (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture))
+            return stream;
+        position = range_key(range);
+        /* Its capture has ended, or its stream has died. */
+        if (stream->id_is_capture || !identity.id_is_capture)
+            stop_finding(stream);
+    }
+    return NULL;
+}
+
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags) {
+    Identity identity = {0};
+    CUresult result;
+    if (owned)
+        streams_destroy_dead(device);
+    DEVICE_CALL(result, device, identify(native, &identity));
+    if (!driver_ok(call, result, "identify the stream"))
+        return NULL;
+    if (identity.context != device->context) {
+        call_fail(
+            call, CUPOOL_ERROR_WRONG_DEVICE,
+            "the stream belongs to another context; wrap that context with cupool_device_wrap");
+        return NULL;
+    }
+    lock_take(&world);
+    Stream *stream = find(device, native, identity);
+    if (stream && stream->owned && owned) {
+        call_fail(call, CUPOOL_ERROR_OWNERSHIP,
+                  "cupool already owns this stream; use cupool_share, or pass CUPOOL_BORROWED");
+        stream = NULL;
+    } else if (stream) {
+        add_user(stream);
+    } else {
+        stream = add_record(call, device, native);
+    }
+    if (stream) {
+        lock_take(&stream->lock);
+        stream->id = identity.id;
+        stream->id_is_capture = identity.id_is_capture;
+        stream->owned |= owned;
+        stream->promised = (flags & CUPOOL_STREAM_OUTLIVES_POOL) ||
+                           (stream->promised && (flags & CUPOOL_STREAM_KEEP_PROMISE));
+        lock_drop(&stream->lock);
+    }
+    lock_drop(&world);
+    return stream;
+}
+
+/* ---- Closing ---- */
+
+void stream_schedule(Call *call, Stream *stream) {
+    if (stream->scheduled || (stream->native && !process_is_running()))
+        return;
+    stream->scheduled = true;
+    stream->refs++;
+    stream->next_untidy = call->untidy;
+    call->untidy = stream;
+}
+
+void stream_drop_user_locked(Call *call, Stream *stream) {
+    if (UNLIKELY(--stream->users == 0)) {
+        if (stream->owned)
+            stream->busy_stamp = stream->epoch;
+        stream_schedule(call, stream);
+    }
+}
+
+void stream_drop_user(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    stream_drop_user_locked(call, stream);
+    lock_drop(&stream->lock);
+}
+
+void stream_drop_ref(Call *call, Stream *stream) {
+    if (--stream->refs == 0 && !stream->users)
+        stream_schedule(call, stream);
+}
+
+void stream_unlist(Stream *stream) {
+    list_remove(&stream->device->streams, &stream->link);
+    stop_finding(stream);
+}
+
+void stream_recycle(Stream *stream) {
+    lock_take(&world);
+    list_append(stream->owned ? &stream->device->dead_streams : &spare_streams, &stream->link);
+    lock_drop(&world);
+}
+
+void streams_destroy_dead(Device *device) {
+    lock_take(&world);
+    List dead = device->dead_streams;
+    device->dead_streams = (List){0};
+    lock_drop(&world);
+    LIST_FOR_EACH (Stream, stream, &dead) {
+        CUresult result = device_check(device);
+        /* It is idle. Its frees can be trimmed only after a sync. */
+        if (!result && stream->busy_stamp >= stream->synced)
+            DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
+        if (!device_check(device))
+            DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
+        lock_take(&world);
+        list_append(&spare_streams, &stream->link);
+        lock_drop(&world);
+    }
+}
+
+bool device_is_capturing(Call *call, Device *device) {
+    if (call->stream && call->stream->device == device && call->access == ACCESS_CAPTURED)
+        return true;
+    /* The legacy stream speaks for every blocking stream, borrowed or not. */
+    CUstreamCaptureStatus status;
+    CUresult result;
+    DEVICE_CALL(result, device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
+    bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    lock_take(&world);
+    LIST_FOR_EACH (Stream, stream, &device->streams) {
+        lock_take(&stream->lock);
+        bool exists = stream_is_sure_to_exist(stream);
+        lock_drop(&stream->lock);
+        capturing = capturing || (exists && stream_is_capturing(stream));
+    }
+    lock_drop(&world);
+    return capturing;
+}
+
+bool stream_needs_fence(const Stream *stream) {
+    const Mark *newest = LIST_LAST(Mark, &stream->queue);
+    return (newest && newest->stamp >= stream->fenced) ||
+           (stream->cooling.urgent && stream->cooling.last->stamp >= stream->fenced);
+}
+
+void stream_review(Stream *stream) {
+    const Mark *oldest = LIST_FIRST(Mark, &stream->queue);
+    if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
+        (oldest && oldest->stamp < stream->passed) ||
+        (stream->cooling.urgent && stream->cooling.first->stamp < stream->passed))
+        stream->attention = ATTEND_NOW;
+    else
+        stream->attention = stream_is_awaited(stream) ? ATTEND_SOMETIMES : ATTEND_NEVER;
+}
+
+/* A created stream answers without its context, unless the thread's own is a broken one. */
+CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
+    if (!stream_is_legacy(stream) && !driver.cuStreamIsCapturing(stream->native, status))
+        return CUDA_SUCCESS;
+    CUresult result;
+    DEVICE_CALL(result, stream->device, driver.cuStreamIsCapturing(stream->native, status));
+    return result;
+}
+
+bool stream_is_capturing(Stream *stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream->native || stream_is_legacy(stream))
+        return false;
+    return stream_capture_status(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool stream_require_open(Call *call, const char *what) {
+    if (call->access == ACCESS_BLOCKED)
+        return FAIL(call, CAPTURE,
+                    "using the default stream would spoil a blocking stream's graph capture; use "
+                    "another stream, or capture on a non-blocking one");
+    if (call->access == ACCESS_CAPTURED)
+        return FAIL(call, CAPTURE,
+                    "the stream is capturing a graph, and %s cannot be captured; do it before or "
+                    "after the capture",
+                    what);
+    return true;
+}
+
+void cooling_hurry(Stream *stream) {
+    stream->cooling.urgent = stream->cooling.first != NULL;
+    stream_review(stream);
+}
+
+void settle_queue_free(Segment *segment) {
+    Stream *stream = segment->stream;
+    if (segment->stamp < stream->passed)
+        list_prepend(&stream->frees, &segment->link);
+    else
+        list_append(&stream->frees, &segment->link);
+    stream->attention = ATTEND_NOW;
+}

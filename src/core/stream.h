@@ -1,0 +1,139 @@
+/* Streams: their lives, and what may be done with one at a given moment. */
+#ifndef CUPOOL_CORE_STREAM_H
+#define CUPOOL_CORE_STREAM_H
+
+#include "core/device.h"
+
+/* While fences are in flight, one call in this many polls them: a poll costs as much as dozens of
+ * allocations. */
+#define POLL_PERIOD 16
+
+/* Room for this many syncs in a millisecond. */
+#define EPOCHS_PER_MS (UINT64_C(1) << 20)
+
+/* Every record ever made, under world. */
+extern Stream *stream_records;
+
+/* These return a stream with a user added, or fail the call. */
+Stream *stream_create(Call *call, Device *device, bool non_blocking);
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags);
+Stream *stream_default(Device *device);
+
+/* Makes sure that an open device has its default stream. */
+bool stream_open_default(Call *call, Device *device);
+
+void stream_drop_user(Call *call, Stream *stream);
+
+/* These need the stream's lock. Scheduling has the call settle the stream before it ends. */
+void stream_drop_user_locked(Call *call, Stream *stream);
+void stream_drop_ref(Call *call, Stream *stream);
+void stream_schedule(Call *call, Stream *stream);
+void stream_review(Stream *stream);
+
+/* Under its lock: the stamp for an allocation. */
+static inline uint64_t stream_stamp_now(Stream *stream) {
+    return stream->epoch = greater(stream->epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
+}
+
+static inline uint64_t stamp_age_ms(uint64_t stamp) {
+    return excess(os_coarse_now_ms(), stamp / EPOCHS_PER_MS);
+}
+
+/* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
+static inline bool stream_is_awaited(const Stream *stream) {
+    return stream->queue.first || stream->cooling.urgent;
+}
+
+bool stream_needs_fence(const Stream *stream);
+
+/* The two steps that end a stream. The first is under world. */
+void stream_unlist(Stream *stream);
+void stream_recycle(Stream *stream);
+
+/* Destroying a native stream stalls behind any thread's pageable copy, so a release leaves it to
+ * the calls that use this. */
+void streams_destroy_dead(Device *device);
+
+/* Fails the call unless the access is ACCESS_OPEN. what completes "... cannot be captured". */
+bool stream_require_open(Call *call, const char *what);
+
+/* The same, but work that does not wait may be captured. */
+static inline bool stream_may_enqueue(Call *call, bool waits, const char *what) {
+    return (call->access == ACCESS_CAPTURED && !waits) || stream_require_open(call, what);
+}
+
+CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status);
+
+/* The caller knows that the native stream exists. A failure counts as capturing. */
+bool stream_is_capturing(Stream *stream);
+
+/* Under its lock: it is ours, and the caller has no way left to reach it, or its shadow. */
+static inline bool stream_is_private(const Stream *stream) {
+    return !stream->users && (stream->owned || stream_is_legacy(stream));
+}
+
+/* Under its lock: the native stream exists for as long as a block on it is live. */
+static inline bool stream_outlives_blocks(const Stream *stream) {
+    return stream->owned || stream->promised || stream_is_legacy(stream);
+}
+
+/* Under the stream's lock: whether the stream is promised to outlive this pool. The promise ends
+ * with the pool, and if that comes back, holds again only from its next allocation there. The
+ * caller knows nothing of a relay's pool, and has promised it nothing. */
+static inline bool arena_has_promise(const Arena *arena) {
+    return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_RELAY &&
+           arena->lapsed_at != arena->alloc_count + 1;
+}
+
+/* Under its lock: whether the native stream is sure to exist, though no block on it may be live. */
+static inline bool stream_is_sure_to_exist(const Stream *stream) {
+    bool exists = stream->owned || stream_is_legacy(stream);
+    for (const Arena *arena = stream->arenas; arena && !exists; arena = arena->next)
+        exists = arena_has_promise(arena);
+    return exists;
+}
+
+/* Where to enqueue for a stream that the call does not name. Using the legacy stream itself would
+ * spoil a blocking stream's capture. */
+static inline CUstream stream_proxy(const Stream *stream) {
+    return stream_is_legacy(stream) ? stream->device->shadow : stream->native;
+}
+
+/* Under its lock: whether a call that names the stream can skip settling it. */
+static inline bool stream_is_calm(Stream *stream) {
+    if (LIKELY(stream->attention == ATTEND_NEVER))
+        return true;
+    if (stream->attention == ATTEND_NOW || stream->calls_unattended >= POLL_PERIOD)
+        return false;
+    stream->calls_unattended++;
+    return true;
+}
+
+/* The quick form of stream_ready, for a call that enqueues nothing: true if the device is sound
+ * and the stream is not capturing. */
+static inline bool stream_is_sound(const Stream *stream) {
+    CUstreamCaptureStatus status;
+    return !stream->probe || (device_is_sound(stream->device) &&
+                              !driver.cuStreamIsCapturing(stream->probe, &status) &&
+                              status == CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+/* Whether any stream of the context is known to be capturing. */
+bool device_is_capturing(Call *call, Device *device);
+
+/* These three need the stream's lock. */
+
+/* The block is freed and stamped, and its pool counts it as queued. */
+static inline void cooling_add(Stream *stream, Block *block) {
+    block->next_cooling = NULL;
+    *(stream->cooling.first ? &stream->cooling.last->next_cooling : &stream->cooling.first) = block;
+    stream->cooling.last = block;
+}
+
+/* Has the stream's cooling blocks seen to, though no heap needs them. */
+void cooling_hurry(Stream *stream);
+
+/* Under the stream's lock: queues a segment for the driver to free. */
+void settle_queue_free(Segment *segment);
+
+#endif

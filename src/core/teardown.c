@@ -1,0 +1,108 @@
+#include "core/teardown.h"
+
+#include "base/process.h"
+#include "core/capture.h"
+#include "core/device.h"
+#include "core/fence.h"
+#include "core/remnant.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+
+static void destroy_private_streams(Device *device) {
+    if (device->service)
+        driver.cuStreamDestroy(device->service);
+    if (device->shadow)
+        driver.cuStreamDestroy(device->shadow);
+}
+
+void device_destroy(Device *device) {
+    if (device_is_gpu(device)) {
+        streams_destroy_dead(device);
+        bool exists = !device_check_context(device);
+        DriverScope scope;
+        driver_enter(&scope, NULL);
+        if (exists && !device->lost)
+            destroy_private_streams(device);
+        if (device->retained)
+            driver.cuDevicePrimaryCtxRelease(device->native);
+        if (exists && device->owned)
+            driver.cuCtxDestroy(device->context);
+        driver_leave(&scope);
+        /* Pools outlive a context. */
+        remnants_finish(NULL, AWAIT_NONE);
+    }
+    spares_forget(&device->spares);
+    os_record_free(device);
+}
+
+/* With the context current. Only one that is ours alone may be fenced as a whole. */
+static CUresult poll_for_work(Device *device) {
+    CUevent event;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
+    result = device->owned && driver.cuCtxRecordEvent
+                 ? driver.cuCtxRecordEvent(device->context, event)
+                 : driver.cuEventRecord(event, device->shadow);
+    if (!result)
+        result = driver_poll_briefly(event);
+    driver.cuEventDestroy(event);
+    return result;
+}
+
+/* Ending a context waits for its work, and so does freeing spares in one that goes on. So such a
+ * device goes back on the list until a later open. */
+static void destroy_unless_busy(Device *device) {
+    CUresult result = CUDA_SUCCESS;
+    bool sound = !device_check(device);
+    if (sound && !device->owned && spares_exist(&device->spares))
+        result = CUDA_ERROR_NOT_READY;
+    else if (sound && (device->owned || device->retained))
+        DEVICE_CALL(result, device, poll_for_work(device));
+    if (result != CUDA_ERROR_NOT_READY) {
+        device_destroy(device);
+        return;
+    }
+    lock_take(&world);
+    list_append(&devices, &device->link);
+    lock_drop(&world);
+}
+
+void device_drop_ref(Device *device) {
+    lock_take(&world);
+    bool gone = --device->refs == 0 && !device->users;
+    if (gone)
+        list_remove(&devices, &device->link);
+    lock_drop(&world);
+    if (gone)
+        destroy_unless_busy(device);
+}
+
+void stream_end_schedule(Stream *stream) {
+    lock_take(&stream->lock);
+    bool last = !stream->users && stream->refs == 1;
+    if (!last)
+        stream->refs--;
+    lock_drop(&stream->lock);
+    if (!last)
+        return;
+
+    /* An owned stream lingers until it is idle, since destroying its context would wait. */
+    Device *device = stream->device;
+    lock_take(&world);
+    lock_take(&stream->lock);
+    bool gone = --stream->refs == 0 && !stream->users &&
+                (!stream->owned || stream->busy_stamp < stream->passed);
+    if (gone)
+        stream_unlist(stream);
+    lock_drop(&stream->lock);
+    lock_drop(&world);
+    if (!gone)
+        return;
+
+    fences_destroy(stream);
+    capture_drop(stream->capture);
+    slots_return(stream->spare_slots);
+    stream_recycle(stream);
+    device_drop_ref(device);
+}

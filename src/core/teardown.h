@@ -1,0 +1,15 @@
+/* Destroying the devices and streams that nothing needs any more. */
+#ifndef CUPOOL_CORE_TEARDOWN_H
+#define CUPOOL_CORE_TEARDOWN_H
+
+#include "core/objects.h"
+
+void device_drop_ref(Device *device);
+
+/* Destroys a device that is on no list. */
+void device_destroy(Device *device);
+
+/* Drops the ref that scheduling took, and destroys the stream if nothing is left of it. */
+void stream_end_schedule(Stream *stream);
+
+#endif

@@ -1,0 +1,38 @@
+#include "driver/callback.h"
+
+#include <stdatomic.h>
+
+/* A callback is counted before the switch is read, and the switch is set before the count is. */
+static atomic_bool disabled;
+static atomic_uint running;
+static _Thread_local unsigned running_here;
+
+bool callback_begin(DriverScope *scope) {
+    *scope = (DriverScope){0};
+    running++;
+    running_here++;
+    if (disabled) {
+        callback_end(scope);
+        return false;
+    }
+    if (driver_is_usable())
+        driver_enter(scope, NULL);
+    return true;
+}
+
+void callback_end(DriverScope *scope) {
+    driver_leave(scope);
+    running_here--;
+    running--;
+}
+
+void callbacks_disable(void) {
+    disabled = true;
+    /* From inside a callback, waiting could be for a thread that is waiting likewise. */
+    for (unsigned tries = 0; !running_here && running && !os_is_ending(); tries++)
+        os_back_off(tries);
+}
+
+void callbacks_after_fork(void) {
+    running = running_here;
+}

@@ -1,0 +1,123 @@
+#include "feature/buffer.h"
+
+#include "copy/place.h"
+#include "core/segment.h"
+#include "free/free.h"
+#include "free/mark.h"
+
+#include <inttypes.h>
+
+bool buffer_reserve_slot(Call *call, Stream *stream) {
+    if (stream->spare_slots)
+        return true;
+    Slot *slot = slot_take(call);
+    if (slot)
+        slot_push(&stream->spare_slots, slot);
+    return slot != NULL;
+}
+
+bool buffer_begin(Call *call, Block *block, cupool_buffer *out) {
+    Stream *stream = block_stream(block);
+    if (!buffer_reserve_slot(call, stream)) {
+        block_free(call, block);
+        return false;
+    }
+    *out = buffer_issue(stream, block, block_address(block), block->bytes);
+    lock_drop(&stream->lock);
+    return true;
+}
+
+bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out) {
+    Block *block = slot_block(slot);
+    Stream *stream = block_stream(block);
+    if (bytes > UINT64_MAX - offset) {
+        call_fail(call, CUPOOL_ERROR_OVERFLOW,
+                  "offset %" PRIu64 " plus %" PRIu64
+                  " bytes would wrap; check for a negative value",
+                  offset, bytes);
+    } else if (offset + bytes > slot->bytes) {
+        call_fail(call, CUPOOL_ERROR_OUT_OF_BOUNDS,
+                  "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of the %" PRIu64
+                  "-byte buffer; check the size and the offset",
+                  bytes, offset, slot->bytes);
+    } else if (buffer_reserve_slot(call, stream)) {
+        block->holders++;
+        *out = buffer_issue(stream, block, slot->ptr + offset, bytes);
+    }
+    lock_drop(&stream->lock);
+    return !call->status;
+}
+
+static bool may_detach(Call *call, Slot *slot) {
+    const Block *block = slot_block(slot);
+    const Segment *segment = segment_of(block->span);
+    if (segment->origin == ORIGIN_BORROWED || segment->origin == ORIGIN_LOAN)
+        return FAIL(call, OWNERSHIP,
+                    "the buffer is borrowed, so it has nothing to give; use "
+                    "cupool_buffer_get_range and cupool_release");
+    if (segment->release)
+        return FAIL(call, OWNERSHIP,
+                    "the buffer's memory belongs to its release callback; use cupool_release");
+    if (segment->origin == ORIGIN_REGISTERED ||
+        (segment->arena && segment_store(segment)->source == &imported_source))
+        return FAIL(call, OWNERSHIP,
+                    "the buffer's memory is registered or imported only while it lives; use "
+                    "cupool_buffer_get_range and cupool_release");
+    if (block->holders > 1)
+        return FAIL(call, OWNERSHIP,
+                    "%" PRIu32 " other handles share or view this buffer; release them first",
+                    block->holders - 1);
+    if (slot->ptr != block_address(block))
+        return FAIL(call, OWNERSHIP,
+                    "the buffer is a view into the middle of its block; detach a handle that "
+                    "starts where the block does");
+    return true;
+}
+
+bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out) {
+    Block *block = slot_block(slot);
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    Mark *marks = NULL;
+    bool ok = may_detach(call, slot);
+    if (ok) {
+        *out = slot->ptr;
+        slot_revoke(slot, &stream->spare_slots);
+        block->state = BLOCK_RAW;
+        if (!segment->arena) {
+            marks = block->marks;
+            segment_destroy(call, segment);
+        }
+    }
+    lock_drop(&stream->lock);
+    marks_drop(call, marks);
+    return ok;
+}
+
+bool buffer_mark_used(Call *call, Slot *slot) {
+    Block *block = slot_block(slot);
+    Origin origin = segment_of(block->span)->origin;
+    uint64_t ptr = slot->ptr;
+    uint64_t bytes = slot->bytes;
+    if (!mark_use(call, block))
+        return false;
+    /* What a buffer borrows may be one of cupool's own blocks. */
+    return (origin != ORIGIN_BORROWED && origin != ORIGIN_LOAN) || !bytes ||
+           range_mark_used(call, ptr, bytes);
+}
+
+void buffer_release(Call *call, Slot *slot) {
+    Block *block = slot_block(slot);
+    Stream *stream = block_stream(block);
+    slot_revoke(slot, &stream->spare_slots);
+    if (--block->holders == 0)
+        block_free(call, block);
+    else
+        lock_drop(&stream->lock);
+}
+
+void buffer_release_own(Call *call, cupool_buffer buffer) {
+    Slot *slot = handle_try_lock(buffer, KIND_BUFFER);
+    if (slot)
+        buffer_release(call, slot);
+}

@@ -1,0 +1,38 @@
+/* Buffers. A buffer is no object of its own: each handle's slot holds a range and the block behind
+ * it, and the block counts those handles. Its stream's lock guards them all. */
+#ifndef CUPOOL_FEATURE_BUFFER_H
+#define CUPOOL_FEATURE_BUFFER_H
+
+#include "core/objects.h"
+
+static inline Block *slot_block(Slot *slot) {
+    return slot_object(slot);
+}
+
+/* These three need the stream's lock. */
+
+/* Issues a handle in one of the stream's spare slots. The block already counts it. */
+static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t ptr,
+                                         uint64_t bytes) {
+    Slot *slot = slot_pop(&stream->spare_slots);
+    slot->ptr = ptr;
+    slot->bytes = bytes;
+    return slot_issue(slot, KIND_BUFFER, stream->native != NULL, &stream->lock, block);
+}
+
+/* Makes sure that the stream has a spare slot, or fails the call. */
+bool buffer_reserve_slot(Call *call, Stream *stream);
+
+/* Issues the first handle to a new block, or frees the block and fails the call. Drops the lock. */
+bool buffer_begin(Call *call, Block *block, cupool_buffer *out);
+
+/* Releases a handle that the library itself holds; 0 is a no-op. */
+void buffer_release_own(Call *call, cupool_buffer buffer);
+
+/* These take a locked slot, and drop the lock. */
+bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);
+bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out);
+bool buffer_mark_used(Call *call, Slot *slot);
+void buffer_release(Call *call, Slot *slot);
+
+#endif

@@ -1,0 +1,13 @@
+/* Buffers of memory that exists already: adopted, borrowed or registered. */
+#ifndef CUPOOL_FEATURE_BUFFER_WRAP_H
+#define CUPOOL_FEATURE_BUFFER_WRAP_H
+
+#include "base/call.h"
+
+/* These work on the stream that the call names. The range has been checked for wrapping. */
+bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
+                 const cupool_buffer_wrap_options *options, cupool_buffer *out);
+bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
+                     const cupool_buffer_wrap_options *options, cupool_buffer *out);
+
+#endif

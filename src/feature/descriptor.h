@@ -1,0 +1,31 @@
+/* The bytes that describe a shared pool or block to another process on this machine. The layout
+ * stays as it is, since the two processes may have different versions of cupool. */
+#ifndef CUPOOL_FEATURE_DESCRIPTOR_H
+#define CUPOOL_FEATURE_DESCRIPTOR_H
+
+#include "base/call.h"
+#include "driver/types.h"
+
+typedef enum { DESCRIBES_POOL = 1, DESCRIBES_BLOCK = 2 } Subject;
+
+typedef struct Descriptor {
+    char magic[6];
+    uint8_t version, subject;
+    uint64_t token;                 /* the pool's */
+    uint64_t serial, offset, bytes; /* the allocation's, and the block's place in it */
+    CUuuid gpu;
+    CUmemPoolPtrExportData data;
+    uint64_t checksum; /* of all before it */
+} Descriptor;
+
+/* Checks the caller's room for one. */
+bool descriptor_check_room(Call *call, const void *out, uint64_t capacity);
+
+/* Completes a descriptor, and writes it out. */
+void descriptor_write(Descriptor descriptor, Subject subject, void *out);
+
+/* Reads one, or fails the call. It guards against accidents, not against a hostile exporter. */
+bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject subject,
+                     Descriptor *descriptor);
+
+#endif

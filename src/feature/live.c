@@ -1,0 +1,62 @@
+#include "feature/live.h"
+
+#include "core/index.h"
+#include "core/note.h"
+#include "core/stream.h"
+
+#include <string.h>
+
+uint32_t live_flags(const Block *block) {
+    Origin origin = segment_of(block->span)->origin;
+    return (block->state == BLOCK_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
+           (block->state >= BLOCK_MEMBER ? CUPOOL_POINTER_IN_SCOPE : 0) |
+           (origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
+           (origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0);
+}
+
+static void copy_name(char to[NAME_BYTES], const char *name) {
+    memcpy(to, name, strnlen(name, NAME_BYTES - 1));
+}
+
+static cupool_live_block describe(Block *block) {
+    const Segment *segment = segment_of(block->span);
+    const Pool *pool = segment->arena ? segment->arena->pool : NULL;
+    /* A single block may have no stamp, but its segment's is as old. */
+    uint64_t stamp = segment->origin == ORIGIN_HEAP ? block->stamp : segment->stamp;
+    cupool_live_block found = {.struct_size = sizeof found,
+                               .flags = live_flags(block),
+                               .base = block_address(block),
+                               .bytes = block->bytes,
+                               .pool_id = pool ? pool->id : 0,
+                               .stream_id = segment->stream->serial,
+                               .age_ms = stamp_age_ms(stamp),
+                               .ordinal = segment->stream->device->info.ordinal,
+                               .memory = segment->memory};
+    Label label = note_label(block);
+    copy_name(found.pool_name, pool ? pool->name : "");
+    copy_name(found.tag, label.tag);
+    copy_name(found.source, label.source);
+    return found;
+}
+
+/* The block in use after another in its segment, or after null the first. */
+static Block *next_block(Segment *segment, const Block *after) {
+    if (segment->origin == ORIGIN_HEAP)
+        return span_next(&segment->span, after);
+    return after ? NULL : &segment->single;
+}
+
+void live_visit(const Pool *pool, void (*visit)(void *argument, const cupool_live_block *block),
+                void *argument) {
+    RangeKey position = {0};
+    for (Segment *segment; (segment = segment_lock_next_owned(&position));) {
+        bool wanted = !pool || (segment->arena && segment->arena->pool == pool);
+        for (Block *block = NULL; wanted && (block = next_block(segment, block));) {
+            if (block->state == BLOCK_FREED)
+                continue;
+            cupool_live_block found = describe(block);
+            visit(argument, &found);
+        }
+        lock_drop(&segment->stream->lock);
+    }
+}

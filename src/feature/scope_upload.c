@@ -1,0 +1,172 @@
+#include "feature/scope_upload.h"
+
+#include "base/process.h"
+#include "copy/copy.h"
+#include "copy/place.h"
+#include "copy/staging.h"
+#include "copy/transfer.h"
+#include "core/index.h"
+#include "core/stream.h"
+#include "feature/buffer.h"
+#include "feature/buffer_wrap.h"
+#include "feature/scope.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The driver reserves GPU addresses in whole regions of this size. */
+#define REGION_SHIFT 21
+#define REGIONS      64
+
+/* Finding a place costs more than packing a small range. So it remembers the regions that hold
+ * only host memory that is not cupool's, by their number plus 1. */
+typedef struct Survey {
+    uint64_t regions[REGIONS];
+} Survey;
+
+/* Checks a source, and says whether the CPU is to read it now. */
+static bool check_source(Call *call, Survey *survey, uint64_t src, uint64_t bytes, bool *packed) {
+    uint64_t region = src >> REGION_SHIFT;
+    uint64_t *known = &survey->regions[region % REGIONS];
+    *packed = bytes <= CHUNK_BYTES;
+    if (*known == region + 1)
+        return true;
+    Place place;
+    if (!place_find(call, src, bytes, &place) ||
+        (place_is_fleeting(&place) && !stream_require_open(call, "an upload of host memory")))
+        return false;
+    if (place.owned || place.overruns || !place_is_in_host_memory(&place)) {
+        *packed = false;
+        return true;
+    }
+    lock_take(&tables);
+    if (!index_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
+        *known = region + 1;
+    lock_drop(&tables);
+    return true;
+}
+
+typedef struct Upload {
+    const uint64_t *srcs, *sizes, *addresses;
+    const bool *packed;
+} Upload;
+
+static void pack(const Upload *upload, uint64_t first, uint64_t end, char *memory) {
+    for (uint64_t i = first; i < end; i++)
+        if (upload->packed[i])
+            memcpy(memory + (upload->addresses[i] - upload->addresses[first]),
+                   (const void *)(uintptr_t)upload->srcs[i], upload->sizes[i]);
+}
+
+static void give_part(void *unused, cupool_ptr ptr, uint64_t bytes) {
+    (void)unused;
+    staging_give_part(ptr, bytes);
+}
+
+static Tray swap_tray(Scope *scope, Tray tray) {
+    lock_take(&scope->stream->lock);
+    Tray old = scope->tray;
+    scope->tray = tray;
+    lock_drop(&scope->stream->lock);
+    return old;
+}
+
+/* The scope's tray or a new one, with that much room. It has no loan if there is none to be had. */
+static Tray take_tray(Call *call, uint64_t bytes) {
+    Tray tray = swap_tray(call->scope, (Tray){0});
+    if (tray.left >= bytes)
+        return tray;
+    buffer_release_own(call, tray.loan);
+    tray = (Tray){.left = round_up(bytes, PART_BYTES)};
+    tray.next = staging_take_part(call->stream->device, tray.left);
+    if (tray.next && !buffer_wrap(call, (uintptr_t)tray.next, tray.left, false,
+                                  &(cupool_buffer_wrap_options){.release = give_part}, &tray.loan))
+        staging_give_part((uintptr_t)tray.next, tray.left);
+    return tray;
+}
+
+static bool send_from_tray(Call *call, const Place *to, Tray tray, uint64_t bytes) {
+    Copy copy = copy_of_range(0, (uintptr_t)tray.next, bytes);
+    copy.to = *to;
+    copy.from.memory = CUPOOL_MEMORY_PINNED;
+    bool ok = place_mark(call, to, bytes, false) && transfer_enqueue(call, &copy);
+    tray.next += round_up(bytes, CACHE_LINE);
+    tray.left -= round_up(bytes, CACHE_LINE);
+    /* A scope may live long, and keeps no more than the smallest part. */
+    buffer_release_own(call, bytes < PART_BYTES ? swap_tray(call->scope, tray).loan : tray.loan);
+    return ok;
+}
+
+/* Sends the packed members from first to end, and what lies between them. */
+static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end) {
+    uint64_t dst = upload->addresses[first];
+    uint64_t bytes = upload->addresses[end - 1] + upload->sizes[end - 1] - dst;
+    Place to;
+    if (!place_find(call, dst, bytes, &to))
+        return false;
+    Tray tray =
+        call->stream->native && !place_is_pageable(&to) ? take_tray(call, bytes) : (Tray){0};
+    if (tray.loan) {
+        pack(upload, first, end, tray.next);
+        return send_from_tray(call, &to, tray, bytes);
+    }
+    if (call->status)
+        return false;
+    char *memory = calloc(1, bytes);
+    if (!memory)
+        return FAIL_NO_RECORD(call);
+    pack(upload, first, end, memory);
+    bool ok = copy_range(call, dst, (uintptr_t)memory, bytes, 0);
+    free(memory);
+    return ok;
+}
+
+/* The others come second, since a packed transfer covers those that lie within it. */
+static bool send_all(Call *call, const Upload *upload, uint64_t count) {
+    /* Where the CPU can touch the memory, it may write a member before the transfer lands. */
+    const Scope *scope = call->scope;
+    bool may_cover =
+        !scope->pool->store.cools && (!scope->workspace.buffer || scope->workspace.rewinds);
+    for (uint64_t first = 0, end; first < count; first = end) {
+        end = first + 1;
+        if (!upload->packed[first])
+            continue;
+        uint64_t limit = upload->addresses[first] + CHUNK_BYTES;
+        for (uint64_t i = end; i < count && upload->addresses[i] + upload->sizes[i] <= limit; i++) {
+            if (upload->packed[i])
+                end = i + 1;
+            else if (upload->sizes[i] && !may_cover)
+                break;
+        }
+        if (!send(call, upload, first, end))
+            return false;
+    }
+    for (uint64_t i = 0; i < count; i++)
+        if (!upload->packed[i] && upload->srcs[i] && upload->sizes[i] &&
+            !copy_range(call, upload->addresses[i], upload->srcs[i], upload->sizes[i], 0))
+            return false;
+    return true;
+}
+
+bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint64_t count,
+                  uint64_t *addresses) {
+    bool *packed = calloc(count, sizeof *packed);
+    if (!packed)
+        return FAIL_NO_RECORD(call);
+    Survey survey = {0};
+    for (uint64_t i = 0; i < count && !call->status; i++)
+        if (srcs[i] && sizes[i] && !check_source(call, &survey, srcs[i], sizes[i], &packed[i]) &&
+            count > 1)
+            call_add_context(call, "range %" PRIu64, i);
+    if (!call->status && scope_add(call, sizes, count, addresses) &&
+        !send_all(call, &(Upload){srcs, sizes, addresses, packed}, count)) {
+        for (uint64_t i = count; i-- > 0;) {
+            if (addresses[i])
+                scope_free(call, addresses[i]);
+            addresses[i] = 0;
+        }
+    }
+    free(packed);
+    return !call->status;
+}

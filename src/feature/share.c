@@ -1,0 +1,193 @@
+#include "feature/share.h"
+
+#include "alloc/alloc.h"
+#include "alloc/obtain.h"
+#include "base/process.h"
+#include "core/arena.h"
+#include "core/block.h"
+#include "core/device.h"
+#include "core/index.h"
+#include "core/pool.h"
+#include "core/pool_wrap.h"
+#include "core/segment.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+#include "feature/buffer.h"
+#include "free/mark.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static _Atomic uint64_t last_serial;
+
+/* Held from looking for an earlier import to recording a new one. It comes before world, and
+ * release never takes it. */
+static Lock importing;
+
+/* ---- Exporting ---- */
+
+static bool check_shareable(Call *call, const Pool *pool) {
+    return (pool && pool->store.shareable) ||
+           FAIL(call, NOT_SUPPORTED,
+                "this memory is not from a shareable pool; create one with CUPOOL_POOL_SHAREABLE");
+}
+
+bool share_export_pool(Call *call, void *out, uint64_t *os_handle) {
+    Pool *pool = call->pool;
+    int file = -1;
+    CUresult result;
+    if (!check_shareable(call, pool))
+        return false;
+    DEVICE_CALL(result, pool->device,
+                driver.cuMemPoolExportToShareableHandle(
+                    &file, pool->store.native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    if (!driver_ok(call, result, "export the pool"))
+        return false;
+    *os_handle = (uint64_t)file;
+    os_handle_keep_private(*os_handle);
+    pool->exported = true;
+    descriptor_write((Descriptor){.token = pool->token, .gpu = pool->device->uuid}, DESCRIBES_POOL,
+                     out);
+    return true;
+}
+
+static bool may_export(Call *call, const Block *block, uint64_t ptr) {
+    const Segment *segment = segment_of(block->span);
+    const Pool *pool = segment->arena ? segment->arena->pool : NULL;
+    if (!check_shareable(call, pool) ||
+        !block_check_start(call, block, ptr, "export its start, and send the offset beside it"))
+        return false;
+    if (segment->origin == ORIGIN_GRAPH)
+        return FAIL(call, CAPTURE,
+                    "%#" PRIx64 " is a graph's memory; allocate it outside the capture", ptr);
+    return pool->exported ||
+           FAIL(call, INVALID_ARGUMENT,
+                "pool \"%s\" has not been exported; call cupool_pool_export first", pool->name);
+}
+
+bool share_export_block(Call *call, uint64_t ptr, void *out) {
+    lock_take(&world);
+    Block *block = block_lock(call, ptr);
+    Segment *segment = block ? segment_of(block->span) : NULL;
+    Descriptor descriptor = {0};
+    if (block && may_export(call, block, ptr)) {
+        pool_add_user(call->pool = segment->arena->pool);
+        if (!segment->serial)
+            segment->serial = ++last_serial;
+        descriptor = (Descriptor){.token = call->pool->token,
+                                  .serial = segment->serial,
+                                  .offset = ptr - segment->span.base,
+                                  .bytes = block->bytes,
+                                  .gpu = call->pool->device->uuid};
+    }
+    if (block)
+        lock_drop(&segment->stream->lock);
+    lock_drop(&world);
+    if (!call->pool || !device_ready(call, call->pool->device))
+        return false;
+    CUresult result;
+    DEVICE_CALL(result, call->pool->device,
+                driver.cuMemPoolExportPointer(&descriptor.data, ptr - descriptor.offset));
+    if (!driver_ok(call, result, "export the block"))
+        return false;
+    descriptor_write(descriptor, DESCRIBES_BLOCK, out);
+    return true;
+}
+
+/* ---- Importing ---- */
+
+Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle) {
+    Device *device = call->device;
+    Pool *pool = NULL;
+    if (!OS_SHARES_POOLS) {
+        call_fail(call, CUPOOL_ERROR_NOT_SUPPORTED,
+                  "pools can be shared only on Linux; send a copy of the bytes instead");
+    } else if (!device_is_gpu(device) ||
+               memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0) {
+        call_fail(
+            call, CUPOOL_ERROR_WRONG_DEVICE,
+            "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "
+            "differ here");
+    } else if (!os_handle_is_open(os_handle)) {
+        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+                  "file descriptor %" PRIu64 " is not open in this process; pass on the exporter's "
+                  "by inheritance or over a Unix socket",
+                  os_handle);
+    } else {
+        lock_take(&importing);
+        pool = pool_import(call, device, descriptor->token, os_handle);
+        lock_drop(&importing);
+    }
+    return pool;
+}
+
+/* Issues another handle to an earlier import that is still live, if there is one. */
+static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
+                        cupool_buffer *out) {
+    Segment *segment = segment_lock(ptr);
+    if (!segment)
+        return false;
+    Block *block = &segment->single;
+    bool live = segment->arena && segment->arena->pool == call->pool &&
+                segment->serial == descriptor->serial && block->state == BLOCK_BUFFER;
+    if (live && buffer_reserve_slot(call, segment->stream) && mark_follow(call, block)) {
+        block->holders++;
+        *out = buffer_issue(segment->stream, block, ptr, block->bytes);
+    }
+    lock_drop(&segment->stream->lock);
+    return live;
+}
+
+/* Returns whether a new segment has taken over the import. */
+static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, uint64_t base,
+                       cupool_buffer *out) {
+    Stream *stream = call->stream;
+    lock_take(&stream->lock);
+    Segment *segment = buffer_reserve_slot(call, stream)
+                           ? segment_create(call, stream, arena, ORIGIN_DIRECT, base,
+                                            descriptor->offset + descriptor->bytes)
+                           : NULL;
+    if (segment) {
+        Block *block = &segment->single;
+        segment->serial = descriptor->serial;
+        block_begin(block, stream, descriptor->bytes, BLOCK_BUFFER);
+        block->offset = (uint32_t)(descriptor->offset >> HEAP_UNIT_SHIFT);
+        block->stamp = 0;
+        arena_count_alloc(arena, block->bytes);
+        *out = buffer_issue(stream, block, block_address(block), block->bytes);
+    }
+    lock_drop(&stream->lock);
+    return segment != NULL;
+}
+
+bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out) {
+    Pool *pool = call->pool;
+    if (pool->store.source != &imported_source || pool->token != descriptor->token)
+        return FAIL(call, BAD_DESCRIPTOR,
+                    "the block is not from pool \"%s\"; pass the pool that cupool_pool_import gave "
+                    "for its exporter",
+                    pool->name);
+    Arena *arena = stream_require_open(call, "an import") ? arena_open(call, pool) : NULL;
+    if (!arena)
+        return false;
+    uint64_t bytes = descriptor->offset + descriptor->bytes;
+    uint64_t base = 0;
+    CUresult result;
+    lock_take(&importing);
+    DEVICE_CALL(result, pool->device,
+                imported_source_open(&pool->store, descriptor->serial, descriptor->data,
+                                     descriptor->offset, bytes, &base));
+    if (result == CUDA_ERROR_INVALID_VALUE)
+        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+                  "the driver does not know the block as it is described; the exporter must not "
+                  "have freed it");
+    else if (driver_ok(call, result, "import the block") &&
+             (share_again(call, descriptor, base + descriptor->offset, out) ||
+              !share_anew(call, arena, descriptor, base, out)))
+        obtain_undo(pool->device, &pool->store, base, bytes, NULL);
+    lock_drop(&importing);
+    lock_take(&call->stream->lock);
+    arena_drop_ref(call, arena);
+    lock_drop(&call->stream->lock);
+    return !call->status;
+}

@@ -1,0 +1,316 @@
+#include "free/reclaim.h"
+
+#include "base/process.h"
+#include "core/arena.h"
+#include "core/device.h"
+#include "core/fence.h"
+#include "core/index.h"
+#include "core/pool.h"
+#include "core/remnant.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+#include "free/mark.h"
+#include "free/settle.h"
+
+#include <stdlib.h>
+
+/* A freed block may wait for its marks, then for its own stream, and then for the driver's free. */
+#define ROUNDS 3
+
+static CUresult free_slowly(const Segment *segment) {
+    void *host = (void *)(uintptr_t)segment->span.base;
+    if (segment->origin == ORIGIN_REGISTERED)
+        return driver.cuMemHostUnregister(host);
+    return segment->memory == CUPOOL_MEMORY_PINNED ? driver.cuMemFreeHost(host)
+                                                   : driver.cuMemFree(segment->span.base);
+}
+
+void reclaim_slow_frees(Call *call, Device *device) {
+    lock_take(&tables);
+    List segments = device->slow_frees;
+    device->slow_frees = (List){0};
+    lock_drop(&tables);
+    CUresult result;
+    LIST_FOR_EACH (Segment, segment, &segments) {
+        lock_take(&segment->stream->lock);
+        segment_hide(segment);
+        lock_drop(&segment->stream->lock);
+        result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device, free_slowly(segment));
+        /* The caller must not hear that a range is its own while the driver still has it. */
+        bool retry = driver_free_may_be_retried(result) && !device->lost;
+        lock_take(&tables);
+        list_append(retry ? &device->slow_frees : &call->callbacks, &segment->link);
+        lock_drop(&tables);
+    }
+    if (spares_exist(&device->spares) && !device_check(device))
+        DEVICE_CALL(result, device, spares_free_due(&device->spares));
+}
+
+bool reclaim_synchronize(Call *call) {
+    if (!stream_require_open(call, "a wait") || !settle_wait(call))
+        return false;
+    marks_pass_dead(call, call->stream->device);
+    settle_scheduled(call);
+    reclaim_slow_frees(call, call->stream->device);
+    remnants_finish(call->stream->device, AWAIT_SHAREABLE);
+    return true;
+}
+
+/* ---- The streams concerned ---- */
+
+typedef struct Visit {
+    Stream *stream; /* holds a ref */
+    bool reachable; /* it is sure to exist, so it need not be waited for through its context */
+    uint64_t epoch; /* to wait for, or 0 */
+} Visit;
+
+typedef struct Survey {
+    Pool *pool;
+    Visit *visits;
+    size_t count;
+    bool all_pools;
+    uint64_t excess; /* bytes of idle segments still to be retired */
+} Survey;
+
+static bool is_beside(const Device *device, const Pool *pool) {
+    return device->info.ordinal == pool->device->info.ordinal;
+}
+
+/* Under the stream's lock: the oldest mark that holds memory of the pool's device. */
+static const Mark *oldest_mark(Stream *stream, const Pool *pool) {
+    LIST_FOR_EACH (Mark, mark, &stream->queue)
+        if (mark->ordinal == pool->device->info.ordinal)
+            return mark;
+    return NULL;
+}
+
+static CUresult survey_begin(Call *call, Pool *pool, Survey *survey) {
+    *survey = (Survey){.pool = pool};
+    size_t most = 1;
+    lock_take(&world);
+    for (const Stream *stream = stream_records; stream; stream = stream->next_record)
+        most++;
+    survey->visits = calloc(most, sizeof *survey->visits);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (!survey->visits || (device_is_gpu(device) && !process_is_running()))
+            continue;
+        LIST_FOR_EACH (Stream, stream, &device->streams) {
+            lock_take(&stream->lock);
+            if (is_beside(device, pool) || oldest_mark(stream, pool)) {
+                /* A promise holds only while its pool is alive, and only this one is sure to be. */
+                const Arena *arena = arena_find(stream, pool);
+                bool promised = arena && arena_has_promise(arena);
+                stream->refs++;
+                survey->visits[survey->count++] = (Visit){
+                    stream,
+                    stream->owned || stream->is_default || promised || stream == call->stream, 0};
+            }
+            lock_drop(&stream->lock);
+        }
+    }
+    lock_drop(&world);
+    return survey->visits ? CUDA_SUCCESS : RESULT_NO_RECORD;
+}
+
+static void survey_end(Call *call, Survey *survey) {
+    for (size_t i = 0; i < survey->count; i++) {
+        Stream *stream = survey->visits[i].stream;
+        lock_take(&stream->lock);
+        stream_drop_ref(call, stream);
+        lock_drop(&stream->lock);
+    }
+    free(survey->visits);
+}
+
+/* ---- Waiting ---- */
+
+bool reclaim_oldest(Call *call, Pool *pool) {
+    Survey survey;
+    if (survey_begin(call, pool, &survey))
+        return false;
+    Visit *oldest = NULL;
+    uint64_t oldest_time = UINT64_MAX;
+    for (Visit *visit = survey.visits; visit < survey.visits + survey.count; visit++) {
+        Stream *stream = visit->stream;
+        lock_take(&stream->lock);
+        bool queued = stream->queue.first || stream->frees.first || stream->cooling.first;
+        lock_drop(&stream->lock);
+        if (!queued)
+            continue;
+        settle_other(call, stream, visit->reachable);
+        lock_take(&stream->lock);
+        const Mark *mark = oldest_mark(stream, pool);
+        if (mark && stream->fences.first && mark->stamp < stream->fenced &&
+            mark->queued_at < oldest_time) {
+            oldest = visit;
+            oldest_time = mark->queued_at;
+            visit->epoch = mark->stamp + 1;
+        }
+        /* Cooling blocks are not timed. They count as older than any mark. */
+        const Block *block = pool->store.cools ? stream->cooling.first : NULL;
+        while (block && segment_of(block->span)->arena->pool != pool)
+            block = block->next_cooling;
+        if (block && stream->fences.first && block->stamp < stream->fenced &&
+            (oldest_time || stream == call->stream)) {
+            oldest = visit;
+            oldest_time = 0;
+            visit->epoch = block->stamp + 1;
+        }
+        lock_drop(&stream->lock);
+    }
+    bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
+                  !fences_wait(oldest->stream, oldest->epoch);
+    if (waited)
+        settle_other(call, oldest->stream, oldest->reachable);
+    survey_end(call, &survey);
+    settle_scheduled(call);
+    return waited;
+}
+
+/* Retires the stream's idle segments, and says whether any memory still waits for it. */
+static bool holds_memory(Stream *stream, Survey *survey) {
+    const Pool *pool = survey->pool;
+    lock_take(&stream->lock);
+    for (Arena *arena = stream->arenas; arena; arena = arena->next)
+        if (arena->pool == pool || (survey->all_pools && pools_are_rivals(arena->pool, pool)))
+            arena_retire_bytes(arena, &survey->excess);
+    bool holds = oldest_mark(stream, pool) != NULL;
+    if (is_beside(stream->device, pool)) {
+        LIST_FOR_EACH (Segment, segment, &stream->frees)
+            holds = holds || segment->stamp >= stream->passed;
+        holds = holds || stream->busy_stamp >= stream->synced;
+        for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling) {
+            /* A pool with no handle left can have no trim of its own. */
+            const Pool *owner = segment_of(block->span)->arena->pool;
+            holds = owner->closed || pools_are_rivals(owner, pool);
+        }
+    }
+    lock_drop(&stream->lock);
+    return holds;
+}
+
+static CUresult wait_for_stream(Stream *stream) {
+    uint64_t epoch = 0;
+    if (!stream_is_legacy(stream))
+        return stream_is_capturing(stream) ? CUDA_SUCCESS : stream_wait(stream);
+    CUresult result = fence_record(stream, stream->device->shadow, &epoch);
+    if (!result)
+        DEVICE_CALL(result, stream->device, driver.cuStreamSynchronize(stream->device->shadow));
+    if (!result)
+        stream_pass(stream, epoch, true);
+    return result;
+}
+
+/* One wait serves every stream of the context, from this visit on. */
+static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
+    Device *device = first->stream->device;
+    bool capturing = device_is_capturing(call, device);
+    CUresult result = CUDA_SUCCESS;
+    if (!capturing)
+        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+    for (Visit *visit = first; visit < end; visit++) {
+        if (visit->stream->device != device || visit->reachable)
+            continue;
+        if (!capturing && !result)
+            stream_pass(visit->stream, visit->epoch, true);
+        visit->epoch = 0;
+    }
+    return result;
+}
+
+static CUresult reclaim_round(Call *call, Survey *survey) {
+    Visit *end = survey->visits + survey->count;
+    CUresult failure = CUDA_SUCCESS;
+    for (Visit *visit = survey->visits; visit < end; visit++)
+        visit->epoch = holds_memory(visit->stream, survey) ? stream_tick(visit->stream) : 0;
+    for (Visit *visit = survey->visits; visit < end; visit++) {
+        Device *device = visit->stream->device;
+        if (visit->epoch && device_is_gpu(device) && !device_check(device)) {
+            CUresult result = visit->reachable ? wait_for_stream(visit->stream)
+                                               : wait_for_context(call, visit, end);
+            if (result && !device->lost)
+                failure = result;
+        }
+        settle_other(call, visit->stream, false);
+    }
+    return failure;
+}
+
+/* ---- Trimming ---- */
+
+/* The driver trims only what the host has seen finish, hence the wait for the service stream. */
+static CUresult trim(Call *call, Device *device, Store *store, uint64_t keep_bytes) {
+    if (!device_is_gpu(device))
+        return CUDA_SUCCESS;
+    reclaim_slow_frees(call, device);
+    CUresult result = device_check(device);
+    if (!result) {
+        streams_destroy_dead(device);
+        DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->service));
+    }
+    if (store->source->trim && (!result || device->lost))
+        DRIVER_CALL(result, device->lost ? NULL : device->context,
+                    store->source->trim(store, keep_bytes));
+    return device->lost && !store->source->trim ? CUDA_SUCCESS : result;
+}
+
+/* Whether the pool has kept more than its blocks account for. */
+static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
+    StoreUsage usage = {0};
+    CUresult result;
+    DEVICE_CALL(result, pool->device, pool->store.source->measure(&pool->store, &usage));
+    return usage.reserved >
+           round_up(greater(usage.used, lesser(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
+}
+
+/* Frees on streams that the pool has left take a wait for the whole context, unless the caller's
+ * own syncs have seen them. */
+static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
+    Device *device = pool->device;
+    CUresult result = trim(call, device, &pool->store, keep_bytes);
+    if (result || !pool->has_strays || pool->store.shareable || device_check(device))
+        return result;
+    lock_take(&device->reclaiming);
+    if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
+        atomic_exchange(&pool->has_strays, false))
+        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+    if (result)
+        pool->has_strays = true;
+    lock_drop(&device->reclaiming);
+    return result && !device->lost ? result : trim(call, device, &pool->store, keep_bytes);
+}
+
+CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
+    settle_strays(call, UINT32_MAX);
+    Survey survey;
+    CUresult result = survey_begin(call, pool, &survey);
+    if (result)
+        return result;
+    survey.all_pools = all_pools;
+    /* A source that keeps memory is trimmed afterwards. For any other, the heaps do the keeping. */
+    survey.excess = UINT64_MAX;
+    if (keep_bytes && !pool->store.source->trim)
+        survey.excess = pool->store.reserved > keep_bytes ? pool->store.reserved - keep_bytes : 0;
+    /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
+    lock_take(&pool->device->reclaiming);
+    for (int round = 0; round < ROUNDS && !result; round++)
+        result = reclaim_round(call, &survey);
+    lock_drop(&pool->device->reclaiming);
+    survey_end(call, &survey);
+    settle_scheduled(call);
+
+    if (!result)
+        result = trim_pool(call, pool, keep_bytes);
+    if (!result && !all_pools && pool->spill.reserved)
+        result = trim(call, pool->device, &pool->spill, 0);
+    uint64_t id = 0;
+    for (Pool *rival; all_pools && (rival = pool_next_rival(pool, id)); pool_drop_ref(rival)) {
+        id = rival->id;
+        if (rival != pool)
+            trim_pool(call, rival, keep_bytes);
+    }
+    remnants_finish(pool->device, AWAIT_ALL);
+    return result;
+}

@@ -1,0 +1,21 @@
+/* Getting memory back by waiting for the GPU. */
+#ifndef CUPOOL_FREE_RECLAIM_H
+#define CUPOOL_FREE_RECLAIM_H
+
+#include "core/objects.h"
+
+/* Finishes what is queued on the pool's device, and trims the pool to keep_bytes. With all_pools,
+ * it trims the pool's rivals too. */
+CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes);
+
+/* Waits for the oldest queued free that can be waited for. Returns false if there is none. */
+bool reclaim_oldest(Call *call, Pool *pool);
+
+/* Frees the memory that the driver frees only after waiting for the whole GPU, if any is due. */
+void reclaim_slow_frees(Call *call, Device *device);
+
+/* Waits for the open stream that the call names, and finishes all that it can, or fails the call.
+ */
+bool reclaim_synchronize(Call *call);
+
+#endif

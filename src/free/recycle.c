@@ -1,0 +1,85 @@
+/* After queueing a free: whether anything can be done about it before a call names the stream. */
+#include "free/recycle.h"
+
+#include "base/process.h"
+#include "core/arena.h"
+#include "core/index.h"
+#include "core/segment.h"
+#include "core/stream.h"
+
+static void schedule_if_useful(Call *call, Stream *stream) {
+    const Segment *first = LIST_FIRST(Segment, &stream->frees);
+    if (!stream->users || first->stamp < stream->passed || stream->device->lost)
+        stream_schedule(call, stream);
+}
+
+void block_recycle(Call *call, Block *block) {
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    switch (segment->origin) {
+    case ORIGIN_HEAP:
+        heap_free(&segment->arena->heap, block);
+        if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED))
+            schedule_if_useful(call, stream);
+        else if (!segment->span.used && !stream->users)
+            stream_schedule(call, stream); /* to notice if its context has gone */
+        break;
+    case ORIGIN_DRIVER:
+    case ORIGIN_REGISTERED:
+        if (segment_frees_slowly(segment)) {
+            /* Until it is unregistered, a range is pinned memory like any other of the caller's. */
+            if (segment->origin == ORIGIN_REGISTERED)
+                segment_hide(segment);
+            lock_take(&tables);
+            list_append(&stream->device->slow_frees, &segment->link);
+            lock_drop(&tables);
+            break;
+        }
+        /* fall through */
+    case ORIGIN_SPILLED:
+    case ORIGIN_DIRECT:
+    case ORIGIN_GRAPH:
+    case ORIGIN_POOLED:
+        /* If the index has dropped a graph's block, its address is already another's. */
+        if (segment->origin == ORIGIN_GRAPH && !segment->found_on) {
+            segment_destroy(call, segment);
+            break;
+        }
+        settle_queue_free(segment);
+        schedule_if_useful(call, stream);
+        break;
+    case ORIGIN_CALLBACK:
+    case ORIGIN_LOAN:
+        segment_hide(segment);
+        list_append(&call->callbacks, &segment->link);
+        break;
+    case ORIGIN_EMPTY:
+    case ORIGIN_BORROWED:
+        segment_destroy(call, segment);
+        break;
+    }
+}
+
+void block_end_wait(Call *call, Block *block) {
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    if (segment_cools(segment) && block->stamp >= stream->passed) {
+        cooling_add(stream, block);
+        cooling_hurry(stream);
+        if (!stream->users || stream->device->lost)
+            stream_schedule(call, stream);
+        return;
+    }
+    if (segment->origin == ORIGIN_HEAP)
+        segment->arena->pool->queued_bytes -= block->bytes;
+    block_recycle(call, block);
+}
+
+void cooling_collect(Call *call, Stream *stream) {
+    for (Block *block; (block = stream->cooling.first) && block->stamp < stream->passed;) {
+        stream->cooling.first = block->next_cooling;
+        block_end_wait(call, block);
+    }
+    if (!stream->cooling.first)
+        stream->cooling.urgent = false;
+}

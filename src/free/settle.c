@@ -1,0 +1,274 @@
+#include "free/settle.h"
+
+#include "base/process.h"
+#include "core/capture.h"
+#include "core/device.h"
+#include "core/fence.h"
+#include "core/index.h"
+#include "core/segment.h"
+#include "core/stream.h"
+#include "core/teardown.h"
+#include "driver/callback.h"
+#include "driver/driver.h"
+#include "free/mark.h"
+#include "free/recycle.h"
+
+/* ---- Freeing segments ---- */
+
+static CUresult give(Segment *segment, CUstream on) {
+    uint64_t base = segment->span.base;
+    if (segment->arena && segment->origin != ORIGIN_GRAPH) {
+        Store *store = segment_store(segment);
+        return store->source->give(store, base, segment->span.bytes, on);
+    }
+    if (on)
+        return driver.cuMemFreeAsync(base, on);
+    /* Only pool memory outlives a context. Any other address may be somebody else's by now. */
+    return segment->origin == ORIGIN_POOLED ? driver.cuMemFree(base) : CUDA_SUCCESS;
+}
+
+static CUresult give_finished(void *segment) {
+    return give(segment, NULL);
+}
+
+/* A graph's block that got no free node can be freed only by a later one, or once the graph has
+ * died. */
+static Mark *hold_for_graph(Call *call, Segment *segment) {
+    Block *block = &segment->single;
+    block->marks = NULL;
+    block->holders = 1;
+    segment_show(segment);
+    return mark_add(block, segment->stream, call->capture);
+}
+
+/* Frees hidden segments of one device on `on`, which is busy's unless that is null. */
+static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
+    LIST_FOR_EACH (Segment, segment, segments) {
+        Stream *home = segment->stream;
+        Device *device = home->device;
+        CUresult result = device->lost;
+        if (!result)
+            DEVICE_CALL(result, device, give(segment, on));
+        if (result && device->lost)
+            driver_without_context(give_finished, segment);
+
+        lock_take(&home->lock);
+        if (home == busy)
+            busy->busy_stamp = busy->epoch;
+        Mark *hold = NULL;
+        if (driver_free_may_be_retried(result) && !device->lost) {
+            hold =
+                segment_is_of_graph(segment, call->capture) ? hold_for_graph(call, segment) : NULL;
+            if (!hold)
+                settle_queue_free(segment);
+        } else {
+            if (segment->origin == ORIGIN_DIRECT)
+                segment->arena->pool->queued_bytes -= segment->single.bytes;
+            segment_destroy(call, segment);
+        }
+        lock_drop(&home->lock);
+        marks_queue(call, hold);
+    }
+}
+
+void settle_free_named(Call *call, List *segments) {
+    free_segments(call, segments, call->stream->native, call->stream);
+}
+
+/* Frees, as nodes of the capture under way on the call's stream, the graph's own blocks that were
+ * freed on no stream. If the capture ends first, they wait for the graph's death like any other. */
+static void marks_free_in_graph(Call *call) {
+    Stream *stream = call->stream;
+    List marks = {0};
+    List segments = {0};
+    lock_take(&stream->lock);
+    lock_take(&tables);
+    LIST_FOR_EACH (Mark, mark, &stream->device->graph_marks) {
+        if (mark->capture != call->capture || block_stream(mark->block) != stream)
+            continue;
+        Segment *segment = segment_of(mark->block->span);
+        if (segment_is_of_graph(segment, call->capture) && mark->block->holders == 1) {
+            segment_hide(segment);
+            list_append(&segments, &segment->link);
+            list_move(&stream->device->graph_marks, &marks, &mark->link);
+        }
+    }
+    lock_drop(&tables);
+    lock_drop(&stream->lock);
+    settle_free_named(call, &segments);
+    LIST_FOR_EACH (Mark, mark, &marks)
+        mark_destroy(call, mark);
+}
+
+/* ---- Settling ---- */
+
+/* Where a settling call may enqueue. */
+typedef struct Reach {
+    CUstream on;     /* null for nowhere */
+    uint64_t before; /* it comes after the stream's work stamped below this */
+    bool named;
+} Reach;
+
+static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
+    List marks = {0};
+    List ordered = {0};
+    List finished = {0};
+    Capture *ended = NULL;
+    lock_take(&stream->lock);
+    if (reach.named) {
+        ended = stream->capture;
+        stream->capture = NULL;
+    }
+    cooling_collect(call, stream);
+    for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
+        arena_retire(arena, retire);
+    LIST_FOR_EACH (Mark, mark, &stream->queue) {
+        if (mark->stamp >= stream->passed)
+            break;
+        list_move(&stream->queue, &marks, &mark->link);
+    }
+    LIST_FOR_EACH (Segment, segment, &stream->frees) {
+        bool passed = segment->stamp < stream->passed;
+        if (!passed && !(reach.on && segment->stamp < reach.before))
+            break;
+        segment_hide(segment);
+        list_move(&stream->frees, passed && !reach.named ? &finished : &ordered, &segment->link);
+    }
+    bool unfenced = stream_needs_fence(stream);
+    stream_review(stream);
+    lock_drop(&stream->lock);
+
+    capture_drop(ended);
+    free_segments(call, &ordered, reach.on, stream);
+    free_segments(call, &finished, stream->device->service, NULL);
+    uint64_t epoch;
+    if (unfenced && reach.on)
+        fence_record(stream, reach.on, &epoch);
+    marks_pass(call, &marks);
+}
+
+void settle_named(Call *call, Retire retire) {
+    Stream *stream = call->stream;
+    if (call->access == ACCESS_CAPTURED) {
+        marks_free_in_graph(call);
+    } else if (call->access == ACCESS_OPEN) {
+        fences_poll(stream);
+        collect(call, stream, (Reach){stream->native, UINT64_MAX, true}, retire);
+    }
+}
+
+bool settle_wait(Call *call) {
+    /* The driver lets go of memory past a threshold only if it was freed before the sync. */
+    settle_named(call, RETIRE_AT_SYNC);
+    if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
+        return false;
+    lock_take(&call->stream->lock);
+    bool cooled = call->stream->cooling.first != NULL;
+    bool due = cooled || call->stream->attention != ATTEND_NEVER || call->stream->fences.first;
+    lock_drop(&call->stream->lock);
+    if (due)
+        settle_named(call, cooled ? RETIRE_AT_SYNC : RETIRE_NONE);
+    return true;
+}
+
+/* The legacy stream cannot be asked whether it is idle without risk to others' captures. If blocks
+ * or a pool's end wait for it and it may never be named again, a fence on its shadow gets a moment
+ * to finish. */
+static Reach reach_shadow(Stream *stream, bool private) {
+    fences_poll(stream);
+    lock_take(&stream->lock);
+    bool worth_a_moment =
+        private && (stream_is_awaited(stream) || stream->arenas) && !stream->fences.first;
+    lock_drop(&stream->lock);
+    Reach reach = {0};
+    if (fence_record(stream, stream->device->shadow, &reach.before))
+        return reach;
+    reach.on = stream->device->shadow;
+    if (worth_a_moment)
+        fences_poll_briefly(stream, reach.before);
+    return reach;
+}
+
+static Reach reach_other(Stream *stream, bool private) {
+    if (stream_is_legacy(stream))
+        return reach_shadow(stream, private);
+    if (stream_is_capturing(stream))
+        return (Reach){0};
+    if (private)
+        stream_query(stream);
+    return (Reach){.on = stream->native, .before = UINT64_MAX};
+}
+
+void settle_other(Call *call, Stream *stream, bool may_enqueue) {
+    Device *device = stream->device;
+    if (!device_check(device)) {
+        lock_take(&stream->lock);
+        bool private = stream_is_private(stream);
+        if (private || may_enqueue)
+            cooling_hurry(stream);
+        lock_drop(&stream->lock);
+        Reach reach =
+            stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
+        fences_poll(stream);
+        collect(call, stream, reach, RETIRE_UNWANTED);
+    }
+    /* Nothing runs on a lost device, so all of its work has finished. */
+    if (device->lost) {
+        stream_pass(stream, UINT64_MAX, true);
+        collect(call, stream, (Reach){0}, RETIRE_ALL);
+    }
+    arenas_prune(stream);
+}
+
+void settle_strays(Call *call, uint32_t visits) {
+    List dead = {0};
+    lock_take(&world);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (device_is_gpu(device) && !process_is_running())
+            continue;
+        const Link *last = device->streams.last;
+        for (uint32_t i = 0; last && i < visits; i++) {
+            Stream *stream = LIST_FIRST(Stream, &device->streams);
+            list_move(&device->streams, &device->streams, &stream->link);
+            lock_take(&stream->lock);
+            if (!stream->users || stream_is_awaited(stream) || device->lost)
+                stream_schedule(call, stream);
+            lock_drop(&stream->lock);
+            if (&stream->link == last)
+                break;
+        }
+        marks_take_dead(device, &dead);
+    }
+    lock_drop(&world);
+    marks_pass(call, &dead);
+}
+
+static void run_callback(Call *call, Segment *segment) {
+    Stream *stream = segment->stream;
+    DriverScope scope;
+    if (segment->release && callback_begin(&scope)) {
+        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
+        callback_end(&scope);
+    }
+    lock_take(&stream->lock);
+    segment_destroy(call, segment);
+    lock_drop(&stream->lock);
+}
+
+NOINLINE void settle_work_off(Call *call) {
+    while (call->untidy || call->callbacks.first) {
+        Stream *stream = call->untidy;
+        if (stream) {
+            lock_take(&stream->lock);
+            call->untidy = stream->next_untidy;
+            stream->scheduled = false;
+            lock_drop(&stream->lock);
+            settle_other(call, stream, false);
+            stream_end_schedule(stream);
+        } else {
+            Segment *segment = LIST_FIRST(Segment, &call->callbacks);
+            list_remove(&call->callbacks, &segment->link);
+            run_callback(call, segment);
+        }
+    }
+}

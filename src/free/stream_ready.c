@@ -1,0 +1,38 @@
+#include "free/stream_ready.h"
+
+#include "core/arena.h"
+#include "core/capture.h"
+#include "core/device.h"
+#include "core/stream.h"
+#include "driver/driver.h"
+#include "free/settle.h"
+
+static CUresult stream_observe(Call *call) {
+    Stream *stream = call->stream;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = device_check(stream->device);
+    if (!result && stream->native)
+        result = stream_capture_status(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        call->access = ACCESS_BLOCKED;
+        return CUDA_SUCCESS;
+    }
+    bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!result && capturing)
+        result = capture_follow(call);
+    if (result)
+        return result;
+    call->access = capturing ? ACCESS_CAPTURED : ACCESS_OPEN;
+    if (call->stream_is_due)
+        settle_named(call, RETIRE_NONE);
+    return CUDA_SUCCESS;
+}
+
+bool stream_ready(Call *call) {
+    return driver_ok(call, stream_observe(call), "use the stream");
+}
+
+bool stream_ready_to_free(Call *call) {
+    CUresult result = stream_observe(call);
+    return call->stream->device->lost || driver_ok(call, result, "use the stream");
+}

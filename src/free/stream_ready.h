@@ -1,0 +1,14 @@
+/* The first step of a call that names a stream: finding out what may be done with it. */
+#ifndef CUPOOL_FREE_STREAM_READY_H
+#define CUPOOL_FREE_STREAM_READY_H
+
+#include "base/call.h"
+
+/* Sets call->access for the stream that the call names, and settles it if that is due, or fails the
+ * call. */
+bool stream_ready(Call *call);
+
+/* The same for a call that frees, which a lost device does not fail. */
+bool stream_ready_to_free(Call *call);
+
+#endif

@@ -1,0 +1,150 @@
+/* Libraries, threads and time, on a POSIX system. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+#include "os/os.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+const char os_driver_name[] = "libcuda.so.1";
+
+const char *os_setting(const char *name) {
+    return getenv(name);
+}
+
+void *os_library_open(const char *name, const char **why) {
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        *why = dlerror();
+    return library;
+}
+
+OsFunction os_library_function(void *library, const char *name) {
+    void *symbol = dlsym(library, name);
+    OsFunction function;
+    memcpy(&function, &symbol, sizeof function);
+    return function;
+}
+
+void os_run_on_new_thread(void *(*function)(void *), void *argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, function, argument) == 0)
+        pthread_join(thread, NULL);
+}
+
+bool os_thread_start(void *(*function)(void *), void *argument) {
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    /* A collector may be watching the memory that the thread touches. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&thread, NULL, function, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+struct OsSignal {
+    sem_t semaphore;
+};
+
+OsSignal *os_signal_create(void) {
+    OsSignal *signal = os_record_alloc(sizeof *signal);
+    if (signal)
+        sem_init(&signal->semaphore, 0, 0);
+    return signal;
+}
+
+void os_signal_post(OsSignal *signal) {
+    sem_post(&signal->semaphore);
+}
+
+bool os_signal_wait(OsSignal *signal, unsigned seconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += seconds;
+    return sem_timedwait(&signal->semaphore, &until) == 0 || errno != ETIMEDOUT;
+}
+
+/* A container's share of the processors, rounded up. */
+static uint32_t read_processor_quota(void) {
+    char line[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file)
+        return UINT32_MAX;
+    char *rest = fgets(line, sizeof line, file);
+    (void)fclose(file);
+    uint64_t quota = strtoull(line, &rest, 10);
+    uint64_t period = strtoull(rest, NULL, 10);
+    return quota && period ? (uint32_t)((quota + period - 1) / period) : UINT32_MAX;
+}
+
+uint32_t os_processors_available(void) {
+    static _Atomic uint32_t quota;
+    if (!quota)
+        quota = read_processor_quota();
+    cpu_set_t set;
+    uint32_t count = (uint32_t)(sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                                            : os_processor_count());
+    return count < quota ? count : quota;
+}
+
+uint64_t os_process_id(void) {
+    return (uint64_t)getpid();
+}
+
+void os_handle_keep_private(uint64_t handle) {
+    fcntl((int)handle, F_SETFD, FD_CLOEXEC);
+}
+
+bool os_handle_is_open(uint64_t handle) {
+    return handle <= INT_MAX && fcntl((int)handle, F_GETFD) >= 0;
+}
+
+int32_t os_processor_count(void) {
+    return (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+uint64_t os_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+uint64_t os_coarse_now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000U + (uint32_t)now.tv_nsec / 1000000U;
+}
+
+void os_back_off(unsigned tries) {
+    if (tries < 64) {
+        processor_pause();
+    } else if (tries < 128) {
+        sched_yield();
+    } else {
+        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+    }
+}
+
+void os_watch_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    static atomic_bool installed;
+    if (!atomic_exchange(&installed, true))
+        pthread_atfork(before, in_parent, in_child);
+}

@@ -1,0 +1,111 @@
+/* Memory, on a POSIX system. */
+#include "os/os.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (2 * MIB)
+
+/* Small sizes come from malloc, where sanitizers see them. Large ones are mapped, since malloc
+ * would keep them after a trim. */
+void *os_memory_map(uint64_t bytes) {
+    if (bytes < HUGE_PAGE) {
+        void *memory;
+        return posix_memalign(&memory, 256, bytes) == 0 ? memory : NULL;
+    }
+    bytes = round_up(bytes, HUGE_PAGE);
+    char *wide =
+        mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED)
+        return NULL;
+    uint64_t lead = round_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+    if (lead)
+        munmap(wide, lead);
+    munmap(wide + lead + bytes, HUGE_PAGE - lead);
+    return wide + lead;
+}
+
+void os_memory_unmap(void *memory, uint64_t bytes) {
+    if (bytes < HUGE_PAGE)
+        free(memory);
+    else
+        munmap(memory, round_up(bytes, HUGE_PAGE));
+}
+
+/* Locks do not nest, so a block from malloc would share its pages' lock with its neighbours. */
+void *os_memory_map_locked(uint64_t bytes) {
+    void *memory = os_memory_map(round_up(bytes, HUGE_PAGE));
+    if (!memory || mlock(memory, bytes) == 0)
+        return memory;
+    os_memory_unmap_locked(memory, bytes);
+    return NULL;
+}
+
+void os_memory_unmap_locked(void *memory, uint64_t bytes) {
+    os_memory_unmap(memory, round_up(bytes, HUGE_PAGE));
+}
+
+void os_memory_describe_lock_limit(char *text, size_t capacity) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (limit.rlim_cur == RLIM_INFINITY)
+        (void)snprintf(text, capacity, "RLIMIT_MEMLOCK (ulimit -l) is unlimited");
+    else
+        (void)snprintf(text, capacity, "RLIMIT_MEMLOCK (ulimit -l) is %llu bytes",
+                       (unsigned long long)limit.rlim_cur);
+}
+
+/* After a fork, the parent's first write could move a page away from under the GPU. */
+void *os_memory_map_for_staging(uint64_t bytes) {
+    void *memory = os_memory_map(round_up(bytes, HUGE_PAGE));
+    if (memory) {
+        madvise(memory, bytes, MADV_DONTFORK);
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    }
+    return memory;
+}
+
+/* The kernel reads the byte for us, and reports a fault as an error. A stream may be writing it,
+ * which ThreadSanitizer would call a race if it saw the read, as it does through write(). */
+bool os_memory_is_readable(uint64_t address) {
+    int pipe_ends[2];
+    if (pipe(pipe_ends) != 0)
+        return true;
+    bool faults = syscall(SYS_write, (long)pipe_ends[1], (long)address, 1L) < 0 && errno == EFAULT;
+    close(pipe_ends[0]);
+    close(pipe_ends[1]);
+    return !faults;
+}
+
+void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    *total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;
+    *free_bytes = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
+
+    /* Linux counts the file cache as taken, though it gives it up on demand. */
+    FILE *file = fopen("/proc/meminfo", "re");
+    if (!file)
+        return;
+    static const char key[] = "MemAvailable:";
+    char line[128];
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, key, sizeof key - 1) == 0)
+            *free_bytes = strtoull(line + sizeof key - 1, NULL, 10) * KIB;
+    (void)fclose(file);
+}
+
+void *os_record_alloc(size_t bytes) {
+    bytes = round_up(bytes, CACHE_LINE);
+    void *record = aligned_alloc(CACHE_LINE, bytes);
+    return record ? memset(record, 0, bytes) : NULL;
+}
+
+void os_record_free(void *record) {
+    free(record);
+}

@@ -1,0 +1,160 @@
+/* Libraries, threads and time, on Windows. */
+#include "os/windows_text.h"
+
+#include <limits.h>
+#include <process.h>
+#include <stdlib.h>
+
+const char os_driver_name[] = "nvcuda.dll";
+
+/* In ntdll. No header declares it. */
+__declspec(dllimport) BOOLEAN NTAPI RtlDllShutdownInProgress(void);
+
+bool os_is_ending(void) {
+    return RtlDllShutdownInProgress();
+}
+
+/* Its threads and the driver's callbacks run the library's code, so it is never unloaded. */
+static void pin(void) {
+    HMODULE self;
+    GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                       os_driver_name, &self);
+}
+
+/* The C runtime calls what this section points at when the library is loaded. */
+#ifdef _MSC_VER
+#pragma section(".CRT$XCU", read)
+#pragma comment(linker, "/include:os_at_load")
+__declspec(allocate(".CRT$XCU"))
+#else
+__attribute__((section(".CRT$XCU"), used))
+#endif
+    void (*const os_at_load)(void) = pin;
+
+void *os_library_open(const char *name, const char **why) {
+    /* The driver is not looked for in the current folder, where anyone may have left a file. */
+    DWORD where = name == os_driver_name ? LOAD_LIBRARY_SEARCH_DEFAULT_DIRS : 0;
+    DWORD dialogs;
+    SetThreadErrorMode(SEM_FAILCRITICALERRORS | SEM_NOOPENFILEERRORBOX, &dialogs);
+    wchar_t *wide = windows_widen(name);
+    HMODULE library = wide ? LoadLibraryExW(wide, NULL, where) : NULL;
+    if (!library)
+        *why = windows_last_error();
+    free(wide);
+    SetThreadErrorMode(dialogs, NULL);
+    return library;
+}
+
+OsFunction os_library_function(void *library, const char *name) {
+    return (OsFunction)GetProcAddress(library, name);
+}
+
+typedef struct Start {
+    void *(*function)(void *);
+    void *argument;
+} Start;
+
+static unsigned __stdcall run(void *record) {
+    Start start = *(Start *)record;
+    free(record);
+    start.function(start.argument);
+    return 0;
+}
+
+/* A thread that was started while the process ends would never run. */
+static HANDLE start_thread(void *(*function)(void *), void *argument) {
+    Start *start = os_is_ending() ? NULL : malloc(sizeof *start);
+    if (!start)
+        return NULL;
+    *start = (Start){function, argument};
+    HANDLE thread = (HANDLE)_beginthreadex(NULL, 0, run, start, 0, NULL);
+    if (!thread)
+        free(start);
+    return thread;
+}
+
+void os_run_on_new_thread(void *(*function)(void *), void *argument) {
+    HANDLE thread = start_thread(function, argument);
+    if (thread) {
+        WaitForSingleObject(thread, INFINITE);
+        CloseHandle(thread);
+    }
+}
+
+bool os_thread_start(void *(*function)(void *), void *argument) {
+    HANDLE thread = start_thread(function, argument);
+    if (thread)
+        CloseHandle(thread);
+    return thread != NULL;
+}
+
+OsSignal *os_signal_create(void) {
+    return CreateSemaphoreW(NULL, 0, LONG_MAX, NULL);
+}
+
+void os_signal_post(OsSignal *signal) {
+    ReleaseSemaphore(signal, 1, NULL);
+}
+
+bool os_signal_wait(OsSignal *signal, unsigned seconds) {
+    return WaitForSingleObject(signal, seconds * 1000) != WAIT_TIMEOUT;
+}
+
+int32_t os_processor_count(void) {
+    return (int32_t)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+/* The mask is empty for a process whose threads are in several groups of processors. */
+uint32_t os_processors_available(void) {
+    DWORD_PTR mask = 0;
+    DWORD_PTR all;
+    uint32_t count = 0;
+    GetProcessAffinityMask(GetCurrentProcess(), &mask, &all);
+    for (; mask; mask &= mask - 1)
+        count++;
+    return count ? count : (uint32_t)os_processor_count();
+}
+
+uint64_t os_process_id(void) {
+    return GetCurrentProcessId();
+}
+
+void os_handle_keep_private(uint64_t handle) {
+    SetHandleInformation((HANDLE)(uintptr_t)handle, HANDLE_FLAG_INHERIT, 0);
+}
+
+bool os_handle_is_open(uint64_t handle) {
+    DWORD flags;
+    return GetHandleInformation((HANDLE)(uintptr_t)handle, &flags);
+}
+
+uint64_t os_now_ns(void) {
+    LARGE_INTEGER now;
+    LARGE_INTEGER frequency;
+    QueryPerformanceCounter(&now);
+    QueryPerformanceFrequency(&frequency);
+    uint64_t ticks = (uint64_t)now.QuadPart;
+    uint64_t each_second = (uint64_t)frequency.QuadPart;
+    return ticks / each_second * 1000000000U + ticks % each_second * 1000000000U / each_second;
+}
+
+uint64_t os_coarse_now_ms(void) {
+    return GetTickCount64();
+}
+
+/* The shortest sleep can last 16 ms, so it comes late. */
+void os_back_off(unsigned tries) {
+    if (tries < 64)
+        processor_pause();
+    else if (tries < 4096)
+        SwitchToThread();
+    else
+        Sleep(1);
+}
+
+/* Windows has no fork. */
+void os_watch_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    (void)before;
+    (void)in_parent;
+    (void)in_child;
+}

@@ -1,0 +1,49 @@
+/* Thread-local variables, for MinGW's GCC. It finds them by calling libgcc, which frees them when
+ * the DLL sees a thread end. A program's thread-local destructors run after that, and may still
+ * call us. So this stands in for libgcc, with storage that Windows keeps until the thread is gone.
+ */
+#include "os/windows_text.h"
+
+#if defined(__GNUC__) && !defined(__clang__)
+
+#include <stdatomic.h>
+
+/* The compiler makes one of these for each variable. */
+typedef struct Local {
+    uintptr_t bytes, alignment;
+    _Atomic uintptr_t offset; /* in the section, or 0 before its first use */
+    const void *initial;
+} Local;
+
+/* Windows gives each thread a copy of the section, and lists a thread's copies by module. */
+__attribute__((section(".tls$"), used)) static char room[4096];
+extern char *_tls_start;
+extern ULONG _tls_index;
+#define COPIES_AT 0x58
+
+static NOINLINE void place(Local *local) {
+    static SRWLOCK placing = SRWLOCK_INIT;
+    static uintptr_t taken;
+    AcquireSRWLockExclusive(&placing);
+    if (!local->offset) {
+        uintptr_t start = (uintptr_t)room - (uintptr_t)&_tls_start;
+        uintptr_t offset = round_up(start + taken, local->alignment);
+        taken = offset + local->bytes - start;
+        /* No input leads here: the library has gained a variable that is too large, or not zero. */
+        if (taken > sizeof room || local->initial)
+            __builtin_trap();
+        local->offset = offset;
+    }
+    ReleaseSRWLockExclusive(&placing);
+}
+
+__attribute__((used)) void *__emutls_get_address(void *variable) {
+    Local *local = variable;
+    char **copies;
+    if (UNLIKELY(!local->offset))
+        place(local);
+    __asm__ volatile("movq %%gs:%c1, %0" : "=r"(copies) : "i"(COPIES_AT));
+    return copies[_tls_index] + local->offset;
+}
+
+#endif

@@ -1,6 +1,0 @@
-#include "process.h"
-
-/* Every call reads process_state, so it must not share a line with a lock. */
-_Alignas(CACHE_LINE) _Atomic ProcessState process_state;
-_Alignas(CACHE_LINE) Lock world;
-_Alignas(CACHE_LINE) Lock tables;

@@ -1,0 +1,105 @@
+/* GPU memory of another process's pool. The driver gives one address for all imports of a block,
+ * and ends them all with the first free, so they are counted here and it sees one of each. */
+#include "base/process.h"
+#include "driver/driver.h"
+#include "provider/source.h"
+
+#include <stdlib.h>
+
+typedef struct Import {
+    Link link;
+    uint64_t serial, offset, bytes, address;
+    uint32_t count; /* 0 while the driver frees it */
+} Import;
+
+/* Finds an import, if there is one, once it is not being freed. If that is of the same block, it
+ * adds to its count and sets address. */
+static bool join(Store *store, uint64_t serial, uint64_t offset, uint64_t bytes,
+                 uint64_t *address) {
+    for (unsigned tries = 0;; tries++) {
+        lock_take(&tables);
+        Import *import = LIST_LAST(Import, &store->imports);
+        while (import && import->serial != serial)
+            import = (Import *)import->link.prev;
+        bool joined = import && import->count;
+        if (joined && import->offset == offset && import->bytes == bytes) {
+            import->count++;
+            *address = import->address;
+        }
+        lock_drop(&tables);
+        if (joined || !import)
+            return joined;
+        os_back_off(tries);
+    }
+}
+
+/* A block that ran past its allocation would claim its neighbours' addresses. */
+static bool overruns(uint64_t address, uint64_t bytes) {
+    DriverMemory found;
+    return !driver_describe(address, &found) && found.base == address && found.bytes &&
+           found.bytes < bytes;
+}
+
+CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportData data,
+                              uint64_t offset, uint64_t bytes, uint64_t *address) {
+    *address = 0;
+    if (join(store, serial, offset, bytes, address))
+        return *address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    Import *import = malloc(sizeof *import);
+    CUdeviceptr ptr = 0;
+    CUresult result =
+        import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data) : RESULT_NO_RECORD;
+    if (!result && overruns(ptr, bytes)) {
+        driver.cuMemFree(ptr);
+        result = CUDA_ERROR_INVALID_VALUE;
+    }
+    if (result) {
+        free(import);
+        return result;
+    }
+    *import =
+        (Import){.serial = serial, .offset = offset, .bytes = bytes, .address = ptr, .count = 1};
+    *address = ptr;
+    store_grow(store, bytes);
+    lock_take(&tables);
+    list_append(&store->imports, &import->link);
+    lock_drop(&tables);
+    return CUDA_SUCCESS;
+}
+
+/* The block has cooled, so its free need not be in any stream's order. */
+static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)stream;
+    lock_take(&tables);
+    Import *import = LIST_FIRST(Import, &store->imports);
+    while (import && !(import->address == address && import->count))
+        import = LIST_NEXT(Import, import);
+    bool last = import && --import->count == 0;
+    lock_drop(&tables);
+    if (!last)
+        return CUDA_SUCCESS;
+
+    CUresult result = driver.cuMemFree(address);
+    bool retry = driver_free_may_be_retried(result) && !*store->spares->lost;
+    lock_take(&tables);
+    if (retry)
+        import->count = 1;
+    else
+        list_remove(&store->imports, &import->link);
+    lock_drop(&tables);
+    if (!retry) {
+        store->reserved -= bytes;
+        free(import);
+    }
+    return result;
+}
+
+static CUresult destroy(Store *store) {
+    return driver.cuMemPoolDestroy(store->native);
+}
+
+const Source imported_source = {.memory = CUPOOL_MEMORY_DEVICE,
+                                .destroy = destroy,
+                                .give = give,
+                                .measure = store_measure,
+                                .reset_peak = store_reset_peak};

@@ -3,7 +3,7 @@ if(CMAKE_CROSSCOMPILING OR NOT TARGET support)
   return()
 endif()
 
-add_executable(bench bench.c contenders.c transfers.c)
+add_executable(bench bench.c beside_copy.c contenders.c contention.c latency.c transfers.c)
 target_link_libraries(bench PRIVATE cupool support)
 set_target_properties(bench PROPERTIES OUTPUT_NAME cupool_bench)
 

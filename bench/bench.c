@@ -1,7 +1,9 @@
 /* Times cupool beside the driver's pool and PyTorch's allocator, and prints Markdown tables.
  * Contenders take turns within each round, and each figure is a contender's best round, since
  * the machine's other work only ever adds time. */
+#include "beside_copy.h"
 #include "contenders.h"
+#include "contention.h"
 #include "random.h"
 #include "timing.h"
 #include "transfers.h"
@@ -195,7 +197,7 @@ static double time_threads(unsigned count) {
     pthread_t threads[THREADS];
     pthread_barrier_init(&line, NULL, count + 1);
     for (unsigned i = 0; i < count; i++)
-        pthread_create(&threads[i], NULL, work, NULL);
+        threads[i] = start_thread(work, NULL);
     pthread_barrier_wait(&line);
     double start = now_ns();
     pthread_barrier_wait(&line);
@@ -225,8 +227,12 @@ int main(int argc, char **argv) {
     int first = has_torch ? 3 : 1;
     bool transfers = first < argc && strcmp(argv[first], "--transfers") == 0;
     first += transfers;
-    if (first >= argc && !transfers) {
-        (void)fprintf(stderr, "usage: %s [--torch LIBRARY] [--transfers] TRACE...\n", argv[0]);
+    bool contention = first < argc && strcmp(argv[first], "--contention") == 0;
+    first += contention;
+    if (first >= argc && !transfers && !contention) {
+        (void)fprintf(stderr,
+                      "usage: %s [--torch LIBRARY] [--transfers] [--contention] [TRACE...]\n",
+                      argv[0]);
         return 2;
     }
     contenders_start();
@@ -242,6 +248,10 @@ int main(int argc, char **argv) {
         report_pairs(contenders);
         report_crowded();
         report_threads();
+    }
+    if (contention) {
+        report_contention();
+        report_beside_copy();
     }
     if (transfers)
         report_transfers(torch);

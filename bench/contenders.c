@@ -7,6 +7,7 @@
 cupool_device device;
 cupool_stream stream;
 CUstream native_stream;
+static void *context;
 static cupool_pool pool;
 static CUmemoryPool native_pool;
 
@@ -21,12 +22,16 @@ _Noreturn void contenders_fail_driver(CUresult result) {
 }
 
 void contenders_start(void) {
-    void *context;
     must(cupool_device_open(0, &device));
     must(cupool_device_get_native(device, &context));
     must(cupool_stream_create(device, CUPOOL_STREAM_NON_BLOCKING, &stream));
     must(cupool_stream_get_native(stream, (void **)&native_stream));
-    must_drive(native_start() ? cu.cuCtxSetCurrent(context) : CUDA_ERROR_NOT_INITIALIZED);
+    must_drive(native_start() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED);
+    contenders_enter_context();
+}
+
+void contenders_enter_context(void) {
+    must_drive(cu.cuCtxSetCurrent(context));
 }
 
 void contenders_synchronize(void) {
@@ -61,8 +66,9 @@ static void driver_open(void) {
     must_drive(cu.cuMemPoolSetAttribute(native_pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all));
 }
 
+/* The driver may corrupt its own lists if a pool is destroyed while the GPU has any work. */
 static void driver_close(void) {
-    contenders_synchronize();
+    must_drive(cu.cuCtxSynchronize());
     must_drive(cu.cuMemPoolDestroy(native_pool));
 }
 

@@ -16,6 +16,9 @@ extern const Contender driver_pinned, pinned;
 
 void contenders_start(void);
 
+/* Makes the device's context current, which another thread needs before it calls the driver. */
+void contenders_enter_context(void);
+
 /* Loads PyTorch's from the library at a path. */
 const Torch *contender_load_torch(const char *path);
 

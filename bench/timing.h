@@ -1,6 +1,7 @@
 #ifndef CUPOOL_TIMING_H
 #define CUPOOL_TIMING_H
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -15,6 +16,13 @@ static inline void *table(size_t count, size_t bytes) {
     if (!memory)
         abort();
     return memory;
+}
+
+static inline pthread_t start_thread(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, body, argument))
+        abort();
+    return thread;
 }
 
 #endif

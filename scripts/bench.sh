@@ -20,7 +20,7 @@ command_bench() {
     compile build --target bench cupool_scale cupool_python
     local torch=(--torch "$root/build/bench/libtorch_contender.so")
     build_torch_contender "${torch[1]}" || torch=()
-    [ $# -gt 0 ] || set -- --transfers "$root"/bench/traces/*.csv.gz
+    [ $# -gt 0 ] || set -- --transfers --contention "$root"/bench/traces/*.csv.gz
     cd "$caller" || exit
     "$root/build/bench/cupool_bench" "${torch[@]}" "$@"
     [ "$1" = --transfers ] || return 0

@@ -6,6 +6,8 @@ command_lint() {
     configure_tests build
     python3 bindings/generator/generate.py --check
     python3 scripts/chart.py --check
+    quietly .tools/lint/bin/python -m unittest discover -s tests/lint
+    .tools/lint/bin/python scripts/layers/check.py
     sources '*.c' '*.h' '*.cpp' | xargs clang-format-14 --dry-run --Werror
     tidy_c
     .tools/lint/bin/ruff check --quiet

@@ -8,17 +8,17 @@
 /* Under the stream's lock: hands out a block that has just been carved or made. */
 static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, BlockState state) {
     block->bytes = bytes;
-    block->marks = NULL;
-    block->stamp = stream_stamp_now(stream);
-    block->holders = 1;
+    block->uses = NULL;
+    block->epoch = stream_epoch_now(stream);
+    block->handle_count = 1;
     block->state = (uint8_t)state;
-    block->noted = false;
+    block->labelled_or_traced = false;
 }
 
 /* Under the stream's lock: the common case, which may decline for any reason. */
 static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, BlockState state) {
-    if (UNLIKELY(bytes - 1 >= HEAP_MAX_BYTES || !stream_is_calm(stream) ||
-                 !stream_is_sound(stream)))
+    if (UNLIKELY(bytes - 1 >= HEAP_MAX_BYTES || !stream_may_skip_drain(stream) ||
+                 !stream_is_open_fast(stream)))
         return NULL;
     Block *block = heap_alloc(&arena->heap, bytes, HEAP_UNIT);
     if (UNLIKELY(!block))
@@ -33,17 +33,17 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
 }
 
 /* What a caller asks for. */
-typedef struct Order {
+typedef struct AllocRequest {
     uint64_t bytes, alignment; /* bytes is not 0; an alignment below the least means that */
     BlockState state;
     Label label;
-} Order;
+} AllocRequest;
 
 /* Allocates on the stream that the call names, which is ready and the arena's. Returns with the
  * stream locked, or fails the call. */
-Block *alloc_block(Call *call, Arena *arena, Order order);
+Block *alloc_block(Call *call, Arena *arena, AllocRequest request);
 
 /* The same, from an open pool of the stream's device. */
-Block *alloc_from(Call *call, Pool *pool, Order order);
+Block *alloc_from(Call *call, Pool *pool, AllocRequest request);
 
 #endif

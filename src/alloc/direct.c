@@ -1,10 +1,10 @@
 #include "alloc/direct.h"
 
 #include "alloc/alloc.h"
-#include "alloc/obtain.h"
+#include "alloc/grow.h"
+#include "core/address_map.h"
 #include "core/arena.h"
 #include "core/device.h"
-#include "core/index.h"
 #include "core/pool_stats.h"
 #include "core/segment.h"
 #include "core/stream.h"
@@ -29,23 +29,23 @@ static void leave(Stream *stream, DriverScope *scope) {
     lock_take(&stream->lock);
 }
 
-static CUresult give(const Segment *segment) {
-    Store *store = &segment->arena->pool->store;
-    return store->source->give(store, segment->span.base, segment->span.bytes,
+static CUresult free_memory(const Segment *segment) {
+    Provider *provider = &segment->arena->pool->provider;
+    return provider->ops->free(provider, segment->span.base, segment->span.bytes,
                                segment->stream->native);
 }
 
 static void end_segment(Call *call, Segment *segment) {
-    segment->stream->busy_stamp = segment->stream->epoch;
+    segment->stream->last_free_epoch = segment->stream->epoch;
     segment_destroy(call, segment);
 }
 
 FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState state) {
     Stream *stream = arena->stream;
     Pool *pool = arena->pool;
-    if (pool->store.source != &device_source || arena->counted || pool->headroom_bytes ||
+    if (pool->provider.ops != &driver_pool_ops || arena->counted || pool->headroom_bytes ||
         stream_is_awaited(stream) || stream->capture ||
-        bytes - 1 >= pool->device->info.total_bytes || !stream_is_sound(stream))
+        bytes - 1 >= pool->device->info.total_bytes || !stream_is_open_fast(stream))
         return NULL;
     List frees = stream->frees;
     List freed = {0};
@@ -58,22 +58,22 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
     if (pool->queued_bytes - freeing > pool->max_queued_bytes)
         return NULL;
     LIST_FOR_EACH (Segment, segment, &frees)
-        segment_hide(segment);
+        segment_unpublish(segment);
     stream->frees = (List){0};
-    stream->attention = ATTEND_NEVER;
+    stream->drain_state = DRAIN_NEVER;
     arena->refs++;
     arena->pending_bytes += bytes;
 
     DriverScope scope;
     uint64_t base = 0;
     bool ok = enter(stream, &scope);
-    while (ok && frees.first && (ok = !give(LIST_FIRST(Segment, &frees))))
+    while (ok && frees.first && (ok = !free_memory(LIST_FIRST(Segment, &frees))))
         list_move(&frees, &freed, frees.first);
-    ok = ok && !pool->store.source->take(&pool->store, &bytes, stream->native, &base);
+    ok = ok && !pool->provider.ops->alloc(&pool->provider, &bytes, stream->native, &base);
     leave(stream, &scope);
 
     LIST_FOR_EACH (Segment, segment, &frees)
-        settle_queue_free(segment);
+        stream_queue_free(segment);
     LIST_FOR_EACH (Segment, segment, &freed) {
         pool->queued_bytes -= segment->single.bytes;
         end_segment(call, segment);
@@ -81,15 +81,15 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
     Segment *segment = ok ? segment_create(call, stream, arena, ORIGIN_DIRECT, base, bytes) : NULL;
     arena->pending_bytes -= bytes;
     if (!segment)
-        arena_dismiss(arena, bytes);
+        arena_unadmit(arena, bytes);
     if (segment) {
         block_begin(&segment->single, stream, bytes, state);
         arena_count_alloc(arena, bytes);
     } else if (ok) {
         lock_drop(&stream->lock);
-        obtain_undo(stream->device, &pool->store, base, bytes, stream->native);
+        grow_undo(stream->device, &pool->provider, base, bytes, stream->native);
         lock_take(&stream->lock);
-        stream->busy_stamp = stream->epoch;
+        stream->last_free_epoch = stream->epoch;
     }
     arena_drop_ref(call, arena);
     stream_drop_user_locked(call, stream);
@@ -99,21 +99,21 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
 FLATTEN bool direct_try_free(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
     Block *block = &segment->single;
-    if (segment_store(segment)->source != &device_source || !stream_is_calm(stream) ||
-        !(driver.version >= HARMLESS_REFUSAL_VERSION ? device_is_sound(stream->device)
-                                                     : stream_is_sound(stream)))
+    if (segment_provider(segment)->ops != &driver_pool_ops || !stream_may_skip_drain(stream) ||
+        !(driver.version >= HARMLESS_REFUSAL_VERSION ? device_is_healthy(stream->device)
+                                                     : stream_is_open_fast(stream)))
         return false;
-    segment_hide(segment);
+    segment_unpublish(segment);
 
     DriverScope scope;
-    bool ok = enter(stream, &scope) && !give(segment);
+    bool ok = enter(stream, &scope) && !free_memory(segment);
     leave(stream, &scope);
 
     if (ok) {
         arena_count_free(segment->arena, block->bytes);
         end_segment(call, segment);
     } else {
-        segment_show(segment);
+        segment_publish(segment);
     }
     stream_drop_user_locked(call, stream);
     return ok;

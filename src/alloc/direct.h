@@ -10,7 +10,7 @@
 /* Also does the direct frees that are queued on the stream. */
 Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState state);
 
-/* Frees a raw block with no marks on its own stream. */
+/* Frees a raw block with no uses on its own stream. */
 bool direct_try_free(Call *call, Segment *segment);
 
 #endif

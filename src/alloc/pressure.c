@@ -8,13 +8,13 @@
 
 #include <stdlib.h>
 
-#define MOST_ROUNDS    16
-#define MOST_FRUITLESS 3
+#define MAX_ROUNDS    16
+#define MAX_FRUITLESS 3
 /* The other thread's callback may be waiting for this one, so the wait has to end. */
 #define PATIENCE_NS UINT64_C(5000000000)
 #define RETRY_NS    UINT64_C(10000000)
 
-/* Under world, oldest first. */
+/* Under registry_lock, oldest first. */
 static List hooks;
 static uint64_t last_serial;
 
@@ -26,17 +26,17 @@ Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *o
         (void)FAIL_NO_RECORD(call);
         return NULL;
     }
-    lock_take(&world);
+    lock_take(&registry_lock);
     *hook = (Hook){.pool_id = pool->id, .serial = ++last_serial, .options = *options, .users = 1};
     list_append(&hooks, &hook->link);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return hook;
 }
 
-/* Drops world. */
+/* Drops registry_lock. */
 static void destroy_if_unused(Hook *hook) {
     bool gone = !hook->users && !hook->running;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!gone)
         return;
     DriverScope scope;
@@ -48,13 +48,13 @@ static void destroy_if_unused(Hook *hook) {
 }
 
 void hook_drop_user(Hook *hook) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (--hook->users == 0)
         list_remove(&hooks, &hook->link);
     destroy_if_unused(hook);
 }
 
-/* Under world. */
+/* Under registry_lock. */
 static Hook *next_hook(const Pool *pool, uint64_t after) {
     Hook *hook = LIST_FIRST(Hook, &hooks);
     while (hook && (hook->pool_id != pool->id || hook->serial <= after))
@@ -65,25 +65,25 @@ static Hook *next_hook(const Pool *pool, uint64_t after) {
 /* Returns whether any ran. Hooks added meanwhile wait for the next round. */
 static bool run_hooks(const Pool *pool, uint64_t bytes, uint32_t round) {
     bool any = false;
-    lock_take(&world);
+    lock_take(&registry_lock);
     uint64_t newest = last_serial;
     uint64_t serial = 0;
     for (Hook *hook; (hook = next_hook(pool, serial)) && hook->serial <= newest;) {
         serial = hook->serial;
         hook->running = true;
-        lock_drop(&world);
+        lock_drop(&registry_lock);
         DriverScope scope;
         if (callback_begin(&scope)) {
             any = true;
             hook->options.relieve(hook->options.user_data, bytes, round);
             callback_end(&scope);
         }
-        lock_take(&world);
+        lock_take(&registry_lock);
         hook->running = false;
         destroy_if_unused(hook);
-        lock_take(&world);
+        lock_take(&registry_lock);
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return any;
 }
 
@@ -97,11 +97,11 @@ static bool wait_for_other_thread(Pool *pool, Pressure *pressure) {
 }
 
 bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     bool hooked = next_hook(pool, 0) != NULL;
-    lock_drop(&world);
-    if (!hooked || in_callback || pressure->rounds == MOST_ROUNDS ||
-        pressure->fruitless == MOST_FRUITLESS)
+    lock_drop(&registry_lock);
+    if (!hooked || in_callback || pressure->rounds == MAX_ROUNDS ||
+        pressure->fruitless == MAX_FRUITLESS)
         return false;
     if (atomic_exchange(&pool->relieving, true))
         return wait_for_other_thread(pool, pressure);

@@ -8,7 +8,7 @@
 typedef struct Hook {
     uint64_t pool_id, serial;
     cupool_pressure_options options;
-    /* Under world. */
+    /* Under registry_lock. */
     Link link; /* while it has users */
     uint32_t users;
     bool running;
@@ -27,7 +27,7 @@ void hook_drop_user(Hook *hook);
 /* Runs a round of callbacks, or lets another thread's run. Returns whether to try again. */
 bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure);
 
-/* Under world, in a forked child. */
+/* Under registry_lock, in a forked child. */
 void pressure_after_fork(void);
 
 #endif

@@ -8,14 +8,14 @@
 #include "core/pool_stats.h"
 #include "core/tracer.h"
 #include "feature/scope.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 /* No struct is smaller, and one larger than this has a size that was never set. */
-#define LEAST_STRUCT 8
-#define MOST_STRUCT  4096
+#define MIN_STRUCT 8
+#define MAX_STRUCT 4096
 
 cupool_status call_end(Call *call) {
     bool may_have_resized = call->stream || call->pool;
@@ -36,7 +36,7 @@ cupool_status call_end(Call *call) {
         device_drop_user(call, call->device);
     if (call->slot)
         slot_return(call->slot);
-    settle_scheduled(call);
+    drain_scheduled(call);
     if (tracer_is_on() && may_have_resized)
         pools_trace_reserved();
     if (tracer_is_on() && call->status && !call->untraced)
@@ -89,11 +89,11 @@ bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name) {
 }
 
 bool check_array(Call *call, const void *array, uint64_t count, const char *name) {
-    if (count > MOST_IN_BATCH)
+    if (count > MAX_IN_BATCH)
         return FAIL(call, OVERFLOW,
                     "a batch has at most %" PRIu64 " ranges, not %" PRIu64
                     "; check for a negative count, or split it",
-                    MOST_IN_BATCH, count);
+                    MAX_IN_BATCH, count);
     return array || !count ||
            FAIL(call, NULL_ARGUMENT, "%s is null; pass an array of %" PRIu64 " items", name, count);
 }
@@ -129,7 +129,7 @@ bool check_struct(Call *call, const void *theirs, const char *name) {
         return FAIL(call, NULL_ARGUMENT,
                     "%s is null; pass the address of a struct with struct_size set", name);
     uint32_t size = size_of(theirs);
-    if (size < LEAST_STRUCT || size > MOST_STRUCT || size % 4)
+    if (size < MIN_STRUCT || size > MAX_STRUCT || size % 4)
         return FAIL(call, INVALID_ARGUMENT,
                     "%s has a struct_size of %" PRIu32 "; set it to the struct's sizeof", name,
                     size);
@@ -204,7 +204,7 @@ void *use_object(Call *call, cupool_handle handle, Kind kind) {
     void *object = slot_object(slot);
     add_user(kind, object);
     if (kind == KIND_STREAM)
-        call->stream_is_due = !stream_is_calm(object);
+        call->drain_is_due = !stream_may_skip_drain(object);
     lock_drop(slot_guard(slot));
     return object;
 }
@@ -217,7 +217,7 @@ bool use_scope(Call *call, cupool_scope handle) {
     call->scope->users++;
     call->stream = call->scope->stream;
     call->stream->users++;
-    call->stream_is_due = !stream_is_calm(call->stream);
+    call->drain_is_due = !stream_may_skip_drain(call->stream);
     lock_drop(slot_guard(slot));
     return true;
 }
@@ -257,7 +257,7 @@ void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
         return;
     Stream *stream = stream_of(kind, object);
     const Device *device = device_of(kind, object);
-    Lock *guard = stream ? &stream->lock : &world;
+    Lock *guard = stream ? &stream->lock : &registry_lock;
     lock_take(guard);
     *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
     lock_drop(guard);

@@ -18,7 +18,7 @@ bool check_flags(Call *call, uint32_t flags, uint32_t known);
 bool check_ownership(Call *call, uint32_t ownership);
 bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
 
-#define MOST_IN_BATCH (UINT64_C(1) << 24)
+#define MAX_IN_BATCH (UINT64_C(1) << 24)
 bool check_array(Call *call, const void *array, uint64_t count, const char *name);
 
 /* name may be null. what says whose name it is. */
@@ -78,8 +78,8 @@ static inline bool handle_is_cut_off(cupool_handle handle) {
  * stream never captures. */
 static inline bool names_plain_home(cupool_stream handle, Stream *home) {
     const Stream *named = handle_peek(handle, KIND_STREAM);
-    return named && named == home && stream_is_calm(home) &&
-           (stream_is_legacy(home) || stream_is_sound(home));
+    return named && named == home && stream_may_skip_drain(home) &&
+           (stream_is_legacy(home) || stream_is_open_fast(home));
 }
 
 /* Takes a slot for a result before the call has any effect. */

@@ -3,21 +3,21 @@
 #include "alloc/alloc.h"
 #include "alloc/direct.h"
 #include "api/abi.h"
+#include "core/address_map.h"
 #include "core/arena.h"
 #include "core/block.h"
-#include "core/index.h"
 #include "core/tracer.h"
 #include "feature/buffer.h"
 #include "feature/buffer_wrap.h"
+#include "free/drain.h"
 #include "free/free.h"
-#include "free/mark.h"
-#include "free/settle.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 
 /* ---- Allocating ---- */
 
-static bool read_order(Call *call, const cupool_alloc_options *options, Order *order) {
+static bool read_request(Call *call, const cupool_alloc_options *options, AllocRequest *request) {
     cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||
         !check_flags(call, settings.flags, 0) || !check_name(call, settings.tag, "block's tag") ||
@@ -27,13 +27,13 @@ static bool read_order(Call *call, const cupool_alloc_options *options, Order *o
         return FAIL(call, INVALID_ARGUMENT,
                     "the alignment is %" PRIu64 "; pass a power of two up to 2 MiB, or 0",
                     settings.alignment);
-    order->alignment = settings.alignment;
-    order->label = (Label){settings.tag, settings.source};
+    request->alignment = settings.alignment;
+    request->label = (Label){settings.tag, settings.source};
     return true;
 }
 
 /* The pool's arena on the call's stream, with a ref added. One that exists already keeps the pool
- * alive, which saves taking world. */
+ * alive, which saves taking registry_lock. */
 static Arena *use_arena(Call *call, cupool_pool pool) {
     Stream *stream = call->stream;
     lock_take(&stream->lock);
@@ -46,15 +46,14 @@ static Arena *use_arena(Call *call, cupool_pool pool) {
     return check_same_device(call) ? arena_open(call, call->pool) : NULL;
 }
 
-static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, uint64_t bytes,
-                                           cupool_stream stream,
-                                           const cupool_alloc_options *options, BlockState state,
-                                           uint64_t *out) {
+static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uint64_t bytes,
+                                         cupool_stream stream, const cupool_alloc_options *options,
+                                         BlockState state, uint64_t *out) {
     Call call;
     call_begin(&call, name);
-    Order order = {.bytes = bytes, .state = state};
+    AllocRequest request = {.bytes = bytes, .state = state};
     Arena *arena = NULL;
-    if (RESULT(&call, out) && (!options || read_order(&call, options, &order)) &&
+    if (RESULT(&call, out) && (!options || read_request(&call, options, &request)) &&
         use_stream(&call, stream))
         arena = use_arena(&call, pool);
     if (!arena)
@@ -62,7 +61,7 @@ static NOINLINE cupool_status alloc_slowly(const char *name, cupool_pool pool, u
 
     Block *block = NULL;
     if (stream_ready(&call) && bytes)
-        block = alloc_block(&call, arena, order);
+        block = alloc_block(&call, arena, request);
     else if (!call.status && state == BLOCK_BUFFER)
         buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
     if (!block)
@@ -90,12 +89,12 @@ static NOINLINE bool alloc_directly(Arena *arena, uint64_t bytes, BlockState sta
         *out = block ? block_address(block) : 0;
         lock_drop(&stream->lock);
     }
-    settle_scheduled(&call);
+    drain_scheduled(&call);
     return block && !call.status;
 }
 
-static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream handle,
-                                 BlockState state, uint64_t *out) {
+static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream handle,
+                              BlockState state, uint64_t *out) {
     Slot *slot = process_is_running() && !tracer_is_on() && out
                      ? handle_try_lock(handle, KIND_STREAM)
                      : NULL;
@@ -106,7 +105,7 @@ static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream
     if (UNLIKELY(arena && arena->pool->direct))
         return alloc_directly(arena, bytes, state, out);
     Block *block = NULL;
-    if (LIKELY(arena && (state == BLOCK_RAW || stream->spare_slots)))
+    if (LIKELY(arena && (state == BLOCK_RAW || stream->unused_slots)))
         block = alloc_try(stream, arena, bytes, state);
     if (LIKELY(block))
         *out = state == BLOCK_RAW ? block_address(block)
@@ -117,26 +116,26 @@ static inline bool alloc_quickly(cupool_pool pool, uint64_t bytes, cupool_stream
 
 FLATTEN cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                    cupool_ptr *out) {
-    if (LIKELY(alloc_quickly(pool, bytes, stream, BLOCK_RAW, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, out)))
         return CUPOOL_OK;
-    return alloc_slowly(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
+    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
 }
 
 FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                           cupool_buffer *out) {
-    if (LIKELY(alloc_quickly(pool, bytes, stream, BLOCK_BUFFER, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out)))
         return CUPOOL_OK;
-    return alloc_slowly(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
+    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
 }
 
 cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                               const cupool_alloc_options *options, cupool_ptr *out) {
-    return alloc_slowly(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
+    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
 }
 
 cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                      const cupool_alloc_options *options, cupool_buffer *out) {
-    return alloc_slowly(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
+    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
 }
 
 /* ---- Freeing ---- */
@@ -149,7 +148,7 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
            block_check_start(call, block, ptr, "free its start");
 }
 
-static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) {
+static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
     if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
         return CUPOOL_OK;
     Call call;
@@ -158,7 +157,7 @@ static NOINLINE cupool_status free_slowly(cupool_ptr ptr, cupool_stream stream) 
     if (block) {
         Stream *home = block_stream(block);
         bool cut_off = home->native && !process_is_running();
-        if (!cut_off && may_free(&call, block, ptr) && (!stream || mark_follow(&call, block)))
+        if (!cut_off && may_free(&call, block, ptr) && (!stream || stream_use_record(&call, block)))
             block_free(&call, block);
         else
             lock_drop(&home->lock);
@@ -174,11 +173,11 @@ static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
     call_begin(&call, NULL);
     Stream *home = segment->stream;
     const Block *block = &segment->single;
-    bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->marks &&
-                !block->noted && block_address(block) == ptr &&
+    bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->uses &&
+                !block->labelled_or_traced && block_address(block) == ptr &&
                 handle_peek(stream, KIND_STREAM) == home && direct_try_free(&call, segment);
     lock_drop(&home->lock);
-    settle_scheduled(&call);
+    drain_scheduled(&call);
     return done;
 }
 
@@ -195,5 +194,5 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
     } else if (free_directly(ptr, stream)) {
         return CUPOOL_OK;
     }
-    return free_slowly(ptr, stream);
+    return free_slow(ptr, stream);
 }

@@ -2,7 +2,7 @@
 #include "feature/buffer.h"
 #include "api/abi.h"
 #include "feature/buffer_wrap.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 static bool prepare(Call *call, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                     const cupool_buffer_wrap_options *theirs, cupool_buffer_wrap_options *ours) {
@@ -104,7 +104,7 @@ cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream
                      ? handle_lock(&call, buffer, KIND_BUFFER)
                      : NULL;
     if (slot)
-        buffer_mark_used(&call, slot);
+        buffer_order(&call, slot);
     return call_end(&call);
 }
 
@@ -114,7 +114,7 @@ cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream strea
     Call call;
     call_begin(&call, __func__);
     Slot *slot = use_stream_to_free(&call, stream) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
-    if (slot && mark_follow(&call, slot_block(slot)))
+    if (slot && stream_use_record(&call, slot_block(slot)))
         buffer_release(&call, slot);
     else if (slot)
         lock_drop(slot_guard(slot));

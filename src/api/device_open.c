@@ -3,12 +3,12 @@
 #include "base/process.h"
 #include "core/device.h"
 #include "core/pool.h"
-#include "core/remnant.h"
 #include "core/stream.h"
 #include "core/teardown.h"
+#include "core/zombie.h"
 #include "driver/driver.h"
+#include "free/drain.h"
 #include "free/reclaim.h"
-#include "free/settle.h"
 
 #include <stdio.h>
 
@@ -39,9 +39,9 @@ static CUresult start_gpu(Device *device) {
     if (!result)
         result = driver.cuDeviceGetUuid(&device->uuid, device->native);
     if (!result)
-        result = driver.cuStreamCreate(&device->service, CU_STREAM_NON_BLOCKING);
+        result = driver.cuStreamCreate(&device->free_stream, CU_STREAM_NON_BLOCKING);
     if (!result)
-        result = driver.cuStreamCreate(&device->shadow, CU_STREAM_DEFAULT);
+        result = driver.cuStreamCreate(&device->legacy_proxy, CU_STREAM_DEFAULT);
     device->max_pitch = (uint64_t)max_pitch;
     info->ordinal = device->native;
     info->total_bytes = total;
@@ -68,7 +68,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device->context = context;
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;
-    device->spares.lost = &device->lost;
+    device->range_cache.lost = &device->lost;
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
     CUresult result = CUDA_SUCCESS;
@@ -85,7 +85,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
 /* Adds a user to the device of a context, or else to fresh, if that is not null. */
 static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
     Device *found = NULL;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices)
         if (device->context == context && device->context_id == id && !device->lost)
             found = device;
@@ -95,35 +95,35 @@ static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
     }
     if (found)
         found->users++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return found;
 }
 
 /* Adds a ref to the next closed device, by address. */
 static Device *next_closed(uintptr_t after) {
     Device *next = NULL;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices)
         if (!device->users && (uintptr_t)device > after &&
             (!next || (uintptr_t)device < (uintptr_t)next))
             next = device;
     if (next)
         next->refs++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return next;
 }
 
 /* Finishes what releases have had to leave, on devices that no call may ever name again. */
 static void devices_finish_closed(Call *call) {
-    settle_strays(call, UINT32_MAX);
-    settle_scheduled(call);
+    drain_schedule_orphans(call, UINT32_MAX);
+    drain_scheduled(call);
     uintptr_t after = 0;
     for (Device *device; process_is_running() && (device = next_closed(after));) {
         after = (uintptr_t)device;
         reclaim_slow_frees(call, device);
         device_drop_ref(device);
     }
-    remnants_finish(NULL, AWAIT_SHAREABLE);
+    zombies_destroy(NULL, AWAIT_SHAREABLE);
 }
 
 Device *device_finish_opening(Call *call, Device *device) {
@@ -155,10 +155,10 @@ static Device *open_context(Call *call, CUcontext context) {
 
 /* Sets a flag of the device, and returns what it was. */
 static bool claim(bool *flag) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     bool was = *flag;
     *flag = true;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return was;
 }
 
@@ -232,9 +232,9 @@ Device *device_wrap(Call *call, CUcontext context, bool owned) {
 }
 
 void device_drop_user(Call *call, Device *device) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (--device->users) {
-        lock_drop(&world);
+        lock_drop(&registry_lock);
         return;
     }
     Pool *pools[OWN_POOLS];
@@ -245,13 +245,13 @@ void device_drop_user(Call *call, Device *device) {
     Stream *stream = device->default_stream;
     device->default_stream = NULL;
     device->refs++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
 
     for (OwnPool role = 0; role < OWN_POOLS; role++)
         if (pools[role])
             pool_drop_user(call, pools[role]);
     if (stream)
         stream_drop_user(call, stream);
-    settle_strays(call, UINT32_MAX);
+    drain_schedule_orphans(call, UINT32_MAX);
     device_drop_ref(device);
 }

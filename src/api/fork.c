@@ -9,17 +9,17 @@
 #include "driver/driver.h"
 
 static void before(void) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         lock_take(&stream->lock);
-    lock_take(&tables);
+    lock_take(&table_lock);
 }
 
 static void in_parent(void) {
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         lock_drop(&stream->lock);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
 }
 
 /* The other threads are gone, and will not finish what they had begun. */

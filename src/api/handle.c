@@ -4,7 +4,7 @@
 #include "feature/buffer.h"
 #include "free/free.h"
 
-static NOINLINE cupool_status release_slowly(cupool_handle handle) {
+static NOINLINE cupool_status release_slow(cupool_handle handle) {
     if (!handle || handle_is_cut_off(handle))
         return CUPOOL_OK;
     Call call;
@@ -14,10 +14,10 @@ static NOINLINE cupool_status release_slowly(cupool_handle handle) {
         buffer_release(&call, slot);
     } else if (slot) {
         void *object = slot_object(slot);
-        Slot *spare = NULL;
-        slot_revoke(slot, &spare);
+        Slot *unused = NULL;
+        slot_revoke(slot, &unused);
         lock_drop(slot_guard(slot));
-        slots_return(spare);
+        slots_return(unused);
         drop_user(&call, handle_kind(handle), object);
     }
     return call_end(&call);
@@ -28,14 +28,14 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
     if (LIKELY(slot)) {
         Block *block = slot_block(slot);
         Stream *stream = block_stream(block);
-        bool done = block->holders == 1 && block_try_free(block);
+        bool done = block->handle_count == 1 && block_try_free(block);
         if (LIKELY(done))
-            slot_revoke(slot, &stream->spare_slots);
+            slot_revoke(slot, &stream->unused_slots);
         lock_drop(&stream->lock);
         if (LIKELY(done))
             return CUPOOL_OK;
     }
-    return release_slowly(handle);
+    return release_slow(handle);
 }
 
 cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
@@ -59,17 +59,18 @@ cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     call_begin(&call, __func__);
     if (!RESULT(&call, out) || !reserve_handle(&call))
         return call_end(&call);
-    /* Adding a user needs world, which comes before the handle's guard. Under world no device ends.
+    /* Adding a user needs registry_lock, which comes before the handle's guard. Under registry_lock
+     * no device ends.
      */
     Slot *slot = handle_lock(&call, handle, KIND_ANY);
     Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
     if (slot)
         lock_drop(slot_guard(slot));
-    lock_take(&world);
+    lock_take(&registry_lock);
     bool live = device && slot_holds(slot, handle);
     if (live)
         device->users++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (live)
         issue_handle(&call, KIND_DEVICE, device_finish_opening(&call, device), out);
     else if (slot)

@@ -6,7 +6,7 @@
 #include "core/pool.h"
 #include "feature/format.h"
 #include "feature/live.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 
@@ -16,7 +16,7 @@ cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
     if (use_stream(&call, stream) && stream_ready(&call) && ptr) {
         Block *block = block_lock(&call, ptr);
         if (block)
-            mark_use(&call, block);
+            stream_use_order(&call, block);
     }
     return call_end(&call);
 }
@@ -52,7 +52,7 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
     call_begin(&call, __func__);
     call.untraced = true;
     if (RESULT(&call, out) && reserve_handle(&call)) {
-        lock_take(&world);
+        lock_take(&registry_lock);
         Block *block = block_lock(&call, ptr);
         Arena *arena = block ? segment_of(block->span)->arena : NULL;
         Pool *pool = arena ? arena->pool : NULL;
@@ -60,7 +60,7 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
             pool_add_user(pool);
         if (block)
             lock_drop(&block_stream(block)->lock);
-        lock_drop(&world);
+        lock_drop(&registry_lock);
         issue_handle(&call, KIND_POOL, pool, out);
     }
     return call_end(&call);
@@ -101,9 +101,9 @@ static bool check_text(Call *call, char *text, uint64_t capacity) {
         return FAIL(call, NULL_ARGUMENT, "text is null; pass the address of some bytes for it");
     if (capacity)
         *text = 0;
-    return capacity >= FORMAT_LEAST_CAPACITY ||
+    return capacity >= FORMAT_MIN_CAPACITY ||
            FAIL(call, INVALID_ARGUMENT, "the capacity is %" PRIu64 " bytes; pass at least %d",
-                capacity, FORMAT_LEAST_CAPACITY);
+                capacity, FORMAT_MIN_CAPACITY);
 }
 
 cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupool_stream stream,

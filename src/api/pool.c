@@ -78,7 +78,7 @@ cupool_status cupool_pool_get_native(cupool_pool pool, void **native) {
     Call call;
     call_begin(&call, __func__);
     if (RESULT(&call, native) && use_pool(&call, pool))
-        *native = call.pool->store.native;
+        *native = call.pool->provider.native;
     return call_end(&call);
 }
 

@@ -72,7 +72,7 @@ cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *sr
         check_array(&call, srcs, count, "srcs") && check_array(&call, sizes, count, "sizes") &&
         stream_ready(&call) && count)
         upload_batch(&call, srcs, sizes, count, out);
-    if (call.status && out && count <= MOST_IN_BATCH)
+    if (call.status && out && count <= MAX_IN_BATCH)
         memset(out, 0, count * sizeof *out);
     return call_end(&call);
 }

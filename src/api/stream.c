@@ -3,9 +3,9 @@
 #include "core/arena.h"
 #include "core/event.h"
 #include "core/fence.h"
-#include "free/mark.h"
+#include "free/drain.h"
 #include "free/reclaim.h"
-#include "free/settle.h"
+#include "free/stream_use.h"
 
 cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_stream *out) {
     Call call;
@@ -75,8 +75,8 @@ cupool_status cupool_stream_flush(cupool_stream stream) {
     if (use_stream(&call, stream) && stream_ready(&call)) {
         if (call.access == ACCESS_OPEN)
             stream_query(call.stream);
-        marks_pass_dead(&call, call.stream->device);
-        settle_named(&call, RETIRE_ALL);
+        graph_uses_complete(&call, call.stream->device);
+        drain_named(&call, RETIRE_ALL);
     }
     return call_end(&call);
 }
@@ -89,7 +89,7 @@ cupool_status cupool_stream_query(cupool_stream stream, uint32_t *done) {
         CUresult result = stream_query(call.stream);
         if (result != CUDA_ERROR_NOT_READY && driver_ok(&call, result, "query the stream")) {
             *done = 1;
-            settle_named(&call, RETIRE_NONE);
+            drain_named(&call, RETIRE_NONE);
         }
     }
     return call_end(&call);

@@ -30,11 +30,11 @@ typedef struct Call {
     struct Stream *stream;
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */
-    bool stream_is_due;      /* to be settled */
+    bool drain_is_due;       /* to be drained */
 
-    struct Slot *slot;     /* reserved for its result */
-    struct Stream *untidy; /* streams to settle before it returns */
-    List callbacks;        /* segments whose release callbacks are due */
+    struct Slot *slot;         /* reserved for its result */
+    struct Stream *drain_list; /* streams to drain before it returns */
+    List callbacks;            /* segments whose release callbacks are due */
     char message[MESSAGE_BYTES];
 } Call;
 
@@ -50,7 +50,7 @@ static inline void call_begin(Call *call, const char *name) {
     call->access = ACCESS_NONE;
     call->capture = NULL;
     call->slot = NULL;
-    call->untidy = NULL;
+    call->drain_list = NULL;
     call->callbacks = (List){0};
 }
 

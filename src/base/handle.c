@@ -4,51 +4,51 @@
 
 #include <inttypes.h>
 
-#define CHUNK_SLOTS (1U << SLOT_CHUNK_BITS)
+#define PAGE_SLOTS (1U << SLOT_PAGE_BITS)
 
-Slot *_Atomic slot_chunks[1 << (SLOT_BITS - SLOT_CHUNK_BITS)];
+Slot *_Atomic slot_pages[1 << (SLOT_BITS - SLOT_PAGE_BITS)];
 
-/* Under tables. */
-static Slot *spare_slots;
+/* Under table_lock. */
+static Slot *unused_slots;
 static uint64_t slot_count;
 
-static bool add_chunk(Call *call) {
+static bool add_page(Call *call) {
     if (slot_count > SLOT_MASK)
         return FAIL(call, OUT_OF_RESOURCES, "all %" PRIu64 " handles are in use; release some",
                     slot_count);
-    Slot *chunk = os_record_alloc(CHUNK_SLOTS * sizeof *chunk);
-    if (!chunk)
+    Slot *page = os_record_alloc(PAGE_SLOTS * sizeof *page);
+    if (!page)
         return FAIL_NO_RECORD(call);
-    for (uint64_t i = CHUNK_SLOTS; i-- > 0;) {
-        atomic_init(&chunk[i].word, (UINT64_C(1) << SLOT_BITS) + slot_count + i);
-        slot_push(&spare_slots, &chunk[i]);
+    for (uint64_t i = PAGE_SLOTS; i-- > 0;) {
+        atomic_init(&page[i].word, (UINT64_C(1) << SLOT_BITS) + slot_count + i);
+        slot_push(&unused_slots, &page[i]);
     }
-    slot_chunks[slot_count >> SLOT_CHUNK_BITS] = chunk;
-    slot_count += CHUNK_SLOTS;
+    slot_pages[slot_count >> SLOT_PAGE_BITS] = page;
+    slot_count += PAGE_SLOTS;
     return true;
 }
 
 Slot *slot_take(Call *call) {
-    lock_take(&tables);
-    if (!spare_slots)
-        add_chunk(call);
-    Slot *slot = spare_slots;
+    lock_take(&table_lock);
+    if (!unused_slots)
+        add_page(call);
+    Slot *slot = unused_slots;
     if (slot)
-        spare_slots = slot->next;
-    lock_drop(&tables);
+        unused_slots = slot->next;
+    lock_drop(&table_lock);
     return slot;
 }
 
-void slots_return(Slot *spare) {
-    if (!spare)
+void slots_return(Slot *unused) {
+    if (!unused)
         return;
-    Slot *last = spare;
+    Slot *last = unused;
     while (last->next)
         last = last->next;
-    lock_take(&tables);
-    last->next = spare_slots;
-    spare_slots = spare;
-    lock_drop(&tables);
+    lock_take(&table_lock);
+    last->next = unused_slots;
+    unused_slots = unused;
+    lock_drop(&table_lock);
 }
 
 static void explain(Call *call, cupool_handle handle, Kind wanted) {

@@ -27,7 +27,7 @@ typedef enum {
 } Kind;
 
 #define SLOT_BITS       26
-#define SLOT_CHUNK_BITS 10
+#define SLOT_PAGE_BITS  10
 #define KIND_SHIFT      56
 #define HANDLE_GPU      (UINT64_C(1) << 60)
 #define HANDLE_TAG      (UINT64_C(5) << 61)
@@ -36,13 +36,13 @@ typedef enum {
 
 typedef struct Slot {
     _Alignas(64) _Atomic uint64_t word;
-    Lock *_Atomic guard; /* the stream's lock for a stream, buffer or scope, else world */
+    Lock *_Atomic guard; /* the stream's lock for a stream, buffer or scope, else registry_lock */
     void *_Atomic object;
     uint64_t ptr, bytes; /* a buffer's range */
-    struct Slot *next;   /* while spare */
+    struct Slot *next;   /* while unused */
 } Slot;
 
-extern Slot *_Atomic slot_chunks[1 << (SLOT_BITS - SLOT_CHUNK_BITS)];
+extern Slot *_Atomic slot_pages[1 << (SLOT_BITS - SLOT_PAGE_BITS)];
 
 static inline bool looks_like_handle(uint64_t value) {
     return value >> 61 == HANDLE_TAG >> 61;
@@ -55,9 +55,8 @@ static inline Kind handle_kind(cupool_handle handle) {
 
 static inline Slot *slot_of(cupool_handle handle) {
     uint64_t index = handle & SLOT_MASK;
-    Slot *chunk =
-        atomic_load_explicit(&slot_chunks[index >> SLOT_CHUNK_BITS], memory_order_acquire);
-    return chunk ? &chunk[index & ((1U << SLOT_CHUNK_BITS) - 1)] : NULL;
+    Slot *page = atomic_load_explicit(&slot_pages[index >> SLOT_PAGE_BITS], memory_order_acquire);
+    return page ? &page[index & ((1U << SLOT_PAGE_BITS) - 1)] : NULL;
 }
 
 static inline bool slot_holds(Slot *slot, cupool_handle handle) {
@@ -107,32 +106,32 @@ static inline cupool_handle slot_issue(Slot *slot, Kind kind, bool gpu, Lock *gu
     return handle;
 }
 
-static inline void slot_push(Slot **spare, Slot *slot) {
-    slot->next = *spare;
-    *spare = slot;
+static inline void slot_push(Slot **unused, Slot *slot) {
+    slot->next = *unused;
+    *unused = slot;
 }
 
-static inline Slot *slot_pop(Slot **spare) {
-    Slot *slot = *spare;
-    *spare = slot->next;
+static inline Slot *slot_pop(Slot **unused) {
+    Slot *slot = *unused;
+    *unused = slot->next;
     return slot;
 }
 
-/* Ends the slot's handle, with the guard held. The slot joins a list of spares, unless it has
+/* Ends the slot's handle, with the guard held. The slot joins a list of unused slots, unless it has
  * reached the last generation, which is never issued. */
-static inline void slot_revoke(Slot *slot, Slot **spare) {
+static inline void slot_revoke(Slot *slot, Slot **unused) {
     uint64_t word = atomic_load_explicit(&slot->word, memory_order_relaxed);
     word = (word & (GENERATION_MASK | SLOT_MASK)) + (UINT64_C(1) << SLOT_BITS);
     atomic_store_explicit(&slot->word, word, memory_order_release);
     if (LIKELY((word & GENERATION_MASK) != GENERATION_MASK))
-        slot_push(spare, slot);
+        slot_push(unused, slot);
 }
 
-/* Takes a spare slot from the table, or fails the call. */
+/* Takes a unused slot from the table, or fails the call. */
 Slot *slot_take(Call *call);
 
-/* Gives a list of spare slots back to the table. */
-void slots_return(Slot *spare);
+/* Gives a list of unused slots back to the table. */
+void slots_return(Slot *unused);
 
 static inline void slot_return(Slot *slot) {
     slot->next = NULL;

@@ -6,42 +6,42 @@
 #define SMALL_UNITS (1U << (LARGE_SHIFT - HEAP_UNIT_SHIFT))
 #define LARGE_SPAN  (64 * MIB)
 /* The driver's pools reserve memory in steps of this. */
-#define SPAN_STEP    (32 * MIB)
-#define FRUGAL_STEP  (64 * KIB)
-#define SHELF_DEPTH  8
-#define CHUNK_BLOCKS 127
+#define SPAN_STEP      (32 * MIB)
+#define MINIMAL_STEP   (64 * KIB)
+#define FAST_BIN_DEPTH 8
+#define BATCH_RECORDS  127
 
-typedef struct Chunk {
-    Block blocks[CHUNK_BLOCKS];
-    struct Chunk *next;
-} Chunk;
+typedef struct RecordBatch {
+    Block blocks[BATCH_RECORDS];
+    struct RecordBatch *next;
+} RecordBatch;
 
 /* ---- Records ---- */
 
 static void record_put(Heap *heap, Block *record) {
-    record->next = heap->spare;
-    heap->spare = record;
+    record->next = heap->unused_records;
+    heap->unused_records = record;
 }
 
 static Block *record_take(Heap *heap) {
-    Block *record = heap->spare;
-    heap->spare = record->next;
+    Block *record = heap->unused_records;
+    heap->unused_records = record->next;
     return record;
 }
 
 static NOINLINE bool records_add(Heap *heap) {
-    Chunk *chunk = os_record_alloc(sizeof *chunk);
-    if (!chunk)
+    RecordBatch *batch = os_record_alloc(sizeof *batch);
+    if (!batch)
         return false;
-    chunk->next = heap->chunks;
-    heap->chunks = chunk;
-    for (int i = CHUNK_BLOCKS - 1; i >= 0; i--)
-        record_put(heap, &chunk->blocks[i]);
+    batch->next = heap->batches;
+    heap->batches = batch;
+    for (int i = BATCH_RECORDS - 1; i >= 0; i--)
+        record_put(heap, &batch->blocks[i]);
     return true;
 }
 
 static bool records_reserve(Heap *heap, int count) {
-    for (const Block *record = heap->spare; count > 0; count--, record = record->next)
+    for (const Block *record = heap->unused_records; count > 0; count--, record = record->next)
         if (UNLIKELY(!record))
             return records_add(heap);
     return true;
@@ -72,7 +72,7 @@ static void bins_remove(Heap *heap, Bins *bins, Block *block) {
     block->binned = false;
     block->next->from = block->from;
     *block->from = block->next;
-    bins->steps[level] &= ~((uint32_t)(bins->first[bin] == &heap->edge) << bin % HEAP_STEPS);
+    bins->steps[level] &= ~((uint32_t)(bins->first[bin] == &heap->sentinel) << bin % HEAP_STEPS);
     bins->levels &= ~((uint32_t)!bins->steps[level] << level);
 }
 
@@ -132,41 +132,41 @@ static void merge_and_bin(Heap *heap, Block *block) {
     bins_insert(bins, block);
 }
 
-static Block *shelf_take(Heap *heap, uint32_t units) {
-    Block *block = heap->shelves[units];
-    heap->shelves[units] = block->next;
-    heap->shelf_depth[units]--;
+static Block *fast_bin_pop(Heap *heap, uint32_t units) {
+    Block *block = heap->fast_bins[units];
+    heap->fast_bins[units] = block->next;
+    heap->fast_bin_depth[units]--;
     return block;
 }
 
-static NOINLINE void shelves_clear(Heap *heap) {
-    for (uint32_t units = 1; units <= HEAP_SHELVES; units++)
-        while (heap->shelves[units])
-            merge_and_bin(heap, shelf_take(heap, units));
+static NOINLINE void fast_bins_flush(Heap *heap) {
+    for (uint32_t units = 1; units <= HEAP_FAST_BINS; units++)
+        while (heap->fast_bins[units])
+            merge_and_bin(heap, fast_bin_pop(heap, units));
 }
 
 /* ---- Requests ---- */
 
-typedef struct Request {
+typedef struct Fit {
     uint32_t units;  /* of the block */
     uint32_t padded; /* of a free block that is sure to hold it, aligned */
     HeapClass size_class;
-} Request;
+} Fit;
 
-static Request request_of(uint64_t bytes, uint64_t alignment) {
+static Fit fit_of(uint64_t bytes, uint64_t alignment) {
     uint32_t units = (uint32_t)((bytes + HEAP_UNIT - 1) >> HEAP_UNIT_SHIFT);
     uint32_t padding = (uint32_t)(alignment >> HEAP_UNIT_SHIFT) - 1;
     if (padding >= SMALL_UNITS && units <= SMALL_UNITS)
         units = SMALL_UNITS + 1;
-    return (Request){units, units + padding, units > SMALL_UNITS ? HEAP_LARGE : HEAP_SMALL};
+    return (Fit){units, units + padding, units > SMALL_UNITS ? HEAP_LARGE : HEAP_SMALL};
 }
 
-static Block *carve(Heap *heap, Request request, uint64_t alignment) {
-    Bins *bins = &heap->bins[request.size_class];
-    Block *block = bins_find(bins, request.padded);
-    if (UNLIKELY(!block) && request.size_class == HEAP_SMALL) {
-        shelves_clear(heap);
-        block = bins_find(bins, request.padded);
+static Block *carve(Heap *heap, Fit fit, uint64_t alignment) {
+    Bins *bins = &heap->bins[fit.size_class];
+    Block *block = bins_find(bins, fit.padded);
+    if (UNLIKELY(!block) && fit.size_class == HEAP_SMALL) {
+        fast_bins_flush(heap);
+        block = bins_find(bins, fit.padded);
     }
     if (UNLIKELY(!block || !records_reserve(heap, alignment > HEAP_UNIT ? 2 : 1)))
         return NULL;
@@ -176,8 +176,8 @@ static Block *carve(Heap *heap, Request request, uint64_t alignment) {
         block = split(heap, block, (uint32_t)(lead >> HEAP_UNIT_SHIFT));
         bins_insert(bins, block->before);
     }
-    if (block->units > request.units)
-        bins_insert(bins, split(heap, block, request.units));
+    if (block->units > fit.units)
+        bins_insert(bins, split(heap, block, fit.units));
     return block;
 }
 
@@ -186,17 +186,17 @@ static Block **start_of(const Block *block) {
 }
 
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
-    Request request = request_of(bytes, alignment);
+    Fit fit = fit_of(bytes, alignment);
     Block *block;
-    if (request.units <= HEAP_SHELVES && heap->shelves[request.units] && alignment == HEAP_UNIT)
-        block = shelf_take(heap, request.units);
+    if (fit.units <= HEAP_FAST_BINS && heap->fast_bins[fit.units] && alignment == HEAP_UNIT)
+        block = fast_bin_pop(heap, fit.units);
     else
-        block = carve(heap, request, alignment);
+        block = carve(heap, fit, alignment);
     if (UNLIKELY(!block))
         return NULL;
     *start_of(block) = block;
     block->span->used++;
-    heap->free_bytes -= (uint64_t)request.units << HEAP_UNIT_SHIFT;
+    heap->free_bytes -= (uint64_t)fit.units << HEAP_UNIT_SHIFT;
     return block;
 }
 
@@ -205,10 +205,10 @@ void heap_free(Heap *heap, Block *block) {
     *start_of(block) = NULL;
     block->span->used--;
     heap->free_bytes += (uint64_t)units << HEAP_UNIT_SHIFT;
-    if (units <= HEAP_SHELVES && heap->shelf_depth[units] < SHELF_DEPTH) {
-        block->next = heap->shelves[units];
-        heap->shelves[units] = block;
-        heap->shelf_depth[units]++;
+    if (units <= HEAP_FAST_BINS && heap->fast_bin_depth[units] < FAST_BIN_DEPTH) {
+        block->next = heap->fast_bins[units];
+        heap->fast_bins[units] = block;
+        heap->fast_bin_depth[units]++;
     } else {
         merge_and_bin(heap, block);
     }
@@ -247,28 +247,28 @@ Block *span_next(const Span *span, const Block *after) {
 
 /* ---- Spans ---- */
 
-static uint64_t frugal_span(uint64_t needed) {
-    return round_up(greater(needed, HEAP_LEAST_SPAN), FRUGAL_STEP);
+static uint64_t minimal_span(uint64_t needed) {
+    return round_up(max_u64(needed, HEAP_MIN_SPAN), MINIMAL_STEP);
 }
 
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal) {
-    Request request = request_of(bytes, alignment);
-    Growth growth = {request.size_class, HEAP_LEAST_SPAN, HEAP_LEAST_SPAN, 0};
-    if (request.size_class == HEAP_LARGE) {
-        uint64_t needed = (uint64_t)request.padded << HEAP_UNIT_SHIFT;
-        growth.least_bytes = round_up(needed, HEAP_LEAST_SPAN);
+Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grows_minimally) {
+    Fit fit = fit_of(bytes, alignment);
+    Growth growth = {fit.size_class, HEAP_MIN_SPAN, HEAP_MIN_SPAN, 0};
+    if (fit.size_class == HEAP_LARGE) {
+        uint64_t needed = (uint64_t)fit.padded << HEAP_UNIT_SHIFT;
+        growth.min_bytes = round_up(needed, HEAP_MIN_SPAN);
         growth.bytes = needed < LARGE_SPAN ? LARGE_SPAN : round_up(needed, SPAN_STEP);
-        if (frugal) {
+        if (grows_minimally) {
             /* Room for a whole number of such blocks leaves nothing over. */
-            uint64_t count = lesser(heap->span_bytes[HEAP_LARGE] / 8, LARGE_SPAN) / needed;
-            growth.least_bytes = frugal_span(needed);
-            growth.bytes = frugal_span(needed * greater(count, 1));
+            uint64_t count = min_u64(heap->span_bytes[HEAP_LARGE] / 8, LARGE_SPAN) / needed;
+            growth.min_bytes = minimal_span(needed);
+            growth.bytes = minimal_span(needed * max_u64(count, 1));
         }
     }
     /* The classes would take the same memory from each other for ever, each time at the cost of
      * mapping it again, unless one gives way only when the other reaches a new peak. */
-    uint64_t total = round_up(heap->span_bytes[request.size_class] + growth.bytes, SPAN_STEP);
-    uint64_t peak = heap->peak_span_bytes[request.size_class];
+    uint64_t total = round_up(heap->span_bytes[fit.size_class] + growth.bytes, SPAN_STEP);
+    uint64_t peak = heap->peak_span_bytes[fit.size_class];
     if (total > peak)
         growth.other_bytes = total - peak;
     return growth;
@@ -286,8 +286,8 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
     span->first = record_take(heap);
     *span->first = (Block){.span = span,
                            .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),
-                           .before = &heap->edge,
-                           .after = &heap->edge};
+                           .before = &heap->sentinel,
+                           .after = &heap->sentinel};
     bins_insert(&heap->bins[size_class], span->first);
     list_append(&heap->spans, &span->link);
     heap->free_bytes += span->bytes;
@@ -298,8 +298,8 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
 }
 
 void heap_remove(Heap *heap, Span *span) {
-    if (span->first->after != &heap->edge || !span->first->binned)
-        shelves_clear(heap);
+    if (span->first->after != &heap->sentinel || !span->first->binned)
+        fast_bins_flush(heap);
     bins_remove(heap, &heap->bins[span->size_class], span->first);
     record_put(heap, span->first);
     list_remove(&heap->spans, &span->link);
@@ -315,13 +315,13 @@ void heap_remove(Heap *heap, Span *span) {
 void heap_init(Heap *heap) {
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
         for (unsigned bin = 0; bin < HEAP_LEVELS * HEAP_STEPS; bin++)
-            heap->bins[size_class].first[bin] = &heap->edge;
+            heap->bins[size_class].first[bin] = &heap->sentinel;
 }
 
 void heap_destroy(Heap *heap) {
-    while (heap->chunks) {
-        Chunk *chunk = heap->chunks;
-        heap->chunks = chunk->next;
-        os_record_free(chunk);
+    while (heap->batches) {
+        RecordBatch *batch = heap->batches;
+        heap->batches = batch->next;
+        os_record_free(batch);
     }
 }

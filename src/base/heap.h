@@ -11,7 +11,7 @@
 #define HEAP_UNIT       (UINT64_C(1) << HEAP_UNIT_SHIFT)
 #define HEAP_MAX_BYTES  (UINT64_C(1) << 39)
 #define HEAP_MAX_ALIGN  (2 * MIB)
-#define HEAP_LEAST_SPAN (2 * MIB)
+#define HEAP_MIN_SPAN   (2 * MIB)
 
 /* Small and large blocks live in separate spans, so that a small one never pins a large span. */
 typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_CLASSES } HeapClass;
@@ -19,7 +19,7 @@ typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_CLASSES } HeapClass;
 #define HEAP_LEVELS     28
 #define HEAP_STEP_SHIFT 5
 #define HEAP_STEPS      (1U << HEAP_STEP_SHIFT)
-#define HEAP_SHELVES    256
+#define HEAP_FAST_BINS  256
 
 typedef struct Block Block;
 
@@ -48,18 +48,20 @@ struct Block {
         struct {
             uint64_t bytes; /* while in use, these and the fields below are the user's */
             union {
-                struct Mark *marks;
-                Block *next_cooling;
+                struct StreamUse *uses;
+                Block *next_pending;
             };
         };
     };
-    uint64_t stamp;
+    uint64_t epoch;
     union {
-        uint32_t holders;
-        uint32_t bin; /* while it is binned */
+        uint32_t handle_count; /* of a buffer */
+        uint32_t scope_index;  /* of a scope's member: its place in the scope */
+        uint32_t pending_uses; /* of a freed block: those that have yet to complete */
+        uint32_t bin;          /* while it is binned */
     };
     uint8_t state;
-    bool noted;
+    bool labelled_or_traced;
     bool binned; /* the heap's: it is free and ready to merge */
 };
 
@@ -70,17 +72,18 @@ typedef struct Bins {
 
 typedef struct Heap {
     uint64_t free_bytes;
-    Block *spare; /* records */
-    struct Chunk *chunks;
+    Block *unused_records; /* records */
+    struct RecordBatch *batches;
     List spans;
     uint64_t span_bytes[HEAP_CLASSES], peak_span_bytes[HEAP_CLASSES];
     /* Stands for the missing neighbour at a list's or a span's end. It takes writes that nobody
      * reads, which is cheaper than a branch that the processor cannot predict. */
-    Block edge;
-    /* The last few tiny blocks freed wait unmerged on a shelf for their size, since most programs
-     * ask for that size again. Shelves are cleared before the heap reports that it is full. */
-    uint8_t shelf_depth[HEAP_SHELVES + 1];
-    Block *shelves[HEAP_SHELVES + 1];
+    Block sentinel;
+    /* The last few tiny blocks freed wait unmerged on a fast bin for their size, since most
+     * programs ask for that size again. Fast bins are cleared before the heap reports that it is
+     * full. */
+    uint8_t fast_bin_depth[HEAP_FAST_BINS + 1];
+    Block *fast_bins[HEAP_FAST_BINS + 1];
     Bins bins[HEAP_CLASSES];
 } Heap;
 
@@ -88,7 +91,7 @@ typedef struct Heap {
 typedef struct Growth {
     HeapClass size_class;
     uint64_t bytes;       /* the span to add */
-    uint64_t least_bytes; /* the smallest that would do */
+    uint64_t min_bytes;   /* the smallest that would do */
     uint64_t other_bytes; /* how much of the other class's unused spans should go first */
 } Growth;
 
@@ -101,7 +104,7 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 void heap_free(Heap *heap, Block *block);
 
 /* A frugal plan adds little more than the request, or an eighth of the heap. */
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool frugal);
+Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grows_minimally);
 
 /* Adds a span whose base and bytes are set. If it succeeds, so does the planned request. */
 bool heap_add(Heap *heap, Span *span, HeapClass size_class);

@@ -1,5 +1,5 @@
 /* A lock for a few dozen instructions of bookkeeping: one atomic exchange to take and a plain
- * store to drop, which is half the cost of a mutex. Zero is unlocked. */
+ * provider to drop, which is half the cost of a mutex. Zero is unlocked. */
 #ifndef CUPOOL_BASE_LOCK_H
 #define CUPOOL_BASE_LOCK_H
 

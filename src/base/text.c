@@ -15,7 +15,7 @@ void text_add(Text *text, const char *format, ...) {
     size_t length = (size_t)vsnprintf(text->bytes + text->length, room, format, arguments);
     va_end(arguments);
     text->cut |= length >= room;
-    text->length += lesser(length, room - 1);
+    text->length += min_u64(length, room - 1);
 }
 
 static void add_byte(Text *text, char byte) {

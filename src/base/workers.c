@@ -17,8 +17,8 @@ typedef struct Worker {
     void *argument;
 } Worker;
 
-static Worker workers[MOST_WORKERS];
-static _Atomic uint32_t cap = MOST_WORKERS;
+static Worker workers[MAX_WORKERS];
+static _Atomic uint32_t cap = MAX_WORKERS;
 
 static bool change(Worker *worker, State from, State to) {
     return atomic_compare_exchange_strong(&worker->state, &from, to);
@@ -38,14 +38,14 @@ static void *serve(void *argument) {
 }
 
 void workers_set_limit(uint32_t count) {
-    cap = (uint32_t)lesser(count, MOST_WORKERS);
-    for (Worker *worker = workers + cap; worker < workers + MOST_WORKERS; worker++)
+    cap = (uint32_t)min_u64(count, MAX_WORKERS);
+    for (Worker *worker = workers + cap; worker < workers + MAX_WORKERS; worker++)
         if (worker->state == IDLE)
             os_signal_post(worker->signal);
 }
 
 uint32_t workers_limit(void) {
-    return (uint32_t)lesser(cap, excess(os_processors_available(), 1));
+    return (uint32_t)min_u64(cap, sub_sat(os_processors_available(), 1));
 }
 
 static bool claim(Worker *worker) {
@@ -62,7 +62,7 @@ static bool claim(Worker *worker) {
 }
 
 void workers_run(uint32_t count, void (*function)(void *), void *argument) {
-    Worker *hired[MOST_WORKERS];
+    Worker *hired[MAX_WORKERS];
     uint32_t hired_count = 0;
     const Worker *end = workers + workers_limit();
     for (Worker *worker = workers; worker < end && hired_count < count; worker++) {

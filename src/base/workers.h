@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#define MOST_WORKERS 11
+#define MAX_WORKERS 11
 
 void workers_set_limit(uint32_t count);
 uint32_t workers_limit(void);

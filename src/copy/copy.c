@@ -1,10 +1,10 @@
 /* Checks a copy, and chooses its way and when to wait. */
 #include "copy/copy.h"
 
-#include "copy/relay.h"
-#include "copy/staged.h"
+#include "copy/staged_async.h"
+#include "copy/staged_sync.h"
 #include "core/stream.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 #include <inttypes.h>
 
@@ -32,17 +32,17 @@ static bool overlaps(const Copy *copy) {
 }
 
 bool copy_check(Call *call, Copy *copy) {
-    Place *to = &copy->to;
-    Place *from = &copy->from;
-    if (!place_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
-        !place_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
+    PointerInfo *to = &copy->to;
+    PointerInfo *from = &copy->from;
+    if (!pointer_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
+        !pointer_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
         return false;
-    const Place *far = place_is_remote(call, to) ? to : from;
-    const Place *near = far == to ? from : to;
-    bool between_gpus = place_is_remote(call, far) && !place_is_remote(call, near) &&
+    const PointerInfo *far = pointer_is_remote(call, to) ? to : from;
+    const PointerInfo *near = far == to ? from : to;
+    bool between_gpus = pointer_is_remote(call, far) && !pointer_is_remote(call, near) &&
                         (near->memory == CUPOOL_MEMORY_DEVICE || near->spilled) &&
                         call->stream->native;
-    if (!(between_gpus ? transfer_check_reach(call, far) : place_check_local(call, far)))
+    if (!(between_gpus ? transfer_check_reach(call, far) : pointer_check_local(call, far)))
         return false;
     return is_in_place(copy) || !overlaps(copy) ||
            FAIL(call, INVALID_ARGUMENT,
@@ -54,9 +54,9 @@ bool copy_check(Call *call, Copy *copy) {
 static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
     if (!call->stream->native || (flags & CUPOOL_COPY_NO_WAIT))
         return !call->stream->native;
-    return (place_is_pageable(&copy->to) && place_is_pageable(&copy->from)) ||
+    return (pointer_is_pageable(&copy->to) && pointer_is_pageable(&copy->from)) ||
            (!(flags & CUPOOL_COPY_ASYNC_HOST) &&
-            (place_is_fleeting(&copy->to) || place_is_fleeting(&copy->from)));
+            (pointer_is_transient(&copy->to) || pointer_is_transient(&copy->from)));
 }
 
 /* What a call that waits knows of its stream. */
@@ -65,29 +65,29 @@ typedef struct Progress {
     bool idle;      /* and so has the call's own */
 } Progress;
 
-static bool drain(Call *call, Progress *progress) {
-    bool ok = progress->idle || !call->stream->native || settle_wait(call);
+static bool catch_up(Call *call, Progress *progress) {
+    bool ok = progress->idle || !call->stream->native || sync_and_drain(call);
     *progress = (Progress){true, true};
     return ok;
 }
 
 static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
-    const Place *to = &copy->to;
-    const Place *from = &copy->from;
+    const PointerInfo *to = &copy->to;
+    const PointerInfo *from = &copy->from;
     if (!call->stream->native || copy_is_within_host_memory(copy)) {
-        if (!drain(call, progress))
+        if (!catch_up(call, progress))
             return false;
         transfer_by_cpu(copy);
         return true;
     }
-    if (place_is_pageable(to) || place_is_pageable(from)) {
-        if (staged_copy(call, copy, alone)) {
+    if (pointer_is_pageable(to) || pointer_is_pageable(from)) {
+        if (staged_copy_sync(call, copy, alone)) {
             *progress = (Progress){true, true};
             return !call->status;
         }
         /* The driver reads pageable memory at once. It also holds a lock throughout the copy, which
          * some releases need, and they must not stall behind the stream's earlier work. */
-        if (!progress->caught_up && !drain(call, progress))
+        if (!progress->caught_up && !catch_up(call, progress))
             return false;
     }
     progress->idle = false;
@@ -95,11 +95,11 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
 }
 
 static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
-    bool relayed = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
-                   copy_is_known_to_fit(copy) &&
-                   place_is_in_host_memory(&copy->to) != place_is_in_host_memory(&copy->from) &&
-                   (place_is_pageable(&copy->to) || place_is_pageable(&copy->from));
-    return relayed ? relay_enqueue(call, copy) : transfer_enqueue(call, copy);
+    bool staged = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
+                  copy_is_known_to_fit(copy) &&
+                  pointer_is_in_host_memory(&copy->to) != pointer_is_in_host_memory(&copy->from) &&
+                  (pointer_is_pageable(&copy->to) || pointer_is_pageable(&copy->from));
+    return staged ? staged_copy_async(call, copy) : transfer_enqueue(call, copy);
 }
 
 bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) {
@@ -110,8 +110,8 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) 
     if ((count || waits) && !stream_may_enqueue(call, waits, "a copy that waits"))
         return false;
     for (const Copy *copy = copies; copy < end; copy++)
-        if (!place_mark(call, &copy->to, copy_extent(copy, copy->to_pitch), waits) ||
-            !place_mark(call, &copy->from, copy_extent(copy, copy->from_pitch), waits))
+        if (!pointer_order(call, &copy->to, copy_extent(copy, copy->to_pitch), waits) ||
+            !pointer_order(call, &copy->from, copy_extent(copy, copy->from_pitch), waits))
             return false;
 
     Progress progress = {0};
@@ -121,7 +121,7 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) 
             ok = waits ? run_waiting(call, copy, count == 1, &progress)
                        : run_freely(call, copy, flags);
     /* After a failure too, the caller's memory is finished with. */
-    return (!waits || drain(call, &progress)) && ok;
+    return (!waits || catch_up(call, &progress)) && ok;
 }
 
 bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags) {

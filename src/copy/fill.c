@@ -1,10 +1,10 @@
 #include "copy/fill.h"
 
-#include "copy/place.h"
+#include "copy/pointer_info.h"
 #include "core/device.h"
 #include "core/stream.h"
 #include "driver/driver.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 #include <string.h>
 
@@ -33,22 +33,22 @@ static CUresult fill_by_gpu(uint64_t dst, uint32_t value, uint32_t width, uint64
 bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
                 uint32_t flags) {
     Stream *stream = call->stream;
-    Place to;
-    if (!place_find(call, dst, bytes, &to) || !place_check_local(call, &to))
+    PointerInfo to;
+    if (!pointer_find(call, dst, bytes, &to) || !pointer_check_local(call, &to))
         return false;
-    bool by_cpu = !stream->native || place_is_pageable(&to);
+    bool by_cpu = !stream->native || pointer_is_pageable(&to);
     bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
-                 (!(flags & CUPOOL_COPY_ASYNC_HOST) && place_is_fleeting(&to));
+                 (!(flags & CUPOOL_COPY_ASYNC_HOST) && pointer_is_transient(&to));
     if (!stream_may_enqueue(call, waits, "a fill that waits") ||
-        !place_mark(call, &to, bytes, waits))
+        !pointer_order(call, &to, bytes, waits))
         return false;
     if (by_cpu) {
-        if (stream->native && !settle_wait(call))
+        if (stream->native && !sync_and_drain(call))
             return false;
         fill_by_cpu(dst, value, width, bytes);
         return true;
     }
     CUresult result;
     DEVICE_CALL(result, stream->device, fill_by_gpu(dst, value, width, bytes, stream->native));
-    return driver_ok(call, result, "fill") && (!waits || settle_wait(call));
+    return driver_ok(call, result, "fill") && (!waits || sync_and_drain(call));
 }

@@ -1,6 +1,6 @@
 #include "copy/managed.h"
 
-#include "copy/place.h"
+#include "copy/pointer_info.h"
 #include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
@@ -18,11 +18,11 @@ _Static_assert(CUPOOL_HOST == CU_DEVICE_CPU &&
                    CUPOOL_ADVICE_UNSET_ACCESSED_BY == CU_MEM_ADVISE_UNSET_ACCESSED_BY,
                "these pass to the driver as they are");
 
-static bool check_managed(Call *call, const Place *place) {
-    return place->memory == CUPOOL_MEMORY_MANAGED ||
+static bool check_managed(Call *call, const PointerInfo *pointer) {
+    return pointer->memory == CUPOOL_MEMORY_MANAGED ||
            FAIL(call, INVALID_POINTER,
                 "%#" PRIx64 " is not managed memory; take it from a pool of CUPOOL_MEMORY_MANAGED",
-                place->address);
+                pointer->address);
 }
 
 static bool check_outcome(Call *call, CUresult result, int32_t ordinal, const char *action) {
@@ -38,13 +38,13 @@ static bool check_outcome(Call *call, CUresult result, int32_t ordinal, const ch
 
 bool managed_prefetch(Call *call, uint64_t ptr, uint64_t bytes, int32_t ordinal) {
     Stream *stream = call->stream;
-    Place place;
-    if (!place_find(call, ptr, bytes, &place))
+    PointerInfo pointer;
+    if (!pointer_find(call, ptr, bytes, &pointer))
         return false;
     if (!stream->native)
-        return place_check_local(call, &place) && place_mark(call, &place, bytes, true);
-    if (!check_managed(call, &place) || !stream_require_open(call, "a prefetch") ||
-        !place_mark(call, &place, bytes, false))
+        return pointer_check_local(call, &pointer) && pointer_order(call, &pointer, bytes, true);
+    if (!check_managed(call, &pointer) || !stream_require_open(call, "a prefetch") ||
+        !pointer_order(call, &pointer, bytes, false))
         return false;
     CUresult result;
     DEVICE_CALL(result, stream->device,
@@ -53,17 +53,17 @@ bool managed_prefetch(Call *call, uint64_t ptr, uint64_t bytes, int32_t ordinal)
 }
 
 bool managed_advise(Call *call, uint64_t ptr, uint64_t bytes, uint32_t advice, int32_t ordinal) {
-    Place place;
-    if (!place_find(call, ptr, bytes, &place))
+    PointerInfo pointer;
+    if (!pointer_find(call, ptr, bytes, &pointer))
         return false;
-    if (place.of_host && place_is_pageable(&place))
+    if (pointer.of_host && pointer_is_pageable(&pointer))
         return true;
-    if (!call_may_use_gpu(call) || !check_managed(call, &place))
+    if (!call_may_use_gpu(call) || !check_managed(call, &pointer))
         return false;
     /* Any context will do, and memory from a driver pool has none of its own. */
-    Device *device = place.context ? NULL : device_find(place.ordinal);
+    Device *device = pointer.context ? NULL : device_find(pointer.ordinal);
     CUresult result;
-    DRIVER_CALL(result, device ? device->context : place.context,
+    DRIVER_CALL(result, device ? device->context : pointer.context,
                 driver.cuMemAdvise(ptr, bytes, (CUmem_advise)advice, ordinal));
     if (device)
         device_drop_ref(device);

@@ -20,12 +20,12 @@ void transfer_by_cpu(const Copy *copy) {
 
 #define SHARE_BYTES MIB
 
-typedef struct Errand {
+typedef struct HostCopyJob {
     Copy copy;
     /* The first byte that no thread has taken. It is written last and read first, which also shows
      * a race detector the order that the driver gives. */
     _Atomic uint64_t next;
-} Errand;
+} HostCopyJob;
 
 /* Those that a lost device never runs stay counted. */
 static _Atomic uint64_t errands;
@@ -34,48 +34,48 @@ bool transfer_has_errands(void) {
     return errands != 0;
 }
 
-static void errand_end(Errand *errand) {
-    free(errand);
+static void errand_end(HostCopyJob *job) {
+    free(job);
     errands--;
 }
 
 static void copy_shares(void *argument) {
-    Errand *errand = argument;
-    const Copy *copy = &errand->copy;
-    for (uint64_t at; (at = atomic_fetch_add(&errand->next, SHARE_BYTES)) < copy->width;)
+    HostCopyJob *job = argument;
+    const Copy *copy = &job->copy;
+    for (uint64_t at; (at = atomic_fetch_add(&job->next, SHARE_BYTES)) < copy->width;)
         os_memory_copy_past_cache((void *)(uintptr_t)(copy->to.address + at),
                                   (const void *)(uintptr_t)(copy->from.address + at),
-                                  lesser(SHARE_BYTES, copy->width - at));
+                                  min_u64(SHARE_BYTES, copy->width - at));
 }
 
-static void run_errand(void *argument) {
-    Errand *errand = argument;
-    if (errand->next == 0 && errand->copy.rows == 1 && errand->copy.width >= 4 * SHARE_BYTES)
-        workers_run((uint32_t)lesser(errand->copy.width / SHARE_BYTES / 2, MOST_WORKERS),
-                    copy_shares, errand);
+static void run_host_copy(void *argument) {
+    HostCopyJob *job = argument;
+    if (job->next == 0 && job->copy.rows == 1 && job->copy.width >= 4 * SHARE_BYTES)
+        workers_run((uint32_t)min_u64(job->copy.width / SHARE_BYTES / 2, MAX_WORKERS), copy_shares,
+                    job);
     else
-        transfer_by_cpu(&errand->copy);
-    errand_end(errand);
+        transfer_by_cpu(&job->copy);
+    errand_end(job);
 }
 
 /* The driver's own copy would wait for the stream, though both sides are pinned. */
-static CUresult enqueue_errand(const Copy *copy, CUstream on) {
-    Errand *errand = malloc(sizeof *errand);
-    if (!errand)
+static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
+    HostCopyJob *job = malloc(sizeof *job);
+    if (!job)
         return RESULT_NO_RECORD;
-    errand->copy = *copy;
+    job->copy = *copy;
     errands++;
-    errand->next = 0;
-    CUresult result = driver.cuLaunchHostFunc(on, run_errand, errand);
+    job->next = 0;
+    CUresult result = driver.cuLaunchHostFunc(on, run_host_copy, job);
     if (result)
-        errand_end(errand);
+        errand_end(job);
     return result;
 }
 
 /* ---- Within reach of one GPU ---- */
 
 static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
-    if (copy->rows > 1 && greater(copy->to_pitch, copy->from_pitch) <= max_pitch) {
+    if (copy->rows > 1 && max_u64(copy->to_pitch, copy->from_pitch) <= max_pitch) {
         CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
                                        .address = copy->from.address,
                                        .pitch = copy->from_pitch},
@@ -122,22 +122,22 @@ static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
  * Its context is current. */
 static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
     const Device *device = stream->device;
-    CUstream aside;
-    CUresult result = driver.cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING);
+    CUstream side_stream;
+    CUresult result = driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING);
     if (result)
         return result;
-    DRIVER_CALL(result, device->context, hand_over(stream->native, there, aside));
+    DRIVER_CALL(result, device->context, hand_over(stream->native, there, side_stream));
     if (!result)
-        result = enqueue(copy, device->max_pitch, aside);
-    CUresult back = hand_over(aside, device->context, stream->native);
+        result = enqueue(copy, device->max_pitch, side_stream);
+    CUresult back = hand_over(side_stream, device->context, stream->native);
     if (back)
-        driver.cuStreamSynchronize(aside);
-    driver.cuStreamDestroy(aside);
+        driver.cuStreamSynchronize(side_stream);
+    driver.cuStreamDestroy(side_stream);
     return result;
 }
 
 /* A pool's memory belongs to no context, and any on its GPU will do. other may get a ref. */
-static CUcontext reach(Call *call, const Place *remote, Device **other) {
+static CUcontext reach(Call *call, const PointerInfo *remote, Device **other) {
     *other = device_find(remote->ordinal);
     if (remote->context && (!remote->owned || !*other))
         return remote->context;
@@ -148,7 +148,7 @@ static CUcontext reach(Call *call, const Place *remote, Device **other) {
     return *other ? (*other)->context : NULL;
 }
 
-bool transfer_check_reach(Call *call, const Place *remote) {
+bool transfer_check_reach(Call *call, const PointerInfo *remote) {
     Device *other = NULL;
     bool ok = stream_require_open(call, "a copy between GPUs") && reach(call, remote, &other);
     if (other)
@@ -156,7 +156,7 @@ bool transfer_check_reach(Call *call, const Place *remote) {
     return ok;
 }
 
-static bool transfer_between(Call *call, const Copy *copy, const Place *remote) {
+static bool transfer_between(Call *call, const Copy *copy, const PointerInfo *remote) {
     Stream *stream = call->stream;
     Device *other;
     CUcontext there = reach(call, remote, &other);
@@ -178,14 +178,14 @@ static bool transfer_between(Call *call, const Copy *copy, const Place *remote) 
 
 bool transfer_enqueue(Call *call, const Copy *copy) {
     Stream *stream = call->stream;
-    if (place_is_remote(call, &copy->to))
+    if (pointer_is_remote(call, &copy->to))
         return transfer_between(call, copy, &copy->to);
-    if (place_is_remote(call, &copy->from))
+    if (pointer_is_remote(call, &copy->from))
         return transfer_between(call, copy, &copy->from);
     bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
     CUresult result;
     DEVICE_CALL(result, stream->device,
-                by_cpu ? enqueue_errand(copy, stream->native)
+                by_cpu ? enqueue_host_copy(copy, stream->native)
                        : enqueue(copy, stream->device->max_pitch, stream->native));
     return driver_ok(call, result, "copy");
 }

@@ -2,11 +2,11 @@
 #ifndef CUPOOL_COPY_TRANSFER_H
 #define CUPOOL_COPY_TRANSFER_H
 
-#include "copy/place.h"
+#include "copy/pointer_info.h"
 
 /* Rows of width bytes. With one row, the pitches are the width. */
 typedef struct Copy {
-    Place to, from;
+    PointerInfo to, from;
     uint64_t width, rows, to_pitch, from_pitch;
 } Copy;
 
@@ -25,12 +25,12 @@ static inline bool copy_is_known_to_fit(const Copy *copy) {
 }
 
 static inline bool copy_is_within_host_memory(const Copy *copy) {
-    return place_is_in_host_memory(&copy->to) && place_is_in_host_memory(&copy->from) &&
+    return pointer_is_in_host_memory(&copy->to) && pointer_is_in_host_memory(&copy->from) &&
            copy_is_known_to_fit(copy);
 }
 
 /* Checks that the stream that the call names can copy to or from another GPU's memory. */
-bool transfer_check_reach(Call *call, const Place *remote);
+bool transfer_check_reach(Call *call, const PointerInfo *remote);
 
 /* Enqueues it on the GPU stream that the call names, or fails the call. */
 bool transfer_enqueue(Call *call, const Copy *copy);

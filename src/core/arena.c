@@ -1,7 +1,7 @@
 #include "core/arena.h"
 
 #include "base/process.h"
-#include "core/index.h"
+#include "core/address_map.h"
 #include "core/pool.h"
 #include "core/stream.h"
 
@@ -20,7 +20,7 @@ Arena *arena_open(Call *call, Pool *pool) {
         (void)FAIL_NO_RECORD(call);
         return NULL;
     }
-    lock_take(&world);
+    lock_take(&registry_lock);
     lock_take(&stream->lock);
     Arena *arena = arena_find(stream, pool);
     if (!arena) {
@@ -29,7 +29,7 @@ Arena *arena_open(Call *call, Pool *pool) {
         heap_init(&arena->heap);
         arena->pool = pool;
         arena->stream = stream;
-        arena->cools = pool->store.cools;
+        arena->host_visible = pool->provider.host_visible;
         arena->counted = pool->limit_bytes != UINT64_MAX;
         arena->next = stream->arenas;
         stream->arenas = arena;
@@ -40,15 +40,16 @@ Arena *arena_open(Call *call, Pool *pool) {
     }
     arena->refs++;
     lock_drop(&stream->lock);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     os_record_free(fresh);
     return arena;
 }
 
 /* A driver pool keeps what no sync has seen it free. An owned stream gets one before it goes. */
-static bool has_unseen_frees(const Arena *arena) {
+static bool has_unsynced_frees(const Arena *arena) {
     const Stream *stream = arena->stream;
-    return arena->pool->store.native && !stream->owned && stream->busy_stamp >= stream->synced;
+    return arena->pool->provider.native && !stream->owned &&
+           stream->last_free_epoch >= stream->synced_epoch;
 }
 
 static bool is_spent(const Arena *arena) {
@@ -57,7 +58,7 @@ static bool is_spent(const Arena *arena) {
     if (arena->refs || (stream->users && !pool->closed))
         return false;
     /* A stream that is sure to exist spares the next trim a wait for the whole context. */
-    return pool->closed || !(has_unseen_frees(arena) && stream_outlives_blocks(stream));
+    return pool->closed || !(has_unsynced_frees(arena) && stream_outlives_blocks(stream));
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
@@ -82,7 +83,7 @@ void arenas_prune(Stream *stream) {
         if (!any)
             return;
 
-        lock_take(&world);
+        lock_take(&registry_lock);
         lock_take(&stream->lock);
         Arena **link = first_spent(stream);
         Arena *arena = *link;
@@ -91,13 +92,13 @@ void arenas_prune(Stream *stream) {
             stream->refs--; /* never the last, since the caller holds one */
             list_remove(&arena->pool->arenas, &arena->link);
             arena->pool->arena_count--;
-            if (has_unseen_frees(arena))
-                arena->pool->has_strays = true;
+            if (has_unsynced_frees(arena))
+                arena->pool->has_unsynced_frees = true;
             arena->pool->past_count += arena->alloc_count;
             arena->pool->past_peak += arena->peak_live_bytes;
         }
         lock_drop(&stream->lock);
-        lock_drop(&world);
+        lock_drop(&registry_lock);
         if (arena) {
             pool_drop_ref(arena->pool);
             heap_destroy(&arena->heap);
@@ -123,7 +124,7 @@ static bool should_retire(const Arena *arena, Retire retire) {
 
 static void retire_span(Arena *arena, Span *span) {
     heap_remove(&arena->heap, span);
-    settle_queue_free(segment_of(span));
+    stream_queue_free(segment_of(span));
 }
 
 static void spend(uint64_t *budget, const Span *span) {
@@ -156,18 +157,18 @@ bool arena_retire(Arena *arena, Retire retire) {
  * stream gives no more than is needed. */
 static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
     /* A heap that is filling up has many segments, and none of them free. */
-    if (arena->heap.free_bytes < HEAP_LEAST_SPAN)
+    if (arena->heap.free_bytes < HEAP_MIN_SPAN)
         return;
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
         Segment *segment = segment_of(span);
         bool same = span->size_class == wanted->size_class;
         uint64_t *lack = same ? &wanted->bytes : &wanted->other_bytes;
         bool own = before == UINT64_MAX;
-        if (span->used || segment->stamp >= before || !(*lack || (same && own)))
+        if (span->used || segment->epoch >= before || !(*lack || (same && own)))
             continue;
         spend(lack, span);
         heap_remove(&arena->heap, span);
-        segment_hide(segment);
+        segment_unpublish(segment);
         list_append(taken, &segment->link);
     }
 }
@@ -180,7 +181,7 @@ void arena_make_room(Arena *arena, Growth growth, List *taken) {
 
     /* Visits go round, a few at a time, so that growth costs the same with any number of streams.
      */
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (pool->arena_count <= VISITS_PER_GROWTH)
         pool_fold_peaks(pool);
     for (uint32_t i = 0; i < pool->arena_count && i < VISITS_PER_GROWTH && growth.bytes; i++) {
@@ -190,8 +191,9 @@ void arena_make_room(Arena *arena, Growth growth, List *taken) {
             continue;
         Stream *stream = other->stream;
         lock_take(&stream->lock);
-        take_segments(other, stream->native ? stream->passed : stream->epoch + 1, &growth, taken);
+        take_segments(other, stream->native ? stream->completed_epoch : stream->epoch + 1, &growth,
+                      taken);
         lock_drop(&stream->lock);
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
 }

@@ -49,7 +49,7 @@ static inline bool arena_admit(Arena *arena, uint64_t bytes) {
         return true;
     Pool *pool = arena->pool;
     uint64_t counted = pool->counted_bytes;
-    while (bytes <= excess(pool->limit_bytes, counted))
+    while (bytes <= sub_sat(pool->limit_bytes, counted))
         if (atomic_compare_exchange_weak(&pool->counted_bytes, &counted, counted + bytes))
             return true;
     return false;
@@ -63,7 +63,7 @@ static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
 }
 
 static inline void arena_count_free(Arena *arena, uint64_t bytes) {
-    arena_dismiss(arena, bytes);
+    arena_unadmit(arena, bytes);
     arena->live_bytes -= bytes;
     arena->free_count++;
 }

@@ -1,6 +1,6 @@
 #include "core/block.h"
 
-#include "core/index.h"
+#include "core/address_map.h"
 #include "core/segment.h"
 
 #include <inttypes.h>

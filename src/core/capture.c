@@ -8,17 +8,17 @@
 
 void capture_drop(Capture *capture) {
     if (capture && --capture->refs == 0) {
-        free(capture->spare_mark);
+        free(capture->reserved_use);
         free(capture);
     }
 }
 
-static CUresult keep_a_spare_mark(Capture *capture) {
-    if (capture->spare_mark)
+static CUresult reserve_use(Capture *capture) {
+    if (capture->reserved_use)
         return CUDA_SUCCESS;
-    Mark *mark = malloc(sizeof *mark);
-    free(atomic_exchange(&capture->spare_mark, mark));
-    return mark ? CUDA_SUCCESS : RESULT_NO_RECORD;
+    StreamUse *use = malloc(sizeof *use);
+    free(atomic_exchange(&capture->reserved_use, use));
+    return use ? CUDA_SUCCESS : RESULT_NO_RECORD;
 }
 
 /* Runs on a driver thread, which may not call CUDA. */
@@ -62,7 +62,7 @@ CUresult capture_follow(Call *call) {
     }
     lock_drop(&stream->lock);
     if (call->capture)
-        return keep_a_spare_mark(call->capture);
+        return reserve_use(call->capture);
 
     Capture *capture = calloc(1, sizeof *capture);
     if (!capture)
@@ -77,8 +77,8 @@ CUresult capture_follow(Call *call) {
     lock_take(&stream->lock);
     Capture *previous = stream->capture;
     stream->capture = capture;
-    stream_review(stream);
+    stream_update_drain_state(stream);
     lock_drop(&stream->lock);
     capture_drop(previous);
-    return keep_a_spare_mark(capture);
+    return reserve_use(capture);
 }

@@ -4,7 +4,7 @@
 
 List devices;
 
-CUresult device_note(Device *device, CUresult result) {
+CUresult device_check_result(Device *device, CUresult result) {
     CUresult none = CUDA_SUCCESS;
     if (result == CUDA_ERROR_DEINITIALIZED)
         process_state = PROCESS_EXITING;
@@ -25,7 +25,7 @@ CUresult device_check(Device *device) {
     CUresult result = device->lost;
     if (LIKELY(!result))
         result = device_check_context(device);
-    return result ? device_note(device, result) : CUDA_SUCCESS;
+    return result ? device_check_result(device, result) : CUDA_SUCCESS;
 }
 
 bool device_ready(Call *call, Device *device) {
@@ -49,12 +49,12 @@ bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *
 }
 
 Device *device_find(int32_t ordinal) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     Device *device = LIST_FIRST(Device, &devices);
     while (device && (device->info.ordinal != ordinal || device_check(device)))
         device = LIST_NEXT(Device, device);
     if (device)
         device->refs++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return device;
 }

@@ -5,14 +5,14 @@
 #include "core/objects.h"
 #include "driver/driver.h"
 
-/* Under world. */
+/* Under registry_lock. */
 extern List devices;
 
 /* A device of that GPU that is not lost, with a ref added, or null. */
 Device *device_find(int32_t ordinal);
 
 /* Marks the device lost if a driver result calls for it, and returns the result. */
-CUresult device_note(Device *device, CUresult result);
+CUresult device_check_result(Device *device, CUresult result);
 
 /* 0 if the context is still the one that was opened. This comes before any use of a stored stream
  * or event, which would crash the driver otherwise. */
@@ -22,7 +22,7 @@ CUresult device_check(Device *device);
 CUresult device_check_context(const Device *device);
 
 /* The quick form, for a GPU, which notes nothing. */
-static inline bool device_is_sound(const Device *device) {
+static inline bool device_is_healthy(const Device *device) {
     unsigned long long id;
     return !atomic_load_explicit(&device->lost, memory_order_relaxed) &&
            !driver.cuCtxGetId(device->context, &id) && id == device->context_id;
@@ -39,7 +39,7 @@ bool device_ready(Call *call, Device *device);
         else                                                                                       \
             (result) = (expression);                                                               \
         if (result)                                                                                \
-            device_note(device, result);                                                           \
+            device_check_result(device, result);                                                   \
     } while (0)
 
 bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes);

@@ -16,7 +16,7 @@ Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
     }
     *event = (Event){.device = device, .native = native, .users = 1, .owned = owned};
     bool taken = false;
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (owned) {
         LIST_FOR_EACH (Event, other, &device->events)
             taken = taken || (other->owned && other->native == native);
@@ -25,7 +25,7 @@ Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
         list_append(&device->events, &event->link);
         device->refs++;
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!taken)
         return event;
     free(event);
@@ -44,9 +44,9 @@ Event *event_create(Call *call, Device *device) {
     /* A new event is nobody else's, so there is no need to search for an owner. */
     Event *event = event_wrap(call, device, native, false);
     if (event) {
-        lock_take(&world);
+        lock_take(&registry_lock);
         event->owned = native != NULL;
-        lock_drop(&world);
+        lock_drop(&registry_lock);
     } else if (native) {
         DEVICE_CALL(result, device, driver.cuEventDestroy(native));
     }
@@ -55,11 +55,11 @@ Event *event_create(Call *call, Device *device) {
 
 void event_drop_user(Event *event) {
     Device *device = event->device;
-    lock_take(&world);
+    lock_take(&registry_lock);
     bool gone = --event->users == 0;
     if (gone)
         list_remove(&device->events, &event->link);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!gone)
         return;
     CUresult result;

@@ -6,29 +6,29 @@
 
 #include <stdlib.h>
 
-uint64_t stream_tick(Stream *stream) {
+uint64_t stream_next_epoch(Stream *stream) {
     lock_take(&stream->lock);
     uint64_t epoch = ++stream->epoch;
     lock_drop(&stream->lock);
     return epoch;
 }
 
-void stream_pass(Stream *stream, uint64_t epoch, bool by_sync) {
+void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
     lock_take(&stream->lock);
-    stream->passed = greater(stream->passed, epoch);
-    stream->synced = greater(stream->synced, by_sync ? epoch : 0);
-    stream_review(stream);
+    stream->completed_epoch = max_u64(stream->completed_epoch, epoch);
+    stream->synced_epoch = max_u64(stream->synced_epoch, by_sync ? epoch : 0);
+    stream_update_drain_state(stream);
     lock_drop(&stream->lock);
 }
 
 static CUresult ask(Stream *stream, CUresult (*question)(CUstream)) {
     if (!stream->native)
         return CUDA_SUCCESS;
-    uint64_t epoch = stream_tick(stream);
+    uint64_t epoch = stream_next_epoch(stream);
     CUresult result;
     DEVICE_CALL(result, stream->device, question(stream->native));
     if (!result)
-        stream_pass(stream, epoch, question == driver.cuStreamSynchronize);
+        stream_complete(stream, epoch, question == driver.cuStreamSynchronize);
     return result;
 }
 
@@ -42,9 +42,9 @@ CUresult stream_query(Stream *stream) {
 
 static CUresult fence_take(Stream *stream, Fence **out) {
     lock_take(&stream->lock);
-    Fence *fence = LIST_FIRST(Fence, &stream->spare_fences);
+    Fence *fence = LIST_FIRST(Fence, &stream->unused_fences);
     if (fence)
-        list_remove(&stream->spare_fences, &fence->link);
+        list_remove(&stream->unused_fences, &fence->link);
     lock_drop(&stream->lock);
     if (!fence) {
         fence = calloc(1, sizeof *fence);
@@ -67,19 +67,19 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
     CUresult result = fence_take(stream, &fence);
     if (result)
         return result;
-    fence->epoch = stream_tick(stream);
+    fence->epoch = stream_next_epoch(stream);
     DEVICE_CALL(result, stream->device, driver.cuEventRecord(fence->event, on));
-    /* An event on the shadow comes after the legacy stream's work, but the shadow itself does not.
+    /* An event on the proxy comes after the legacy stream's work, but the proxy itself does not.
      */
     if (!result && on != stream->native)
         DEVICE_CALL(result, stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
     lock_take(&stream->lock);
-    list_append(result ? &stream->spare_fences : &stream->fences, &fence->link);
+    list_append(result ? &stream->unused_fences : &stream->fences, &fence->link);
     if (!result) {
         *epoch = fence->epoch;
-        if (stream->fenced < fence->epoch)
-            stream->fenced = fence->epoch;
-        stream_review(stream);
+        if (stream->fenced_epoch < fence->epoch)
+            stream->fenced_epoch = fence->epoch;
+        stream_update_drain_state(stream);
     }
     lock_drop(&stream->lock);
     return result;
@@ -89,20 +89,20 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
 static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUevent)) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);
-    while (!result && stream->fences.first && stream->passed < epoch) {
+    while (!result && stream->fences.first && stream->completed_epoch < epoch) {
         Fence *fence = LIST_FIRST(Fence, &stream->fences);
         list_remove(&stream->fences, &fence->link);
-        if (stream->passed < fence->epoch) {
+        if (stream->completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
             DEVICE_CALL(result, stream->device, question(fence->event));
             lock_take(&stream->lock);
         }
-        list_prepend(result ? &stream->fences : &stream->spare_fences, &fence->link);
-        if (!result && stream->passed < fence->epoch)
-            stream->passed = fence->epoch;
+        list_prepend(result ? &stream->fences : &stream->unused_fences, &fence->link);
+        if (!result && stream->completed_epoch < fence->epoch)
+            stream->completed_epoch = fence->epoch;
     }
-    stream->calls_unattended = 0;
-    stream_review(stream);
+    stream->calls_since_poll = 0;
+    stream_update_drain_state(stream);
     lock_drop(&stream->lock);
     return result;
 }
@@ -149,7 +149,7 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
 
     Fence *fence = NULL;
     bool waited = false;
-    uint64_t epoch = stream_tick(leader);
+    uint64_t epoch = stream_next_epoch(leader);
     result = fence_take(leader, &fence);
     if (!result)
         DEVICE_CALL(result, leader->device, record_after(leader, reachable, fence->event, &waited));
@@ -159,11 +159,11 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
         DEVICE_CALL(result, follower->device,
                     driver.cuStreamWaitEvent(follower->native, fence->event, 0));
     if (!result && waited)
-        stream_pass(leader, epoch, true);
+        stream_complete(leader, epoch, true);
 
     lock_take(&leader->lock);
     if (fence)
-        list_prepend(&leader->spare_fences, &fence->link);
+        list_prepend(&leader->unused_fences, &fence->link);
     if (!result) {
         leader->followers[follower->serial % FOLLOWERS].serial = follower->serial;
         leader->followers[follower->serial % FOLLOWERS].epoch = epoch;
@@ -183,5 +183,5 @@ static void destroy_list(Device *device, List *fences) {
 
 void fences_destroy(Stream *stream) {
     destroy_list(stream->device, &stream->fences);
-    destroy_list(stream->device, &stream->spare_fences);
+    destroy_list(stream->device, &stream->unused_fences);
 }

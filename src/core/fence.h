@@ -6,10 +6,10 @@
 #include "core/objects.h"
 
 /* Starts a new epoch, and returns it. */
-uint64_t stream_tick(Stream *stream);
+uint64_t stream_next_epoch(Stream *stream);
 
 /* Notes that everything stamped below the epoch has finished. */
-void stream_pass(Stream *stream, uint64_t epoch, bool by_sync);
+void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 
 /* Waits for the native stream, or asks whether it is idle, and notes the answer. */
 CUresult stream_wait(Stream *stream);

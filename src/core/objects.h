@@ -6,19 +6,19 @@
  *
  *   Block -> Segment -> Arena -> Pool ---> Device
  *     |         |         '----> Stream -> Device
- *     '-> Mark -'--------------->'
+ *     '-> Use -'--------------->'
  *
  * Time on a stream is counted in epochs. Whatever must wait for the stream is stamped with its
  * present epoch. A sync or a fence starts a new epoch, and on finishing raises `passed` to it:
- * everything with a stamp below `passed` is then finished on the GPU. An allocation also moves the
- * epoch on with the clock, so that a block's stamp tells its age. */
+ * everything with a epoch below `passed` is then finished on the GPU. An allocation also moves the
+ * epoch on with the clock, so that a block's epoch tells its age. */
 #ifndef CUPOOL_CORE_OBJECTS_H
 #define CUPOOL_CORE_OBJECTS_H
 
 #include "base/handle.h"
 #include "base/heap.h"
 #include "base/ranges.h"
-#include "provider/source.h"
+#include "provider/provider.h"
 
 typedef struct Device Device;
 typedef struct Stream Stream;
@@ -26,7 +26,7 @@ typedef struct Pool Pool;
 typedef struct Arena Arena;
 
 /* The pools that a device makes on first use. */
-typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_RELAY, OWN_POOLS } OwnPool;
+typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_STAGING, OWN_POOLS } OwnPool;
 
 struct Device {
     /* Fixed. */
@@ -34,14 +34,14 @@ struct Device {
     unsigned long long context_id;
     _Atomic CUresult lost; /* why it can do no more work; set once */
     CUdevice native;
-    CUstream service; /* ours alone and never behind other work: frees what is finished */
-    CUstream shadow;  /* ours alone and blocking, so it stands in for the legacy stream */
+    CUstream free_stream;  /* ours alone and never behind other work: frees what is finished */
+    CUstream legacy_proxy; /* ours alone and blocking, so it stands in for the legacy stream */
     cupool_device_info info;
     CUuuid uuid;
     uint64_t max_pitch;
     uint64_t host_bytes; /* the host's memory in all */
 
-    /* Under world. */
+    /* Under registry_lock. */
     Link link;
     uint32_t users, refs;
     bool retained, owned; /* the primary context; the caller's own */
@@ -51,12 +51,13 @@ struct Device {
     Stream *default_stream; /* these count the device as a user while it is open */
     Pool *own_pools[OWN_POOLS];
 
-    /* Under tables. */
-    List graph_marks; /* marks that wait for a graph to die */
-    List slow_frees;  /* segments whose free waits for the whole GPU */
-    Spares spares;
+    /* Under table_lock. */
+    List graph_uses; /* uses that wait for a graph to die */
+    List slow_frees; /* segments whose free waits for the whole GPU */
+    RangeCache range_cache;
 
-    /* Held while reclaiming, which waits. It comes before world, and release never takes it. */
+    /* Held while reclaiming, which waits. It comes before registry_lock, and release never takes
+     * it. */
     Lock reclaiming;
 };
 
@@ -65,22 +66,23 @@ typedef struct Capture {
     _Atomic uint32_t refs;
     atomic_bool dead;
     cuuint64_t id;
-    struct Mark *_Atomic spare_mark; /* for a release, which cannot fail for want of memory */
+    struct StreamUse
+        *_Atomic reserved_use; /* for a release, which cannot fail for want of memory */
 } Capture;
 
-/* Says that a block is used on a stream, or by a graph. Once the block is freed, its marks wait in
+/* Says that a block is used on a stream, or by a graph. Once the block is freed, its uses wait in
  * the queues of those streams, and the last to be passed lets it be reused. */
-typedef struct Mark {
-    struct Mark *next; /* of a live block, under its stream's lock */
-    Link link;         /* in a queue */
+typedef struct StreamUse {
+    struct StreamUse *next; /* of a live block, under its stream's lock */
+    Link link;              /* in a queue */
     Block *block;
     Stream *stream;   /* holds a ref */
-    Capture *capture; /* holds a ref; null for a mark that waits for the stream */
-    uint64_t stamp;
+    Capture *capture; /* holds a ref; null for a use that waits for the stream */
+    uint64_t epoch;
     uint64_t queued_at; /* in nanoseconds, to find the oldest */
     int32_t ordinal;    /* of the block's device */
     bool ordered;       /* the stream is known to come after the allocation */
-} Mark;
+} StreamUse;
 
 /* An event that raises a stream's `passed` to its epoch. A thread takes it out of the list to use
  * it. */
@@ -90,14 +92,14 @@ typedef struct Fence {
     uint64_t epoch;
 } Fence;
 
-enum { ATTEND_NEVER, ATTEND_SOMETIMES, ATTEND_NOW };
+enum { DRAIN_NEVER, DRAIN_SOMETIMES, DRAIN_NOW };
 
 #define FOLLOWERS 8
 
 /* Stream records are recycled but never freed, and their locks stay valid throughout. */
 struct Stream {
     Lock lock;
-    Stream *next_record; /* under world, and kept across recycling like the lock */
+    Stream *next_record; /* under registry_lock, and kept across recycling like the lock */
 
     /* Fixed. */
     Device *device;
@@ -108,33 +110,33 @@ struct Stream {
 
     /* Under lock. */
     Arena *arenas; /* the last one used is first */
-    Slot *spare_slots;
+    Slot *unused_slots;
     Capture *capture; /* the one that the last call found under way */
-    uint64_t epoch, passed;
+    uint64_t epoch, completed_epoch;
     uint32_t users;
-    uint8_t attention; /* whether a call that names the stream has to settle it */
-    uint8_t calls_unattended;
+    uint8_t drain_state; /* whether a call that names the stream has to drain it */
+    uint8_t calls_since_poll;
     bool owned, promised, scheduled;
-    uint64_t fenced;     /* the epoch of the latest fence */
-    uint64_t synced;     /* passed, as far as the driver's trim knows: a query does not tell it */
-    uint64_t busy_stamp; /* of the latest free enqueued, or of its closing */
-    List queue;          /* marks, oldest first */
-    List frees;          /* segments for the driver to free; finished ones first */
-    List fences, spare_fences;
-    /* Freed blocks of stores that cool, oldest first. Most are left until a heap needs them. */
+    uint64_t fenced_epoch; /* the epoch of the latest fence */
+    uint64_t synced_epoch; /* passed, as far as the driver's trim knows: a query does not tell it */
+    uint64_t last_free_epoch; /* of the latest free enqueued, or of its closing */
+    List queue;               /* uses, oldest first */
+    List frees;               /* segments for the driver to free; finished ones first */
+    List fences, unused_fences;
+    /* Freed blocks of providers that cool, oldest first. Most are left until a heap needs them. */
     struct {
         Block *first, *last;
         bool urgent; /* to be fenced and polled as the queue is */
-    } cooling;
+    } pending_host_blocks;
     struct {
         uint64_t serial, epoch; /* that stream waits for all stamped below that epoch */
     } followers[FOLLOWERS];
-    Stream *next_untidy;
+    Stream *next_to_drain;
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
 
-    /* Under world. */
+    /* Under registry_lock. */
     Link link;
     Range value; /* of the native stream, while a wrap can find this record; else empty */
     unsigned long long id;
@@ -146,7 +148,7 @@ typedef struct Event {
     CUevent native;                 /* null on the host */
     atomic_bool captured, recorded; /* by the last cupool_event_record */
     atomic_bool exposed;            /* so the caller may have recorded it since */
-    /* Under world. */
+    /* Under registry_lock. */
     Link link;
     uint32_t users;
     bool owned;
@@ -169,22 +171,22 @@ struct Pool {
     uint64_t token; /* names a shared pool among processes */
     char name[NAME_BYTES];
 
-    /* Written under world, and read anywhere. */
+    /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
     _Atomic uint32_t flags, arena_count;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
     _Atomic uint64_t set_headroom_bytes, set_headroom_ppm; /* headroom_bytes is the larger */
 
-    _Alignas(CACHE_LINE) Store store;
+    _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
     _Atomic uint64_t counted_bytes; /* live and pending in the arenas that are counted */
-    Store spill;
+    Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
-    atomic_bool has_strays;          /* frees that no sync has seen, on streams that it has left */
+    atomic_bool has_unsynced_frees;  /* frees that no sync has seen, on streams that it has left */
 
-    /* Under world. */
+    /* Under registry_lock. */
     Link link;
     uint32_t users, refs;
     List arenas;
@@ -192,7 +194,7 @@ struct Pool {
     uint64_t past_count, past_peak; /* of arenas that are gone */
     uint64_t traced_bytes;          /* reserved, as the trace last had it */
 
-    /* Of a remnant, which may outlive its device. */
+    /* Of a zombie pool, which may outlive its device. */
     CUcontext last_context;
     unsigned long long last_context_id;
     int32_t last_ordinal;
@@ -205,14 +207,14 @@ struct Arena {
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
     uint32_t refs;           /* segments, and calls that are allocating */
-    bool cools;              /* as its pool's store does */
-    bool counted;            /* towards a limit; it changes under world too */
+    bool host_visible;       /* as its pool's provider does */
+    bool counted;            /* towards a limit; it changes under registry_lock too */
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
     uint32_t frequent_polls; /* in a row */
     uint64_t lapsed_at;      /* alloc_count plus 1, when its pool was last closed */
     uint64_t folded_peak;    /* peak_live_bytes before the last fold */
-    Link link;               /* in the pool, under world */
+    Link link;               /* in the pool, under registry_lock */
     Heap heap;
 };
 
@@ -220,7 +222,7 @@ struct Arena {
 typedef enum {
     ORIGIN_HEAP,       /* the pool's source, to be split into blocks */
     ORIGIN_DIRECT,     /* the pool's source, for one block */
-    ORIGIN_SPILLED,    /* the pool's spill store, for one block */
+    ORIGIN_SPILLED,    /* the pool's spill provider, for one block */
     ORIGIN_GRAPH,      /* a graph's allocation node */
     ORIGIN_POOLED,     /* adopted from another driver pool */
     ORIGIN_DRIVER,     /* adopted from cuMemAlloc, cuMemHostAlloc or cuMemAllocManaged */
@@ -235,14 +237,14 @@ typedef enum {
 typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH } BlockState;
 
 /* A range of memory and the blocks in it, under its stream's lock. A block's `holders` are its
- * buffer handles or its place in its scope while it is live, and its marks still to be passed once
+ * buffer handles or its place in its scope while it is live, and its uses still to be passed once
  * it is freed. Segment records are recycled but never freed. */
 typedef struct Segment {
     /* Set while the segment can be found by address. Only that stream's lock keeps it so. */
-    Stream *_Atomic found_on;
+    Stream *_Atomic published_on;
     Span span;
     Arena *arena;   /* holds a ref; null for memory that is no pool's */
-    uint64_t stamp; /* of the latest free */
+    uint64_t epoch; /* of the latest free */
     Stream *stream; /* holds a ref, unless the arena does */
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
@@ -253,10 +255,10 @@ typedef struct Segment {
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */
     uint64_t serial;       /* names it among processes, once it is exported or imported */
-    /* Under tables. */
+    /* Under table_lock. */
     Range range;
     struct Segment *_Atomic next_in_bucket;
-    enum { FILED_NOWHERE, FILED_PENDING, FILED_IN_TREE } filed;
+    enum { MAP_ABSENT, MAP_PENDING, MAP_IN_TREE } map_state;
 } Segment;
 
 static inline bool device_is_gpu(const Device *device) {
@@ -271,10 +273,10 @@ static inline Segment *segment_of(Span *span) {
     return (Segment *)((char *)span - offsetof(Segment, span));
 }
 
-/* The store of a segment that has an arena. */
-static inline Store *segment_store(const Segment *segment) {
+/* The provider of a segment that has an arena. */
+static inline Provider *segment_provider(const Segment *segment) {
     Pool *pool = segment->arena->pool;
-    return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->store;
+    return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
 }
 
 static inline Stream *block_stream(const Block *block) {

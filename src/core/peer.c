@@ -5,11 +5,11 @@
 #include "driver/driver.h"
 
 static bool can_change(const Pool *pool, int32_t ordinal) {
-    return pool->store.native && ordinal != CUPOOL_HOST && ordinal != pool->device->info.ordinal;
+    return pool->provider.native && ordinal != CUPOOL_HOST && ordinal != pool->device->info.ordinal;
 }
 
 static bool has_fixed_access(const Pool *pool, int32_t ordinal) {
-    switch (pool->store.source->memory) {
+    switch (pool->provider.ops->memory) {
     case CUPOOL_MEMORY_DEVICE:
         return ordinal == pool->device->info.ordinal;
     case CUPOOL_MEMORY_HOST:
@@ -25,7 +25,8 @@ bool peer_get_access(Call *call, Pool *pool, int32_t ordinal, uint32_t *access) 
         CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
         CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
         CUresult result;
-        POOL_CALL(result, pool, driver.cuMemPoolGetAccess(&flags, pool->store.native, &location));
+        POOL_CALL(result, pool,
+                  driver.cuMemPoolGetAccess(&flags, pool->provider.native, &location));
         if (!driver_ok(call, result, "read the pool's access"))
             return false;
         granted = flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
@@ -59,6 +60,6 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
                               grant ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                     : CU_MEM_ACCESS_FLAGS_PROT_NONE};
     if (!result)
-        DEVICE_CALL(result, device, driver.cuMemPoolSetAccess(pool->store.native, &wanted, 1));
+        DEVICE_CALL(result, device, driver.cuMemPoolSetAccess(pool->provider.native, &wanted, 1));
     return driver_ok(call, result, "set the pool's access");
 }

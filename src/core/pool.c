@@ -1,59 +1,59 @@
 #include "core/pool.h"
 
 #include "base/process.h"
-#include "core/remnant.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "core/tracer.h"
+#include "core/zombie.h"
 
 _Atomic uint32_t closing_imports;
 
-static CUresult destroy_store(void *store) {
-    return ((Store *)store)->source->destroy(store);
+static CUresult destroy_provider(void *provider) {
+    return ((Provider *)provider)->ops->destroy(provider);
 }
 
 void pool_discard(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_SUCCESS;
     bool kept = false;
-    if (pool->spill.source->destroy)
-        destroy_store(&pool->spill);
+    if (pool->spill.ops->destroy)
+        destroy_provider(&pool->spill);
     if (tracer_is_on())
         tracer_reserved(pool, 0);
-    if (pool->store.source->mortal) {
-        destroy_store(&pool->store);
-    } else if (pool->owned && pool->store.source->destroy) {
+    if (pool->provider.ops->dies_with_context) {
+        destroy_provider(&pool->provider);
+    } else if (pool->owned && pool->provider.ops->destroy) {
         result = device_check(device);
         if (!result)
             DEVICE_CALL(result, device,
-                        pool->store.source == &device_source ? remnant_destroy_or_keep(pool, &kept)
-                                                             : destroy_store(&pool->store));
+                        pool->provider.ops == &driver_pool_ops ? pool_destroy_or_keep(pool, &kept)
+                                                               : destroy_provider(&pool->provider));
     }
     if (result && device->lost)
-        driver_without_context(destroy_store, &pool->store);
+        driver_without_context(destroy_provider, &pool->provider);
     if (!kept)
         os_record_free(pool);
 }
 
-void pool_enlist(Pool *pool) {
+void pool_register(Pool *pool) {
     list_append(&pool->device->pools, &pool->link);
     pool->device->refs++;
 }
 
 Pool *pool_next_rival(Pool *of, uint64_t after) {
     Pool *next = NULL;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices) {
         if (device_is_gpu(device) && !process_is_running())
             continue;
         LIST_FOR_EACH (Pool, pool, &device->pools)
-            if (pool->owned && pool->store.source->take && pools_are_rivals(pool, of) &&
+            if (pool->owned && pool->provider.ops->alloc && pools_are_rivals(pool, of) &&
                 pool->id > after && (!next || pool->id < next->id))
                 next = pool;
     }
     if (next)
         next->refs++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return next;
 }
 
@@ -67,23 +67,23 @@ void pool_schedule_streams(Call *call, Pool *pool) {
         lock_take(&arena->stream->lock);
         if (pool->closed)
             arena->lapsed_at = arena->alloc_count + 1;
-        if (arena->cools)
-            cooling_hurry(arena->stream);
+        if (arena->host_visible)
+            host_blocks_hurry(arena->stream);
         stream_schedule(call, arena->stream);
         lock_drop(&arena->stream->lock);
     }
 }
 
-/* Drops world. */
+/* Drops registry_lock. */
 static void destroy_if_unused(Pool *pool) {
     Device *device = pool->device;
     bool gone = !pool->users && !pool->refs;
-    bool imported = pool->store.source == &imported_source;
+    bool imported = pool->provider.ops == &imported_ops;
     if (gone) {
         list_remove(&device->pools, &pool->link);
         closing_imports += imported;
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (gone) {
         pool_discard(pool);
         closing_imports -= imported;
@@ -92,7 +92,7 @@ static void destroy_if_unused(Pool *pool) {
 }
 
 void pool_drop_user(Call *call, Pool *pool) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (--pool->users == 0) {
         pool->closed = true;
         pool_schedule_streams(call, pool);
@@ -101,7 +101,7 @@ void pool_drop_user(Call *call, Pool *pool) {
 }
 
 void pool_drop_ref(Pool *pool) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     pool->refs--;
     destroy_if_unused(pool);
 }

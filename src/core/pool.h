@@ -17,7 +17,7 @@
     (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED)
 
 static inline bool pool_is_in_host_memory(const Pool *pool) {
-    uint32_t memory = pool->store.source->memory;
+    uint32_t memory = pool->provider.ops->memory;
     return memory == CUPOOL_MEMORY_HOST || memory == CUPOOL_MEMORY_PINNED;
 }
 
@@ -35,12 +35,12 @@ static inline uint64_t pool_total_bytes(const Pool *pool) {
 /* No larger block can be had. Managed memory overflows to the host. */
 static inline uint64_t pool_capacity(const Pool *pool) {
     return pool_total_bytes(pool) +
-           (pool->store.source->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
+           (pool->provider.ops->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
 }
 
-/* A new pool is either discarded, or enlisted under world. */
+/* A new pool is either discarded, or registered under registry_lock. */
 void pool_discard(Pool *pool);
-void pool_enlist(Pool *pool);
+void pool_register(Pool *pool);
 
 /* Imported pools that are off their lists, and that the driver has yet to destroy. */
 extern _Atomic uint32_t closing_imports;
@@ -49,14 +49,14 @@ extern _Atomic uint32_t closing_imports;
  */
 Pool *pool_next_rival(Pool *of, uint64_t after);
 
-/* Under world. */
+/* Under registry_lock. */
 void pool_add_user(Pool *pool);
 
 void pool_drop_user(Call *call, Pool *pool);
 void pool_drop_ref(Pool *pool);
 
-/* Under world: has the call settle the streams that the pool has memory on. If it has just been
- * closed, their promises to it end. */
+/* Under registry_lock: has the call drain the streams that the pool has memory on. If it has just
+ * been closed, their promises to it end. */
 void pool_schedule_streams(Call *call, Pool *pool);
 
 #endif

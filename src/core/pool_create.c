@@ -5,8 +5,8 @@
 #include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_settings.h"
-#include "core/remnant.h"
 #include "core/tracer.h"
+#include "core/zombie.h"
 #include "driver/driver.h"
 
 #include <inttypes.h>
@@ -43,16 +43,16 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
     return true;
 }
 
-static const Source *source_for(const Device *device, const cupool_pool_options *options) {
+static const ProviderOps *ops_for(const Device *device, const cupool_pool_options *options) {
     if (options->flags & CUPOOL_POOL_IMPORTED)
-        return &imported_source;
+        return &imported_ops;
     if (!device_is_gpu(device) || options->memory == CUPOOL_MEMORY_HOST)
-        return options->flags & CUPOOL_POOL_LOCKED ? &locked_source : &host_source;
+        return options->flags & CUPOOL_POOL_LOCKED ? &locked_ops : &host_ops;
     if (options->memory == CUPOOL_MEMORY_PINNED)
-        return &pinned_source;
+        return &pinned_ops;
     if (options->memory == CUPOOL_MEMORY_MANAGED)
-        return &managed_source;
-    return options->flags & CUPOOL_POOL_PLAIN ? &plain_source : &device_source;
+        return &managed_ops;
+    return options->flags & CUPOOL_POOL_PLAIN ? &plain_ops : &driver_pool_ops;
 }
 
 Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options) {
@@ -66,7 +66,7 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
         return NULL;
     }
     bool gpu = device_is_gpu(device);
-    const Source *source = source_for(device, options);
+    const ProviderOps *ops = ops_for(device, options);
     pool->device = device;
     pool->id = ++last_id;
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
@@ -75,24 +75,25 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
     pool->direct = direct || (options->flags &
                               (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
-    pool->store.source = source;
-    pool->store.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
-    pool->store.cools =
-        gpu && (source->memory != CUPOOL_MEMORY_DEVICE || source == &imported_source);
-    pool->spill.source = gpu ? &pinned_source : &host_source;
-    pool->store.spares = pool->spill.spares = &device->spares;
+    pool->provider.ops = ops;
+    pool->provider.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
+    pool->provider.host_visible =
+        gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
+    pool->spill.ops = gpu ? &pinned_ops : &host_ops;
+    pool->provider.range_cache = pool->spill.range_cache = &device->range_cache;
     pool_set_defaults(pool);
     (void)snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "unnamed");
     return pool;
 }
 
-/* Each driver pool takes twice the card in addresses, so remnants could use them up. */
-static CUresult create_store(Pool *pool) {
+/* Each driver pool takes twice the card in addresses, so zombie pools could use them up. */
+static CUresult create_provider(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
-        remnants_finish(device, tries ? AWAIT_ALL : AWAIT_NONE);
-        DEVICE_CALL(result, device, pool->store.source->create(&pool->store, device->info.ordinal));
+        zombies_destroy(device, tries ? AWAIT_ALL : AWAIT_NONE);
+        DEVICE_CALL(result, device,
+                    pool->provider.ops->create(&pool->provider, device->info.ordinal));
     }
     return result;
 }
@@ -101,7 +102,7 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
-    CUresult result = pool->store.source->create ? create_store(pool) : CUDA_SUCCESS;
+    CUresult result = pool->provider.ops->create ? create_provider(pool) : CUDA_SUCCESS;
     pool->owned = !result;
     if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
         return pool;
@@ -112,9 +113,9 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options) {
     Pool *pool = build(call, device, options);
     if (pool) {
-        lock_take(&world);
-        pool_enlist(pool);
-        lock_drop(&world);
+        lock_take(&registry_lock);
+        pool_register(pool);
+        lock_drop(&registry_lock);
     }
     return pool;
 }
@@ -122,18 +123,18 @@ Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options
 /* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
 static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     Pool **own = &device->own_pools[role];
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (!*own) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
             if (pool->role == role)
                 pool_add_user(*own = pool);
     }
     if (!*own && fresh)
-        pool_enlist(*own = fresh);
+        pool_register(*own = fresh);
     Pool *pool = *own;
     if (pool)
         pool_add_user(pool);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return pool;
 }
 
@@ -141,7 +142,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     static const cupool_pool_options options[] = {
         [OWN_DEFAULT] = {.name = "default"},
         [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
-        [OWN_RELAY] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
+        [OWN_STAGING] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
     Pool *pool = join_own(device, role, NULL);
     if (pool)
         return pool;
@@ -150,8 +151,8 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
         return NULL;
     fresh->role = role;
     /* The CPU touches a relay's blocks only in their stream's order. */
-    if (role == OWN_RELAY)
-        fresh->store.cools = fresh->direct = false;
+    if (role == OWN_STAGING)
+        fresh->provider.host_visible = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
         pool_discard(fresh);

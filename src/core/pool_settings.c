@@ -20,30 +20,31 @@ static uint64_t option_for(uint64_t bytes) {
     return bytes ? bytes : CUPOOL_KEEP_NONE;
 }
 
-static CUresult set_source(Pool *pool, uint64_t threshold, uint64_t max_idle, uint32_t flags) {
+static CUresult configure_provider(Pool *pool, uint64_t threshold, uint64_t max_idle,
+                                   uint32_t flags) {
     CUresult result = CUDA_SUCCESS;
-    if (pool->store.source->configure)
+    if (pool->provider.ops->configure)
         POOL_CALL(result, pool,
-                  pool->store.source->configure(&pool->store, lesser(threshold, max_idle),
+                  pool->provider.ops->configure(&pool->provider, min_u64(threshold, max_idle),
                                                 flags & REUSE_FLAGS));
     return result;
 }
 
-/* Under world. Arenas share a counter only while there is a limit to hold it against. */
+/* Under registry_lock. Arenas share a counter only while there is a limit to hold it against. */
 static void set_limit(Pool *pool, uint64_t limit) {
     bool counted = limit != UINT64_MAX;
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         lock_take(&arena->stream->lock);
         uint64_t bytes = arena->live_bytes + arena->pending_bytes;
         if (!counted)
-            arena_dismiss(arena, bytes);
+            arena_unadmit(arena, bytes);
         else if (!arena->counted)
             pool->counted_bytes += bytes;
         arena->counted = counted;
         lock_drop(&arena->stream->lock);
     }
     pool->limit_bytes = limit;
-    pool->store.ceiling = limit;
+    pool->provider.ceiling = limit;
 }
 
 void pool_set_defaults(Pool *pool) {
@@ -54,7 +55,7 @@ void pool_set_defaults(Pool *pool) {
 }
 
 static bool check(Call *call, const Pool *pool, const cupool_pool_options *options) {
-    uint32_t memory = pool->store.source->memory;
+    uint32_t memory = pool->provider.ops->memory;
     if (options->headroom_ppm > MILLION)
         return FAIL(call, INVALID_ARGUMENT,
                     "headroom_ppm is %" PRIu32 "; pass at most 1000000, which is all of the memory",
@@ -64,7 +65,7 @@ static bool check(Call *call, const Pool *pool, const cupool_pool_options *optio
                     "managed memory takes room only as it is touched, so no headroom can be kept; "
                     "set a limit instead");
     if (options->spill_bytes && device_is_gpu(pool->device) &&
-        (memory != CUPOOL_MEMORY_DEVICE || pool->store.shareable))
+        (memory != CUPOOL_MEMORY_DEVICE || pool->provider.shareable))
         return FAIL(call, INVALID_ARGUMENT,
                     "only device memory that is not shareable can spill; leave spill_bytes 0");
     return true;
@@ -75,29 +76,29 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
         return false;
     uint64_t threshold = amount(options->release_threshold, UINT64_MAX);
     uint64_t max_idle = amount(options->max_idle_bytes, UINT64_MAX);
-    CUresult result = set_source(pool, threshold, max_idle, options->flags);
+    CUresult result = configure_provider(pool, threshold, max_idle, options->flags);
     if (result) {
-        set_source(pool, pool->release_threshold, pool->max_idle_bytes, pool->flags);
+        configure_provider(pool, pool->release_threshold, pool->max_idle_bytes, pool->flags);
         return driver_ok(call, result, "configure the pool");
     }
     uint64_t total = pool_total_bytes(pool);
     uint64_t share =
         total / MILLION * options->headroom_ppm + total % MILLION * options->headroom_ppm / MILLION;
-    lock_take(&world);
+    lock_take(&registry_lock);
     pool->flags = (options->flags & ~FIXED_FLAGS) | pool->fixed_flags |
                   (pool->direct ? CUPOOL_POOL_DIRECT : 0);
     pool->release_threshold = threshold;
     pool->max_idle_bytes = max_idle;
     pool->max_queued_bytes =
         amount(options->max_queued_bytes, pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE);
-    pool->headroom_bytes = greater(options->headroom_bytes, share);
+    pool->headroom_bytes = max_u64(options->headroom_bytes, share);
     pool->set_headroom_bytes = options->headroom_bytes;
     pool->set_headroom_ppm = options->headroom_ppm;
     pool->spill_bytes = options->spill_bytes;
     pool->spill.ceiling = options->spill_bytes;
-    pool->spill.threshold = lesser(lesser(threshold, max_idle), options->spill_bytes);
+    pool->spill.threshold = min_u64(min_u64(threshold, max_idle), options->spill_bytes);
     set_limit(pool, options->limit_bytes ? options->limit_bytes : UINT64_MAX);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return true;
 }
 
@@ -105,7 +106,7 @@ static bool check_fixed(Call *call, const Pool *pool, const cupool_pool_options 
     /* On the host, one kind stands in for all. */
     bool gpu = device_is_gpu(pool->device);
     if ((options->flags & FIXED_FLAGS & ~pool->fixed_flags & ~(gpu ? 0 : CUPOOL_POOL_PLAIN)) ||
-        (gpu && options->memory && options->memory != pool->store.source->memory))
+        (gpu && options->memory && options->memory != pool->provider.ops->memory))
         return FAIL(
             call, INVALID_ARGUMENT,
             "pool \"%s\" has another kind of memory, which cannot change; create a new pool",
@@ -126,9 +127,9 @@ bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options) 
                     "the name of pool \"%s\" cannot change; leave the name null", pool->name);
     if (!check_fixed(call, pool, options) || !pool_apply(call, pool, options))
         return false;
-    lock_take(&world);
+    lock_take(&registry_lock);
     pool_schedule_streams(call, pool);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return true;
 }
 
@@ -139,7 +140,7 @@ void pool_describe(const Pool *pool, cupool_pool_info *info) {
     info->max_idle_bytes = option_for(pool->max_idle_bytes);
     info->max_queued_bytes = option_for(pool->max_queued_bytes);
     info->ordinal = pool->device->info.ordinal;
-    info->memory = pool->store.source->memory;
+    info->memory = pool->provider.ops->memory;
     memcpy(info->name, pool->name, sizeof info->name);
     info->limit_bytes = pool->limit_bytes;
     info->spill_bytes = pool->spill_bytes;

@@ -6,7 +6,7 @@
 #include "core/tracer.h"
 #include "driver/driver.h"
 
-/* Under world. Adds up the arenas, and folds their peaks into the pool's. */
+/* Under registry_lock. Adds up the arenas, and folds their peaks into the pool's. */
 static void sum(Pool *pool, cupool_pool_stats *stats) {
     uint64_t peak = pool->past_peak;
     stats->alloc_count = stats->free_count = pool->past_count;
@@ -22,7 +22,7 @@ static void sum(Pool *pool, cupool_pool_stats *stats) {
     /* A peak during that walk may lie in one arena's new period and another's old one. */
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         lock_take(&arena->stream->lock);
-        peak += greater(arena->folded_peak, arena->peak_live_bytes);
+        peak += max_u64(arena->folded_peak, arena->peak_live_bytes);
         lock_drop(&arena->stream->lock);
     }
     pool->past_peak = 0;
@@ -38,9 +38,9 @@ void pool_fold_peaks(Pool *pool) {
 
 uint64_t pool_count_frees(Pool *pool) {
     cupool_pool_stats stats = {0};
-    lock_take(&world);
+    lock_take(&registry_lock);
     sum(pool, &stats);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return stats.free_count;
 }
 
@@ -58,12 +58,12 @@ CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
 }
 
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     sum(pool, stats);
-    lock_drop(&world);
-    StoreUsage usage = {0};
+    lock_drop(&registry_lock);
+    ProviderUsage usage = {0};
     CUresult result;
-    POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+    POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
     stats->queued_bytes = pool->queued_bytes;
     stats->spilled_bytes = pool->spilled_bytes;
     stats->spilled_blocks = pool->spilled_blocks;
@@ -80,29 +80,29 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
 
 CUresult pool_reset_peaks(Pool *pool) {
     CUresult result;
-    POOL_CALL(result, pool, pool->store.source->reset_peak(&pool->store));
+    POOL_CALL(result, pool, pool->provider.ops->reset_peak(&pool->provider));
     if (result)
         return result;
     cupool_pool_stats now = {0};
-    lock_take(&world);
+    lock_take(&registry_lock);
     sum(pool, &now);
     pool->peak_live_bytes = now.live_bytes;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return CUDA_SUCCESS;
 }
 
 void pools_trace_reserved(void) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices) {
         LIST_FOR_EACH (Pool, pool, &device->pools) {
             if (!pool->owned || (device_is_gpu(device) && !process_is_running()))
                 continue;
-            StoreUsage usage = {0};
+            ProviderUsage usage = {0};
             CUresult result;
-            POOL_CALL(result, pool, pool->store.source->measure(&pool->store, &usage));
+            POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
             if (!result)
                 tracer_reserved(pool, usage.reserved);
         }
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
 }

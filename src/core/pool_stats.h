@@ -15,11 +15,11 @@ CUresult pool_reset_peaks(Pool *pool);
  */
 void pools_trace_reserved(void);
 
-/* Under world. The pool's peak since the last fold is at most the sum of its arenas' peaks, so
- * folding often keeps that bound close. */
+/* Under registry_lock. The pool's peak since the last fold is at most the sum of its arenas' peaks,
+ * so folding often keeps that bound close. */
 void pool_fold_peaks(Pool *pool);
 
-static inline void arena_dismiss(Arena *arena, uint64_t bytes) {
+static inline void arena_unadmit(Arena *arena, uint64_t bytes) {
     if (UNLIKELY(arena->counted))
         arena->pool->counted_bytes -= bytes;
 }

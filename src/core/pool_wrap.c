@@ -13,27 +13,27 @@ static CUresult inspect(Pool *pool, CUmemAccess_flags *access, CUmemoryPool *dri
     CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, pool->device->info.ordinal};
     uint64_t threshold = 0;
     uint32_t flags = CUPOOL_POOL_DIRECT;
-    CUresult result = driver.cuMemPoolGetAccess(access, pool->store.native, &here);
+    CUresult result = driver.cuMemPoolGetAccess(access, pool->provider.native, &here);
     if (!result)
         result = driver.cuDeviceGetDefaultMemPool(driver_default, pool->device->native);
     if (!result)
-        result = device_source_settings(&pool->store, &threshold, &flags);
+        result = driver_pool_settings(&pool->provider, &threshold, &flags);
     pool->release_threshold = threshold;
     pool->flags = flags;
     return result;
 }
 
-/* Under world. */
+/* Under registry_lock. */
 static bool is_owned(CUmemoryPool native) {
     LIST_FOR_EACH (Device, device, &devices) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
-            if (pool->owned && pool->store.native == native)
+            if (pool->owned && pool->provider.native == native)
                 return true;
     }
     return false;
 }
 
-static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
+static bool register_wrapped(Call *call, Pool *pool, bool owned) {
     CUmemAccess_flags access = 0;
     CUmemoryPool driver_default = NULL;
     CUresult result;
@@ -44,16 +44,16 @@ static bool enlist_wrapped(Call *call, Pool *pool, bool owned) {
         return FAIL(call, WRONG_DEVICE,
                     "GPU %d cannot use this driver pool's memory; wrap it on its own device",
                     pool->device->info.ordinal);
-    if (owned && pool->store.native == driver_default)
+    if (owned && pool->provider.native == driver_default)
         return FAIL(call, OWNERSHIP,
                     "the driver's default pool cannot be destroyed; pass CUPOOL_BORROWED");
-    lock_take(&world);
-    bool taken = owned && is_owned(pool->store.native);
+    lock_take(&registry_lock);
+    bool taken = owned && is_owned(pool->provider.native);
     if (!taken) {
         pool->owned = owned;
-        pool_enlist(pool);
+        pool_register(pool);
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return !taken ||
            FAIL(call, OWNERSHIP,
                 "cupool already owns this driver pool; use cupool_share, or pass CUPOOL_BORROWED");
@@ -71,17 +71,17 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
-    pool->store.native = native;
+    pool->provider.native = native;
     pool->direct = pool->wrapped = true;
-    if (!enlist_wrapped(call, pool, owned)) {
+    if (!register_wrapped(call, pool, owned)) {
         pool_discard(pool);
         return NULL;
     }
     if (!configure || pool_apply(call, pool, options))
         return pool;
-    lock_take(&world);
+    lock_take(&registry_lock);
     pool->owned = false;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     pool_drop_user(call, pool);
     return NULL;
 }
@@ -89,10 +89,10 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
 /* The driver gives one value for all imports of a pool, so a process may have only one. */
 static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
     Pool *found = NULL;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, other, &devices) {
         LIST_FOR_EACH (Pool, pool, &other->pools)
-            if (pool->store.source == &imported_source && pool->token == token)
+            if (pool->provider.ops == &imported_ops && pool->token == token)
                 found = pool;
     }
     if (found && found->device == device)
@@ -100,7 +100,7 @@ static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
     else if (found)
         call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
                   "this pool is already imported in another context; release it there first");
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return call->status ? NULL : found;
 }
 
@@ -115,18 +115,18 @@ Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle
     if (!pool)
         return NULL;
     CUresult result;
-    DEVICE_CALL(
-        result, device,
-        driver.cuMemPoolImportFromShareableHandle(&pool->store.native, (void *)(uintptr_t)os_handle,
-                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-    lock_take(&world);
+    DEVICE_CALL(result, device,
+                driver.cuMemPoolImportFromShareableHandle(
+                    &pool->provider.native, (void *)(uintptr_t)os_handle,
+                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    lock_take(&registry_lock);
     /* It is the handle of a pool that another descriptor has imported. */
-    bool mismatched = !result && is_owned(pool->store.native);
+    bool mismatched = !result && is_owned(pool->provider.native);
     pool->owned = !result && !mismatched;
     pool->token = token;
     if (pool->owned)
-        pool_enlist(pool);
-    lock_drop(&world);
+        pool_register(pool);
+    lock_drop(&registry_lock);
     if (!result && !mismatched)
         return pool;
     pool_discard(pool);

@@ -1,22 +1,22 @@
 #include "core/segment.h"
 
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/arena.h"
-#include "core/index.h"
 #include "core/stream.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Under tables. */
-static List spare_segments;
+/* Under table_lock. */
+static List unused_segments;
 
-/* Under tables. */
+/* Under table_lock. */
 static Segment *take_record(void) {
-    Segment *segment = LIST_FIRST(Segment, &spare_segments);
+    Segment *segment = LIST_FIRST(Segment, &unused_segments);
     if (!segment)
         return os_record_alloc(sizeof *segment);
-    list_remove(&spare_segments, &segment->link);
+    list_remove(&unused_segments, &segment->link);
     segment->span = (Span){0};
     segment->single = (Block){0};
     segment->release = NULL;
@@ -26,11 +26,11 @@ static Segment *take_record(void) {
 
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes) {
-    bool indexed = bytes && origin != ORIGIN_BORROWED;
-    bool adopting = indexed && !arena && origin != ORIGIN_LOAN;
-    lock_take(&tables);
-    if (adopting && index_overlaps(base, base + bytes)) {
-        lock_drop(&tables);
+    bool mapped = bytes && origin != ORIGIN_BORROWED;
+    bool adopting = mapped && !arena && origin != ORIGIN_LOAN;
+    lock_take(&table_lock);
+    if (adopting && address_map_overlaps(base, base + bytes)) {
+        lock_drop(&table_lock);
         call_fail(call, CUPOOL_ERROR_OWNERSHIP,
                   "cupool already owns memory in the %" PRIu64 " bytes at %#" PRIx64
                   "; share or view its buffer, or pass CUPOOL_BORROWED",
@@ -45,12 +45,12 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
         segment->stream = stream;
         segment->arena = arena;
         segment->origin = origin;
-        segment->memory = arena ? segment_store(segment)->source->memory : CUPOOL_MEMORY_HOST;
-        segment->stamp = stream_stamp_now(stream);
-        if (indexed)
-            index_add(segment);
+        segment->memory = arena ? segment_provider(segment)->ops->memory : CUPOOL_MEMORY_HOST;
+        segment->epoch = stream_epoch_now(stream);
+        if (mapped)
+            address_map_add(segment);
     }
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     if (!segment)
         (void)FAIL_NO_RECORD(call);
     else if (arena)
@@ -67,10 +67,10 @@ void segment_destroy(Call *call, Segment *segment) {
         arena_drop_ref(call, segment->arena);
     else
         stream_drop_ref(call, segment->stream);
-    lock_take(&tables);
-    index_remove(segment);
-    list_prepend(&spare_segments, &segment->link);
-    lock_drop(&tables);
+    lock_take(&table_lock);
+    address_map_remove(segment);
+    list_prepend(&unused_segments, &segment->link);
+    lock_drop(&table_lock);
 }
 
 Block *segment_find(Segment *segment, uint64_t address) {

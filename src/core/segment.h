@@ -15,7 +15,7 @@ void segment_destroy(Call *call, Segment *segment);
 Block *segment_find(Segment *segment, uint64_t address);
 
 /* Whether adopted or registered memory goes only after a wait for the whole GPU. */
-static inline bool segment_frees_slowly(const Segment *segment) {
+static inline bool segment_free_must_wait(const Segment *segment) {
     return segment->origin == ORIGIN_REGISTERED ||
            (segment->origin == ORIGIN_DRIVER &&
             (segment->memory != CUPOOL_MEMORY_DEVICE ||
@@ -27,8 +27,8 @@ static inline bool segment_is_of_graph(const Segment *segment, const Capture *ca
     return segment->origin == ORIGIN_GRAPH && capture && segment->capture_id == capture->id;
 }
 
-static inline bool segment_cools(const Segment *segment) {
-    return segment->arena && segment->arena->cools;
+static inline bool segment_is_host_visible(const Segment *segment) {
+    return segment->arena && segment->arena->host_visible;
 }
 
 #endif

@@ -6,17 +6,17 @@
 
 Stream *stream_records;
 
-/* Under world. */
-static List spare_streams;
+/* Under registry_lock. */
+static List unused_streams;
 static uint64_t last_serial;
 
 /* ---- Opening ---- */
 
-/* Under world. The stream has one user. */
+/* Under registry_lock. The stream has one user. */
 static Stream *add_record(Call *call, Device *device, CUstream native) {
-    Stream *stream = LIST_FIRST(Stream, &spare_streams);
+    Stream *stream = LIST_FIRST(Stream, &unused_streams);
     if (stream) {
-        list_remove(&spare_streams, &stream->link);
+        list_remove(&unused_streams, &stream->link);
         size_t kept = offsetof(Stream, device);
         memset((char *)stream + kept, 0, sizeof *stream - kept);
     } else {
@@ -30,11 +30,11 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     }
     stream->device = device;
     stream->native = native;
-    stream->probe = native == CU_STREAM_LEGACY ? device->service : native;
+    stream->probe = native == CU_STREAM_LEGACY ? device->free_stream : native;
     stream->serial = ++last_serial;
     stream->users = 1;
     stream->epoch = 1;
-    stream->passed = stream->synced = native ? 1 : UINT64_MAX;
+    stream->completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     if (native) {
         stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
@@ -44,7 +44,7 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     return stream;
 }
 
-/* Under world. */
+/* Under registry_lock. */
 static void stop_finding(Stream *stream) {
     Device *device = stream->device;
     if (stream->value.end)
@@ -59,7 +59,7 @@ static void add_user(Stream *stream) {
 }
 
 bool stream_open_default(Call *call, Device *device) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     if (!device->default_stream) {
         LIST_FOR_EACH (Stream, stream, &device->streams)
             if (stream->is_default)
@@ -72,15 +72,15 @@ bool stream_open_default(Call *call, Device *device) {
             device->default_stream->is_default = true;
     }
     bool ok = device->default_stream != NULL;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return ok;
 }
 
 Stream *stream_default(Device *device) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     Stream *stream = device->default_stream;
     add_user(stream);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return stream;
 }
 
@@ -95,11 +95,11 @@ Stream *stream_create(Call *call, Device *device, bool non_blocking) {
     }
     if (!driver_ok(call, result, "create a stream"))
         return NULL;
-    lock_take(&world);
+    lock_take(&registry_lock);
     Stream *stream = add_record(call, device, native);
     if (stream)
         stream->owned = native != NULL;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!stream && native)
         DEVICE_CALL(result, device, driver.cuStreamDestroy(native));
     return stream;
@@ -122,8 +122,8 @@ static CUresult identify(CUstream native, Identity *identity) {
     return result || identity->id_is_capture ? result : driver.cuStreamGetId(native, &identity->id);
 }
 
-/* Under world. The driver reuses a dead stream's value, so that alone identifies only a stream
- * that we own. Two records for one stream waste memory, but are safe. */
+/* Under registry_lock. The driver reuses a dead stream's value, so that alone identifies only a
+ * stream that we own. Two records for one stream waste memory, but are safe. */
 static Stream *find(Device *device, CUstream native, Identity identity) {
     uintptr_t value = (uintptr_t)native;
     RangeKey position = {0};
@@ -155,7 +155,7 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
             "the stream belongs to another context; wrap that context with cupool_device_wrap");
         return NULL;
     }
-    lock_take(&world);
+    lock_take(&registry_lock);
     Stream *stream = find(device, native, identity);
     if (stream && stream->owned && owned) {
         call_fail(call, CUPOOL_ERROR_OWNERSHIP,
@@ -175,7 +175,7 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
                            (stream->promised && (flags & CUPOOL_STREAM_KEEP_PROMISE));
         lock_drop(&stream->lock);
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return stream;
 }
 
@@ -186,14 +186,14 @@ void stream_schedule(Call *call, Stream *stream) {
         return;
     stream->scheduled = true;
     stream->refs++;
-    stream->next_untidy = call->untidy;
-    call->untidy = stream;
+    stream->next_to_drain = call->drain_list;
+    call->drain_list = stream;
 }
 
 void stream_drop_user_locked(Call *call, Stream *stream) {
     if (UNLIKELY(--stream->users == 0)) {
         if (stream->owned)
-            stream->busy_stamp = stream->epoch;
+            stream->last_free_epoch = stream->epoch;
         stream_schedule(call, stream);
     }
 }
@@ -215,26 +215,26 @@ void stream_unlist(Stream *stream) {
 }
 
 void stream_recycle(Stream *stream) {
-    lock_take(&world);
-    list_append(stream->owned ? &stream->device->dead_streams : &spare_streams, &stream->link);
-    lock_drop(&world);
+    lock_take(&registry_lock);
+    list_append(stream->owned ? &stream->device->dead_streams : &unused_streams, &stream->link);
+    lock_drop(&registry_lock);
 }
 
 void streams_destroy_dead(Device *device) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     List dead = device->dead_streams;
     device->dead_streams = (List){0};
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     LIST_FOR_EACH (Stream, stream, &dead) {
         CUresult result = device_check(device);
         /* It is idle. Its frees can be trimmed only after a sync. */
-        if (!result && stream->busy_stamp >= stream->synced)
+        if (!result && stream->last_free_epoch >= stream->synced_epoch)
             DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
         if (!device_check(device))
             DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
-        lock_take(&world);
-        list_append(&spare_streams, &stream->link);
-        lock_drop(&world);
+        lock_take(&registry_lock);
+        list_append(&unused_streams, &stream->link);
+        lock_drop(&registry_lock);
     }
 }
 
@@ -246,31 +246,33 @@ bool device_is_capturing(Call *call, Device *device) {
     CUresult result;
     DEVICE_CALL(result, device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
     bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Stream, stream, &device->streams) {
         lock_take(&stream->lock);
         bool exists = stream_is_sure_to_exist(stream);
         lock_drop(&stream->lock);
         capturing = capturing || (exists && stream_is_capturing(stream));
     }
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return capturing;
 }
 
 bool stream_needs_fence(const Stream *stream) {
-    const Mark *newest = LIST_LAST(Mark, &stream->queue);
-    return (newest && newest->stamp >= stream->fenced) ||
-           (stream->cooling.urgent && stream->cooling.last->stamp >= stream->fenced);
+    const StreamUse *newest = LIST_LAST(StreamUse, &stream->queue);
+    return (newest && newest->epoch >= stream->fenced_epoch) ||
+           (stream->pending_host_blocks.urgent &&
+            stream->pending_host_blocks.last->epoch >= stream->fenced_epoch);
 }
 
-void stream_review(Stream *stream) {
-    const Mark *oldest = LIST_FIRST(Mark, &stream->queue);
+void stream_update_drain_state(Stream *stream) {
+    const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->queue);
     if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
-        (oldest && oldest->stamp < stream->passed) ||
-        (stream->cooling.urgent && stream->cooling.first->stamp < stream->passed))
-        stream->attention = ATTEND_NOW;
+        (oldest && oldest->epoch < stream->completed_epoch) ||
+        (stream->pending_host_blocks.urgent &&
+         stream->pending_host_blocks.first->epoch < stream->completed_epoch))
+        stream->drain_state = DRAIN_NOW;
     else
-        stream->attention = stream_is_awaited(stream) ? ATTEND_SOMETIMES : ATTEND_NEVER;
+        stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
 }
 
 /* A created stream answers without its context, unless the thread's own is a broken one. */
@@ -302,16 +304,16 @@ bool stream_require_open(Call *call, const char *what) {
     return true;
 }
 
-void cooling_hurry(Stream *stream) {
-    stream->cooling.urgent = stream->cooling.first != NULL;
-    stream_review(stream);
+void host_blocks_hurry(Stream *stream) {
+    stream->pending_host_blocks.urgent = stream->pending_host_blocks.first != NULL;
+    stream_update_drain_state(stream);
 }
 
-void settle_queue_free(Segment *segment) {
+void stream_queue_free(Segment *segment) {
     Stream *stream = segment->stream;
-    if (segment->stamp < stream->passed)
+    if (segment->epoch < stream->completed_epoch)
         list_prepend(&stream->frees, &segment->link);
     else
         list_append(&stream->frees, &segment->link);
-    stream->attention = ATTEND_NOW;
+    stream->drain_state = DRAIN_NOW;
 }

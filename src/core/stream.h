@@ -11,7 +11,7 @@
 /* Room for this many syncs in a millisecond. */
 #define EPOCHS_PER_MS (UINT64_C(1) << 20)
 
-/* Every record ever made, under world. */
+/* Every record ever made, under registry_lock. */
 extern Stream *stream_records;
 
 /* These return a stream with a user added, or fail the call. */
@@ -24,29 +24,29 @@ bool stream_open_default(Call *call, Device *device);
 
 void stream_drop_user(Call *call, Stream *stream);
 
-/* These need the stream's lock. Scheduling has the call settle the stream before it ends. */
+/* These need the stream's lock. Scheduling has the call drain the stream before it ends. */
 void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
-void stream_review(Stream *stream);
+void stream_update_drain_state(Stream *stream);
 
-/* Under its lock: the stamp for an allocation. */
-static inline uint64_t stream_stamp_now(Stream *stream) {
-    return stream->epoch = greater(stream->epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
+/* Under its lock: the epoch for an allocation. */
+static inline uint64_t stream_epoch_now(Stream *stream) {
+    return stream->epoch = max_u64(stream->epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
 }
 
-static inline uint64_t stamp_age_ms(uint64_t stamp) {
-    return excess(os_coarse_now_ms(), stamp / EPOCHS_PER_MS);
+static inline uint64_t epoch_age_ms(uint64_t epoch) {
+    return sub_sat(os_coarse_now_ms(), epoch / EPOCHS_PER_MS);
 }
 
 /* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->queue.first || stream->cooling.urgent;
+    return stream->queue.first || stream->pending_host_blocks.urgent;
 }
 
 bool stream_needs_fence(const Stream *stream);
 
-/* The two steps that end a stream. The first is under world. */
+/* The two steps that end a stream. The first is under registry_lock. */
 void stream_unlist(Stream *stream);
 void stream_recycle(Stream *stream);
 
@@ -67,7 +67,7 @@ CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status);
 /* The caller knows that the native stream exists. A failure counts as capturing. */
 bool stream_is_capturing(Stream *stream);
 
-/* Under its lock: it is ours, and the caller has no way left to reach it, or its shadow. */
+/* Under its lock: it is ours, and the caller has no way left to reach it, or its proxy. */
 static inline bool stream_is_private(const Stream *stream) {
     return !stream->users && (stream->owned || stream_is_legacy(stream));
 }
@@ -81,7 +81,7 @@ static inline bool stream_outlives_blocks(const Stream *stream) {
  * with the pool, and if that comes back, holds again only from its next allocation there. The
  * caller knows nothing of a relay's pool, and has promised it nothing. */
 static inline bool arena_has_promise(const Arena *arena) {
-    return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_RELAY &&
+    return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_STAGING &&
            arena->lapsed_at != arena->alloc_count + 1;
 }
 
@@ -96,24 +96,24 @@ static inline bool stream_is_sure_to_exist(const Stream *stream) {
 /* Where to enqueue for a stream that the call does not name. Using the legacy stream itself would
  * spoil a blocking stream's capture. */
 static inline CUstream stream_proxy(const Stream *stream) {
-    return stream_is_legacy(stream) ? stream->device->shadow : stream->native;
+    return stream_is_legacy(stream) ? stream->device->legacy_proxy : stream->native;
 }
 
-/* Under its lock: whether a call that names the stream can skip settling it. */
-static inline bool stream_is_calm(Stream *stream) {
-    if (LIKELY(stream->attention == ATTEND_NEVER))
+/* Under its lock: whether a call that names the stream can skip draining it. */
+static inline bool stream_may_skip_drain(Stream *stream) {
+    if (LIKELY(stream->drain_state == DRAIN_NEVER))
         return true;
-    if (stream->attention == ATTEND_NOW || stream->calls_unattended >= POLL_PERIOD)
+    if (stream->drain_state == DRAIN_NOW || stream->calls_since_poll >= POLL_PERIOD)
         return false;
-    stream->calls_unattended++;
+    stream->calls_since_poll++;
     return true;
 }
 
 /* The quick form of stream_ready, for a call that enqueues nothing: true if the device is sound
  * and the stream is not capturing. */
-static inline bool stream_is_sound(const Stream *stream) {
+static inline bool stream_is_open_fast(const Stream *stream) {
     CUstreamCaptureStatus status;
-    return !stream->probe || (device_is_sound(stream->device) &&
+    return !stream->probe || (device_is_healthy(stream->device) &&
                               !driver.cuStreamIsCapturing(stream->probe, &status) &&
                               status == CU_STREAM_CAPTURE_STATUS_NONE);
 }
@@ -124,16 +124,17 @@ bool device_is_capturing(Call *call, Device *device);
 /* These three need the stream's lock. */
 
 /* The block is freed and stamped, and its pool counts it as queued. */
-static inline void cooling_add(Stream *stream, Block *block) {
-    block->next_cooling = NULL;
-    *(stream->cooling.first ? &stream->cooling.last->next_cooling : &stream->cooling.first) = block;
-    stream->cooling.last = block;
+static inline void host_blocks_add(Stream *stream, Block *block) {
+    block->next_pending = NULL;
+    *(stream->pending_host_blocks.first ? &stream->pending_host_blocks.last->next_pending
+                                        : &stream->pending_host_blocks.first) = block;
+    stream->pending_host_blocks.last = block;
 }
 
 /* Has the stream's cooling blocks seen to, though no heap needs them. */
-void cooling_hurry(Stream *stream);
+void host_blocks_hurry(Stream *stream);
 
 /* Under the stream's lock: queues a segment for the driver to free. */
-void settle_queue_free(Segment *segment);
+void stream_queue_free(Segment *segment);
 
 #endif

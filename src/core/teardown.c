@@ -4,15 +4,15 @@
 #include "core/capture.h"
 #include "core/device.h"
 #include "core/fence.h"
-#include "core/remnant.h"
 #include "core/stream.h"
+#include "core/zombie.h"
 #include "driver/driver.h"
 
 static void destroy_private_streams(Device *device) {
-    if (device->service)
-        driver.cuStreamDestroy(device->service);
-    if (device->shadow)
-        driver.cuStreamDestroy(device->shadow);
+    if (device->free_stream)
+        driver.cuStreamDestroy(device->free_stream);
+    if (device->legacy_proxy)
+        driver.cuStreamDestroy(device->legacy_proxy);
 }
 
 void device_destroy(Device *device) {
@@ -29,9 +29,9 @@ void device_destroy(Device *device) {
             driver.cuCtxDestroy(device->context);
         driver_leave(&scope);
         /* Pools outlive a context. */
-        remnants_finish(NULL, AWAIT_NONE);
+        zombies_destroy(NULL, AWAIT_NONE);
     }
-    spares_forget(&device->spares);
+    range_cache_forget(&device->range_cache);
     os_record_free(device);
 }
 
@@ -43,7 +43,7 @@ static CUresult poll_for_work(Device *device) {
         return result;
     result = device->owned && driver.cuCtxRecordEvent
                  ? driver.cuCtxRecordEvent(device->context, event)
-                 : driver.cuEventRecord(event, device->shadow);
+                 : driver.cuEventRecord(event, device->legacy_proxy);
     if (!result)
         result = driver_poll_briefly(event);
     driver.cuEventDestroy(event);
@@ -55,7 +55,7 @@ static CUresult poll_for_work(Device *device) {
 static void destroy_unless_busy(Device *device) {
     CUresult result = CUDA_SUCCESS;
     bool sound = !device_check(device);
-    if (sound && !device->owned && spares_exist(&device->spares))
+    if (sound && !device->owned && range_cache_has_any(&device->range_cache))
         result = CUDA_ERROR_NOT_READY;
     else if (sound && (device->owned || device->retained))
         DEVICE_CALL(result, device, poll_for_work(device));
@@ -63,17 +63,17 @@ static void destroy_unless_busy(Device *device) {
         device_destroy(device);
         return;
     }
-    lock_take(&world);
+    lock_take(&registry_lock);
     list_append(&devices, &device->link);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
 }
 
 void device_drop_ref(Device *device) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     bool gone = --device->refs == 0 && !device->users;
     if (gone)
         list_remove(&devices, &device->link);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (gone)
         destroy_unless_busy(device);
 }
@@ -89,20 +89,20 @@ void stream_end_schedule(Stream *stream) {
 
     /* An owned stream lingers until it is idle, since destroying its context would wait. */
     Device *device = stream->device;
-    lock_take(&world);
+    lock_take(&registry_lock);
     lock_take(&stream->lock);
     bool gone = --stream->refs == 0 && !stream->users &&
-                (!stream->owned || stream->busy_stamp < stream->passed);
+                (!stream->owned || stream->last_free_epoch < stream->completed_epoch);
     if (gone)
         stream_unlist(stream);
     lock_drop(&stream->lock);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!gone)
         return;
 
     fences_destroy(stream);
     capture_drop(stream->capture);
-    slots_return(stream->spare_slots);
+    slots_return(stream->unused_slots);
     stream_recycle(stream);
     device_drop_ref(device);
 }

@@ -14,7 +14,7 @@
 
 atomic_bool tracing;
 
-/* Written under world, before tracing turns on. */
+/* Written under registry_lock, before tracing turns on. */
 static bool started;
 static char path[PATH_BYTES];
 static OsLog *file;
@@ -46,7 +46,7 @@ void tracer_start(void) {
     static const char head[] =
         "action,time_us,device,memory,pool,pool_name,stream,pointer,bytes,tag,source,detail\n"
         "start,0,,,,,,,,,,\"'cupool trace 1\"\n";
-    lock_take(&world);
+    lock_take(&registry_lock);
     const char *pattern = started ? NULL : os_setting("CUPOOL_TRACE");
     const char *why = "the name is too long";
     bool wanted = pattern && *pattern;
@@ -58,12 +58,12 @@ void tracer_start(void) {
         tracing = true;
     }
     started = true;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (wanted && !open)
         complain(path, why);
 }
 
-static void add_place(Text *text, const Row *row) {
+static void add_pool(Text *text, const Row *row) {
     static const char *const kinds[] = {[CUPOOL_MEMORY_DEVICE] = "device",
                                         [CUPOOL_MEMORY_HOST] = "host",
                                         [CUPOOL_MEMORY_PINNED] = "pinned",
@@ -74,7 +74,7 @@ static void add_place(Text *text, const Row *row) {
         return;
     }
     text_add(text, "%" PRId32 ",%s,%" PRIu64 ",", pool->device->info.ordinal,
-             kinds[row->memory ? row->memory : pool->store.source->memory], pool->id);
+             kinds[row->memory ? row->memory : pool->provider.ops->memory], pool->id);
     text_add_field(text, pool->name);
 }
 
@@ -82,7 +82,7 @@ static void write_row(Row row) {
     char bytes[ROW_BYTES];
     Text text = text_begin(bytes, sizeof bytes);
     text_add(&text, "%s,%" PRIu64 ",", row.action, (os_now_ns() - start_ns) / 1000);
-    add_place(&text, &row);
+    add_pool(&text, &row);
     /* With a precision of 0, the number 0 has no digits. */
     text_add(&text, ",%.0" PRIu64 ",%#.0" PRIx64 ",", row.stream ? row.stream->serial : 0,
              row.pointer);

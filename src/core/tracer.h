@@ -22,7 +22,8 @@ void tracer_start(void);
 void tracer_alloc(const Block *block, Label label);
 void tracer_free(const Block *block);
 
-/* Under world, or for a pool that nothing else can reach. It writes a row if the bytes are news. */
+/* Under registry_lock, or for a pool that nothing else can reach. It writes a row if the bytes are
+ * news. */
 void tracer_reserved(Pool *pool, uint64_t bytes);
 
 /* A failed call. With a request for memory, the call names its stream. */

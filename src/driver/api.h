@@ -2,12 +2,12 @@
 #ifndef CUPOOL_DRIVER_API_H
 #define CUPOOL_DRIVER_API_H
 
-#define DRIVER_LEAST_VERSION 12000
+#define DRIVER_MIN_VERSION 12000
 
 /* clang-format off */
 
 /* Name, the version that fixes its signature, and its parameters. Each returns a CUresult. One
- * newer than DRIVER_LEAST_VERSION may be missing. */
+ * newer than DRIVER_MIN_VERSION may be missing. */
 #define DRIVER_CALLS(X) \
     X(cuInit, 2000, (unsigned)) \
     X(cuGetErrorName, 6000, (CUresult, const char **)) \

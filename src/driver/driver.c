@@ -40,7 +40,7 @@ static bool find_calls(Call *call, const char *path) {
         if (calls[i].version <= driver.version)
             driver.cuGetProcAddress(calls[i].name, &function, calls[i].version,
                                     CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
-        if (!function && calls[i].version <= DRIVER_LEAST_VERSION)
+        if (!function && calls[i].version <= DRIVER_MIN_VERSION)
             return fail_too_old(call, path, calls[i].name);
         memcpy((char *)&driver + calls[i].offset, &function, sizeof function);
     }
@@ -72,7 +72,7 @@ static bool load(Call *call) {
         call->driver_error = result;
         return false;
     }
-    if (driver.version < DRIVER_LEAST_VERSION || !get_address)
+    if (driver.version < DRIVER_MIN_VERSION || !get_address)
         return fail_too_old(call, path, "the stream and context ids that cupool needs");
     return find_calls(call, path);
 }
@@ -194,26 +194,26 @@ void driver_leave(DriverScope *scope) {
         driver.cuCtxPopCurrent(&popped);
 }
 
-typedef struct Errand {
+typedef struct ContextlessCall {
     CUresult (*function)(void *);
     void *argument;
     CUresult result;
-} Errand;
+} ContextlessCall;
 
-static void *run_errand(void *argument) {
-    Errand *errand = argument;
-    DRIVER_CALL(errand->result, NULL, errand->function(errand->argument));
+static void *run_contextless(void *argument) {
+    ContextlessCall *call = argument;
+    DRIVER_CALL(call->result, NULL, call->function(call->argument));
     return NULL;
 }
 
 /* The driver refuses a thread whose current context has died, and that context cannot be put back
  * once it is popped. A new thread has none. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
-    Errand errand = {function, argument, CUDA_SUCCESS};
-    run_errand(&errand);
-    if (errand.result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        os_run_on_new_thread(run_errand, &errand);
-    return errand.result;
+    ContextlessCall call = {function, argument, CUDA_SUCCESS};
+    run_contextless(&call);
+    if (call.result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        os_run_on_new_thread(run_contextless, &call);
+    return call.result;
 }
 
 static CUresult poll_briefly(CUevent event, CUstream stream) {

@@ -1,18 +1,18 @@
 #include "feature/buffer.h"
 
-#include "copy/place.h"
+#include "copy/pointer_info.h"
 #include "core/segment.h"
 #include "free/free.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 
 bool buffer_reserve_slot(Call *call, Stream *stream) {
-    if (stream->spare_slots)
+    if (stream->unused_slots)
         return true;
     Slot *slot = slot_take(call);
     if (slot)
-        slot_push(&stream->spare_slots, slot);
+        slot_push(&stream->unused_slots, slot);
     return slot != NULL;
 }
 
@@ -41,7 +41,7 @@ bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool
                   "-byte buffer; check the size and the offset",
                   bytes, offset, slot->bytes);
     } else if (buffer_reserve_slot(call, stream)) {
-        block->holders++;
+        block->handle_count++;
         *out = buffer_issue(stream, block, slot->ptr + offset, bytes);
     }
     lock_drop(&stream->lock);
@@ -59,14 +59,14 @@ static bool may_detach(Call *call, Slot *slot) {
         return FAIL(call, OWNERSHIP,
                     "the buffer's memory belongs to its release callback; use cupool_release");
     if (segment->origin == ORIGIN_REGISTERED ||
-        (segment->arena && segment_store(segment)->source == &imported_source))
+        (segment->arena && segment_provider(segment)->ops == &imported_ops))
         return FAIL(call, OWNERSHIP,
                     "the buffer's memory is registered or imported only while it lives; use "
                     "cupool_buffer_get_range and cupool_release");
-    if (block->holders > 1)
+    if (block->handle_count > 1)
         return FAIL(call, OWNERSHIP,
                     "%" PRIu32 " other handles share or view this buffer; release them first",
-                    block->holders - 1);
+                    block->handle_count - 1);
     if (slot->ptr != block_address(block))
         return FAIL(call, OWNERSHIP,
                     "the buffer is a view into the middle of its block; detach a handle that "
@@ -78,39 +78,39 @@ bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out) {
     Block *block = slot_block(slot);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    Mark *marks = NULL;
+    StreamUse *uses = NULL;
     bool ok = may_detach(call, slot);
     if (ok) {
         *out = slot->ptr;
-        slot_revoke(slot, &stream->spare_slots);
+        slot_revoke(slot, &stream->unused_slots);
         block->state = BLOCK_RAW;
         if (!segment->arena) {
-            marks = block->marks;
+            uses = block->uses;
             segment_destroy(call, segment);
         }
     }
     lock_drop(&stream->lock);
-    marks_drop(call, marks);
+    stream_uses_drop(call, uses);
     return ok;
 }
 
-bool buffer_mark_used(Call *call, Slot *slot) {
+bool buffer_order(Call *call, Slot *slot) {
     Block *block = slot_block(slot);
     Origin origin = segment_of(block->span)->origin;
     uint64_t ptr = slot->ptr;
     uint64_t bytes = slot->bytes;
-    if (!mark_use(call, block))
+    if (!stream_use_order(call, block))
         return false;
     /* What a buffer borrows may be one of cupool's own blocks. */
     return (origin != ORIGIN_BORROWED && origin != ORIGIN_LOAN) || !bytes ||
-           range_mark_used(call, ptr, bytes);
+           range_order(call, ptr, bytes);
 }
 
 void buffer_release(Call *call, Slot *slot) {
     Block *block = slot_block(slot);
     Stream *stream = block_stream(block);
-    slot_revoke(slot, &stream->spare_slots);
-    if (--block->holders == 0)
+    slot_revoke(slot, &stream->unused_slots);
+    if (--block->handle_count == 0)
         block_free(call, block);
     else
         lock_drop(&stream->lock);

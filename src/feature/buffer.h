@@ -14,7 +14,7 @@ static inline Block *slot_block(Slot *slot) {
 /* Issues a handle in one of the stream's spare slots. The block already counts it. */
 static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t ptr,
                                          uint64_t bytes) {
-    Slot *slot = slot_pop(&stream->spare_slots);
+    Slot *slot = slot_pop(&stream->unused_slots);
     slot->ptr = ptr;
     slot->bytes = bytes;
     return slot_issue(slot, KIND_BUFFER, stream->native != NULL, &stream->lock, block);
@@ -32,7 +32,7 @@ void buffer_release_own(Call *call, cupool_buffer buffer);
 /* These take a locked slot, and drop the lock. */
 bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);
 bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out);
-bool buffer_mark_used(Call *call, Slot *slot);
+bool buffer_order(Call *call, Slot *slot);
 void buffer_release(Call *call, Slot *slot);
 
 #endif

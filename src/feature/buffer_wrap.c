@@ -2,13 +2,13 @@
 
 #include "alloc/alloc.h"
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/block.h"
 #include "core/device.h"
-#include "core/index.h"
 #include "core/segment.h"
 #include "driver/driver.h"
 #include "feature/buffer.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 
@@ -39,14 +39,14 @@ static bool adopt_block(Call *call, Segment *segment, uint64_t ptr, uint64_t byt
         return false;
     }
     /* Ordering the stream drops the lock, and another thread may adopt the block meanwhile. */
-    block = mark_use(call, block) ? block_lock(call, ptr) : NULL;
+    block = stream_use_order(call, block) ? block_lock(call, ptr) : NULL;
     if (!block)
         return false;
     home = block_stream(block);
     bool ok = may_adopt(call, block, ptr, bytes) && buffer_reserve_slot(call, home);
     if (ok) {
         block->state = BLOCK_BUFFER;
-        block->holders = 1;
+        block->handle_count = 1;
         *out = buffer_issue(home, block, ptr, bytes);
     }
     lock_drop(&home->lock);
@@ -113,8 +113,8 @@ static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign forei
         segment->user_data = options->user_data;
         block_begin(&segment->single, stream, foreign.extent, BLOCK_BUFFER);
         /* A free that is not in stream order has to wait for the buffer's own stream too. */
-        bool unordered = options->release || segment_frees_slowly(segment);
-        if (unordered && !mark_add(&segment->single, stream, NULL)) {
+        bool unordered = options->release || segment_free_must_wait(segment);
+        if (unordered && !stream_use_add(&segment->single, stream, NULL)) {
             segment_destroy(call, segment);
             (void)FAIL_NO_RECORD(call);
         } else {
@@ -175,9 +175,9 @@ bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
                      const cupool_buffer_wrap_options *options, cupool_buffer *out) {
     if (!bytes || !call->stream->native)
         return buffer_wrap(call, ptr, bytes, false, options, out);
-    lock_take(&tables);
-    bool ours = index_overlaps(ptr, ptr + bytes);
-    lock_drop(&tables);
+    lock_take(&table_lock);
+    bool ours = address_map_overlaps(ptr, ptr + bytes);
+    lock_drop(&table_lock);
     if (ours)
         return FAIL(
             call, OWNERSHIP,

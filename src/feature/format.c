@@ -1,7 +1,7 @@
 #include "feature/format.h"
 
 #include "copy/copy.h"
-#include "copy/place.h"
+#include "copy/pointer_info.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -41,7 +41,7 @@ static double magnitude(Type type, uint64_t bits) {
         return double_of(bits);
     unsigned fraction_bits = 8U * type.width - 1 - type.exponent_bits;
     uint64_t bias = (UINT64_C(1) << (type.exponent_bits - 1)) - 1;
-    uint64_t exponent = greater(bits >> fraction_bits, 1);
+    uint64_t exponent = max_u64(bits >> fraction_bits, 1);
     uint64_t significand = bits - ((exponent - 1) << fraction_bits);
     return (double)significand * double_of((1023 + exponent - bias - fraction_bits) << 52);
 }
@@ -127,9 +127,9 @@ bool format_range(Call *call, uint64_t src, uint64_t count, uint32_t type, char 
                   uint64_t capacity, uint64_t *shown) {
     uint64_t width = types[type].width;
     /* No element takes less than a digit and a separator. */
-    uint64_t at_hand = lesser(count, capacity / 3 + 1);
-    Place place;
-    if (!place_find(call, src, count * width, &place))
+    uint64_t at_hand = min_u64(count, capacity / 3 + 1);
+    PointerInfo pointer;
+    if (!pointer_find(call, src, count * width, &pointer))
         return false;
     char *elements = malloc(at_hand * width);
     if (!elements)

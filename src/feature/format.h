@@ -4,7 +4,7 @@
 
 #include "base/call.h"
 
-#define FORMAT_LEAST_CAPACITY 4
+#define FORMAT_MIN_CAPACITY 4
 
 /* The bytes in an element of a CUPOOL_TYPE_ value, or 0 if it is none. */
 uint64_t format_width(uint32_t type);

@@ -54,7 +54,7 @@ static void merge(Leaks *leaks) {
         }
         last->count += next->count;
         last->all.bytes += next->all.bytes;
-        last->all.age_ms = greater(last->all.age_ms, next->all.age_ms);
+        last->all.age_ms = max_u64(last->all.age_ms, next->all.age_ms);
     }
     leaks->count = (size_t)(last - leaks->groups) + 1;
 }

@@ -1,7 +1,7 @@
 #include "feature/live.h"
 
-#include "core/index.h"
-#include "core/note.h"
+#include "core/address_map.h"
+#include "core/label.h"
 #include "core/stream.h"
 
 #include <string.h>
@@ -21,18 +21,18 @@ static void copy_name(char to[NAME_BYTES], const char *name) {
 static cupool_live_block describe(Block *block) {
     const Segment *segment = segment_of(block->span);
     const Pool *pool = segment->arena ? segment->arena->pool : NULL;
-    /* A single block may have no stamp, but its segment's is as old. */
-    uint64_t stamp = segment->origin == ORIGIN_HEAP ? block->stamp : segment->stamp;
+    /* A single block may have no epoch, but its segment's is as old. */
+    uint64_t epoch = segment->origin == ORIGIN_HEAP ? block->epoch : segment->epoch;
     cupool_live_block found = {.struct_size = sizeof found,
                                .flags = live_flags(block),
                                .base = block_address(block),
                                .bytes = block->bytes,
                                .pool_id = pool ? pool->id : 0,
                                .stream_id = segment->stream->serial,
-                               .age_ms = stamp_age_ms(stamp),
+                               .age_ms = epoch_age_ms(epoch),
                                .ordinal = segment->stream->device->info.ordinal,
                                .memory = segment->memory};
-    Label label = note_label(block);
+    Label label = label_of(block);
     copy_name(found.pool_name, pool ? pool->name : "");
     copy_name(found.tag, label.tag);
     copy_name(found.source, label.source);

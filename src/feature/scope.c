@@ -1,13 +1,13 @@
 #include "feature/scope.h"
 
 #include "alloc/alloc.h"
-#include "core/index.h"
+#include "core/address_map.h"
 #include "core/pool.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "feature/buffer.h"
 #include "free/free.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -52,7 +52,7 @@ void scope_drop_user(Call *call, Scope *scope) {
     if (!last)
         return;
     buffer_release_own(call, scope->workspace.buffer);
-    buffer_release_own(call, scope->tray.loan);
+    buffer_release_own(call, scope->cursor.loan);
     stream_drop_user(call, stream);
     pool_drop_user(call, scope->pool);
     free((void *)scope->blocks);
@@ -66,7 +66,7 @@ void scope_drop_user(Call *call, Scope *scope) {
 static void *with_room(void *items, size_t *room, uint64_t count, size_t item_bytes) {
     if (items && count <= *room)
         return items;
-    size_t more = greater(greater(count, 2 * *room), 16);
+    size_t more = max_u64(max_u64(count, 2 * *room), 16);
     void *larger = count < UINT32_MAX ? realloc(items, more * item_bytes) : NULL;
     if (larger)
         *room = more;
@@ -99,8 +99,8 @@ static void lay_out(Scope *scope, Block *batch, uint64_t address, const uint64_t
 
 static void remove_block(Scope *scope, const Block *block) {
     Block *last = scope->blocks[--scope->block_count];
-    last->holders = block->holders;
-    scope->blocks[last->holders] = last;
+    last->scope_index = block->scope_index;
+    scope->blocks[last->scope_index] = last;
 }
 
 /* Under the stream's lock: the end of the workspace's last live member. */
@@ -108,9 +108,9 @@ static uint64_t lowest_top(const Scope *scope) {
     const Piece *end = scope->pieces + scope->piece_count;
     while (end > scope->pieces && end[-1].batch)
         end--;
-    return end == scope->pieces
-               ? scope->workspace.start
-               : lesser(round_up(end[-1].address + end[-1].bytes, HEAP_UNIT), scope->workspace.end);
+    return end == scope->pieces ? scope->workspace.start
+                                : min_u64(round_up(end[-1].address + end[-1].bytes, HEAP_UNIT),
+                                          scope->workspace.end);
 }
 
 /* Reuses what freed members have left at the end of the workspace, once that is in order. It takes
@@ -136,7 +136,7 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
             return FAIL(call, OVERFLOW,
                         "%" PRIu64 " more bytes would wrap; check for a negative size", sizes[i]);
         if (sizes[i])
-            bytes = lesser(round_up(bytes, HEAP_UNIT) + sizes[i], INT64_MAX);
+            bytes = min_u64(round_up(bytes, HEAP_UNIT) + sizes[i], INT64_MAX);
     }
 
     lock_take(lock);
@@ -146,7 +146,7 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
     if (!call->status && bytes <= left && reserve(call, scope, count)) {
         lay_out(scope, NULL, scope->workspace.top, sizes, count, addresses);
         scope->workspace.top =
-            lesser(round_up(scope->workspace.top + bytes, HEAP_UNIT), scope->workspace.end);
+            min_u64(round_up(scope->workspace.top + bytes, HEAP_UNIT), scope->workspace.end);
     }
     lock_drop(lock);
     if (call->status || bytes <= left)
@@ -158,16 +158,16 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
                     bytes, left, scope->workspace.end - scope->workspace.start);
 
     Block *block = alloc_from(call, scope->pool,
-                              (Order){.bytes = bytes,
-                                      .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
-                                      .label.tag = scope->named ? scope->name : NULL});
+                              (AllocRequest){.bytes = bytes,
+                                             .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
+                                             .label.tag = scope->named ? scope->name : NULL});
     if (!block)
         return false;
     if (!reserve(call, scope, count)) {
         block_free(call, block);
         return false;
     }
-    block->holders = (uint32_t)scope->block_count;
+    block->scope_index = (uint32_t)scope->block_count;
     scope->blocks[scope->block_count++] = block;
     lay_out(scope, block, block_address(block), sizes, count, addresses);
     lock_drop(lock);
@@ -182,7 +182,7 @@ static Block *lock_block(const Scope *scope, uint64_t address) {
     Block *block =
         segment && segment->stream == scope->stream ? segment_find(segment, address) : NULL;
     if (block && block->state == BLOCK_MEMBER && block_address(block) == address &&
-        block->holders < scope->block_count && scope->blocks[block->holders] == block)
+        block->scope_index < scope->block_count && scope->blocks[block->scope_index] == block)
         return block;
     if (segment)
         lock_drop(&segment->stream->lock);
@@ -220,7 +220,7 @@ bool scope_free(Call *call, uint64_t address) {
     if (!block && !piece)
         return false;
     Block *holder = block ? block : piece->batch;
-    bool ok = !holder || mark_follow(call, holder);
+    bool ok = !holder || stream_use_record(call, holder);
     if (ok && piece)
         block = remove_piece(scope, piece);
     if (!ok || !block) {

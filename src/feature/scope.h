@@ -14,11 +14,11 @@ typedef struct Piece {
 
 /* Staging memory that a scope fills with one upload after another. It is held as a loan, so it goes
  * back once it is released and the stream has passed them. */
-typedef struct Tray {
+typedef struct StagingCursor {
     cupool_buffer loan;
     char *next;
     uint64_t left;
-} Tray;
+} StagingCursor;
 
 typedef struct Scope {
     /* Fixed. It is a user of the pool and the stream. */
@@ -28,9 +28,9 @@ typedef struct Scope {
     char name[NAME_BYTES];
 
     uint32_t users;
-    Tray tray; /* a thread takes it out to use it */
+    StagingCursor cursor; /* a thread takes it out to use it */
     Workspace workspace;
-    Block **blocks; /* each has its place here in `holders` */
+    Block **blocks; /* each has its place here in `scope_index` */
     Piece *pieces;  /* in the order they were made */
     size_t block_count, block_room, piece_count, piece_room;
 } Scope;

@@ -2,10 +2,10 @@
 
 #include "base/process.h"
 #include "copy/copy.h"
-#include "copy/place.h"
-#include "copy/staging.h"
+#include "copy/pointer_info.h"
+#include "copy/staging_pool.h"
 #include "copy/transfer.h"
-#include "core/index.h"
+#include "core/address_map.h"
 #include "core/stream.h"
 #include "feature/buffer.h"
 #include "feature/buffer_wrap.h"
@@ -21,29 +21,30 @@
 
 /* Finding a place costs more than packing a small range. So it remembers the regions that hold
  * only host memory that is not cupool's, by their number plus 1. */
-typedef struct Survey {
+typedef struct HostRegions {
     uint64_t regions[REGIONS];
-} Survey;
+} HostRegions;
 
 /* Checks a source, and says whether the CPU is to read it now. */
-static bool check_source(Call *call, Survey *survey, uint64_t src, uint64_t bytes, bool *packed) {
+static bool check_source(Call *call, HostRegions *host, uint64_t src, uint64_t bytes,
+                         bool *packed) {
     uint64_t region = src >> REGION_SHIFT;
-    uint64_t *known = &survey->regions[region % REGIONS];
+    uint64_t *known = &host->regions[region % REGIONS];
     *packed = bytes <= CHUNK_BYTES;
     if (*known == region + 1)
         return true;
-    Place place;
-    if (!place_find(call, src, bytes, &place) ||
-        (place_is_fleeting(&place) && !stream_require_open(call, "an upload of host memory")))
+    PointerInfo pointer;
+    if (!pointer_find(call, src, bytes, &pointer) ||
+        (pointer_is_transient(&pointer) && !stream_require_open(call, "an upload of host memory")))
         return false;
-    if (place.owned || place.overruns || !place_is_in_host_memory(&place)) {
+    if (pointer.owned || pointer.overruns || !pointer_is_in_host_memory(&pointer)) {
         *packed = false;
         return true;
     }
-    lock_take(&tables);
-    if (!index_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
+    lock_take(&table_lock);
+    if (!address_map_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
         *known = region + 1;
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     return true;
 }
 
@@ -59,42 +60,46 @@ static void pack(const Upload *upload, uint64_t first, uint64_t end, char *memor
                    (const void *)(uintptr_t)upload->srcs[i], upload->sizes[i]);
 }
 
-static void give_part(void *unused, cupool_ptr ptr, uint64_t bytes) {
+static void release_part(void *unused, cupool_ptr ptr, uint64_t bytes) {
     (void)unused;
-    staging_give_part(ptr, bytes);
+    staging_release_part(ptr, bytes);
 }
 
-static Tray swap_tray(Scope *scope, Tray tray) {
+static StagingCursor swap_cursor(Scope *scope, StagingCursor cursor) {
     lock_take(&scope->stream->lock);
-    Tray old = scope->tray;
-    scope->tray = tray;
+    StagingCursor old = scope->cursor;
+    scope->cursor = cursor;
     lock_drop(&scope->stream->lock);
     return old;
 }
 
-/* The scope's tray or a new one, with that much room. It has no loan if there is none to be had. */
-static Tray take_tray(Call *call, uint64_t bytes) {
-    Tray tray = swap_tray(call->scope, (Tray){0});
-    if (tray.left >= bytes)
-        return tray;
-    buffer_release_own(call, tray.loan);
-    tray = (Tray){.left = round_up(bytes, PART_BYTES)};
-    tray.next = staging_take_part(call->stream->device, tray.left);
-    if (tray.next && !buffer_wrap(call, (uintptr_t)tray.next, tray.left, false,
-                                  &(cupool_buffer_wrap_options){.release = give_part}, &tray.loan))
-        staging_give_part((uintptr_t)tray.next, tray.left);
-    return tray;
+/* The scope's cursor or a new one, with that much room. It has no loan if there is none to be had.
+ */
+static StagingCursor take_cursor(Call *call, uint64_t bytes) {
+    StagingCursor cursor = swap_cursor(call->scope, (StagingCursor){0});
+    if (cursor.left >= bytes)
+        return cursor;
+    buffer_release_own(call, cursor.loan);
+    cursor = (StagingCursor){.left = round_up(bytes, PART_BYTES)};
+    cursor.next = staging_acquire_part(call->stream->device, cursor.left);
+    if (cursor.next &&
+        !buffer_wrap(call, (uintptr_t)cursor.next, cursor.left, false,
+                     &(cupool_buffer_wrap_options){.release = release_part}, &cursor.loan))
+        staging_release_part((uintptr_t)cursor.next, cursor.left);
+    return cursor;
 }
 
-static bool send_from_tray(Call *call, const Place *to, Tray tray, uint64_t bytes) {
-    Copy copy = copy_of_range(0, (uintptr_t)tray.next, bytes);
+static bool send_from_cursor(Call *call, const PointerInfo *to, StagingCursor cursor,
+                             uint64_t bytes) {
+    Copy copy = copy_of_range(0, (uintptr_t)cursor.next, bytes);
     copy.to = *to;
     copy.from.memory = CUPOOL_MEMORY_PINNED;
-    bool ok = place_mark(call, to, bytes, false) && transfer_enqueue(call, &copy);
-    tray.next += round_up(bytes, CACHE_LINE);
-    tray.left -= round_up(bytes, CACHE_LINE);
+    bool ok = pointer_order(call, to, bytes, false) && transfer_enqueue(call, &copy);
+    cursor.next += round_up(bytes, CACHE_LINE);
+    cursor.left -= round_up(bytes, CACHE_LINE);
     /* A scope may live long, and keeps no more than the smallest part. */
-    buffer_release_own(call, bytes < PART_BYTES ? swap_tray(call->scope, tray).loan : tray.loan);
+    buffer_release_own(call,
+                       bytes < PART_BYTES ? swap_cursor(call->scope, cursor).loan : cursor.loan);
     return ok;
 }
 
@@ -102,14 +107,15 @@ static bool send_from_tray(Call *call, const Place *to, Tray tray, uint64_t byte
 static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end) {
     uint64_t dst = upload->addresses[first];
     uint64_t bytes = upload->addresses[end - 1] + upload->sizes[end - 1] - dst;
-    Place to;
-    if (!place_find(call, dst, bytes, &to))
+    PointerInfo to;
+    if (!pointer_find(call, dst, bytes, &to))
         return false;
-    Tray tray =
-        call->stream->native && !place_is_pageable(&to) ? take_tray(call, bytes) : (Tray){0};
-    if (tray.loan) {
-        pack(upload, first, end, tray.next);
-        return send_from_tray(call, &to, tray, bytes);
+    StagingCursor cursor = call->stream->native && !pointer_is_pageable(&to)
+                               ? take_cursor(call, bytes)
+                               : (StagingCursor){0};
+    if (cursor.loan) {
+        pack(upload, first, end, cursor.next);
+        return send_from_cursor(call, &to, cursor, bytes);
     }
     if (call->status)
         return false;
@@ -126,8 +132,8 @@ static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end)
 static bool send_all(Call *call, const Upload *upload, uint64_t count) {
     /* Where the CPU can touch the memory, it may write a member before the transfer lands. */
     const Scope *scope = call->scope;
-    bool may_cover =
-        !scope->pool->store.cools && (!scope->workspace.buffer || scope->workspace.rewinds);
+    bool may_cover = !scope->pool->provider.host_visible &&
+                     (!scope->workspace.buffer || scope->workspace.rewinds);
     for (uint64_t first = 0, end; first < count; first = end) {
         end = first + 1;
         if (!upload->packed[first])
@@ -154,9 +160,9 @@ bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint6
     bool *packed = calloc(count, sizeof *packed);
     if (!packed)
         return FAIL_NO_RECORD(call);
-    Survey survey = {0};
+    HostRegions host = {0};
     for (uint64_t i = 0; i < count && !call->status; i++)
-        if (srcs[i] && sizes[i] && !check_source(call, &survey, srcs[i], sizes[i], &packed[i]) &&
+        if (srcs[i] && sizes[i] && !check_source(call, &host, srcs[i], sizes[i], &packed[i]) &&
             count > 1)
             call_add_context(call, "range %" PRIu64, i);
     if (!call->status && scope_add(call, sizes, count, addresses) &&

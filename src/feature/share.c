@@ -1,33 +1,33 @@
 #include "feature/share.h"
 
 #include "alloc/alloc.h"
-#include "alloc/obtain.h"
+#include "alloc/grow.h"
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/arena.h"
 #include "core/block.h"
 #include "core/device.h"
-#include "core/index.h"
 #include "core/pool.h"
 #include "core/pool_wrap.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "driver/driver.h"
 #include "feature/buffer.h"
-#include "free/mark.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 static _Atomic uint64_t last_serial;
 
-/* Held from looking for an earlier import to recording a new one. It comes before world, and
- * release never takes it. */
+/* Held from looking for an earlier import to recording a new one. It comes before registry_lock,
+ * and release never takes it. */
 static Lock importing;
 
 /* ---- Exporting ---- */
 
 static bool check_shareable(Call *call, const Pool *pool) {
-    return (pool && pool->store.shareable) ||
+    return (pool && pool->provider.shareable) ||
            FAIL(call, NOT_SUPPORTED,
                 "this memory is not from a shareable pool; create one with CUPOOL_POOL_SHAREABLE");
 }
@@ -40,7 +40,7 @@ bool share_export_pool(Call *call, void *out, uint64_t *os_handle) {
         return false;
     DEVICE_CALL(result, pool->device,
                 driver.cuMemPoolExportToShareableHandle(
-                    &file, pool->store.native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+                    &file, pool->provider.native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     if (!driver_ok(call, result, "export the pool"))
         return false;
     *os_handle = (uint64_t)file;
@@ -66,7 +66,7 @@ static bool may_export(Call *call, const Block *block, uint64_t ptr) {
 }
 
 bool share_export_block(Call *call, uint64_t ptr, void *out) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
     Segment *segment = block ? segment_of(block->span) : NULL;
     Descriptor descriptor = {0};
@@ -82,7 +82,7 @@ bool share_export_block(Call *call, uint64_t ptr, void *out) {
     }
     if (block)
         lock_drop(&segment->stream->lock);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     if (!call->pool || !device_ready(call, call->pool->device))
         return false;
     CUresult result;
@@ -130,8 +130,8 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
     Block *block = &segment->single;
     bool live = segment->arena && segment->arena->pool == call->pool &&
                 segment->serial == descriptor->serial && block->state == BLOCK_BUFFER;
-    if (live && buffer_reserve_slot(call, segment->stream) && mark_follow(call, block)) {
-        block->holders++;
+    if (live && buffer_reserve_slot(call, segment->stream) && stream_use_record(call, block)) {
+        block->handle_count++;
         *out = buffer_issue(segment->stream, block, ptr, block->bytes);
     }
     lock_drop(&segment->stream->lock);
@@ -152,7 +152,7 @@ static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, u
         segment->serial = descriptor->serial;
         block_begin(block, stream, descriptor->bytes, BLOCK_BUFFER);
         block->offset = (uint32_t)(descriptor->offset >> HEAP_UNIT_SHIFT);
-        block->stamp = 0;
+        block->epoch = 0;
         arena_count_alloc(arena, block->bytes);
         *out = buffer_issue(stream, block, block_address(block), block->bytes);
     }
@@ -162,7 +162,7 @@ static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, u
 
 bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out) {
     Pool *pool = call->pool;
-    if (pool->store.source != &imported_source || pool->token != descriptor->token)
+    if (pool->provider.ops != &imported_ops || pool->token != descriptor->token)
         return FAIL(call, BAD_DESCRIPTOR,
                     "the block is not from pool \"%s\"; pass the pool that cupool_pool_import gave "
                     "for its exporter",
@@ -175,8 +175,8 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     CUresult result;
     lock_take(&importing);
     DEVICE_CALL(result, pool->device,
-                imported_source_open(&pool->store, descriptor->serial, descriptor->data,
-                                     descriptor->offset, bytes, &base));
+                imported_open(&pool->provider, descriptor->serial, descriptor->data,
+                              descriptor->offset, bytes, &base));
     if (result == CUDA_ERROR_INVALID_VALUE)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "the driver does not know the block as it is described; the exporter must not "
@@ -184,7 +184,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     else if (driver_ok(call, result, "import the block") &&
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))
-        obtain_undo(pool->device, &pool->store, base, bytes, NULL);
+        grow_undo(pool->device, &pool->provider, base, bytes, NULL);
     lock_drop(&importing);
     lock_take(&call->stream->lock);
     arena_drop_ref(call, arena);

@@ -1,12 +1,12 @@
 /* The last call that named the stream found it capturing. Where it cannot be asked, that stands. */
 #include "free/free.h"
 
-#include "core/index.h"
-#include "core/note.h"
+#include "core/address_map.h"
+#include "core/label.h"
 #include "core/segment.h"
-#include "free/mark.h"
+#include "free/drain.h"
 #include "free/recycle.h"
-#include "free/settle.h"
+#include "free/stream_use.h"
 
 static bool may_be_capturing(Stream *stream) {
     if (!stream->capture || stream->capture->dead || device_check(stream->device))
@@ -17,19 +17,19 @@ static bool may_be_capturing(Stream *stream) {
 void block_free(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    /* With no memory even for that mark, the block is held for good. */
-    bool stranded =
-        !call->stream && may_be_capturing(stream) && !mark_add(block, stream, stream->capture);
+    /* With no memory even for that use, the block is held for good. */
+    bool stranded = !call->stream && may_be_capturing(stream) &&
+                    !stream_use_add(block, stream, stream->capture);
 
-    if (block->noted)
-        note_end(block);
-    Mark *marks = block->marks;
+    if (block->labelled_or_traced)
+        label_end(block);
+    StreamUse *uses = block->uses;
     block->state = BLOCK_FREED;
-    block->holders = stranded;
-    for (const Mark *mark = marks; mark; mark = mark->next)
-        block->holders++;
-    block->stamp = segment->stamp = stream->epoch;
-    bool waits = block->holders || segment_cools(segment);
+    block->pending_uses = stranded;
+    for (const StreamUse *use = uses; use; use = use->next)
+        block->pending_uses++;
+    block->epoch = segment->epoch = stream->epoch;
+    bool waits = block->pending_uses || segment_is_host_visible(segment);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
@@ -44,20 +44,20 @@ void block_free(Call *call, Block *block) {
                           (segment->origin == ORIGIN_DIRECT && call->stream == stream &&
                            call->access == ACCESS_OPEN));
     if (now)
-        segment_hide(segment);
+        segment_unpublish(segment);
     else if (!waits)
         block_recycle(call, block);
-    else if (!block->holders)
+    else if (!block->pending_uses)
         block_end_wait(call, block);
     lock_drop(&stream->lock);
 
     if (now) {
         List one = {0};
         list_append(&one, &segment->link);
-        settle_free_named(call, &one);
+        segments_free_named(call, &one);
         return;
     }
-    marks_queue(call, marks);
+    stream_uses_queue(call, uses);
     if (call->stream)
-        settle_named(call, RETIRE_NONE);
+        drain_named(call, RETIRE_NONE);
 }

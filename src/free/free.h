@@ -8,27 +8,27 @@
 /* Frees a block if that takes no more than putting it back in its heap, and says whether it did. */
 static inline bool block_try_free(Block *block) {
     Segment *segment = segment_of(block->span);
-    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->marks || block->noted))
+    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->labelled_or_traced))
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
     if (UNLIKELY(stream->capture ||
-                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->cools))))
+                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->host_visible))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;
-    segment->stamp = stream->epoch;
-    if (UNLIKELY(arena->cools)) {
-        block->stamp = stream->epoch;
+    segment->epoch = stream->epoch;
+    if (UNLIKELY(arena->host_visible)) {
+        block->epoch = stream->epoch;
         arena->pool->queued_bytes += block->bytes;
-        cooling_add(stream, block);
+        host_blocks_add(stream, block);
     } else {
         heap_free(&arena->heap, block);
     }
     return true;
 }
 
-/* Frees a block, after its marks and its own stream. It cannot fail, and drops the lock. */
+/* Frees a block, after its uses and its own stream. It cannot fail, and drops the lock. */
 void block_free(Call *call, Block *block);
 
 #endif

@@ -1,23 +1,23 @@
 #include "free/reclaim.h"
 
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/arena.h"
 #include "core/device.h"
 #include "core/fence.h"
-#include "core/index.h"
 #include "core/pool.h"
-#include "core/remnant.h"
 #include "core/stream.h"
+#include "core/zombie.h"
 #include "driver/driver.h"
-#include "free/mark.h"
-#include "free/settle.h"
+#include "free/drain.h"
+#include "free/stream_use.h"
 
 #include <stdlib.h>
 
-/* A freed block may wait for its marks, then for its own stream, and then for the driver's free. */
+/* A freed block may wait for its uses, then for its own stream, and then for the driver's free. */
 #define ROUNDS 3
 
-static CUresult free_slowly(const Segment *segment) {
+static CUresult free_blocking(const Segment *segment) {
     void *host = (void *)(uintptr_t)segment->span.base;
     if (segment->origin == ORIGIN_REGISTERED)
         return driver.cuMemHostUnregister(host);
@@ -26,35 +26,35 @@ static CUresult free_slowly(const Segment *segment) {
 }
 
 void reclaim_slow_frees(Call *call, Device *device) {
-    lock_take(&tables);
+    lock_take(&table_lock);
     List segments = device->slow_frees;
     device->slow_frees = (List){0};
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     CUresult result;
     LIST_FOR_EACH (Segment, segment, &segments) {
         lock_take(&segment->stream->lock);
-        segment_hide(segment);
+        segment_unpublish(segment);
         lock_drop(&segment->stream->lock);
         result = device_check(device);
         if (!result)
-            DEVICE_CALL(result, device, free_slowly(segment));
+            DEVICE_CALL(result, device, free_blocking(segment));
         /* The caller must not hear that a range is its own while the driver still has it. */
         bool retry = driver_free_may_be_retried(result) && !device->lost;
-        lock_take(&tables);
+        lock_take(&table_lock);
         list_append(retry ? &device->slow_frees : &call->callbacks, &segment->link);
-        lock_drop(&tables);
+        lock_drop(&table_lock);
     }
-    if (spares_exist(&device->spares) && !device_check(device))
-        DEVICE_CALL(result, device, spares_free_due(&device->spares));
+    if (range_cache_has_any(&device->range_cache) && !device_check(device))
+        DEVICE_CALL(result, device, range_cache_evict(&device->range_cache));
 }
 
 bool reclaim_synchronize(Call *call) {
-    if (!stream_require_open(call, "a wait") || !settle_wait(call))
+    if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
         return false;
-    marks_pass_dead(call, call->stream->device);
-    settle_scheduled(call);
+    graph_uses_complete(call, call->stream->device);
+    drain_scheduled(call);
     reclaim_slow_frees(call, call->stream->device);
-    remnants_finish(call->stream->device, AWAIT_SHAREABLE);
+    zombies_destroy(call->stream->device, AWAIT_SHAREABLE);
     return true;
 }
 
@@ -66,122 +66,124 @@ typedef struct Visit {
     uint64_t epoch; /* to wait for, or 0 */
 } Visit;
 
-typedef struct Survey {
+typedef struct Reclaim {
     Pool *pool;
     Visit *visits;
     size_t count;
     bool all_pools;
-    uint64_t excess; /* bytes of idle segments still to be retired */
-} Survey;
+    uint64_t surplus_bytes; /* bytes of idle segments still to be retired */
+} Reclaim;
 
 static bool is_beside(const Device *device, const Pool *pool) {
     return device->info.ordinal == pool->device->info.ordinal;
 }
 
-/* Under the stream's lock: the oldest mark that holds memory of the pool's device. */
-static const Mark *oldest_mark(Stream *stream, const Pool *pool) {
-    LIST_FOR_EACH (Mark, mark, &stream->queue)
-        if (mark->ordinal == pool->device->info.ordinal)
-            return mark;
+/* Under the stream's lock: the oldest use that holds memory of the pool's device. */
+static const StreamUse *oldest_use(Stream *stream, const Pool *pool) {
+    LIST_FOR_EACH (StreamUse, use, &stream->queue)
+        if (use->ordinal == pool->device->info.ordinal)
+            return use;
     return NULL;
 }
 
-static CUresult survey_begin(Call *call, Pool *pool, Survey *survey) {
-    *survey = (Survey){.pool = pool};
+static CUresult pass_begin(Call *call, Pool *pool, Reclaim *pass) {
+    *pass = (Reclaim){.pool = pool};
     size_t most = 1;
-    lock_take(&world);
+    lock_take(&registry_lock);
     for (const Stream *stream = stream_records; stream; stream = stream->next_record)
         most++;
-    survey->visits = calloc(most, sizeof *survey->visits);
+    pass->visits = calloc(most, sizeof *pass->visits);
     LIST_FOR_EACH (Device, device, &devices) {
-        if (!survey->visits || (device_is_gpu(device) && !process_is_running()))
+        if (!pass->visits || (device_is_gpu(device) && !process_is_running()))
             continue;
         LIST_FOR_EACH (Stream, stream, &device->streams) {
             lock_take(&stream->lock);
-            if (is_beside(device, pool) || oldest_mark(stream, pool)) {
+            if (is_beside(device, pool) || oldest_use(stream, pool)) {
                 /* A promise holds only while its pool is alive, and only this one is sure to be. */
                 const Arena *arena = arena_find(stream, pool);
                 bool promised = arena && arena_has_promise(arena);
                 stream->refs++;
-                survey->visits[survey->count++] = (Visit){
+                pass->visits[pass->count++] = (Visit){
                     stream,
                     stream->owned || stream->is_default || promised || stream == call->stream, 0};
             }
             lock_drop(&stream->lock);
         }
     }
-    lock_drop(&world);
-    return survey->visits ? CUDA_SUCCESS : RESULT_NO_RECORD;
+    lock_drop(&registry_lock);
+    return pass->visits ? CUDA_SUCCESS : RESULT_NO_RECORD;
 }
 
-static void survey_end(Call *call, Survey *survey) {
-    for (size_t i = 0; i < survey->count; i++) {
-        Stream *stream = survey->visits[i].stream;
+static void pass_end(Call *call, Reclaim *pass) {
+    for (size_t i = 0; i < pass->count; i++) {
+        Stream *stream = pass->visits[i].stream;
         lock_take(&stream->lock);
         stream_drop_ref(call, stream);
         lock_drop(&stream->lock);
     }
-    free(survey->visits);
+    free(pass->visits);
 }
 
 /* ---- Waiting ---- */
 
 bool reclaim_oldest(Call *call, Pool *pool) {
-    Survey survey;
-    if (survey_begin(call, pool, &survey))
+    Reclaim pass;
+    if (pass_begin(call, pool, &pass))
         return false;
     Visit *oldest = NULL;
     uint64_t oldest_time = UINT64_MAX;
-    for (Visit *visit = survey.visits; visit < survey.visits + survey.count; visit++) {
+    for (Visit *visit = pass.visits; visit < pass.visits + pass.count; visit++) {
         Stream *stream = visit->stream;
         lock_take(&stream->lock);
-        bool queued = stream->queue.first || stream->frees.first || stream->cooling.first;
+        bool queued =
+            stream->queue.first || stream->frees.first || stream->pending_host_blocks.first;
         lock_drop(&stream->lock);
         if (!queued)
             continue;
-        settle_other(call, stream, visit->reachable);
+        drain_other(call, stream, visit->reachable);
         lock_take(&stream->lock);
-        const Mark *mark = oldest_mark(stream, pool);
-        if (mark && stream->fences.first && mark->stamp < stream->fenced &&
-            mark->queued_at < oldest_time) {
+        const StreamUse *use = oldest_use(stream, pool);
+        if (use && stream->fences.first && use->epoch < stream->fenced_epoch &&
+            use->queued_at < oldest_time) {
             oldest = visit;
-            oldest_time = mark->queued_at;
-            visit->epoch = mark->stamp + 1;
+            oldest_time = use->queued_at;
+            visit->epoch = use->epoch + 1;
         }
-        /* Cooling blocks are not timed. They count as older than any mark. */
-        const Block *block = pool->store.cools ? stream->cooling.first : NULL;
+        /* Cooling blocks are not timed. They count as older than any use. */
+        const Block *block = pool->provider.host_visible ? stream->pending_host_blocks.first : NULL;
         while (block && segment_of(block->span)->arena->pool != pool)
-            block = block->next_cooling;
-        if (block && stream->fences.first && block->stamp < stream->fenced &&
+            block = block->next_pending;
+        if (block && stream->fences.first && block->epoch < stream->fenced_epoch &&
             (oldest_time || stream == call->stream)) {
             oldest = visit;
             oldest_time = 0;
-            visit->epoch = block->stamp + 1;
+            visit->epoch = block->epoch + 1;
         }
         lock_drop(&stream->lock);
     }
     bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
                   !fences_wait(oldest->stream, oldest->epoch);
     if (waited)
-        settle_other(call, oldest->stream, oldest->reachable);
-    survey_end(call, &survey);
-    settle_scheduled(call);
+        drain_other(call, oldest->stream, oldest->reachable);
+    pass_end(call, &pass);
+    drain_scheduled(call);
     return waited;
 }
 
 /* Retires the stream's idle segments, and says whether any memory still waits for it. */
-static bool holds_memory(Stream *stream, Survey *survey) {
-    const Pool *pool = survey->pool;
+static bool holds_memory(Stream *stream, Reclaim *pass) {
+    const Pool *pool = pass->pool;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
-        if (arena->pool == pool || (survey->all_pools && pools_are_rivals(arena->pool, pool)))
-            arena_retire_bytes(arena, &survey->excess);
-    bool holds = oldest_mark(stream, pool) != NULL;
+        if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
+            arena_retire_bytes(arena, &pass->surplus_bytes);
+    bool holds = oldest_use(stream, pool) != NULL;
     if (is_beside(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
-            holds = holds || segment->stamp >= stream->passed;
-        holds = holds || stream->busy_stamp >= stream->synced;
-        for (Block *block = stream->cooling.first; block && !holds; block = block->next_cooling) {
+            holds = holds || segment->epoch >= stream->completed_epoch;
+        holds = holds || stream->last_free_epoch >= stream->synced_epoch;
+        for (Block *block = stream->pending_host_blocks.first; block && !holds;
+             block = block->next_pending) {
             /* A pool with no handle left can have no trim of its own. */
             const Pool *owner = segment_of(block->span)->arena->pool;
             holds = owner->closed || pools_are_rivals(owner, pool);
@@ -195,11 +197,12 @@ static CUresult wait_for_stream(Stream *stream) {
     uint64_t epoch = 0;
     if (!stream_is_legacy(stream))
         return stream_is_capturing(stream) ? CUDA_SUCCESS : stream_wait(stream);
-    CUresult result = fence_record(stream, stream->device->shadow, &epoch);
+    CUresult result = fence_record(stream, stream->device->legacy_proxy, &epoch);
     if (!result)
-        DEVICE_CALL(result, stream->device, driver.cuStreamSynchronize(stream->device->shadow));
+        DEVICE_CALL(result, stream->device,
+                    driver.cuStreamSynchronize(stream->device->legacy_proxy));
     if (!result)
-        stream_pass(stream, epoch, true);
+        stream_complete(stream, epoch, true);
     return result;
 }
 
@@ -214,18 +217,18 @@ static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
         if (visit->stream->device != device || visit->reachable)
             continue;
         if (!capturing && !result)
-            stream_pass(visit->stream, visit->epoch, true);
+            stream_complete(visit->stream, visit->epoch, true);
         visit->epoch = 0;
     }
     return result;
 }
 
-static CUresult reclaim_round(Call *call, Survey *survey) {
-    Visit *end = survey->visits + survey->count;
+static CUresult reclaim_round(Call *call, Reclaim *pass) {
+    Visit *end = pass->visits + pass->count;
     CUresult failure = CUDA_SUCCESS;
-    for (Visit *visit = survey->visits; visit < end; visit++)
-        visit->epoch = holds_memory(visit->stream, survey) ? stream_tick(visit->stream) : 0;
-    for (Visit *visit = survey->visits; visit < end; visit++) {
+    for (Visit *visit = pass->visits; visit < end; visit++)
+        visit->epoch = holds_memory(visit->stream, pass) ? stream_next_epoch(visit->stream) : 0;
+    for (Visit *visit = pass->visits; visit < end; visit++) {
         Device *device = visit->stream->device;
         if (visit->epoch && device_is_gpu(device) && !device_check(device)) {
             CUresult result = visit->reachable ? wait_for_stream(visit->stream)
@@ -233,7 +236,7 @@ static CUresult reclaim_round(Call *call, Survey *survey) {
             if (result && !device->lost)
                 failure = result;
         }
-        settle_other(call, visit->stream, false);
+        drain_other(call, visit->stream, false);
     }
     return failure;
 }
@@ -241,65 +244,66 @@ static CUresult reclaim_round(Call *call, Survey *survey) {
 /* ---- Trimming ---- */
 
 /* The driver trims only what the host has seen finish, hence the wait for the service stream. */
-static CUresult trim(Call *call, Device *device, Store *store, uint64_t keep_bytes) {
+static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t keep_bytes) {
     if (!device_is_gpu(device))
         return CUDA_SUCCESS;
     reclaim_slow_frees(call, device);
     CUresult result = device_check(device);
     if (!result) {
         streams_destroy_dead(device);
-        DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->service));
+        DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->free_stream));
     }
-    if (store->source->trim && (!result || device->lost))
+    if (provider->ops->trim && (!result || device->lost))
         DRIVER_CALL(result, device->lost ? NULL : device->context,
-                    store->source->trim(store, keep_bytes));
-    return device->lost && !store->source->trim ? CUDA_SUCCESS : result;
+                    provider->ops->trim(provider, keep_bytes));
+    return device->lost && !provider->ops->trim ? CUDA_SUCCESS : result;
 }
 
 /* Whether the pool has kept more than its blocks account for. */
 static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
-    StoreUsage usage = {0};
+    ProviderUsage usage = {0};
     CUresult result;
-    DEVICE_CALL(result, pool->device, pool->store.source->measure(&pool->store, &usage));
+    DEVICE_CALL(result, pool->device, pool->provider.ops->measure(&pool->provider, &usage));
     return usage.reserved >
-           round_up(greater(usage.used, lesser(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
+           round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
 }
 
 /* Frees on streams that the pool has left take a wait for the whole context, unless the caller's
  * own syncs have seen them. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
-    CUresult result = trim(call, device, &pool->store, keep_bytes);
-    if (result || !pool->has_strays || pool->store.shareable || device_check(device))
+    CUresult result = trim(call, device, &pool->provider, keep_bytes);
+    if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
         return result;
     lock_take(&device->reclaiming);
     if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
-        atomic_exchange(&pool->has_strays, false))
+        atomic_exchange(&pool->has_unsynced_frees, false))
         DEVICE_CALL(result, device, driver.cuCtxSynchronize());
     if (result)
-        pool->has_strays = true;
+        pool->has_unsynced_frees = true;
     lock_drop(&device->reclaiming);
-    return result && !device->lost ? result : trim(call, device, &pool->store, keep_bytes);
+    return result && !device->lost ? result : trim(call, device, &pool->provider, keep_bytes);
 }
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
-    settle_strays(call, UINT32_MAX);
-    Survey survey;
-    CUresult result = survey_begin(call, pool, &survey);
+    drain_schedule_orphans(call, UINT32_MAX);
+    Reclaim pass;
+    CUresult result = pass_begin(call, pool, &pass);
     if (result)
         return result;
-    survey.all_pools = all_pools;
+    pass.all_pools = all_pools;
     /* A source that keeps memory is trimmed afterwards. For any other, the heaps do the keeping. */
-    survey.excess = UINT64_MAX;
-    if (keep_bytes && !pool->store.source->trim)
-        survey.excess = pool->store.reserved > keep_bytes ? pool->store.reserved - keep_bytes : 0;
+    pass.surplus_bytes = UINT64_MAX;
+    if (keep_bytes && !pool->provider.ops->trim)
+        pass.surplus_bytes =
+            pool->provider.reserved > keep_bytes ? pool->provider.reserved - keep_bytes : 0;
     /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
     lock_take(&pool->device->reclaiming);
     for (int round = 0; round < ROUNDS && !result; round++)
-        result = reclaim_round(call, &survey);
+        result = reclaim_round(call, &pass);
     lock_drop(&pool->device->reclaiming);
-    survey_end(call, &survey);
-    settle_scheduled(call);
+    pass_end(call, &pass);
+    drain_scheduled(call);
 
     if (!result)
         result = trim_pool(call, pool, keep_bytes);
@@ -311,6 +315,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         if (rival != pool)
             trim_pool(call, rival, keep_bytes);
     }
-    remnants_finish(pool->device, AWAIT_ALL);
+    zombies_destroy(pool->device, AWAIT_ALL);
     return result;
 }

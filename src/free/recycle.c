@@ -2,14 +2,14 @@
 #include "free/recycle.h"
 
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/arena.h"
-#include "core/index.h"
 #include "core/segment.h"
 #include "core/stream.h"
 
 static void schedule_if_useful(Call *call, Stream *stream) {
     const Segment *first = LIST_FIRST(Segment, &stream->frees);
-    if (!stream->users || first->stamp < stream->passed || stream->device->lost)
+    if (!stream->users || first->epoch < stream->completed_epoch || stream->device->lost)
         stream_schedule(call, stream);
 }
 
@@ -26,13 +26,13 @@ void block_recycle(Call *call, Block *block) {
         break;
     case ORIGIN_DRIVER:
     case ORIGIN_REGISTERED:
-        if (segment_frees_slowly(segment)) {
+        if (segment_free_must_wait(segment)) {
             /* Until it is unregistered, a range is pinned memory like any other of the caller's. */
             if (segment->origin == ORIGIN_REGISTERED)
-                segment_hide(segment);
-            lock_take(&tables);
+                segment_unpublish(segment);
+            lock_take(&table_lock);
             list_append(&stream->device->slow_frees, &segment->link);
-            lock_drop(&tables);
+            lock_drop(&table_lock);
             break;
         }
         /* fall through */
@@ -40,17 +40,17 @@ void block_recycle(Call *call, Block *block) {
     case ORIGIN_DIRECT:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
-        /* If the index has dropped a graph's block, its address is already another's. */
-        if (segment->origin == ORIGIN_GRAPH && !segment->found_on) {
+        /* If the address map has dropped a graph's block, its address is already another's. */
+        if (segment->origin == ORIGIN_GRAPH && !segment->published_on) {
             segment_destroy(call, segment);
             break;
         }
-        settle_queue_free(segment);
+        stream_queue_free(segment);
         schedule_if_useful(call, stream);
         break;
     case ORIGIN_CALLBACK:
     case ORIGIN_LOAN:
-        segment_hide(segment);
+        segment_unpublish(segment);
         list_append(&call->callbacks, &segment->link);
         break;
     case ORIGIN_EMPTY:
@@ -63,9 +63,9 @@ void block_recycle(Call *call, Block *block) {
 void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    if (segment_cools(segment) && block->stamp >= stream->passed) {
-        cooling_add(stream, block);
-        cooling_hurry(stream);
+    if (segment_is_host_visible(segment) && block->epoch >= stream->completed_epoch) {
+        host_blocks_add(stream, block);
+        host_blocks_hurry(stream);
         if (!stream->users || stream->device->lost)
             stream_schedule(call, stream);
         return;
@@ -75,11 +75,12 @@ void block_end_wait(Call *call, Block *block) {
     block_recycle(call, block);
 }
 
-void cooling_collect(Call *call, Stream *stream) {
-    for (Block *block; (block = stream->cooling.first) && block->stamp < stream->passed;) {
-        stream->cooling.first = block->next_cooling;
+void host_blocks_collect(Call *call, Stream *stream) {
+    for (Block *block;
+         (block = stream->pending_host_blocks.first) && block->epoch < stream->completed_epoch;) {
+        stream->pending_host_blocks.first = block->next_pending;
         block_end_wait(call, block);
     }
-    if (!stream->cooling.first)
-        stream->cooling.urgent = false;
+    if (!stream->pending_host_blocks.first)
+        stream->pending_host_blocks.urgent = false;
 }

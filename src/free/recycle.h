@@ -5,13 +5,13 @@
 
 #include "core/objects.h"
 
-/* Recycles a freed block whose last mark has been passed, or leaves it to cool first. */
+/* Recycles a freed block whose last use has been passed, or leaves it to cool first. */
 void block_end_wait(Call *call, Block *block);
 
 /* The same for a block that has nothing to wait for. */
 void block_recycle(Call *call, Block *block);
 
 /* Recycles the blocks that the stream has passed. */
-void cooling_collect(Call *call, Stream *stream);
+void host_blocks_collect(Call *call, Stream *stream);
 
 #endif

@@ -5,7 +5,7 @@
 #include "core/device.h"
 #include "core/stream.h"
 #include "driver/driver.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 static CUresult stream_observe(Call *call) {
     Stream *stream = call->stream;
@@ -23,8 +23,8 @@ static CUresult stream_observe(Call *call) {
     if (result)
         return result;
     call->access = capturing ? ACCESS_CAPTURED : ACCESS_OPEN;
-    if (call->stream_is_due)
-        settle_named(call, RETIRE_NONE);
+    if (call->drain_is_due)
+        drain_named(call, RETIRE_NONE);
     return CUDA_SUCCESS;
 }
 

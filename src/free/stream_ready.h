@@ -4,7 +4,7 @@
 
 #include "base/call.h"
 
-/* Sets call->access for the stream that the call names, and settles it if that is due, or fails the
+/* Sets call->access for the stream that the call names, and drains it if that is due, or fails the
  * call. */
 bool stream_ready(Call *call);
 

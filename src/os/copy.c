@@ -7,8 +7,8 @@
 #include <emmintrin.h>
 #endif
 
-/* An ordinary store first reads the line that it is about to replace. memcpy avoids that only for
- * copies as large as the cache. */
+/* An ordinary provider first reads the line that it is about to replace. memcpy avoids that only
+ * for copies as large as the cache. */
 void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes) {
     char *to = dst;
     const char *from = src;

@@ -19,16 +19,16 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple) {
     return (value + multiple - 1) & ~(multiple - 1);
 }
 
-static inline uint64_t lesser(uint64_t a, uint64_t b) {
+static inline uint64_t min_u64(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
-static inline uint64_t greater(uint64_t a, uint64_t b) {
+static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
 /* a less b, or 0. */
-static inline uint64_t excess(uint64_t a, uint64_t b) {
+static inline uint64_t sub_sat(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
 

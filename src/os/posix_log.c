@@ -11,7 +11,7 @@
 
 struct OsLog {
     int file;
-    uint64_t most_bytes; /* a write past this would raise a signal that ends the process */
+    uint64_t max_bytes; /* a write past this would raise a signal that ends the process */
     _Atomic uint64_t bytes;
 };
 
@@ -46,12 +46,12 @@ OsLog *os_log_open(const char *path, const char **why) {
     struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     log->file = file;
-    log->most_bytes = limit.rlim_cur;
+    log->max_bytes = limit.rlim_cur;
     return log;
 }
 
 bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why) {
-    int error = atomic_fetch_add(&log->bytes, bytes) + bytes > log->most_bytes ? EFBIG : 0;
+    int error = atomic_fetch_add(&log->bytes, bytes) + bytes > log->max_bytes ? EFBIG : 0;
     while (bytes && !error) {
         ssize_t written = write(log->file, text, bytes);
         if (written >= 0) {

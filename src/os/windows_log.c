@@ -25,7 +25,7 @@ bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why)
     static SRWLOCK appending = SRWLOCK_INIT;
     DWORD written;
     AcquireSRWLockExclusive(&appending);
-    for (; bytes && WriteFile(log, text, (DWORD)lesser(bytes, MIB), &written, NULL);
+    for (; bytes && WriteFile(log, text, (DWORD)min_u64(bytes, MIB), &written, NULL);
          bytes -= written)
         text += written;
     if (bytes)

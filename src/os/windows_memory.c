@@ -8,7 +8,7 @@
 #define LARGE (2 * MIB)
 
 /* Small sizes come from malloc. Large ones are mapped, aligned so that two never share one of the
- * index's hints. Part of a reservation cannot be given back, but costs only addresses. */
+ * address map's hints. Part of a reservation cannot be given back, but costs only addresses. */
 void *os_memory_map(uint64_t bytes) {
     if (bytes < LARGE)
         return _aligned_malloc(bytes, 256);
@@ -39,8 +39,8 @@ static bool resize_working_set(uint64_t more, uint64_t less) {
         return false;
     AcquireSRWLockExclusive(&resizing);
     bool resized = GetProcessWorkingSetSize(GetCurrentProcess(), &least, &most) &&
-                   SetProcessWorkingSetSize(GetCurrentProcess(), excess(least + more, less),
-                                            excess(most + more, less));
+                   SetProcessWorkingSetSize(GetCurrentProcess(), sub_sat(least + more, less),
+                                            sub_sat(most + more, less));
     ReleaseSRWLockExclusive(&resizing);
     return resized;
 }

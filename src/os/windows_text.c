@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_SETTING_UNITS 32768
-#define MOST_REASON_UNITS  120
+#define MAX_SETTING_UNITS 32768
+#define MAX_REASON_UNITS  120
 
 wchar_t *windows_widen(const char *text) {
     int units = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, NULL, 0);
@@ -25,12 +25,12 @@ static size_t narrow(const wchar_t *wide, char *text, size_t capacity) {
 }
 
 const char *windows_last_error(void) {
-    static _Thread_local char reason[3 * MOST_REASON_UNITS];
-    wchar_t wide[MOST_REASON_UNITS];
+    static _Thread_local char reason[3 * MAX_REASON_UNITS];
+    wchar_t wide[MAX_REASON_UNITS];
     DWORD error = GetLastError();
     DWORD units = FormatMessageW(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS |
                                      FORMAT_MESSAGE_MAX_WIDTH_MASK,
-                                 NULL, error, 0, wide, MOST_REASON_UNITS, NULL);
+                                 NULL, error, 0, wide, MAX_REASON_UNITS, NULL);
     while (units && wcschr(L". \r\n", wide[units - 1]))
         wide[--units] = 0;
     if (!units || !narrow(wide, reason, sizeof reason))
@@ -67,9 +67,9 @@ static const char *keep(const wchar_t *wide) {
 const char *os_setting(const char *name) {
     wchar_t *wide_name = windows_widen(name);
     bool set = wide_name && GetEnvironmentVariableW(wide_name, NULL, 0);
-    wchar_t *wide = set ? calloc(MOST_SETTING_UNITS, sizeof *wide) : NULL;
+    wchar_t *wide = set ? calloc(MAX_SETTING_UNITS, sizeof *wide) : NULL;
     if (wide)
-        GetEnvironmentVariableW(wide_name, wide, MOST_SETTING_UNITS);
+        GetEnvironmentVariableW(wide_name, wide, MAX_SETTING_UNITS);
     const char *value = wide ? keep(wide) : NULL;
     free(wide);
     free(wide_name);

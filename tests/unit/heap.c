@@ -69,12 +69,12 @@ static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
     uint64_t padded =
         round_up(bytes, HEAP_UNIT) + alignment + (alignment > 512 * KIB ? 512 * KIB : 0);
     HOLDS(largest_gap(model, growth.size_class) <= padded + padded / HEAP_STEPS);
-    HOLDS(growth.least_bytes >= bytes && growth.least_bytes <= growth.bytes);
+    HOLDS(growth.min_bytes >= bytes && growth.min_bytes <= growth.bytes);
     if (random_below(&model->random, 2))
         drop_unused_spans(model);
     Span *span = calloc(1, sizeof *span);
     span->base = model->next_base;
-    span->bytes = random_below(&model->random, 2) ? growth.bytes : growth.least_bytes;
+    span->bytes = random_below(&model->random, 2) ? growth.bytes : growth.min_bytes;
     model->next_base += span->bytes + UINT64_C(512) * random_below(&model->random, 3);
     model->free_bytes += span->bytes;
     HOLDS(heap_add(&model->heap, span, growth.size_class));
@@ -98,7 +98,7 @@ static void allocate(Model *model) {
         HOLDS(end <= model->used[i].start || model->used[i].end <= start);
     /* The user's fields share their place with the heap's links. */
     block->bytes = UINT64_MAX;
-    block->marks = NULL;
+    block->uses = NULL;
     model->used[model->count++] = (Used){block, start, end};
     model->free_bytes -= end - start;
 }

@@ -3,20 +3,21 @@
  * Destroying such a pool can corrupt the driver, even if every stream that freed into it is idle.
  * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool is
  * kept, with a threshold that returns its memory at any sync. */
-#ifndef CUPOOL_CORE_REMNANT_H
-#define CUPOOL_CORE_REMNANT_H
+#ifndef CUPOOL_CORE_ZOMBIE_H
+#define CUPOOL_CORE_ZOMBIE_H
 
 #include "core/objects.h"
 
-/* Which remnants are worth a wait for the whole GPU. A shareable one never empties by itself. */
+/* Which zombie pools are worth a wait for the whole GPU. A shareable one never empties by itself.
+ */
 typedef enum { AWAIT_NONE, AWAIT_SHAREABLE, AWAIT_ALL } Awaited;
 
 /* Inside a DriverScope, with the context current. It does not wait. If it sets kept, it has taken
  * over the record, which must be on no list. */
-CUresult remnant_destroy_or_keep(Pool *pool, bool *kept);
+CUresult pool_destroy_or_keep(Pool *pool, bool *kept);
 
 /* Destroys those that can go. It waits only for those of a device's GPU, or with null for those
  * whose device is closed. */
-void remnants_finish(const Device *device, Awaited awaited);
+void zombies_destroy(const Device *device, Awaited awaited);
 
 #endif

@@ -1,12 +1,12 @@
-#include "core/remnant.h"
+#include "core/zombie.h"
 
 #include "base/process.h"
 #include "core/device.h"
 #include "driver/driver.h"
 
-/* Under tables. They are the pools' own records, since a release cannot fail. A thread takes them
- * out to work on them. */
-static List remnants;
+/* Under table_lock. They are the pools' own records, since a release cannot fail. A thread takes
+ * them out to work on them. */
+static List zombies;
 static uint32_t takers;
 
 /* The driver trims only what a sync has seen it free. */
@@ -17,19 +17,19 @@ static bool is_empty(CUmemoryPool native) {
     return !reserved;
 }
 
-static void enlist(Pool *remnant) {
-    lock_take(&tables);
-    list_append(&remnants, &remnant->link);
-    lock_drop(&tables);
+static void enlist(Pool *zombie) {
+    lock_take(&table_lock);
+    list_append(&zombies, &zombie->link);
+    lock_drop(&table_lock);
 }
 
-CUresult remnant_destroy_or_keep(Pool *pool, bool *kept) {
+CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     const Device *device = pool->device;
-    CUmemoryPool native = pool->store.native;
+    CUmemoryPool native = pool->provider.native;
     /* Most frees were on the service stream, and a sync of it cannot wait once it is idle. */
-    CUresult result = driver_poll_stream_briefly(device->service);
+    CUresult result = driver_poll_stream_briefly(device->free_stream);
     if (!result)
-        result = driver.cuStreamSynchronize(device->service);
+        result = driver.cuStreamSynchronize(device->free_stream);
     if (driver_error_is_fatal(result))
         return result;
     if (is_empty(native))
@@ -54,15 +54,15 @@ static CUresult wait_for_the_gpu(void) {
     return driver_free_may_be_retried(result) ? driver.cuMemFreeHost(token) : result;
 }
 
-static bool may_go(const Pool *remnant, bool awaited) {
+static bool may_go(const Pool *zombie, bool awaited) {
     unsigned long long id;
-    CUresult result = driver.cuCtxGetId(remnant->last_context, &id);
-    if (result ? result == CUDA_ERROR_CONTEXT_IS_DESTROYED : id != remnant->last_context_id)
+    CUresult result = driver.cuCtxGetId(zombie->last_context, &id);
+    if (result ? result == CUDA_ERROR_CONTEXT_IS_DESTROYED : id != zombie->last_context_id)
         return true;
-    DRIVER_CALL(result, remnant->last_context,
-                is_empty(remnant->store.native) ? CUDA_SUCCESS
-                : awaited                       ? wait_for_the_gpu()
-                                                : CUDA_ERROR_NOT_READY);
+    DRIVER_CALL(result, zombie->last_context,
+                is_empty(zombie->provider.native) ? CUDA_SUCCESS
+                : awaited                         ? wait_for_the_gpu()
+                                                  : CUDA_ERROR_NOT_READY);
     /* Nothing runs in a context that has faulted. */
     return !result || driver_error_is_fatal(result);
 }
@@ -73,44 +73,44 @@ static CUresult destroy(void *native) {
 
 static bool is_open(CUcontext context) {
     bool open = false;
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices)
         open = open || (device->context == context && device->users);
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return open;
 }
 
 /* Whoever is short of memory must not miss those that another thread has. */
 static List take_all(bool patiently) {
-    lock_take(&tables);
+    lock_take(&table_lock);
     for (unsigned tries = 0; patiently && takers; tries++) {
-        lock_drop(&tables);
+        lock_drop(&table_lock);
         os_back_off(tries);
-        lock_take(&tables);
+        lock_take(&table_lock);
     }
-    List taken = remnants;
-    remnants = (List){0};
+    List taken = zombies;
+    zombies = (List){0};
     takers += taken.first != NULL;
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     return taken;
 }
 
-void remnants_finish(const Device *device, Awaited awaited) {
+void zombies_destroy(const Device *device, Awaited awaited) {
     List taken = process_is_running() ? take_all(awaited == AWAIT_ALL) : (List){0};
     if (!taken.first)
         return;
-    LIST_FOR_EACH (Pool, remnant, &taken) {
-        bool waits = awaited >= (remnant->store.shareable ? AWAIT_SHAREABLE : AWAIT_ALL) &&
-                     (device ? device->info.ordinal == remnant->last_ordinal
-                             : !is_open(remnant->last_context));
-        if (may_go(remnant, waits)) {
-            driver_without_context(destroy, remnant->store.native);
-            os_record_free(remnant);
+    LIST_FOR_EACH (Pool, zombie, &taken) {
+        bool waits = awaited >= (zombie->provider.shareable ? AWAIT_SHAREABLE : AWAIT_ALL) &&
+                     (device ? device->info.ordinal == zombie->last_ordinal
+                             : !is_open(zombie->last_context));
+        if (may_go(zombie, waits)) {
+            driver_without_context(destroy, zombie->provider.native);
+            os_record_free(zombie);
         } else {
-            enlist(remnant);
+            enlist(zombie);
         }
     }
-    lock_take(&tables);
+    lock_take(&table_lock);
     takers--;
-    lock_drop(&tables);
+    lock_drop(&table_lock);
 }

@@ -1,11 +1,11 @@
-#include "core/index.h"
+#include "core/address_map.h"
 
 #include "base/process.h"
 #include "core/device.h"
 
-Segment *_Atomic index_hints[HINT_COUNT];
+Segment *_Atomic address_hints[HINT_COUNT];
 
-/* Written under tables. Loans have their own tree, since they may overlap anything. */
+/* Written under table_lock. Loans have their own tree, since they may overlap anything. */
 static Segment *_Atomic buckets[BUCKET_COUNT];
 static atomic_bool once_held[HINT_COUNT];
 static Range *owned, *loans;
@@ -24,16 +24,16 @@ static Range **tree_of(const Segment *segment) {
     return segment->origin == ORIGIN_LOAN ? &loans : &owned;
 }
 
-void index_remove(Segment *segment) {
-    segment_hide(segment);
-    if (segment->filed == FILED_NOWHERE)
+void address_map_remove(Segment *segment) {
+    segment_unpublish(segment);
+    if (segment->map_state == MAP_ABSENT)
         return;
-    if (segment->filed == FILED_PENDING)
+    if (segment->map_state == MAP_PENDING)
         list_remove(&pending, &segment->span.link);
     else
         *tree_of(segment) = ranges_remove(*tree_of(segment), &segment->range);
     atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
-    segment->filed = FILED_NOWHERE;
+    segment->map_state = MAP_ABSENT;
     if (segment->origin != ORIGIN_DIRECT)
         return;
     Segment *_Atomic *link = bucket_for(segment->range.start);
@@ -48,9 +48,9 @@ static void add_to_tree(Segment *segment) {
     Range *range = &segment->range;
     for (Range *stale; segment->origin != ORIGIN_LOAN &&
                        (stale = ranges_find(owned, range->start, range->end, (RangeKey){0}));)
-        index_remove(segment_of_range(stale));
+        address_map_remove(segment_of_range(stale));
     *tree_of(segment) = ranges_insert(*tree_of(segment), range);
-    segment->filed = FILED_IN_TREE;
+    segment->map_state = MAP_IN_TREE;
     atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
 }
 
@@ -61,60 +61,61 @@ static void add_pending_to_tree(void) {
     }
 }
 
-void index_add(Segment *segment) {
+void address_map_add(Segment *segment) {
     Range *range = &segment->range;
     range->start = segment->span.base;
     range->end = range->start + segment->span.bytes;
-    atomic_store_explicit(&segment->found_on, segment->stream, memory_order_release);
+    atomic_store_explicit(&segment->published_on, segment->stream, memory_order_release);
     for (uint64_t at = range->start >> HINT_SHIFT;
          segment->arena && at <= (range->end - 1) >> HINT_SHIFT; at++) {
         atomic_store_explicit(&once_held[at % HINT_COUNT], true, memory_order_relaxed);
         if (segment->origin == ORIGIN_HEAP)
-            atomic_store_explicit(&index_hints[at % HINT_COUNT], segment, memory_order_release);
+            atomic_store_explicit(&address_hints[at % HINT_COUNT], segment, memory_order_release);
     }
     if (segment->origin == ORIGIN_DIRECT) {
         Segment *_Atomic *bucket = bucket_for(range->start);
         atomic_store_explicit(&segment->next_in_bucket, *bucket, memory_order_relaxed);
         atomic_store_explicit(bucket, segment, memory_order_release);
         list_append(&pending, &segment->span.link);
-        segment->filed = FILED_PENDING;
+        segment->map_state = MAP_PENDING;
         return;
     }
     add_pending_to_tree();
     add_to_tree(segment);
 }
 
-void segment_show(Segment *segment) {
-    lock_take(&tables);
-    index_remove(segment);
-    index_add(segment);
-    lock_drop(&tables);
+void segment_publish(Segment *segment) {
+    lock_take(&table_lock);
+    address_map_remove(segment);
+    address_map_add(segment);
+    lock_drop(&table_lock);
 }
 
 /* A pool's memory that has died with its context. Its addresses may be somebody else's by now. */
 static bool is_dead(const Segment *segment) {
-    return segment->arena && segment_store(segment)->source->mortal && process_is_running() &&
+    return segment->arena && segment_provider(segment)->ops->dies_with_context &&
+           process_is_running() &&
            device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 static Segment *search_tree(uint64_t start, uint64_t end) {
     add_pending_to_tree();
     Range *range = ranges_find(owned, start, end, (RangeKey){0});
-    while (range && !segment_of_range(range)->found_on)
+    while (range && !segment_of_range(range)->published_on)
         range = ranges_find(owned, start, end, range_key(range));
     return segment_of_range(range);
 }
 
-bool index_overlaps(uint64_t start, uint64_t end) {
+bool address_map_overlaps(uint64_t start, uint64_t end) {
     Segment *segment = search_tree(start, end);
-    while (segment && (!segment->found_on || is_dead(segment)))
+    while (segment && (!segment->published_on || is_dead(segment)))
         segment = segment_of_range(ranges_find(owned, start, end, range_key(&segment->range)));
     return segment != NULL;
 }
 
 static Segment *search(uint64_t address) {
     for (Segment *segment = *bucket_for(address); segment; segment = segment->next_in_bucket)
-        if (segment->range.start == address && segment->found_on)
+        if (segment->range.start == address && segment->published_on)
             return segment;
     Segment *segment = search_tree(address, address + 1);
     if (segment && segment->origin == ORIGIN_HEAP)
@@ -131,18 +132,19 @@ static bool lock_if_owned(Segment *segment, uint64_t address) {
         return true;
     if (segment->arena) {
         /* Filing the newer segments drops it, if any has taken its place. */
-        lock_take(&tables);
+        lock_take(&table_lock);
         add_pending_to_tree();
-        lock_drop(&tables);
-        if (segment->found_on)
+        lock_drop(&table_lock);
+        if (segment->published_on)
             return true;
         lock_drop(&segment->stream->lock);
         return false;
     }
-    bool mortal = segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST;
-    if (mortal && process_is_running() &&
+    bool dies_with_context =
+        segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST;
+    if (dies_with_context && process_is_running() &&
         device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        segment_hide(segment);
+        segment_unpublish(segment);
     else if (segment->origin != ORIGIN_LOAN)
         return true;
     lock_drop(&segment->stream->lock);
@@ -155,9 +157,9 @@ Segment *segment_lock(uint64_t address) {
         return segment;
     segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);
     while (!lock_if_owned(segment, address)) {
-        lock_take(&tables);
+        lock_take(&table_lock);
         segment = search(address);
-        lock_drop(&tables);
+        lock_drop(&table_lock);
         if (!segment)
             break;
     }
@@ -173,17 +175,18 @@ Segment *segment_lock_usable(uint64_t address) {
     return segment;
 }
 
-bool index_may_have_held(uint64_t address) {
-    return atomic_load_explicit(&once_held[hint_for(address) - index_hints], memory_order_relaxed);
+bool address_map_may_have_held(uint64_t address) {
+    return atomic_load_explicit(&once_held[hint_for(address) - address_hints],
+                                memory_order_relaxed);
 }
 
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {
     while (atomic_load_explicit(&any_loans, memory_order_relaxed)) {
-        lock_take(&tables);
+        lock_take(&table_lock);
         Range *range = ranges_find(loans, start, end, *position);
         if (range)
             *position = range_key(range);
-        lock_drop(&tables);
+        lock_drop(&table_lock);
         Segment *segment = segment_of_range(range);
         if (!range || segment_try_lock(segment, position->start > start ? position->start : start))
             return segment;
@@ -193,12 +196,12 @@ Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position
 
 Segment *segment_lock_next_owned(RangeKey *position) {
     for (;;) {
-        lock_take(&tables);
+        lock_take(&table_lock);
         add_pending_to_tree();
         Range *range = ranges_find(owned, position->start, UINT64_MAX, *position);
         if (range)
             *position = range_key(range);
-        lock_drop(&tables);
+        lock_drop(&table_lock);
         Segment *segment = segment_of_range(range);
         if (!range)
             return NULL;

@@ -1,25 +1,25 @@
-#include "free/settle.h"
+#include "free/drain.h"
 
 #include "base/process.h"
+#include "core/address_map.h"
 #include "core/capture.h"
 #include "core/device.h"
 #include "core/fence.h"
-#include "core/index.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "driver/callback.h"
 #include "driver/driver.h"
-#include "free/mark.h"
 #include "free/recycle.h"
+#include "free/stream_use.h"
 
 /* ---- Freeing segments ---- */
 
-static CUresult give(Segment *segment, CUstream on) {
+static CUresult free_memory(Segment *segment, CUstream on) {
     uint64_t base = segment->span.base;
     if (segment->arena && segment->origin != ORIGIN_GRAPH) {
-        Store *store = segment_store(segment);
-        return store->source->give(store, base, segment->span.bytes, on);
+        Provider *provider = segment_provider(segment);
+        return provider->ops->free(provider, base, segment->span.bytes, on);
     }
     if (on)
         return driver.cuMemFreeAsync(base, on);
@@ -27,82 +27,82 @@ static CUresult give(Segment *segment, CUstream on) {
     return segment->origin == ORIGIN_POOLED ? driver.cuMemFree(base) : CUDA_SUCCESS;
 }
 
-static CUresult give_finished(void *segment) {
-    return give(segment, NULL);
+static CUresult free_finished(void *segment) {
+    return free_memory(segment, NULL);
 }
 
 /* A graph's block that got no free node can be freed only by a later one, or once the graph has
  * died. */
-static Mark *hold_for_graph(Call *call, Segment *segment) {
+static StreamUse *hold_for_graph(Call *call, Segment *segment) {
     Block *block = &segment->single;
-    block->marks = NULL;
-    block->holders = 1;
-    segment_show(segment);
-    return mark_add(block, segment->stream, call->capture);
+    block->uses = NULL;
+    block->pending_uses = 1;
+    segment_publish(segment);
+    return stream_use_add(block, segment->stream, call->capture);
 }
 
-/* Frees hidden segments of one device on `on`, which is busy's unless that is null. */
+/* Frees unpublished segments of one device on `on`, which is busy's unless that is null. */
 static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
     LIST_FOR_EACH (Segment, segment, segments) {
         Stream *home = segment->stream;
         Device *device = home->device;
         CUresult result = device->lost;
         if (!result)
-            DEVICE_CALL(result, device, give(segment, on));
+            DEVICE_CALL(result, device, free_memory(segment, on));
         if (result && device->lost)
-            driver_without_context(give_finished, segment);
+            driver_without_context(free_finished, segment);
 
         lock_take(&home->lock);
         if (home == busy)
-            busy->busy_stamp = busy->epoch;
-        Mark *hold = NULL;
+            busy->last_free_epoch = busy->epoch;
+        StreamUse *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
             hold =
                 segment_is_of_graph(segment, call->capture) ? hold_for_graph(call, segment) : NULL;
             if (!hold)
-                settle_queue_free(segment);
+                stream_queue_free(segment);
         } else {
             if (segment->origin == ORIGIN_DIRECT)
                 segment->arena->pool->queued_bytes -= segment->single.bytes;
             segment_destroy(call, segment);
         }
         lock_drop(&home->lock);
-        marks_queue(call, hold);
+        stream_uses_queue(call, hold);
     }
 }
 
-void settle_free_named(Call *call, List *segments) {
+void segments_free_named(Call *call, List *segments) {
     free_segments(call, segments, call->stream->native, call->stream);
 }
 
 /* Frees, as nodes of the capture under way on the call's stream, the graph's own blocks that were
  * freed on no stream. If the capture ends first, they wait for the graph's death like any other. */
-static void marks_free_in_graph(Call *call) {
+static void free_in_graph(Call *call) {
     Stream *stream = call->stream;
-    List marks = {0};
+    List uses = {0};
     List segments = {0};
     lock_take(&stream->lock);
-    lock_take(&tables);
-    LIST_FOR_EACH (Mark, mark, &stream->device->graph_marks) {
-        if (mark->capture != call->capture || block_stream(mark->block) != stream)
+    lock_take(&table_lock);
+    LIST_FOR_EACH (StreamUse, use, &stream->device->graph_uses) {
+        if (use->capture != call->capture || block_stream(use->block) != stream)
             continue;
-        Segment *segment = segment_of(mark->block->span);
-        if (segment_is_of_graph(segment, call->capture) && mark->block->holders == 1) {
-            segment_hide(segment);
+        Segment *segment = segment_of(use->block->span);
+        if (segment_is_of_graph(segment, call->capture) && use->block->pending_uses == 1) {
+            segment_unpublish(segment);
             list_append(&segments, &segment->link);
-            list_move(&stream->device->graph_marks, &marks, &mark->link);
+            list_move(&stream->device->graph_uses, &uses, &use->link);
         }
     }
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     lock_drop(&stream->lock);
-    settle_free_named(call, &segments);
-    LIST_FOR_EACH (Mark, mark, &marks)
-        mark_destroy(call, mark);
+    segments_free_named(call, &segments);
+    LIST_FOR_EACH (StreamUse, use, &uses)
+        stream_use_destroy(call, use);
 }
 
-/* ---- Settling ---- */
+/* ---- Draining ---- */
 
-/* Where a settling call may enqueue. */
+/* Where a draining call may enqueue. */
 typedef struct Reach {
     CUstream on;     /* null for nowhere */
     uint64_t before; /* it comes after the stream's work stamped below this */
@@ -110,7 +110,7 @@ typedef struct Reach {
 } Reach;
 
 static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
-    List marks = {0};
+    List uses = {0};
     List ordered = {0};
     List finished = {0};
     Capture *ended = NULL;
@@ -119,71 +119,72 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
         ended = stream->capture;
         stream->capture = NULL;
     }
-    cooling_collect(call, stream);
+    host_blocks_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
         arena_retire(arena, retire);
-    LIST_FOR_EACH (Mark, mark, &stream->queue) {
-        if (mark->stamp >= stream->passed)
+    LIST_FOR_EACH (StreamUse, use, &stream->queue) {
+        if (use->epoch >= stream->completed_epoch)
             break;
-        list_move(&stream->queue, &marks, &mark->link);
+        list_move(&stream->queue, &uses, &use->link);
     }
     LIST_FOR_EACH (Segment, segment, &stream->frees) {
-        bool passed = segment->stamp < stream->passed;
-        if (!passed && !(reach.on && segment->stamp < reach.before))
+        bool completed = segment->epoch < stream->completed_epoch;
+        if (!completed && !(reach.on && segment->epoch < reach.before))
             break;
-        segment_hide(segment);
-        list_move(&stream->frees, passed && !reach.named ? &finished : &ordered, &segment->link);
+        segment_unpublish(segment);
+        list_move(&stream->frees, completed && !reach.named ? &finished : &ordered, &segment->link);
     }
     bool unfenced = stream_needs_fence(stream);
-    stream_review(stream);
+    stream_update_drain_state(stream);
     lock_drop(&stream->lock);
 
     capture_drop(ended);
     free_segments(call, &ordered, reach.on, stream);
-    free_segments(call, &finished, stream->device->service, NULL);
+    free_segments(call, &finished, stream->device->free_stream, NULL);
     uint64_t epoch;
     if (unfenced && reach.on)
         fence_record(stream, reach.on, &epoch);
-    marks_pass(call, &marks);
+    stream_uses_complete(call, &uses);
 }
 
-void settle_named(Call *call, Retire retire) {
+void drain_named(Call *call, Retire retire) {
     Stream *stream = call->stream;
     if (call->access == ACCESS_CAPTURED) {
-        marks_free_in_graph(call);
+        free_in_graph(call);
     } else if (call->access == ACCESS_OPEN) {
         fences_poll(stream);
         collect(call, stream, (Reach){stream->native, UINT64_MAX, true}, retire);
     }
 }
 
-bool settle_wait(Call *call) {
+bool sync_and_drain(Call *call) {
     /* The driver lets go of memory past a threshold only if it was freed before the sync. */
-    settle_named(call, RETIRE_AT_SYNC);
+    drain_named(call, RETIRE_AT_SYNC);
     if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
         return false;
     lock_take(&call->stream->lock);
-    bool cooled = call->stream->cooling.first != NULL;
-    bool due = cooled || call->stream->attention != ATTEND_NEVER || call->stream->fences.first;
+    bool has_host_blocks = call->stream->pending_host_blocks.first != NULL;
+    bool due =
+        has_host_blocks || call->stream->drain_state != DRAIN_NEVER || call->stream->fences.first;
     lock_drop(&call->stream->lock);
     if (due)
-        settle_named(call, cooled ? RETIRE_AT_SYNC : RETIRE_NONE);
+        drain_named(call, has_host_blocks ? RETIRE_AT_SYNC : RETIRE_NONE);
     return true;
 }
 
 /* The legacy stream cannot be asked whether it is idle without risk to others' captures. If blocks
- * or a pool's end wait for it and it may never be named again, a fence on its shadow gets a moment
+ * or a pool's end wait for it and it may never be named again, a fence on its proxy gets a moment
  * to finish. */
-static Reach reach_shadow(Stream *stream, bool private) {
+static Reach reach_legacy(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
     bool worth_a_moment =
         private && (stream_is_awaited(stream) || stream->arenas) && !stream->fences.first;
     lock_drop(&stream->lock);
     Reach reach = {0};
-    if (fence_record(stream, stream->device->shadow, &reach.before))
+    if (fence_record(stream, stream->device->legacy_proxy, &reach.before))
         return reach;
-    reach.on = stream->device->shadow;
+    reach.on = stream->device->legacy_proxy;
     if (worth_a_moment)
         fences_poll_briefly(stream, reach.before);
     return reach;
@@ -191,7 +192,7 @@ static Reach reach_shadow(Stream *stream, bool private) {
 
 static Reach reach_other(Stream *stream, bool private) {
     if (stream_is_legacy(stream))
-        return reach_shadow(stream, private);
+        return reach_legacy(stream, private);
     if (stream_is_capturing(stream))
         return (Reach){0};
     if (private)
@@ -199,13 +200,13 @@ static Reach reach_other(Stream *stream, bool private) {
     return (Reach){.on = stream->native, .before = UINT64_MAX};
 }
 
-void settle_other(Call *call, Stream *stream, bool may_enqueue) {
+void drain_other(Call *call, Stream *stream, bool may_enqueue) {
     Device *device = stream->device;
     if (!device_check(device)) {
         lock_take(&stream->lock);
         bool private = stream_is_private(stream);
         if (private || may_enqueue)
-            cooling_hurry(stream);
+            host_blocks_hurry(stream);
         lock_drop(&stream->lock);
         Reach reach =
             stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
@@ -214,15 +215,15 @@ void settle_other(Call *call, Stream *stream, bool may_enqueue) {
     }
     /* Nothing runs on a lost device, so all of its work has finished. */
     if (device->lost) {
-        stream_pass(stream, UINT64_MAX, true);
+        stream_complete(stream, UINT64_MAX, true);
         collect(call, stream, (Reach){0}, RETIRE_ALL);
     }
     arenas_prune(stream);
 }
 
-void settle_strays(Call *call, uint32_t visits) {
+void drain_schedule_orphans(Call *call, uint32_t visits) {
     List dead = {0};
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices) {
         if (device_is_gpu(device) && !process_is_running())
             continue;
@@ -237,10 +238,10 @@ void settle_strays(Call *call, uint32_t visits) {
             if (&stream->link == last)
                 break;
         }
-        marks_take_dead(device, &dead);
+        graph_uses_take_dead(device, &dead);
     }
-    lock_drop(&world);
-    marks_pass(call, &dead);
+    lock_drop(&registry_lock);
+    stream_uses_complete(call, &dead);
 }
 
 static void run_callback(Call *call, Segment *segment) {
@@ -255,15 +256,15 @@ static void run_callback(Call *call, Segment *segment) {
     lock_drop(&stream->lock);
 }
 
-NOINLINE void settle_work_off(Call *call) {
-    while (call->untidy || call->callbacks.first) {
-        Stream *stream = call->untidy;
+NOINLINE void drain_scheduled_slow(Call *call) {
+    while (call->drain_list || call->callbacks.first) {
+        Stream *stream = call->drain_list;
         if (stream) {
             lock_take(&stream->lock);
-            call->untidy = stream->next_untidy;
+            call->drain_list = stream->next_to_drain;
             stream->scheduled = false;
             lock_drop(&stream->lock);
-            settle_other(call, stream, false);
+            drain_other(call, stream, false);
             stream_end_schedule(stream);
         } else {
             Segment *segment = LIST_FIRST(Segment, &call->callbacks);

@@ -1,14 +1,14 @@
-#include "alloc/cooling.h"
+#include "alloc/host_blocks.h"
 
 #include "core/arena.h"
 #include "core/fence.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 /* A poll takes about as long as pinning this much. */
 #define BYTES_PER_POLL (4 * KIB)
 /* With this many allocations between them, polls cost nothing to speak of. */
 #define AMPLE_ALLOCS 128
-#define MOST_SLACK   (16 * MIB)
+#define MAX_SLACK    (16 * MIB)
 
 /* An arena that polls for nearly every block adds some slack, once the polls have cost as much. */
 static bool had_better_grow(Arena *arena, uint64_t bytes) {
@@ -16,21 +16,22 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
     bool frequent = arena->alloc_count - arena->polled_at < AMPLE_ALLOCS;
     arena->polled_at = arena->alloc_count;
     arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
-    uint64_t more = heap_plan(heap, bytes, HEAP_UNIT, arena->pool->store.source->frugal).bytes;
+    uint64_t more =
+        heap_plan(heap, bytes, HEAP_UNIT, arena->pool->provider.ops->grows_minimally).bytes;
     uint64_t slack =
         heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] - arena->live_bytes;
-    if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MOST_SLACK ||
+    if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MAX_SLACK ||
         !arena_keeps_all(arena))
         return false;
     arena->frequent_polls = 0;
     return true;
 }
 
-bool cooling_poll(Call *call, Arena *arena, uint64_t bytes) {
+bool host_blocks_poll(Call *call, Arena *arena, uint64_t bytes) {
     Stream *stream = arena->stream;
     lock_take(&stream->lock);
-    bool worth_it = stream->cooling.first && !had_better_grow(arena, bytes);
-    bool unfenced = worth_it && stream->cooling.last->stamp >= stream->fenced;
+    bool worth_it = stream->pending_host_blocks.first && !had_better_grow(arena, bytes);
+    bool unfenced = worth_it && stream->pending_host_blocks.last->epoch >= stream->fenced_epoch;
     lock_drop(&stream->lock);
     if (!worth_it)
         return false;
@@ -38,6 +39,6 @@ bool cooling_poll(Call *call, Arena *arena, uint64_t bytes) {
     uint64_t epoch;
     if (unfenced && stream_query(stream) == CUDA_ERROR_NOT_READY)
         fence_record(stream, stream->native, &epoch);
-    settle_named(call, RETIRE_NONE);
+    drain_named(call, RETIRE_NONE);
     return true;
 }

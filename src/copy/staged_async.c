@@ -1,4 +1,4 @@
-#include "copy/relay.h"
+#include "copy/staged_async.h"
 
 #include "alloc/alloc.h"
 #include "base/process.h"
@@ -6,53 +6,54 @@
 #include "core/stream.h"
 #include "free/free.h"
 
-#define LEAST_CHUNK (16 * MIB)
+#define MIN_CHUNK (16 * MIB)
 /* Each takes a host function, and the driver makes the caller wait once a stream has 56 to come. */
-#define MOST_CHUNKS 16
+#define MAX_CHUNKS 16
 
 /* Returns with the stream locked, or fails the call. */
 static Block *take_block(Call *call, uint64_t bytes) {
     if (!call->pool) {
         Device *device = call->stream->device;
-        lock_take(&world);
+        lock_take(&registry_lock);
         device->users++;
-        lock_drop(&world);
+        lock_drop(&registry_lock);
         call->device = device;
         if (stream_open_default(call, device))
-            call->pool = pool_of_device(call, device, OWN_RELAY);
+            call->pool = pool_of_device(call, device, OWN_STAGING);
     }
-    return call->pool ? alloc_from(call, call->pool, (Order){.bytes = bytes, .state = BLOCK_RAW})
-                      : NULL;
+    return call->pool
+               ? alloc_from(call, call->pool, (AllocRequest){.bytes = bytes, .state = BLOCK_RAW})
+               : NULL;
 }
 
-static bool relay_part(Call *call, const Copy *part, uint64_t through) {
+static bool stage_part(Call *call, const Copy *part, uint64_t through) {
     Copy in = *part;
     Copy out = *part;
-    in.to = out.from = (Place){.address = through, .memory = CUPOOL_MEMORY_PINNED};
+    in.to = out.from = (PointerInfo){.address = through, .memory = CUPOOL_MEMORY_PINNED};
     in.to_pitch = out.from_pitch = part->width;
     return transfer_enqueue(call, &in) && transfer_enqueue(call, &out);
 }
 
-bool relay_enqueue(Call *call, const Copy *copy) {
+bool staged_copy_async(Call *call, const Copy *copy) {
     uint64_t bytes = copy->width * copy->rows;
     uint64_t chunk =
-        lesser(bytes, greater(LEAST_CHUNK, round_up((bytes - 1) / MOST_CHUNKS + 1, MIB)));
+        min_u64(bytes, max_u64(MIN_CHUNK, round_up((bytes - 1) / MAX_CHUNKS + 1, MIB)));
     Block *block = take_block(call, chunk);
     if (!block)
         return false;
     uint64_t through = block_address(block);
     lock_drop(&call->stream->lock);
 
-    uint64_t rows = greater(chunk / copy->width, 1);
+    uint64_t rows = max_u64(chunk / copy->width, 1);
     bool ok = true;
     for (uint64_t row = 0; ok && row < copy->rows; row += rows) {
         for (uint64_t offset = 0; ok && offset < copy->width; offset += chunk) {
             Copy part = *copy;
             part.to.address += row * copy->to_pitch + offset;
             part.from.address += row * copy->from_pitch + offset;
-            part.width = lesser(chunk, copy->width - offset);
-            part.rows = lesser(rows, copy->rows - row);
-            ok = relay_part(call, &part, through);
+            part.width = min_u64(chunk, copy->width - offset);
+            part.rows = min_u64(rows, copy->rows - row);
+            ok = stage_part(call, &part, through);
         }
     }
     lock_take(&call->stream->lock);

@@ -1,12 +1,12 @@
 /* Copies between pageable memory and a GPU, through staging memory. */
-#ifndef CUPOOL_COPY_STAGED_H
-#define CUPOOL_COPY_STAGED_H
+#ifndef CUPOOL_COPY_STAGED_SYNC_H
+#define CUPOOL_COPY_STAGED_SYNC_H
 
 #include "copy/transfer.h"
 
 /* Makes a checked and marked copy on the open stream that the call names, and waits for it, or
  * fails the call. Returns false, having done nothing, where the driver's own copy is the better
  * way. A small copy is worth a wait of its own only if it is the call's only one. */
-bool staged_copy(Call *call, const Copy *copy, bool alone);
+bool staged_copy_sync(Call *call, const Copy *copy, bool alone);
 
 #endif

@@ -1,33 +1,33 @@
-#include "copy/staged.h"
+#include "copy/staged_sync.h"
 
 #include "base/process.h"
 #include "base/workers.h"
-#include "copy/staging.h"
+#include "copy/staging_pool.h"
 #include "core/device.h"
 #include "core/fence.h"
 #include "driver/driver.h"
-#include "free/settle.h"
+#include "free/drain.h"
 
 #include <string.h>
 
 /* The sizes at which each way takes over; docs/performance.md has the figures. */
-#define MOST_TINY_UPLOAD    (16 * KIB)
-#define MOST_SMALL_UPLOAD   (64 * KIB)
-#define MOST_SMALL_DOWNLOAD (512 * KIB)
-#define LEAST_LARGE         (4 * MIB)
-#define BYTES_PER_LANE      MIB
-#define LEAST_CHUNK         (512 * KIB)
+#define MAX_TINY_UPLOAD    (16 * KIB)
+#define MAX_SMALL_UPLOAD   (64 * KIB)
+#define MAX_SMALL_DOWNLOAD (512 * KIB)
+#define MIN_LARGE          (4 * MIB)
+#define BYTES_PER_LANE     MIB
+#define MIN_CHUNK          (512 * KIB)
 
-typedef struct Job {
+typedef struct StagedCopy {
     Stream *stream;
     bool upload;
     char *host;
     uint64_t device, bytes, chunk_bytes;
     _Atomic uint64_t next; /* the first byte that no lane has taken */
     _Atomic CUresult failure;
-} Job;
+} StagedCopy;
 
-static CUresult enqueue(const Job *job, char *staged, uint64_t offset, uint64_t bytes) {
+static CUresult enqueue(const StagedCopy *job, char *staged, uint64_t offset, uint64_t bytes) {
     CUdeviceptr device = job->device + offset;
     CUdeviceptr pinned = (uintptr_t)staged;
     return driver.cuMemcpyAsync(job->upload ? device : pinned, job->upload ? pinned : device, bytes,
@@ -36,17 +36,17 @@ static CUresult enqueue(const Job *job, char *staged, uint64_t offset, uint64_t 
 
 /* ---- Small copies ---- */
 
-static bool pass_once(Call *call, const Job *job, char *through) {
+static bool pass_once(Call *call, const StagedCopy *job, char *through) {
     if (job->upload)
         memcpy(through, job->host, job->bytes);
     CUresult result;
     DEVICE_CALL(result, job->stream->device, enqueue(job, through, 0, job->bytes));
-    return driver_ok(call, result, "copy") && settle_wait(call);
+    return driver_ok(call, result, "copy") && sync_and_drain(call);
 }
 
 /* An upload reads its source before the stream's earlier work is over, as the driver's does.
  * Checking afterwards that what was sent still matches costs less than waiting first. */
-static void pass(Call *call, const Job *job, char *through) {
+static void pass(Call *call, const StagedCopy *job, char *through) {
     bool ok = pass_once(call, job, through);
     if (ok && !job->upload)
         memcpy(job->host, through, job->bytes);
@@ -56,19 +56,19 @@ static void pass(Call *call, const Job *job, char *through) {
         stream_wait(job->stream);
 }
 
-static bool copy_small(Call *call, const Job *job) {
+static bool copy_small(Call *call, const StagedCopy *job) {
     /* That early read must not race with a write of cupool's own. */
     if (job->upload && transfer_has_errands())
         return false;
-    if (job->upload && job->bytes <= MOST_TINY_UPLOAD) {
-        char snapshot[MOST_TINY_UPLOAD];
+    if (job->upload && job->bytes <= MAX_TINY_UPLOAD) {
+        char snapshot[MAX_TINY_UPLOAD];
         pass(call, job, snapshot);
         return true;
     }
-    char *slab = staging_take(job->stream->device);
+    char *slab = staging_acquire(job->stream->device);
     if (slab) {
         pass(call, job, slab);
-        staging_give(slab);
+        staging_release(slab);
     }
     return slab != NULL;
 }
@@ -76,15 +76,15 @@ static bool copy_small(Call *call, const Job *job) {
 /* ---- Large copies ---- */
 
 /* Half of a lane's slab: the CPU works on one half while the GPU does on the other. */
-typedef struct Chunk {
+typedef struct HalfSlab {
     char *memory;
     CUevent event;
     uint64_t offset, bytes; /* of the part under way, if any */
-} Chunk;
+} HalfSlab;
 
-static CUresult start_chunk(Job *job, Chunk *chunk) {
+static CUresult start_chunk(StagedCopy *job, HalfSlab *chunk) {
     chunk->offset = atomic_fetch_add(&job->next, job->chunk_bytes);
-    chunk->bytes = lesser(job->chunk_bytes, excess(job->bytes, chunk->offset));
+    chunk->bytes = min_u64(job->chunk_bytes, sub_sat(job->bytes, chunk->offset));
     if (!chunk->bytes)
         return CUDA_SUCCESS;
     /* memcpy is the faster only into whole chunks. */
@@ -98,7 +98,7 @@ static CUresult start_chunk(Job *job, Chunk *chunk) {
     return result ? result : driver.cuEventRecord(chunk->event, job->stream->native);
 }
 
-static CUresult finish_chunk(const Job *job, const Chunk *chunk) {
+static CUresult finish_chunk(const StagedCopy *job, const HalfSlab *chunk) {
     if (!process_is_running())
         return CUDA_ERROR_DEINITIALIZED;
     CUresult result = chunk->bytes ? driver.cuEventSynchronize(chunk->event) : CUDA_SUCCESS;
@@ -107,8 +107,8 @@ static CUresult finish_chunk(const Job *job, const Chunk *chunk) {
     return result;
 }
 
-static CUresult pump(Job *job, char *slab) {
-    Chunk chunks[2] = {{.memory = slab}, {.memory = slab + CHUNK_BYTES}};
+static CUresult pump(StagedCopy *job, char *slab) {
+    HalfSlab chunks[2] = {{.memory = slab}, {.memory = slab + CHUNK_BYTES}};
     CUresult result = CUDA_SUCCESS;
     for (int i = 0; i < 2 && !result; i++)
         result = driver.cuEventCreate(&chunks[i].event, CU_EVENT_DISABLE_TIMING);
@@ -131,9 +131,9 @@ static CUresult pump(Job *job, char *slab) {
 }
 
 static void run_lane(void *argument) {
-    Job *job = argument;
+    StagedCopy *job = argument;
     Device *device = job->stream->device;
-    char *slab = job->next < job->bytes && process_is_running() ? staging_take(device) : NULL;
+    char *slab = job->next < job->bytes && process_is_running() ? staging_acquire(device) : NULL;
     if (!slab)
         return;
     DriverScope scope;
@@ -143,34 +143,34 @@ static void run_lane(void *argument) {
     if (process_is_running())
         driver_leave(&scope);
     if (result)
-        job->failure = device_note(device, result);
-    staging_give(slab);
+        job->failure = device_check_result(device, result);
+    staging_release(slab);
 }
 
-static bool copy_large(Call *call, Job *job) {
-    uint64_t lanes = lesser(job->bytes / BYTES_PER_LANE, workers_limit() + 1);
+static bool copy_large(Call *call, StagedCopy *job) {
+    uint64_t lanes = min_u64(job->bytes / BYTES_PER_LANE, workers_limit() + 1);
     if (lanes < 2)
         return false;
     job->chunk_bytes =
-        lesser(CHUNK_BYTES, round_up(greater(job->bytes / lanes / 4, LEAST_CHUNK), 64 * KIB));
+        min_u64(CHUNK_BYTES, round_up(max_u64(job->bytes / lanes / 4, MIN_CHUNK), 64 * KIB));
     /* Lanes would keep their cores and slabs throughout the stream's earlier work. */
-    if (!settle_wait(call))
+    if (!sync_and_drain(call))
         return true;
     workers_run((uint32_t)lanes - 1, run_lane, job);
     /* If no lane found a slab, nothing has been copied. */
     return !driver_ok(call, job->failure, "copy") || job->next;
 }
 
-bool staged_copy(Call *call, const Copy *copy, bool alone) {
-    bool upload = place_is_pageable(&copy->from);
-    Job job = {.stream = call->stream,
-               .upload = upload,
-               .host = (char *)(uintptr_t)(upload ? copy->from.address : copy->to.address),
-               .device = upload ? copy->to.address : copy->from.address,
-               .bytes = copy->width};
+bool staged_copy_sync(Call *call, const Copy *copy, bool alone) {
+    bool upload = pointer_is_pageable(&copy->from);
+    StagedCopy job = {.stream = call->stream,
+                      .upload = upload,
+                      .host = (char *)(uintptr_t)(upload ? copy->from.address : copy->to.address),
+                      .device = upload ? copy->to.address : copy->from.address,
+                      .bytes = copy->width};
     if (copy->rows > 1 || !copy_is_known_to_fit(copy))
         return false;
-    if (job.bytes <= (upload ? MOST_SMALL_UPLOAD : MOST_SMALL_DOWNLOAD))
+    if (job.bytes <= (upload ? MAX_SMALL_UPLOAD : MAX_SMALL_DOWNLOAD))
         return alone && copy_small(call, &job);
-    return job.bytes >= LEAST_LARGE && copy_large(call, &job);
+    return job.bytes >= MIN_LARGE && copy_large(call, &job);
 }

@@ -1,14 +1,14 @@
 /* Finds the segment around an address.
  *
- * The index is a tree under tables. Two tables stand in front of it, and are read with no lock:
- * hints, one for each 2 MiB of addresses, for the heaps' segments; and buckets, by exact address,
- * for direct ones. What they hold may be stale or another's, so it only says which stream to lock.
- * Under that lock, found_on and the span's range say whether it was right.
+ * The address map is a tree under table_lock. Two table_lock stand in front of it, and are read
+ * with no lock: hints, one for each 2 MiB of addresses, for the heaps' segments; and buckets, by
+ * exact address, for direct ones. What they hold may be stale or another's, so it only says which
+ * stream to lock. Under that lock, published_on and the span's range say whether it was right.
  *
  * Most direct blocks are only ever looked up by their start, so they join the tree only when the
  * tree is next searched. */
-#ifndef CUPOOL_CORE_INDEX_H
-#define CUPOOL_CORE_INDEX_H
+#ifndef CUPOOL_CORE_ADDRESS_MAP_H
+#define CUPOOL_CORE_ADDRESS_MAP_H
 
 #include "core/objects.h"
 
@@ -16,20 +16,20 @@
 #define HINT_COUNT   (1U << 18)
 #define BUCKET_COUNT (1U << 16)
 
-extern Segment *_Atomic index_hints[HINT_COUNT];
+extern Segment *_Atomic address_hints[HINT_COUNT];
 
 static inline Segment *_Atomic *hint_for(uint64_t address) {
-    return &index_hints[address >> HINT_SHIFT & (HINT_COUNT - 1)];
+    return &address_hints[address >> HINT_SHIFT & (HINT_COUNT - 1)];
 }
 
 /* Locks the segment's stream, if the segment can be found and holds the address. */
 static inline bool segment_try_lock(Segment *segment, uint64_t address) {
     Stream *stream =
-        segment ? atomic_load_explicit(&segment->found_on, memory_order_acquire) : NULL;
+        segment ? atomic_load_explicit(&segment->published_on, memory_order_acquire) : NULL;
     if (UNLIKELY(!stream))
         return false;
     lock_take(&stream->lock);
-    if (LIKELY(atomic_load_explicit(&segment->found_on, memory_order_acquire) == stream &&
+    if (LIKELY(atomic_load_explicit(&segment->published_on, memory_order_acquire) == stream &&
                address - segment->span.base < segment->span.bytes))
         return true;
     lock_drop(&stream->lock);
@@ -56,20 +56,20 @@ Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position
 Segment *segment_lock_next_owned(RangeKey *position);
 
 /* False if no pool has ever had memory near an address. */
-bool index_may_have_held(uint64_t address);
+bool address_map_may_have_held(uint64_t address);
 
 /* Under its stream's lock: stops a segment being found, before its address can be reused. */
-static inline void segment_hide(Segment *segment) {
-    atomic_store_explicit(&segment->found_on, NULL, memory_order_release);
+static inline void segment_unpublish(Segment *segment) {
+    atomic_store_explicit(&segment->published_on, NULL, memory_order_release);
 }
 
 /* Undoes that, after a free that failed. */
-void segment_show(Segment *segment);
+void segment_publish(Segment *segment);
 
-/* These need tables, and the first two the lock of the segment's stream. Removing a segment that
- * is not there does nothing. */
-void index_add(Segment *segment);
-void index_remove(Segment *segment);
-bool index_overlaps(uint64_t start, uint64_t end);
+/* These need table_lock, and the first two the lock of the segment's stream. Removing a segment
+ * that is not there does nothing. */
+void address_map_add(Segment *segment);
+void address_map_remove(Segment *segment);
+bool address_map_overlaps(uint64_t start, uint64_t end);
 
 #endif

@@ -2,7 +2,7 @@
  * and ends them all with the first free, so they are counted here and it sees one of each. */
 #include "base/process.h"
 #include "driver/driver.h"
-#include "provider/source.h"
+#include "provider/provider.h"
 
 #include <stdlib.h>
 
@@ -14,11 +14,11 @@ typedef struct Import {
 
 /* Finds an import, if there is one, once it is not being freed. If that is of the same block, it
  * adds to its count and sets address. */
-static bool join(Store *store, uint64_t serial, uint64_t offset, uint64_t bytes,
+static bool join(Provider *provider, uint64_t serial, uint64_t offset, uint64_t bytes,
                  uint64_t *address) {
     for (unsigned tries = 0;; tries++) {
-        lock_take(&tables);
-        Import *import = LIST_LAST(Import, &store->imports);
+        lock_take(&table_lock);
+        Import *import = LIST_LAST(Import, &provider->imports);
         while (import && import->serial != serial)
             import = (Import *)import->link.prev;
         bool joined = import && import->count;
@@ -26,7 +26,7 @@ static bool join(Store *store, uint64_t serial, uint64_t offset, uint64_t bytes,
             import->count++;
             *address = import->address;
         }
-        lock_drop(&tables);
+        lock_drop(&table_lock);
         if (joined || !import)
             return joined;
         os_back_off(tries);
@@ -40,15 +40,15 @@ static bool overruns(uint64_t address, uint64_t bytes) {
            found.bytes < bytes;
 }
 
-CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportData data,
-                              uint64_t offset, uint64_t bytes, uint64_t *address) {
+CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
+                       uint64_t offset, uint64_t bytes, uint64_t *address) {
     *address = 0;
-    if (join(store, serial, offset, bytes, address))
+    if (join(provider, serial, offset, bytes, address))
         return *address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     Import *import = malloc(sizeof *import);
     CUdeviceptr ptr = 0;
     CUresult result =
-        import ? driver.cuMemPoolImportPointer(&ptr, store->native, &data) : RESULT_NO_RECORD;
+        import ? driver.cuMemPoolImportPointer(&ptr, provider->native, &data) : RESULT_NO_RECORD;
     if (!result && overruns(ptr, bytes)) {
         driver.cuMemFree(ptr);
         result = CUDA_ERROR_INVALID_VALUE;
@@ -60,46 +60,46 @@ CUresult imported_source_open(Store *store, uint64_t serial, CUmemPoolPtrExportD
     *import =
         (Import){.serial = serial, .offset = offset, .bytes = bytes, .address = ptr, .count = 1};
     *address = ptr;
-    store_grow(store, bytes);
-    lock_take(&tables);
-    list_append(&store->imports, &import->link);
-    lock_drop(&tables);
+    provider_count_growth(provider, bytes);
+    lock_take(&table_lock);
+    list_append(&provider->imports, &import->link);
+    lock_drop(&table_lock);
     return CUDA_SUCCESS;
 }
 
 /* The block has cooled, so its free need not be in any stream's order. */
-static CUresult give(Store *store, uint64_t address, uint64_t bytes, CUstream stream) {
+static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)stream;
-    lock_take(&tables);
-    Import *import = LIST_FIRST(Import, &store->imports);
+    lock_take(&table_lock);
+    Import *import = LIST_FIRST(Import, &provider->imports);
     while (import && !(import->address == address && import->count))
         import = LIST_NEXT(Import, import);
     bool last = import && --import->count == 0;
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     if (!last)
         return CUDA_SUCCESS;
 
     CUresult result = driver.cuMemFree(address);
-    bool retry = driver_free_may_be_retried(result) && !*store->spares->lost;
-    lock_take(&tables);
+    bool retry = driver_free_may_be_retried(result) && !*provider->range_cache->lost;
+    lock_take(&table_lock);
     if (retry)
         import->count = 1;
     else
-        list_remove(&store->imports, &import->link);
-    lock_drop(&tables);
+        list_remove(&provider->imports, &import->link);
+    lock_drop(&table_lock);
     if (!retry) {
-        store->reserved -= bytes;
+        provider->reserved -= bytes;
         free(import);
     }
     return result;
 }
 
-static CUresult destroy(Store *store) {
-    return driver.cuMemPoolDestroy(store->native);
+static CUresult destroy(Provider *provider) {
+    return driver.cuMemPoolDestroy(provider->native);
 }
 
-const Source imported_source = {.memory = CUPOOL_MEMORY_DEVICE,
-                                .destroy = destroy,
-                                .give = give,
-                                .measure = store_measure,
-                                .reset_peak = store_reset_peak};
+const ProviderOps imported_ops = {.memory = CUPOOL_MEMORY_DEVICE,
+                                  .destroy = destroy,
+                                  .free = free_range,
+                                  .measure = provider_measure,
+                                  .reset_peak = provider_reset_peak};

@@ -1,4 +1,4 @@
-#include "copy/staging.h"
+#include "copy/staging_pool.h"
 
 #include "base/process.h"
 #include "core/device.h"
@@ -7,7 +7,7 @@
 
 #define SLABS 16
 /* Parts may be out for long, and must leave slabs for the workers. */
-#define MOST_SHARED 4
+#define MAX_SHARED 4
 
 typedef struct Slab {
     /* Written by whoever has the whole slab. */
@@ -15,7 +15,7 @@ typedef struct Slab {
     CUcontext context;
     unsigned long long context_id;
     Device *lender; /* holds a ref */
-    /* Under tables. */
+    /* Under table_lock. */
     bool taken;
     uint64_t parts; /* a bit for each PART_BYTES that is out */
 } Slab;
@@ -43,12 +43,12 @@ static bool pin(Slab *slab, Device *device) {
     return !result;
 }
 
-static void give(Slab *slab) {
+static void release_slab(Slab *slab) {
     Device *lender = slab->lender;
     slab->lender = NULL;
-    lock_take(&tables);
+    lock_take(&table_lock);
     slab->taken = false;
-    lock_drop(&tables);
+    lock_drop(&table_lock);
     if (lender && process_is_running())
         device_drop_ref(lender);
 }
@@ -59,27 +59,27 @@ static bool is_pinned_in(const Slab *slab, const Device *device) {
 
 /* Keeps the context that pinned a slab from ending, if that is in cupool's hands. */
 static bool borrow(Slab *slab) {
-    lock_take(&world);
+    lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices)
         if (!slab->lender && is_pinned_in(slab, device) && (device->retained || device->owned))
             (slab->lender = device)->refs++;
-    lock_drop(&world);
+    lock_drop(&registry_lock);
     return slab->lender != NULL;
 }
 
 /* Only a copy that is over when its call returns may borrow another context's. */
-static Slab *take(Device *device, bool may_borrow) {
+static Slab *acquire_slab(Device *device, bool may_borrow) {
     for (Slab *slab = slabs; slab < slabs + SLABS && !unsupported; slab++) {
-        lock_take(&tables);
-        bool spare = !slab->taken && !slab->parts;
-        slab->taken |= spare;
-        lock_drop(&tables);
-        if (!spare)
+        lock_take(&table_lock);
+        bool unused = !slab->taken && !slab->parts;
+        slab->taken |= unused;
+        lock_drop(&table_lock);
+        if (!unused)
             continue;
         bool pinned = is_pinned_in(slab, device) || is_pinned(slab);
         if (pinned ? is_pinned_in(slab, device) || (may_borrow && borrow(slab)) : pin(slab, device))
             return slab;
-        give(slab);
+        release_slab(slab);
         if (!pinned)
             break;
     }
@@ -93,20 +93,20 @@ static Slab *slab_around(uint64_t address) {
     return slab;
 }
 
-char *staging_take(Device *device) {
-    Slab *slab = take(device, true);
+char *staging_acquire(Device *device) {
+    Slab *slab = acquire_slab(device, true);
     return slab ? slab->memory : NULL;
 }
 
-void staging_give(const char *slab) {
-    give(slab_around((uintptr_t)slab));
+void staging_release(const char *slab) {
+    release_slab(slab_around((uintptr_t)slab));
 }
 
 static uint64_t bits_for(uint64_t offset, uint64_t bytes) {
     return ((UINT64_C(1) << bytes / PART_BYTES) - 1) << offset / PART_BYTES;
 }
 
-/* Under tables. */
+/* Under table_lock. */
 static char *cut(Slab *slab, uint64_t bytes) {
     for (uint64_t offset = 0; offset + bytes <= SLAB_BYTES; offset += PART_BYTES) {
         if (!(slab->parts & bits_for(offset, bytes))) {
@@ -117,29 +117,29 @@ static char *cut(Slab *slab, uint64_t bytes) {
     return NULL;
 }
 
-char *staging_take_part(Device *device, uint64_t bytes) {
+char *staging_acquire_part(Device *device, uint64_t bytes) {
     char *part = NULL;
     unsigned shared = 0;
-    lock_take(&tables);
+    lock_take(&table_lock);
     for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
         shared += slab->parts != 0;
         if (slab->parts && is_pinned_in(slab, device))
             part = cut(slab, bytes);
     }
-    lock_drop(&tables);
-    Slab *fresh = !part && shared < MOST_SHARED ? take(device, false) : NULL;
+    lock_drop(&table_lock);
+    Slab *fresh = !part && shared < MAX_SHARED ? acquire_slab(device, false) : NULL;
     if (fresh) {
-        lock_take(&tables);
+        lock_take(&table_lock);
         fresh->taken = false;
         part = cut(fresh, bytes);
-        lock_drop(&tables);
+        lock_drop(&table_lock);
     }
     return part;
 }
 
-void staging_give_part(uint64_t address, uint64_t bytes) {
+void staging_release_part(uint64_t address, uint64_t bytes) {
     Slab *slab = slab_around(address);
-    lock_take(&tables);
+    lock_take(&table_lock);
     slab->parts &= ~bits_for(address - (uintptr_t)slab->memory, bytes);
-    lock_drop(&tables);
+    lock_drop(&table_lock);
 }

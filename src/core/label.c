@@ -1,4 +1,4 @@
-#include "core/note.h"
+#include "core/label.h"
 
 #include "core/tracer.h"
 
@@ -7,7 +7,7 @@
 
 /* A block's record has no room for a label, so its segment has a table of them once one is needed.
  * Each is the tag and then the source, both terminated. */
-static char **place_of(const Block *block) {
+static char **label_slot(const Block *block) {
     Segment *segment = segment_of(block->span);
     if (segment->origin != ORIGIN_HEAP)
         return &segment->single_label;
@@ -16,42 +16,42 @@ static char **place_of(const Block *block) {
 
 static bool keep(Block *block, const char *tag, const char *source) {
     Segment *segment = segment_of(block->span);
-    if (!place_of(block))
+    if (!label_slot(block))
         segment->labels = calloc(span_granules(&segment->span), sizeof(char *));
     size_t tag_bytes = strlen(tag) + 1;
     size_t source_bytes = strlen(source) + 1;
-    char **place = place_of(block);
-    if (!place || !(*place = malloc(tag_bytes + source_bytes)))
+    char **slot = label_slot(block);
+    if (!slot || !(*slot = malloc(tag_bytes + source_bytes)))
         return false;
-    memcpy(*place, tag, tag_bytes);
-    memcpy(*place + tag_bytes, source, source_bytes);
+    memcpy(*slot, tag, tag_bytes);
+    memcpy(*slot + tag_bytes, source, source_bytes);
     return true;
 }
 
-bool note_begin(Block *block, Label label) {
+bool label_begin(Block *block, Label label) {
     bool labelled = label.tag || label.source;
     if (labelled && !keep(block, label.tag ? label.tag : "", label.source ? label.source : ""))
         return false;
     bool traced = tracer_is_on();
-    block->noted = labelled || traced;
+    block->labelled_or_traced = labelled || traced;
     if (traced)
         tracer_alloc(block, label);
     return true;
 }
 
-void note_end(Block *block) {
+void label_end(Block *block) {
     if (tracer_is_on())
         tracer_free(block);
-    char **place = place_of(block);
-    if (place) {
-        free(*place);
-        *place = NULL;
+    char **slot = label_slot(block);
+    if (slot) {
+        free(*slot);
+        *slot = NULL;
     }
-    block->noted = false;
+    block->labelled_or_traced = false;
 }
 
-Label note_label(Block *block) {
-    char **place = place_of(block);
-    const char *tag = place ? *place : NULL;
+Label label_of(Block *block) {
+    char **slot = label_slot(block);
+    const char *tag = slot ? *slot : NULL;
     return tag ? (Label){tag, tag + strlen(tag) + 1} : (Label){"", ""};
 }

@@ -1,0 +1,207 @@
+#include "alloc/grow.h"
+
+#include "alloc/host_blocks.h"
+#include "core/arena.h"
+#include "core/device.h"
+#include "core/pool_stats.h"
+#include "core/segment.h"
+#include "driver/driver.h"
+#include "free/drain.h"
+#include "free/reclaim.h"
+
+/* ---- Taking memory from a provider ---- */
+
+static Provider *provider_for(const AllocAttempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    return attempt->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
+}
+
+/* Takes memory that any stream may use at once. The stream is a new one because the driver may
+ * make it wait for others' frees, which must never hold up the service stream. */
+static CUresult alloc_on_side_stream(Provider *provider, uint64_t *bytes, uint64_t *base) {
+    CUstream stream;
+    CUresult result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    if (result)
+        return result;
+    result = provider->ops->alloc(provider, bytes, stream, base);
+    if (!result) {
+        result = driver.cuStreamSynchronize(stream);
+        if (result)
+            provider->ops->free(provider, *base, *bytes, stream);
+    }
+    driver.cuStreamDestroy(stream);
+    return result;
+}
+
+static CUresult alloc_unchecked(const AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Provider *provider = provider_for(attempt);
+    return attempt->on_side_stream
+               ? alloc_on_side_stream(provider, bytes, base)
+               : provider->ops->alloc(provider, bytes, attempt->arena->stream->native, base);
+}
+
+void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on) {
+    CUresult result;
+    DEVICE_CALL(result, device, provider->ops->free(provider, base, bytes, on));
+}
+
+static void free_range(const AllocAttempt *attempt, uint64_t base, uint64_t bytes) {
+    Stream *stream = attempt->arena->stream;
+    grow_undo(stream->device, provider_for(attempt), base, bytes,
+              attempt->on_side_stream ? stream->device->free_stream : stream->native);
+    lock_take(&stream->lock);
+    stream->last_free_epoch = stream->epoch;
+    lock_drop(&stream->lock);
+}
+
+static CUresult check_headroom(AllocAttempt *attempt, uint64_t more_bytes) {
+    Pool *pool = attempt->arena->pool;
+    uint64_t free_bytes = 0;
+    CUresult result = pool_free_bytes(pool, &free_bytes);
+    if (result || (free_bytes >= more_bytes && free_bytes - more_bytes >= pool->headroom_bytes))
+        return result;
+    attempt->oom_cause = OOM_HEADROOM;
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Nothing says beforehand how much a provider will grow by, so that is checked afterwards too. */
+static CUresult alloc_leaving_headroom(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Provider *provider = provider_for(attempt);
+    ProviderUsage before = {0};
+    ProviderUsage after = {0};
+    CUresult result = provider->ops->measure(provider, &before);
+    uint64_t lack = sub_sat(*bytes, sub_sat(before.reserved, before.used));
+    if (!result && lack)
+        result = check_headroom(attempt, lack);
+    if (!result)
+        result = alloc_unchecked(attempt, bytes, base);
+    if (result)
+        return result;
+    result = provider->ops->measure(provider, &after);
+    if (!result && after.reserved > before.reserved)
+        result = check_headroom(attempt, 0);
+    if (result) {
+        free_range(attempt, *base, *bytes);
+        attempt->overshot = attempt->sparing = true;
+    }
+    return result;
+}
+
+static bool alloc_range(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Pool *pool = attempt->arena->pool;
+    bool wary = pool->headroom_bytes &&
+                (attempt->origin == ORIGIN_HEAP || attempt->origin == ORIGIN_DIRECT);
+    attempt->oom_cause = OOM_MEMORY;
+    DEVICE_CALL(attempt->result, pool->device,
+                wary ? alloc_leaving_headroom(attempt, bytes, base)
+                     : alloc_unchecked(attempt, bytes, base));
+    return !attempt->result;
+}
+
+/* ---- Making a block ---- */
+
+static Block *from_heap(AllocAttempt *attempt) {
+    Arena *arena = attempt->arena;
+    if (attempt->origin != ORIGIN_HEAP)
+        return NULL;
+    lock_take(&arena->stream->lock);
+    Block *block = heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
+    if (!block)
+        lock_drop(&arena->stream->lock);
+    return block;
+}
+
+static Block *from_new_segment(Call *call, AllocAttempt *attempt) {
+    Arena *arena = attempt->arena;
+    Stream *stream = arena->stream;
+    lock_take(&stream->lock);
+    Growth growth = heap_plan(&arena->heap, attempt->bytes, attempt->alignment,
+                              provider_for(attempt)->ops->grows_minimally);
+    lock_drop(&stream->lock);
+    List unused = {0};
+    if (!attempt->on_side_stream)
+        arena_make_room(arena, growth, &unused);
+    bool busy = unused.first != NULL;
+    segments_free_named(call, &unused);
+
+    uint64_t base = 0;
+    if (attempt->sparing)
+        growth.bytes = growth.min_bytes;
+    uint64_t bytes = growth.bytes;
+    bool allocated = alloc_range(attempt, &bytes, &base);
+    if (!allocated && attempt->result == CUDA_ERROR_OUT_OF_MEMORY && !attempt->overshot &&
+        growth.min_bytes < growth.bytes) {
+        bytes = growth.min_bytes;
+        allocated = alloc_range(attempt, &bytes, &base);
+    }
+
+    lock_take(&stream->lock);
+    if (busy)
+        stream->last_free_epoch = stream->epoch;
+    Segment *segment =
+        allocated ? segment_create(call, stream, arena, ORIGIN_HEAP, base, bytes) : NULL;
+    if (segment && heap_add(&arena->heap, &segment->span, growth.size_class))
+        return heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
+    if (segment) {
+        segment_destroy(call, segment);
+        (void)FAIL_NO_RECORD(call);
+    }
+    lock_drop(&stream->lock);
+    if (allocated)
+        free_range(attempt, base, bytes);
+    return NULL;
+}
+
+static Block *from_provider(Call *call, AllocAttempt *attempt) {
+    Stream *stream = attempt->arena->stream;
+    uint64_t base = 0;
+    uint64_t bytes = attempt->bytes + attempt->alignment - HEAP_UNIT;
+    /* A heap may come to reuse the range, and counts in whole units. */
+    if (provider_for(attempt)->ops->dies_with_context)
+        bytes = round_up(bytes, HEAP_UNIT);
+    bool allocated = alloc_range(attempt, &bytes, &base);
+    lock_take(&stream->lock);
+    Segment *segment =
+        allocated ? segment_create(call, stream, attempt->arena, attempt->origin, base, bytes)
+                  : NULL;
+    if (segment) {
+        segment->capture_id = call->capture ? call->capture->id : 0;
+        segment->single.offset = (uint32_t)((-base & (attempt->alignment - 1)) >> HEAP_UNIT_SHIFT);
+        return &segment->single;
+    }
+    lock_drop(&stream->lock);
+    if (allocated)
+        free_range(attempt, base, bytes);
+    return NULL;
+}
+
+/* Uses what is already the pool's where it can, before taking more. */
+static Block *without_growing(Call *call, AllocAttempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    bool cached = attempt->origin == ORIGIN_HEAP;
+    Block *block = from_heap(attempt);
+    if (!block && cached && attempt->arena->host_visible && !attempt->on_side_stream &&
+        host_blocks_poll(call, attempt->arena, attempt->bytes))
+        block = from_heap(attempt);
+    if (!block && cached) {
+        drain_schedule_orphans(call, VISITS_PER_GROWTH);
+        drain_scheduled(call);
+        block = from_heap(attempt);
+    }
+    while (!block && (cached || attempt->origin == ORIGIN_DIRECT) &&
+           pool->queued_bytes > pool->max_queued_bytes) {
+        bool waited = reclaim_oldest(call, pool);
+        block = from_heap(attempt);
+        if (!waited)
+            break;
+    }
+    return block;
+}
+
+Block *grow(Call *call, AllocAttempt *attempt) {
+    Block *block = without_growing(call, attempt);
+    if (block)
+        return block;
+    return attempt->origin == ORIGIN_HEAP ? from_new_segment(call, attempt)
+                                          : from_provider(call, attempt);
+}

@@ -1,0 +1,103 @@
+#include "copy/pointer_info.h"
+
+#include "base/process.h"
+#include "core/address_map.h"
+#include "core/block.h"
+#include "core/device.h"
+#include "core/segment.h"
+#include "driver/driver.h"
+#include "free/stream_use.h"
+
+#include <inttypes.h>
+
+/* Takes a locked segment, and drops the lock. */
+static bool find_owned(Call *call, Segment *segment, uint64_t bytes, PointerInfo *pointer) {
+    const Device *device = segment->stream->device;
+    const Block *block = segment_find(segment, pointer->address);
+    bool ok = block ? block_check_range(call, block, pointer->address, bytes)
+                    : block_fail_freed(call, pointer->address);
+    pointer->memory = segment->memory;
+    pointer->ordinal = device->info.ordinal;
+    pointer->context = device->lost ? NULL : device->context;
+    pointer->owned = true;
+    pointer->spilled = segment->origin == ORIGIN_SPILLED && device_is_gpu(device);
+    pointer->at_home = segment->stream == call->stream && !call->capture;
+    pointer->of_host = !device_is_gpu(device);
+    lock_drop(&segment->stream->lock);
+    return ok;
+}
+
+bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *pointer) {
+    *pointer =
+        (PointerInfo){.address = address, .memory = CUPOOL_MEMORY_HOST, .ordinal = CUPOOL_HOST};
+    Segment *segment = segment_lock_usable(address);
+    if (segment)
+        return find_owned(call, segment, bytes, pointer);
+    if (driver_is_usable()) {
+        DriverMemory found = {0};
+        CUresult result;
+        if (call->stream)
+            DEVICE_CALL(result, call->stream->device, driver_describe(address, &found));
+        else
+            DRIVER_CALL(result, NULL, driver_describe(address, &found));
+        if (!driver_ok(call, result, "identify the memory"))
+            return false;
+        pointer->memory = found.memory;
+        pointer->ordinal = found.ordinal;
+        pointer->context = found.context;
+        pointer->overruns =
+            !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
+    }
+    /* To the driver, a freed block's address is just pageable memory. */
+    if (pointer_is_pageable(pointer) && address_map_may_have_held(address) &&
+        !os_memory_is_readable(address))
+        return FAIL(call, INVALID_POINTER,
+                    "%#" PRIx64
+                    " is neither allocated nor host memory; it was probably freed already",
+                    address);
+    return true;
+}
+
+bool pointer_is_remote(const Call *call, const PointerInfo *pointer) {
+    return pointer->memory == CUPOOL_MEMORY_DEVICE &&
+           pointer->ordinal != call->stream->device->info.ordinal;
+}
+
+bool pointer_check_local(Call *call, const PointerInfo *pointer) {
+    return !pointer_is_remote(call, pointer) ||
+           FAIL(call, WRONG_DEVICE,
+                "%#" PRIx64
+                " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
+                pointer->address, pointer->ordinal);
+}
+
+/* Takes a locked segment, and drops the lock. */
+static bool order_block(Call *call, Segment *segment, uint64_t address) {
+    Block *block = segment_find(segment, max_u64(address, segment->span.base));
+    /* A forked child can have new memory where its parent had lent some to a GPU. */
+    if (segment->stream->native && !process_is_running() && segment->origin == ORIGIN_LOAN)
+        block = NULL;
+    if (!block)
+        lock_drop(&segment->stream->lock);
+    return !block || stream_use_order(call, block);
+}
+
+static bool order_loans(Call *call, uint64_t start, uint64_t bytes) {
+    RangeKey position = {0};
+    for (Segment *segment; (segment = segment_lock_next_loan(start, start + bytes, &position));)
+        if (!order_block(call, segment, start))
+            return false;
+    return true;
+}
+
+bool range_order(Call *call, uint64_t start, uint64_t bytes) {
+    Segment *segment = segment_lock_usable(start);
+    return (!segment || order_block(call, segment, start)) && order_loans(call, start, bytes);
+}
+
+bool pointer_order(Call *call, const PointerInfo *pointer, uint64_t bytes, bool waits) {
+    if (waits && pointer->of_host)
+        return true;
+    return pointer->owned && !pointer->at_home ? range_order(call, pointer->address, bytes)
+                                               : order_loans(call, pointer->address, bytes);
+}

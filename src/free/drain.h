@@ -1,0 +1,33 @@
+/* Does the driver work that releases have left on a stream. Only sync_and_drain waits for the GPU.
+ */
+#ifndef CUPOOL_FREE_DRAIN_H
+#define CUPOOL_FREE_DRAIN_H
+
+#include "core/arena.h"
+
+/* Drains the stream that the call names, as far as call->access allows. */
+void drain_named(Call *call, Retire retire);
+
+/* Waits for the open stream that the call names, and drains it, or fails the call. */
+bool sync_and_drain(Call *call);
+
+/* Drains a stream that the call does not name, and holds a ref on. It enqueues there only if the
+ * stream is private, or if the caller says that it exists and may be used. */
+void drain_other(Call *call, Stream *stream, bool may_enqueue);
+
+/* Schedules, among a number of each device's streams, those that no call may ever name again or
+ * that have something queued, and lets go of what dead graphs held. */
+void drain_schedule_orphans(Call *call, uint32_t visits);
+
+void drain_scheduled_slow(Call *call);
+
+/* Drains what the call has scheduled, and runs the callbacks that fall due. */
+static inline void drain_scheduled(Call *call) {
+    if (UNLIKELY(call->drain_list || call->callbacks.first))
+        drain_scheduled_slow(call);
+}
+
+/* Frees unpublished segments in the order of the stream that the call names. */
+void segments_free_named(Call *call, List *segments);
+
+#endif

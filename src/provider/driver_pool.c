@@ -1,0 +1,95 @@
+/* GPU memory, from a driver pool. */
+#include "driver/driver.h"
+#include "provider/provider.h"
+
+static const struct {
+    CUmemPool_attribute attribute;
+    uint32_t off_flag;
+} policies[] = {
+    {CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES, CUPOOL_POOL_NO_EVENT_REUSE},
+    {CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE},
+    {CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, CUPOOL_POOL_NO_INTERNAL_REUSE},
+};
+
+#define POLICIES (sizeof policies / sizeof *policies)
+
+static CUresult get(Provider *provider, CUmemPool_attribute attribute, void *value) {
+    return driver.cuMemPoolGetAttribute(provider->native, attribute, value);
+}
+
+static CUresult create(Provider *provider, int ordinal) {
+    CUmemPoolProps props = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+    if (provider->shareable)
+        props.handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    return driver.cuMemPoolCreate(&provider->native, &props);
+}
+
+static CUresult destroy(Provider *provider) {
+    return driver.cuMemPoolDestroy(provider->native);
+}
+
+static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse_flags) {
+    CUresult result = driver.cuMemPoolSetAttribute(provider->native,
+                                                   CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+    for (size_t i = 0; i < POLICIES && !result; i++) {
+        int on = !(reuse_flags & policies[i].off_flag);
+        result = driver.cuMemPoolSetAttribute(provider->native, policies[i].attribute, &on);
+    }
+    return result;
+}
+
+CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags) {
+    CUresult result = get(provider, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold);
+    for (size_t i = 0; i < POLICIES && !result; i++) {
+        int on = 1;
+        result = get(provider, policies[i].attribute, &on);
+        *reuse_flags |= on ? 0 : policies[i].off_flag;
+    }
+    return result;
+}
+
+static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
+                            uint64_t *address) {
+    CUdeviceptr ptr = 0;
+    CUresult result = driver.cuMemAllocFromPoolAsync(&ptr, *bytes, provider->native, stream);
+    *address = ptr;
+    return result;
+}
+
+/* cuMemFree needs no context, but the driver goes on counting the memory as used. */
+static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)provider;
+    (void)bytes;
+    return stream ? driver.cuMemFreeAsync(address, stream) : driver.cuMemFree(address);
+}
+
+static CUresult trim(Provider *provider, uint64_t keep_bytes) {
+    return driver.cuMemPoolTrimTo(provider->native, keep_bytes);
+}
+
+static CUresult measure(Provider *provider, ProviderUsage *usage) {
+    CUresult result = get(provider, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &usage->reserved);
+    if (!result)
+        result = get(provider, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &usage->peak);
+    if (!result)
+        result = get(provider, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &usage->used);
+    if (usage->peak < usage->reserved)
+        usage->peak = usage->reserved;
+    return result;
+}
+
+static CUresult reset_peak(Provider *provider) {
+    uint64_t zero = 0;
+    return driver.cuMemPoolSetAttribute(provider->native, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &zero);
+}
+
+const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
+                                     .create = create,
+                                     .destroy = destroy,
+                                     .configure = configure,
+                                     .alloc = alloc_range,
+                                     .free = free_range,
+                                     .trim = trim,
+                                     .measure = measure,
+                                     .reset_peak = reset_peak};

@@ -1,0 +1,233 @@
+/* Pinned, managed and device memory from the driver's plain allocators. Their frees wait for the
+ * whole GPU, so this does what a driver pool would: it keeps what it is given as cached ranges,
+ * hands them out again in stream order, and frees them when it is trimmed. */
+#include "base/process.h"
+#include "driver/driver.h"
+#include "provider/provider.h"
+
+#include <stdlib.h>
+
+/* Cached ranges that fit no request may come to this, or to half of what is in use, before they go.
+ */
+#define TOLERATED_BYTES (64 * MIB)
+
+typedef struct CachedRange {
+    Link link;
+    Provider *provider; /* null once its pool has gone */
+    uint32_t memory;
+    uint64_t address, bytes;
+    CUevent event;   /* after its last use, unless that has finished */
+    CUstream stream; /* of that use; only compared */
+} CachedRange;
+
+/* ---- The list ---- */
+
+/* Under table_lock. */
+static void disown(CachedRange *range) {
+    if (range->provider) {
+        range->provider->reserved -= range->bytes;
+        range->provider->cached_bytes -= range->bytes;
+    }
+    range->provider = NULL;
+}
+
+static void cache_add(RangeCache *range_cache, CachedRange *range) {
+    lock_take(&table_lock);
+    list_append(&range_cache->ranges, &range->link);
+    if (range->provider)
+        range->provider->cached_bytes += range->bytes;
+    lock_drop(&table_lock);
+}
+
+/* Takes out the smallest cached range that fits, and is not much too large. Otherwise it adds up
+ * those that the provider could have had. */
+static CachedRange *claim(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
+    CachedRange *best = NULL;
+    lock_take(&table_lock);
+    LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges) {
+        if (range->provider ? range->provider != provider : range->memory != provider->ops->memory)
+            continue;
+        *misfit_bytes += range->bytes;
+        if (!(range->event && provider->host_visible) && range->bytes >= bytes &&
+            range->bytes / 2 <= bytes && (!best || range->bytes < best->bytes))
+            best = range;
+    }
+    if (best) {
+        disown(best);
+        list_remove(&provider->range_cache->ranges, &best->link);
+    }
+    lock_drop(&table_lock);
+    return best;
+}
+
+static CUresult free_for_good(const CachedRange *range) {
+    CUresult result = range->event ? driver.cuEventSynchronize(range->event) : CUDA_SUCCESS;
+    if (!result)
+        result = range->memory == CUPOOL_MEMORY_PINNED
+                     ? driver.cuMemFreeHost((void *)(uintptr_t)range->address)
+                     : driver.cuMemFree(range->address);
+    if (!result && range->event)
+        driver.cuEventDestroy(range->event);
+    return result;
+}
+
+/* Frees the cached ranges of pools that are gone, and those of one provider down to keep_bytes.
+ * With no provider, it frees those of every provider down to its threshold. */
+static CUresult evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes) {
+    List due = {0};
+    lock_take(&table_lock);
+    LIST_FOR_EACH (CachedRange, range, &range_cache->ranges) {
+        const Provider *provider = range->provider;
+        if (!provider || (only ? provider == only && provider->reserved > keep_bytes
+                               : provider->reserved > provider->threshold)) {
+            disown(range);
+            list_move(&range_cache->ranges, &due, &range->link);
+        }
+    }
+    lock_drop(&table_lock);
+    CUresult failure = CUDA_SUCCESS;
+    LIST_FOR_EACH (CachedRange, range, &due) {
+        CUresult result = *range_cache->lost ? CUDA_SUCCESS : free_for_good(range);
+        if (driver_free_may_be_retried(result)) {
+            failure = result;
+            cache_add(range_cache, range);
+        } else {
+            free(range);
+        }
+    }
+    return failure;
+}
+
+CUresult range_cache_evict(RangeCache *range_cache) {
+    return evict(range_cache, NULL, 0);
+}
+
+bool range_cache_has_any(RangeCache *range_cache) {
+    lock_take(&table_lock);
+    bool any = range_cache->ranges.first != NULL;
+    lock_drop(&table_lock);
+    return any;
+}
+
+void range_cache_forget(RangeCache *range_cache) {
+    LIST_FOR_EACH (CachedRange, range, &range_cache->ranges)
+        free(range);
+}
+
+/* ---- The source ---- */
+
+static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
+    CUdeviceptr ptr = 0;
+    void *host = NULL;
+    CUresult result;
+    if (memory == CUPOOL_MEMORY_PINNED)
+        result = driver.cuMemHostAlloc(&host, bytes,
+                                       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    else if (memory == CUPOOL_MEMORY_MANAGED)
+        result = driver.cuMemAllocManaged(&ptr, bytes, CU_MEM_ATTACH_GLOBAL);
+    else
+        result = driver.cuMemAlloc(&ptr, bytes);
+    *address = host ? (uintptr_t)host : ptr;
+    return result;
+}
+
+static void put_back(Provider *provider, CachedRange *range) {
+    provider_count_growth(provider, range->bytes);
+    range->provider = provider;
+    cache_add(provider->range_cache, range);
+}
+
+static CUresult reuse(Provider *provider, CachedRange *range, CUstream stream) {
+    CUresult result =
+        range->event ? driver.cuStreamWaitEvent(stream, range->event, 0) : CUDA_SUCCESS;
+    if (result) {
+        put_back(provider, range);
+        return result;
+    }
+    if (range->event)
+        driver.cuEventDestroy(range->event);
+    free(range);
+    return CUDA_SUCCESS;
+}
+
+static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
+                            uint64_t *address) {
+    uint64_t misfit_bytes = 0;
+    CachedRange *range = claim(provider, *bytes, &misfit_bytes);
+    bool at_ceiling =
+        provider->reserved + (range ? range->bytes : 0) > sub_sat(provider->ceiling, *bytes);
+    /* One stream waits for another's work only where there is no room to grow. */
+    if (range && range->event && range->stream != stream && !at_ceiling &&
+        driver.cuEventQuery(range->event)) {
+        put_back(provider, range);
+        range = NULL;
+    }
+    CUresult result = CUDA_SUCCESS;
+    if (range) {
+        *address = range->address;
+        *bytes = range->bytes;
+        result = reuse(provider, range, stream);
+    } else {
+        uint64_t used = sub_sat(provider->reserved, provider->cached_bytes);
+        if (misfit_bytes > max_u64(TOLERATED_BYTES, used / 2))
+            result = evict(provider->range_cache, provider, 0);
+        else if (at_ceiling && provider->cached_bytes)
+            result = evict(provider->range_cache, provider, sub_sat(provider->ceiling, *bytes));
+        if (!result)
+            result = allocate(provider->ops->memory, *bytes, address);
+    }
+    if (!result)
+        provider_count_growth(provider, *bytes);
+    return result;
+}
+
+static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    CachedRange *range = malloc(sizeof *range);
+    if (!range)
+        return RESULT_NO_RECORD;
+    *range = (CachedRange){.provider = provider,
+                           .memory = provider->ops->memory,
+                           .address = address,
+                           .bytes = bytes,
+                           .stream = stream};
+    CUresult result = CUDA_SUCCESS;
+    if (stream && !provider->host_visible) {
+        result = driver.cuEventCreate(&range->event, CU_EVENT_DISABLE_TIMING);
+        if (!result && (result = driver.cuEventRecord(range->event, stream)))
+            driver.cuEventDestroy(range->event);
+    }
+    if (result)
+        free(range);
+    else
+        cache_add(provider->range_cache, range);
+    return result;
+}
+
+static CUresult trim(Provider *provider, uint64_t keep_bytes) {
+    return evict(provider->range_cache, provider, keep_bytes);
+}
+
+static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse_flags) {
+    (void)reuse_flags;
+    provider->threshold = threshold;
+    return CUDA_SUCCESS;
+}
+
+static CUresult destroy(Provider *provider) {
+    lock_take(&table_lock);
+    LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges)
+        if (range->provider == provider)
+            disown(range);
+    lock_drop(&table_lock);
+    return CUDA_SUCCESS;
+}
+
+#define OPERATIONS                                                                                 \
+    .dies_with_context = true, .destroy = destroy, .configure = configure, .alloc = alloc_range,   \
+    .free = free_range, .trim = trim, .measure = provider_measure,                                 \
+    .reset_peak = provider_reset_peak
+
+const ProviderOps plain_ops = {.memory = CUPOOL_MEMORY_DEVICE, OPERATIONS};
+const ProviderOps managed_ops = {.memory = CUPOOL_MEMORY_MANAGED, OPERATIONS};
+const ProviderOps pinned_ops = {
+    .memory = CUPOOL_MEMORY_PINNED, .grows_minimally = true, OPERATIONS};

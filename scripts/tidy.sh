@@ -6,12 +6,12 @@ tidy() { xargs -P "$(nproc)" -I FILE clang-tidy-14 --quiet --extra-arg=-fno-care
 
 # Needs the tests configured in build/.
 tidy_c() {
-    local windows=(--target=x86_64-w64-mingw32 -std=c11 -Iinclude -iquote src -Itests/support -Itests/platform/cross)
+    local windows=(--target=x86_64-w64-mingw32 -std=c11 -Iinclude -iquote src -Itests/support -Itests/support/runner)
     need x86_64-w64-mingw32-gcc-win32:gcc-mingw-w64-x86-64-win32
-    sources '*.c' ':!src/os/windows*' ':!tests/platform/windows' ':!tests/platform/cross' ':!examples/cublas' |
+    sources '*.c' ':!src/os/windows*' ':!tests/platform/windows' ':!examples/cublas' |
         tidy -p build --extra-arg=-Wno-ignored-optimization-argument
     sources 'src/os/windows*.c' | tidy -- "${windows[@]}"
-    sources 'tests/platform/windows/*.c' 'tests/platform/cross/*.c' |
+    sources 'tests/platform/windows/*.c' tests/support/runner/criterion.c |
         tidy -- "${windows[@]}" -include tests/platform/windows/posix.h
     need_cublas
     sources 'examples/cublas/*.c' | tidy -- -std=c11 -Iinclude -isystem "$cublas/include"

@@ -36,10 +36,12 @@ function(add_run name program)
     "CUPOOL_DRIVER=$<TARGET_FILE:cuda_sim>;CUPOOL_LIBRARY=$<TARGET_FILE:cupool>;${ARGN}")
 endfunction()
 
+add_library(runner STATIC support/runner/criterion.c)
+target_include_directories(runner PUBLIC support/runner support)
+
 if(CMAKE_CROSSCOMPILING)
-  add_library(criterion STATIC platform/cross/criterion.c)
-  set(CRITERION_LIBRARY criterion)
-  set(CRITERION_INCLUDE ${CMAKE_CURRENT_SOURCE_DIR}/platform/cross)
+  set(CRITERION_LIBRARY runner)
+  set(CRITERION_INCLUDE ${CMAKE_CURRENT_SOURCE_DIR}/support/runner)
 else()
   find_library(CRITERION_LIBRARY criterion)
   find_path(CRITERION_INCLUDE criterion/criterion.h)
@@ -60,10 +62,29 @@ function(add_criterion_program name)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
 endfunction()
 
+# The target on_gpu builds what tests/on_gpu runs. That includes a second build of some Criterion
+# programs, on our own runner, which can run many tests in one process.
+add_custom_target(on_gpu)
+function(add_gpu_program name original)
+  if(CMAKE_CROSSCOMPILING OR WIN32 OR CUPOOL_SANITIZE)
+    return()
+  endif()
+  get_target_property(sources ${original} SOURCES)
+  get_target_property(libraries ${original} LINK_LIBRARIES)
+  list(REMOVE_ITEM libraries ${CRITERION_LIBRARY})
+  add_executable(${name} ${sources})
+  target_include_directories(${name} SYSTEM PRIVATE ${FFI_INCLUDE})
+  target_link_libraries(${name} PRIVATE runner ${libraries})
+  # The linter would read each file twice.
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_dependencies(on_gpu ${name})
+endfunction()
+
 file(GLOB SUITE_SOURCES CONFIGURE_DEPENDS suites/*.c)
 add_criterion_program(suites ${SUITE_SOURCES} support/rig.c support/work.c)
 target_link_libraries(suites PRIVATE cupool)
 set_target_properties(suites PROPERTIES OUTPUT_NAME test_suites)
+add_gpu_program(gpu_suites suites)
 
 foreach(child exit_child import_child)
   add_executable(${child} suites/children/${child}.c)
@@ -89,6 +110,7 @@ if(NOT WIN32)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)
   target_link_libraries(test_ffi PRIVATE ${FFI_LIBRARY})
   add_dependencies(test_ffi cupool)
+  add_gpu_program(gpu_ffi test_ffi)
   add_run(unit test_unit)
   add_run(ffi test_ffi)
   add_run(example_sharing sharing)
@@ -109,6 +131,20 @@ elseif(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(compat/abi)
   add_subdirectory(stress/fuzz)
   add_subdirectory(stress/sweep)
+endif()
+
+# ---- tests/on_gpu, tried on the simulated driver ----
+
+if(TARGET gpu_suites)
+  add_dependencies(on_gpu cuda_sim exit_child import_child old_client cupool_model
+                   demo copies host_memory leaks running_out scope sharing)
+  # These two take most of the time in simulation, and the runs above have them.
+  set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too)
+  add_run(on_gpu "${CMAKE_CURRENT_SOURCE_DIR}/on_gpu;${PROJECT_BINARY_DIR};--simulated;${slow_tests}"
+          CUPOOL_SIM_SEED=4)
+  add_executable(runner_sample support/runner/sample.c)
+  target_link_libraries(runner_sample PRIVATE runner)
+  add_run(on_gpu_reports "${CMAKE_CURRENT_SOURCE_DIR}/support/runner/check;${PROJECT_BINARY_DIR}")
 endif()
 
 # ---- Our declarations against NVIDIA's ----

@@ -304,7 +304,7 @@ static void reset_and_reopen(Rig *rig) {
     rig_release(&fresh);
 }
 
-GPU_TEST(contexts, after_a_reset_the_device_opens_afresh) {
+GPU_TEST(contexts, after_a_reset_the_device_opens_afresh, ALONE("resets the context")) {
     survive(rig, reset_and_reopen, CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
@@ -316,7 +316,7 @@ static void reset_and_retain(Rig *rig) {
     cu.cuDevicePrimaryCtxRelease(rig->ordinal);
 }
 
-GPU_TEST(contexts, a_context_restarted_by_another_library_is_lost) {
+GPU_TEST(contexts, a_context_restarted_by_another_library_is_lost, ALONE("resets the context")) {
     survive(rig, reset_and_retain, CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
@@ -333,7 +333,8 @@ static void fault(Rig *rig) {
     CHECK(cu.cuStreamSynchronize(stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
-GPU_TEST(contexts, after_a_sticky_error_release_succeeds_and_alloc_reports_it) {
+GPU_TEST(contexts, after_a_sticky_error_release_succeeds_and_alloc_reports_it,
+         ALONE("poisons the context")) {
     OK(cupool_release(rig->a));
     rig->a = borrow(rig, NULL, 0);
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 3 * MIB + 400, .spill_bytes = GIB});
@@ -347,7 +348,8 @@ static void count_call(void *calls, uint64_t bytes, uint32_t round) {
 }
 
 /* The first that cupool hears of the fault is an allocation that would otherwise spill. */
-GPU_TEST(contexts, a_full_pool_reports_a_sticky_error_and_does_not_spill) {
+GPU_TEST(contexts, a_full_pool_reports_a_sticky_error_and_does_not_spill,
+         ALONE("poisons the context")) {
     cupool_hook hook;
     cupool_ptr ptr;
     int calls = 0;

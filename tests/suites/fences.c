@@ -131,7 +131,7 @@ GPU_TEST(fences, a_staged_copy_that_fails_has_finished_with_its_staging_memory) 
     free(bytes);
 }
 
-GPU_TEST(fences, staging_memory_is_pinned_again_after_every_reset) {
+GPU_TEST(fences, staging_memory_is_pinned_again_after_every_reset, ALONE("resets the context")) {
     need_simulator();
     rig_release(rig);
     for (int round = 0; round < 20; round++) {

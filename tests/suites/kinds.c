@@ -253,10 +253,10 @@ GPU_TEST(kinds, plain_memory_makes_a_stream_wait_for_another_only_at_the_limit) 
     OK(cupool_free(second, 0));
 }
 
-Test(kinds, a_device_without_pools_works_if_the_caller_opts_in) {
+Test(kinds, a_device_without_pools_works_if_the_caller_opts_in, ALONE("sets the environment")) {
     setenv("CUPOOL_SIM_POOLS", "0", 1);
-    if (!native_start() || !cu.sim)
-        rig_skip("it needs the simulated driver");
+    need_simulator();
+    CHECK(native_start());
     Rig rig = {0};
     OK(cupool_device_open(0, &rig.device));
     OK(cupool_stream_create(rig.device, 0, &rig.a));
@@ -312,7 +312,8 @@ static void lock_up_to_the_limit(Rig *rig) {
     CHECK(!root || seteuid(0) == 0);
 }
 
-RIG_TEST(kinds, a_refused_lock_names_the_limit, CUPOOL_HOST, lock_up_to_the_limit)
+RIG_TEST(kinds, a_refused_lock_names_the_limit, CUPOOL_HOST, lock_up_to_the_limit,
+         ALONE("lowers a resource limit"))
 
 /* ---- Managed memory ---- */
 

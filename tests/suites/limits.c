@@ -154,7 +154,7 @@ static void allocate_too(void *argument, uint64_t bytes, uint32_t round) {
     collector->inside--;
 }
 
-ANY_TEST(limits, callbacks_are_not_reentered_and_their_rounds_end) {
+ANY_TEST(limits, callbacks_are_not_reentered_and_their_rounds_end, ALONE("disables callbacks")) {
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 100});
     Collector collector = {.rig = rig};
     cupool_buffer buffer = buffer_on(rig, rig->a, 60);

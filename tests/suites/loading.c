@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 static void simulate_with(const char *setting, const char *value) {
-    native_load();
     need_simulator();
     setenv(setting, value, 1);
 }
@@ -17,7 +16,7 @@ static void open_fails(cupool_status status, const char *words) {
     OK(cupool_release(device));
 }
 
-Test(loading, a_missing_driver_is_named) {
+Test(loading, a_missing_driver_is_named, ALONE("sets the environment")) {
     setenv("CUPOOL_DRIVER", "/nowhere/libcuda.so.1", 1);
     open_fails(CUPOOL_ERROR_NO_DRIVER, "/nowhere/libcuda.so.1");
     int32_t count = 1;
@@ -25,17 +24,17 @@ Test(loading, a_missing_driver_is_named) {
     CHECK(count == 0);
 }
 
-Test(loading, a_library_that_is_no_driver_is_refused) {
+Test(loading, a_library_that_is_no_driver_is_refused, ALONE("sets the environment")) {
     setenv("CUPOOL_DRIVER", "libm.so.6", 1);
     open_fails(CUPOOL_ERROR_NO_DRIVER, "not a CUDA driver");
 }
 
-Test(loading, an_old_driver_is_refused_with_its_version) {
+Test(loading, an_old_driver_is_refused_with_its_version, ALONE("sets the environment")) {
     simulate_with("CUPOOL_SIM_VERSION", "11080");
     open_fails(CUPOOL_ERROR_DRIVER_TOO_OLD, "CUDA 11.8");
 }
 
-Test(loading, a_driver_with_no_gpu_counts_none) {
+Test(loading, a_driver_with_no_gpu_counts_none, ALONE("sets the environment")) {
     simulate_with("CUPOOL_SIM_DEVICES", "0");
     int32_t count = 1;
     OK(cupool_device_count(&count));
@@ -49,7 +48,7 @@ static void count_release(void *count, cupool_ptr ptr, uint64_t bytes) {
     ++*(int *)count;
 }
 
-Test(loading, the_host_works_beside_a_driver_with_no_gpu) {
+Test(loading, the_host_works_beside_a_driver_with_no_gpu, ALONE("sets the environment")) {
     simulate_with("CUPOOL_SIM_DEVICES", "0");
     open_fails(CUPOOL_ERROR_NO_DEVICE, "sees 0");
     cupool_device device;
@@ -74,7 +73,7 @@ Test(loading, the_host_works_beside_a_driver_with_no_gpu) {
     rig_release(&host);
 }
 
-Test(loading, a_driver_that_fails_to_start_is_tried_again) {
+Test(loading, a_driver_that_fails_to_start_is_tried_again, ALONE("sets the environment")) {
     simulate_with("CUPOOL_SIM_DEVICES", "1");
     cu.sim->fail("cuInit", 0, CUDA_ERROR_UNKNOWN);
     open_fails(CUPOOL_ERROR_NO_DRIVER, "CUDA_ERROR_UNKNOWN");
@@ -84,7 +83,7 @@ Test(loading, a_driver_that_fails_to_start_is_tried_again) {
     CHECK(count == 1);
 }
 
-Test(loading, a_device_without_pools_says_so) {
+Test(loading, a_device_without_pools_says_so, ALONE("sets the environment")) {
     simulate_with("CUPOOL_SIM_POOLS", "0");
     cupool_device device;
     cupool_pool pool;
@@ -97,7 +96,7 @@ Test(loading, a_device_without_pools_says_so) {
     OK(cupool_release(device));
 }
 
-ANY_TEST(loading, a_direct_setting_that_makes_no_sense_is_refused) {
+ANY_TEST(loading, a_direct_setting_that_makes_no_sense_is_refused, ALONE("sets the environment")) {
     cupool_pool pool;
     setenv("CUPOOL_DIRECT", "yes", 1);
     FAILS(cupool_pool_create(rig->device, NULL, &pool), INVALID_ARGUMENT,

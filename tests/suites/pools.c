@@ -194,6 +194,8 @@ GPU_TEST(pools, a_wrapped_pool_is_direct_and_destroyed_only_if_owned) {
 GPU_TEST(pools, a_warm_pool_makes_no_driver_call_to_release) {
     need_simulator();
     need_cache(rig);
+    uint64_t segments = cu.sim->calls("cuMemAllocFromPoolAsync");
+    uint64_t records = cu.sim->calls("cuEventRecord");
     cupool_buffer buffer = buffer_on(rig, rig->a, 1000);
     cupool_ptr ptr = raw_on(rig, rig->a, 5 * MIB);
     uint64_t calls = cu.sim->calls(NULL);
@@ -201,6 +203,6 @@ GPU_TEST(pools, a_warm_pool_makes_no_driver_call_to_release) {
     OK(cupool_free(ptr, 0));
     EQUAL(cu.sim->calls(NULL), calls);
     OK(cupool_free(raw_on(rig, rig->a, 5 * MIB), rig->a));
-    EQUAL(cu.sim->calls("cuMemAllocFromPoolAsync"), 2);
-    EQUAL(cu.sim->calls("cuEventRecord"), 0);
+    EQUAL(cu.sim->calls("cuMemAllocFromPoolAsync"), segments + 2);
+    EQUAL(cu.sim->calls("cuEventRecord"), records);
 }

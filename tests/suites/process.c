@@ -10,7 +10,8 @@
 GPU_TEST(process, exit_with_live_objects_is_silent) {
     char command[PATH_MAX + 64];
     CHECK(rig->device);
-    for (int run = 0; run < 50; run++) {
+    /* A real driver takes about a second to start in each child. */
+    for (int run = 0; run < (cu.sim ? 50 : 10); run++) {
         (void)snprintf(command, sizeof command, "'%s' %s 2>&1", sibling("exit_child"),
                        run % 2 ? "late" : "");
         char output[256] = {0};
@@ -84,7 +85,7 @@ static void fork_or_churn(void *argument, int index) {
     family->done = true;
 }
 
-ANY_TEST(process, a_child_forked_mid_call_drops_everything_and_harms_nothing) {
+ANY_TEST(process, a_child_forked_mid_call_drops_everything_and_harms_nothing, ALONE("forks")) {
     Family family = {rig, buffer_on(rig, rig->a, 4096), raw_on(rig, rig->a, 4096), false, false};
     set_bytes(address_of(family.buffer), 1, 4096, rig->b);
     set_bytes(family.ptr, 2, 4096, rig->a);
@@ -149,7 +150,7 @@ static void fork_or_wait(void *argument, int index) {
     }
 }
 
-GPU_TEST(process, a_fork_while_a_thread_is_stopped_inside_a_call_hangs_nothing) {
+GPU_TEST(process, a_fork_while_a_thread_is_stopped_inside_a_call_hangs_nothing, ALONE("forks")) {
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 4096});
     Parent parent = {.rig = rig, .buffer = buffer_on(rig, rig->a, 4096)};
     cupool_pressure_options options = {sizeof options, 0, stay_inside, NULL, &parent};

@@ -44,6 +44,8 @@ static void race_at(const char *call, Rig *rig, void (*run)(void)) {
 /* Returns whether the rival finished while the other thread was stopped. */
 static bool end_race(void) {
     CHECK(rival.started && pthread_join(rival.thread, NULL) == 0);
+    rival.started = false;
+    rival.then = NULL;
     return rival.overtook;
 }
 
@@ -52,10 +54,9 @@ static void count_devices(void) {
     OK(cupool_device_count(&count));
 }
 
-Test(races, two_threads_start_the_driver_once) {
-    if (!native_start())
-        rig_skip("there is no GPU, real or simulated");
+Test(races, two_threads_start_the_driver_once, ALONE("starts the driver")) {
     need_simulator();
+    CHECK(native_start());
     race_at("cuDeviceGetCount", NULL, count_devices);
     uint64_t starts = cu.sim->calls("cuInit");
     count_devices();

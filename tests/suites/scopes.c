@@ -126,8 +126,10 @@ ANY_TEST(scopes, a_batch_is_one_block_and_one_transfer) {
         sizes[i] = i % 300;
         srcs[i] = i % 7 ? HOST(new_pattern(i, sizes[i])) : 0;
     }
+    uint64_t copies = cu.sim ? cu.sim->calls("cuMemcpyAsync") : 0;
     OK(cupool_scope_upload_batch(scope, srcs, sizes, COUNT, ptrs));
-    CHECK(stats_of(rig->pool).alloc_count == 1 && (!cu.sim || cu.sim->calls("cuMemcpyAsync") == 1));
+    EQUAL(stats_of(rig->pool).alloc_count, 1);
+    CHECK(!cu.sim || cu.sim->calls("cuMemcpyAsync") == copies + 1);
     FAILS(cupool_scope_detach(scope, ptrs[1]), OWNERSHIP, "a batch");
     for (uint32_t i = 0; i < COUNT; i++) {
         CHECK(ptrs[i] % 256 == 0 && !ptrs[i] == !sizes[i]);

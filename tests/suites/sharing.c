@@ -96,7 +96,7 @@ GPU_TEST(sharing, imports_may_be_repeated_and_released_in_any_order) {
     end_export(rig, &export);
 }
 
-GPU_TEST(sharing, a_bad_descriptor_is_refused_and_no_file_leaks) {
+GPU_TEST(sharing, a_bad_descriptor_is_refused_and_no_file_leaks, ALONE("counts open files")) {
     cupool_handle out;
     char unshared[SIZE];
     cupool_ptr ptr = raw_on(rig, rig->a, 1);
@@ -258,14 +258,15 @@ GPU_TEST(sharing, a_spilled_block_is_copied_to_another_gpu_like_any_other) {
 }
 
 static void refuse_a_stranger(Rig *rig) {
-    need_simulator();
     FAILS(cupool_pool_set_access(rig->pool, 1, CUPOOL_ACCESS_READ_WRITE), NOT_SUPPORTED, "no peer");
     OK(cupool_pool_set_access(rig->pool, 1, CUPOOL_ACCESS_NONE));
     CHECK(!access_of(rig->pool, 1));
     copy_across(rig);
 }
 
-Test(sharing, a_gpu_that_is_no_peer_gets_no_access_but_can_be_copied_to) {
+Test(sharing, a_gpu_that_is_no_peer_gets_no_access_but_can_be_copied_to,
+     ALONE("sets the environment")) {
     setenv("CUPOOL_SIM_PEERS", "0", 1);
+    need_simulator();
     rig_run(refuse_a_stranger, 0);
 }

@@ -140,7 +140,8 @@ static void do_nothing(void *argument, int index) {
     (void)index;
 }
 
-GPU_TEST(staging, workers_start_on_need_end_when_idle_and_can_be_turned_off) {
+GPU_TEST(staging, workers_start_on_need_end_when_idle_and_can_be_turned_off,
+         ALONE("counts threads")) {
     need_workers();
     /* A sanitizer starts a thread of its own beside the first. */
     on_threads(1, do_nothing, NULL);
@@ -169,7 +170,7 @@ GPU_TEST(staging, workers_start_on_need_end_when_idle_and_can_be_turned_off) {
     CHECK(workers() > 0 && sched_setaffinity(0, sizeof one, &one) == 0 && workers() == 0);
 }
 
-GPU_TEST(staging, a_fork_harms_neither_side) {
+GPU_TEST(staging, a_fork_harms_neither_side, ALONE("forks")) {
     need_workers();
     round_trip(rig, rig->a, LARGE);
     int status = -1;
@@ -200,7 +201,7 @@ GPU_TEST(staging, a_failure_is_reported_and_the_next_copy_works) {
     free(words);
 }
 
-GPU_TEST(staging, copies_work_where_no_memory_can_be_registered) {
+GPU_TEST(staging, copies_work_where_no_memory_can_be_registered, ALONE("turns staging off")) {
     need_simulator();
     cu.sim->fail("cuMemHostRegister", 0, CUDA_ERROR_NOT_SUPPORTED);
     round_trip(rig, rig->a, 1000);
@@ -237,7 +238,7 @@ static void unprotect(int signal, siginfo_t *fault, void *context) {
     mprotect((void *)((uintptr_t)fault->si_addr / page * page), page, PROT_READ | PROT_WRITE);
 }
 
-GPU_TEST(staging, a_workers_fault_reaches_the_programs_handler) {
+GPU_TEST(staging, a_workers_fault_reaches_the_programs_handler, ALONE("handles a signal")) {
     need_workers();
     cupool_ptr ptr = raw_on(rig, rig->a, LARGE);
     set_bytes(ptr, 3, LARGE, rig->a);

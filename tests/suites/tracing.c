@@ -36,7 +36,8 @@ static void churn(void *argument, int index) {
     }
 }
 
-ANY_TEST(tracing, the_trace_of_several_threads_has_every_block_in_an_order_that_replays) {
+ANY_TEST(tracing, the_trace_of_several_threads_has_every_block_in_an_order_that_replays,
+         ALONE("sets the environment")) {
     on_threads(THREADS, churn, rig);
     cupool_ptr ptr;
     FAILS(cupool_alloc(rig->pool, UINT64_C(1) << 50, rig->a, &ptr), OUT_OF_MEMORY, "");

@@ -9,11 +9,16 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* A test that takes longer has hung. The first allows for sanitizers and emulators. */
 #define WATCHDOG_SECONDS 240
+#define REAL_GPU_SECONDS 60
 #define GATE_SECONDS     20
-#define MOST_THREADS     16
 
+#define MOST_THREADS 16
+
+static Rig *running;
 static CUcontext primary;
+static unsigned long long primary_id;
 static _Atomic uint32_t *gate;
 static uint32_t gate_turn;
 static pthread_t opener;
@@ -46,13 +51,9 @@ void native_leave(void) {
 
 /* ---- Running a test ---- */
 
-void rig_skip(const char *why) {
-    (void)fprintf(stderr, "skipped %s::%s: %s\n", criterion_current_suite->name,
-                  criterion_current_test->name, why);
-    cr_skip_test("%s", why);
-}
-
 void need_simulator(void) {
+    if (!cu.cuInit)
+        native_load();
     if (!cu.sim)
         rig_skip("it needs the simulated driver");
 }
@@ -74,41 +75,90 @@ void rig_release(Rig *rig) {
     *rig = (Rig){.ordinal = rig->ordinal};
 }
 
-static void check_leaks(void) {
+/* Waits for the test's work, and lets the library finish what it has put off. Returns the state of
+ * the primary context. */
+static CUresult finish_work(void) {
     native_enter();
     CUresult state = cu.cuCtxSynchronize();
     if (gate && !state)
         cu.cuMemFreeHost((void *)gate);
+    gate = NULL;
+    gate_turn = 0;
     native_leave();
     /* A stream that was busy when it was released goes at the next opening of a device. */
     cupool_device host;
     OK(cupool_device_open(CUPOOL_HOST, &host));
     OK(cupool_release(host));
+    return state;
+}
+
+static void check_fit_to_share(CUresult state) {
+    unsigned long long id = 0;
+    CUcontext current;
+    cr_assert(!state && !cu.cuCtxGetId(primary, &id) && id == primary_id,
+              "a test that poisons or resets the context must be ALONE");
+    cr_assert(!cu.cuCtxGetCurrent(&current) && !current,
+              "a test that leaves a context current must be ALONE");
+}
+
+static void check_leaks(CUresult state) {
     /* These would die with the context unnoticed. */
     CHECK(state || !strstr(cu.sim->leaks(), "allocation"));
     cu.cuDevicePrimaryCtxRelease(0);
+    primary = NULL;
     cr_assert_str_empty(cu.sim->leaks(), "left alive: %s", cu.sim->leaks());
 }
 
+/* A real context is slow to make, so it is retained once and stays for the tests that follow. */
+static void retain_context(void) {
+    /* Streams that share a hardware queue would be held by each other's gates. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    if (!native_start())
+        rig_skip("there is no GPU, real or simulated");
+    EQUAL((uint64_t)cu.cuDevicePrimaryCtxRetain(&primary, 0), 0);
+    EQUAL((uint64_t)cu.cuCtxGetId(primary, &primary_id), 0);
+}
+
+static void end_test(void) {
+    bool shares = !IS_ALONE(criterion_current_test);
+    open_gate();
+    rig_release(running);
+    running = NULL;
+    if (!primary || !(cu.sim || shares))
+        return;
+    CUresult state = finish_work();
+    if (shares)
+        check_fit_to_share(state);
+    if (cu.sim)
+        check_leaks(state);
+}
+
+void rig_skip(const char *why) {
+    if (running)
+        end_test();
+#ifndef CRITERION_SKIPPED
+    /* Criterion names a skipped test only when it is verbose. */
+    (void)fprintf(stderr, "skipped %s::%s: %s\n", criterion_current_suite->name,
+                  criterion_current_test->name, why);
+#endif
+    cr_skip_test("%s", why);
+}
+
 void rig_run(void (*body)(Rig *), int32_t ordinal) {
+    static Rig rig;
     alarm(WATCHDOG_SECONDS);
-    if (ordinal != CUPOOL_HOST) {
-        /* Streams that share a hardware queue would be held by each other's gates. */
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-        if (!native_start())
-            rig_skip("there is no GPU, real or simulated");
-        EQUAL((uint64_t)cu.cuDevicePrimaryCtxRetain(&primary, 0), 0);
-    }
-    Rig rig = {.ordinal = ordinal};
+    if (ordinal != CUPOOL_HOST && !primary)
+        retain_context();
+    if (primary && !cu.sim)
+        alarm(REAL_GPU_SECONDS);
+    rig = (Rig){.ordinal = ordinal};
     OK(cupool_device_open(ordinal, &rig.device));
     OK(cupool_pool_create(rig.device, NULL, &rig.pool));
     OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.a));
     OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.b));
+    running = &rig;
     body(&rig);
-    open_gate();
-    rig_release(&rig);
-    if (cu.sim)
-        check_leaks();
+    end_test();
 }
 
 /* ---- Shorthands ---- */

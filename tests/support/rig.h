@@ -5,6 +5,7 @@
 #ifndef CUPOOL_RIG_H
 #define CUPOOL_RIG_H
 
+#include "alone.h"
 #include "cupool.h"
 #include "native.h"
 
@@ -25,23 +26,27 @@ typedef struct Rig {
 } Rig;
 
 void rig_run(void (*body)(Rig *), int32_t ordinal);
+
+/* Ends the test. Call it before the test has made anything, since only the rig is released. */
 void rig_skip(const char *why);
 
-#define RIG_TEST(suite, name, ordinal, body)                                                       \
-    Test(suite, name) {                                                                            \
+/* Each of these declarations may end with ALONE. */
+#define RIG_TEST(suite, name, ordinal, body, ...)                                                  \
+    Test(suite, name, ##__VA_ARGS__) {                                                             \
         rig_run(body, ordinal);                                                                    \
     }
 
-#define GPU_TEST(suite, name)                                                                      \
+#define GPU_TEST(suite, name, ...)                                                                 \
     static void name(Rig *rig);                                                                    \
-    RIG_TEST(suite, name, 0, name)                                                                 \
+    RIG_TEST(suite, name, 0, name, ##__VA_ARGS__)                                                  \
     static void name(Rig *rig)
 
 /* Runs as two tests: on GPU 0, and on the host device with no driver. */
-#define ANY_TEST(suite, name)                                                                      \
+#define ANY_TEST(suite, name, ...)                                                                 \
     static void name(Rig *rig);                                                                    \
-    RIG_TEST(suite, name##_on_the_host, CUPOOL_HOST, name)                                         \
-    RIG_TEST(suite, name, 0, name)                                                                 \
+    RIG_TEST(suite, name##_on_the_host, CUPOOL_HOST, name,                                         \
+             ALONE("needs a process with no driver"))                                              \
+    RIG_TEST(suite, name, 0, name, ##__VA_ARGS__)                                                  \
     static void name(Rig *rig)
 
 void need_simulator(void);

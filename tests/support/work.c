@@ -64,8 +64,15 @@ bool has_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream st
 }
 
 bool kernel_finds_pattern(cupool_ptr ptr, uint32_t seed, uint64_t bytes, cupool_stream stream) {
+    /* The kernel goes with its context, which may be a new one since the last test. */
     static CUfunction function;
-    if (!function) {
+    static unsigned long long loaded_in;
+    CUcontext context;
+    unsigned long long id;
+    NATIVE(cuCtxGetCurrent(&context));
+    NATIVE(cuCtxGetId(context, &id));
+    if (!function || loaded_in != id) {
+        loaded_in = id;
         static char code[4096];
         FILE *file = fopen("../examples/count_wrong.ptx", "r");
         CHECK(file && fread(code, 1, sizeof code - 1, file) && fclose(file) == 0);

@@ -1,4 +1,5 @@
 /* One program that uses every export. */
+#include "alone.h"
 #include "cupool.h"
 #include "harness.h"
 #include "native.h"
@@ -339,17 +340,17 @@ static void use_everything_on_a_new_thread(bool in_unrelated_context) {
     pthread_t thread;
     if (!native_start()) {
         (void)fprintf(stderr, "skipped: there is no GPU, real or simulated\n");
-        cr_skip_test("no GPU");
+        cr_skip_test("%s", "there is no GPU");
     }
     cr_assert(!in_unrelated_context || cu.cuCtxCreate(&unrelated, 0, 0) == 0);
     cr_assert_eq(pthread_create(&thread, NULL, use_everything, unrelated), 0);
     pthread_join(thread, NULL);
 }
 
-Test(ffi, every_export_works_and_refuses_bad_input) {
+Test(ffi, every_export_works_and_refuses_bad_input, ALONE("disables callbacks")) {
     use_everything_on_a_new_thread(false);
 }
 
-Test(ffi, every_export_does_the_same_under_an_unrelated_context) {
+Test(ffi, every_export_does_the_same_under_an_unrelated_context, ALONE("disables callbacks")) {
     use_everything_on_a_new_thread(true);
 }

@@ -1,6 +1,6 @@
 #include "posix.h"
 
-#include "../cross/criterion/criterion.h"
+#include "../../support/runner/criterion/criterion.h"
 
 #include <windows.h>
 

@@ -1,5 +1,5 @@
-/* The little of Criterion that the suites use, for the platforms that it is not built for. A failed
- * expectation ends its test, as an assertion does. */
+/* The little of Criterion that the suites use, for the machines that lack it, and for running many
+ * tests in one process. A failed expectation ends its test, as an assertion does. */
 #ifndef CUPOOL_CRITERION_H
 #define CUPOOL_CRITERION_H
 
@@ -16,16 +16,23 @@ typedef struct CriterionSuite {
     struct CriterionSuite *next;
 } CriterionSuite;
 
+typedef struct CriterionTestData {
+    bool defined; /* keeps the initializer from being empty */
+    const char *description;
+} CriterionTestData;
+
 typedef struct CriterionTest {
     const char *suite, *name;
     void (*body)(void);
+    const CriterionTestData *data;
     struct CriterionTest *next;
 } CriterionTest;
 
 extern CriterionSuite *criterion_suites, *criterion_current_suite;
 extern CriterionTest *criterion_tests, *criterion_current_test;
 
-_Noreturn void criterion_end(int code);
+_Noreturn void criterion_fail(void);
+_Noreturn void criterion_skip(const char *why);
 
 #define CRITERION_LIST(list, record)                                                               \
     __attribute__((constructor)) static void list_##record(void) {                                 \
@@ -38,9 +45,11 @@ _Noreturn void criterion_end(int code);
     CRITERION_LIST(criterion_suites, suite_##suite)                                                \
     static CriterionSuite suite_##suite = {.name = #suite, __VA_ARGS__}
 
-#define Test(suite, name)                                                                          \
+#define Test(suite, name, ...)                                                                     \
     static void body_##suite##_##name(void);                                                       \
-    static CriterionTest test_##suite##_##name = {#suite, #name, body_##suite##_##name, NULL};     \
+    static const CriterionTestData data_##suite##_##name = {.defined = true, __VA_ARGS__};         \
+    static CriterionTest test_##suite##_##name = {#suite, #name, body_##suite##_##name,            \
+                                                  &data_##suite##_##name, NULL};                   \
     CRITERION_LIST(criterion_tests, test_##suite##_##name)                                         \
     static void body_##suite##_##name(void)
 
@@ -49,11 +58,11 @@ _Noreturn void criterion_end(int code);
         if (!(condition)) {                                                                        \
             (void)fprintf(stderr, "%s:%d: not %s", __FILE__, __LINE__, #condition);                \
             (void)fprintf(stderr, "\n    " __VA_ARGS__);                                           \
-            criterion_end(1);                                                                      \
+            criterion_fail();                                                                      \
         }                                                                                          \
     } while (0)
 
-#define cr_skip_test(...)              criterion_end(CRITERION_SKIPPED)
+#define cr_skip_test(format, why)      criterion_skip(why)
 #define cr_assert_fail(...)            cr_assert(false, __VA_ARGS__)
 #define cr_assert_not(a, ...)          cr_assert(!(a), __VA_ARGS__)
 #define cr_assert_null(a, ...)         cr_assert((a) == NULL, __VA_ARGS__)

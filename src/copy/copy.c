@@ -81,11 +81,14 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
         return true;
     }
     if (pointer_is_pageable(to) || pointer_is_pageable(from)) {
+        /* The stream's earlier work may be writing an upload's source. */
+        if (pointer_is_pageable(from) && !progress->caught_up && !catch_up(call, progress))
+            return false;
         if (staged_copy_sync(call, copy, alone)) {
             *progress = (Progress){true, true};
             return !call->status;
         }
-        /* The driver reads pageable memory at once. It also holds a lock throughout the copy, which
+        /* The driver holds a lock throughout a pageable copy, which
          * some releases need, and they must not stall behind the stream's earlier work. */
         if (!progress->caught_up && !catch_up(call, progress))
             return false;

@@ -36,41 +36,23 @@ static CUresult enqueue(const StagedCopy *job, char *staged, uint64_t offset, ui
 
 /* ---- Small copies ---- */
 
-static bool pass_once(Call *call, const StagedCopy *job, char *through) {
-    if (job->upload)
-        memcpy(through, job->host, job->bytes);
-    CUresult result;
-    DEVICE_CALL(result, job->stream->device, enqueue(job, through, 0, job->bytes));
-    return driver_ok(call, result, "copy") && sync_and_drain(call);
-}
-
-/* An upload reads its source before the stream's earlier work is over, as the driver's does.
- * Checking afterwards that what was sent still matches costs less than waiting first. */
-static void pass(Call *call, const StagedCopy *job, char *through) {
-    bool ok = pass_once(call, job, through);
-    if (ok && !job->upload)
-        memcpy(job->host, through, job->bytes);
-    else if (ok && memcmp(through, job->host, job->bytes) != 0)
-        ok = pass_once(call, job, through);
-    if (!ok)
-        stream_wait(job->stream);
-}
-
+/* The stream's earlier work may be writing an upload's source, so the caller has waited for it. */
 static bool copy_small(Call *call, const StagedCopy *job) {
-    /* That early read must not race with a write of cupool's own. */
-    if (job->upload && transfer_has_errands())
-        return false;
-    if (job->upload && job->bytes <= MAX_TINY_UPLOAD) {
-        char snapshot[MAX_TINY_UPLOAD];
-        pass(call, job, snapshot);
-        return true;
-    }
     char *slab = staging_acquire(job->stream->device);
-    if (slab) {
-        pass(call, job, slab);
-        staging_release(slab);
-    }
-    return slab != NULL;
+    if (!slab)
+        return false;
+    if (job->upload)
+        memcpy(slab, job->host, job->bytes);
+    CUresult result;
+    DEVICE_CALL(result, job->stream->device, enqueue(job, slab, 0, job->bytes));
+    /* After a failure too, the GPU must have finished with the slab before another thread has it.
+     */
+    if (!driver_ok(call, result, "copy") || !sync_and_drain(call))
+        stream_wait(job->stream);
+    else if (!job->upload)
+        memcpy(job->host, slab, job->bytes);
+    staging_release(slab);
+    return true;
 }
 
 /* ---- Large copies ---- */
@@ -171,6 +153,6 @@ bool staged_copy_sync(Call *call, const Copy *copy, bool alone) {
     if (copy->rows > 1 || !copy_is_known_to_fit(copy))
         return false;
     if (job.bytes <= (upload ? MAX_SMALL_UPLOAD : MAX_SMALL_DOWNLOAD))
-        return alone && copy_small(call, &job);
+        return alone && (!upload || job.bytes > MAX_TINY_UPLOAD) && copy_small(call, &job);
     return job.bytes >= MIN_LARGE && copy_large(call, &job);
 }

@@ -27,18 +27,6 @@ typedef struct HostCopyJob {
     _Atomic uint64_t next;
 } HostCopyJob;
 
-/* Those that a lost device never runs stay counted. */
-static _Atomic uint64_t errands;
-
-bool transfer_has_errands(void) {
-    return errands != 0;
-}
-
-static void errand_end(HostCopyJob *job) {
-    free(job);
-    errands--;
-}
-
 static void copy_shares(void *argument) {
     HostCopyJob *job = argument;
     const Copy *copy = &job->copy;
@@ -55,7 +43,7 @@ static void run_host_copy(void *argument) {
                     job);
     else
         transfer_by_cpu(&job->copy);
-    errand_end(job);
+    free(job);
 }
 
 /* The driver's own copy would wait for the stream, though both sides are pinned. */
@@ -64,11 +52,11 @@ static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
     if (!job)
         return RESULT_NO_RECORD;
     job->copy = *copy;
-    errands++;
+
     job->next = 0;
     CUresult result = driver.cuLaunchHostFunc(on, run_host_copy, job);
     if (result)
-        errand_end(job);
+        free(job);
     return result;
 }
 

@@ -37,7 +37,4 @@ bool transfer_enqueue(Call *call, const Copy *copy);
 
 void transfer_by_cpu(const Copy *copy);
 
-/* Whether any stream has yet to finish a copy that it runs on the CPU. */
-bool transfer_has_errands(void);
-
 #endif

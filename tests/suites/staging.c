@@ -91,27 +91,27 @@ GPU_TEST(staging, an_upload_is_made_once_after_cupools_own_write_to_its_source) 
     OK(cupool_free(to, 0));
 }
 
-static uint8_t fickle_source;
-static CUstream fickle_stream;
-
-static void change_back(void) {
-    NATIVE(cuStreamSynchronize(fickle_stream));
-    fickle_source = 1;
+static void add_one(void *byte) {
+    ++*(uint8_t *)byte;
 }
 
-static void change(void) {
-    fickle_source = 2;
-    cu.sim->before("cuStreamSynchronize", change_back);
+static void take_one(void *byte) {
+    --*(uint8_t *)byte;
 }
 
-/* As two host functions would, on either side of the driver's early read. */
+/* An upload that read its source between the two host functions would deliver 2. */
 GPU_TEST(staging, an_upload_is_right_if_its_source_is_changed_and_changed_back) {
-    need_simulator();
+    CUstream native = native_of(rig->a);
     cupool_ptr ptr = raw_on(rig, rig->a, 1);
-    fickle_stream = native_of(rig->a);
-    fickle_source = 1;
-    cu.sim->before("cuMemcpyAsync", change);
-    OK(cupool_copy(ptr, HOST(&fickle_source), 1, rig->a, 0));
+    uint8_t source = 1;
+    NATIVE(cuLaunchHostFunc(native, add_one, &source));
+    NATIVE(cuStreamSynchronize(native));
+    hold(native);
+    NATIVE(cuLaunchHostFunc(native, take_one, &source));
+    uint64_t copies = cu.sim ? cu.sim->calls("cuMemcpyAsync") : 0;
+    open_gate_soon();
+    OK(cupool_copy(ptr, HOST(&source), 1, rig->a, 0));
+    CHECK(!cu.sim || cu.sim->calls("cuMemcpyAsync") == copies + 1);
     CHECK(has_bytes(ptr, 1, 1, rig->b));
     OK(cupool_free(ptr, 0));
 }

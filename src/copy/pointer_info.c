@@ -49,8 +49,7 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
             !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
     }
     /* To the driver, a freed block's address is just pageable memory. */
-    if (pointer_is_pageable(pointer) && address_map_may_have_held(address) &&
-        !os_memory_is_readable(address))
+    if (pointer_is_pageable(pointer) && address_is_reserved_by_pool(address))
         return FAIL(call, INVALID_POINTER,
                     "%#" PRIx64
                     " is neither allocated nor host memory; it was probably freed already",

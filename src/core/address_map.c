@@ -7,10 +7,14 @@ Segment *_Atomic address_hints[HINT_COUNT];
 
 /* Written under table_lock. Loans have their own tree, since they may overlap anything. */
 static Segment *_Atomic buckets[BUCKET_COUNT];
-static atomic_bool once_held[HINT_COUNT];
 static Range *owned, *loans;
 static atomic_bool any_loans;
 static List pending; /* spans, oldest first */
+
+/* For each hint, the driver pool that last had memory there. The low bits are the address's high
+ * ones, which the hint's position leaves out, and the rest are the pool's id. */
+static _Atomic uint64_t reservations[HINT_COUNT];
+#define POOL_ID_SHIFT 24
 
 static Segment *_Atomic *bucket_for(uint64_t address) {
     return &buckets[((address >> 9) + (address >> 25) * 40503) & (BUCKET_COUNT - 1)];
@@ -66,9 +70,14 @@ void address_map_add(Segment *segment) {
     range->start = segment->span.base;
     range->end = range->start + segment->span.bytes;
     atomic_store_explicit(&segment->published_on, segment->stream, memory_order_release);
-    for (uint64_t at = range->start >> HINT_SHIFT;
-         segment->arena && at <= (range->end - 1) >> HINT_SHIFT; at++) {
-        atomic_store_explicit(&once_held[at % HINT_COUNT], true, memory_order_relaxed);
+    bool of_pool = segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT;
+    for (uint64_t at = range->start >> HINT_SHIFT; of_pool && at <= (range->end - 1) >> HINT_SHIFT;
+         at++) {
+        const Pool *pool = segment->arena->pool;
+        if (pool->provider.ops == &driver_pool_ops)
+            atomic_store_explicit(&reservations[at % HINT_COUNT],
+                                  pool->id << POOL_ID_SHIFT | at / HINT_COUNT,
+                                  memory_order_relaxed);
         if (segment->origin == ORIGIN_HEAP)
             atomic_store_explicit(&address_hints[at % HINT_COUNT], segment, memory_order_release);
     }
@@ -175,9 +184,20 @@ Segment *segment_lock_usable(uint64_t address) {
     return segment;
 }
 
-bool address_map_may_have_held(uint64_t address) {
-    return atomic_load_explicit(&once_held[hint_for(address) - address_hints],
-                                memory_order_relaxed);
+bool address_is_reserved_by_pool(uint64_t address) {
+    uint64_t at = address >> HINT_SHIFT;
+    uint64_t entry = atomic_load_explicit(&reservations[at % HINT_COUNT], memory_order_relaxed);
+    if (!entry || entry % (1U << POOL_ID_SHIFT) != at / HINT_COUNT)
+        return false;
+    bool reserved = false;
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Device, device, &devices) {
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            reserved =
+                reserved || (pool->id == entry >> POOL_ID_SHIFT && pool->owned && !device->lost);
+    }
+    lock_drop(&registry_lock);
+    return reserved;
 }
 
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {

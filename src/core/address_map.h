@@ -55,8 +55,9 @@ Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position
 /* Likewise the next segment that cupool owns, in order of address. */
 Segment *segment_lock_next_owned(RangeKey *position);
 
-/* False if no pool has ever had memory near an address. */
-bool address_map_may_have_held(uint64_t address);
+/* Whether a driver pool of cupool's has had memory at an address. A driver pool keeps its addresses
+ * until it is destroyed, so no host memory can lie there. */
+bool address_is_reserved_by_pool(uint64_t address);
 
 /* Under its stream's lock: stops a segment being found, before its address can be reused. */
 static inline void segment_unpublish(Segment *segment) {

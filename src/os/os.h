@@ -66,8 +66,6 @@ void os_memory_describe_lock_limit(char *text, size_t capacity);
 void *os_memory_map_for_staging(uint64_t bytes);
 /* memcpy for bytes that the CPU will not read again soon. */
 void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
-/* False only if the CPU is known to fault there. It costs a system call. */
-bool os_memory_is_readable(uint64_t address);
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 

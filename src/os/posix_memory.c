@@ -1,13 +1,11 @@
 /* Memory, on a POSIX system. */
 #include "os/os.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define HUGE_PAGE (2 * MIB)
@@ -69,18 +67,6 @@ void *os_memory_map_for_staging(uint64_t bytes) {
         madvise(memory, bytes, MADV_HUGEPAGE);
     }
     return memory;
-}
-
-/* The kernel reads the byte for us, and reports a fault as an error. A stream may be writing it,
- * which ThreadSanitizer would call a race if it saw the read, as it does through write(). */
-bool os_memory_is_readable(uint64_t address) {
-    int pipe_ends[2];
-    if (pipe(pipe_ends) != 0)
-        return true;
-    bool faults = syscall(SYS_write, (long)pipe_ends[1], (long)address, 1L) < 0 && errno == EFAULT;
-    close(pipe_ends[0]);
-    close(pipe_ends[1]);
-    return !faults;
 }
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {

@@ -76,12 +76,6 @@ void *os_memory_map_for_staging(uint64_t bytes) {
     return os_memory_map(round_up(bytes, LARGE));
 }
 
-bool os_memory_is_readable(uint64_t address) {
-    MEMORY_BASIC_INFORMATION region;
-    return VirtualQuery((const void *)(uintptr_t)address, &region, sizeof region) &&
-           region.State == MEM_COMMIT && !(region.Protect & PAGE_NOACCESS);
-}
-
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
     MEMORYSTATUSEX status = {.dwLength = sizeof status};
     GlobalMemoryStatusEx(&status);

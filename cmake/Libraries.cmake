@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(WIN32)
   list(FILTER sources EXCLUDE REGEX "/os/posix[^/]*$")
-  set(system_libraries ntdll)
+  set(system_libraries ntdll synchronization)
 else()
   list(FILTER sources EXCLUDE REGEX "/os/windows[^/]*$")
   # Fork and exit handlers and the driver's callbacks point into the library, so it is never unloaded.

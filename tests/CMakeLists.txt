@@ -105,8 +105,9 @@ endif()
 
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
-  add_criterion_program(test_unit unit/heap.c unit/ranges.c unit/slots.c ${INTERNALS}/base/heap.c
-                        ${INTERNALS}/base/ranges.c ${INTERNALS}/os/posix_memory.c)
+  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c
+                        ${INTERNALS}/base/heap.c ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
+                        ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)
   target_link_libraries(test_ffi PRIVATE ${FFI_LIBRARY})
   add_dependencies(test_ffi cupool)

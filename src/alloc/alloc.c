@@ -24,12 +24,12 @@ static Block *note_oom(AllocAttempt *attempt, OomCause oom_cause) {
     return NULL;
 }
 
-static Block *within_limit(Call *call, AllocAttempt *attempt) {
+static Block *alloc_within_limit_and_lock(Call *call, AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
     Lock *lock = &arena->stream->lock;
     uint64_t bytes = attempt->bytes;
     if (attempt->origin == ORIGIN_GRAPH)
-        return grow(call, attempt);
+        return grow_and_lock(call, attempt);
     lock_take(lock);
     bool admitted = arena_admit(arena, bytes);
     arena->pending_bytes += admitted ? bytes : 0;
@@ -37,7 +37,7 @@ static Block *within_limit(Call *call, AllocAttempt *attempt) {
     if (!admitted)
         return note_oom(attempt, OOM_LIMIT);
 
-    Block *block = grow(call, attempt);
+    Block *block = grow_and_lock(call, attempt);
     if (!block)
         lock_take(lock);
     arena->pending_bytes -= bytes;
@@ -55,14 +55,14 @@ static bool is_oom(const Call *call, const AllocAttempt *attempt) {
 }
 
 /* A limit counts live bytes, which no wait or trim would lower. */
-static Block *after_reclaiming(Call *call, AllocAttempt *attempt) {
+static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
-    Block *block = within_limit(call, attempt);
+    Block *block = alloc_within_limit_and_lock(call, attempt);
     if (block || !is_oom(call, attempt) || attempt->oom_cause == OOM_LIMIT)
         return block;
     attempt->overshot = false;
     reclaim(call, pool, true, 0);
-    block = device_ready(call, pool->device) ? within_limit(call, attempt) : NULL;
+    block = device_ready(call, pool->device) ? alloc_within_limit_and_lock(call, attempt) : NULL;
     if (block || !attempt->overshot)
         return block;
     attempt->overshot = false;
@@ -70,27 +70,27 @@ static Block *after_reclaiming(Call *call, AllocAttempt *attempt) {
     return NULL;
 }
 
-static Block *under_pressure(Call *call, AllocAttempt *attempt) {
+static Block *alloc_under_pressure_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     if (attempt->bytes > min_u64(pool_capacity(pool), HEAP_MAX_BYTES))
         return note_oom(attempt, OOM_CAPACITY);
     if (attempt->bytes > pool->limit_bytes && attempt->origin != ORIGIN_GRAPH)
         return note_oom(attempt, OOM_LIMIT);
     Pressure pressure = {0};
-    Block *block = after_reclaiming(call, attempt);
+    Block *block = alloc_or_reclaim_and_lock(call, attempt);
     while (!block && is_oom(call, attempt) && pressure_relieve(pool, attempt->bytes, &pressure) &&
            device_ready(call, pool->device)) {
         /* A release callback that is due may free blocks of this pool. */
         drain_named(call, RETIRE_NONE);
         drain_schedule_orphans(call, VISITS_PER_GROWTH);
         drain_scheduled(call);
-        block = after_reclaiming(call, attempt);
+        block = alloc_or_reclaim_and_lock(call, attempt);
     }
     return block;
 }
 
 /* The request keeps the reason why it had to spill. */
-static Block *spilled(Call *call, AllocAttempt *attempt) {
+static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     uint64_t bytes = attempt->bytes;
     uint64_t before = pool->spilled_bytes;
@@ -105,7 +105,7 @@ static Block *spilled(Call *call, AllocAttempt *attempt) {
         reclaim(call, pool, false, UINT64_MAX);
     AllocAttempt spill = *attempt;
     spill.origin = ORIGIN_SPILLED;
-    Block *block = device_ready(call, pool->device) ? grow(call, &spill) : NULL;
+    Block *block = device_ready(call, pool->device) ? grow_and_lock(call, &spill) : NULL;
     if (block) {
         pool->spilled_blocks++;
         pool->spill_count++;
@@ -141,14 +141,14 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
                 "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
 }
 
-static Block *fulfil(Call *call, Arena *arena, AllocRequest request) {
+static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest request) {
     AllocAttempt attempt = {
         .arena = arena, .bytes = request.bytes, .alignment = max_u64(request.alignment, HEAP_UNIT)};
     if (!plan(call, &attempt, request.state))
         return NULL;
-    Block *block = under_pressure(call, &attempt);
+    Block *block = alloc_under_pressure_and_lock(call, &attempt);
     if (!block && is_oom(call, &attempt) && attempt.origin != ORIGIN_GRAPH)
-        block = spilled(call, &attempt);
+        block = spill_and_lock(call, &attempt);
     if (!block) {
         /* A device that has faulted is not short of memory. */
         if (is_oom(call, &attempt) && device_ready(call, arena->pool->device))
@@ -165,12 +165,12 @@ static Block *fulfil(Call *call, Arena *arena, AllocRequest request) {
     if ((!single || stream_use_record(call, block)) &&
         (label_begin(block, request.label) || FAIL_NO_RECORD(call)))
         return block;
-    block_free(call, block);
+    block_free_and_unlock(call, block);
     return NULL;
 }
 
-Block *alloc_block(Call *call, Arena *arena, AllocRequest request) {
-    Block *block = fulfil(call, arena, request);
+Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request) {
+    Block *block = alloc_untraced_and_lock(call, arena, request);
     if (!block && tracer_is_on()) {
         tracer_failure(call, arena->pool, request.bytes, request.label);
         call->untraced = true;
@@ -178,11 +178,11 @@ Block *alloc_block(Call *call, Arena *arena, AllocRequest request) {
     return block;
 }
 
-Block *alloc_from(Call *call, Pool *pool, AllocRequest request) {
+Block *alloc_from_pool_and_lock(Call *call, Pool *pool, AllocRequest request) {
     Arena *arena = arena_open(call, pool);
     if (!arena)
         return NULL;
-    Block *block = alloc_block(call, arena, request);
+    Block *block = alloc_and_lock(call, arena, request);
     if (!block)
         lock_take(&call->stream->lock);
     arena_drop_ref(call, arena);

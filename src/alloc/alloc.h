@@ -1,6 +1,5 @@
 /* Allocating a block, and the steps that follow when memory runs out. */
-#ifndef CUPOOL_ALLOC_ALLOC_H
-#define CUPOOL_ALLOC_ALLOC_H
+#pragma once
 
 #include "core/arena.h"
 #include "core/stream.h"
@@ -41,9 +40,7 @@ typedef struct AllocRequest {
 
 /* Allocates on the stream that the call names, which is ready and the arena's. Returns with the
  * stream locked, or fails the call. */
-Block *alloc_block(Call *call, Arena *arena, AllocRequest request);
+Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request);
 
 /* The same, from an open pool of the stream's device. */
-Block *alloc_from(Call *call, Pool *pool, AllocRequest request);
-
-#endif
+Block *alloc_from_pool_and_lock(Call *call, Pool *pool, AllocRequest request);

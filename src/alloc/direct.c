@@ -15,7 +15,7 @@
 #define HARMLESS_REFUSAL_VERSION 13000
 
 /* Keeps the stream open while it is unlocked. */
-static bool enter(Stream *stream, DriverScope *scope) {
+static bool enter_driver_and_unlock(Stream *stream, DriverScope *scope) {
     stream->users++;
     lock_drop(&stream->lock);
     bool legacy = stream_is_legacy(stream);
@@ -24,7 +24,7 @@ static bool enter(Stream *stream, DriverScope *scope) {
            !(legacy && driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
 }
 
-static void leave(Stream *stream, DriverScope *scope) {
+static void leave_driver_and_lock(Stream *stream, DriverScope *scope) {
     driver_leave(scope);
     lock_take(&stream->lock);
 }
@@ -66,11 +66,11 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
 
     DriverScope scope;
     uint64_t base = 0;
-    bool ok = enter(stream, &scope);
+    bool ok = enter_driver_and_unlock(stream, &scope);
     while (ok && frees.first && (ok = !free_memory(LIST_FIRST(Segment, &frees))))
         list_move(&frees, &freed, frees.first);
     ok = ok && !pool->provider.ops->alloc(&pool->provider, &bytes, stream->native, &base);
-    leave(stream, &scope);
+    leave_driver_and_lock(stream, &scope);
 
     LIST_FOR_EACH (Segment, segment, &frees)
         stream_queue_free(segment);
@@ -106,8 +106,8 @@ FLATTEN bool direct_try_free(Call *call, Segment *segment) {
     segment_unpublish(segment);
 
     DriverScope scope;
-    bool ok = enter(stream, &scope) && !free_memory(segment);
-    leave(stream, &scope);
+    bool ok = enter_driver_and_unlock(stream, &scope) && !free_memory(segment);
+    leave_driver_and_lock(stream, &scope);
 
     if (ok) {
         arena_count_free(segment->arena, block->bytes);

@@ -2,8 +2,7 @@
  *
  * Each takes the stream's lock held and returns with it held, but drops it for the driver. Either
  * may decline, and leaves the block and the stream as they were. */
-#ifndef CUPOOL_ALLOC_DIRECT_H
-#define CUPOOL_ALLOC_DIRECT_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -12,5 +11,3 @@ Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState sta
 
 /* Frees a raw block with no uses on its own stream. */
 bool direct_try_free(Call *call, Segment *segment);
-
-#endif

@@ -100,7 +100,7 @@ static bool alloc_range(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) 
 
 /* ---- Making a block ---- */
 
-static Block *from_heap(AllocAttempt *attempt) {
+static Block *carve_and_lock(AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
     if (attempt->origin != ORIGIN_HEAP)
         return NULL;
@@ -111,7 +111,7 @@ static Block *from_heap(AllocAttempt *attempt) {
     return block;
 }
 
-static Block *from_new_segment(Call *call, AllocAttempt *attempt) {
+static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
     Stream *stream = arena->stream;
     lock_take(&stream->lock);
@@ -152,7 +152,7 @@ static Block *from_new_segment(Call *call, AllocAttempt *attempt) {
     return NULL;
 }
 
-static Block *from_provider(Call *call, AllocAttempt *attempt) {
+static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
     Stream *stream = attempt->arena->stream;
     uint64_t base = 0;
     uint64_t bytes = attempt->bytes + attempt->alignment - HEAP_UNIT;
@@ -176,32 +176,32 @@ static Block *from_provider(Call *call, AllocAttempt *attempt) {
 }
 
 /* Uses what is already the pool's where it can, before taking more. */
-static Block *without_growing(Call *call, AllocAttempt *attempt) {
+static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     bool cached = attempt->origin == ORIGIN_HEAP;
-    Block *block = from_heap(attempt);
+    Block *block = carve_and_lock(attempt);
     if (!block && cached && attempt->arena->host_visible && !attempt->on_side_stream &&
         host_blocks_poll(call, attempt->arena, attempt->bytes))
-        block = from_heap(attempt);
+        block = carve_and_lock(attempt);
     if (!block && cached) {
         drain_schedule_orphans(call, VISITS_PER_GROWTH);
         drain_scheduled(call);
-        block = from_heap(attempt);
+        block = carve_and_lock(attempt);
     }
     while (!block && (cached || attempt->origin == ORIGIN_DIRECT) &&
            pool->queued_bytes > pool->max_queued_bytes) {
         bool waited = reclaim_oldest(call, pool);
-        block = from_heap(attempt);
+        block = carve_and_lock(attempt);
         if (!waited)
             break;
     }
     return block;
 }
 
-Block *grow(Call *call, AllocAttempt *attempt) {
-    Block *block = without_growing(call, attempt);
+Block *grow_and_lock(Call *call, AllocAttempt *attempt) {
+    Block *block = reuse_and_lock(call, attempt);
     if (block)
         return block;
-    return attempt->origin == ORIGIN_HEAP ? from_new_segment(call, attempt)
-                                          : from_provider(call, attempt);
+    return attempt->origin == ORIGIN_HEAP ? grow_heap_and_lock(call, attempt)
+                                          : alloc_single_and_lock(call, attempt);
 }

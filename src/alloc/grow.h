@@ -1,7 +1,6 @@
 /* One attempt to find memory for a block: in the heap, by growing it, or straight from a provider.
  */
-#ifndef CUPOOL_ALLOC_GROW_H
-#define CUPOOL_ALLOC_GROW_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -22,9 +21,7 @@ typedef struct AllocAttempt {
 
 /* Returns a block with the stream locked. Otherwise it has failed the call, or left the reason in
  * the request. */
-Block *grow(Call *call, AllocAttempt *attempt);
+Block *grow_and_lock(Call *call, AllocAttempt *attempt);
 
 /* Returns to a provider memory that was just taken, and for which there is no record. */
 void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on);
-
-#endif

@@ -19,11 +19,9 @@ static Census take_census(Pool *pool) {
     CUresult result;
     pool_measure(pool, &census.pool);
     DEVICE_CALL(result, pool->device, pool_free_bytes(pool, &census.free));
-    uint64_t id = 0;
-    for (Pool *other; (other = pool_next_rival(pool, id)); pool_drop_ref(other)) {
+    for (Pool *other = NULL; (other = pool_next_owned(other));) {
         cupool_pool_stats stats = {0};
-        id = other->id;
-        if (other != pool && !pool_measure(other, &stats))
+        if (pool_competes_with(other, pool) && !pool_measure(other, &stats))
             census.other_pools += stats.reserved_bytes;
     }
     census.outside =
@@ -81,9 +79,9 @@ void oom_explain(Call *call, const AllocAttempt *attempt) {
         os_memory_describe_lock_limit(limit, sizeof limit);
         text_add(&text, ", and %s", limit);
     }
-    char pointer[32] = "the host";
+    char where[32] = "the host";
     if (!pool_is_in_host_memory(pool))
-        (void)snprintf(pointer, sizeof pointer, "GPU %d", pool->device->info.ordinal);
+        (void)snprintf(where, sizeof where, "GPU %d", pool->device->info.ordinal);
 
     call_fail(call, CUPOOL_ERROR_OUT_OF_MEMORY,
               "pool \"%s\" has no room for %" PRIu64 " bytes: it has %" PRIu64
@@ -91,7 +89,7 @@ void oom_explain(Call *call, const AllocAttempt *attempt) {
               " reserved, with %s, and %s has %" PRIu64 " of %" PRIu64 " free, with %" PRIu64
               " in other pools and %" PRIu64 " outside cupool; %s",
               pool->name, attempt->bytes, own->live_bytes, own->live_blocks, own->queued_bytes,
-              own->idle_bytes, own->reserved_bytes, bounds, pointer, census.free, census.total,
+              own->idle_bytes, own->reserved_bytes, bounds, where, census.free, census.total,
               census.other_pools, census.outside, diagnose(attempt, &census));
     bool by_driver = attempt->spill_failed ? device_is_gpu(pool->device)
                                            : attempt->oom_cause == OOM_MEMORY &&

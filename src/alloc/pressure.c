@@ -34,7 +34,7 @@ Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *o
 }
 
 /* Drops registry_lock. */
-static void destroy_if_unused(Hook *hook) {
+static void destroy_if_unused_and_unlock(Hook *hook) {
     bool gone = !hook->users && !hook->running;
     lock_drop(&registry_lock);
     if (!gone)
@@ -51,7 +51,7 @@ void hook_drop_user(Hook *hook) {
     lock_take(&registry_lock);
     if (--hook->users == 0)
         list_remove(&hooks, &hook->link);
-    destroy_if_unused(hook);
+    destroy_if_unused_and_unlock(hook);
 }
 
 /* Under registry_lock. */
@@ -80,7 +80,7 @@ static bool run_hooks(const Pool *pool, uint64_t bytes, uint32_t round) {
         }
         lock_take(&registry_lock);
         hook->running = false;
-        destroy_if_unused(hook);
+        destroy_if_unused_and_unlock(hook);
         lock_take(&registry_lock);
     }
     lock_drop(&registry_lock);
@@ -112,11 +112,4 @@ bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
     pool->relieving = false;
     pressure->fruitless += pool_count_frees(pool) == frees;
     return any;
-}
-
-void pressure_after_fork(void) {
-    LIST_FOR_EACH (Device, device, &devices) {
-        LIST_FOR_EACH (Pool, pool, &device->pools)
-            pool->relieving = false;
-    }
 }

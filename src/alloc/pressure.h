@@ -1,6 +1,5 @@
 /* The callbacks that a pool runs when it is short of memory. */
-#ifndef CUPOOL_ALLOC_PRESSURE_H
-#define CUPOOL_ALLOC_PRESSURE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -26,8 +25,3 @@ void hook_drop_user(Hook *hook);
 
 /* Runs a round of callbacks, or lets another thread's run. Returns whether to try again. */
 bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure);
-
-/* Under registry_lock, in a forked child. */
-void pressure_after_fork(void);
-
-#endif

@@ -18,6 +18,7 @@
 #define MAX_STRUCT 4096
 
 cupool_status call_end(Call *call) {
+    ASSERT_NO_LOCKS();
     bool may_have_resized = call->stream || call->pool;
     if (call->stream)
         stream_drop_user(call, call->stream);

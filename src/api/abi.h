@@ -1,7 +1,6 @@
 /* What the entry points share: checking arguments, and turning handles into objects and back.
  * Each check fails the call and returns false, so an entry point chains them. */
-#ifndef CUPOOL_API_ABI_H
-#define CUPOOL_API_ABI_H
+#pragma once
 
 #include "base/process.h"
 #include "core/stream.h"
@@ -93,5 +92,3 @@ void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out);
 Device *device_of(Kind kind, void *object);
 
 void drop_user(Call *call, Kind kind, void *object);
-
-#endif

@@ -61,14 +61,14 @@ static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uin
 
     Block *block = NULL;
     if (stream_ready(&call) && bytes)
-        block = alloc_block(&call, arena, request);
+        block = alloc_and_lock(&call, arena, request);
     else if (!call.status && state == BLOCK_BUFFER)
         buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
     if (!block)
         lock_take(&call.stream->lock);
     arena_drop_ref(&call, arena);
     if (block && state == BLOCK_BUFFER) {
-        buffer_begin(&call, block, out);
+        buffer_begin_and_unlock(&call, block, out);
     } else {
         if (block)
             *out = block_address(block);
@@ -78,13 +78,14 @@ static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uin
 }
 
 /* Drops the lock. */
-static NOINLINE bool alloc_directly(Arena *arena, uint64_t bytes, BlockState state, uint64_t *out) {
+static NOINLINE bool alloc_directly_and_unlock(Arena *arena, uint64_t bytes, BlockState state,
+                                               uint64_t *out) {
     Call call;
     call_begin(&call, NULL);
     Stream *stream = arena->stream;
     Block *block = direct_try_alloc(&call, arena, bytes, state);
     if (block && state == BLOCK_BUFFER) {
-        buffer_begin(&call, block, out);
+        buffer_begin_and_unlock(&call, block, out);
     } else {
         *out = block ? block_address(block) : 0;
         lock_drop(&stream->lock);
@@ -103,7 +104,7 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
     if (UNLIKELY(arena && arena->pool->direct))
-        return alloc_directly(arena, bytes, state, out);
+        return alloc_directly_and_unlock(arena, bytes, state, out);
     Block *block = NULL;
     if (LIKELY(arena && (state == BLOCK_RAW || stream->unused_slots)))
         block = alloc_try(stream, arena, bytes, state);
@@ -158,7 +159,7 @@ static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
         Stream *home = block_stream(block);
         bool cut_off = home->native && !process_is_running();
         if (!cut_off && may_free(&call, block, ptr) && (!stream || stream_use_record(&call, block)))
-            block_free(&call, block);
+            block_free_and_unlock(&call, block);
         else
             lock_drop(&home->lock);
     }

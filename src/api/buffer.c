@@ -49,7 +49,7 @@ cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out) {
     call_begin(&call, __func__);
     Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
     if (slot)
-        buffer_detach(&call, slot, out);
+        buffer_detach_and_unlock(&call, slot, out);
     return call_end(&call);
 }
 
@@ -59,7 +59,7 @@ cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offset, uint64_t
     call_begin(&call, __func__);
     Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
     if (slot)
-        buffer_view(&call, slot, offset, bytes, out);
+        buffer_view_and_unlock(&call, slot, offset, bytes, out);
     return call_end(&call);
 }
 
@@ -104,7 +104,7 @@ cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream
                      ? handle_lock(&call, buffer, KIND_BUFFER)
                      : NULL;
     if (slot)
-        buffer_order(&call, slot);
+        buffer_order_and_unlock(&call, slot);
     return call_end(&call);
 }
 
@@ -115,7 +115,7 @@ cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream strea
     call_begin(&call, __func__);
     Slot *slot = use_stream_to_free(&call, stream) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
     if (slot && stream_use_record(&call, slot_block(slot)))
-        buffer_release(&call, slot);
+        buffer_release_and_unlock(&call, slot);
     else if (slot)
         lock_drop(slot_guard(slot));
     return call_end(&call);

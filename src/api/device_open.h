@@ -1,6 +1,5 @@
 /* Opening and closing devices. */
-#ifndef CUPOOL_API_DEVICE_OPEN_H
-#define CUPOOL_API_DEVICE_OPEN_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -15,5 +14,3 @@ Device *device_finish_opening(Call *call, Device *device);
 bool device_check_ordinal(Call *call, int32_t ordinal);
 
 void device_drop_user(Call *call, Device *device);
-
-#endif

@@ -1,6 +1,5 @@
 #include "api/fork.h"
 
-#include "alloc/pressure.h"
 #include "base/process.h"
 #include "core/device.h"
 #include "core/stream.h"
@@ -8,32 +7,42 @@
 #include "driver/callback.h"
 #include "driver/driver.h"
 
-static void before(void) {
-    lock_take(&registry_lock);
+static void for_each_lock(void (*action)(Lock *)) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
-        lock_take(&stream->lock);
-    lock_take(&table_lock);
+        action(&stream->lock);
+    action(&table_lock);
+}
+
+static void before(void) {
+    lock_take_unchecked(&registry_lock);
+    for_each_lock(lock_take_unchecked);
 }
 
 static void in_parent(void) {
-    lock_drop(&table_lock);
-    for (Stream *stream = stream_records; stream; stream = stream->next_record)
-        lock_drop(&stream->lock);
-    lock_drop(&registry_lock);
+    for_each_lock(lock_drop_unchecked);
+    lock_drop_unchecked(&registry_lock);
 }
 
-/* The other threads are gone, and will not finish what they had begun. */
+static void reset(Lock *lock) {
+    *lock = (Lock){0};
+}
+
+/* The other threads are gone. They will never finish what they had begun, nor take a lock that
+ * they had claimed. */
 static void in_child(void) {
     if (driver_after_fork())
         process_state = PROCESS_FORKED;
-    LIST_FOR_EACH (Device, device, &devices)
-        lock_drop(&device->reclaiming);
+    LIST_FOR_EACH (Device, device, &devices) {
+        device->reclaiming = (OsMutex){0};
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            pool->relieving = false;
+    }
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;
-    tracing = false;
+    tracer_after_fork();
     callbacks_after_fork();
-    pressure_after_fork();
-    in_parent();
+    for_each_lock(reset);
+    reset(&registry_lock);
 }
 
 void fork_watch(void) {

@@ -11,7 +11,7 @@ static NOINLINE cupool_status release_slow(cupool_handle handle) {
     call_begin(&call, "cupool_release");
     Slot *slot = handle_lock(&call, handle, KIND_ANY);
     if (slot && handle_kind(handle) == KIND_BUFFER) {
-        buffer_release(&call, slot);
+        buffer_release_and_unlock(&call, slot);
     } else if (slot) {
         void *object = slot_object(slot);
         Slot *unused = NULL;
@@ -45,7 +45,7 @@ cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
     Slot *slot = RESULT(&call, out) ? handle_lock(&call, handle, KIND_ANY) : NULL;
     Kind kind = handle_kind(handle);
     if (slot && kind == KIND_BUFFER) {
-        buffer_view(&call, slot, 0, slot->bytes, out);
+        buffer_view_and_unlock(&call, slot, 0, slot->bytes, out);
     } else if (slot) {
         lock_drop(slot_guard(slot));
         if (reserve_handle(&call))

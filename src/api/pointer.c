@@ -16,7 +16,7 @@ cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
     if (use_stream(&call, stream) && stream_ready(&call) && ptr) {
         Block *block = block_lock(&call, ptr);
         if (block)
-            stream_use_order(&call, block);
+            stream_use_order_and_unlock(&call, block);
     }
     return call_end(&call);
 }

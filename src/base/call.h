@@ -1,6 +1,5 @@
 /* The state of one public call: its failure, what it holds, and the work it leaves to its end. */
-#ifndef CUPOOL_BASE_CALL_H
-#define CUPOOL_BASE_CALL_H
+#pragma once
 
 #include "base/list.h"
 #include "cupool.h"
@@ -70,5 +69,3 @@ bool call_may_use_gpu(Call *call);
 
 /* Makes a failed call the thread's last error. */
 void call_publish(const Call *call);
-
-#endif

@@ -8,8 +8,7 @@
  * byte. The word changes only under the slot's guard. Slots and guards are never freed, so a
  * thread may take the guard of a slot that has since been reused: it then finds the word changed.
  */
-#ifndef CUPOOL_BASE_HANDLE_H
-#define CUPOOL_BASE_HANDLE_H
+#pragma once
 
 #include "base/call.h"
 #include "base/lock.h"
@@ -98,6 +97,7 @@ Slot *handle_lock(Call *call, cupool_handle handle, Kind kind);
 
 /* The guard is held. */
 static inline cupool_handle slot_issue(Slot *slot, Kind kind, bool gpu, Lock *guard, void *object) {
+    ASSERT_LOCKED(guard);
     cupool_handle handle = atomic_load_explicit(&slot->word, memory_order_relaxed) | HANDLE_TAG |
                            (gpu ? HANDLE_GPU : 0) | (uint64_t)kind << KIND_SHIFT;
     atomic_store_explicit(&slot->guard, guard, memory_order_release);
@@ -137,5 +137,3 @@ static inline void slot_return(Slot *slot) {
     slot->next = NULL;
     slots_return(slot);
 }
-
-#endif

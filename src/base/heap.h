@@ -1,7 +1,6 @@
 /* Splits and merges blocks inside spans of addresses in constant time, by two-level segregated
  * fit. It is pure bookkeeping: it calls no driver, takes no lock and never touches the memory. */
-#ifndef CUPOOL_BASE_HEAP_H
-#define CUPOOL_BASE_HEAP_H
+#pragma once
 
 #include "base/list.h"
 #include "os/os.h"
@@ -138,5 +137,3 @@ static inline Block *span_block_at(const Span *span, uint64_t address) {
     Block *block = span->starts[(address - span->base) >> span->shift];
     return block && block_address(block) == address ? block : NULL;
 }
-
-#endif

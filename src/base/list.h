@@ -1,6 +1,5 @@
 /* Intrusive doubly linked lists. Zero is an empty list. */
-#ifndef CUPOOL_BASE_LIST_H
-#define CUPOOL_BASE_LIST_H
+#pragma once
 
 #include <stddef.h>
 
@@ -51,5 +50,3 @@ static inline void list_move(List *from, List *to, Link *link) {
     list_remove(from, link);
     list_append(to, link);
 }
-
-#endif

@@ -1,29 +1,78 @@
-/* A lock for a few dozen instructions of bookkeeping: one atomic exchange to take and a plain
- * provider to drop, which is half the cost of a mutex. Zero is unlocked. */
-#ifndef CUPOOL_BASE_LOCK_H
-#define CUPOOL_BASE_LOCK_H
+/* The two kinds of lock, and the rules for holding them.
+ *
+ * A Lock is a spin lock for a few dozen instructions of bookkeeping. It takes one atomic exchange
+ * to take and a plain store to drop, which is half the cost of a mutex. It is never held across a
+ * callback, a write to a file, or a driver call that enqueues, allocates or waits. That is why a
+ * release never waits. Anything that is held across those is an OsMutex.
+ *
+ * Locks are taken in this order, and a thread holds at most one Lock of each line:
+ *
+ *   1. mutexes        docs/architecture.md lists them; the only one that a release takes is the
+ *                     trace's
+ *   2. registry_lock  the lists of devices, pools, streams, events and hooks, and most counts
+ *   3. a stream's     its arenas, blocks, buffers, scopes and timeline
+ *   4. table_lock     the handle table, the address map, the cleanup queue, graphs' timelines,
+ *                     unused fences, cached ranges, imports and staging memory
+ *
+ * A function returns with the locks that it was called with, unless its name says otherwise: with
+ * `lock` in its name it returns its result locked, and with `_and_unlock` it drops the lock that
+ * its caller took. Both kinds of lock are unlocked when they are zero. */
+#pragma once
 
 #include "os/os.h"
 
-#include <stdatomic.h>
-
 typedef struct Lock {
     atomic_bool held;
+    _Atomic uint16_t waiters;
+    _Atomic uint32_t has_sleepers; /* waiters sleep on this word */
+    /* When the waiter that has claimed the next turn began to wait, or 0 if there is no claim. */
+    _Atomic uint64_t claim;
 } Lock;
 
+extern Lock registry_lock, table_lock;
+
+/* With CUPOOL_CHECK_LOCKS, which test builds define, a broken rule stops the program. */
+void lock_check_change(const Lock *lock, bool taking);
+/* Asserts that the thread holds a lock, or with null that it holds no Lock at all. */
+void lock_check_held(const Lock *lock);
+
+#ifdef CUPOOL_CHECK_LOCKS
+#define CHECKS_LOCKS true
+#else
+#define CHECKS_LOCKS false
+#endif
+#define ASSERT_LOCKED(lock) (CHECKS_LOCKS ? lock_check_held(lock) : (void)0)
+#define ASSERT_NO_LOCKS()   ASSERT_LOCKED(NULL)
+
+void lock_wait(Lock *lock);
+void lock_wake(Lock *lock);
+
+/* Only a fork, which holds every stream's lock at once, skips the checks. */
+static inline void lock_take_unchecked(Lock *lock) {
+    if (UNLIKELY(atomic_load_explicit(&lock->claim, memory_order_relaxed) ||
+                 atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
+        lock_wait(lock);
+}
+
+static inline void lock_drop_unchecked(Lock *lock) {
+    atomic_store_explicit(&lock->held, false, memory_order_release);
+    if (UNLIKELY(atomic_load_explicit(&lock->has_sleepers, memory_order_relaxed)))
+        lock_wake(lock);
+}
+
 static inline void lock_take(Lock *lock) {
-    unsigned tries = 0;
-    while (UNLIKELY(atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
-        while (atomic_load_explicit(&lock->held, memory_order_relaxed)) {
-            /* Its holder has been killed. */
-            if (os_is_ending())
-                return;
-            os_back_off(tries++);
-        }
+    if (CHECKS_LOCKS)
+        lock_check_change(lock, true);
+    lock_take_unchecked(lock);
 }
 
 static inline void lock_drop(Lock *lock) {
-    atomic_store_explicit(&lock->held, false, memory_order_release);
+    if (CHECKS_LOCKS)
+        lock_check_change(lock, false);
+    lock_drop_unchecked(lock);
 }
 
-#endif
+static inline void mutex_take(OsMutex *mutex) {
+    ASSERT_NO_LOCKS();
+    os_mutex_take(mutex);
+}

@@ -1,6 +1,5 @@
 /* An ordered set of address ranges, which may overlap: a treap that keeps each subtree's end. */
-#ifndef CUPOOL_BASE_RANGES_H
-#define CUPOOL_BASE_RANGES_H
+#pragma once
 
 #include <stdint.h>
 
@@ -26,5 +25,3 @@ Range *ranges_remove(Range *root, Range *range);
 
 /* The first range after a key that overlaps start to end, or null. */
 Range *ranges_find(Range *root, uint64_t start, uint64_t end, RangeKey after);
-
-#endif

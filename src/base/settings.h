@@ -1,6 +1,5 @@
 /* The library's environment variables. Unset and empty are the same. */
-#ifndef CUPOOL_BASE_SETTINGS_H
-#define CUPOOL_BASE_SETTINGS_H
+#pragma once
 
 #include "base/call.h"
 
@@ -9,5 +8,3 @@ bool setting_read_switch(Call *call, const char *name, bool *on);
 
 /* Copies a path, with the process's id for each %p and % for each %%. False if it does not fit. */
 bool setting_expand_path(const char *pattern, char *path, size_t capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* Builds a line in the caller's bytes. It is always terminated, and cut where it does not fit. */
-#ifndef CUPOOL_BASE_TEXT_H
-#define CUPOOL_BASE_TEXT_H
+#pragma once
 
 #include "os/os.h"
 
@@ -25,5 +24,3 @@ void text_add_words(Text *text, const char *words);
 /* The same as a CSV field, which is empty for null. It begins with an apostrophe, without which a
  * spreadsheet would take some words for a formula, a number or a date. */
 void text_add_field(Text *text, const char *words);
-
-#endif

@@ -2,17 +2,14 @@
 
 #include "os/os.h"
 
-#include <stdatomic.h>
-
-#define IDLE_SECONDS 2
+#define IDLE_MS 2000
 
 /* A caller takes a worker from ABSENT or IDLE to CLAIMED, and owns its other fields until it puts
  * it back. The worker itself goes from OFFERED to DONE, and from IDLE to ABSENT. */
 typedef enum { ABSENT, IDLE, CLAIMED, OFFERED, RUNNING, DONE } State;
 
 typedef struct Worker {
-    _Alignas(CACHE_LINE) _Atomic State state;
-    OsSignal *_Atomic signal;
+    _Alignas(CACHE_LINE) _Atomic uint32_t state; /* a State, which the worker sleeps on */
     void (*function)(void *);
     void *argument;
 } Worker;
@@ -20,28 +17,28 @@ typedef struct Worker {
 static Worker workers[MAX_WORKERS];
 static _Atomic uint32_t cap = MAX_WORKERS;
 
-static bool change(Worker *worker, State from, State to) {
+static bool change(Worker *worker, uint32_t from, State to) {
     return atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
 static void *serve(void *argument) {
     Worker *worker = argument;
-    for (;;) {
-        bool woken = os_signal_wait(worker->signal, IDLE_SECONDS);
-        if (change(worker, OFFERED, RUNNING)) {
+    for (bool woken = true;;) {
+        uint32_t seen = worker->state;
+        if (seen == OFFERED && change(worker, OFFERED, RUNNING)) {
             worker->function(worker->argument);
             worker->state = DONE;
         } else if ((!woken || worker >= workers + cap) && change(worker, IDLE, ABSENT)) {
             return NULL;
         }
+        woken = seen == OFFERED || os_sleep_on(&worker->state, seen, IDLE_MS);
     }
 }
 
 void workers_set_limit(uint32_t count) {
     cap = (uint32_t)min_u64(count, MAX_WORKERS);
     for (Worker *worker = workers + cap; worker < workers + MAX_WORKERS; worker++)
-        if (worker->state == IDLE)
-            os_signal_post(worker->signal);
+        os_wake(&worker->state, false);
 }
 
 uint32_t workers_limit(void) {
@@ -53,9 +50,7 @@ static bool claim(Worker *worker) {
         return true;
     if (!change(worker, ABSENT, CLAIMED))
         return false;
-    if (!worker->signal)
-        worker->signal = os_signal_create();
-    if (worker->signal && os_thread_start(serve, worker))
+    if (os_thread_start(serve, worker))
         return true;
     worker->state = ABSENT;
     return false;
@@ -71,7 +66,7 @@ void workers_run(uint32_t count, void (*function)(void *), void *argument) {
         worker->function = function;
         worker->argument = argument;
         worker->state = OFFERED;
-        os_signal_post(worker->signal);
+        os_wake(&worker->state, false);
         hired[hired_count++] = worker;
     }
     function(argument);

@@ -1,7 +1,6 @@
 /* A few threads that help with one piece of work. They start on first need and end when idle, so a
  * process that is not copying has none. A forked child never offers them work. */
-#ifndef CUPOOL_BASE_WORKERS_H
-#define CUPOOL_BASE_WORKERS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@ uint32_t workers_limit(void);
 /* Runs a function on this thread, and on as many of count workers as are free and wake before it
  * returns here. It has returned on all of them when this does. */
 void workers_run(uint32_t count, void (*function)(void *argument), void *argument);
-
-#endif

@@ -1,7 +1,6 @@
 /* Copies, on the stream that the call names, which is ready. The ranges are not empty
  * and do not wrap. */
-#ifndef CUPOOL_COPY_COPY_H
-#define CUPOOL_COPY_COPY_H
+#pragma once
 
 #include "copy/transfer.h"
 
@@ -13,5 +12,3 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags);
 
 /* Both steps, for one range. */
 bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags);
-
-#endif

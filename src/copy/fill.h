@@ -1,11 +1,8 @@
 /* Fills a range on the stream that the call names, which is ready. The range is not empty, and
  * does not wrap. */
-#ifndef CUPOOL_COPY_FILL_H
-#define CUPOOL_COPY_FILL_H
+#pragma once
 
 #include "base/call.h"
 
 bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64_t bytes,
                 uint32_t flags);
-
-#endif

@@ -1,6 +1,5 @@
 /* Prefetch and advice. The ranges are not empty and do not wrap, and the rest has been checked. */
-#ifndef CUPOOL_COPY_MANAGED_H
-#define CUPOOL_COPY_MANAGED_H
+#pragma once
 
 #include "base/call.h"
 
@@ -8,5 +7,3 @@
 bool managed_prefetch(Call *call, uint64_t ptr, uint64_t bytes, int32_t ordinal);
 
 bool managed_advise(Call *call, uint64_t ptr, uint64_t bytes, uint32_t advice, int32_t ordinal);
-
-#endif

@@ -11,7 +11,8 @@
 #include <inttypes.h>
 
 /* Takes a locked segment, and drops the lock. */
-static bool find_owned(Call *call, Segment *segment, uint64_t bytes, PointerInfo *pointer) {
+static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
+                                PointerInfo *pointer) {
     const Device *device = segment->stream->device;
     const Block *block = segment_find(segment, pointer->address);
     bool ok = block ? block_check_range(call, block, pointer->address, bytes)
@@ -32,7 +33,7 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
         (PointerInfo){.address = address, .memory = CUPOOL_MEMORY_HOST, .ordinal = CUPOOL_HOST};
     Segment *segment = segment_lock_usable(address);
     if (segment)
-        return find_owned(call, segment, bytes, pointer);
+        return describe_and_unlock(call, segment, bytes, pointer);
     if (driver_is_usable()) {
         DriverMemory found = {0};
         CUresult result;
@@ -71,27 +72,27 @@ bool pointer_check_local(Call *call, const PointerInfo *pointer) {
 }
 
 /* Takes a locked segment, and drops the lock. */
-static bool order_block(Call *call, Segment *segment, uint64_t address) {
+static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {
     Block *block = segment_find(segment, max_u64(address, segment->span.base));
     /* A forked child can have new memory where its parent had lent some to a GPU. */
     if (segment->stream->native && !process_is_running() && segment->origin == ORIGIN_LOAN)
         block = NULL;
     if (!block)
         lock_drop(&segment->stream->lock);
-    return !block || stream_use_order(call, block);
+    return !block || stream_use_order_and_unlock(call, block);
 }
 
 static bool order_loans(Call *call, uint64_t start, uint64_t bytes) {
     RangeKey position = {0};
     for (Segment *segment; (segment = segment_lock_next_loan(start, start + bytes, &position));)
-        if (!order_block(call, segment, start))
+        if (!order_and_unlock(call, segment, start))
             return false;
     return true;
 }
 
 bool range_order(Call *call, uint64_t start, uint64_t bytes) {
     Segment *segment = segment_lock_usable(start);
-    return (!segment || order_block(call, segment, start)) && order_loans(call, start, bytes);
+    return (!segment || order_and_unlock(call, segment, start)) && order_loans(call, start, bytes);
 }
 
 bool pointer_order(Call *call, const PointerInfo *pointer, uint64_t bytes, bool waits) {

@@ -1,7 +1,6 @@
 /* What memory lies at an address that the caller gives. The ranges are not empty, and do not wrap.
  */
-#ifndef CUPOOL_COPY_POINTER_INFO_H
-#define CUPOOL_COPY_POINTER_INFO_H
+#pragma once
 
 #include "base/call.h"
 #include "driver/types.h"
@@ -43,5 +42,3 @@ bool pointer_order(Call *call, const PointerInfo *pointer, uint64_t bytes, bool 
 
 /* Marks as used the block at the start of a range, if there is one, and every loan within it. */
 bool range_order(Call *call, uint64_t start, uint64_t bytes);
-
-#endif

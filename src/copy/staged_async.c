@@ -11,7 +11,7 @@
 #define MAX_CHUNKS 16
 
 /* Returns with the stream locked, or fails the call. */
-static Block *take_block(Call *call, uint64_t bytes) {
+static Block *alloc_staging_and_lock(Call *call, uint64_t bytes) {
     if (!call->pool) {
         Device *device = call->stream->device;
         lock_take(&registry_lock);
@@ -21,9 +21,9 @@ static Block *take_block(Call *call, uint64_t bytes) {
         if (stream_open_default(call, device))
             call->pool = pool_of_device(call, device, OWN_STAGING);
     }
-    return call->pool
-               ? alloc_from(call, call->pool, (AllocRequest){.bytes = bytes, .state = BLOCK_RAW})
-               : NULL;
+    return call->pool ? alloc_from_pool_and_lock(call, call->pool,
+                                                 (AllocRequest){.bytes = bytes, .state = BLOCK_RAW})
+                      : NULL;
 }
 
 static bool stage_part(Call *call, const Copy *part, uint64_t through) {
@@ -38,7 +38,7 @@ bool staged_copy_async(Call *call, const Copy *copy) {
     uint64_t bytes = copy->width * copy->rows;
     uint64_t chunk =
         min_u64(bytes, max_u64(MIN_CHUNK, round_up((bytes - 1) / MAX_CHUNKS + 1, MIB)));
-    Block *block = take_block(call, chunk);
+    Block *block = alloc_staging_and_lock(call, chunk);
     if (!block)
         return false;
     uint64_t through = block_address(block);
@@ -57,6 +57,6 @@ bool staged_copy_async(Call *call, const Copy *copy) {
         }
     }
     lock_take(&call->stream->lock);
-    block_free(call, block);
+    block_free_and_unlock(call, block);
     return ok;
 }

@@ -1,6 +1,5 @@
 /* Copies between pageable memory and a GPU, through staging memory. */
-#ifndef CUPOOL_COPY_STAGED_SYNC_H
-#define CUPOOL_COPY_STAGED_SYNC_H
+#pragma once
 
 #include "copy/transfer.h"
 
@@ -8,5 +7,3 @@
  * fails the call. Returns false, having done nothing, where the driver's own copy is the better
  * way. A small copy is worth a wait of its own only if it is the call's only one. */
 bool staged_copy_sync(Call *call, const Copy *copy, bool alone);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A slab is our own memory, registered in the context that first needs it and usable from all. It
  * stays so, since unregistering waits for the GPU, and is registered again if that context ends. */
-#ifndef CUPOOL_COPY_STAGING_POOL_H
-#define CUPOOL_COPY_STAGING_POOL_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -19,5 +18,3 @@ void staging_release(const char *slab);
 #define PART_BYTES (SLAB_BYTES / 64)
 char *staging_acquire_part(Device *device, uint64_t bytes);
 void staging_release_part(uint64_t address, uint64_t bytes);
-
-#endif

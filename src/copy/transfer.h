@@ -1,6 +1,5 @@
 /* Moves the bytes of a copy that has been checked and marked. */
-#ifndef CUPOOL_COPY_TRANSFER_H
-#define CUPOOL_COPY_TRANSFER_H
+#pragma once
 
 #include "copy/pointer_info.h"
 
@@ -36,5 +35,3 @@ bool transfer_check_reach(Call *call, const PointerInfo *remote);
 bool transfer_enqueue(Call *call, const Copy *copy);
 
 void transfer_by_cpu(const Copy *copy);
-
-#endif

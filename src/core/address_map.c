@@ -29,6 +29,7 @@ static Range **tree_of(const Segment *segment) {
 }
 
 void address_map_remove(Segment *segment) {
+    ASSERT_LOCKED(&table_lock);
     segment_unpublish(segment);
     if (segment->map_state == MAP_ABSENT)
         return;
@@ -59,6 +60,7 @@ static void add_to_tree(Segment *segment) {
 }
 
 static void add_pending_to_tree(void) {
+    ASSERT_LOCKED(&table_lock);
     LIST_FOR_EACH (Span, span, &pending) {
         list_remove(&pending, &span->link);
         add_to_tree(segment_of(span));

@@ -7,8 +7,7 @@
  *
  * Most direct blocks are only ever looked up by their start, so they join the tree only when the
  * tree is next searched. */
-#ifndef CUPOOL_CORE_ADDRESS_MAP_H
-#define CUPOOL_CORE_ADDRESS_MAP_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -72,5 +71,3 @@ void segment_publish(Segment *segment);
 void address_map_add(Segment *segment);
 void address_map_remove(Segment *segment);
 bool address_map_overlaps(uint64_t start, uint64_t end);
-
-#endif

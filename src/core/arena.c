@@ -62,6 +62,7 @@ static bool is_spent(const Arena *arena) {
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
+    ASSERT_LOCKED(&arena->stream->lock);
     arena->refs--;
     if (UNLIKELY(is_spent(arena)))
         stream_schedule(call, arena->stream);

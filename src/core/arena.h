@@ -1,6 +1,5 @@
 /* Arenas: what one pool holds on one stream. */
-#ifndef CUPOOL_CORE_ARENA_H
-#define CUPOOL_CORE_ARENA_H
+#pragma once
 
 #include "core/pool_stats.h"
 
@@ -28,6 +27,7 @@ void arena_make_room(Arena *arena, Growth growth, List *taken);
 /* The rest need the stream's lock. */
 
 static inline Arena *arena_find(Stream *stream, const Pool *pool) {
+    ASSERT_LOCKED(&stream->lock);
     Arena *first = stream->arenas;
     if (LIKELY(!first || first->pool == pool))
         return first;
@@ -82,5 +82,3 @@ bool arena_retire(Arena *arena, Retire retire);
 void arena_retire_bytes(Arena *arena, uint64_t *budget);
 
 void arena_drop_ref(Call *call, Arena *arena);
-
-#endif

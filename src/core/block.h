@@ -1,6 +1,5 @@
 /* Finding the block at an address, and checking what a call asks of it. */
-#ifndef CUPOOL_CORE_BLOCK_H
-#define CUPOOL_CORE_BLOCK_H
+#pragma once
 
 #include "base/call.h"
 #include "base/heap.h"
@@ -18,5 +17,3 @@ bool block_fail_freed(Call *call, uint64_t address);
 
 /* Fails the call unless a range lies within the bytes that were asked for. */
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);
-
-#endif

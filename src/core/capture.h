@@ -1,6 +1,5 @@
 /* Tracks a graph from its capture to its death, so that blocks it uses are not reused meanwhile. */
-#ifndef CUPOOL_CORE_CAPTURE_H
-#define CUPOOL_CORE_CAPTURE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -10,5 +9,3 @@ CUresult capture_follow(Call *call);
 
 /* Null is a no-op. */
 void capture_drop(Capture *capture);
-
-#endif

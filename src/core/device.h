@@ -1,6 +1,5 @@
 /* Devices: the host, or a GPU with a context. */
-#ifndef CUPOOL_CORE_DEVICE_H
-#define CUPOOL_CORE_DEVICE_H
+#pragma once
 
 #include "core/objects.h"
 #include "driver/driver.h"
@@ -43,5 +42,3 @@ bool device_ready(Call *call, Device *device);
     } while (0)
 
 bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes);
-
-#endif

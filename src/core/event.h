@@ -1,6 +1,5 @@
 /* The caller's events. */
-#ifndef CUPOOL_CORE_EVENT_H
-#define CUPOOL_CORE_EVENT_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -15,5 +14,3 @@ bool event_record(Call *call);
 bool event_hold_stream(Call *call);
 bool event_query(Call *call, uint32_t *done);
 bool event_wait(Call *call);
-
-#endif

@@ -1,7 +1,6 @@
 /* Finding out how far a stream has come, and making one stream wait for another. None of these
  * is called with a lock held, and the device has been checked. */
-#ifndef CUPOOL_CORE_FENCE_H
-#define CUPOOL_CORE_FENCE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -32,5 +31,3 @@ bool stream_follow(Call *call, Stream *leader, bool is_home);
 
 /* Nothing else can reach the stream. */
 void fences_destroy(Stream *stream);
-
-#endif

@@ -35,13 +35,13 @@ bool label_begin(Block *block, Label label) {
     bool traced = tracer_is_on();
     block->labelled_or_traced = labelled || traced;
     if (traced)
-        tracer_alloc(block, label);
+        tracer_block(block, true, label);
     return true;
 }
 
 void label_end(Block *block) {
     if (tracer_is_on())
-        tracer_free(block);
+        tracer_block(block, false, (Label){0});
     char **slot = label_slot(block);
     if (slot) {
         free(*slot);

@@ -1,7 +1,6 @@
 /* What is written down about a block: its label, and its rows in the trace. A block with either is
  * `noted`, which keeps it off the short paths. These need the lock of the block's stream. */
-#ifndef CUPOOL_CORE_LABEL_H
-#define CUPOOL_CORE_LABEL_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -14,5 +13,3 @@ void label_end(Block *block);
 
 /* It lasts as long as the lock is held. */
 Label label_of(Block *block);
-
-#endif

@@ -12,8 +12,7 @@
  * present epoch. A sync or a fence starts a new epoch, and on finishing raises `passed` to it:
  * everything with a epoch below `passed` is then finished on the GPU. An allocation also moves the
  * epoch on with the clock, so that a block's epoch tells its age. */
-#ifndef CUPOOL_CORE_OBJECTS_H
-#define CUPOOL_CORE_OBJECTS_H
+#pragma once
 
 #include "base/handle.h"
 #include "base/heap.h"
@@ -56,9 +55,8 @@ struct Device {
     List slow_frees; /* segments whose free waits for the whole GPU */
     RangeCache range_cache;
 
-    /* Held while reclaiming, which waits. It comes before registry_lock, and release never takes
-     * it. */
-    Lock reclaiming;
+    /* Held while a thread waits for memory to come back. */
+    OsMutex reclaiming;
 };
 
 /* A graph under capture or alive. The driver holds one reference, and sets dead as it drops it. */
@@ -192,7 +190,9 @@ struct Pool {
     List arenas;
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
-    uint64_t traced_bytes;          /* reserved, as the trace last had it */
+
+    /* Under tracer_mutex: the reserved bytes that the trace last gave. */
+    uint64_t traced_bytes;
 
     /* Of a zombie pool, which may outlive its device. */
     CUcontext last_context;
@@ -282,5 +282,3 @@ static inline Provider *segment_provider(const Segment *segment) {
 static inline Stream *block_stream(const Block *block) {
     return segment_of(block->span)->stream;
 }
-
-#endif

@@ -36,33 +36,19 @@ void pool_discard(Pool *pool) {
 }
 
 void pool_register(Pool *pool) {
+    ASSERT_LOCKED(&registry_lock);
     list_append(&pool->device->pools, &pool->link);
     pool->device->refs++;
 }
 
-Pool *pool_next_rival(Pool *of, uint64_t after) {
-    Pool *next = NULL;
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices) {
-        if (device_is_gpu(device) && !process_is_running())
-            continue;
-        LIST_FOR_EACH (Pool, pool, &device->pools)
-            if (pool->owned && pool->provider.ops->alloc && pools_are_rivals(pool, of) &&
-                pool->id > after && (!next || pool->id < next->id))
-                next = pool;
-    }
-    if (next)
-        next->refs++;
-    lock_drop(&registry_lock);
-    return next;
-}
-
 void pool_add_user(Pool *pool) {
+    ASSERT_LOCKED(&registry_lock);
     pool->users++;
     pool->closed = false;
 }
 
 void pool_schedule_streams(Call *call, Pool *pool) {
+    ASSERT_LOCKED(&registry_lock);
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         lock_take(&arena->stream->lock);
         if (pool->closed)
@@ -75,7 +61,7 @@ void pool_schedule_streams(Call *call, Pool *pool) {
 }
 
 /* Drops registry_lock. */
-static void destroy_if_unused(Pool *pool) {
+static void destroy_if_unused_and_unlock(Pool *pool) {
     Device *device = pool->device;
     bool gone = !pool->users && !pool->refs;
     bool imported = pool->provider.ops == &imported_ops;
@@ -97,11 +83,30 @@ void pool_drop_user(Call *call, Pool *pool) {
         pool->closed = true;
         pool_schedule_streams(call, pool);
     }
-    destroy_if_unused(pool);
+    destroy_if_unused_and_unlock(pool);
 }
 
 void pool_drop_ref(Pool *pool) {
     lock_take(&registry_lock);
     pool->refs--;
-    destroy_if_unused(pool);
+    destroy_if_unused_and_unlock(pool);
+}
+
+Pool *pool_next_owned(Pool *after) {
+    lock_take(&registry_lock);
+    Device *device = after ? after->device : LIST_FIRST(Device, &devices);
+    Pool *pool = after;
+    while (device) {
+        pool = pool ? LIST_NEXT(Pool, pool) : LIST_FIRST(Pool, &device->pools);
+        if (!pool)
+            device = LIST_NEXT(Device, device);
+        else if (pool->owned && (!device_is_gpu(device) || process_is_running()))
+            break;
+    }
+    if (pool)
+        pool->refs++;
+    lock_drop(&registry_lock);
+    if (after)
+        pool_drop_ref(after);
+    return pool;
 }

@@ -1,6 +1,5 @@
 /* Pools, from their enlisting to their end. */
-#ifndef CUPOOL_CORE_POOL_H
-#define CUPOOL_CORE_POOL_H
+#pragma once
 
 #include "core/device.h"
 
@@ -27,6 +26,11 @@ static inline bool pools_are_rivals(const Pool *a, const Pool *b) {
            pool_is_in_host_memory(a) == pool_is_in_host_memory(b);
 }
 
+/* Whether a pool is another's rival, and has memory that it could give up. */
+static inline bool pool_competes_with(const Pool *pool, const Pool *other) {
+    return pool != other && pool->provider.ops->alloc && pools_are_rivals(pool, other);
+}
+
 /* All of the memory that the pool draws on. */
 static inline uint64_t pool_total_bytes(const Pool *pool) {
     return pool_is_in_host_memory(pool) ? pool->device->host_bytes : pool->device->info.total_bytes;
@@ -45,9 +49,9 @@ void pool_register(Pool *pool);
 /* Imported pools that are off their lists, and that the driver has yet to destroy. */
 extern _Atomic uint32_t closing_imports;
 
-/* Adds a ref to the rival with the next id, of those that cupool owns: a borrowed one may be gone.
- */
-Pool *pool_next_rival(Pool *of, uint64_t after);
+/* Walks the pools that cupool owns, starting from null; a borrowed one may be gone. It moves a ref
+ * from each pool to the next, so the walk must go on to its end. */
+Pool *pool_next_owned(Pool *after);
 
 /* Under registry_lock. */
 void pool_add_user(Pool *pool);
@@ -58,5 +62,3 @@ void pool_drop_ref(Pool *pool);
 /* Under registry_lock: has the call drain the streams that the pool has memory on. If it has just
  * been closed, their promises to it end. */
 void pool_schedule_streams(Call *call, Pool *pool);
-
-#endif

@@ -1,7 +1,6 @@
 /* Making pools. Each function returns one with a user added, or fails the call. The options have
  * been checked. */
-#ifndef CUPOOL_CORE_POOL_CREATE_H
-#define CUPOOL_CORE_POOL_CREATE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -12,5 +11,3 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role);
 
 /* Only the record, which has no driver pool yet and is not registered. */
 Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* Checking, applying and reading back a pool's settings. */
-#ifndef CUPOOL_CORE_POOL_SETTINGS_H
-#define CUPOOL_CORE_POOL_SETTINGS_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -9,5 +8,3 @@ void pool_set_defaults(Pool *pool);
 bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options);
 bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options);
 void pool_describe(const Pool *pool, cupool_pool_info *info);
-
-#endif

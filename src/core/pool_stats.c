@@ -8,6 +8,7 @@
 
 /* Under registry_lock. Adds up the arenas, and folds their peaks into the pool's. */
 static void sum(Pool *pool, cupool_pool_stats *stats) {
+    ASSERT_LOCKED(&registry_lock);
     uint64_t peak = pool->past_peak;
     stats->alloc_count = stats->free_count = pool->past_count;
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
@@ -92,17 +93,13 @@ CUresult pool_reset_peaks(Pool *pool) {
 }
 
 void pools_trace_reserved(void) {
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices) {
-        LIST_FOR_EACH (Pool, pool, &device->pools) {
-            if (!pool->owned || (device_is_gpu(device) && !process_is_running()))
-                continue;
-            ProviderUsage usage = {0};
-            CUresult result;
-            POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
-            if (!result)
-                tracer_reserved(pool, usage.reserved);
-        }
+    for (Pool *pool = NULL; (pool = pool_next_owned(pool));) {
+        ProviderUsage usage = {0};
+        CUresult result;
+        mutex_take(&tracer_mutex);
+        POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
+        if (!result)
+            tracer_reserved(pool, usage.reserved);
+        os_mutex_drop(&tracer_mutex);
     }
-    lock_drop(&registry_lock);
 }

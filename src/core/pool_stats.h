@@ -1,6 +1,5 @@
 /* A pool's statistics, summed on demand. */
-#ifndef CUPOOL_CORE_POOL_STATS_H
-#define CUPOOL_CORE_POOL_STATS_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -23,5 +22,3 @@ static inline void arena_unadmit(Arena *arena, uint64_t bytes) {
     if (UNLIKELY(arena->counted))
         arena->pool->counted_bytes -= bytes;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Pools that the driver has already: the caller's, or another process's. Each function returns one
  * with a user added, or fails the call. */
-#ifndef CUPOOL_CORE_POOL_WRAP_H
-#define CUPOOL_CORE_POOL_WRAP_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -10,5 +9,3 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
 
 /* One thread calls this at a time. */
 Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle);
-
-#endif

@@ -26,6 +26,7 @@ static Segment *take_record(void) {
 
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes) {
+    ASSERT_LOCKED(&stream->lock);
     bool mapped = bytes && origin != ORIGIN_BORROWED;
     bool adopting = mapped && !arena && origin != ORIGIN_LOAN;
     lock_take(&table_lock);
@@ -61,6 +62,7 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
 }
 
 void segment_destroy(Call *call, Segment *segment) {
+    ASSERT_LOCKED(&segment->stream->lock);
     free((void *)segment->labels);
     segment->labels = NULL;
     if (segment->arena)
@@ -74,6 +76,7 @@ void segment_destroy(Call *call, Segment *segment) {
 }
 
 Block *segment_find(Segment *segment, uint64_t address) {
+    ASSERT_LOCKED(&segment->stream->lock);
     Block *block = &segment->single;
     if (segment->origin == ORIGIN_HEAP)
         block = segment->span.starts ? span_find(&segment->span, address) : NULL;

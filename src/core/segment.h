@@ -1,6 +1,5 @@
 /* Segments: ranges of memory that hold blocks. Each of these needs the lock of the stream. */
-#ifndef CUPOOL_CORE_SEGMENT_H
-#define CUPOOL_CORE_SEGMENT_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -30,5 +29,3 @@ static inline bool segment_is_of_graph(const Segment *segment, const Capture *ca
 static inline bool segment_is_host_visible(const Segment *segment) {
     return segment->arena && segment->arena->host_visible;
 }
-
-#endif

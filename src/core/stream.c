@@ -46,6 +46,7 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
 
 /* Under registry_lock. */
 static void stop_finding(Stream *stream) {
+    ASSERT_LOCKED(&registry_lock);
     Device *device = stream->device;
     if (stream->value.end)
         device->streams_by_value = ranges_remove(device->streams_by_value, &stream->value);
@@ -182,6 +183,7 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
 /* ---- Closing ---- */
 
 void stream_schedule(Call *call, Stream *stream) {
+    ASSERT_LOCKED(&stream->lock);
     if (stream->scheduled || (stream->native && !process_is_running()))
         return;
     stream->scheduled = true;
@@ -191,6 +193,7 @@ void stream_schedule(Call *call, Stream *stream) {
 }
 
 void stream_drop_user_locked(Call *call, Stream *stream) {
+    ASSERT_LOCKED(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
         if (stream->owned)
             stream->last_free_epoch = stream->epoch;
@@ -205,6 +208,7 @@ void stream_drop_user(Call *call, Stream *stream) {
 }
 
 void stream_drop_ref(Call *call, Stream *stream) {
+    ASSERT_LOCKED(&stream->lock);
     if (--stream->refs == 0 && !stream->users)
         stream_schedule(call, stream);
 }
@@ -265,6 +269,7 @@ bool stream_needs_fence(const Stream *stream) {
 }
 
 void stream_update_drain_state(Stream *stream) {
+    ASSERT_LOCKED(&stream->lock);
     const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->queue);
     if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
         (oldest && oldest->epoch < stream->completed_epoch) ||
@@ -275,13 +280,17 @@ void stream_update_drain_state(Stream *stream) {
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
 }
 
-/* A created stream answers without its context, unless the thread's own is a broken one. */
+/* A created stream answers without its context, unless the thread's own context is a broken one.
+ * The question never waits, so it may be asked under a lock. */
 CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
     if (!stream_is_legacy(stream) && !driver.cuStreamIsCapturing(stream->native, status))
         return CUDA_SUCCESS;
-    CUresult result;
-    DEVICE_CALL(result, stream->device, driver.cuStreamIsCapturing(stream->native, status));
-    return result;
+    DriverScope scope;
+    CUresult result = driver_enter(&scope, stream->device->context);
+    if (!result)
+        result = driver.cuStreamIsCapturing(stream->native, status);
+    driver_leave(&scope);
+    return device_check_result(stream->device, result);
 }
 
 bool stream_is_capturing(Stream *stream) {
@@ -310,6 +319,7 @@ void host_blocks_hurry(Stream *stream) {
 }
 
 void stream_queue_free(Segment *segment) {
+    ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;
     if (segment->epoch < stream->completed_epoch)
         list_prepend(&stream->frees, &segment->link);

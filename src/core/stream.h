@@ -1,6 +1,5 @@
 /* Streams: their lives, and what may be done with one at a given moment. */
-#ifndef CUPOOL_CORE_STREAM_H
-#define CUPOOL_CORE_STREAM_H
+#pragma once
 
 #include "core/device.h"
 
@@ -136,5 +135,3 @@ void host_blocks_hurry(Stream *stream);
 
 /* Under the stream's lock: queues a segment for the driver to free. */
 void stream_queue_free(Segment *segment);
-
-#endif

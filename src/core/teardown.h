@@ -1,6 +1,5 @@
 /* Destroying the devices and streams that nothing needs any more. */
-#ifndef CUPOOL_CORE_TEARDOWN_H
-#define CUPOOL_CORE_TEARDOWN_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -11,5 +10,3 @@ void device_destroy(Device *device);
 
 /* Drops the ref that scheduling took, and destroys the stream if nothing is left of it. */
 void stream_end_schedule(Stream *stream);
-
-#endif

@@ -14,7 +14,9 @@
 
 atomic_bool tracing;
 
-/* Written under registry_lock, before tracing turns on. */
+OsMutex tracer_mutex;
+
+/* Written under tracer_mutex, before tracing turns on. */
 static bool started;
 static char path[PATH_BYTES];
 static OsLog *file;
@@ -46,8 +48,9 @@ void tracer_start(void) {
     static const char head[] =
         "action,time_us,device,memory,pool,pool_name,stream,pointer,bytes,tag,source,detail\n"
         "start,0,,,,,,,,,,\"'cupool trace 1\"\n";
-    lock_take(&registry_lock);
+    mutex_take(&tracer_mutex);
     const char *pattern = started ? NULL : os_setting("CUPOOL_TRACE");
+    started = true;
     const char *why = "the name is too long";
     bool wanted = pattern && *pattern;
     if (wanted && setting_expand_path(pattern, path, sizeof path))
@@ -57,10 +60,14 @@ void tracer_start(void) {
         start_ns = os_now_ns();
         tracing = true;
     }
-    started = true;
-    lock_drop(&registry_lock);
+    os_mutex_drop(&tracer_mutex);
     if (wanted && !open)
         complain(path, why);
+}
+
+void tracer_after_fork(void) {
+    tracing = false;
+    tracer_mutex = (OsMutex){0};
 }
 
 static void add_pool(Text *text, const Row *row) {
@@ -79,6 +86,7 @@ static void add_pool(Text *text, const Row *row) {
 }
 
 static void write_row(Row row) {
+    ASSERT_NO_LOCKS();
     char bytes[ROW_BYTES];
     Text text = text_begin(bytes, sizeof bytes);
     text_add(&text, "%s,%" PRIu64 ",", row.action, (os_now_ns() - start_ns) / 1000);
@@ -99,26 +107,26 @@ static void write_row(Row row) {
         complain(path, why);
 }
 
-static Row row_of(const char *action, const Block *block) {
+/* The stream is unlocked for the write. The block counts as freed meanwhile, so that no other call
+ * can find it, and nothing reuses its memory until the caller goes on. */
+void tracer_block(Block *block, bool allocated, Label label) {
     const Segment *segment = segment_of(block->span);
-    return (Row){.action = action,
-                 .pool = segment->arena->pool,
-                 .memory = segment->memory,
-                 .stream = segment->stream,
-                 .pointer = block_address(block),
-                 .bytes = &block->bytes};
-}
-
-void tracer_alloc(const Block *block, Label label) {
-    Origin origin = segment_of(block->span)->origin;
-    Row row = row_of("alloc", block);
-    row.label = label;
-    row.detail = origin == ORIGIN_SPILLED ? "spilled" : origin == ORIGIN_GRAPH ? "graph" : NULL;
-    write_row(row);
-}
-
-void tracer_free(const Block *block) {
-    write_row(row_of("free", block));
+    Origin origin = allocated ? segment->origin : ORIGIN_HEAP;
+    uint8_t state = block->state;
+    block->state = BLOCK_FREED;
+    lock_drop(&segment->stream->lock);
+    write_row((Row){.action = allocated ? "alloc" : "free",
+                    .pool = segment->arena->pool,
+                    .memory = segment->memory,
+                    .stream = segment->stream,
+                    .pointer = block_address(block),
+                    .bytes = &block->bytes,
+                    .label = label,
+                    .detail = origin == ORIGIN_SPILLED ? "spilled"
+                              : origin == ORIGIN_GRAPH ? "graph"
+                                                       : NULL});
+    lock_take(&segment->stream->lock);
+    block->state = state;
 }
 
 void tracer_reserved(Pool *pool, uint64_t bytes) {

@@ -1,14 +1,16 @@
 /* CUPOOL_TRACE: a row of CSV for every allocation, free and failure. docs/leaks.md has the format.
  *
- * Each row is one write, so a crash loses none. A block's rows are written under its stream's lock,
- * which puts a free before the next use of its address. */
-#ifndef CUPOOL_CORE_TRACER_H
-#define CUPOOL_CORE_TRACER_H
+ * Each row is one write, so a crash loses none. The row of a free is written before the block can
+ * be reused, so it always comes before the next allocation at that address. */
+#pragma once
 
 #include "core/objects.h"
 
 /* Turns on before the first pool exists, and once off stays off. */
 extern atomic_bool tracing;
+
+/* Held while the file is opened, and from measuring a pool until its row is written. */
+extern OsMutex tracer_mutex;
 
 static inline bool tracer_is_on(void) {
     return UNLIKELY(atomic_load_explicit(&tracing, memory_order_acquire));
@@ -17,16 +19,18 @@ static inline bool tracer_is_on(void) {
 /* Opens the file, the first time that it is called. */
 void tracer_start(void);
 
+/* Turns the trace off in a forked child. */
+void tracer_after_fork(void);
+
 /* The rest are for a trace that is on. */
 
-void tracer_alloc(const Block *block, Label label);
-void tracer_free(const Block *block);
+/* Writes the row of a block's allocation or free. It needs the lock of the block's stream, and
+ * drops it for a moment. */
+void tracer_block(Block *block, bool allocated, Label label);
 
-/* Under registry_lock, or for a pool that nothing else can reach. It writes a row if the bytes are
- * news. */
+/* Writes a row if the pool's reserved bytes have changed. It needs tracer_mutex, unless no other
+ * thread can reach the pool. */
 void tracer_reserved(Pool *pool, uint64_t bytes);
 
 /* A failed call. With a request for memory, the call names its stream. */
 void tracer_failure(const Call *call, const Pool *pool, uint64_t bytes, Label label);
-
-#endif

@@ -3,8 +3,7 @@
  * Destroying such a pool can corrupt the driver, even if every stream that freed into it is idle.
  * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool is
  * kept, with a threshold that returns its memory at any sync. */
-#ifndef CUPOOL_CORE_ZOMBIE_H
-#define CUPOOL_CORE_ZOMBIE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -19,5 +18,3 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept);
 /* Destroys those that can go. It waits only for those of a device's GPU, or with null for those
  * whose device is closed. */
 void zombies_destroy(const Device *device, Awaited awaited);
-
-#endif

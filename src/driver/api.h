@@ -1,6 +1,5 @@
 /* The part of the CUDA driver that cupool uses, as lists. A test holds them against cuda.h. */
-#ifndef CUPOOL_DRIVER_API_H
-#define CUPOOL_DRIVER_API_H
+#pragma once
 
 #define DRIVER_MIN_VERSION 12000
 
@@ -184,5 +183,3 @@
     X(CUcontext) X(CUstream) X(CUevent) X(CUmemoryPool) X(CUgraph) X(CUgraphNode) X(CUuserObject)
 
 /* clang-format on */
-
-#endif

@@ -8,6 +8,7 @@ static atomic_uint running;
 static _Thread_local unsigned running_here;
 
 bool callback_begin(DriverScope *scope) {
+    ASSERT_NO_LOCKS();
     *scope = (DriverScope){0};
     running++;
     running_here++;

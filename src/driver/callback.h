@@ -1,6 +1,5 @@
 /* The switch that keeps cupool from calling into a runtime that is shutting down. */
-#ifndef CUPOOL_DRIVER_CALLBACK_H
-#define CUPOOL_DRIVER_CALLBACK_H
+#pragma once
 
 #include "driver/driver.h"
 
@@ -13,5 +12,3 @@ void callback_end(DriverScope *scope);
 void callbacks_disable(void);
 
 void callbacks_after_fork(void);
-
-#endif

@@ -11,7 +11,7 @@
 
 _Alignas(CACHE_LINE) Driver driver;
 
-static Lock starting;
+static OsMutex starting;
 static atomic_bool touched, started;
 
 static void note_exit(void) {
@@ -110,10 +110,10 @@ bool driver_start(Call *call) {
     if (!call_may_use_gpu(call))
         return false;
     if (!started) {
-        lock_take(&starting);
+        mutex_take(&starting);
         if (!started && load(call) && initialize(call))
             started = true;
-        lock_drop(&starting);
+        os_mutex_drop(&starting);
     }
     return call->status == CUPOOL_OK;
 }
@@ -123,7 +123,7 @@ bool driver_is_usable(void) {
 }
 
 bool driver_after_fork(void) {
-    lock_drop(&starting);
+    starting = (OsMutex){0};
     return touched;
 }
 
@@ -198,21 +198,25 @@ typedef struct ContextlessCall {
     CUresult (*function)(void *);
     void *argument;
     CUresult result;
+    _Atomic uint32_t running;
 } ContextlessCall;
 
 static void *run_contextless(void *argument) {
     ContextlessCall *call = argument;
     DRIVER_CALL(call->result, NULL, call->function(call->argument));
+    call->running = false;
     return NULL;
 }
 
 /* The driver refuses a thread whose current context has died, and that context cannot be put back
- * once it is popped. A new thread has none. */
+ * once it is popped. So the calls are tried again on a new thread, which has no context. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
-    ContextlessCall call = {function, argument, CUDA_SUCCESS};
+    ContextlessCall call = {.function = function, .argument = argument};
     run_contextless(&call);
-    if (call.result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        os_run_on_new_thread(run_contextless, &call);
+    call.running = true;
+    if (call.result == CUDA_ERROR_CONTEXT_IS_DESTROYED && os_thread_start(run_contextless, &call))
+        for (unsigned tries = 0; call.running; tries++)
+            os_back_off(tries);
     return call.result;
 }
 

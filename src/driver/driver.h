@@ -1,8 +1,8 @@
 /* Loads the CUDA driver at run time, and prepares a thread to call it. */
-#ifndef CUPOOL_DRIVER_DRIVER_H
-#define CUPOOL_DRIVER_DRIVER_H
+#pragma once
 
 #include "base/call.h"
+#include "base/lock.h"
 #include "driver/types.h"
 
 typedef struct Driver {
@@ -61,6 +61,7 @@ void driver_leave(DriverScope *scope);
 #define DRIVER_CALL(result, context, expression)                                                   \
     do {                                                                                           \
         DriverScope scope_;                                                                        \
+        ASSERT_NO_LOCKS();                                                                         \
         (result) = driver_enter(&scope_, context);                                                 \
         if (!(result))                                                                             \
             (result) = (expression);                                                               \
@@ -85,5 +86,3 @@ typedef struct DriverMemory {
 } DriverMemory;
 
 CUresult driver_describe(uint64_t address, DriverMemory *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* Gives the names in driver_api.h their meaning where there is no cuda.h. */
-#ifndef CUPOOL_DRIVER_TYPES_H
-#define CUPOOL_DRIVER_TYPES_H
+#pragma once
 
 #include "driver/api.h"
 
@@ -63,5 +62,3 @@ typedef struct CUDA_MEMCPY2D {
     CopyEnd2D from, to;
     size_t width, rows;
 } CUDA_MEMCPY2D;
-
-#endif

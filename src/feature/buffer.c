@@ -16,10 +16,10 @@ bool buffer_reserve_slot(Call *call, Stream *stream) {
     return slot != NULL;
 }
 
-bool buffer_begin(Call *call, Block *block, cupool_buffer *out) {
+bool buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out) {
     Stream *stream = block_stream(block);
     if (!buffer_reserve_slot(call, stream)) {
-        block_free(call, block);
+        block_free_and_unlock(call, block);
         return false;
     }
     *out = buffer_issue(stream, block, block_address(block), block->bytes);
@@ -27,7 +27,8 @@ bool buffer_begin(Call *call, Block *block, cupool_buffer *out) {
     return true;
 }
 
-bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out) {
+bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t bytes,
+                            cupool_buffer *out) {
     Block *block = slot_block(slot);
     Stream *stream = block_stream(block);
     if (bytes > UINT64_MAX - offset) {
@@ -74,7 +75,7 @@ static bool may_detach(Call *call, Slot *slot) {
     return true;
 }
 
-bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out) {
+bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
     Block *block = slot_block(slot);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
@@ -94,24 +95,24 @@ bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out) {
     return ok;
 }
 
-bool buffer_order(Call *call, Slot *slot) {
+bool buffer_order_and_unlock(Call *call, Slot *slot) {
     Block *block = slot_block(slot);
     Origin origin = segment_of(block->span)->origin;
     uint64_t ptr = slot->ptr;
     uint64_t bytes = slot->bytes;
-    if (!stream_use_order(call, block))
+    if (!stream_use_order_and_unlock(call, block))
         return false;
     /* What a buffer borrows may be one of cupool's own blocks. */
     return (origin != ORIGIN_BORROWED && origin != ORIGIN_LOAN) || !bytes ||
            range_order(call, ptr, bytes);
 }
 
-void buffer_release(Call *call, Slot *slot) {
+void buffer_release_and_unlock(Call *call, Slot *slot) {
     Block *block = slot_block(slot);
     Stream *stream = block_stream(block);
     slot_revoke(slot, &stream->unused_slots);
     if (--block->handle_count == 0)
-        block_free(call, block);
+        block_free_and_unlock(call, block);
     else
         lock_drop(&stream->lock);
 }
@@ -119,5 +120,5 @@ void buffer_release(Call *call, Slot *slot) {
 void buffer_release_own(Call *call, cupool_buffer buffer) {
     Slot *slot = handle_try_lock(buffer, KIND_BUFFER);
     if (slot)
-        buffer_release(call, slot);
+        buffer_release_and_unlock(call, slot);
 }

@@ -1,7 +1,6 @@
 /* Buffers. A buffer is no object of its own: each handle's slot holds a range and the block behind
  * it, and the block counts those handles. Its stream's lock guards them all. */
-#ifndef CUPOOL_FEATURE_BUFFER_H
-#define CUPOOL_FEATURE_BUFFER_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -24,15 +23,14 @@ static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t 
 bool buffer_reserve_slot(Call *call, Stream *stream);
 
 /* Issues the first handle to a new block, or frees the block and fails the call. Drops the lock. */
-bool buffer_begin(Call *call, Block *block, cupool_buffer *out);
+bool buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out);
 
 /* Releases a handle that the library itself holds; 0 is a no-op. */
 void buffer_release_own(Call *call, cupool_buffer buffer);
 
 /* These take a locked slot, and drop the lock. */
-bool buffer_view(Call *call, Slot *slot, uint64_t offset, uint64_t bytes, cupool_buffer *out);
-bool buffer_detach(Call *call, Slot *slot, cupool_ptr *out);
-bool buffer_order(Call *call, Slot *slot);
-void buffer_release(Call *call, Slot *slot);
-
-#endif
+bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t bytes,
+                            cupool_buffer *out);
+bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out);
+bool buffer_order_and_unlock(Call *call, Slot *slot);
+void buffer_release_and_unlock(Call *call, Slot *slot);

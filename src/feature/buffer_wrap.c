@@ -30,8 +30,8 @@ static bool may_adopt(Call *call, Block *block, uint64_t ptr, uint64_t bytes) {
 }
 
 /* Takes a locked segment, and drops the lock. */
-static bool adopt_block(Call *call, Segment *segment, uint64_t ptr, uint64_t bytes,
-                        cupool_buffer *out) {
+static bool adopt_and_unlock(Call *call, Segment *segment, uint64_t ptr, uint64_t bytes,
+                             cupool_buffer *out) {
     Stream *home = segment->stream;
     Block *block = segment_find(segment, ptr);
     if (!(block ? may_adopt(call, block, ptr, bytes) : block_fail_freed(call, ptr))) {
@@ -39,7 +39,7 @@ static bool adopt_block(Call *call, Segment *segment, uint64_t ptr, uint64_t byt
         return false;
     }
     /* Ordering the stream drops the lock, and another thread may adopt the block meanwhile. */
-    block = stream_use_order(call, block) ? block_lock(call, ptr) : NULL;
+    block = stream_use_order_and_unlock(call, block) ? block_lock(call, ptr) : NULL;
     if (!block)
         return false;
     home = block_stream(block);
@@ -135,7 +135,7 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
 
     Segment *segment = ptr && (owned || bytes) ? segment_lock_usable(ptr) : NULL;
     if (segment && foreign.origin == ORIGIN_DRIVER)
-        return adopt_block(call, segment, ptr, bytes, out);
+        return adopt_and_unlock(call, segment, ptr, bytes, out);
     if (segment) {
         const Block *block = segment_find(segment, ptr);
         bool ok = block ? block_check_range(call, block, ptr, bytes) : block_fail_freed(call, ptr);

@@ -1,6 +1,5 @@
 /* Buffers of memory that exists already: adopted, borrowed or registered. */
-#ifndef CUPOOL_FEATURE_BUFFER_WRAP_H
-#define CUPOOL_FEATURE_BUFFER_WRAP_H
+#pragma once
 
 #include "base/call.h"
 
@@ -9,5 +8,3 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
                  const cupool_buffer_wrap_options *options, cupool_buffer *out);
 bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
                      const cupool_buffer_wrap_options *options, cupool_buffer *out);
-
-#endif

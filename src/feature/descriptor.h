@@ -1,7 +1,6 @@
 /* The bytes that describe a shared pool or block to another process on this machine. The layout
  * stays as it is, since the two processes may have different versions of cupool. */
-#ifndef CUPOOL_FEATURE_DESCRIPTOR_H
-#define CUPOOL_FEATURE_DESCRIPTOR_H
+#pragma once
 
 #include "base/call.h"
 #include "driver/types.h"
@@ -27,5 +26,3 @@ void descriptor_write(Descriptor descriptor, Subject subject, void *out);
 /* Reads one, or fails the call. It guards against accidents, not against a hostile exporter. */
 bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject subject,
                      Descriptor *descriptor);
-
-#endif

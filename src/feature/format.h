@@ -1,6 +1,5 @@
 /* Memory as text. */
-#ifndef CUPOOL_FEATURE_FORMAT_H
-#define CUPOOL_FEATURE_FORMAT_H
+#pragma once
 
 #include "base/call.h"
 
@@ -12,5 +11,3 @@ uint64_t format_width(uint32_t type);
 /* cupool_format on the ready stream that the call names, with its arguments checked. */
 bool format_range(Call *call, uint64_t src, uint64_t count, uint32_t type, char *text,
                   uint64_t capacity, uint64_t *shown);
-
-#endif

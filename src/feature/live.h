@@ -1,6 +1,5 @@
 /* The list of live blocks. */
-#ifndef CUPOOL_FEATURE_LIVE_H
-#define CUPOOL_FEATURE_LIVE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -11,5 +10,3 @@ uint32_t live_flags(const Block *block);
  * with a stream locked. A block that is allocated or freed meanwhile may be left out. */
 void live_visit(const Pool *pool, void (*visit)(void *argument, const cupool_live_block *block),
                 void *argument);
-
-#endif

@@ -45,7 +45,7 @@ void scope_drop_user(Call *call, Scope *scope) {
     lock_take(&stream->lock);
     bool last = --scope->users == 0;
     while (last && scope->block_count) {
-        block_free(call, scope->blocks[--scope->block_count]);
+        block_free_and_unlock(call, scope->blocks[--scope->block_count]);
         lock_take(&stream->lock);
     }
     lock_drop(&stream->lock);
@@ -157,14 +157,15 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
                     " left; give a larger one, or set CUPOOL_SCOPE_OVERFLOW_TO_POOL",
                     bytes, left, scope->workspace.end - scope->workspace.start);
 
-    Block *block = alloc_from(call, scope->pool,
-                              (AllocRequest){.bytes = bytes,
-                                             .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
-                                             .label.tag = scope->named ? scope->name : NULL});
+    Block *block =
+        alloc_from_pool_and_lock(call, scope->pool,
+                                 (AllocRequest){.bytes = bytes,
+                                                .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
+                                                .label.tag = scope->named ? scope->name : NULL});
     if (!block)
         return false;
     if (!reserve(call, scope, count)) {
-        block_free(call, block);
+        block_free_and_unlock(call, block);
         return false;
     }
     block->scope_index = (uint32_t)scope->block_count;
@@ -228,7 +229,7 @@ bool scope_free(Call *call, uint64_t address) {
         return ok;
     }
     remove_block(scope, block);
-    block_free(call, block);
+    block_free_and_unlock(call, block);
     return true;
 }
 

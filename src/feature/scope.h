@@ -1,7 +1,6 @@
 /* Scopes. Every member is on the scope's stream, so that stream's lock guards them and the scope.
  */
-#ifndef CUPOOL_FEATURE_SCOPE_H
-#define CUPOOL_FEATURE_SCOPE_H
+#pragma once
 
 #include "core/objects.h"
 #include "feature/workspace.h"
@@ -48,5 +47,3 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
 
 bool scope_free(Call *call, uint64_t address);
 bool scope_detach(Call *call, uint64_t address);
-
-#endif

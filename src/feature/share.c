@@ -20,9 +20,8 @@
 
 static _Atomic uint64_t last_serial;
 
-/* Held from looking for an earlier import to recording a new one. It comes before registry_lock,
- * and release never takes it. */
-static Lock importing;
+/* Held from looking for an earlier import until a new one is recorded. */
+static OsMutex importing;
 
 /* ---- Exporting ---- */
 
@@ -114,9 +113,9 @@ Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_ha
                   "by inheritance or over a Unix socket",
                   os_handle);
     } else {
-        lock_take(&importing);
+        mutex_take(&importing);
         pool = pool_import(call, device, descriptor->token, os_handle);
-        lock_drop(&importing);
+        os_mutex_drop(&importing);
     }
     return pool;
 }
@@ -173,7 +172,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     uint64_t bytes = descriptor->offset + descriptor->bytes;
     uint64_t base = 0;
     CUresult result;
-    lock_take(&importing);
+    mutex_take(&importing);
     DEVICE_CALL(result, pool->device,
                 imported_open(&pool->provider, descriptor->serial, descriptor->data,
                               descriptor->offset, bytes, &base));
@@ -185,7 +184,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))
         grow_undo(pool->device, &pool->provider, base, bytes, NULL);
-    lock_drop(&importing);
+    os_mutex_drop(&importing);
     lock_take(&call->stream->lock);
     arena_drop_ref(call, arena);
     lock_drop(&call->stream->lock);

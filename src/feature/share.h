@@ -1,6 +1,5 @@
 /* Pools and blocks that cross to another process. */
-#ifndef CUPOOL_FEATURE_SHARE_H
-#define CUPOOL_FEATURE_SHARE_H
+#pragma once
 
 #include "core/objects.h"
 #include "feature/descriptor.h"
@@ -10,5 +9,3 @@ bool share_export_pool(Call *call, void *out, uint64_t *os_handle);
 bool share_export_block(Call *call, uint64_t ptr, void *out);
 Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle);
 bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out);
-
-#endif

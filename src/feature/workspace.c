@@ -13,7 +13,7 @@ bool workspace_follow(Call *call, const Workspace *workspace) {
     if (!slot)
         return true;
     Origin origin = segment_of(slot_block(slot)->span)->origin;
-    if (!stream_uses_follow(call, slot_block(slot)))
+    if (!stream_uses_follow_and_unlock(call, slot_block(slot)))
         return false;
     /* What a buffer borrows may be one of cupool's own blocks. */
     Segment *segment = origin == ORIGIN_BORROWED || origin == ORIGIN_LOAN
@@ -22,7 +22,7 @@ bool workspace_follow(Call *call, const Workspace *workspace) {
     Block *behind = segment ? segment_find(segment, workspace->start) : NULL;
     if (segment && !behind)
         lock_drop(&segment->stream->lock);
-    return !behind || stream_uses_follow(call, behind);
+    return !behind || stream_uses_follow_and_unlock(call, behind);
 }
 
 bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {
@@ -32,7 +32,7 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {
     uint64_t start = slot->ptr;
     uint64_t bytes = slot->bytes;
     PointerInfo pointer = {.memory = CUPOOL_MEMORY_DEVICE};
-    if (!buffer_view(call, slot, 0, bytes, &workspace->buffer) ||
+    if (!buffer_view_and_unlock(call, slot, 0, bytes, &workspace->buffer) ||
         (bytes &&
          !(pointer_find(call, start, bytes, &pointer) && pointer_check_local(call, &pointer))))
         return false;
@@ -43,7 +43,7 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {
         pointer.memory == CUPOOL_MEMORY_DEVICE || pointer.spilled || !call->stream->native;
 
     slot = handle_lock(call, workspace->buffer, KIND_BUFFER);
-    if (!slot || !buffer_order(call, slot))
+    if (!slot || !buffer_order_and_unlock(call, slot))
         return false;
     /* A graph is ordered by whoever launches it. */
     return call->access != ACCESS_OPEN ||

@@ -1,6 +1,5 @@
 /* A scope's workspace, which other streams may have used before it or beside it. */
-#ifndef CUPOOL_FEATURE_WORKSPACE_H
-#define CUPOOL_FEATURE_WORKSPACE_H
+#pragma once
 
 #include "base/call.h"
 
@@ -17,5 +16,3 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer);
 
 /* Orders that stream after them again. In a capture this may be false without failing the call. */
 bool workspace_follow(Call *call, const Workspace *workspace);
-
-#endif

@@ -1,7 +1,6 @@
 /* Does the driver work that releases have left on a stream. Only sync_and_drain waits for the GPU.
  */
-#ifndef CUPOOL_FREE_DRAIN_H
-#define CUPOOL_FREE_DRAIN_H
+#pragma once
 
 #include "core/arena.h"
 
@@ -29,5 +28,3 @@ static inline void drain_scheduled(Call *call) {
 
 /* Frees unpublished segments in the order of the stream that the call names. */
 void segments_free_named(Call *call, List *segments);
-
-#endif

@@ -14,7 +14,7 @@ static bool may_be_capturing(Stream *stream) {
     return !stream_outlives_blocks(stream) || stream_is_capturing(stream);
 }
 
-void block_free(Call *call, Block *block) {
+void block_free_and_unlock(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
     /* With no memory even for that use, the block is held for good. */

@@ -1,12 +1,12 @@
 /* Freeing a block. Both functions need the lock of the block's stream. */
-#ifndef CUPOOL_FREE_FREE_H
-#define CUPOOL_FREE_FREE_H
+#pragma once
 
 #include "core/arena.h"
 #include "core/stream.h"
 
 /* Frees a block if that takes no more than putting it back in its heap, and says whether it did. */
 static inline bool block_try_free(Block *block) {
+    ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
     if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->labelled_or_traced))
         return false;
@@ -29,6 +29,4 @@ static inline bool block_try_free(Block *block) {
 }
 
 /* Frees a block, after its uses and its own stream. It cannot fail, and drops the lock. */
-void block_free(Call *call, Block *block);
-
-#endif
+void block_free_and_unlock(Call *call, Block *block);

@@ -275,13 +275,13 @@ static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
     if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
         return result;
-    lock_take(&device->reclaiming);
+    mutex_take(&device->reclaiming);
     if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
         atomic_exchange(&pool->has_unsynced_frees, false))
         DEVICE_CALL(result, device, driver.cuCtxSynchronize());
     if (result)
         pool->has_unsynced_frees = true;
-    lock_drop(&device->reclaiming);
+    os_mutex_drop(&device->reclaiming);
     return result && !device->lost ? result : trim(call, device, &pool->provider, keep_bytes);
 }
 
@@ -298,10 +298,10 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         pass.surplus_bytes =
             pool->provider.reserved > keep_bytes ? pool->provider.reserved - keep_bytes : 0;
     /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
-    lock_take(&pool->device->reclaiming);
+    mutex_take(&pool->device->reclaiming);
     for (int round = 0; round < ROUNDS && !result; round++)
         result = reclaim_round(call, &pass);
-    lock_drop(&pool->device->reclaiming);
+    os_mutex_drop(&pool->device->reclaiming);
     pass_end(call, &pass);
     drain_scheduled(call);
 
@@ -309,12 +309,9 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         result = trim_pool(call, pool, keep_bytes);
     if (!result && !all_pools && pool->spill.reserved)
         result = trim(call, pool->device, &pool->spill, 0);
-    uint64_t id = 0;
-    for (Pool *rival; all_pools && (rival = pool_next_rival(pool, id)); pool_drop_ref(rival)) {
-        id = rival->id;
-        if (rival != pool)
-            trim_pool(call, rival, keep_bytes);
-    }
+    for (Pool *other = NULL; all_pools && (other = pool_next_owned(other));)
+        if (pool_competes_with(other, pool))
+            trim_pool(call, other, keep_bytes);
     zombies_destroy(pool->device, AWAIT_ALL);
     return result;
 }

@@ -1,6 +1,5 @@
 /* Getting memory back by waiting for the GPU. */
-#ifndef CUPOOL_FREE_RECLAIM_H
-#define CUPOOL_FREE_RECLAIM_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -17,5 +16,3 @@ void reclaim_slow_frees(Call *call, Device *device);
 /* Waits for the open stream that the call names, and finishes all that it can, or fails the call.
  */
 bool reclaim_synchronize(Call *call);
-
-#endif

@@ -14,6 +14,7 @@ static void schedule_if_useful(Call *call, Stream *stream) {
 }
 
 void block_recycle(Call *call, Block *block) {
+    ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
     switch (segment->origin) {

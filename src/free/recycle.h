@@ -1,7 +1,6 @@
 /* The end of a block's life: its memory goes back to where it came from. These need the lock of
  * the block's stream. */
-#ifndef CUPOOL_FREE_RECYCLE_H
-#define CUPOOL_FREE_RECYCLE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -13,5 +12,3 @@ void block_recycle(Call *call, Block *block);
 
 /* Recycles the blocks that the stream has passed. */
 void host_blocks_collect(Call *call, Stream *stream);
-
-#endif

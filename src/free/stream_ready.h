@@ -1,6 +1,5 @@
 /* The first step of a call that names a stream: finding out what may be done with it. */
-#ifndef CUPOOL_FREE_STREAM_READY_H
-#define CUPOOL_FREE_STREAM_READY_H
+#pragma once
 
 #include "base/call.h"
 
@@ -10,5 +9,3 @@ bool stream_ready(Call *call);
 
 /* The same for a call that frees, which a lost device does not fail. */
 bool stream_ready_to_free(Call *call);
-
-#endif

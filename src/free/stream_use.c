@@ -61,7 +61,7 @@ bool stream_use_record(Call *call, Block *block) {
     return use_for_call(call, block, &use);
 }
 
-bool stream_use_order(Call *call, Block *block) {
+bool stream_use_order_and_unlock(Call *call, Block *block) {
     Stream *home = block_stream(block);
     StreamUse *use = NULL;
     bool ok = use_for_call(call, block, &use);
@@ -87,7 +87,7 @@ bool stream_use_order(Call *call, Block *block) {
     return ok;
 }
 
-bool stream_uses_follow(Call *call, Block *block) {
+bool stream_uses_follow_and_unlock(Call *call, Block *block) {
     Stream *home = block_stream(block);
     size_t count = 1;
     for (const StreamUse *use = block->uses; use; use = use->next)

@@ -1,6 +1,5 @@
 /* Marks: the streams and graphs that a block's free must follow. */
-#ifndef CUPOOL_FREE_STREAM_USE_H
-#define CUPOOL_FREE_STREAM_USE_H
+#pragma once
 
 #include "core/objects.h"
 
@@ -14,12 +13,12 @@ StreamUse *stream_use_add(Block *block, Stream *stream, Capture *capture);
 bool stream_use_record(Call *call, Block *block);
 
 /* The same, and makes that stream wait for the allocation. Drops the lock. */
-bool stream_use_order(Call *call, Block *block);
+bool stream_use_order_and_unlock(Call *call, Block *block);
 
 /* Makes the stream that the call names wait for the work so far of the block's own stream and of
  * those that it is marked for. In a capture it cannot, and only says whether there are none. Drops
  * the lock. */
-bool stream_uses_follow(Call *call, Block *block);
+bool stream_uses_follow_and_unlock(Call *call, Block *block);
 
 /* These need no lock. */
 
@@ -40,5 +39,3 @@ void graph_uses_take_dead(Device *device, List *dead);
 
 /* Ends uses that were never queued. */
 void stream_uses_drop(Call *call, StreamUse *uses);
-
-#endif

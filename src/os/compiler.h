@@ -1,6 +1,5 @@
 /* What GCC and Clang spell in one way, and MSVC in another. */
-#ifndef CUPOOL_OS_COMPILER_H
-#define CUPOOL_OS_COMPILER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -70,7 +69,5 @@ static inline void processor_pause(void) {
     __asm__ volatile("yield");
 #endif
 }
-
-#endif
 
 #endif

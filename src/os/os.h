@@ -1,9 +1,9 @@
 /* The seam to the compiler and the operating system. */
-#ifndef CUPOOL_OS_H
-#define CUPOOL_OS_H
+#pragma once
 
 #include "os/compiler.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -39,11 +39,17 @@ extern const char os_driver_name[];
  * It may close the driver first, so an exit handler would hear of this too late. */
 bool os_is_ending(void);
 #define OS_SHARES_POOLS false
+typedef struct OsMutex {
+    void *srw_lock;
+} OsMutex;
 #else
+#include <pthread.h>
+
 static inline bool os_is_ending(void) {
     return false;
 }
 #define OS_SHARES_POOLS true
+typedef pthread_mutex_t OsMutex;
 #endif
 
 /* An environment variable, or null. It is in UTF-8, as are all names and paths here. */
@@ -73,18 +79,20 @@ void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 void *os_record_alloc(size_t bytes);
 void os_record_free(void *record);
 
-/* Runs a function on a new thread, if one can be had, and waits for it. */
-void os_run_on_new_thread(void *(*function)(void *), void *argument);
-
 /* Starts a thread that takes no signals but its own faults, and that nobody joins. */
 bool os_thread_start(void *(*function)(void *), void *argument);
 
-/* A count of wake-ups. It is never destroyed. */
-typedef struct OsSignal OsSignal;
-OsSignal *os_signal_create(void);
-void os_signal_post(OsSignal *signal);
-/* False if the time ran out. */
-bool os_signal_wait(OsSignal *signal, unsigned seconds);
+/* Sleeps for as long as a word has that value, until os_wake is called for the word or the time
+ * runs out. It returns false only if the time ran out, and may return true for no reason. */
+bool os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint32_t milliseconds);
+
+/* Wakes the thread that has slept longest on a word, or all of them. The word is not read, so it
+ * may already have been freed. */
+void os_wake(_Atomic uint32_t *word, bool all);
+
+/* The system's mutex, which is unlocked when it is zero. Use it through base/lock.h. */
+void os_mutex_take(OsMutex *mutex);
+void os_mutex_drop(OsMutex *mutex);
 
 /* The processors that are online, and those of them that this thread may keep busy. */
 int32_t os_processor_count(void);
@@ -112,5 +120,3 @@ void os_back_off(unsigned tries);
 
 /* Installs the handlers the first time it is called. */
 void os_watch_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
-
-#endif

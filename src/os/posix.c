@@ -7,14 +7,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
+#include <linux/futex.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -38,12 +37,6 @@ OsFunction os_library_function(void *library, const char *name) {
     return function;
 }
 
-void os_run_on_new_thread(void *(*function)(void *), void *argument) {
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, function, argument) == 0)
-        pthread_join(thread, NULL);
-}
-
 bool os_thread_start(void *(*function)(void *), void *argument) {
     sigset_t all;
     sigset_t before;
@@ -60,26 +53,21 @@ bool os_thread_start(void *(*function)(void *), void *argument) {
     return started;
 }
 
-struct OsSignal {
-    sem_t semaphore;
-};
-
-OsSignal *os_signal_create(void) {
-    OsSignal *signal = os_record_alloc(sizeof *signal);
-    if (signal)
-        sem_init(&signal->semaphore, 0, 0);
-    return signal;
+bool os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint32_t milliseconds) {
+    struct timespec limit = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
+    return syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, &limit) == 0 || errno != ETIMEDOUT;
 }
 
-void os_signal_post(OsSignal *signal) {
-    sem_post(&signal->semaphore);
+void os_wake(_Atomic uint32_t *word, bool all) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, all ? INT_MAX : 1);
 }
 
-bool os_signal_wait(OsSignal *signal, unsigned seconds) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += seconds;
-    return sem_timedwait(&signal->semaphore, &until) == 0 || errno != ETIMEDOUT;
+void os_mutex_take(OsMutex *mutex) {
+    pthread_mutex_lock(mutex);
+}
+
+void os_mutex_drop(OsMutex *mutex) {
+    pthread_mutex_unlock(mutex);
 }
 
 /* A container's share of the processors, rounded up. */

@@ -1,7 +1,6 @@
 /* Libraries, threads and time, on Windows. */
 #include "os/windows_text.h"
 
-#include <limits.h>
 #include <process.h>
 #include <stdlib.h>
 
@@ -62,42 +61,36 @@ static unsigned __stdcall run(void *record) {
 }
 
 /* A thread that was started while the process ends would never run. */
-static HANDLE start_thread(void *(*function)(void *), void *argument) {
+bool os_thread_start(void *(*function)(void *), void *argument) {
     Start *start = os_is_ending() ? NULL : malloc(sizeof *start);
     if (!start)
-        return NULL;
+        return false;
     *start = (Start){function, argument};
     HANDLE thread = (HANDLE)_beginthreadex(NULL, 0, run, start, 0, NULL);
-    if (!thread)
-        free(start);
-    return thread;
-}
-
-void os_run_on_new_thread(void *(*function)(void *), void *argument) {
-    HANDLE thread = start_thread(function, argument);
-    if (thread) {
-        WaitForSingleObject(thread, INFINITE);
-        CloseHandle(thread);
-    }
-}
-
-bool os_thread_start(void *(*function)(void *), void *argument) {
-    HANDLE thread = start_thread(function, argument);
     if (thread)
         CloseHandle(thread);
+    else
+        free(start);
     return thread != NULL;
 }
 
-OsSignal *os_signal_create(void) {
-    return CreateSemaphoreW(NULL, 0, LONG_MAX, NULL);
+bool os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint32_t milliseconds) {
+    return WaitOnAddress((void *)word, &value, sizeof value, milliseconds);
 }
 
-void os_signal_post(OsSignal *signal) {
-    ReleaseSemaphore(signal, 1, NULL);
+void os_wake(_Atomic uint32_t *word, bool all) {
+    (all ? WakeByAddressAll : WakeByAddressSingle)((void *)word);
 }
 
-bool os_signal_wait(OsSignal *signal, unsigned seconds) {
-    return WaitForSingleObject(signal, seconds * 1000) != WAIT_TIMEOUT;
+/* While the process ends, the mutex's holder may have been killed, and no other thread runs. */
+void os_mutex_take(OsMutex *mutex) {
+    if (!os_is_ending())
+        AcquireSRWLockExclusive((SRWLOCK *)mutex);
+}
+
+void os_mutex_drop(OsMutex *mutex) {
+    if (!os_is_ending())
+        ReleaseSRWLockExclusive((SRWLOCK *)mutex);
 }
 
 int32_t os_processor_count(void) {

@@ -21,7 +21,7 @@ extern char *_tls_start;
 extern ULONG _tls_index;
 #define COPIES_AT 0x58
 
-static NOINLINE void pointer(Local *local) {
+static NOINLINE void assign_offset(Local *local) {
     static SRWLOCK placing = SRWLOCK_INIT;
     static uintptr_t taken;
     AcquireSRWLockExclusive(&placing);
@@ -41,7 +41,7 @@ __attribute__((used)) void *__emutls_get_address(void *variable) {
     Local *local = variable;
     char **copies;
     if (UNLIKELY(!local->offset))
-        pointer(local);
+        assign_offset(local);
     __asm__ volatile("movq %%gs:%c1, %0" : "=r"(copies) : "i"(COPIES_AT));
     return copies[_tls_index] + local->offset;
 }

@@ -1,6 +1,5 @@
 /* What the Windows files share. */
-#ifndef CUPOOL_OS_WINDOWS_H
-#define CUPOOL_OS_WINDOWS_H
+#pragma once
 
 #include "os/os.h"
 
@@ -12,5 +11,3 @@ wchar_t *windows_widen(const char *text);
 
 /* The system's words for its last error. They last until the thread's next call. */
 const char *windows_last_error(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where a pool's memory comes from: one table of operations for each kind of memory. */
-#ifndef CUPOOL_PROVIDER_PROVIDER_H
-#define CUPOOL_PROVIDER_PROVIDER_H
+#pragma once
 
 #include "base/list.h"
 #include "cupool.h"
@@ -82,5 +81,3 @@ void range_cache_forget(RangeCache *range_cache);
 void provider_count_growth(Provider *provider, uint64_t bytes);
 CUresult provider_measure(Provider *provider, ProviderUsage *usage);
 CUresult provider_reset_peak(Provider *provider);
-
-#endif

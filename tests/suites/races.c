@@ -131,8 +131,14 @@ static void get_device(void) {
     FAILS(cupool_get_device(handles[0], &handles[1]), STALE_HANDLE, "released");
 }
 
+static void release_on_this_thread(void *unused, int index) {
+    (void)unused;
+    OK(cupool_release(handles[index]));
+}
+
+/* The stopped thread is inside the library, and may not call it again. */
 static void release_buffer(void) {
-    OK(cupool_release(handles[0]));
+    on_threads(1, release_on_this_thread, NULL);
 }
 
 /* Finding the pool of a pinned block asks for the context's id with the library's lists locked. */

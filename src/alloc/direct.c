@@ -36,7 +36,7 @@ static CUresult free_memory(const Segment *segment) {
 }
 
 static void end_segment(Call *call, Segment *segment) {
-    segment->stream->last_free_epoch = segment->stream->epoch;
+    segment->stream->last_free_epoch = segment->stream->timeline.epoch;
     segment_destroy(call, segment);
 }
 
@@ -89,7 +89,7 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
         lock_drop(&stream->lock);
         grow_undo(stream->device, &pool->provider, base, bytes, stream->native);
         lock_take(&stream->lock);
-        stream->last_free_epoch = stream->epoch;
+        stream->last_free_epoch = stream->timeline.epoch;
     }
     arena_drop_ref(call, arena);
     stream_drop_user_locked(call, stream);

@@ -50,7 +50,7 @@ static void free_range(const AllocAttempt *attempt, uint64_t base, uint64_t byte
     grow_undo(stream->device, provider_for(attempt), base, bytes,
               attempt->on_side_stream ? stream->device->free_stream : stream->native);
     lock_take(&stream->lock);
-    stream->last_free_epoch = stream->epoch;
+    stream->last_free_epoch = stream->timeline.epoch;
     lock_drop(&stream->lock);
 }
 
@@ -137,7 +137,7 @@ static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
 
     lock_take(&stream->lock);
     if (busy)
-        stream->last_free_epoch = stream->epoch;
+        stream->last_free_epoch = stream->timeline.epoch;
     Segment *segment =
         allocated ? segment_create(call, stream, arena, ORIGIN_HEAP, base, bytes) : NULL;
     if (segment && heap_add(&arena->heap, &segment->span, growth.size_class))

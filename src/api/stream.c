@@ -7,12 +7,22 @@
 #include "free/reclaim.h"
 #include "free/stream_use.h"
 
+/* A stream that was busy when it was released is destroyed by a later look at it. Each new stream
+ * looks at this many others, so a program that keeps making and releasing streams stays level. */
+#define VISITS_PER_NEW_STREAM 4
+
+static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *out) {
+    if (stream && owned)
+        drain_schedule_orphans(call, VISITS_PER_NEW_STREAM);
+    issue_handle(call, KIND_STREAM, stream, out);
+}
+
 cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_stream *out) {
     Call call;
     call_begin(&call, __func__);
     if (RESULT(&call, out) && check_flags(&call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
         use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
-        issue_handle(&call, KIND_STREAM, stream_create(&call, call.device, flags), out);
+        issue_stream(&call, stream_create(&call, call.device, flags), true, out);
     return call_end(&call);
 }
 
@@ -36,11 +46,11 @@ cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ow
                                  uint32_t flags, cupool_stream *out) {
     Call call;
     call_begin(&call, __func__);
+    bool owned = ownership == CUPOOL_OWNED;
     if (RESULT(&call, out) && check_ownership(&call, ownership) &&
         check_flags(&call, flags, CUPOOL_STREAM_OUTLIVES_POOL | CUPOOL_STREAM_KEEP_PROMISE) &&
         use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
-        issue_handle(&call, KIND_STREAM, wrap(&call, native, ownership == CUPOOL_OWNED, flags),
-                     out);
+        issue_stream(&call, wrap(&call, native, owned, flags), owned, out);
     return call_end(&call);
 }
 

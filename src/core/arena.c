@@ -192,8 +192,9 @@ void arena_make_room(Arena *arena, Growth growth, List *taken) {
             continue;
         Stream *stream = other->stream;
         lock_take(&stream->lock);
-        take_segments(other, stream->native ? stream->completed_epoch : stream->epoch + 1, &growth,
-                      taken);
+        take_segments(
+            other, stream->native ? stream->timeline.completed_epoch : stream->timeline.epoch + 1,
+            &growth, taken);
         lock_drop(&stream->lock);
     }
     lock_drop(&registry_lock);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 void capture_drop(Capture *capture) {
-    if (capture && --capture->refs == 0) {
+    if (capture && --capture->timeline.refs == 0) {
         free(capture->reserved_use);
         free(capture);
     }
@@ -24,18 +24,18 @@ static CUresult reserve_use(Capture *capture) {
 /* Runs on a driver thread, which may not call CUDA. */
 static void on_graph_death(void *argument) {
     Capture *capture = argument;
-    capture->dead = true;
+    capture->timeline.completed_epoch = UINT64_MAX;
     capture_drop(capture);
 }
 
 /* A user object adds no node, and lives as long as the graph or any executable made from it. */
 static CUresult attach(CUgraph graph, Capture *capture) {
     CUuserObject object;
-    capture->refs++;
+    capture->timeline.refs++;
     CUresult result = driver.cuUserObjectCreate(&object, capture, on_graph_death, 1,
                                                 CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     if (result) {
-        capture->refs--;
+        capture->timeline.refs--;
         return result;
     }
     result = driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
@@ -58,7 +58,7 @@ CUresult capture_follow(Call *call) {
     lock_take(&stream->lock);
     if (stream->capture && stream->capture->id == id) {
         call->capture = stream->capture;
-        call->capture->refs++;
+        call->capture->timeline.refs++;
     }
     lock_drop(&stream->lock);
     if (call->capture)
@@ -67,13 +67,14 @@ CUresult capture_follow(Call *call) {
     Capture *capture = calloc(1, sizeof *capture);
     if (!capture)
         return RESULT_NO_RECORD;
-    capture->refs = 1;
+    capture->timeline.refs = 1;
     capture->id = id;
+    capture->context_id = stream->device->context_id;
     call->capture = capture;
     DEVICE_CALL(result, stream->device, attach(graph, capture));
     if (result)
         return result;
-    capture->refs++;
+    capture->timeline.refs++;
     lock_take(&stream->lock);
     Capture *previous = stream->capture;
     stream->capture = capture;

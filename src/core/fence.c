@@ -8,14 +8,14 @@
 
 uint64_t stream_next_epoch(Stream *stream) {
     lock_take(&stream->lock);
-    uint64_t epoch = ++stream->epoch;
+    uint64_t epoch = ++stream->timeline.epoch;
     lock_drop(&stream->lock);
     return epoch;
 }
 
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
     lock_take(&stream->lock);
-    stream->completed_epoch = max_u64(stream->completed_epoch, epoch);
+    stream->timeline.completed_epoch = max_u64(stream->timeline.completed_epoch, epoch);
     stream->synced_epoch = max_u64(stream->synced_epoch, by_sync ? epoch : 0);
     stream_update_drain_state(stream);
     lock_drop(&stream->lock);
@@ -89,17 +89,17 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
 static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUevent)) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);
-    while (!result && stream->fences.first && stream->completed_epoch < epoch) {
+    while (!result && stream->fences.first && stream->timeline.completed_epoch < epoch) {
         Fence *fence = LIST_FIRST(Fence, &stream->fences);
         list_remove(&stream->fences, &fence->link);
-        if (stream->completed_epoch < fence->epoch) {
+        if (stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
             DEVICE_CALL(result, stream->device, question(fence->event));
             lock_take(&stream->lock);
         }
         list_prepend(result ? &stream->fences : &stream->unused_fences, &fence->link);
-        if (!result && stream->completed_epoch < fence->epoch)
-            stream->completed_epoch = fence->epoch;
+        if (!result && stream->timeline.completed_epoch < fence->epoch)
+            stream->timeline.completed_epoch = fence->epoch;
     }
     stream->calls_since_poll = 0;
     stream_update_drain_state(stream);
@@ -165,8 +165,8 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
     if (fence)
         list_prepend(&leader->unused_fences, &fence->link);
     if (!result) {
-        leader->followers[follower->serial % FOLLOWERS].serial = follower->serial;
-        leader->followers[follower->serial % FOLLOWERS].epoch = epoch;
+        leader->timeline.follower_serial = follower->serial;
+        leader->timeline.followed_epoch = epoch;
     }
     lock_drop(&leader->lock);
     return driver_ok(call, result, "order the stream after the block's allocation");

@@ -7,11 +7,7 @@
  *   Block -> Segment -> Arena -> Pool ---> Device
  *     |         |         '----> Stream -> Device
  *     '-> Use -'--------------->'
- *
- * Time on a stream is counted in epochs. Whatever must wait for the stream is stamped with its
- * present epoch. A sync or a fence starts a new epoch, and on finishing raises `passed` to it:
- * everything with a epoch below `passed` is then finished on the GPU. An allocation also moves the
- * epoch on with the clock, so that a block's epoch tells its age. */
+ */
 #pragma once
 
 #include "base/handle.h"
@@ -51,7 +47,7 @@ struct Device {
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
-    List graph_uses; /* uses that wait for a graph to die */
+
     List slow_frees; /* segments whose free waits for the whole GPU */
     RangeCache range_cache;
 
@@ -59,27 +55,51 @@ struct Device {
     OsMutex reclaiming;
 };
 
-/* A graph under capture or alive. The driver holds one reference, and sets dead as it drops it. */
+/* How far a stream or a graph has come, and the freed blocks that wait for it to come further.
+ *
+ * Time is counted in epochs. Whatever must wait for a stream notes the stream's present epoch. A
+ * sync or a fence starts a new epoch, and raises completed_epoch to it when it finishes. All work
+ * of an epoch below completed_epoch has then finished on the GPU. An allocation also moves the
+ * epoch on with the clock, so that a block's epoch tells its age.
+ *
+ * A timeline ends, with completed_epoch at UINT64_MAX, when no more work can ever run on it. A
+ * graph's timeline has only that one step, at the graph's death. A block's uses hold timelines and
+ * not streams, so a stream can be destroyed while the blocks that it used live on.
+ *
+ * A stream's timeline is under the stream's lock, and a graph's is under table_lock. */
+typedef struct Timeline {
+    uint64_t epoch;
+    _Atomic uint64_t completed_epoch;
+    _Atomic uint32_t refs; /* one for each use, and one for the stream or the graph */
+    Stream *stream;        /* null for a graph's */
+    List uses;             /* of freed blocks, oldest first */
+    /* The last stream that was made to wait for this one, and the epoch that it waits for. */
+    uint64_t follower_serial, followed_epoch;
+} Timeline;
+
+/* A graph, from its capture until it and its executables are destroyed. The timeline's refs are
+ * the record's, and the driver holds one of them for as long as the graph lives. */
 typedef struct Capture {
-    _Atomic uint32_t refs;
-    atomic_bool dead;
+    Timeline timeline;
     cuuint64_t id;
-    struct StreamUse
-        *_Atomic reserved_use; /* for a release, which cannot fail for want of memory */
+    unsigned long long context_id;
+    Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
+    /* A release cannot fail for want of memory, so the use that it may need is allocated ahead. */
+    struct StreamUse *_Atomic reserved_use;
 } Capture;
 
-/* Says that a block is used on a stream, or by a graph. Once the block is freed, its uses wait in
- * the queues of those streams, and the last to be passed lets it be reused. */
+/* Says that a block is used on a stream or by a graph. When the block is freed, each of its uses
+ * joins the queue of its timeline, and the last one to complete lets the block be reused. */
 typedef struct StreamUse {
-    struct StreamUse *next; /* of a live block, under its stream's lock */
-    Link link;              /* in a queue */
+    struct StreamUse *next; /* in a live block's list, under the lock of the block's stream */
+    Link link;              /* in the timeline's queue */
     Block *block;
-    Stream *stream;   /* holds a ref */
-    Capture *capture; /* holds a ref; null for a use that waits for the stream */
-    uint64_t epoch;
-    uint64_t queued_at; /* in nanoseconds, to find the oldest */
-    int32_t ordinal;    /* of the block's device */
-    bool ordered;       /* the stream is known to come after the allocation */
+    Timeline *timeline;    /* holds a ref */
+    uint64_t epoch;        /* of the timeline when the block was freed */
+    uint64_t queued_at;    /* in nanoseconds, to find the oldest */
+    int32_t ordinal;       /* of the block's device */
+    atomic_bool ordered;   /* the stream is known to run after the block's allocation */
+    _Atomic uint32_t refs; /* the block's, and one for each call that is about to set `ordered` */
 } StreamUse;
 
 /* An event that raises a stream's `passed` to its epoch. A thread takes it out of the list to use
@@ -91,8 +111,6 @@ typedef struct Fence {
 } Fence;
 
 enum { DRAIN_NEVER, DRAIN_SOMETIMES, DRAIN_NOW };
-
-#define FOLLOWERS 8
 
 /* Stream records are recycled but never freed, and their locks stay valid throughout. */
 struct Stream {
@@ -110,29 +128,29 @@ struct Stream {
     Arena *arenas; /* the last one used is first */
     Slot *unused_slots;
     Capture *capture; /* the one that the last call found under way */
-    uint64_t epoch, completed_epoch;
     uint32_t users;
     uint8_t drain_state; /* whether a call that names the stream has to drain it */
     uint8_t calls_since_poll;
     bool owned, promised, scheduled;
+    Timeline timeline;
     uint64_t fenced_epoch; /* the epoch of the latest fence */
     uint64_t synced_epoch; /* passed, as far as the driver's trim knows: a query does not tell it */
     uint64_t last_free_epoch; /* of the latest free enqueued, or of its closing */
-    List queue;               /* uses, oldest first */
-    List frees;               /* segments for the driver to free; finished ones first */
+
+    List frees; /* segments for the driver to free; finished ones first */
     List fences, unused_fences;
     /* Freed blocks of providers that cool, oldest first. Most are left until a heap needs them. */
     struct {
         Block *first, *last;
         bool urgent; /* to be fenced and polled as the queue is */
     } pending_host_blocks;
-    struct {
-        uint64_t serial, epoch; /* that stream waits for all stamped below that epoch */
-    } followers[FOLLOWERS];
     Stream *next_to_drain;
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
+    /* It is borrowed and no call can name it again, so only a wait for its context can complete it.
+     */
+    atomic_bool abandoned;
 
     /* Under registry_lock. */
     Link link;
@@ -267,6 +285,15 @@ static inline bool device_is_gpu(const Device *device) {
 
 static inline bool stream_is_legacy(const Stream *stream) {
     return stream->native == CU_STREAM_LEGACY;
+}
+
+static inline bool timeline_has_ended(const Timeline *timeline) {
+    return timeline->completed_epoch == UINT64_MAX;
+}
+
+/* Whether the GPU is known to have finished a stream's work of an epoch. */
+static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
+    return epoch < stream->timeline.completed_epoch;
 }
 
 static inline Segment *segment_of(Span *span) {

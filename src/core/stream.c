@@ -33,8 +33,9 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->probe = native == CU_STREAM_LEGACY ? device->free_stream : native;
     stream->serial = ++last_serial;
     stream->users = 1;
-    stream->epoch = 1;
-    stream->completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
+    stream->timeline.stream = stream;
+    stream->timeline.epoch = stream->timeline.refs = 1;
+    stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     if (native) {
         stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
@@ -135,9 +136,14 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
             (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture))
             return stream;
         position = range_key(range);
-        /* Its capture has ended, or its stream has died. */
-        if (stream->id_is_capture || !identity.id_is_capture)
-            stop_finding(stream);
+        if (!stream->id_is_capture && identity.id_is_capture)
+            continue;
+        /* Its stream has died, or its capture has ended. In that case a handle can still name it.
+         */
+        stop_finding(stream);
+        lock_take(&stream->lock);
+        stream->abandoned = !stream->id_is_capture || (!stream->users && !stream->promised);
+        lock_drop(&stream->lock);
     }
     return NULL;
 }
@@ -196,7 +202,7 @@ void stream_drop_user_locked(Call *call, Stream *stream) {
     ASSERT_LOCKED(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
         if (stream->owned)
-            stream->last_free_epoch = stream->epoch;
+            stream->last_free_epoch = stream->timeline.epoch;
         stream_schedule(call, stream);
     }
 }
@@ -218,9 +224,32 @@ void stream_unlist(Stream *stream) {
     stop_finding(stream);
 }
 
-void stream_recycle(Stream *stream) {
+void stream_release(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    stream_drop_ref(call, stream);
+    lock_drop(&stream->lock);
+}
+
+void stream_release_timeline(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    uint32_t refs = --stream->timeline.refs;
+    if (refs == 1 && !stream->users && !stream->refs && !timeline_has_ended(&stream->timeline))
+        stream_schedule(call, stream);
+    lock_drop(&stream->lock);
+    if (refs)
+        return;
     lock_take(&registry_lock);
-    list_append(stream->owned ? &stream->device->dead_streams : &unused_streams, &stream->link);
+    list_append(&unused_streams, &stream->link);
+    lock_drop(&registry_lock);
+}
+
+void stream_recycle(Stream *stream) {
+    if (!stream->owned) {
+        stream_release_timeline(NULL, stream);
+        return;
+    }
+    lock_take(&registry_lock);
+    list_append(&stream->device->dead_streams, &stream->link);
     lock_drop(&registry_lock);
 }
 
@@ -236,9 +265,7 @@ void streams_destroy_dead(Device *device) {
             DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
         if (!device_check(device))
             DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
-        lock_take(&registry_lock);
-        list_append(&unused_streams, &stream->link);
-        lock_drop(&registry_lock);
+        stream_release_timeline(NULL, stream);
     }
 }
 
@@ -262,7 +289,7 @@ bool device_is_capturing(Call *call, Device *device) {
 }
 
 bool stream_needs_fence(const Stream *stream) {
-    const StreamUse *newest = LIST_LAST(StreamUse, &stream->queue);
+    const StreamUse *newest = LIST_LAST(StreamUse, &stream->timeline.uses);
     return (newest && newest->epoch >= stream->fenced_epoch) ||
            (stream->pending_host_blocks.urgent &&
             stream->pending_host_blocks.last->epoch >= stream->fenced_epoch);
@@ -270,11 +297,11 @@ bool stream_needs_fence(const Stream *stream) {
 
 void stream_update_drain_state(Stream *stream) {
     ASSERT_LOCKED(&stream->lock);
-    const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->queue);
+    const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->timeline.uses);
     if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
-        (oldest && oldest->epoch < stream->completed_epoch) ||
+        (oldest && stream_has_completed(stream, oldest->epoch)) ||
         (stream->pending_host_blocks.urgent &&
-         stream->pending_host_blocks.first->epoch < stream->completed_epoch))
+         stream_has_completed(stream, stream->pending_host_blocks.first->epoch)))
         stream->drain_state = DRAIN_NOW;
     else
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
@@ -321,7 +348,7 @@ void host_blocks_hurry(Stream *stream) {
 void stream_queue_free(Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;
-    if (segment->epoch < stream->completed_epoch)
+    if (stream_has_completed(stream, segment->epoch))
         list_prepend(&stream->frees, &segment->link);
     else
         list_append(&stream->frees, &segment->link);

@@ -21,7 +21,11 @@ Stream *stream_default(Device *device);
 /* Makes sure that an open device has its default stream. */
 bool stream_open_default(Call *call, Device *device);
 
+/* These take the stream's lock themselves. They drop a user, a ref, and a ref on its timeline. The
+ * last ref on the timeline recycles the record. call may be null once the timeline has ended. */
 void stream_drop_user(Call *call, Stream *stream);
+void stream_release(Call *call, Stream *stream);
+void stream_release_timeline(Call *call, Stream *stream);
 
 /* These need the stream's lock. Scheduling has the call drain the stream before it ends. */
 void stream_drop_user_locked(Call *call, Stream *stream);
@@ -31,7 +35,8 @@ void stream_update_drain_state(Stream *stream);
 
 /* Under its lock: the epoch for an allocation. */
 static inline uint64_t stream_epoch_now(Stream *stream) {
-    return stream->epoch = max_u64(stream->epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
+    return stream->timeline.epoch =
+               max_u64(stream->timeline.epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
 }
 
 static inline uint64_t epoch_age_ms(uint64_t epoch) {
@@ -40,7 +45,7 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
 
 /* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->queue.first || stream->pending_host_blocks.urgent;
+    return stream->timeline.uses.first || stream->pending_host_blocks.urgent;
 }
 
 bool stream_needs_fence(const Stream *stream);

@@ -78,6 +78,16 @@ void device_drop_ref(Device *device) {
         destroy_unless_busy(device);
 }
 
+/* Under the stream's lock: whether a stream with no users or refs has no more work to tell of. An
+ * owned one lingers until it is idle, since destroying its context would wait. The caller may go on
+ * using a borrowed one, so that stays for as long as any block has a use on it. */
+static bool may_end(const Stream *stream) {
+    const Timeline *timeline = &stream->timeline;
+    return !timeline->uses.first &&
+           (stream->owned ? stream_has_completed(stream, stream->last_free_epoch)
+                          : timeline->refs == 1 || timeline_has_ended(timeline));
+}
+
 void stream_end_schedule(Stream *stream) {
     lock_take(&stream->lock);
     bool last = !stream->users && stream->refs == 1;
@@ -87,14 +97,14 @@ void stream_end_schedule(Stream *stream) {
     if (!last)
         return;
 
-    /* An owned stream lingers until it is idle, since destroying its context would wait. */
     Device *device = stream->device;
     lock_take(&registry_lock);
     lock_take(&stream->lock);
-    bool gone = --stream->refs == 0 && !stream->users &&
-                (!stream->owned || stream->last_free_epoch < stream->completed_epoch);
-    if (gone)
+    bool gone = --stream->refs == 0 && !stream->users && may_end(stream);
+    if (gone) {
         stream_unlist(stream);
+        stream->timeline.completed_epoch = UINT64_MAX;
+    }
     lock_drop(&stream->lock);
     lock_drop(&registry_lock);
     if (!gone)

@@ -91,7 +91,7 @@ bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
         }
     }
     lock_drop(&stream->lock);
-    stream_uses_drop(call, uses);
+    stream_uses_release(call, uses);
     return ok;
 }
 

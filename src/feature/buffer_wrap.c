@@ -114,7 +114,7 @@ static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign forei
         block_begin(&segment->single, stream, foreign.extent, BLOCK_BUFFER);
         /* A free that is not in stream order has to wait for the buffer's own stream too. */
         bool unordered = options->release || segment_free_must_wait(segment);
-        if (unordered && !stream_use_add(&segment->single, stream, NULL)) {
+        if (unordered && !stream_use_add(&segment->single, &stream->timeline)) {
             segment_destroy(call, segment);
             (void)FAIL_NO_RECORD(call);
         } else {

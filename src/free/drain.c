@@ -38,7 +38,7 @@ static StreamUse *hold_for_graph(Call *call, Segment *segment) {
     block->uses = NULL;
     block->pending_uses = 1;
     segment_publish(segment);
-    return stream_use_add(block, segment->stream, call->capture);
+    return stream_use_add(block, &call->capture->timeline);
 }
 
 /* Frees unpublished segments of one device on `on`, which is busy's unless that is null. */
@@ -54,7 +54,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
 
         lock_take(&home->lock);
         if (home == busy)
-            busy->last_free_epoch = busy->epoch;
+            busy->last_free_epoch = busy->timeline.epoch;
         StreamUse *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
             hold =
@@ -75,29 +75,29 @@ void segments_free_named(Call *call, List *segments) {
     free_segments(call, segments, call->stream->native, call->stream);
 }
 
-/* Frees, as nodes of the capture under way on the call's stream, the graph's own blocks that were
- * freed on no stream. If the capture ends first, they wait for the graph's death like any other. */
+/* Frees the graph's own blocks that were freed on no stream, as nodes of the capture under way on
+ * the call's stream. If the capture ends first, they wait for the graph's death like any other. */
 static void free_in_graph(Call *call) {
     Stream *stream = call->stream;
+    Capture *capture = call->capture;
     List uses = {0};
     List segments = {0};
     lock_take(&stream->lock);
     lock_take(&table_lock);
-    LIST_FOR_EACH (StreamUse, use, &stream->device->graph_uses) {
-        if (use->capture != call->capture || block_stream(use->block) != stream)
-            continue;
+    LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses) {
         Segment *segment = segment_of(use->block->span);
-        if (segment_is_of_graph(segment, call->capture) && use->block->pending_uses == 1) {
+        if (segment->stream == stream && segment_is_of_graph(segment, capture) &&
+            use->block->pending_uses == 1) {
             segment_unpublish(segment);
             list_append(&segments, &segment->link);
-            list_move(&stream->device->graph_uses, &uses, &use->link);
+            graph_use_take(capture, use, &uses);
         }
     }
     lock_drop(&table_lock);
     lock_drop(&stream->lock);
     segments_free_named(call, &segments);
     LIST_FOR_EACH (StreamUse, use, &uses)
-        stream_use_destroy(call, use);
+        stream_use_release(call, use);
 }
 
 /* ---- Draining ---- */
@@ -122,13 +122,13 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     host_blocks_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
         arena_retire(arena, retire);
-    LIST_FOR_EACH (StreamUse, use, &stream->queue) {
-        if (use->epoch >= stream->completed_epoch)
+    LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses) {
+        if (!stream_has_completed(stream, use->epoch))
             break;
-        list_move(&stream->queue, &uses, &use->link);
+        list_move(&stream->timeline.uses, &uses, &use->link);
     }
     LIST_FOR_EACH (Segment, segment, &stream->frees) {
-        bool completed = segment->epoch < stream->completed_epoch;
+        bool completed = stream_has_completed(stream, segment->epoch);
         if (!completed && !(reach.on && segment->epoch < reach.before))
             break;
         segment_unpublish(segment);
@@ -149,7 +149,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
 
 void drain_named(Call *call, Retire retire) {
     Stream *stream = call->stream;
-    if (call->access == ACCESS_CAPTURED) {
+    if (call->capture) {
         free_in_graph(call);
     } else if (call->access == ACCESS_OPEN) {
         fences_poll(stream);
@@ -238,7 +238,7 @@ void drain_schedule_orphans(Call *call, uint32_t visits) {
             if (&stream->link == last)
                 break;
         }
-        graph_uses_take_dead(device, &dead);
+        graph_uses_take_completed(device, &dead);
     }
     lock_drop(&registry_lock);
     stream_uses_complete(call, &dead);

@@ -9,7 +9,8 @@
 #include "free/stream_use.h"
 
 static bool may_be_capturing(Stream *stream) {
-    if (!stream->capture || stream->capture->dead || device_check(stream->device))
+    if (!stream->capture || timeline_has_ended(&stream->capture->timeline) ||
+        device_check(stream->device))
         return false;
     return !stream_outlives_blocks(stream) || stream_is_capturing(stream);
 }
@@ -19,7 +20,7 @@ void block_free_and_unlock(Call *call, Block *block) {
     Stream *stream = segment->stream;
     /* With no memory even for that use, the block is held for good. */
     bool stranded = !call->stream && may_be_capturing(stream) &&
-                    !stream_use_add(block, stream, stream->capture);
+                    !stream_use_add(block, &stream->capture->timeline);
 
     if (block->labelled_or_traced)
         label_end(block);
@@ -28,7 +29,7 @@ void block_free_and_unlock(Call *call, Block *block) {
     block->pending_uses = stranded;
     for (const StreamUse *use = uses; use; use = use->next)
         block->pending_uses++;
-    block->epoch = segment->epoch = stream->epoch;
+    block->epoch = segment->epoch = stream->timeline.epoch;
     bool waits = block->pending_uses || segment_is_host_visible(segment);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);

@@ -17,9 +17,9 @@ static inline bool block_try_free(Block *block) {
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;
-    segment->epoch = stream->epoch;
+    segment->epoch = stream->timeline.epoch;
     if (UNLIKELY(arena->host_visible)) {
-        block->epoch = stream->epoch;
+        block->epoch = stream->timeline.epoch;
         arena->pool->queued_bytes += block->bytes;
         host_blocks_add(stream, block);
     } else {

@@ -80,7 +80,7 @@ static bool is_beside(const Device *device, const Pool *pool) {
 
 /* Under the stream's lock: the oldest use that holds memory of the pool's device. */
 static const StreamUse *oldest_use(Stream *stream, const Pool *pool) {
-    LIST_FOR_EACH (StreamUse, use, &stream->queue)
+    LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses)
         if (use->ordinal == pool->device->info.ordinal)
             return use;
     return NULL;
@@ -115,12 +115,8 @@ static CUresult pass_begin(Call *call, Pool *pool, Reclaim *pass) {
 }
 
 static void pass_end(Call *call, Reclaim *pass) {
-    for (size_t i = 0; i < pass->count; i++) {
-        Stream *stream = pass->visits[i].stream;
-        lock_take(&stream->lock);
-        stream_drop_ref(call, stream);
-        lock_drop(&stream->lock);
-    }
+    for (size_t i = 0; i < pass->count; i++)
+        stream_release(call, pass->visits[i].stream);
     free(pass->visits);
 }
 
@@ -136,7 +132,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
         Stream *stream = visit->stream;
         lock_take(&stream->lock);
         bool queued =
-            stream->queue.first || stream->frees.first || stream->pending_host_blocks.first;
+            stream->timeline.uses.first || stream->frees.first || stream->pending_host_blocks.first;
         lock_drop(&stream->lock);
         if (!queued)
             continue;
@@ -180,7 +176,7 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
     bool holds = oldest_use(stream, pool) != NULL;
     if (is_beside(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
-            holds = holds || segment->epoch >= stream->completed_epoch;
+            holds = holds || !stream_has_completed(stream, segment->epoch);
         holds = holds || stream->last_free_epoch >= stream->synced_epoch;
         for (Block *block = stream->pending_host_blocks.first; block && !holds;
              block = block->next_pending) {

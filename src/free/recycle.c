@@ -9,7 +9,7 @@
 
 static void schedule_if_useful(Call *call, Stream *stream) {
     const Segment *first = LIST_FIRST(Segment, &stream->frees);
-    if (!stream->users || first->epoch < stream->completed_epoch || stream->device->lost)
+    if (!stream->users || stream_has_completed(stream, first->epoch) || stream->device->lost)
         stream_schedule(call, stream);
 }
 
@@ -64,7 +64,7 @@ void block_recycle(Call *call, Block *block) {
 void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    if (segment_is_host_visible(segment) && block->epoch >= stream->completed_epoch) {
+    if (segment_is_host_visible(segment) && !stream_has_completed(stream, block->epoch)) {
         host_blocks_add(stream, block);
         host_blocks_hurry(stream);
         if (!stream->users || stream->device->lost)
@@ -77,8 +77,8 @@ void block_end_wait(Call *call, Block *block) {
 }
 
 void host_blocks_collect(Call *call, Stream *stream) {
-    for (Block *block;
-         (block = stream->pending_host_blocks.first) && block->epoch < stream->completed_epoch;) {
+    for (Block *block; (block = stream->pending_host_blocks.first) &&
+                       stream_has_completed(stream, block->epoch);) {
         stream->pending_host_blocks.first = block->next_pending;
         block_end_wait(call, block);
     }

@@ -9,35 +9,74 @@
 
 #include <stdlib.h>
 
-StreamUse *stream_use_add(Block *block, Stream *stream, Capture *capture) {
-    StreamUse *outdated = NULL;
-    for (StreamUse *use = block->uses; use; use = use->next) {
-        if (use->stream == stream && use->capture == capture)
-            return use;
-        if (use->stream == stream && use->capture && use->capture->dead)
-            outdated = use;
-    }
-    StreamUse *use = outdated ? outdated : malloc(sizeof *use);
-    if (!use && capture)
-        use = atomic_exchange(&capture->reserved_use, NULL);
-    if (!use)
-        return NULL;
-    if (!outdated) {
-        *use = (StreamUse){.next = block->uses,
-                           .block = block,
-                           .stream = stream,
-                           .ordinal = block_stream(block)->device->info.ordinal};
-        block->uses = use;
-        stream->refs++;
-    }
-    capture_drop(use->capture);
-    use->capture = capture;
-    if (capture)
-        capture->refs++;
-    return use;
+/* Under table_lock: the captures whose timelines have uses queued. */
+static List awaited_graphs;
+
+/* A timeline that is no stream's is the first member of a capture. */
+static Capture *capture_of(Timeline *timeline) {
+    return timeline->stream ? NULL : (Capture *)timeline;
 }
 
-/* Sets use, or leaves it null where none is needed. */
+void stream_use_release(Call *call, StreamUse *use) {
+    if (--use->refs)
+        return;
+    if (use->timeline->stream)
+        stream_release_timeline(call, use->timeline->stream);
+    else
+        capture_drop(capture_of(use->timeline));
+    free(use);
+}
+
+void stream_uses_release(Call *call, StreamUse *uses) {
+    for (StreamUse *next; uses; uses = next) {
+        next = uses->next;
+        stream_use_release(call, uses);
+    }
+}
+
+/* ---- The uses of a live block ---- */
+
+StreamUse *stream_use_add(Block *block, Timeline *timeline) {
+    ASSERT_LOCKED(&block_stream(block)->lock);
+    for (StreamUse *use = block->uses; use; use = use->next)
+        if (use->timeline == timeline)
+            return use;
+    StreamUse *use = malloc(sizeof *use);
+    if (!use && capture_of(timeline))
+        use = atomic_exchange(&capture_of(timeline)->reserved_use, NULL);
+    if (!use)
+        return NULL;
+    *use = (StreamUse){.next = block->uses,
+                       .block = block,
+                       .timeline = timeline,
+                       .ordinal = block_stream(block)->device->info.ordinal,
+                       .refs = 1};
+    timeline->refs++;
+    return block->uses = use;
+}
+
+/* A long-lived block may meet thousands of streams and graphs, so it sheds the uses that no longer
+ * hold it back, and returns them. Those are the uses whose timelines have ended. One use also
+ * stands for all of a context's abandoned streams, since the same wait completes them all. */
+static StreamUse *take_needless_uses(Block *block) {
+    StreamUse *needless = NULL;
+    const Device *covered = NULL;
+    for (StreamUse **link = &block->uses, *use; (use = *link);) {
+        const Stream *stream = use->timeline->stream;
+        bool abandoned = stream && stream->abandoned;
+        if (timeline_has_ended(use->timeline) || (abandoned && stream->device == covered)) {
+            *link = use->next;
+            use->next = needless;
+            needless = use;
+        } else {
+            covered = abandoned ? stream->device : covered;
+            link = &use->next;
+        }
+    }
+    return needless;
+}
+
+/* Adds the uses that the call's stream needs. It sets use, or leaves it null if none is needed. */
 static bool use_for_call(Call *call, Block *block, StreamUse **use) {
     Stream *stream = call->stream;
     Stream *home = block_stream(block);
@@ -50,9 +89,9 @@ static bool use_for_call(Call *call, Block *block, StreamUse **use) {
         segment_is_of_graph(segment_of(block->span), call->capture))
         return true;
     /* The stream may still be using the block in work from before the capture. */
-    if (call->capture && stream != home && !stream_use_add(block, stream, NULL))
+    if (call->capture && stream != home && !stream_use_add(block, &stream->timeline))
         return FAIL_NO_RECORD(call);
-    *use = stream_use_add(block, stream, call->capture);
+    *use = stream_use_add(block, call->capture ? &call->capture->timeline : &stream->timeline);
     return *use || FAIL_NO_RECORD(call);
 }
 
@@ -61,29 +100,50 @@ bool stream_use_record(Call *call, Block *block) {
     return use_for_call(call, block, &use);
 }
 
+/* Makes the call's stream wait for a leader whose timeline the caller holds. A leader whose
+ * timeline has ended has no work left, and its native stream may be gone. */
+static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
+    lock_take(&leader->lock);
+    bool ended = timeline_has_ended(&leader->timeline);
+    leader->refs += !ended;
+    lock_drop(&leader->lock);
+    if (ended)
+        return true;
+    bool ok = stream_follow(call, leader, is_home);
+    stream_release(call, leader);
+    return ok;
+}
+
+static bool is_after_allocation(const Stream *stream, const Block *block) {
+    const Timeline *home = &block_stream(block)->timeline;
+    return stream == home->stream || block->epoch < home->completed_epoch ||
+           (home->follower_serial == stream->serial && block->epoch < home->followed_epoch);
+}
+
 bool stream_use_order_and_unlock(Call *call, Block *block) {
     Stream *home = block_stream(block);
+    StreamUse *needless = take_needless_uses(block);
     StreamUse *use = NULL;
     bool ok = use_for_call(call, block, &use);
     /* A graph runs later, and is ordered by whoever launches it. */
-    bool must_wait = false;
-    if (use && !use->ordered && call->access != ACCESS_CAPTURED && call->stream != home) {
-        uint64_t serial = call->stream->serial;
-        uint64_t followed = home->followers[serial % FOLLOWERS].serial == serial
-                                ? home->followers[serial % FOLLOWERS].epoch
-                                : 0;
-        must_wait = block->epoch >= home->completed_epoch && block->epoch >= followed;
-        use->ordered = !must_wait;
-    }
-    if (must_wait)
+    bool unordered = use && !use->ordered && call->access != ACCESS_CAPTURED;
+    bool must_wait = unordered && !is_after_allocation(call->stream, block);
+    if (must_wait) {
         home->refs++;
+        use->refs++;
+    } else if (unordered) {
+        use->ordered = true;
+    }
     lock_drop(&home->lock);
     if (must_wait) {
+        /* Another thread may name the same stream, so the use is ordered only after the wait. */
         ok = stream_follow(call, home, true);
-        lock_take(&home->lock);
-        stream_drop_ref(call, home);
-        lock_drop(&home->lock);
+        if (ok)
+            use->ordered = true;
+        stream_release(call, home);
+        stream_use_release(call, use);
     }
+    stream_uses_release(call, needless);
     return ok;
 }
 
@@ -92,68 +152,53 @@ bool stream_uses_follow_and_unlock(Call *call, Block *block) {
     size_t count = 1;
     for (const StreamUse *use = block->uses; use; use = use->next)
         count++;
-    Stream **users = malloc(count * sizeof(Stream *));
+    Stream **leaders = malloc(count * sizeof(Stream *));
     count = 0;
-    if (users && home != call->stream && home->native)
-        users[count++] = home;
-    for (const StreamUse *use = block->uses; users && use; use = use->next)
-        if (!use->capture && use->stream != call->stream && use->stream != home)
-            users[count++] = use->stream;
+    if (leaders && home != call->stream && home->native)
+        leaders[count++] = home;
+    for (const StreamUse *use = block->uses; leaders && use; use = use->next) {
+        Stream *stream = use->timeline->stream;
+        if (stream && stream != call->stream && stream != home &&
+            !timeline_has_ended(use->timeline))
+            leaders[count++] = stream;
+    }
     for (size_t i = 0; i < count; i++)
-        users[i]->refs++;
+        leaders[i]->timeline.refs++;
     lock_drop(&home->lock);
 
-    bool ok = users ? !count || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
+    bool ok = leaders ? !count || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
     for (size_t i = 0; i < count; i++) {
-        ok = ok && stream_follow(call, users[i], users[i] == home);
-        lock_take(&users[i]->lock);
-        stream_drop_ref(call, users[i]);
-        lock_drop(&users[i]->lock);
+        ok = ok && follow_unless_ended(call, leaders[i], leaders[i] == home);
+        stream_release_timeline(call, leaders[i]);
     }
-    free((void *)users);
+    free((void *)leaders);
     return ok;
 }
 
-void stream_use_destroy(Call *call, StreamUse *use) {
-    lock_take(&use->stream->lock);
-    stream_drop_ref(call, use->stream);
-    lock_drop(&use->stream->lock);
-    capture_drop(use->capture);
-    free(use);
-}
-
-void stream_uses_drop(Call *call, StreamUse *uses) {
-    while (uses) {
-        StreamUse *use = uses;
-        uses = use->next;
-        stream_use_destroy(call, use);
-    }
-}
+/* ---- The uses of a freed block ---- */
 
 void stream_uses_queue(Call *call, StreamUse *uses) {
-    List dead = {0};
-    while (uses) {
-        StreamUse *use = uses;
-        Stream *stream = use->stream;
-        uses = use->next;
-        if (use->capture && use->capture->dead) {
-            list_append(&dead, &use->link);
-        } else if (use->capture) {
-            lock_take(&table_lock);
-            list_append(&stream->device->graph_uses, &use->link);
-            lock_drop(&table_lock);
-        } else {
-            use->queued_at = os_now_ns();
-            lock_take(&stream->lock);
-            use->epoch = stream->epoch;
-            list_append(&stream->queue, &use->link);
+    List completed = {0};
+    for (StreamUse *use = uses, *next; use; use = next) {
+        Timeline *timeline = use->timeline;
+        Stream *stream = timeline->stream;
+        Lock *guard = stream ? &stream->lock : &table_lock;
+        next = use->next;
+        use->queued_at = os_now_ns();
+        lock_take(guard);
+        bool ended = timeline_has_ended(timeline);
+        if (!ended && !stream && !timeline->uses.first)
+            list_append(&awaited_graphs, &capture_of(timeline)->link);
+        use->epoch = timeline->epoch;
+        list_append(ended ? &completed : &timeline->uses, &use->link);
+        if (!ended && stream) {
             stream->drain_state = DRAIN_NOW;
-            if (!stream->users || use->epoch < stream->completed_epoch || stream->device->lost)
+            if (!stream->users || stream->device->lost)
                 stream_schedule(call, stream);
-            lock_drop(&stream->lock);
         }
+        lock_drop(guard);
     }
-    stream_uses_complete(call, &dead);
+    stream_uses_complete(call, &completed);
 }
 
 void stream_uses_complete(Call *call, List *uses) {
@@ -164,20 +209,32 @@ void stream_uses_complete(Call *call, List *uses) {
         if (--block->pending_uses == 0)
             block_end_wait(call, block);
         lock_drop(&home->lock);
-        stream_use_destroy(call, use);
+        stream_use_release(call, use);
     }
 }
 
-void graph_uses_take_dead(Device *device, List *dead) {
+void graph_use_take(Capture *capture, StreamUse *use, List *taken) {
+    ASSERT_LOCKED(&table_lock);
+    list_move(&capture->timeline.uses, taken, &use->link);
+    if (!capture->timeline.uses.first)
+        list_remove(&awaited_graphs, &capture->link);
+}
+
+void graph_uses_take_completed(const Device *device, List *completed) {
     lock_take(&table_lock);
-    LIST_FOR_EACH (StreamUse, use, &device->graph_uses)
-        if (use->capture->dead || device->lost)
-            list_move(&device->graph_uses, dead, &use->link);
+    LIST_FOR_EACH (Capture, capture, &awaited_graphs) {
+        /* No graph can run in a context that is lost. */
+        if (device->lost && capture->context_id == device->context_id)
+            capture->timeline.completed_epoch = UINT64_MAX;
+        while (timeline_has_ended(&capture->timeline) && capture->timeline.uses.first &&
+               process_is_running())
+            graph_use_take(capture, LIST_FIRST(StreamUse, &capture->timeline.uses), completed);
+    }
     lock_drop(&table_lock);
 }
 
-void graph_uses_complete(Call *call, Device *device) {
-    List dead = {0};
-    graph_uses_take_dead(device, &dead);
-    stream_uses_complete(call, &dead);
+void graph_uses_complete(Call *call, const Device *device) {
+    List completed = {0};
+    graph_uses_take_completed(device, &completed);
+    stream_uses_complete(call, &completed);
 }

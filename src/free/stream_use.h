@@ -1,41 +1,42 @@
-/* Marks: the streams and graphs that a block's free must follow. */
+/* A block's uses: the streams and graphs, other than its own stream, that its free must follow. */
 #pragma once
 
 #include "core/objects.h"
 
-/* These need the lock of the block's stream. */
+/* ---- For a live block, under the lock of its stream ---- */
 
-/* Adds a use for a stream, or if capture is not null for its graph, unless there is one. Returns
- * null if there is no memory for it. */
-StreamUse *stream_use_add(Block *block, Stream *stream, Capture *capture);
+/* Adds a use on a timeline, unless the block has one. Returns null if there is no memory for it. */
+StreamUse *stream_use_add(Block *block, Timeline *timeline);
 
 /* Makes the block's free follow the stream that the call names, or fails the call. */
 bool stream_use_record(Call *call, Block *block);
 
-/* The same, and makes that stream wait for the allocation. Drops the lock. */
+/* Does the same, and also makes that stream wait for the block's allocation. */
 bool stream_use_order_and_unlock(Call *call, Block *block);
 
 /* Makes the stream that the call names wait for the work so far of the block's own stream and of
- * those that it is marked for. In a capture it cannot, and only says whether there are none. Drops
- * the lock. */
+ * the streams that use it. In a capture it cannot, and returns true only if there are none. */
 bool stream_uses_follow_and_unlock(Call *call, Block *block);
 
-/* These need no lock. */
+/* ---- With no lock held ---- */
 
-/* Queues the uses of a freed block. */
+/* Puts each use of a freed block in its timeline's queue. */
 void stream_uses_queue(Call *call, StreamUse *uses);
 
-/* Ends queued uses that have been passed, and recycles the blocks that waited only for them. */
+/* Ends uses that have completed, and recycles the blocks that waited only for them. */
 void stream_uses_complete(Call *call, List *uses);
 
-/* Ends a use that is in no list. */
-void stream_use_destroy(Call *call, StreamUse *use);
+/* These end a use that is in no queue, and a block's whole list of them, and recycle nothing. */
+void stream_use_release(Call *call, StreamUse *use);
+void stream_uses_release(Call *call, StreamUse *uses);
 
-/* Passes the device's uses whose graphs have died. */
-void graph_uses_complete(Call *call, Device *device);
+/* Completes the uses of every graph that has died. If the device is lost, so have its graphs. */
+void graph_uses_complete(Call *call, const Device *device);
 
-/* Moves the device's uses whose graphs have died to a list. */
-void graph_uses_take_dead(Device *device, List *dead);
+/* ---- For callers that hold a lock, and end the uses later ---- */
 
-/* Ends uses that were never queued. */
-void stream_uses_drop(Call *call, StreamUse *uses);
+/* Moves to a list the uses that graph_uses_complete would complete. */
+void graph_uses_take_completed(const Device *device, List *completed);
+
+/* Under table_lock: moves one use from a graph's queue to a list. */
+void graph_use_take(Capture *capture, StreamUse *use, List *taken);

@@ -5,10 +5,9 @@
 #include "core/pool.h"
 #include "core/stream.h"
 #include "core/teardown.h"
-#include "core/zombie.h"
+
 #include "driver/driver.h"
 #include "free/drain.h"
-#include "free/reclaim.h"
 
 #include <stdio.h>
 
@@ -59,6 +58,16 @@ static void start_host(Device *device) {
     (void)snprintf(info->name, sizeof info->name, "host");
 }
 
+static bool clean_range_cache(Cleanup *item, CleanupRun run) {
+    Device *device = item->device;
+    CUresult result;
+    if (run.occasion == AT_TEARDOWN)
+        range_cache_forget(&device->range_cache);
+    else if (!device_check(device))
+        DEVICE_CALL(result, device, range_cache_evict(&device->range_cache));
+    return !range_cache_has_any(&device->range_cache);
+}
+
 static Device *create(Call *call, CUcontext context, unsigned long long id) {
     Device *device = os_record_alloc(sizeof *device);
     if (!device) {
@@ -69,6 +78,9 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;
     device->range_cache.lost = &device->lost;
+    device->range_cache.cleanup = (Cleanup){.run = clean_range_cache,
+                                            .device = device,
+                                            .occasions = AT_TEARDOWN | AT_SYNC | AT_RECLAIM};
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
     CUresult result = CUDA_SUCCESS;
@@ -99,31 +111,12 @@ static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
     return found;
 }
 
-/* Adds a ref to the next closed device, by address. */
-static Device *next_closed(uintptr_t after) {
-    Device *next = NULL;
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices)
-        if (!device->users && (uintptr_t)device > after &&
-            (!next || (uintptr_t)device < (uintptr_t)next))
-            next = device;
-    if (next)
-        next->refs++;
-    lock_drop(&registry_lock);
-    return next;
-}
-
 /* Finishes what releases have had to leave, on devices that no call may ever name again. */
 static void devices_finish_closed(Call *call) {
     drain_schedule_orphans(call, UINT32_MAX);
     drain_scheduled(call);
-    uintptr_t after = 0;
-    for (Device *device; process_is_running() && (device = next_closed(after));) {
-        after = (uintptr_t)device;
-        reclaim_slow_frees(call, device);
-        device_drop_ref(device);
-    }
-    zombies_destroy(NULL, AWAIT_SHAREABLE);
+    if (process_is_running())
+        cleanup_run(call, NULL, AT_OPEN);
 }
 
 Device *device_finish_opening(Call *call, Device *device) {

@@ -17,12 +17,9 @@ cupool_status cupool_event_wrap(cupool_device device, void *native, uint32_t own
     call_begin(&call, __func__);
     if (RESULT(&call, out) && check_ownership(&call, ownership) && use_device(&call, device) &&
         check_native(&call, native, "event") && device_ready(&call, call.device) &&
-        reserve_handle(&call)) {
-        Event *event = event_wrap(&call, call.device, native, ownership == CUPOOL_OWNED);
-        if (event)
-            event->exposed = true;
-        issue_handle(&call, KIND_EVENT, event, out);
-    }
+        reserve_handle(&call))
+        issue_handle(&call, KIND_EVENT,
+                     event_wrap(&call, call.device, native, ownership == CUPOOL_OWNED), out);
     return call_end(&call);
 }
 

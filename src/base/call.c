@@ -29,6 +29,13 @@ void call_add_context(Call *call, const char *format, ...) {
     memcpy(call->message, message, sizeof message);
 }
 
+void *call_alloc(Call *call, size_t bytes) {
+    void *record = os_record_alloc(bytes);
+    if (!record)
+        (void)FAIL_NO_RECORD(call);
+    return record;
+}
+
 bool call_may_use_gpu(Call *call) {
     if (LIKELY(process_is_running()))
         return true;

@@ -64,6 +64,9 @@ void call_fail(Call *call, cupool_status status, const char *format, ...) PRINTF
 /* Says where a failed call's failure lies, in front of its message. */
 void call_add_context(Call *call, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* os_record_alloc, but it fails the call if there is no memory. */
+void *call_alloc(Call *call, size_t bytes);
+
 /* Fails in a forked child and at exit. */
 bool call_may_use_gpu(Call *call);
 

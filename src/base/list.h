@@ -11,14 +11,17 @@ typedef struct List {
     Link *first, *last;
 } List;
 
-static inline void *link_owner(Link *link, size_t offset) {
-    return link ? (char *)link - offset : NULL;
+static inline void *container_at(void *member, size_t offset) {
+    return member ? (char *)member - offset : NULL;
 }
 
+/* The record that a member is part of, or null for null. */
+#define CONTAINER_OF(Type, member, pointer) ((Type *)container_at(pointer, offsetof(Type, member)))
+
 /* These take types whose Link is the member `link`. */
-#define LIST_FIRST(Type, list) ((Type *)link_owner((list)->first, offsetof(Type, link)))
-#define LIST_LAST(Type, list)  ((Type *)link_owner((list)->last, offsetof(Type, link)))
-#define LIST_NEXT(Type, item)  ((Type *)link_owner((item)->link.next, offsetof(Type, link)))
+#define LIST_FIRST(Type, list) CONTAINER_OF(Type, link, (list)->first)
+#define LIST_LAST(Type, list)  CONTAINER_OF(Type, link, (list)->last)
+#define LIST_NEXT(Type, item)  CONTAINER_OF(Type, link, (item)->link.next)
 
 /* The body may remove the item that it is given. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarators. */

@@ -23,11 +23,6 @@ typedef struct Slab {
 static Slab slabs[SLABS];
 static atomic_bool unsupported;
 
-static bool is_pinned(const Slab *slab) {
-    unsigned long long id;
-    return slab->context && !driver.cuCtxGetId(slab->context, &id) && id == slab->context_id;
-}
-
 static bool pin(Slab *slab, Device *device) {
     if (!slab->memory)
         slab->memory = os_memory_map_for_staging(SLAB_BYTES);
@@ -76,7 +71,8 @@ static Slab *acquire_slab(Device *device, bool may_borrow) {
         lock_drop(&table_lock);
         if (!unused)
             continue;
-        bool pinned = is_pinned_in(slab, device) || is_pinned(slab);
+        bool pinned = is_pinned_in(slab, device) ||
+                      (slab->context && !driver_check_context(slab->context, slab->context_id));
         if (pinned ? is_pinned_in(slab, device) || (may_borrow && borrow(slab)) : pin(slab, device))
             return slab;
         release_slab(slab);

@@ -21,7 +21,7 @@ static Segment *_Atomic *bucket_for(uint64_t address) {
 }
 
 static Segment *segment_of_range(Range *range) {
-    return range ? (Segment *)((char *)range - offsetof(Segment, range)) : NULL;
+    return CONTAINER_OF(Segment, range, range);
 }
 
 static Range **tree_of(const Segment *segment) {

@@ -13,18 +13,12 @@ CUresult device_check_result(Device *device, CUresult result) {
     return result;
 }
 
-CUresult device_check_context(const Device *device) {
-    unsigned long long id;
-    CUresult result = driver.cuCtxGetId(device->context, &id);
-    return !result && id != device->context_id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
-}
-
 CUresult device_check(Device *device) {
     if (!device_is_gpu(device))
         return CUDA_SUCCESS;
     CUresult result = device->lost;
     if (LIKELY(!result))
-        result = device_check_context(device);
+        result = driver_check_context(device->context, device->context_id);
     return result ? device_check_result(device, result) : CUDA_SUCCESS;
 }
 
@@ -46,6 +40,15 @@ bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *
     *free_bytes = available;
     *total_bytes = total;
     return true;
+}
+
+bool device_is_open(CUcontext context) {
+    bool open = false;
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Device, device, &devices)
+        open = open || (device->context == context && device->users);
+    lock_drop(&registry_lock);
+    return open;
 }
 
 Device *device_find(int32_t ordinal) {

@@ -7,8 +7,14 @@
 /* Under registry_lock. */
 extern List devices;
 
+/* When the cleanup queue destroys a device's native streams and events. */
+#define AT_ANY_CLEANUP_OF_DEVICE (~(unsigned)AT_OPEN)
+
 /* A device of that GPU that is not lost, with a ref added, or null. */
 Device *device_find(int32_t ordinal);
+
+/* Whether any handle or call is using a device of that context. */
+bool device_is_open(CUcontext context);
 
 /* Marks the device lost if a driver result calls for it, and returns the result. */
 CUresult device_check_result(Device *device, CUresult result);
@@ -16,9 +22,6 @@ CUresult device_check_result(Device *device, CUresult result);
 /* 0 if the context is still the one that was opened. This comes before any use of a stored stream
  * or event, which would crash the driver otherwise. */
 CUresult device_check(Device *device);
-
-/* The same, but it neither reads nor sets `lost`. */
-CUresult device_check_context(const Device *device);
 
 /* The quick form, for a GPU, which notes nothing. */
 static inline bool device_is_healthy(const Device *device) {

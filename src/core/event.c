@@ -8,49 +8,58 @@
 
 #include <stdlib.h>
 
-Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
-    Event *event = calloc(1, sizeof *event);
-    if (!event) {
-        (void)FAIL_NO_RECORD(call);
+/* A new event is nobody else's, so only a wrapped one needs a search for another owner. */
+static Event *add_record(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
+    Event *event = call_alloc(call, sizeof *event);
+    if (!event)
         return NULL;
-    }
-    *event = (Event){.device = device, .native = native, .users = 1, .owned = owned};
-    bool taken = false;
+    *event =
+        (Event){.device = device, .native = native, .exposed = wrapped, .users = 1, .owned = owned};
     lock_take(&registry_lock);
-    if (owned) {
-        LIST_FOR_EACH (Event, other, &device->events)
-            taken = taken || (other->owned && other->native == native);
-    }
-    if (!taken) {
+    const Event *owner = owned && wrapped ? LIST_FIRST(Event, &device->events) : NULL;
+    while (owner && !(owner->owned && owner->native == native))
+        owner = LIST_NEXT(Event, owner);
+    if (!owner) {
         list_append(&device->events, &event->link);
         device->refs++;
     }
     lock_drop(&registry_lock);
-    if (!taken)
+    if (!owner)
         return event;
-    free(event);
+    os_record_free(event);
     call_fail(call, CUPOOL_ERROR_OWNERSHIP,
               "cupool already owns this event; use cupool_share, or pass CUPOOL_BORROWED");
     return NULL;
 }
 
+Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
+    if (owned)
+        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
+    return add_record(call, device, native, owned, true);
+}
+
 Event *event_create(Call *call, Device *device) {
     CUevent native = NULL;
     CUresult result = CUDA_SUCCESS;
+    cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
     if (device_is_gpu(device))
         DEVICE_CALL(result, device, driver.cuEventCreate(&native, CU_EVENT_DISABLE_TIMING));
     if (!driver_ok(call, result, "create an event"))
         return NULL;
-    /* A new event is nobody else's, so there is no need to search for an owner. */
-    Event *event = event_wrap(call, device, native, false);
-    if (event) {
-        lock_take(&registry_lock);
-        event->owned = native != NULL;
-        lock_drop(&registry_lock);
-    } else if (native) {
+    Event *event = add_record(call, device, native, native != NULL, false);
+    if (!event && native)
         DEVICE_CALL(result, device, driver.cuEventDestroy(native));
-    }
     return event;
+}
+
+static bool destroy_native(Cleanup *item, CleanupRun run) {
+    Event *event = CLEANUP_OWNER(Event, item);
+    (void)run;
+    CUresult result = device_check(event->device);
+    if (!result)
+        DEVICE_CALL(result, event->device, driver.cuEventDestroy(event->native));
+    os_record_free(event);
+    return true;
 }
 
 void event_drop_user(Event *event) {
@@ -62,10 +71,12 @@ void event_drop_user(Event *event) {
     lock_drop(&registry_lock);
     if (!gone)
         return;
-    CUresult result;
-    if (event->owned && !device_check(device))
-        DEVICE_CALL(result, device, driver.cuEventDestroy(event->native));
-    free(event);
+    event->cleanup =
+        (Cleanup){.run = destroy_native, .device = device, .occasions = AT_ANY_CLEANUP_OF_DEVICE};
+    if (event->owned)
+        cleanup_add(&event->cleanup);
+    else
+        os_record_free(event);
     device_drop_ref(device);
 }
 

@@ -42,14 +42,15 @@ struct Device {
     bool retained, owned; /* the primary context; the caller's own */
     List streams, pools, events;
     Range *streams_by_value;
-    List dead_streams;      /* whose native streams are still to be destroyed */
+
     Stream *default_stream; /* these count the device as a user while it is open */
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
 
-    List slow_frees; /* segments whose free waits for the whole GPU */
     RangeCache range_cache;
+
+    Cleanup cleanup; /* destroys it at a later open, if it was busy when its last ref went */
 
     /* Held while a thread waits for memory to come back. */
     OsMutex reclaiming;
@@ -145,6 +146,7 @@ struct Stream {
         bool urgent; /* to be fenced and polled as the queue is */
     } pending_host_blocks;
     Stream *next_to_drain;
+    Cleanup cleanup; /* destroys the native stream, once the stream has ended */
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
@@ -168,6 +170,7 @@ typedef struct Event {
     Link link;
     uint32_t users;
     bool owned;
+    Cleanup cleanup; /* destroys the native event, once it has no users */
 } Event;
 
 #define NAME_BYTES sizeof(((cupool_pool_info *)0)->name)
@@ -213,6 +216,7 @@ struct Pool {
     uint64_t traced_bytes;
 
     /* Of a zombie pool, which may outlive its device. */
+    Cleanup cleanup;
     CUcontext last_context;
     unsigned long long last_context_id;
     int32_t last_ordinal;
@@ -267,6 +271,7 @@ typedef struct Segment {
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
     Link link;       /* on its way to be freed, or spare */
+    Cleanup cleanup; /* frees it, if that waits for the whole GPU */
     Block single;    /* unless it is the heap's */
     char *single_label, **labels;
     cupool_release_callback release;

@@ -87,11 +87,11 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
 }
 
 /* Each driver pool takes twice the card in addresses, so zombie pools could use them up. */
-static CUresult create_provider(Pool *pool) {
+static CUresult create_provider(Call *call, Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
-        zombies_destroy(device, tries ? AWAIT_ALL : AWAIT_NONE);
+        cleanup_run(call, device, tries || zombie_count >= MAX_ZOMBIES ? AT_RECLAIM : AT_NEW_POOL);
         DEVICE_CALL(result, device,
                     pool->provider.ops->create(&pool->provider, device->info.ordinal));
     }
@@ -102,7 +102,7 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
-    CUresult result = pool->provider.ops->create ? create_provider(pool) : CUDA_SUCCESS;
+    CUresult result = pool->provider.ops->create ? create_provider(call, pool) : CUDA_SUCCESS;
     pool->owned = !result;
     if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
         return pool;

@@ -90,7 +90,7 @@ Stream *stream_create(Call *call, Device *device, bool non_blocking) {
     CUstream native = NULL;
     CUresult result = CUDA_SUCCESS;
     if (device_is_gpu(device)) {
-        streams_destroy_dead(device);
+        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
         DEVICE_CALL(result, device,
                     driver.cuStreamCreate(&native, non_blocking ? CU_STREAM_NON_BLOCKING
                                                                 : CU_STREAM_DEFAULT));
@@ -131,7 +131,7 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
     RangeKey position = {0};
     for (Range *range;
          (range = ranges_find(device->streams_by_value, value, value + 1, position));) {
-        Stream *stream = (Stream *)((char *)range - offsetof(Stream, value));
+        Stream *stream = CONTAINER_OF(Stream, value, range);
         if (stream->owned ||
             (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture))
             return stream;
@@ -152,7 +152,7 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
     Identity identity = {0};
     CUresult result;
     if (owned)
-        streams_destroy_dead(device);
+        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
     DEVICE_CALL(result, device, identify(native, &identity));
     if (!driver_ok(call, result, "identify the stream"))
         return NULL;
@@ -241,32 +241,6 @@ void stream_release_timeline(Call *call, Stream *stream) {
     lock_take(&registry_lock);
     list_append(&unused_streams, &stream->link);
     lock_drop(&registry_lock);
-}
-
-void stream_recycle(Stream *stream) {
-    if (!stream->owned) {
-        stream_release_timeline(NULL, stream);
-        return;
-    }
-    lock_take(&registry_lock);
-    list_append(&stream->device->dead_streams, &stream->link);
-    lock_drop(&registry_lock);
-}
-
-void streams_destroy_dead(Device *device) {
-    lock_take(&registry_lock);
-    List dead = device->dead_streams;
-    device->dead_streams = (List){0};
-    lock_drop(&registry_lock);
-    LIST_FOR_EACH (Stream, stream, &dead) {
-        CUresult result = device_check(device);
-        /* It is idle. Its frees can be trimmed only after a sync. */
-        if (!result && stream->last_free_epoch >= stream->synced_epoch)
-            DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
-        if (!device_check(device))
-            DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
-        stream_release_timeline(NULL, stream);
-    }
 }
 
 bool device_is_capturing(Call *call, Device *device) {

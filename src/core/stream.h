@@ -50,13 +50,8 @@ static inline bool stream_is_awaited(const Stream *stream) {
 
 bool stream_needs_fence(const Stream *stream);
 
-/* The two steps that end a stream. The first is under registry_lock. */
+/* Under registry_lock: takes a stream that is ending off its device's lists. */
 void stream_unlist(Stream *stream);
-void stream_recycle(Stream *stream);
-
-/* Destroying a native stream stalls behind any thread's pageable copy, so a release leaves it to
- * the calls that use this. */
-void streams_destroy_dead(Device *device);
 
 /* Fails the call unless the access is ACCESS_OPEN. what completes "... cannot be captured". */
 bool stream_require_open(Call *call, const char *what);

@@ -5,7 +5,7 @@
 #include "core/device.h"
 #include "core/fence.h"
 #include "core/stream.h"
-#include "core/zombie.h"
+
 #include "driver/driver.h"
 
 static void destroy_private_streams(Device *device) {
@@ -17,8 +17,8 @@ static void destroy_private_streams(Device *device) {
 
 void device_destroy(Device *device) {
     if (device_is_gpu(device)) {
-        streams_destroy_dead(device);
-        bool exists = !device_check_context(device);
+        cleanup_run(NULL, device, AT_TEARDOWN);
+        bool exists = !driver_check_context(device->context, device->context_id);
         DriverScope scope;
         driver_enter(&scope, NULL);
         if (exists && !device->lost)
@@ -28,10 +28,9 @@ void device_destroy(Device *device) {
         if (exists && device->owned)
             driver.cuCtxDestroy(device->context);
         driver_leave(&scope);
-        /* Pools outlive a context. */
-        zombies_destroy(NULL, AWAIT_NONE);
+        /* Zombie pools outlive a context, and can go once it has. */
+        cleanup_run(NULL, device, AT_TEARDOWN);
     }
-    range_cache_forget(&device->range_cache);
     os_record_free(device);
 }
 
@@ -50,6 +49,13 @@ static CUresult poll_for_work(Device *device) {
     return result;
 }
 
+static bool retry_destruction(Cleanup *item, CleanupRun run) {
+    Device *device = CLEANUP_OWNER(Device, item);
+    cleanup_run(run.call, device, AT_SYNC);
+    device_drop_ref(device);
+    return true;
+}
+
 /* Ending a context waits for its work, and so does freeing spares in one that goes on. So such a
  * device goes back on the list until a later open. */
 static void destroy_unless_busy(Device *device) {
@@ -65,7 +71,10 @@ static void destroy_unless_busy(Device *device) {
     }
     lock_take(&registry_lock);
     list_append(&devices, &device->link);
+    device->refs++;
     lock_drop(&registry_lock);
+    device->cleanup = (Cleanup){.run = retry_destruction, .occasions = AT_OPEN};
+    cleanup_add(&device->cleanup);
 }
 
 void device_drop_ref(Device *device) {
@@ -76,6 +85,19 @@ void device_drop_ref(Device *device) {
     lock_drop(&registry_lock);
     if (gone)
         destroy_unless_busy(device);
+}
+
+static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
+    Stream *stream = CLEANUP_OWNER(Stream, item);
+    Device *device = stream->device;
+    CUresult result = device_check(device);
+    /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
+    if (!result && stream->last_free_epoch >= stream->synced_epoch)
+        DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
+    if (!device_check(device))
+        DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
+    stream_release_timeline(run.call, stream);
+    return true;
 }
 
 /* Under the stream's lock: whether a stream with no users or refs has no more work to tell of. An
@@ -113,6 +135,11 @@ void stream_end_schedule(Stream *stream) {
     fences_destroy(stream);
     capture_drop(stream->capture);
     slots_return(stream->unused_slots);
-    stream_recycle(stream);
+    stream->cleanup = (Cleanup){
+        .run = destroy_native_stream, .device = device, .occasions = AT_ANY_CLEANUP_OF_DEVICE};
+    if (stream->owned)
+        cleanup_add(&stream->cleanup);
+    else
+        stream_release_timeline(NULL, stream);
     device_drop_ref(device);
 }

@@ -1,20 +1,18 @@
-/* Driver pools that cupool has finished with, but that still have memory.
+/* Zombie pools: driver pools that cupool has finished with, but that still have memory.
  *
  * Destroying such a pool can corrupt the driver, even if every stream that freed into it is idle.
- * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool is
- * kept, with a threshold that returns its memory at any sync. */
+ * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool waits
+ * in the cleanup queue, with a release threshold that returns its memory at any sync. */
 #pragma once
 
 #include "core/objects.h"
 
-/* Which zombie pools are worth a wait for the whole GPU. A shareable one never empties by itself.
- */
-typedef enum { AWAIT_NONE, AWAIT_SHAREABLE, AWAIT_ALL } Awaited;
+/* Each zombie holds at least 32 MiB, and twice the card's memory in addresses. With this many, a
+ * new pool waits for them to go. */
+#define MAX_ZOMBIES 32
 
-/* Inside a DriverScope, with the context current. It does not wait. If it sets kept, it has taken
- * over the record, which must be on no list. */
+extern _Atomic uint32_t zombie_count;
+
+/* Destroys a pool's driver pool, or else makes the pool a zombie and sets kept. It does not wait.
+ * The caller is inside a DriverScope for the context, and the pool is on no list. */
 CUresult pool_destroy_or_keep(Pool *pool, bool *kept);
-
-/* Destroys those that can go. It waits only for those of a device's GPU, or with null for those
- * whose device is closed. */
-void zombies_destroy(const Device *device, Awaited awaited);

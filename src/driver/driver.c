@@ -172,6 +172,12 @@ bool driver_ok(Call *call, CUresult result, const char *action) {
     return !result;
 }
 
+CUresult driver_check_context(CUcontext context, unsigned long long context_id) {
+    unsigned long long id;
+    CUresult result = driver.cuCtxGetId(context, &id);
+    return !result && id != context_id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}
+
 CUresult driver_enter(DriverScope *scope, CUcontext context) {
     *scope = (DriverScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = context;

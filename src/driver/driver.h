@@ -46,6 +46,9 @@ void driver_fail(Call *call, CUresult result, const char *action);
 /* True for 0. Otherwise fails the call; action completes "could not ...". */
 bool driver_ok(Call *call, CUresult result, const char *action);
 
+/* 0 if a context is still the one that had this id. A reset keeps the value but changes the id. */
+CUresult driver_check_context(CUcontext context, unsigned long long context_id);
+
 /* Driver calls are made inside a scope. It puts the thread in relaxed capture mode, without which
  * they would spoil other threads' captures, and makes a context current unless that is null. */
 typedef struct DriverScope {

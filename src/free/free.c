@@ -1,4 +1,3 @@
-/* The last call that named the stream found it capturing. Where it cannot be asked, that stands. */
 #include "free/free.h"
 
 #include "core/address_map.h"
@@ -8,6 +7,8 @@
 #include "free/recycle.h"
 #include "free/stream_use.h"
 
+/* Whether the stream is still in the capture that the last call to name it found. A stream that may
+ * be gone cannot be asked, so it is taken to be. */
 static bool may_be_capturing(Stream *stream) {
     if (!stream->capture || timeline_has_ended(&stream->capture->timeline) ||
         device_check(stream->device))

@@ -1,13 +1,13 @@
 #include "free/reclaim.h"
 
 #include "base/process.h"
-#include "core/address_map.h"
+
 #include "core/arena.h"
 #include "core/device.h"
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
-#include "core/zombie.h"
+
 #include "driver/driver.h"
 #include "free/drain.h"
 #include "free/stream_use.h"
@@ -17,44 +17,12 @@
 /* A freed block may wait for its uses, then for its own stream, and then for the driver's free. */
 #define ROUNDS 3
 
-static CUresult free_blocking(const Segment *segment) {
-    void *host = (void *)(uintptr_t)segment->span.base;
-    if (segment->origin == ORIGIN_REGISTERED)
-        return driver.cuMemHostUnregister(host);
-    return segment->memory == CUPOOL_MEMORY_PINNED ? driver.cuMemFreeHost(host)
-                                                   : driver.cuMemFree(segment->span.base);
-}
-
-void reclaim_slow_frees(Call *call, Device *device) {
-    lock_take(&table_lock);
-    List segments = device->slow_frees;
-    device->slow_frees = (List){0};
-    lock_drop(&table_lock);
-    CUresult result;
-    LIST_FOR_EACH (Segment, segment, &segments) {
-        lock_take(&segment->stream->lock);
-        segment_unpublish(segment);
-        lock_drop(&segment->stream->lock);
-        result = device_check(device);
-        if (!result)
-            DEVICE_CALL(result, device, free_blocking(segment));
-        /* The caller must not hear that a range is its own while the driver still has it. */
-        bool retry = driver_free_may_be_retried(result) && !device->lost;
-        lock_take(&table_lock);
-        list_append(retry ? &device->slow_frees : &call->callbacks, &segment->link);
-        lock_drop(&table_lock);
-    }
-    if (range_cache_has_any(&device->range_cache) && !device_check(device))
-        DEVICE_CALL(result, device, range_cache_evict(&device->range_cache));
-}
-
 bool reclaim_synchronize(Call *call) {
     if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
         return false;
     graph_uses_complete(call, call->stream->device);
     drain_scheduled(call);
-    reclaim_slow_frees(call, call->stream->device);
-    zombies_destroy(call->stream->device, AWAIT_SHAREABLE);
+    cleanup_run(call, call->stream->device, AT_SYNC);
     return true;
 }
 
@@ -243,12 +211,10 @@ static CUresult reclaim_round(Call *call, Reclaim *pass) {
 static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t keep_bytes) {
     if (!device_is_gpu(device))
         return CUDA_SUCCESS;
-    reclaim_slow_frees(call, device);
+    cleanup_run(call, device, AT_SYNC);
     CUresult result = device_check(device);
-    if (!result) {
-        streams_destroy_dead(device);
+    if (!result)
         DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->free_stream));
-    }
     if (provider->ops->trim && (!result || device->lost))
         DRIVER_CALL(result, device->lost ? NULL : device->context,
                     provider->ops->trim(provider, keep_bytes));
@@ -308,6 +274,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     for (Pool *other = NULL; all_pools && (other = pool_next_owned(other));)
         if (pool_competes_with(other, pool))
             trim_pool(call, other, keep_bytes);
-    zombies_destroy(pool->device, AWAIT_ALL);
+    cleanup_run(call, pool->device, AT_RECLAIM);
     return result;
 }

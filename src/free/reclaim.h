@@ -10,9 +10,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes);
 /* Waits for the oldest queued free that can be waited for. Returns false if there is none. */
 bool reclaim_oldest(Call *call, Pool *pool);
 
-/* Frees the memory that the driver frees only after waiting for the whole GPU, if any is due. */
-void reclaim_slow_frees(Call *call, Device *device);
-
 /* Waits for the open stream that the call names, and finishes all that it can, or fails the call.
  */
 bool reclaim_synchronize(Call *call);

@@ -1,4 +1,3 @@
-/* After queueing a free: whether anything can be done about it before a call names the stream. */
 #include "free/recycle.h"
 
 #include "base/process.h"
@@ -7,6 +6,36 @@
 #include "core/segment.h"
 #include "core/stream.h"
 
+static CUresult free_blocking(const Segment *segment) {
+    void *host = (void *)(uintptr_t)segment->span.base;
+    if (segment->origin == ORIGIN_REGISTERED)
+        return driver.cuMemHostUnregister(host);
+    return segment->memory == CUPOOL_MEMORY_PINNED ? driver.cuMemFreeHost(host)
+                                                   : driver.cuMemFree(segment->span.base);
+}
+
+/* Frees adopted or registered memory, which the driver does only after waiting for the whole GPU.
+ */
+static bool free_after_waiting(Cleanup *item, CleanupRun run) {
+    Segment *segment = CLEANUP_OWNER(Segment, item);
+    Device *device = item->device;
+    if (run.occasion == AT_OPEN && !device->lost && device_is_open(device->context))
+        return false;
+    lock_take(&segment->stream->lock);
+    segment_unpublish(segment);
+    lock_drop(&segment->stream->lock);
+    CUresult result = device_check(device);
+    if (!result)
+        DEVICE_CALL(result, device, free_blocking(segment));
+    /* The caller must not hear that a range is its own while the driver still has it. */
+    if (driver_free_may_be_retried(result) && !device->lost)
+        return false;
+    list_append(&run.call->callbacks, &segment->link);
+    return true;
+}
+
+/* After a segment's free is queued, this has the call drain the stream if that can achieve anything
+ * before another call names it. */
 static void schedule_if_useful(Call *call, Stream *stream) {
     const Segment *first = LIST_FIRST(Segment, &stream->frees);
     if (!stream->users || stream_has_completed(stream, first->epoch) || stream->device->lost)
@@ -31,9 +60,10 @@ void block_recycle(Call *call, Block *block) {
             /* Until it is unregistered, a range is pinned memory like any other of the caller's. */
             if (segment->origin == ORIGIN_REGISTERED)
                 segment_unpublish(segment);
-            lock_take(&table_lock);
-            list_append(&stream->device->slow_frees, &segment->link);
-            lock_drop(&table_lock);
+            segment->cleanup = (Cleanup){.run = free_after_waiting,
+                                         .device = stream->device,
+                                         .occasions = AT_OPEN | AT_SYNC | AT_RECLAIM};
+            cleanup_add(&segment->cleanup);
             break;
         }
         /* fall through */

@@ -37,6 +37,7 @@ static void cache_add(RangeCache *range_cache, CachedRange *range) {
     if (range->provider)
         range->provider->cached_bytes += range->bytes;
     lock_drop(&table_lock);
+    cleanup_add(&range_cache->cleanup);
 }
 
 /* Takes out the smallest cached range that fits, and is not much too large. Otherwise it adds up
@@ -112,6 +113,7 @@ bool range_cache_has_any(RangeCache *range_cache) {
 void range_cache_forget(RangeCache *range_cache) {
     LIST_FOR_EACH (CachedRange, range, &range_cache->ranges)
         free(range);
+    range_cache->ranges = (List){0};
 }
 
 /* ---- The source ---- */

@@ -1,12 +1,8 @@
 /* Where a pool's memory comes from: one table of operations for each kind of memory. */
 #pragma once
 
-#include "base/list.h"
-#include "cupool.h"
+#include "base/cleanup.h"
 #include "driver/types.h"
-#include "os/os.h"
-
-#include <stdatomic.h>
 
 #define REUSE_FLAGS                                                                                \
     (CUPOOL_POOL_NO_EVENT_REUSE | CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE |                             \
@@ -20,6 +16,7 @@
 typedef struct RangeCache {
     List ranges;                  /* under table_lock */
     const _Atomic CUresult *lost; /* the device's */
+    Cleanup cleanup;              /* queued while there are ranges; the device sets it up */
 } RangeCache;
 
 /* One pool's share of a source. */

@@ -15,7 +15,7 @@ static uint64_t whole_steps(uint64_t bytes) {
 static uint64_t needed_for(const Pool *pool, const Queue *queue, uint64_t bytes) {
     bytes += pool->held - pool->finished;
     for (Link *link = queue->freed.last; link && bytes > pool->reserved; link = link->prev) {
-        const Allocation *allocation = link_owner(link, offsetof(Allocation, link));
+        const Allocation *allocation = container_at(link, offsetof(Allocation, link));
         if (allocation->freed.count <= queue->done)
             break;
         bytes -= allocation->pool == pool ? allocation->bytes : 0;

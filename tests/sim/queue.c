@@ -80,7 +80,7 @@ Point queue_end(Queue *queue) {
 
 Point queue_join_all(Context *context) {
     for (Queue *queue;
-         (queue = link_owner(context->unjoined.first, offsetof(Queue, in_context)));) {
+         (queue = container_at(context->unjoined.first, offsetof(Queue, in_context)));) {
         queue_push(context->joint, (Op){.kind = OP_WAIT, .after = queue_end(queue)});
         set_unjoined(queue, false);
     }

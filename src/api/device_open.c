@@ -6,6 +6,7 @@
 #include "core/stream.h"
 #include "core/teardown.h"
 
+#include "core/fence.h"
 #include "driver/driver.h"
 #include "free/drain.h"
 
@@ -142,6 +143,7 @@ static Device *open_context(Call *call, CUcontext context) {
 
     if (!device_finish_opening(call, device))
         return NULL;
+    fences_stock(device);
     devices_finish_closed(call);
     return device;
 }

@@ -14,6 +14,8 @@
 static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *out) {
     if (stream && owned)
         drain_schedule_orphans(call, VISITS_PER_NEW_STREAM);
+    if (stream)
+        fences_stock(call->device);
     issue_handle(call, KIND_STREAM, stream, out);
 }
 

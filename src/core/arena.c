@@ -45,11 +45,10 @@ Arena *arena_open(Call *call, Pool *pool) {
     return arena;
 }
 
-/* A driver pool keeps what no sync has seen it free. An owned stream gets one before it goes. */
+/* A driver pool keeps freed memory until a sync has seen the free. */
 static bool has_unsynced_frees(const Arena *arena) {
     const Stream *stream = arena->stream;
-    return arena->pool->provider.native && !stream->owned &&
-           stream->last_free_epoch >= stream->synced_epoch;
+    return arena->pool->provider.native && stream->last_free_epoch >= stream->synced_epoch;
 }
 
 static bool is_spent(const Arena *arena) {
@@ -57,8 +56,11 @@ static bool is_spent(const Arena *arena) {
     const Stream *stream = arena->stream;
     if (arena->refs || (stream->users && !pool->closed))
         return false;
-    /* A stream that is sure to exist spares the next trim a wait for the whole context. */
-    return pool->closed || !(has_unsynced_frees(arena) && stream_outlives_blocks(stream));
+    /* An owned stream is synced before it goes. Keeping the arena of any other that is sure to
+     * exist lets the next trim sync that stream, where it would otherwise wait for the whole
+     * context. */
+    return pool->closed || stream->owned ||
+           !(has_unsynced_frees(arena) && stream_outlives_blocks(stream));
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
@@ -93,8 +95,13 @@ void arenas_prune(Stream *stream) {
             stream->refs--; /* never the last, since the caller holds one */
             list_remove(&arena->pool->arenas, &arena->link);
             arena->pool->arena_count--;
-            if (has_unsynced_frees(arena))
+            if (!stream->owned && has_unsynced_frees(arena))
                 arena->pool->has_unsynced_frees = true;
+            /* The pool is about to become a zombie, and the program may never sync this stream. */
+            if (stream->users && arena->pool->closed && has_unsynced_frees(arena)) {
+                stream->sync_wanted_epoch = stream->timeline.epoch + 1;
+                stream_update_drain_state(stream);
+            }
             arena->pool->past_count += arena->alloc_count;
             arena->pool->past_peak += arena->peak_live_bytes;
         }

@@ -6,6 +6,11 @@
 
 #include <stdlib.h>
 
+/* cuEventCreate stalls behind any other thread's pageable copy, so a free must not call it. Each
+ * device keeps enough fences for every stream to have two in flight, and some more to share. */
+#define FENCES_PER_STREAM 2
+#define SHARED_FENCES     32
+
 uint64_t stream_next_epoch(Stream *stream) {
     lock_take(&stream->lock);
     uint64_t epoch = ++stream->timeline.epoch;
@@ -40,66 +45,127 @@ CUresult stream_query(Stream *stream) {
     return ask(stream, stream->native ? driver.cuStreamQuery : NULL);
 }
 
-static CUresult fence_take(Stream *stream, Fence **out) {
-    lock_take(&stream->lock);
-    Fence *fence = LIST_FIRST(Fence, &stream->unused_fences);
+/* ---- The device's stock ---- */
+
+static CUresult fence_create(Device *device, Fence **out) {
+    Fence *fence = calloc(1, sizeof *fence);
+    CUresult result = RESULT_NO_RECORD;
     if (fence)
-        list_remove(&stream->unused_fences, &fence->link);
-    lock_drop(&stream->lock);
-    if (!fence) {
-        fence = calloc(1, sizeof *fence);
-        if (!fence)
-            return RESULT_NO_RECORD;
-        CUresult result;
-        DEVICE_CALL(result, stream->device,
-                    driver.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING));
-        if (result) {
-            free(fence);
-            return result;
-        }
+        DEVICE_CALL(result, device, driver.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING));
+    if (result)
+        free(fence);
+    *out = result ? NULL : fence;
+    device->fence_count += !result;
+    return result;
+}
+
+static void fence_return(Device *device, Fence *fence) {
+    fence->epoch = 0;
+    lock_take(&table_lock);
+    list_prepend(&device->unused_fences, &fence->link);
+    device->unused_fence_count++;
+    lock_drop(&table_lock);
+}
+
+static CUresult fence_take(Device *device, Fence **out) {
+    lock_take(&table_lock);
+    *out = LIST_FIRST(Fence, &device->unused_fences);
+    if (*out) {
+        list_remove(&device->unused_fences, &(*out)->link);
+        device->unused_fence_count--;
     }
-    *out = fence;
-    return CUDA_SUCCESS;
+    lock_drop(&table_lock);
+    return *out ? CUDA_SUCCESS : fence_create(device, out);
+}
+
+void fences_stock(Device *device) {
+    Fence *fence;
+    while (device_is_gpu(device) &&
+           device->fence_count < SHARED_FENCES + FENCES_PER_STREAM * device->stream_count &&
+           !fence_create(device, &fence))
+        fence_return(device, fence);
+}
+
+void fences_return(Stream *stream) {
+    LIST_FOR_EACH (Fence, fence, &stream->fences)
+        fence_return(stream->device, fence);
+}
+
+void fences_destroy(Device *device) {
+    LIST_FOR_EACH (Fence, fence, &device->unused_fences) {
+        CUresult result = device_check(device);
+        if (!result)
+            DEVICE_CALL(result, device, driver.cuEventDestroy(fence->event));
+        free(fence);
+    }
+}
+
+/* ---- Fencing a stream ---- */
+
+/* Once the shared fences are all out, a stream that has its own two records the newer one again.
+ * The blocks that waited for that fence then wait a little longer, but the older fence still ends.
+ */
+static Fence *take_newest_if_scarce(Stream *stream) {
+    const Device *device = stream->device;
+    if (device->unused_fence_count > FENCES_PER_STREAM * device->stream_count)
+        return NULL;
+    lock_take(&stream->lock);
+    Fence *newest =
+        stream->fences.first != stream->fences.last ? LIST_LAST(Fence, &stream->fences) : NULL;
+    if (newest)
+        list_remove(&stream->fences, &newest->link);
+    lock_drop(&stream->lock);
+    return newest;
 }
 
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
-    Fence *fence = NULL;
-    CUresult result = fence_take(stream, &fence);
+    Fence *fence = take_newest_if_scarce(stream);
+    CUresult result = fence ? CUDA_SUCCESS : fence_take(stream->device, &fence);
     if (result)
         return result;
-    fence->epoch = stream_next_epoch(stream);
+    uint64_t next_epoch = stream_next_epoch(stream);
     DEVICE_CALL(result, stream->device, driver.cuEventRecord(fence->event, on));
-    /* An event on the proxy comes after the legacy stream's work, but the proxy itself does not.
-     */
+    /* An event on the proxy comes after the legacy stream's work, but the proxy's own later work
+     * does so only if it waits for that event. */
     if (!result && on != stream->native)
         DEVICE_CALL(result, stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
+    /* After a failure the fence keeps its old epoch, which it still comes after. */
     lock_take(&stream->lock);
-    list_append(result ? &stream->unused_fences : &stream->fences, &fence->link);
+    list_append(&stream->fences, &fence->link);
     if (!result) {
-        *epoch = fence->epoch;
-        if (stream->fenced_epoch < fence->epoch)
-            stream->fenced_epoch = fence->epoch;
+        *epoch = fence->epoch = next_epoch;
+        stream->fenced_epoch = max_u64(stream->fenced_epoch, next_epoch);
         stream_update_drain_state(stream);
     }
     lock_drop(&stream->lock);
     return result;
 }
 
-/* Puts a question to each fence in turn, until one has not finished or the epoch is passed. */
+/* Queries or waits for each fence in turn, until one has not finished or the epoch is complete. */
 static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUevent)) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);
-    while (!result && stream->fences.first && stream->timeline.completed_epoch < epoch) {
+    while (stream->fences.first && stream->timeline.completed_epoch < epoch) {
         Fence *fence = LIST_FIRST(Fence, &stream->fences);
         list_remove(&stream->fences, &fence->link);
-        if (stream->timeline.completed_epoch < fence->epoch) {
+        bool syncs = stream->sync_wanted_epoch && stream->sync_wanted_epoch <= fence->epoch;
+        if (syncs || stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
             DEVICE_CALL(result, stream->device, question(fence->event));
+            /* The fence has finished, so this does not wait, but the driver counts it as a sync. */
+            if (!result && syncs)
+                DEVICE_CALL(result, stream->device, driver.cuEventSynchronize(fence->event));
             lock_take(&stream->lock);
         }
-        list_prepend(result ? &stream->fences : &stream->unused_fences, &fence->link);
-        if (!result && stream->timeline.completed_epoch < fence->epoch)
+        if (result) {
+            list_prepend(&stream->fences, &fence->link);
+            break;
+        }
+        if (stream->timeline.completed_epoch < fence->epoch)
             stream->timeline.completed_epoch = fence->epoch;
+        if (syncs && stream->sync_wanted_epoch <= fence->epoch)
+            stream->sync_wanted_epoch = 0;
+        fence_return(stream->device, fence);
     }
     stream->calls_since_poll = 0;
     stream_update_drain_state(stream);
@@ -119,6 +185,8 @@ void fences_poll_briefly(Stream *stream, uint64_t epoch) {
 CUresult fences_wait(Stream *stream, uint64_t epoch) {
     return advance(stream, epoch, driver.cuEventSynchronize);
 }
+
+/* ---- Making one stream wait for another ---- */
 
 /* Records an event after the leader's work. With no way to, it waits, and sets waited. */
 static CUresult record_after(Stream *leader, bool reachable, CUevent event, bool *waited) {
@@ -150,7 +218,7 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
     Fence *fence = NULL;
     bool waited = false;
     uint64_t epoch = stream_next_epoch(leader);
-    result = fence_take(leader, &fence);
+    result = fence_take(leader->device, &fence);
     if (!result)
         DEVICE_CALL(result, leader->device, record_after(leader, reachable, fence->event, &waited));
     if (!result && !waited && !follower->native)
@@ -161,27 +229,13 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
     if (!result && waited)
         stream_complete(leader, epoch, true);
 
-    lock_take(&leader->lock);
     if (fence)
-        list_prepend(&leader->unused_fences, &fence->link);
+        fence_return(leader->device, fence);
+    lock_take(&leader->lock);
     if (!result) {
         leader->timeline.follower_serial = follower->serial;
         leader->timeline.followed_epoch = epoch;
     }
     lock_drop(&leader->lock);
     return driver_ok(call, result, "order the stream after the block's allocation");
-}
-
-static void destroy_list(Device *device, List *fences) {
-    LIST_FOR_EACH (Fence, fence, fences) {
-        CUresult result = device_check(device);
-        if (!result)
-            DEVICE_CALL(result, device, driver.cuEventDestroy(fence->event));
-        free(fence);
-    }
-}
-
-void fences_destroy(Stream *stream) {
-    destroy_list(stream->device, &stream->fences);
-    destroy_list(stream->device, &stream->unused_fences);
 }

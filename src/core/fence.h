@@ -29,5 +29,10 @@ CUresult fences_wait(Stream *stream, uint64_t epoch);
  * is_home says that a live block is on the leader, and not just marked for it. */
 bool stream_follow(Call *call, Stream *leader, bool is_home);
 
-/* Nothing else can reach the stream. */
-void fences_destroy(Stream *stream);
+/* Creates the fences that a device's streams will need. A failure is left for a later call to meet.
+ */
+void fences_stock(Device *device);
+
+/* Returns the fences of a stream that has ended to its device, and destroys those of a device. */
+void fences_return(Stream *stream);
+void fences_destroy(Device *device);

@@ -49,6 +49,9 @@ struct Device {
     /* Under table_lock. */
 
     RangeCache range_cache;
+    List unused_fences;
+
+    _Atomic uint32_t stream_count, fence_count, unused_fence_count;
 
     Cleanup cleanup; /* destroys it at a later open, if it was busy when its last ref went */
 
@@ -138,8 +141,10 @@ struct Stream {
     uint64_t synced_epoch; /* passed, as far as the driver's trim knows: a query does not tell it */
     uint64_t last_free_epoch; /* of the latest free enqueued, or of its closing */
 
-    List frees; /* segments for the driver to free; finished ones first */
-    List fences, unused_fences;
+    List frees;  /* segments for the driver to free; finished ones first */
+    List fences; /* recorded and not yet seen to finish, oldest first */
+    /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
+    uint64_t sync_wanted_epoch;
     /* Freed blocks of providers that cool, oldest first. Most are left until a heap needs them. */
     struct {
         Block *first, *last;

@@ -37,6 +37,7 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->timeline.epoch = stream->timeline.refs = 1;
     stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
+    device->stream_count++;
     if (native) {
         stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
         device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
@@ -221,6 +222,7 @@ void stream_drop_ref(Call *call, Stream *stream) {
 
 void stream_unlist(Stream *stream) {
     list_remove(&stream->device->streams, &stream->link);
+    stream->device->stream_count--;
     stop_finding(stream);
 }
 
@@ -265,6 +267,7 @@ bool device_is_capturing(Call *call, Device *device) {
 bool stream_needs_fence(const Stream *stream) {
     const StreamUse *newest = LIST_LAST(StreamUse, &stream->timeline.uses);
     return (newest && newest->epoch >= stream->fenced_epoch) ||
+           stream->sync_wanted_epoch > stream->fenced_epoch ||
            (stream->pending_host_blocks.urgent &&
             stream->pending_host_blocks.last->epoch >= stream->fenced_epoch);
 }

@@ -45,7 +45,8 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
 
 /* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->timeline.uses.first || stream->pending_host_blocks.urgent;
+    return stream->timeline.uses.first || stream->pending_host_blocks.urgent ||
+           stream->sync_wanted_epoch;
 }
 
 bool stream_needs_fence(const Stream *stream);

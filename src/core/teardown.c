@@ -18,6 +18,7 @@ static void destroy_private_streams(Device *device) {
 void device_destroy(Device *device) {
     if (device_is_gpu(device)) {
         cleanup_run(NULL, device, AT_TEARDOWN);
+        fences_destroy(device);
         bool exists = !driver_check_context(device->context, device->context_id);
         DriverScope scope;
         driver_enter(&scope, NULL);
@@ -132,7 +133,7 @@ void stream_end_schedule(Stream *stream) {
     if (!gone)
         return;
 
-    fences_destroy(stream);
+    fences_return(stream);
     capture_drop(stream->capture);
     slots_return(stream->unused_slots);
     stream->cleanup = (Cleanup){

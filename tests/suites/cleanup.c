@@ -1,0 +1,116 @@
+/* What a release or a free leaves for a later call, because the driver could block it. */
+#include "rig.h"
+
+/* ---- Calls that stall behind another thread's pageable copy ---- */
+
+static uint64_t stalling_calls(void) {
+    return cu.sim->calls("cuEventCreate") + cu.sim->calls("cuEventDestroy") +
+           cu.sim->calls("cuStreamCreate") + cu.sim->calls("cuStreamDestroy");
+}
+
+#define STREAMS 40
+#define BLOCKS  (10 * STREAMS)
+
+GPU_TEST(cleanup, frees_on_busy_streams_make_no_call_that_stalls_behind_a_copy) {
+    need_simulator();
+    cupool_stream streams[STREAMS];
+    cupool_ptr blocks[BLOCKS];
+    for (int i = 0; i < STREAMS; i++) {
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));
+        hold(native_of(streams[i]));
+    }
+    for (int i = 0; i < BLOCKS; i++)
+        blocks[i] = raw_on(rig, rig->a, 256);
+    uint64_t before = stalling_calls();
+    /* The first stream asks for far more than its share of fences before the others have any. */
+    for (int i = 0; i < BLOCKS; i++) {
+        cupool_stream stream = streams[i < BLOCKS / 2 ? 0 : i % STREAMS];
+        OK(cupool_pointer_mark_used(blocks[i], stream));
+        OK(cupool_free(blocks[i], stream));
+    }
+    EQUAL(stats_of(rig->pool).queued_bytes, BLOCKS * UINT64_C(256));
+    open_gate();
+    for (int i = 0; i < STREAMS; i++) {
+        NATIVE(cuStreamSynchronize(native_of(streams[i])));
+        OK(cupool_release(streams[i]));
+    }
+    EQUAL(stalling_calls(), before);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+}
+
+GPU_TEST(cleanup, a_fence_that_is_recorded_again_holds_its_blocks_until_the_later_work_ends) {
+    cupool_ptr blocks[200];
+    for (int i = 0; i < 200; i++)
+        blocks[i] = raw_on(rig, rig->a, 256);
+    hold(native_of(rig->b));
+    for (int i = 0; i < 200; i++)
+        OK(cupool_free(blocks[i], rig->b));
+    OK(cupool_stream_flush(rig->b));
+    OK(cupool_stream_synchronize(rig->a));
+    EQUAL(stats_of(rig->pool).queued_bytes, 200 * UINT64_C(256));
+    open_gate();
+    OK(cupool_stream_synchronize(rig->b));
+    OK(cupool_stream_synchronize(rig->a));
+    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+}
+
+GPU_TEST(cleanup, a_released_event_is_destroyed_by_the_next_that_is_made) {
+    need_simulator();
+    cupool_event event;
+    uint64_t destroyed = cu.sim->calls("cuEventDestroy");
+    for (uint64_t i = 0; i < 10; i++) {
+        OK(cupool_event_create(rig->device, 0, &event));
+        OK(cupool_release(event));
+        EQUAL(cu.sim->calls("cuEventDestroy"), destroyed + i);
+    }
+}
+
+/* ---- Pools that are dropped with no sync ---- */
+
+#define POOLS 1000
+
+static void use_and_drop_a_pool(Rig *rig, cupool_stream stream, uint32_t flags) {
+    cupool_pool pool = pool_with(rig, (cupool_pool_options){.flags = flags});
+    cupool_scope scope;
+    cupool_ptr ptr;
+    OK(cupool_scope_create(pool, stream, NULL, &scope));
+    OK(cupool_scope_alloc(scope, 4096, &ptr));
+    set_bytes(ptr, 1, 4096, stream);
+    OK(cupool_release(scope));
+    OK(cupool_release(pool));
+}
+
+/* Drops many pools, and returns the most memory that they ever held. A pool holds 32 MiB. */
+static uint64_t most_held(Rig *rig, cupool_stream stream, uint32_t flags, int pools) {
+    uint64_t at_first = free_bytes(rig);
+    uint64_t least = at_first;
+    for (int i = 0; i < pools; i++) {
+        use_and_drop_a_pool(rig, stream, flags);
+        uint64_t now = free_bytes(rig);
+        least = now < least ? now : least;
+    }
+    OK(cupool_stream_synchronize(stream));
+    return at_first - least;
+}
+
+GPU_TEST(cleanup, pools_dropped_with_no_sync_give_back_their_memory_without_a_wait) {
+    CUstream native = new_native_stream();
+    cupool_stream streams[] = {rig->a, borrow(rig, NULL, 0), borrow(rig, native, 0)};
+    uint64_t waits = cu.sim ? cu.sim->calls("cuMemFreeHost") : 0;
+    for (int i = 0; i < 3; i++)
+        CHECK(most_held(rig, streams[i], 0, cu.sim || !i ? POOLS : POOLS / 10) <= 16 * (32 * MIB));
+    CHECK(!cu.sim || cu.sim->calls("cuMemFreeHost") == waits);
+    OK(cupool_release(streams[1]));
+    OK(cupool_release(streams[2]));
+    NATIVE(cuStreamDestroy(native));
+}
+
+#ifndef _WIN32
+/* Only a wait for the whole GPU lets one of these go. */
+GPU_TEST(cleanup, shareable_pools_dropped_with_no_sync_do_not_pile_up) {
+
+    CHECK(most_held(rig, rig->a, CUPOOL_POOL_SHAREABLE, 100) <= 36 * (32 * MIB));
+}
+
+#endif

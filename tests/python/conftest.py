@@ -58,9 +58,14 @@ def no_collector():
 class Gate:
     """Stalls streams until it is opened. A test that waits for one before then ends the run."""
 
+    # The run's own stderr. What goes to pytest's captured one is lost when the watchdog exits.
+    terminal = None
+
     def __init__(self, gpu):
-        # Slow frees that earlier tests left would wait for a held stream.
+        # Slow frees that earlier tests left would wait for a held stream. So would the end of a
+        # released shareable pool, which is not due until the default stream has finished with it.
         gc.collect()
+        gpu.stream.synchronize()
         cupool.Stream(gpu).synchronize()
         self.flag = gpu.pinned_pool.upload(bytes(4))
         self.word = self.flag.view()
@@ -75,7 +80,7 @@ class Gate:
         assert function(*arguments) == 0
 
     def hold(self, stream):
-        faulthandler.dump_traceback_later(60, exit=True, file=sys.__stderr__)
+        faulthandler.dump_traceback_later(60, exit=True, file=self.terminal)
         self.call("cuStreamWaitValue32", 11070, stream.native, self.flag.ptr, 1, 0)
 
     def open(self):
@@ -84,6 +89,10 @@ class Gate:
 
     def open_soon(self):
         threading.Timer(0.1, self.open).start()
+
+
+def pytest_configure():
+    Gate.terminal = os.dup(2)
 
 
 @pytest.fixture

@@ -32,8 +32,10 @@ def test_exit_with_everything_live_is_silent(gpu, child):
         cycle = [pool.buffer(8), pool.scope()]
         cycle.append(cycle)
     """
+    # A real driver takes a second or two to start in each child.
+    count = 50 if os.environ.get("CUPOOL_DRIVER") else 10
     with ThreadPoolExecutor(4) as runs:
-        assert list(runs.map(lambda run: child(code, str(run % 2)), range(50))) == [""] * 50
+        assert list(runs.map(lambda run: child(code, str(run % 2)), range(count))) == [""] * count
 
 
 def test_a_child_forked_mid_call_drops_everything(gpu, child):

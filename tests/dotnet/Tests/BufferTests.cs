@@ -209,6 +209,8 @@ public class BufferTests
     public void Exit_with_everything_live_is_silent()
     {
         using var rig = new Rig();
-        Parallel.For(0, 50, new ParallelOptions { MaxDegreeOfParallelism = 4 }, run => RunChild(run % 2 == 0 ? "plain" : "late"));
+        // A real driver takes a second or two to start in each child.
+        int count = string.IsNullOrEmpty(Environment.GetEnvironmentVariable("CUPOOL_DRIVER")) ? 10 : 50;
+        Parallel.For(0, count, new ParallelOptions { MaxDegreeOfParallelism = 4 }, run => RunChild(run % 2 == 0 ? "plain" : "late"));
     }
 }

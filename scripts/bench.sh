@@ -13,25 +13,33 @@ build_torch_contender() {
         -Wl,-rpath,"$torch/lib" -o "$1" || die "PyTorch's allocator did not build"
 }
 
-command_bench() {
-    need_compiler
-    need zlib.h:zlib1g-dev
-    configure build
-    compile build --target bench cupool_scale cupool_python
-    local torch=(--torch "$root/build/bench/libtorch_contender.so")
+# run_benchmarks DOTNET_FUNCTION [ARGUMENT...]: needs them built, except .NET's, which the function runs.
+run_benchmarks() {
+    local bench_dotnet=$1 torch=(--torch "$root/build/bench/libtorch_contender.so")
+    shift
     build_torch_contender "${torch[1]}" || torch=()
     [ $# -gt 0 ] || set -- --transfers --contention "$root"/bench/traces/*.csv.gz
-    cd "$caller" || exit
-    "$root/build/bench/cupool_bench" "${torch[@]}" "$@"
+    (cd "$caller" && "$root/build/bench/cupool_bench" "${torch[@]}" "$@")
     [ "$1" = --transfers ] || return 0
-    cd "$root" || exit
     echo
     build/bench/scale/cupool_scale
     python3 bench/python/bench.py
+    "$bench_dotnet"
+}
+
+bench_dotnet_from_source() {
     if has dotnet && [ -n "$(dotnet --list-sdks)" ]; then
         build_dotnet bench/dotnet
         dotnet build/dotnet/Bench.dll
     else
         printf '\n%s\n' ".NET was not measured, since its SDK is not installed"
     fi
+}
+
+command_bench() {
+    need_compiler
+    need zlib.h:zlib1g-dev
+    configure build
+    compile build --target bench cupool_scale cupool_python
+    run_benchmarks bench_dotnet_from_source "$@"
 }

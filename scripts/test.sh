@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # Part of ./dev: the tests.
 
+dotnet_tests=(tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/Demo examples/dotnet/Ilgpu)
+
 # run_pytest DRIVER
 run_pytest() {
     CUPOOL_DRIVER=$1 CUPOOL_LIBRARY=$python_library PYTHONPATH=$python_path "$python" -m pytest -q tests/python
@@ -29,8 +31,30 @@ need_test_packages() {
     ! has_conda || more+=(ninja:ninja-build)
     # It is large, and the report's other tests need no browser.
     [ -z "${CI:-}" ] || more+=(chromium:chromium)
-    need cc:gcc stdio.h:libc6-dev make:make cmake:cmake python3:python3 c++:g++ git:git pkg-config:pkg-config \
+    need cc:gcc stdio.h:libc6-dev make:make cmake:cmake python3:python3 c++:g++ git:git pkg-config:pkg-config xz:xz-utils \
         criterion/criterion.h:libcriterion-dev ffi.h:libffi-dev zlib.h:zlib1g-dev "${more[@]}"
+}
+
+# test_real_driver HAS_DOTNET: the demos on the host device, beside NVIDIA's driver library.
+test_real_driver() {
+    local check=(tests/compat/real_driver "$root/.tools/driver/cuda-compat/libcuda.so.1")
+    can_have "the demos beside NVIDIA's driver" "install micromamba to fetch it" has_conda || return 0
+    from_conda_forge driver cuda-compat=13.2
+    "${check[@]}" build/examples/demo
+    "${check[@]}" python3 examples/python/demo.py
+    ! $1 || "${check[@]}" dotnet build/dotnet/Demo.dll
+}
+
+# A few tests of each kind, run from a pack that has been unpacked elsewhere.
+test_pack() {
+    local folder
+    folder=$(mktemp -d)
+    command_pack --no-dotnet >/dev/null
+    tar --extract -f "$pack.tar.xz" -C "$folder" --strip-components=1
+    "$folder/dev" run c --simulated ffi/ abi/ examples/ cached/sharing/ cached/traces/gpt2_generate cached/model
+    CUPOOL_DRIVER=$folder/build/tests/libcuda_sim.so PATH=$(dirname "$(command -v "$python")"):$PATH \
+        "$folder/dev" run python -k test_raw
+    rm -rf "$folder"
 }
 
 command_test() {
@@ -43,10 +67,12 @@ command_test() {
     run_pytest "$simulator"
     if can_have_dotnet; then
         dotnet=true
-        build_dotnet tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/Demo examples/dotnet/Ilgpu
+        build_dotnet "${dotnet_tests[@]}"
         CUPOOL_DRIVER=$simulator tests/dotnet/run build
         CUPOOL_DRIVER=$simulator tests/dotnet/newcomer
     fi
+    test_real_driver $dotnet
+    test_pack
     if [[ $(build/examples/demo) == *"no GPU"* ]]; then
         echo "dev: there is no GPU, so the run on a real one was skipped"
         return

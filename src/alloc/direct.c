@@ -8,7 +8,6 @@
 #include "core/pool_stats.h"
 #include "core/segment.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 
 /* From this version it is known that a capturing stream refuses to free an older block, and that
  * the refusal leaves the capture valid. That saves asking first. */

@@ -5,7 +5,6 @@
 #include "core/device.h"
 #include "core/pool_stats.h"
 #include "core/segment.h"
-#include "driver/driver.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 

@@ -1,7 +1,6 @@
 #include "alloc/oom.h"
 
 #include "base/text.h"
-#include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_stats.h"
 
@@ -16,9 +15,8 @@ typedef struct Census {
 
 static Census take_census(Pool *pool) {
     Census census = {.total = pool_total_bytes(pool)};
-    CUresult result;
     pool_measure(pool, &census.pool);
-    DEVICE_CALL(result, pool->device, pool_free_bytes(pool, &census.free));
+    pool_free_bytes(pool, &census.free);
     for (Pool *other = NULL; (other = pool_next_owned(other));) {
         cupool_pool_stats stats = {0};
         if (pool_competes_with(other, pool) && !pool_measure(other, &stats))

@@ -1,12 +1,7 @@
 #include "alloc/pressure.h"
 
-#include "base/process.h"
-#include "core/device.h"
 #include "core/pool_stats.h"
 #include "driver/callback.h"
-#include "driver/driver.h"
-
-#include <stdlib.h>
 
 #define MAX_ROUNDS    16
 #define MAX_FRUITLESS 3
@@ -21,11 +16,9 @@ static uint64_t last_serial;
 static _Thread_local bool in_callback;
 
 Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *options) {
-    Hook *hook = malloc(sizeof *hook);
-    if (!hook) {
-        (void)FAIL_NO_RECORD(call);
+    Hook *hook = call_alloc(call, sizeof *hook);
+    if (!hook)
         return NULL;
-    }
     lock_take(&registry_lock);
     *hook = (Hook){.pool_id = pool->id, .serial = ++last_serial, .options = *options, .users = 1};
     list_append(&hooks, &hook->link);
@@ -44,7 +37,7 @@ static void destroy_if_unused_and_unlock(Hook *hook) {
         hook->options.release(hook->options.user_data, 0, 0);
         callback_end(&scope);
     }
-    free(hook);
+    os_record_free(hook);
 }
 
 void hook_drop_user(Hook *hook) {

@@ -35,8 +35,7 @@ cupool_status call_end(Call *call) {
         event_drop_user(call->event);
     if (call->device)
         device_drop_user(call, call->device);
-    if (call->slot)
-        slot_return(call->slot);
+    slots_return(call->slot);
     drain_scheduled(call);
     if (tracer_is_on() && may_have_resized)
         pools_trace_reserved();

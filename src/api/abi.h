@@ -6,6 +6,10 @@
 #include "core/stream.h"
 #include "free/stream_ready.h"
 
+/* Declares an entry point's Call. Its message is large, and is not zeroed. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */
+#define BEGIN_CALL(call, name) Call call##_state, *call = call_begin(&call##_state, name)
+
 /* Ends the call: lets go of its objects, does what it scheduled, and publishes any failure. */
 cupool_status call_end(Call *call);
 
@@ -62,6 +66,14 @@ static inline bool use_event(Call *call, cupool_event handle) {
 
 /* This names the scope's stream too. */
 bool use_scope(Call *call, cupool_scope handle);
+
+static inline bool use_ready_device(Call *call, cupool_device handle) {
+    return use_device(call, handle) && device_ready(call, call->device);
+}
+
+static inline bool use_ready_stream(Call *call, cupool_stream handle) {
+    return use_stream(call, handle) && stream_ready(call);
+}
 
 static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
     return use_stream(call, handle) && stream_ready_to_free(call);

@@ -35,63 +35,56 @@ static bool read_request(Call *call, const cupool_alloc_options *options, AllocR
 /* The pool's arena on the call's stream, with a ref added. One that exists already keeps the pool
  * alive, which saves taking registry_lock. */
 static Arena *use_arena(Call *call, cupool_pool pool) {
-    Stream *stream = call->stream;
-    lock_take(&stream->lock);
-    Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
-    if (arena)
-        arena->refs++;
-    lock_drop(&stream->lock);
+    Arena *arena = arena_join(call->stream, handle_peek(pool, KIND_POOL));
     if (arena || !use_pool(call, pool))
         return arena;
     return check_same_device(call) ? arena_open(call, call->pool) : NULL;
 }
 
+/* Gives the caller a new block's address or buffer. The block may be null. */
+static void hand_out_and_unlock(Call *call, Stream *stream, Block *block, uint64_t *out) {
+    if (block && block->state == BLOCK_BUFFER) {
+        buffer_begin_and_unlock(call, block, out);
+        return;
+    }
+    if (block)
+        *out = block_address(block);
+    lock_drop(&stream->lock);
+}
+
 static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uint64_t bytes,
                                          cupool_stream stream, const cupool_alloc_options *options,
                                          BlockState state, uint64_t *out) {
-    Call call;
-    call_begin(&call, name);
+    BEGIN_CALL(call, name);
     AllocRequest request = {.bytes = bytes, .state = state};
     Arena *arena = NULL;
-    if (RESULT(&call, out) && (!options || read_request(&call, options, &request)) &&
-        use_stream(&call, stream))
-        arena = use_arena(&call, pool);
+    if (RESULT(call, out) && (!options || read_request(call, options, &request)) &&
+        use_stream(call, stream))
+        arena = use_arena(call, pool);
     if (!arena)
-        return call_end(&call);
+        return call_end(call);
 
     Block *block = NULL;
-    if (stream_ready(&call) && bytes)
-        block = alloc_and_lock(&call, arena, request);
-    else if (!call.status && state == BLOCK_BUFFER)
-        buffer_wrap(&call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
+    if (stream_ready(call) && bytes)
+        block = alloc_and_lock(call, arena, request);
+    else if (!call->status && state == BLOCK_BUFFER)
+        buffer_wrap(call, 0, 0, true, &(cupool_buffer_wrap_options){0}, out);
     if (!block)
-        lock_take(&call.stream->lock);
-    arena_drop_ref(&call, arena);
-    if (block && state == BLOCK_BUFFER) {
-        buffer_begin_and_unlock(&call, block, out);
-    } else {
-        if (block)
-            *out = block_address(block);
-        lock_drop(&call.stream->lock);
-    }
-    return call_end(&call);
+        lock_take(&call->stream->lock);
+    arena_drop_ref(call, arena);
+    hand_out_and_unlock(call, call->stream, block, out);
+    return call_end(call);
 }
 
 /* Drops the lock. */
 static NOINLINE bool alloc_directly_and_unlock(Arena *arena, uint64_t bytes, BlockState state,
                                                uint64_t *out) {
-    Call call;
-    call_begin(&call, NULL);
+    BEGIN_CALL(call, NULL);
     Stream *stream = arena->stream;
-    Block *block = direct_try_alloc(&call, arena, bytes, state);
-    if (block && state == BLOCK_BUFFER) {
-        buffer_begin_and_unlock(&call, block, out);
-    } else {
-        *out = block ? block_address(block) : 0;
-        lock_drop(&stream->lock);
-    }
-    drain_scheduled(&call);
-    return block && !call.status;
+    Block *block = direct_try_alloc(call, arena, bytes, state);
+    hand_out_and_unlock(call, stream, block, out);
+    drain_scheduled(call);
+    return block && !call->status;
 }
 
 static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream handle,
@@ -152,33 +145,31 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
 static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
     if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
         return CUPOOL_OK;
-    Call call;
-    call_begin(&call, "cupool_free");
-    Block *block = !stream || use_stream_to_free(&call, stream) ? block_lock(&call, ptr) : NULL;
+    BEGIN_CALL(call, "cupool_free");
+    Block *block = !stream || use_stream_to_free(call, stream) ? block_lock(call, ptr) : NULL;
     if (block) {
         Stream *home = block_stream(block);
         bool cut_off = home->native && !process_is_running();
-        if (!cut_off && may_free(&call, block, ptr) && (!stream || stream_use_record(&call, block)))
-            block_free_and_unlock(&call, block);
+        if (!cut_off && may_free(call, block, ptr) && (!stream || stream_use_record(call, block)))
+            block_free_and_unlock(call, block);
         else
             lock_drop(&home->lock);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
     Segment *segment = stream && process_is_running() ? segment_lock(ptr) : NULL;
     if (!segment)
         return false;
-    Call call;
-    call_begin(&call, NULL);
+    BEGIN_CALL(call, NULL);
     Stream *home = segment->stream;
     const Block *block = &segment->single;
     bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->uses &&
                 !block->labelled_or_traced && block_address(block) == ptr &&
-                handle_peek(stream, KIND_STREAM) == home && direct_try_free(&call, segment);
+                handle_peek(stream, KIND_STREAM) == home && direct_try_free(call, segment);
     lock_drop(&home->lock);
-    drain_scheduled(&call);
+    drain_scheduled(call);
     return done;
 }
 

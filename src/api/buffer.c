@@ -7,19 +7,18 @@
 static bool prepare(Call *call, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                     const cupool_buffer_wrap_options *theirs, cupool_buffer_wrap_options *ours) {
     return check_range(call, ptr, bytes, "ptr") && read_options(call, theirs, ours, sizeof *ours) &&
-           check_flags(call, ours->flags, 0) && use_stream(call, stream) && stream_ready(call);
+           check_flags(call, ours->flags, 0) && use_ready_stream(call, stream);
 }
 
 static cupool_status wrap(const char *name, cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                           uint32_t ownership, const cupool_buffer_wrap_options *options,
                           cupool_buffer *out) {
-    Call call;
-    call_begin(&call, name);
+    BEGIN_CALL(call, name);
     cupool_buffer_wrap_options settings = {0};
-    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        prepare(&call, ptr, bytes, stream, options, &settings))
-        buffer_wrap(&call, ptr, bytes, ownership == CUPOOL_OWNED, &settings, out);
-    return call_end(&call);
+    if (RESULT(call, out) && check_ownership(call, ownership) &&
+        prepare(call, ptr, bytes, stream, options, &settings))
+        buffer_wrap(call, ptr, bytes, ownership == CUPOOL_OWNED, &settings, out);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
@@ -36,87 +35,77 @@ cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_strea
 cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                      const cupool_buffer_wrap_options *options,
                                      cupool_buffer *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     cupool_buffer_wrap_options settings = {0};
-    if (RESULT(&call, out) && prepare(&call, ptr, bytes, stream, options, &settings))
-        buffer_register(&call, ptr, bytes, &settings, out);
-    return call_end(&call);
+    if (RESULT(call, out) && prepare(call, ptr, bytes, stream, options, &settings))
+        buffer_register(call, ptr, bytes, &settings, out);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out) {
-    Call call;
-    call_begin(&call, __func__);
-    Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    BEGIN_CALL(call, __func__);
+    Slot *slot = RESULT(call, out) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot)
-        buffer_detach_and_unlock(&call, slot, out);
-    return call_end(&call);
+        buffer_detach_and_unlock(call, slot, out);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offset, uint64_t bytes,
                                  cupool_buffer *out) {
-    Call call;
-    call_begin(&call, __func__);
-    Slot *slot = RESULT(&call, out) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    BEGIN_CALL(call, __func__);
+    Slot *slot = RESULT(call, out) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot)
-        buffer_view_and_unlock(&call, slot, offset, bytes, out);
-    return call_end(&call);
+        buffer_view_and_unlock(call, slot, offset, bytes, out);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uint64_t *bytes) {
-    Call call;
-    call_begin(&call, __func__);
-    bool has_bytes = RESULT(&call, bytes);
-    Slot *slot = RESULT(&call, ptr) && has_bytes ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
+    BEGIN_CALL(call, __func__);
+    bool has_bytes = RESULT(call, bytes);
+    Slot *slot = RESULT(call, ptr) && has_bytes ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot) {
         *ptr = slot->ptr;
         *bytes = slot->bytes;
         lock_drop(slot_guard(slot));
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out) {
-    Call call;
-    call_begin(&call, __func__);
-    Slot *slot = RESULT(&call, out) && reserve_handle(&call)
-                     ? handle_lock(&call, buffer, KIND_BUFFER)
-                     : NULL;
+    BEGIN_CALL(call, __func__);
+    Slot *slot =
+        RESULT(call, out) && reserve_handle(call) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot) {
         Stream *stream = block_stream(slot_block(slot));
         bool exists = stream->users || !stream->native || stream_outlives_blocks(stream);
         stream->users += exists;
         lock_drop(&stream->lock);
         if (exists)
-            issue_handle(&call, KIND_STREAM, stream, out);
+            issue_handle(call, KIND_STREAM, stream, out);
         else
-            call_fail(&call, CUPOOL_ERROR_OWNERSHIP,
+            call_fail(call, CUPOOL_ERROR_OWNERSHIP,
                       "the buffer's stream is borrowed and has no handle left, so it may be gone; "
                       "use another stream");
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    Slot *slot = use_stream(&call, stream) && stream_ready(&call)
-                     ? handle_lock(&call, buffer, KIND_BUFFER)
-                     : NULL;
+    BEGIN_CALL(call, __func__);
+    Slot *slot = use_ready_stream(call, stream) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot)
-        buffer_order_and_unlock(&call, slot);
-    return call_end(&call);
+        buffer_order_and_unlock(call, slot);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream) {
     if (!buffer || handle_is_cut_off(buffer))
         return CUPOOL_OK;
-    Call call;
-    call_begin(&call, __func__);
-    Slot *slot = use_stream_to_free(&call, stream) ? handle_lock(&call, buffer, KIND_BUFFER) : NULL;
-    if (slot && stream_use_record(&call, slot_block(slot)))
-        buffer_release_and_unlock(&call, slot);
+    BEGIN_CALL(call, __func__);
+    Slot *slot = use_stream_to_free(call, stream) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
+    if (slot && stream_use_record(call, slot_block(slot)))
+        buffer_release_and_unlock(call, slot);
     else if (slot)
         lock_drop(slot_guard(slot));
-    return call_end(&call);
+    return call_end(call);
 }

@@ -34,16 +34,15 @@ static bool check_sides(Call *call, const Copy *copy) {
 }
 
 static cupool_status copy_one(const char *name, Copy copy, cupool_stream stream, uint32_t flags) {
-    Call call;
-    call_begin(&call, name);
-    if (check_flags(&call, flags, COPY_FLAGS) && check_sides(&call, &copy) &&
-        use_stream(&call, stream) && stream_ready(&call)) {
+    BEGIN_CALL(call, name);
+    if (check_flags(call, flags, COPY_FLAGS) && check_sides(call, &copy) &&
+        use_ready_stream(call, stream)) {
         if (copy.rows == 1 || (copy.to_pitch == copy.width && copy.from_pitch == copy.width))
             copy = copy_of_range(copy.to.address, copy.from.address, copy.width * copy.rows);
-        if (is_empty(&copy) || copy_check(&call, &copy))
-            copies_run(&call, &copy, !is_empty(&copy), flags);
+        if (is_empty(&copy) || copy_check(call, &copy))
+            copies_run(call, &copy, !is_empty(&copy), flags);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes, cupool_stream stream,
@@ -80,13 +79,12 @@ static void copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *src
 cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
                                 const uint64_t *sizes, uint64_t count, cupool_stream stream,
                                 uint32_t flags) {
-    Call call;
-    call_begin(&call, __func__);
-    if (check_flags(&call, flags, COPY_FLAGS) && check_array(&call, dsts, count, "dsts") &&
-        check_array(&call, srcs, count, "srcs") && check_array(&call, sizes, count, "sizes") &&
-        use_stream(&call, stream) && stream_ready(&call))
-        copy_batch(&call, dsts, srcs, sizes, count, flags);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (check_flags(call, flags, COPY_FLAGS) && check_array(call, dsts, count, "dsts") &&
+        check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
+        use_ready_stream(call, stream))
+        copy_batch(call, dsts, srcs, sizes, count, flags);
+    return call_end(call);
 }
 
 static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t width,
@@ -110,17 +108,15 @@ static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t w
 
 cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64_t bytes,
                           cupool_stream stream, uint32_t flags) {
-    Call call;
-    call_begin(&call, __func__);
-    if (check_flags(&call, flags, FILL_FLAGS) && check_range(&call, dst, bytes, "dst") &&
-        check_pattern(&call, dst, value, width, bytes) && use_stream(&call, stream) &&
-        stream_ready(&call)) {
+    BEGIN_CALL(call, __func__);
+    if (check_flags(call, flags, FILL_FLAGS) && check_range(call, dst, bytes, "dst") &&
+        check_pattern(call, dst, value, width, bytes) && use_ready_stream(call, stream)) {
         if (bytes)
-            fill_range(&call, dst, value, width, bytes, flags);
+            fill_range(call, dst, value, width, bytes, flags);
         else
-            copies_run(&call, &(Copy){0}, 0, flags);
+            copies_run(call, &(Copy){0}, 0, flags);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_workers_set_limit(uint32_t count) {
@@ -129,9 +125,8 @@ cupool_status cupool_workers_set_limit(uint32_t count) {
 }
 
 cupool_status cupool_workers_get_limit(uint32_t *count) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, count))
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, count))
         *count = workers_limit();
-    return call_end(&call);
+    return call_end(call);
 }

@@ -6,69 +6,62 @@
 #include "feature/leaks.h"
 
 cupool_status cupool_device_count(int32_t *count) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     fork_watch();
-    if (RESULT(&call, count) && driver_start(&call))
+    if (RESULT(call, count) && driver_start(call))
         *count = driver.device_count;
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_device_open(int32_t ordinal, cupool_device *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     fork_watch();
-    if (RESULT(&call, out) && leaks_watch(&call) && reserve_handle(&call))
-        issue_handle(&call, KIND_DEVICE, device_open(&call, ordinal), out);
-    return call_end(&call);
+    if (RESULT(call, out) && leaks_watch(call) && reserve_handle(call))
+        issue_handle(call, KIND_DEVICE, device_open(call, ordinal), out);
+    return call_end(call);
 }
 
 cupool_status cupool_device_wrap(void *context, uint32_t ownership, cupool_device *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     fork_watch();
-    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        check_native(&call, context, "context") && leaks_watch(&call) && reserve_handle(&call))
-        issue_handle(&call, KIND_DEVICE, device_wrap(&call, context, ownership == CUPOOL_OWNED),
-                     out);
-    return call_end(&call);
+    if (RESULT(call, out) && check_ownership(call, ownership) &&
+        check_native(call, context, "context") && leaks_watch(call) && reserve_handle(call))
+        issue_handle(call, KIND_DEVICE, device_wrap(call, context, ownership == CUPOOL_OWNED), out);
+    return call_end(call);
 }
 
 cupool_status cupool_device_get_native(cupool_device device, void **context) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, context) && use_device(&call, device) && device_ready(&call, call.device))
-        *context = call.device->context;
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, context) && use_ready_device(call, device))
+        *context = call->device->context;
+    return call_end(call);
 }
 
 cupool_status cupool_device_get_info(cupool_device device, cupool_device_info *info) {
-    Call call;
-    call_begin(&call, __func__);
-    if (check_struct(&call, info, "info") && use_device(&call, device))
-        write_struct(info, &call.device->info, sizeof call.device->info);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (check_struct(call, info, "info") && use_device(call, device))
+        write_struct(info, &call->device->info, sizeof call->device->info);
+    return call_end(call);
 }
 
 cupool_status cupool_device_get_memory(cupool_device device, uint64_t *free_bytes,
                                        uint64_t *total_bytes) {
-    Call call;
-    call_begin(&call, __func__);
-    bool has_total = RESULT(&call, total_bytes);
-    if (RESULT(&call, free_bytes) && has_total && use_device(&call, device) &&
-        device_ready(&call, call.device))
-        device_measure(&call, call.device, free_bytes, total_bytes);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    bool has_total = RESULT(call, total_bytes);
+    if (RESULT(call, free_bytes) && has_total && use_ready_device(call, device))
+        driver_ok(
+            call,
+            device_measure(call->device, !device_is_gpu(call->device), free_bytes, total_bytes),
+            "read the device's free memory");
+    return call_end(call);
 }
 
 static cupool_status own_pool(const char *name, cupool_device device, OwnPool role,
                               cupool_pool *out) {
-    Call call;
-    call_begin(&call, name);
-    if (RESULT(&call, out) && use_device(&call, device) && device_ready(&call, call.device) &&
-        reserve_handle(&call))
-        issue_handle(&call, KIND_POOL, pool_of_device(&call, call.device, role), out);
-    return call_end(&call);
+    BEGIN_CALL(call, name);
+    if (RESULT(call, out) && use_ready_device(call, device) && reserve_handle(call))
+        issue_handle(call, KIND_POOL, pool_of_device(call, call->device, role), out);
+    return call_end(call);
 }
 
 cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out) {
@@ -80,10 +73,8 @@ cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out) 
 }
 
 cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && use_device(&call, device) && device_ready(&call, call.device) &&
-        reserve_handle(&call))
-        issue_handle(&call, KIND_STREAM, stream_default(call.device), out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && use_ready_device(call, device) && reserve_handle(call))
+        issue_handle(call, KIND_STREAM, stream_default(call->device), out);
+    return call_end(call);
 }

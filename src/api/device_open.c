@@ -7,7 +7,6 @@
 #include "core/teardown.h"
 
 #include "core/fence.h"
-#include "driver/driver.h"
 #include "free/drain.h"
 
 #include <stdio.h>
@@ -70,11 +69,9 @@ static bool clean_range_cache(Cleanup *item, CleanupRun run) {
 }
 
 static Device *create(Call *call, CUcontext context, unsigned long long id) {
-    Device *device = os_record_alloc(sizeof *device);
-    if (!device) {
-        (void)FAIL_NO_RECORD(call);
+    Device *device = call_alloc(call, sizeof *device);
+    if (!device)
         return NULL;
-    }
     device->context = context;
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;

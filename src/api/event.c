@@ -3,57 +3,50 @@
 #include "api/abi.h"
 
 cupool_status cupool_event_create(cupool_device device, uint32_t flags, cupool_event *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && check_flags(&call, flags, 0) && use_device(&call, device) &&
-        device_ready(&call, call.device) && reserve_handle(&call))
-        issue_handle(&call, KIND_EVENT, event_create(&call, call.device), out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && check_flags(call, flags, 0) && use_ready_device(call, device) &&
+        reserve_handle(call))
+        issue_handle(call, KIND_EVENT, event_create(call, call->device), out);
+    return call_end(call);
 }
 
 cupool_status cupool_event_wrap(cupool_device device, void *native, uint32_t ownership,
                                 cupool_event *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && check_ownership(&call, ownership) && use_device(&call, device) &&
-        check_native(&call, native, "event") && device_ready(&call, call.device) &&
-        reserve_handle(&call))
-        issue_handle(&call, KIND_EVENT,
-                     event_wrap(&call, call.device, native, ownership == CUPOOL_OWNED), out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && check_ownership(call, ownership) && use_device(call, device) &&
+        check_native(call, native, "event") && device_ready(call, call->device) &&
+        reserve_handle(call))
+        issue_handle(call, KIND_EVENT,
+                     event_wrap(call, call->device, native, ownership == CUPOOL_OWNED), out);
+    return call_end(call);
 }
 
 cupool_status cupool_event_get_native(cupool_event event, void **native) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, native) && use_event(&call, event) &&
-        device_ready(&call, call.event->device)) {
-        call.event->exposed = true;
-        *native = call.event->native;
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, native) && use_event(call, event) && device_ready(call, call->event->device)) {
+        call->event->exposed = true;
+        *native = call->event->native;
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_event_record(cupool_event event, cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_event(&call, event) && use_stream(&call, stream) && stream_ready(&call))
-        event_record(&call);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_event(call, event) && use_ready_stream(call, stream))
+        event_record(call);
+    return call_end(call);
 }
 
 cupool_status cupool_event_query(cupool_event event, uint32_t *done) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, done) && use_event(&call, event))
-        event_query(&call, done);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, done) && use_event(call, event))
+        event_query(call, done);
+    return call_end(call);
 }
 
 cupool_status cupool_event_synchronize(cupool_event event) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_event(&call, event))
-        event_wait(&call);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_event(call, event))
+        event_wait(call);
+    return call_end(call);
 }

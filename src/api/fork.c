@@ -5,7 +5,6 @@
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"
-#include "driver/driver.h"
 
 static void for_each_lock(void (*action)(Lock *)) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)

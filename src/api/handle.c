@@ -7,20 +7,19 @@
 static NOINLINE cupool_status release_slow(cupool_handle handle) {
     if (!handle || handle_is_cut_off(handle))
         return CUPOOL_OK;
-    Call call;
-    call_begin(&call, "cupool_release");
-    Slot *slot = handle_lock(&call, handle, KIND_ANY);
+    BEGIN_CALL(call, "cupool_release");
+    Slot *slot = handle_lock(call, handle, KIND_ANY);
     if (slot && handle_kind(handle) == KIND_BUFFER) {
-        buffer_release_and_unlock(&call, slot);
+        buffer_release_and_unlock(call, slot);
     } else if (slot) {
         void *object = slot_object(slot);
         Slot *unused = NULL;
         slot_revoke(slot, &unused);
         lock_drop(slot_guard(slot));
         slots_return(unused);
-        drop_user(&call, handle_kind(handle), object);
+        drop_user(call, handle_kind(handle), object);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 FLATTEN cupool_status cupool_release(cupool_handle handle) {
@@ -39,30 +38,28 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
 }
 
 cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
-    Call call;
-    call_begin(&call, __func__);
-    call.untraced = true;
-    Slot *slot = RESULT(&call, out) ? handle_lock(&call, handle, KIND_ANY) : NULL;
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
+    Slot *slot = RESULT(call, out) ? handle_lock(call, handle, KIND_ANY) : NULL;
     Kind kind = handle_kind(handle);
     if (slot && kind == KIND_BUFFER) {
-        buffer_view_and_unlock(&call, slot, 0, slot->bytes, out);
+        buffer_view_and_unlock(call, slot, 0, slot->bytes, out);
     } else if (slot) {
         lock_drop(slot_guard(slot));
-        if (reserve_handle(&call))
-            issue_handle(&call, kind, use_object(&call, handle, kind), out);
+        if (reserve_handle(call))
+            issue_handle(call, kind, use_object(call, handle, kind), out);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (!RESULT(&call, out) || !reserve_handle(&call))
-        return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (!RESULT(call, out) || !reserve_handle(call))
+        return call_end(call);
     /* Adding a user needs registry_lock, which comes before the handle's guard. Under registry_lock
      * no device ends.
      */
-    Slot *slot = handle_lock(&call, handle, KIND_ANY);
+    Slot *slot = handle_lock(call, handle, KIND_ANY);
     Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
     if (slot)
         lock_drop(slot_guard(slot));
@@ -72,10 +69,10 @@ cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
         device->users++;
     lock_drop(&registry_lock);
     if (live)
-        issue_handle(&call, KIND_DEVICE, device_finish_opening(&call, device), out);
+        issue_handle(call, KIND_DEVICE, device_finish_opening(call, device), out);
     else if (slot)
-        call_fail(&call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
+        call_fail(call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
                   "the handle %s; pass a live one of another kind",
                   device ? "has just been released" : "is a hook, which has no device");
-    return call_end(&call);
+    return call_end(call);
 }

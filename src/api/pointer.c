@@ -11,14 +11,13 @@
 #include <inttypes.h>
 
 cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_stream(&call, stream) && stream_ready(&call) && ptr) {
-        Block *block = block_lock(&call, ptr);
+    BEGIN_CALL(call, __func__);
+    if (use_ready_stream(call, stream) && ptr) {
+        Block *block = block_lock(call, ptr);
         if (block)
-            stream_use_order_and_unlock(&call, block);
+            stream_use_order_and_unlock(call, block);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 static void describe(Block *block, cupool_pointer_info *info) {
@@ -34,26 +33,24 @@ static void describe(Block *block, cupool_pointer_info *info) {
 }
 
 cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {
-    Call call;
-    call_begin(&call, __func__);
-    call.untraced = true;
-    Block *block = check_struct(&call, info, "info") ? block_lock(&call, ptr) : NULL;
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
+    Block *block = check_struct(call, info, "info") ? block_lock(call, ptr) : NULL;
     if (block) {
         cupool_pointer_info found = {0};
         describe(block, &found);
         lock_drop(&block_stream(block)->lock);
         write_struct(info, &found, sizeof found);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
-    Call call;
-    call_begin(&call, __func__);
-    call.untraced = true;
-    if (RESULT(&call, out) && reserve_handle(&call)) {
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
+    if (RESULT(call, out) && reserve_handle(call)) {
         lock_take(&registry_lock);
-        Block *block = block_lock(&call, ptr);
+        Block *block = block_lock(call, ptr);
         Arena *arena = block ? segment_of(block->span)->arena : NULL;
         Pool *pool = arena ? arena->pool : NULL;
         if (pool)
@@ -61,31 +58,29 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
         if (block)
             lock_drop(&block_stream(block)->lock);
         lock_drop(&registry_lock);
-        issue_handle(&call, KIND_POOL, pool, out);
+        issue_handle(call, KIND_POOL, pool, out);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes, int32_t ordinal,
                                       cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    if (check_range(&call, ptr, bytes, "ptr") && use_stream(&call, stream) &&
-        device_check_ordinal(&call, ordinal) && stream_ready(&call) && bytes)
-        managed_prefetch(&call, ptr, bytes, ordinal);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (check_range(call, ptr, bytes, "ptr") && use_stream(call, stream) &&
+        device_check_ordinal(call, ordinal) && stream_ready(call) && bytes)
+        managed_prefetch(call, ptr, bytes, ordinal);
+    return call_end(call);
 }
 
 cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
                                     int32_t ordinal) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     if (advice < CUPOOL_ADVICE_READ_MOSTLY || advice > CUPOOL_ADVICE_UNSET_ACCESSED_BY)
-        call_fail(&call, CUPOOL_ERROR_INVALID_ARGUMENT,
+        call_fail(call, CUPOOL_ERROR_INVALID_ARGUMENT,
                   "the advice is %" PRIu32 "; pass a CUPOOL_ADVICE_ value", advice);
-    else if (check_range(&call, ptr, bytes, "ptr") && device_check_ordinal(&call, ordinal) && bytes)
-        managed_advise(&call, ptr, bytes, advice, ordinal);
-    return call_end(&call);
+    else if (check_range(call, ptr, bytes, "ptr") && device_check_ordinal(call, ordinal) && bytes)
+        managed_advise(call, ptr, bytes, advice, ordinal);
+    return call_end(call);
 }
 
 static bool check_elements(Call *call, cupool_ptr src, uint64_t count, uint32_t type) {
@@ -108,11 +103,9 @@ static bool check_text(Call *call, char *text, uint64_t capacity) {
 
 cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupool_stream stream,
                             char *text, uint64_t capacity, uint64_t *shown) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, shown) && check_text(&call, text, capacity) &&
-        check_elements(&call, src, count, type) && use_stream(&call, stream) &&
-        stream_ready(&call) && count)
-        format_range(&call, src, count, type, text, capacity, shown);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, shown) && check_text(call, text, capacity) &&
+        check_elements(call, src, count, type) && use_ready_stream(call, stream) && count)
+        format_range(call, src, count, type, text, capacity, shown);
+    return call_end(call);
 }

@@ -27,41 +27,38 @@ static bool read_pool_options(Call *call, const cupool_pool_options *theirs,
 
 cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options *options,
                                  cupool_pool *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     cupool_pool_options settings = {0};
-    if (RESULT(&call, out) && read_pool_options(&call, options, &settings) &&
-        use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
-        issue_handle(&call, KIND_POOL, pool_create(&call, call.device, &settings), out);
-    return call_end(&call);
+    if (RESULT(call, out) && read_pool_options(call, options, &settings) &&
+        use_ready_device(call, device) && reserve_handle(call))
+        issue_handle(call, KIND_POOL, pool_create(call, call->device, &settings), out);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t ownership,
                                const cupool_pool_options *options, cupool_pool *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     cupool_pool_options settings = {0};
-    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        read_pool_options(&call, options, &settings) && use_device(&call, device) &&
-        check_native(&call, native, "pool") && device_ready(&call, call.device) &&
-        reserve_handle(&call)) {
-        Pool *pool = pool_wrap(&call, call.device, native, ownership == CUPOOL_OWNED, &settings,
+    if (RESULT(call, out) && check_ownership(call, ownership) &&
+        read_pool_options(call, options, &settings) && use_device(call, device) &&
+        check_native(call, native, "pool") && device_ready(call, call->device) &&
+        reserve_handle(call)) {
+        Pool *pool = pool_wrap(call, call->device, native, ownership == CUPOOL_OWNED, &settings,
                                options != NULL);
-        issue_handle(&call, KIND_POOL, pool, out);
+        issue_handle(call, KIND_POOL, pool, out);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options *options) {
-    Call call;
-    call_begin(&call, __func__);
-    if (!use_pool(&call, pool))
-        return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (!use_pool(call, pool))
+        return call_end(call);
     /* A program built against a shorter struct must not reset the settings that it has no name for.
      */
     cupool_pool_info now = {0};
     if (options)
-        pool_describe(call.pool, &now);
+        pool_describe(call->pool, &now);
     cupool_pool_options settings = {.release_threshold = now.release_threshold,
                                     .max_idle_bytes = now.max_idle_bytes,
                                     .max_queued_bytes = now.max_queued_bytes,
@@ -69,40 +66,37 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
                                     .spill_bytes = now.spill_bytes,
                                     .headroom_bytes = now.headroom_bytes,
                                     .headroom_ppm = (uint32_t)now.headroom_ppm};
-    if (read_pool_options(&call, options, &settings) && device_ready(&call, call.pool->device))
-        pool_configure(&call, call.pool, &settings);
-    return call_end(&call);
+    if (read_pool_options(call, options, &settings) && device_ready(call, call->pool->device))
+        pool_configure(call, call->pool, &settings);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_get_native(cupool_pool pool, void **native) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, native) && use_pool(&call, pool))
-        *native = call.pool->provider.native;
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, native) && use_pool(call, pool))
+        *native = call->pool->provider.native;
+    return call_end(call);
 }
 
 cupool_status cupool_pool_get_info(cupool_pool pool, cupool_pool_info *info) {
-    Call call;
-    call_begin(&call, __func__);
-    call.untraced = true;
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
     cupool_pool_info found = {0};
-    if (check_struct(&call, info, "info") && use_pool(&call, pool)) {
-        pool_describe(call.pool, &found);
+    if (check_struct(call, info, "info") && use_pool(call, pool)) {
+        pool_describe(call->pool, &found);
         write_struct(info, &found, sizeof found);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_stats *stats) {
-    Call call;
-    call_begin(&call, __func__);
-    call.untraced = true;
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
     cupool_pool_stats found = {0};
-    if (check_struct(&call, stats, "stats") && use_pool(&call, pool) &&
-        driver_ok(&call, pool_measure(call.pool, &found), "read the pool's statistics"))
+    if (check_struct(call, stats, "stats") && use_pool(call, pool) &&
+        driver_ok(call, pool_measure(call->pool, &found), "read the pool's statistics"))
         write_struct(stats, &found, sizeof found);
-    return call_end(&call);
+    return call_end(call);
 }
 
 typedef struct Listing {
@@ -134,63 +128,56 @@ static bool check_listing(Call *call, Listing *listing) {
 
 cupool_status cupool_pool_list_blocks(cupool_pool pool, cupool_live_block *blocks,
                                       uint64_t capacity, uint64_t *count) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     Listing listing = {.blocks = (char *)blocks, .capacity = capacity};
-    if (RESULT(&call, count) && check_listing(&call, &listing) &&
-        (!pool || use_pool(&call, pool))) {
-        live_visit(call.pool, list_block, &listing);
+    if (RESULT(call, count) && check_listing(call, &listing) && (!pool || use_pool(call, pool))) {
+        live_visit(call->pool, list_block, &listing);
         *count = listing.count;
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_reset_peaks(cupool_pool pool) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_pool(&call, pool))
-        driver_ok(&call, pool_reset_peaks(call.pool), "reset the pool's peaks");
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_pool(call, pool))
+        driver_ok(call, pool_reset_peaks(call->pool), "reset the pool's peaks");
+    return call_end(call);
 }
 
 cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_pool(&call, pool))
-        driver_ok(&call, reclaim(&call, call.pool, false, keep_bytes), "trim the pool");
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_pool(call, pool))
+        driver_ok(call, reclaim(call, call->pool, false, keep_bytes), "trim the pool");
+    return call_end(call);
 }
 
 cupool_status cupool_pool_set_access(cupool_pool pool, int32_t ordinal, uint32_t access) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     if (access > CUPOOL_ACCESS_READ_WRITE)
-        call_fail(&call, CUPOOL_ERROR_INVALID_ARGUMENT,
+        call_fail(call, CUPOOL_ERROR_INVALID_ARGUMENT,
                   "the access is %" PRIu32 "; pass CUPOOL_ACCESS_NONE or CUPOOL_ACCESS_READ_WRITE",
                   access);
-    else if (use_pool(&call, pool) && device_check_ordinal(&call, ordinal))
-        peer_set_access(&call, call.pool, ordinal, access);
-    return call_end(&call);
+    else if (use_pool(call, pool) && device_check_ordinal(call, ordinal))
+        peer_set_access(call, call->pool, ordinal, access);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordinal, uint32_t *access) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, access) && use_pool(&call, pool) && device_check_ordinal(&call, ordinal))
-        peer_get_access(&call, call.pool, ordinal, access);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, access) && use_pool(call, pool) && device_check_ordinal(call, ordinal))
+        peer_get_access(call, call->pool, ordinal, access);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_on_pressure(cupool_pool pool, const cupool_pressure_options *options,
                                       cupool_hook *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     cupool_pressure_options settings = {0};
-    if (RESULT(&call, out) && read_options(&call, options, &settings, sizeof settings) &&
-        check_flags(&call, settings.flags, 0) && use_pool(&call, pool) &&
+    if (RESULT(call, out) && read_options(call, options, &settings, sizeof settings) &&
+        check_flags(call, settings.flags, 0) && use_pool(call, pool) &&
         (settings.relieve ||
-         FAIL(&call, NULL_ARGUMENT, "there is no callback; set relieve in the options")) &&
-        reserve_handle(&call))
-        issue_handle(&call, KIND_HOOK, hook_create(&call, call.pool, &settings), out);
-    return call_end(&call);
+         FAIL(call, NULL_ARGUMENT, "there is no callback; set relieve in the options")) &&
+        reserve_handle(call))
+        issue_handle(call, KIND_HOOK, hook_create(call, call->pool, &settings), out);
+    return call_end(call);
 }

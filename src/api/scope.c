@@ -10,27 +10,25 @@
 
 cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
                                   const cupool_scope_options *options, cupool_scope *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     cupool_scope_options settings = {0};
-    if (!RESULT(&call, out) || !read_options(&call, options, &settings, sizeof settings) ||
-        !check_name(&call, settings.name, "scope's name"))
-        return call_end(&call);
-    if (check_flags(&call, settings.flags, CUPOOL_SCOPE_OVERFLOW_TO_POOL) &&
-        use_pool(&call, pool) && use_stream(&call, stream) && check_same_device(&call) &&
-        stream_ready(&call) && reserve_handle(&call))
-        issue_handle(&call, KIND_SCOPE, scope_create(&call, &settings), out);
-    if (call.status && settings.name)
-        call_add_context(&call, "scope \"%s\"", settings.name);
-    return call_end(&call);
+    if (!RESULT(call, out) || !read_options(call, options, &settings, sizeof settings) ||
+        !check_name(call, settings.name, "scope's name"))
+        return call_end(call);
+    if (check_flags(call, settings.flags, CUPOOL_SCOPE_OVERFLOW_TO_POOL) && use_pool(call, pool) &&
+        use_stream(call, stream) && check_same_device(call) && stream_ready(call) &&
+        reserve_handle(call))
+        issue_handle(call, KIND_SCOPE, scope_create(call, &settings), out);
+    if (call->status && settings.name)
+        call_add_context(call, "scope \"%s\"", settings.name);
+    return call_end(call);
 }
 
 cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, cupool_ptr *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && use_scope(&call, scope) && stream_ready(&call))
-        scope_add(&call, &bytes, 1, out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && use_scope(call, scope) && stream_ready(call))
+        scope_add(call, &bytes, 1, out);
+    return call_end(call);
 }
 
 static bool check_source(Call *call, cupool_ptr src, uint64_t bytes) {
@@ -39,12 +37,11 @@ static bool check_source(Call *call, cupool_ptr src, uint64_t bytes) {
 
 cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t bytes,
                                   cupool_ptr *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && use_scope(&call, scope) && check_source(&call, src, bytes) &&
-        stream_ready(&call))
-        scope_upload(&call, &src, &bytes, 1, out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && use_scope(call, scope) && check_source(call, src, bytes) &&
+        stream_ready(call))
+        scope_upload(call, &src, &bytes, 1, out);
+    return call_end(call);
 }
 
 /* The addresses are gathered apart from out, which may be the same array as srcs. */
@@ -66,39 +63,35 @@ static void upload_batch(Call *call, const cupool_ptr *srcs, const uint64_t *siz
 
 cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *srcs,
                                         const uint64_t *sizes, uint64_t count, cupool_ptr *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_scope(&call, scope) && check_array(&call, out, count, "out") &&
-        check_array(&call, srcs, count, "srcs") && check_array(&call, sizes, count, "sizes") &&
-        stream_ready(&call) && count)
-        upload_batch(&call, srcs, sizes, count, out);
-    if (call.status && out && count <= MAX_IN_BATCH)
+    BEGIN_CALL(call, __func__);
+    if (use_scope(call, scope) && check_array(call, out, count, "out") &&
+        check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
+        stream_ready(call) && count)
+        upload_batch(call, srcs, sizes, count, out);
+    if (call->status && out && count <= MAX_IN_BATCH)
         memset(out, 0, count * sizeof *out);
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_scope_synchronize(cupool_scope scope) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_scope(&call, scope) && stream_ready(&call))
-        reclaim_synchronize(&call);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_scope(call, scope) && stream_ready(call))
+        reclaim_synchronize(call);
+    return call_end(call);
 }
 
 cupool_status cupool_scope_free(cupool_scope scope, cupool_ptr ptr) {
     if (handle_is_cut_off(scope))
         return CUPOOL_OK;
-    Call call;
-    call_begin(&call, __func__);
-    if (use_scope(&call, scope) && ptr && stream_ready_to_free(&call))
-        scope_free(&call, ptr);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_scope(call, scope) && ptr && stream_ready_to_free(call))
+        scope_free(call, ptr);
+    return call_end(call);
 }
 
 cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_scope(&call, scope) && ptr)
-        scope_detach(&call, ptr);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_scope(call, scope) && ptr)
+        scope_detach(call, ptr);
+    return call_end(call);
 }

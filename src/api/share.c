@@ -5,42 +5,38 @@
 
 cupool_status cupool_pool_export(cupool_pool pool, void *descriptor, uint64_t capacity,
                                  uint64_t *os_handle) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, os_handle) && descriptor_check_room(&call, descriptor, capacity) &&
-        use_pool(&call, pool) && device_ready(&call, call.pool->device))
-        share_export_pool(&call, descriptor, os_handle);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, os_handle) && descriptor_check_room(call, descriptor, capacity) &&
+        use_pool(call, pool) && device_ready(call, call->pool->device))
+        share_export_pool(call, descriptor, os_handle);
+    return call_end(call);
 }
 
 cupool_status cupool_pool_import(cupool_device device, const void *descriptor, uint64_t bytes,
                                  uint64_t os_handle, cupool_pool *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     Descriptor read;
-    if (RESULT(&call, out) && use_device(&call, device) &&
-        descriptor_read(&call, descriptor, bytes, DESCRIBES_POOL, &read) &&
-        device_ready(&call, call.device) && reserve_handle(&call))
-        issue_handle(&call, KIND_POOL, share_import_pool(&call, &read, os_handle), out);
-    return call_end(&call);
+    if (RESULT(call, out) && use_device(call, device) &&
+        descriptor_read(call, descriptor, bytes, DESCRIBES_POOL, &read) &&
+        device_ready(call, call->device) && reserve_handle(call))
+        issue_handle(call, KIND_POOL, share_import_pool(call, &read, os_handle), out);
+    return call_end(call);
 }
 
 cupool_status cupool_pointer_export(cupool_ptr ptr, void *descriptor, uint64_t capacity) {
-    Call call;
-    call_begin(&call, __func__);
-    if (descriptor_check_room(&call, descriptor, capacity) && call_may_use_gpu(&call))
-        share_export_block(&call, ptr, descriptor);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call))
+        share_export_block(call, ptr, descriptor);
+    return call_end(call);
 }
 
 cupool_status cupool_buffer_import(cupool_pool pool, const void *descriptor, uint64_t bytes,
                                    cupool_stream stream, cupool_buffer *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     Descriptor read;
-    if (RESULT(&call, out) && use_pool(&call, pool) && use_stream(&call, stream) &&
-        descriptor_read(&call, descriptor, bytes, DESCRIBES_BLOCK, &read) &&
-        check_same_device(&call) && stream_ready(&call))
-        share_import_block(&call, &read, out);
-    return call_end(&call);
+    if (RESULT(call, out) && use_pool(call, pool) && use_stream(call, stream) &&
+        descriptor_read(call, descriptor, bytes, DESCRIBES_BLOCK, &read) &&
+        check_same_device(call) && stream_ready(call))
+        share_import_block(call, &read, out);
+    return call_end(call);
 }

@@ -1,6 +1,5 @@
 /* Entry points for streams. */
 #include "api/abi.h"
-#include "core/arena.h"
 #include "core/event.h"
 #include "core/fence.h"
 #include "free/drain.h"
@@ -20,12 +19,11 @@ static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *
 }
 
 cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_stream *out) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, out) && check_flags(&call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
-        use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
-        issue_stream(&call, stream_create(&call, call.device, flags), true, out);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, out) && check_flags(call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
+        use_ready_device(call, device) && reserve_handle(call))
+        issue_stream(call, stream_create(call, call->device, flags), true, out);
+    return call_end(call);
 }
 
 static Stream *wrap(Call *call, CUstream native, bool owned, uint32_t flags) {
@@ -46,71 +44,64 @@ static Stream *wrap(Call *call, CUstream native, bool owned, uint32_t flags) {
 
 cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ownership,
                                  uint32_t flags, cupool_stream *out) {
-    Call call;
-    call_begin(&call, __func__);
+    BEGIN_CALL(call, __func__);
     bool owned = ownership == CUPOOL_OWNED;
-    if (RESULT(&call, out) && check_ownership(&call, ownership) &&
-        check_flags(&call, flags, CUPOOL_STREAM_OUTLIVES_POOL | CUPOOL_STREAM_KEEP_PROMISE) &&
-        use_device(&call, device) && device_ready(&call, call.device) && reserve_handle(&call))
-        issue_stream(&call, wrap(&call, native, owned, flags), owned, out);
-    return call_end(&call);
+    if (RESULT(call, out) && check_ownership(call, ownership) &&
+        check_flags(call, flags, CUPOOL_STREAM_OUTLIVES_POOL | CUPOOL_STREAM_KEEP_PROMISE) &&
+        use_ready_device(call, device) && reserve_handle(call))
+        issue_stream(call, wrap(call, native, owned, flags), owned, out);
+    return call_end(call);
 }
 
 cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, native) && use_stream(&call, stream) &&
-        device_ready(&call, call.stream->device))
-        *native = call.stream->native;
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, native) && use_stream(call, stream) &&
+        device_ready(call, call->stream->device))
+        *native = call->stream->native;
+    return call_end(call);
 }
 
 cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, id) && use_stream(&call, stream))
-        *id = call.stream->serial;
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, id) && use_stream(call, stream))
+        *id = call->stream->serial;
+    return call_end(call);
 }
 
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_stream(&call, stream) && stream_ready(&call))
-        reclaim_synchronize(&call);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_ready_stream(call, stream))
+        reclaim_synchronize(call);
+    return call_end(call);
 }
 
 cupool_status cupool_stream_flush(cupool_stream stream) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_stream(&call, stream) && stream_ready(&call)) {
-        if (call.access == ACCESS_OPEN)
-            stream_query(call.stream);
-        graph_uses_complete(&call, call.stream->device);
-        drain_named(&call, RETIRE_ALL);
+    BEGIN_CALL(call, __func__);
+    if (use_ready_stream(call, stream)) {
+        if (call->access == ACCESS_OPEN)
+            stream_query(call->stream);
+        graph_uses_complete(call, call->stream->device);
+        drain_named(call, RETIRE_ALL);
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_stream_query(cupool_stream stream, uint32_t *done) {
-    Call call;
-    call_begin(&call, __func__);
-    if (RESULT(&call, done) && use_stream(&call, stream) && stream_ready(&call) &&
-        stream_require_open(&call, "a query")) {
-        CUresult result = stream_query(call.stream);
-        if (result != CUDA_ERROR_NOT_READY && driver_ok(&call, result, "query the stream")) {
+    BEGIN_CALL(call, __func__);
+    if (RESULT(call, done) && use_ready_stream(call, stream) &&
+        stream_require_open(call, "a query")) {
+        CUresult result = stream_query(call->stream);
+        if (result != CUDA_ERROR_NOT_READY && driver_ok(call, result, "query the stream")) {
             *done = 1;
-            drain_named(&call, RETIRE_NONE);
+            drain_named(call, RETIRE_NONE);
         }
     }
-    return call_end(&call);
+    return call_end(call);
 }
 
 cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event) {
-    Call call;
-    call_begin(&call, __func__);
-    if (use_stream(&call, stream) && use_event(&call, event) && stream_ready(&call))
-        event_hold_stream(&call);
-    return call_end(&call);
+    BEGIN_CALL(call, __func__);
+    if (use_stream(call, stream) && use_event(call, event) && stream_ready(call))
+        event_hold_stream(call);
+    return call_end(call);
 }

@@ -37,7 +37,7 @@ typedef struct Call {
     char message[MESSAGE_BYTES];
 } Call;
 
-static inline void call_begin(Call *call, const char *name) {
+static inline Call *call_begin(Call *call, const char *name) {
     call->name = name;
     call->status = CUPOOL_OK;
     call->untraced = false;
@@ -51,6 +51,7 @@ static inline void call_begin(Call *call, const char *name) {
     call->slot = NULL;
     call->drain_list = NULL;
     call->callbacks = (List){0};
+    return call;
 }
 
 /* Records why the call fails. The message gives the cause, a semicolon and the remedy. */

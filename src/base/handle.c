@@ -1,7 +1,5 @@
 #include "base/handle.h"
 
-#include "base/process.h"
-
 #include <inttypes.h>
 
 #define PAGE_SLOTS (1U << SLOT_PAGE_BITS)
@@ -16,9 +14,9 @@ static bool add_page(Call *call) {
     if (slot_count > SLOT_MASK)
         return FAIL(call, OUT_OF_RESOURCES, "all %" PRIu64 " handles are in use; release some",
                     slot_count);
-    Slot *page = os_record_alloc(PAGE_SLOTS * sizeof *page);
+    Slot *page = call_alloc(call, PAGE_SLOTS * sizeof *page);
     if (!page)
-        return FAIL_NO_RECORD(call);
+        return false;
     for (uint64_t i = PAGE_SLOTS; i-- > 0;) {
         atomic_init(&page[i].word, (UINT64_C(1) << SLOT_BITS) + slot_count + i);
         slot_push(&unused_slots, &page[i]);
@@ -34,7 +32,7 @@ Slot *slot_take(Call *call) {
         add_page(call);
     Slot *slot = unused_slots;
     if (slot)
-        unused_slots = slot->next;
+        slot_pop(&unused_slots)->next = NULL;
     lock_drop(&table_lock);
     return slot;
 }

@@ -132,8 +132,3 @@ Slot *slot_take(Call *call);
 
 /* Gives a list of unused slots back to the table. */
 void slots_return(Slot *unused);
-
-static inline void slot_return(Slot *slot) {
-    slot->next = NULL;
-    slots_return(slot);
-}

@@ -1,7 +1,6 @@
 #include "base/ranges.h"
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "os/os.h"
 
 static bool precedes(RangeKey a, RangeKey b) {
     return a.start != b.start ? a.start < b.start : a.node < b.node;
@@ -13,12 +12,9 @@ static uint64_t priority(const Range *range) {
 }
 
 static Range *updated(Range *range) {
-    uint64_t end = range->end;
-    if (range->left && range->left->subtree_end > end)
-        end = range->left->subtree_end;
-    if (range->right && range->right->subtree_end > end)
-        end = range->right->subtree_end;
-    range->subtree_end = end;
+    uint64_t left = range->left ? range->left->subtree_end : 0;
+    uint64_t right = range->right ? range->right->subtree_end : 0;
+    range->subtree_end = max_u64(range->end, max_u64(left, right));
     return range;
 }
 

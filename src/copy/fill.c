@@ -3,7 +3,6 @@
 #include "copy/pointer_info.h"
 #include "core/device.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 #include "free/drain.h"
 
 #include <string.h>

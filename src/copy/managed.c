@@ -4,7 +4,6 @@
 #include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
-#include "driver/driver.h"
 
 #include <inttypes.h>
 

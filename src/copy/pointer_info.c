@@ -5,7 +5,6 @@
 #include "core/block.h"
 #include "core/device.h"
 #include "core/segment.h"
-#include "driver/driver.h"
 #include "free/stream_use.h"
 
 #include <inttypes.h>
@@ -14,9 +13,8 @@
 static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
                                 PointerInfo *pointer) {
     const Device *device = segment->stream->device;
-    const Block *block = segment_find(segment, pointer->address);
-    bool ok = block ? block_check_range(call, block, pointer->address, bytes)
-                    : block_fail_freed(call, pointer->address);
+    const Block *block = block_in(call, segment, pointer->address);
+    bool ok = block && block_check_range(call, block, pointer->address, bytes);
     pointer->memory = segment->memory;
     pointer->ordinal = device->info.ordinal;
     pointer->context = device->lost ? NULL : device->context;

@@ -1,7 +1,6 @@
 #include "copy/staged_async.h"
 
 #include "alloc/alloc.h"
-#include "base/process.h"
 #include "core/pool_create.h"
 #include "core/stream.h"
 #include "free/free.h"

@@ -5,7 +5,6 @@
 #include "copy/staging_pool.h"
 #include "core/device.h"
 #include "core/fence.h"
-#include "driver/driver.h"
 #include "free/drain.h"
 
 #include <string.h>

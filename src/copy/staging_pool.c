@@ -3,7 +3,6 @@
 #include "base/process.h"
 #include "core/device.h"
 #include "core/teardown.h"
-#include "driver/driver.h"
 
 #define SLABS 16
 /* Parts may be out for long, and must leave slabs for the workers. */

@@ -1,25 +1,27 @@
 #include "core/arena.h"
 
-#include "base/process.h"
 #include "core/address_map.h"
 #include "core/pool.h"
 #include "core/stream.h"
 
+Arena *arena_join(Stream *stream, const Pool *pool) {
+    lock_take(&stream->lock);
+    Arena *arena = arena_find(stream, pool);
+    if (arena)
+        arena->refs++;
+    lock_drop(&stream->lock);
+    return arena;
+}
+
 Arena *arena_open(Call *call, Pool *pool) {
     Stream *stream = call->stream;
-    lock_take(&stream->lock);
-    Arena *known = arena_find(stream, pool);
-    if (known)
-        known->refs++;
-    lock_drop(&stream->lock);
+    Arena *known = arena_join(stream, pool);
     if (known)
         return known;
 
-    Arena *fresh = os_record_alloc(sizeof *fresh);
-    if (!fresh) {
-        (void)FAIL_NO_RECORD(call);
+    Arena *fresh = call_alloc(call, sizeof *fresh);
+    if (!fresh)
         return NULL;
-    }
     lock_take(&registry_lock);
     lock_take(&stream->lock);
     Arena *arena = arena_find(stream, pool);
@@ -135,14 +137,10 @@ static void retire_span(Arena *arena, Span *span) {
     stream_queue_free(segment_of(span));
 }
 
-static void spend(uint64_t *budget, const Span *span) {
-    *budget -= span->bytes < *budget ? span->bytes : *budget;
-}
-
 void arena_retire_bytes(Arena *arena, uint64_t *budget) {
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
         if (*budget && !span->used) {
-            spend(budget, span);
+            *budget = sub_sat(*budget, span->bytes);
             retire_span(arena, span);
         }
     }
@@ -174,7 +172,7 @@ static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *t
         bool own = before == UINT64_MAX;
         if (span->used || segment->epoch >= before || !(*lack || (same && own)))
             continue;
-        spend(lack, span);
+        *lack = sub_sat(*lack, span->bytes);
         heap_remove(&arena->heap, span);
         segment_unpublish(segment);
         list_append(taken, &segment->link);

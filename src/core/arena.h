@@ -14,6 +14,9 @@ typedef enum {
     RETIRE_ALL,
 } Retire;
 
+/* The pool's arena on a stream, with a ref added, or null if it has none. */
+Arena *arena_join(Stream *stream, const Pool *pool);
+
 /* The pool's arena on the stream that the call names, with a ref added, or fails the call. */
 Arena *arena_open(Call *call, Pool *pool);
 

@@ -5,11 +5,15 @@
 
 #include <inttypes.h>
 
-bool block_fail_freed(Call *call, uint64_t address) {
-    return FAIL(call, INVALID_POINTER,
-                "%#" PRIx64 " is in cupool's memory but in no live block; it was already freed, or "
-                "lies past its block's end",
-                address);
+Block *block_in(Call *call, Segment *segment, uint64_t address) {
+    Block *block = segment_find(segment, address);
+    if (!block)
+        call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
+                  "%#" PRIx64
+                  " is in cupool's memory but in no live block; it was already freed, or "
+                  "lies past its block's end",
+                  address);
+    return block;
 }
 
 Block *block_lock(Call *call, uint64_t address) {
@@ -22,11 +26,9 @@ Block *block_lock(Call *call, uint64_t address) {
                       : "it was already freed, or came from another allocator");
         return NULL;
     }
-    Block *block = segment_find(segment, address);
-    if (!block) {
+    Block *block = block_in(call, segment, address);
+    if (!block)
         lock_drop(&segment->stream->lock);
-        block_fail_freed(call, address);
-    }
     return block;
 }
 

@@ -1,8 +1,7 @@
 /* Finding the block at an address, and checking what a call asks of it. */
 #pragma once
 
-#include "base/call.h"
-#include "base/heap.h"
+#include "core/objects.h"
 
 /* The live block around an address, with its stream locked, or fails the call. It takes the lock
  * itself. */
@@ -12,8 +11,8 @@ Block *block_lock(Call *call, uint64_t address);
 bool block_check_unscoped(Call *call, const Block *block, uint64_t address);
 bool block_check_start(Call *call, const Block *block, uint64_t address, const char *remedy);
 
-/* Fails the call for an address in a segment, but in no live block. */
-bool block_fail_freed(Call *call, uint64_t address);
+/* The live block around an address of a segment whose stream is locked, or fails the call. */
+Block *block_in(Call *call, Segment *segment, uint64_t address);
 
 /* Fails the call unless a range lies within the bytes that were asked for. */
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);

@@ -2,7 +2,6 @@
 
 #include "core/device.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 
 #include <stdlib.h>
 

@@ -26,20 +26,14 @@ bool device_ready(Call *call, Device *device) {
     return driver_ok(call, device_check(device), "use the device");
 }
 
-bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes) {
-    if (!device_is_gpu(device)) {
+CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
+                        uint64_t *total_bytes) {
+    CUresult result = CUDA_SUCCESS;
+    if (host_memory)
         os_memory_measure(free_bytes, total_bytes);
-        return true;
-    }
-    size_t available = 0;
-    size_t total = 0;
-    CUresult result;
-    DEVICE_CALL(result, device, driver.cuMemGetInfo(&available, &total));
-    if (!driver_ok(call, result, "read the device's free memory"))
-        return false;
-    *free_bytes = available;
-    *total_bytes = total;
-    return true;
+    else
+        DEVICE_CALL(result, device, driver.cuMemGetInfo(free_bytes, total_bytes));
+    return result;
 }
 
 bool device_is_open(CUcontext context) {

@@ -44,4 +44,6 @@ bool device_ready(Call *call, Device *device);
             device_check_result(device, result);                                                   \
     } while (0)
 
-bool device_measure(Call *call, Device *device, uint64_t *free_bytes, uint64_t *total_bytes);
+/* Measures the GPU's memory, or the host's. */
+CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
+                        uint64_t *total_bytes);

@@ -1,12 +1,8 @@
 #include "core/event.h"
 
-#include "base/process.h"
 #include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
-#include "driver/driver.h"
-
-#include <stdlib.h>
 
 /* A new event is nobody else's, so only a wrapped one needs a search for another owner. */
 static Event *add_record(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {

@@ -2,7 +2,6 @@
 
 #include "core/device.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 
 #include <stdlib.h>
 
@@ -141,8 +140,13 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
     return result;
 }
 
-/* Queries or waits for each fence in turn, until one has not finished or the epoch is complete. */
-static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUevent)) {
+static CUresult ask_fence(const Fence *fence, FenceWait wait) {
+    return wait == FENCE_WAIT           ? driver.cuEventSynchronize(fence->event)
+           : wait == FENCE_POLL_BRIEFLY ? driver_poll_briefly(fence->event, NULL)
+                                        : driver.cuEventQuery(fence->event);
+}
+
+CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);
     while (stream->fences.first && stream->timeline.completed_epoch < epoch) {
@@ -151,7 +155,7 @@ static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUe
         bool syncs = stream->sync_wanted_epoch && stream->sync_wanted_epoch <= fence->epoch;
         if (syncs || stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
-            DEVICE_CALL(result, stream->device, question(fence->event));
+            DEVICE_CALL(result, stream->device, ask_fence(fence, wait));
             /* The fence has finished, so this does not wait, but the driver counts it as a sync. */
             if (!result && syncs)
                 DEVICE_CALL(result, stream->device, driver.cuEventSynchronize(fence->event));
@@ -175,15 +179,7 @@ static CUresult advance(Stream *stream, uint64_t epoch, CUresult (*question)(CUe
 
 void fences_poll(Stream *stream) {
     if (stream->native)
-        advance(stream, UINT64_MAX, driver.cuEventQuery);
-}
-
-void fences_poll_briefly(Stream *stream, uint64_t epoch) {
-    advance(stream, epoch, driver_poll_briefly);
-}
-
-CUresult fences_wait(Stream *stream, uint64_t epoch) {
-    return advance(stream, epoch, driver.cuEventSynchronize);
+        fences_advance(stream, UINT64_MAX, FENCE_QUERY);
 }
 
 /* ---- Making one stream wait for another ---- */

@@ -18,12 +18,14 @@ CUresult stream_query(Stream *stream);
  * the fence's. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
-/* Notes the fences that have finished. */
-void fences_poll(Stream *stream);
-void fences_poll_briefly(Stream *stream, uint64_t epoch);
+typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
 
-/* Waits for the oldest fences until an epoch is passed, or there are none. */
-CUresult fences_wait(Stream *stream, uint64_t epoch);
+/* Asks about the oldest fences in turn, until the stream has completed everything below an epoch,
+ * or a fence has not finished, or there are none left. */
+CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait);
+
+/* Notes all the fences that have finished, without waiting. */
+void fences_poll(Stream *stream);
 
 /* Makes the stream that the call names wait for another's work so far.
  * is_home says that a live block is on the leader, and not just marked for it. */

@@ -2,7 +2,6 @@
 
 #include "core/device.h"
 #include "core/pool.h"
-#include "driver/driver.h"
 
 static bool can_change(const Pool *pool, int32_t ordinal) {
     return pool->provider.native && ordinal != CUPOOL_HOST && ordinal != pool->device->info.ordinal;

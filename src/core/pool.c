@@ -8,29 +8,24 @@
 
 _Atomic uint32_t closing_imports;
 
-static CUresult destroy_provider(void *provider) {
-    return ((Provider *)provider)->ops->destroy(provider);
-}
-
 void pool_discard(Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_SUCCESS;
     bool kept = false;
-    if (pool->spill.ops->destroy)
-        destroy_provider(&pool->spill);
+    provider_destroy(&pool->spill);
     if (tracer_is_on())
         tracer_reserved(pool, 0);
     if (pool->provider.ops->dies_with_context) {
-        destroy_provider(&pool->provider);
+        provider_destroy(&pool->provider);
     } else if (pool->owned && pool->provider.ops->destroy) {
         result = device_check(device);
         if (!result)
             DEVICE_CALL(result, device,
                         pool->provider.ops == &driver_pool_ops ? pool_destroy_or_keep(pool, &kept)
-                                                               : destroy_provider(&pool->provider));
+                                                               : provider_destroy(&pool->provider));
     }
     if (result && device->lost)
-        driver_without_context(destroy_provider, &pool->provider);
+        driver_without_context(provider_destroy, &pool->provider);
     if (!kept)
         os_record_free(pool);
 }

@@ -1,13 +1,11 @@
 #include "core/pool_create.h"
 
-#include "base/process.h"
 #include "base/settings.h"
 #include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_settings.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
-#include "driver/driver.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -60,11 +58,9 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
     if (!check_kind(call, device, options) || !setting_read_switch(call, "CUPOOL_DIRECT", &direct))
         return NULL;
     tracer_start();
-    Pool *pool = os_record_alloc(sizeof *pool);
-    if (!pool) {
-        (void)FAIL_NO_RECORD(call);
+    Pool *pool = call_alloc(call, sizeof *pool);
+    if (!pool)
         return NULL;
-    }
     bool gpu = device_is_gpu(device);
     const ProviderOps *ops = ops_for(device, options);
     pool->device = device;

@@ -1,9 +1,7 @@
 #include "core/pool_settings.h"
 
-#include "base/process.h"
 #include "core/pool.h"
 #include "core/pool_stats.h"
-#include "driver/driver.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,10 +1,8 @@
 #include "core/pool_stats.h"
 
-#include "base/process.h"
 #include "core/device.h"
 #include "core/pool.h"
 #include "core/tracer.h"
-#include "driver/driver.h"
 
 /* Under registry_lock. Adds up the arenas, and folds their peaks into the pool's. */
 static void sum(Pool *pool, cupool_pool_stats *stats) {
@@ -27,9 +25,7 @@ static void sum(Pool *pool, cupool_pool_stats *stats) {
         lock_drop(&arena->stream->lock);
     }
     pool->past_peak = 0;
-    if (pool->peak_live_bytes < peak)
-        pool->peak_live_bytes = peak;
-    stats->peak_live_bytes = pool->peak_live_bytes;
+    stats->peak_live_bytes = pool->peak_live_bytes = max_u64(pool->peak_live_bytes, peak);
     stats->live_blocks = stats->alloc_count - stats->free_count;
 }
 
@@ -46,16 +42,8 @@ uint64_t pool_count_frees(Pool *pool) {
 }
 
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
-    if (pool_is_in_host_memory(pool)) {
-        uint64_t total_bytes;
-        os_memory_measure(free_bytes, &total_bytes);
-        return CUDA_SUCCESS;
-    }
-    size_t available = 0;
-    size_t total = 0;
-    CUresult result = driver.cuMemGetInfo(&available, &total);
-    *free_bytes = available;
-    return result;
+    uint64_t total_bytes;
+    return device_measure(pool->device, pool_is_in_host_memory(pool), free_bytes, &total_bytes);
 }
 
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
@@ -72,10 +60,9 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     stats->reserved_bytes = usage.reserved;
     stats->peak_reserved_bytes = usage.peak;
     /* Others may allocate from a wrapped pool too. */
-    uint64_t busy = stats->live_bytes + stats->queued_bytes;
-    if (pool->wrapped && usage.used > busy)
-        busy = usage.used;
-    stats->idle_bytes = usage.reserved > busy ? usage.reserved - busy : 0;
+    uint64_t busy =
+        max_u64(stats->live_bytes + stats->queued_bytes, pool->wrapped ? usage.used : 0);
+    stats->idle_bytes = sub_sat(usage.reserved, busy);
     return pool->device->lost ? CUDA_SUCCESS : result;
 }
 

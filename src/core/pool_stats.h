@@ -3,7 +3,7 @@
 
 #include "core/objects.h"
 
-/* Inside a DriverScope: what is free of the memory that the pool draws on. */
+/* What is free of the memory that the pool draws on. */
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
 uint64_t pool_count_frees(Pool *pool);

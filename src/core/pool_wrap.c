@@ -1,11 +1,9 @@
 #include "core/pool_wrap.h"
 
-#include "base/process.h"
 #include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_create.h"
 #include "core/pool_settings.h"
-#include "driver/driver.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,5 @@
 #include "core/segment.h"
 
-#include "base/process.h"
 #include "core/address_map.h"
 #include "core/arena.h"
 #include "core/stream.h"

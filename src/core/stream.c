@@ -20,11 +20,9 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
         size_t kept = offsetof(Stream, device);
         memset((char *)stream + kept, 0, sizeof *stream - kept);
     } else {
-        stream = os_record_alloc(sizeof *stream);
-        if (!stream) {
-            (void)FAIL_NO_RECORD(call);
+        stream = call_alloc(call, sizeof *stream);
+        if (!stream)
             return NULL;
-        }
         stream->next_record = stream_records;
         stream_records = stream;
     }

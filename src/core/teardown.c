@@ -1,19 +1,9 @@
 #include "core/teardown.h"
 
-#include "base/process.h"
 #include "core/capture.h"
 #include "core/device.h"
 #include "core/fence.h"
 #include "core/stream.h"
-
-#include "driver/driver.h"
-
-static void destroy_private_streams(Device *device) {
-    if (device->free_stream)
-        driver.cuStreamDestroy(device->free_stream);
-    if (device->legacy_proxy)
-        driver.cuStreamDestroy(device->legacy_proxy);
-}
 
 void device_destroy(Device *device) {
     if (device_is_gpu(device)) {
@@ -22,8 +12,10 @@ void device_destroy(Device *device) {
         bool exists = !driver_check_context(device->context, device->context_id);
         DriverScope scope;
         driver_enter(&scope, NULL);
-        if (exists && !device->lost)
-            destroy_private_streams(device);
+        if (exists && !device->lost && device->free_stream)
+            driver.cuStreamDestroy(device->free_stream);
+        if (exists && !device->lost && device->legacy_proxy)
+            driver.cuStreamDestroy(device->legacy_proxy);
         if (device->retained)
             driver.cuDevicePrimaryCtxRelease(device->native);
         if (exists && device->owned)
@@ -45,7 +37,7 @@ static CUresult poll_for_work(Device *device) {
                  ? driver.cuCtxRecordEvent(device->context, event)
                  : driver.cuEventRecord(event, device->legacy_proxy);
     if (!result)
-        result = driver_poll_briefly(event);
+        result = driver_poll_briefly(event, NULL);
     driver.cuEventDestroy(event);
     return result;
 }

@@ -1,12 +1,10 @@
 #include "core/tracer.h"
 
-#include "base/process.h"
 #include "base/settings.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define PATH_BYTES   4096
 #define DETAIL_BYTES (MESSAGE_BYTES + 64)

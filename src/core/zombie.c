@@ -43,15 +43,11 @@ static bool may_go(const Pool *zombie, bool waits) {
     return !result || driver_error_is_fatal(result);
 }
 
-static CUresult destroy_native(void *native) {
-    return driver.cuMemPoolDestroy(native);
-}
-
 static bool destroy_zombie(Cleanup *item, CleanupRun run) {
     Pool *zombie = CLEANUP_OWNER(Pool, item);
     if (!process_is_running() || !may_go(zombie, is_worth_a_wait(zombie, run)))
         return false;
-    driver_without_context(destroy_native, zombie->provider.native);
+    driver_without_context(provider_destroy, &zombie->provider);
     os_record_free(zombie);
     zombie_count--;
     return true;
@@ -62,7 +58,7 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     CUmemoryPool native = pool->provider.native;
     /* Most frees were on the device's free stream, and a sync of that cannot wait once it is idle.
      */
-    CUresult result = driver_poll_stream_briefly(device->free_stream);
+    CUresult result = driver_poll_briefly(NULL, device->free_stream);
     if (!result)
         result = driver.cuStreamSynchronize(device->free_stream);
     if (driver_error_is_fatal(result))

@@ -226,21 +226,13 @@ CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
     return call.result;
 }
 
-static CUresult poll_briefly(CUevent event, CUstream stream) {
+CUresult driver_poll_briefly(CUevent event, CUstream stream) {
     uint64_t deadline = os_now_ns() + BRIEF_POLL_NS;
     for (unsigned polls = 0;; polls++) {
         CUresult result = event ? driver.cuEventQuery(event) : driver.cuStreamQuery(stream);
         if (result != CUDA_ERROR_NOT_READY || (polls >= BRIEF_POLLS && os_now_ns() > deadline))
             return result;
     }
-}
-
-CUresult driver_poll_briefly(CUevent event) {
-    return poll_briefly(event, NULL);
-}
-
-CUresult driver_poll_stream_briefly(CUstream stream) {
-    return poll_briefly(NULL, stream);
 }
 
 CUresult driver_describe(uint64_t address, DriverMemory *out) {

@@ -74,9 +74,9 @@ void driver_leave(DriverScope *scope);
 /* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
-/* cuEventQuery, but it gives an event recorded on an idle stream the moment that it needs. */
-CUresult driver_poll_briefly(CUevent event);
-CUresult driver_poll_stream_briefly(CUstream stream);
+/* Queries an event, or else a stream, again and again for a moment. Even on an idle stream, work
+ * that has just been enqueued needs that moment to finish. */
+CUresult driver_poll_briefly(CUevent event, CUstream stream);
 
 /* What the driver knows of an address. */
 typedef struct DriverMemory {

@@ -1,12 +1,10 @@
 #include "feature/buffer_wrap.h"
 
 #include "alloc/alloc.h"
-#include "base/process.h"
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/device.h"
 #include "core/segment.h"
-#include "driver/driver.h"
 #include "feature/buffer.h"
 #include "free/stream_use.h"
 
@@ -33,8 +31,8 @@ static bool may_adopt(Call *call, Block *block, uint64_t ptr, uint64_t bytes) {
 static bool adopt_and_unlock(Call *call, Segment *segment, uint64_t ptr, uint64_t bytes,
                              cupool_buffer *out) {
     Stream *home = segment->stream;
-    Block *block = segment_find(segment, ptr);
-    if (!(block ? may_adopt(call, block, ptr, bytes) : block_fail_freed(call, ptr))) {
+    Block *block = block_in(call, segment, ptr);
+    if (!(block && may_adopt(call, block, ptr, bytes))) {
         lock_drop(&home->lock);
         return false;
     }
@@ -137,8 +135,8 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
     if (segment && foreign.origin == ORIGIN_DRIVER)
         return adopt_and_unlock(call, segment, ptr, bytes, out);
     if (segment) {
-        const Block *block = segment_find(segment, ptr);
-        bool ok = block ? block_check_range(call, block, ptr, bytes) : block_fail_freed(call, ptr);
+        const Block *block = block_in(call, segment, ptr);
+        bool ok = block && block_check_range(call, block, ptr, bytes);
         lock_drop(&segment->stream->lock);
         if (!ok)
             return false;

@@ -17,16 +17,14 @@
 /* ---- Opening and closing ---- */
 
 Scope *scope_create(Call *call, const cupool_scope_options *options) {
-    Scope *scope = calloc(1, sizeof *scope);
-    if (!scope) {
-        (void)FAIL_NO_RECORD(call);
+    Scope *scope = call_alloc(call, sizeof *scope);
+    if (!scope)
         return NULL;
-    }
     (void)snprintf(scope->name, sizeof scope->name, "%s",
                    options->name ? options->name : "unnamed");
     if (options->workspace && !workspace_take(call, &scope->workspace, options->workspace)) {
         buffer_release_own(call, scope->workspace.buffer);
-        free(scope);
+        os_record_free(scope);
         return NULL;
     }
     scope->overflows = !options->workspace || (options->flags & CUPOOL_SCOPE_OVERFLOW_TO_POOL);
@@ -57,7 +55,7 @@ void scope_drop_user(Call *call, Scope *scope) {
     pool_drop_user(call, scope->pool);
     free((void *)scope->blocks);
     free(scope->pieces);
-    free(scope);
+    os_record_free(scope);
 }
 
 /* ---- Adding members ---- */

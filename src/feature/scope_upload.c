@@ -1,6 +1,5 @@
 #include "feature/scope_upload.h"
 
-#include "base/process.h"
 #include "copy/copy.h"
 #include "copy/pointer_info.h"
 #include "copy/staging_pool.h"

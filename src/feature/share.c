@@ -2,7 +2,6 @@
 
 #include "alloc/alloc.h"
 #include "alloc/grow.h"
-#include "base/process.h"
 #include "core/address_map.h"
 #include "core/arena.h"
 #include "core/block.h"
@@ -11,7 +10,6 @@
 #include "core/pool_wrap.h"
 #include "core/segment.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 #include "feature/buffer.h"
 #include "free/stream_use.h"
 

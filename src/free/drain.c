@@ -9,7 +9,6 @@
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "driver/callback.h"
-#include "driver/driver.h"
 #include "free/recycle.h"
 #include "free/stream_use.h"
 
@@ -186,7 +185,7 @@ static Reach reach_legacy(Stream *stream, bool private) {
         return reach;
     reach.on = stream->device->legacy_proxy;
     if (worth_a_moment)
-        fences_poll_briefly(stream, reach.before);
+        fences_advance(stream, reach.before, FENCE_POLL_BRIEFLY);
     return reach;
 }
 

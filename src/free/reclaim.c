@@ -8,7 +8,6 @@
 #include "core/pool.h"
 #include "core/stream.h"
 
-#include "driver/driver.h"
 #include "free/drain.h"
 #include "free/stream_use.h"
 
@@ -126,7 +125,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
         lock_drop(&stream->lock);
     }
     bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
-                  !fences_wait(oldest->stream, oldest->epoch);
+                  !fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
     if (waited)
         drain_other(call, oldest->stream, oldest->reachable);
     pass_end(call, &pass);
@@ -257,8 +256,7 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     /* A source that keeps memory is trimmed afterwards. For any other, the heaps do the keeping. */
     pass.surplus_bytes = UINT64_MAX;
     if (keep_bytes && !pool->provider.ops->trim)
-        pass.surplus_bytes =
-            pool->provider.reserved > keep_bytes ? pool->provider.reserved - keep_bytes : 0;
+        pass.surplus_bytes = sub_sat(pool->provider.reserved, keep_bytes);
     /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
     mutex_take(&pool->device->reclaiming);
     for (int round = 0; round < ROUNDS && !result; round++)

@@ -1,6 +1,5 @@
 #include "free/recycle.h"
 
-#include "base/process.h"
 #include "core/address_map.h"
 #include "core/arena.h"
 #include "core/segment.h"

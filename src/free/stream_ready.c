@@ -1,10 +1,8 @@
 #include "free/stream_ready.h"
 
-#include "core/arena.h"
 #include "core/capture.h"
 #include "core/device.h"
 #include "core/stream.h"
-#include "driver/driver.h"
 #include "free/drain.h"
 
 static CUresult stream_observe(Call *call) {

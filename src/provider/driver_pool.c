@@ -74,8 +74,7 @@ static CUresult measure(Provider *provider, ProviderUsage *usage) {
         result = get(provider, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &usage->peak);
     if (!result)
         result = get(provider, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &usage->used);
-    if (usage->peak < usage->reserved)
-        usage->peak = usage->reserved;
+    usage->peak = max_u64(usage->peak, usage->reserved);
     return result;
 }
 

@@ -1,6 +1,5 @@
 /* GPU memory of another process's pool. The driver gives one address for all imports of a block,
  * and ends them all with the first free, so they are counted here and it sees one of each. */
-#include "base/process.h"
 #include "driver/driver.h"
 #include "provider/provider.h"
 

@@ -1,7 +1,6 @@
 /* Pinned, managed and device memory from the driver's plain allocators. Their frees wait for the
  * whole GPU, so this does what a driver pool would: it keeps what it is given as cached ranges,
  * hands them out again in stream order, and frees them when it is trimmed. */
-#include "base/process.h"
 #include "driver/driver.h"
 #include "provider/provider.h"
 

@@ -1,6 +1,11 @@
 /* Counting, for the sources that have no driver pool to do it. */
 #include "provider/provider.h"
 
+CUresult provider_destroy(void *provider) {
+    const ProviderOps *ops = ((Provider *)provider)->ops;
+    return ops->destroy ? ops->destroy(provider) : CUDA_SUCCESS;
+}
+
 void provider_count_growth(Provider *provider, uint64_t bytes) {
     uint64_t reserved = atomic_fetch_add(&provider->reserved, bytes) + bytes;
     uint64_t peak = provider->peak;

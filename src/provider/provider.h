@@ -74,6 +74,9 @@ bool range_cache_has_any(RangeCache *range_cache);
 /* Drops the records, for a context that is ending or can free nothing. */
 void range_cache_forget(RangeCache *range_cache);
 
+/* Calls a Provider's destroy, if it has one. It has the shape that driver_without_context takes. */
+CUresult provider_destroy(void *provider);
+
 /* For the sources that count for themselves. */
 void provider_count_growth(Provider *provider, uint64_t bytes);
 CUresult provider_measure(Provider *provider, ProviderUsage *usage);

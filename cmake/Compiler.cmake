@@ -27,10 +27,8 @@ if(MINGW)
   add_link_options(-static-libgcc)
 endif()
 
-# Test builds stop at the first broken rule of src/base/lock.h.
-add_compile_definitions($<$<OR:$<BOOL:${CUPOOL_SANITIZE}>,$<BOOL:${CUPOOL_CHECK_LOCKS}>>:CUPOOL_CHECK_LOCKS>)
-
 if(CUPOOL_SANITIZE)
+  set(CUPOOL_CHECK_LOCKS ON)
   add_compile_options(-fsanitize=${CUPOOL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${CUPOOL_SANITIZE})
 endif()

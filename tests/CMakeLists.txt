@@ -105,9 +105,10 @@ endif()
 
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
-  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c
+  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c
                         ${INTERNALS}/base/heap.c ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
                         ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)
+  target_compile_definitions(test_unit PRIVATE CUPOOL_CHECK_LOCKS)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)
   target_link_libraries(test_ffi PRIVATE ${FFI_LIBRARY})
   add_dependencies(test_ffi cupool)

@@ -40,17 +40,15 @@ static CUresult alloc_unchecked(const AllocAttempt *attempt, uint64_t *bytes, ui
 }
 
 void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on) {
-    CUresult result;
-    DEVICE_CALL(result, device, provider->ops->free(provider, base, bytes, on));
+    DEVICE_CALL(device, provider->ops->free(provider, base, bytes, on));
 }
 
 static void free_range(const AllocAttempt *attempt, uint64_t base, uint64_t bytes) {
     Stream *stream = attempt->arena->stream;
     grow_undo(stream->device, provider_for(attempt), base, bytes,
               attempt->on_side_stream ? stream->device->free_stream : stream->native);
-    lock_take(&stream->lock);
-    stream->last_free_epoch = stream->timeline.epoch;
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        stream->last_free_epoch = stream->timeline.epoch;
 }
 
 static CUresult check_headroom(AllocAttempt *attempt, uint64_t more_bytes) {
@@ -91,9 +89,8 @@ static bool alloc_range(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) 
     bool wary = pool->headroom_bytes &&
                 (attempt->origin == ORIGIN_HEAP || attempt->origin == ORIGIN_DIRECT);
     attempt->oom_cause = OOM_MEMORY;
-    DEVICE_CALL(attempt->result, pool->device,
-                wary ? alloc_leaving_headroom(attempt, bytes, base)
-                     : alloc_unchecked(attempt, bytes, base));
+    attempt->result = DEVICE_CALL(pool->device, wary ? alloc_leaving_headroom(attempt, bytes, base)
+                                                     : alloc_unchecked(attempt, bytes, base));
     return !attempt->result;
 }
 

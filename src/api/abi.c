@@ -258,8 +258,7 @@ void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
     Stream *stream = stream_of(kind, object);
     const Device *device = device_of(kind, object);
     Lock *guard = stream ? &stream->lock : &registry_lock;
-    lock_take(guard);
-    *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
-    lock_drop(guard);
+    WITH_LOCK (guard)
+        *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
     call->slot = NULL;
 }

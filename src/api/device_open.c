@@ -60,11 +60,10 @@ static void start_host(Device *device) {
 
 static bool clean_range_cache(Cleanup *item, CleanupRun run) {
     Device *device = item->device;
-    CUresult result;
     if (run.occasion == AT_TEARDOWN)
         range_cache_forget(&device->range_cache);
     else if (!device_check(device))
-        DEVICE_CALL(result, device, range_cache_evict(&device->range_cache));
+        DEVICE_CALL(device, range_cache_evict(&device->range_cache));
     return !range_cache_has_any(&device->range_cache);
 }
 
@@ -83,7 +82,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     os_memory_measure(&free_bytes, &device->host_bytes);
     CUresult result = CUDA_SUCCESS;
     if (context)
-        DRIVER_CALL(result, context, start_gpu(device));
+        result = DRIVER_CALL(context, start_gpu(device));
     else
         start_host(device);
     if (driver_ok(call, result, "open the device"))

@@ -40,13 +40,13 @@ cupool_status cupool_event_record(cupool_event event, cupool_stream stream) {
 cupool_status cupool_event_query(cupool_event event, uint32_t *done) {
     BEGIN_CALL(call, __func__);
     if (RESULT(call, done) && use_event(call, event))
-        event_query(call, done);
+        *done = event_is_done(call, false);
     return call_end(call);
 }
 
 cupool_status cupool_event_synchronize(cupool_event event) {
     BEGIN_CALL(call, __func__);
     if (use_event(call, event))
-        event_wait(call);
+        event_is_done(call, true);
     return call_end(call);
 }

@@ -5,6 +5,8 @@
 #include "cupool.h"
 #include "os/os.h"
 
+#include <string.h>
+
 #define MESSAGE_BYTES 1280
 
 /* What may be done with a stream at this moment. */
@@ -38,27 +40,17 @@ typedef struct Call {
 } Call;
 
 static inline Call *call_begin(Call *call, const char *name) {
+    memset(call, 0, offsetof(Call, message));
     call->name = name;
-    call->status = CUPOOL_OK;
-    call->untraced = false;
-    call->device = NULL;
-    call->pool = NULL;
-    call->event = NULL;
-    call->scope = NULL;
-    call->stream = NULL;
-    call->access = ACCESS_NONE;
-    call->capture = NULL;
-    call->slot = NULL;
-    call->drain_list = NULL;
-    call->callbacks = (List){0};
     return call;
 }
 
 /* Records why the call fails. The message gives the cause, a semicolon and the remedy. */
 void call_fail(Call *call, cupool_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 
-/* These are false, so that a check can return one. */
-#define FAIL(call, status, ...) (call_fail(call, CUPOOL_ERROR_##status, __VA_ARGS__), false)
+/* These fail the call and are false or null, so that a function can return one. */
+#define FAIL(call, status, ...)      (call_fail(call, CUPOOL_ERROR_##status, __VA_ARGS__), false)
+#define FAIL_NULL(call, status, ...) (call_fail(call, CUPOOL_ERROR_##status, __VA_ARGS__), NULL)
 #define FAIL_NO_RECORD(call)                                                                       \
     FAIL(call, OUT_OF_RESOURCES, "there is no host memory for bookkeeping; free some and retry")
 

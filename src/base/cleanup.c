@@ -9,10 +9,9 @@ static List queue;
 static _Atomic uint32_t shared_items_out;
 
 void cleanup_add(Cleanup *item) {
-    lock_take(&table_lock);
-    if (!atomic_exchange(&item->queued, true))
-        list_append(&queue, &item->link);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        if (!atomic_exchange(&item->queued, true))
+            list_append(&queue, &item->link);
 }
 
 void cleanup_run(Call *call, const struct Device *named, Occasion occasion) {

@@ -31,17 +31,17 @@ typedef struct Lock {
 
 extern Lock registry_lock, table_lock;
 
-/* With CUPOOL_CHECK_LOCKS, which test builds define, a broken rule stops the program. */
+/* Test builds define CUPOOL_CHECK_LOCKS and link tests/unit/lock_checks.c, so that a broken rule
+ * stops the program. lock_check_held with null asserts that the thread holds no Lock at all. */
 void lock_check_change(const Lock *lock, bool taking);
-/* Asserts that the thread holds a lock, or with null that it holds no Lock at all. */
 void lock_check_held(const Lock *lock);
 
 #ifdef CUPOOL_CHECK_LOCKS
-#define CHECKS_LOCKS true
+#define LOCK_CHECK(check) check
 #else
-#define CHECKS_LOCKS false
+#define LOCK_CHECK(check) ((void)0)
 #endif
-#define ASSERT_LOCKED(lock) (CHECKS_LOCKS ? lock_check_held(lock) : (void)0)
+#define ASSERT_LOCKED(lock) LOCK_CHECK(lock_check_held(lock))
 #define ASSERT_NO_LOCKS()   ASSERT_LOCKED(NULL)
 
 void lock_wait(Lock *lock);
@@ -61,16 +61,18 @@ static inline void lock_drop_unchecked(Lock *lock) {
 }
 
 static inline void lock_take(Lock *lock) {
-    if (CHECKS_LOCKS)
-        lock_check_change(lock, true);
+    LOCK_CHECK(lock_check_change(lock, true));
     lock_take_unchecked(lock);
 }
 
 static inline void lock_drop(Lock *lock) {
-    if (CHECKS_LOCKS)
-        lock_check_change(lock, false);
+    LOCK_CHECK(lock_check_change(lock, false));
     lock_drop_unchecked(lock);
 }
+
+/* Holds a lock for the one statement that follows, which must not jump out. */
+#define WITH_LOCK(lock)                                                                            \
+    for (Lock *held_ = (lock_take(lock), lock); held_; lock_drop(held_), held_ = NULL)
 
 static inline void mutex_take(OsMutex *mutex) {
     ASSERT_NO_LOCKS();

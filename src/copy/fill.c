@@ -47,7 +47,9 @@ bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64
         fill_by_cpu(dst, value, width, bytes);
         return true;
     }
-    CUresult result;
-    DEVICE_CALL(result, stream->device, fill_by_gpu(dst, value, width, bytes, stream->native));
-    return driver_ok(call, result, "fill") && (!waits || sync_and_drain(call));
+    return driver_ok(
+               call,
+               DEVICE_CALL(stream->device, fill_by_gpu(dst, value, width, bytes, stream->native)),
+               "fill") &&
+           (!waits || sync_and_drain(call));
 }

@@ -45,9 +45,8 @@ bool managed_prefetch(Call *call, uint64_t ptr, uint64_t bytes, int32_t ordinal)
     if (!check_managed(call, &pointer) || !stream_require_open(call, "a prefetch") ||
         !pointer_order(call, &pointer, bytes, false))
         return false;
-    CUresult result;
-    DEVICE_CALL(result, stream->device,
-                driver.cuMemPrefetchAsync(ptr, bytes, ordinal, stream->native));
+    CUresult result =
+        DEVICE_CALL(stream->device, driver.cuMemPrefetchAsync(ptr, bytes, ordinal, stream->native));
     return check_outcome(call, result, ordinal, "prefetch the memory");
 }
 
@@ -61,9 +60,8 @@ bool managed_advise(Call *call, uint64_t ptr, uint64_t bytes, uint32_t advice, i
         return false;
     /* Any context will do, and memory from a driver pool has none of its own. */
     Device *device = pointer.context ? NULL : device_find(pointer.ordinal);
-    CUresult result;
-    DRIVER_CALL(result, device ? device->context : pointer.context,
-                driver.cuMemAdvise(ptr, bytes, (CUmem_advise)advice, ordinal));
+    CUresult result = DRIVER_CALL(device ? device->context : pointer.context,
+                                  driver.cuMemAdvise(ptr, bytes, (CUmem_advise)advice, ordinal));
     if (device)
         device_drop_ref(device);
     return check_outcome(call, result, ordinal, "advise on the memory");

@@ -34,11 +34,9 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
         return describe_and_unlock(call, segment, bytes, pointer);
     if (driver_is_usable()) {
         DriverMemory found = {0};
-        CUresult result;
-        if (call->stream)
-            DEVICE_CALL(result, call->stream->device, driver_describe(address, &found));
-        else
-            DRIVER_CALL(result, NULL, driver_describe(address, &found));
+        CUresult result = call->stream
+                              ? DEVICE_CALL(call->stream->device, driver_describe(address, &found))
+                              : DRIVER_CALL(NULL, driver_describe(address, &found));
         if (!driver_ok(call, result, "identify the memory"))
             return false;
         pointer->memory = found.memory;

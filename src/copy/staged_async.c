@@ -13,9 +13,8 @@
 static Block *alloc_staging_and_lock(Call *call, uint64_t bytes) {
     if (!call->pool) {
         Device *device = call->stream->device;
-        lock_take(&registry_lock);
-        device->users++;
-        lock_drop(&registry_lock);
+        WITH_LOCK (&registry_lock)
+            device->users++;
         call->device = device;
         if (stream_open_default(call, device))
             call->pool = pool_of_device(call, device, OWN_STAGING);

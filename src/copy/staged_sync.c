@@ -42,8 +42,7 @@ static bool copy_small(Call *call, const StagedCopy *job) {
         return false;
     if (job->upload)
         memcpy(slab, job->host, job->bytes);
-    CUresult result;
-    DEVICE_CALL(result, job->stream->device, enqueue(job, slab, 0, job->bytes));
+    CUresult result = DEVICE_CALL(job->stream->device, enqueue(job, slab, 0, job->bytes));
     /* After a failure too, the GPU must have finished with the slab before another thread has it.
      */
     if (!driver_ok(call, result, "copy") || !sync_and_drain(call))

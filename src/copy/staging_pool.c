@@ -27,9 +27,8 @@ static bool pin(Slab *slab, Device *device) {
         slab->memory = os_memory_map_for_staging(SLAB_BYTES);
     if (!slab->memory)
         return false;
-    CUresult result;
-    DEVICE_CALL(result, device,
-                driver.cuMemHostRegister(slab->memory, SLAB_BYTES, CU_MEMHOSTREGISTER_PORTABLE));
+    CUresult result = DEVICE_CALL(
+        device, driver.cuMemHostRegister(slab->memory, SLAB_BYTES, CU_MEMHOSTREGISTER_PORTABLE));
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         unsupported = true;
     slab->context = result ? NULL : device->context;
@@ -40,9 +39,8 @@ static bool pin(Slab *slab, Device *device) {
 static void release_slab(Slab *slab) {
     Device *lender = slab->lender;
     slab->lender = NULL;
-    lock_take(&table_lock);
-    slab->taken = false;
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        slab->taken = false;
     if (lender && process_is_running())
         device_drop_ref(lender);
 }
@@ -53,11 +51,10 @@ static bool is_pinned_in(const Slab *slab, const Device *device) {
 
 /* Keeps the context that pinned a slab from ending, if that is in cupool's hands. */
 static bool borrow(Slab *slab) {
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices)
-        if (!slab->lender && is_pinned_in(slab, device) && (device->retained || device->owned))
-            (slab->lender = device)->refs++;
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        LIST_FOR_EACH (Device, device, &devices)
+            if (!slab->lender && is_pinned_in(slab, device) && (device->retained || device->owned))
+                (slab->lender = device)->refs++;
     return slab->lender != NULL;
 }
 
@@ -134,7 +131,6 @@ char *staging_acquire_part(Device *device, uint64_t bytes) {
 
 void staging_release_part(uint64_t address, uint64_t bytes) {
     Slab *slab = slab_around(address);
-    lock_take(&table_lock);
-    slab->parts &= ~bits_for(address - (uintptr_t)slab->memory, bytes);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        slab->parts &= ~bits_for(address - (uintptr_t)slab->memory, bytes);
 }

@@ -100,7 +100,7 @@ static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
         return result;
     result = driver.cuEventRecord(event, from);
     if (!result)
-        DRIVER_CALL(result, context, driver.cuStreamWaitEvent(to, event, 0));
+        result = DRIVER_CALL(context, driver.cuStreamWaitEvent(to, event, 0));
     driver.cuEventDestroy(event);
     return result;
 }
@@ -113,7 +113,7 @@ static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *s
     CUresult result = driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING);
     if (result)
         return result;
-    DRIVER_CALL(result, device->context, hand_over(stream->native, there, side_stream));
+    result = DRIVER_CALL(device->context, hand_over(stream->native, there, side_stream));
     if (!result)
         result = enqueue(copy, device->max_pitch, side_stream);
     CUresult back = hand_over(side_stream, device->context, stream->native);
@@ -153,10 +153,10 @@ static bool transfer_between(Call *call, const Copy *copy, const PointerInfo *re
     if (!there)
         return false;
     if (copy->to.spilled || copy->from.spilled)
-        DRIVER_CALL(result, there, enqueue_there(copy, there, stream));
+        result = DRIVER_CALL(there, enqueue_there(copy, there, stream));
     else
-        DRIVER_CALL(result, here,
-                    enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
+        result = DRIVER_CALL(
+            here, enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
     if (other)
         device_drop_ref(other);
     /* The failure may be the other GPU's, so this one is not marked as lost. */
@@ -170,9 +170,9 @@ bool transfer_enqueue(Call *call, const Copy *copy) {
     if (pointer_is_remote(call, &copy->from))
         return transfer_between(call, copy, &copy->from);
     bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
-    CUresult result;
-    DEVICE_CALL(result, stream->device,
-                by_cpu ? enqueue_host_copy(copy, stream->native)
-                       : enqueue(copy, stream->device->max_pitch, stream->native));
-    return driver_ok(call, result, "copy");
+    return driver_ok(call,
+                     DEVICE_CALL(stream->device,
+                                 by_cpu ? enqueue_host_copy(copy, stream->native)
+                                        : enqueue(copy, stream->device->max_pitch, stream->native)),
+                     "copy");
 }

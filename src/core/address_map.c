@@ -143,9 +143,8 @@ static bool lock_if_owned(Segment *segment, uint64_t address) {
         return true;
     if (segment->arena) {
         /* Filing the newer segments drops it, if any has taken its place. */
-        lock_take(&table_lock);
-        add_pending_to_tree();
-        lock_drop(&table_lock);
+        WITH_LOCK (&table_lock)
+            add_pending_to_tree();
         if (segment->published_on)
             return true;
         lock_drop(&segment->stream->lock);
@@ -168,9 +167,8 @@ Segment *segment_lock(uint64_t address) {
         return segment;
     segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);
     while (!lock_if_owned(segment, address)) {
-        lock_take(&table_lock);
-        segment = search(address);
-        lock_drop(&table_lock);
+        WITH_LOCK (&table_lock)
+            segment = search(address);
         if (!segment)
             break;
     }

@@ -181,26 +181,25 @@ static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *t
 
 void arena_make_room(Arena *arena, Growth growth, List *taken) {
     Pool *pool = arena->pool;
-    lock_take(&arena->stream->lock);
-    take_segments(arena, UINT64_MAX, &growth, taken);
-    lock_drop(&arena->stream->lock);
+    WITH_LOCK (&arena->stream->lock)
+        take_segments(arena, UINT64_MAX, &growth, taken);
 
     /* Visits go round, a few at a time, so that growth costs the same with any number of streams.
      */
     lock_take(&registry_lock);
     if (pool->arena_count <= VISITS_PER_GROWTH)
-        pool_fold_peaks(pool);
+        pool_sum_arenas(pool, &(cupool_pool_stats){0});
     for (uint32_t i = 0; i < pool->arena_count && i < VISITS_PER_GROWTH && growth.bytes; i++) {
         Arena *other = LIST_FIRST(Arena, &pool->arenas);
         list_move(&pool->arenas, &pool->arenas, &other->link);
         if (other == arena)
             continue;
         Stream *stream = other->stream;
-        lock_take(&stream->lock);
-        take_segments(
-            other, stream->native ? stream->timeline.completed_epoch : stream->timeline.epoch + 1,
-            &growth, taken);
-        lock_drop(&stream->lock);
+        WITH_LOCK (&stream->lock)
+            take_segments(other,
+                          stream->native ? stream->timeline.completed_epoch
+                                         : stream->timeline.epoch + 1,
+                          &growth, taken);
     }
     lock_drop(&registry_lock);
 }

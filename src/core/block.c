@@ -18,14 +18,11 @@ Block *block_in(Call *call, Segment *segment, uint64_t address) {
 
 Block *block_lock(Call *call, uint64_t address) {
     Segment *segment = segment_lock(address);
-    if (!segment) {
-        call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
-                  "%#" PRIx64 " is not in a block that cupool owns; %s", address,
-                  looks_like_handle(address)
-                      ? "it is a handle, so pass an address, or use cupool_release"
-                      : "it was already freed, or came from another allocator");
-        return NULL;
-    }
+    if (!segment)
+        return FAIL_NULL(
+            call, INVALID_POINTER, "%#" PRIx64 " is not in a block that cupool owns; %s", address,
+            looks_like_handle(address) ? "it is a handle, so pass an address, or use cupool_release"
+                                       : "it was already freed, or came from another allocator");
     Block *block = block_in(call, segment, address);
     if (!block)
         lock_drop(&segment->stream->lock);

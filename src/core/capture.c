@@ -48,9 +48,9 @@ CUresult capture_follow(Call *call) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
     CUgraph graph = NULL;
-    CUresult result;
-    DEVICE_CALL(result, stream->device,
-                driver.cuStreamGetCaptureInfo(stream->native, &status, &id, &graph, NULL, NULL));
+    CUresult result =
+        DEVICE_CALL(stream->device, driver.cuStreamGetCaptureInfo(stream->native, &status, &id,
+                                                                  &graph, NULL, NULL));
     if (result || status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return result;
 
@@ -70,7 +70,7 @@ CUresult capture_follow(Call *call) {
     capture->id = id;
     capture->context_id = stream->device->context_id;
     call->capture = capture;
-    DEVICE_CALL(result, stream->device, attach(graph, capture));
+    result = DEVICE_CALL(stream->device, attach(graph, capture));
     if (result)
         return result;
     capture->timeline.refs++;

@@ -28,20 +28,17 @@ bool device_ready(Call *call, Device *device) {
 
 CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
                         uint64_t *total_bytes) {
-    CUresult result = CUDA_SUCCESS;
-    if (host_memory)
-        os_memory_measure(free_bytes, total_bytes);
-    else
-        DEVICE_CALL(result, device, driver.cuMemGetInfo(free_bytes, total_bytes));
-    return result;
+    if (!host_memory)
+        return DEVICE_CALL(device, driver.cuMemGetInfo(free_bytes, total_bytes));
+    os_memory_measure(free_bytes, total_bytes);
+    return CUDA_SUCCESS;
 }
 
 bool device_is_open(CUcontext context) {
     bool open = false;
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices)
-        open = open || (device->context == context && device->users);
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        LIST_FOR_EACH (Device, device, &devices)
+            open = open || (device->context == context && device->users);
     return open;
 }
 

@@ -33,16 +33,12 @@ static inline bool device_is_healthy(const Device *device) {
 /* device_check, but it fails the call. */
 bool device_ready(Call *call, Device *device);
 
-/* Sets result to that of an expression that may call the driver, in the device's context. */
-#define DEVICE_CALL(result, device, expression)                                                    \
-    do {                                                                                           \
-        if (device_is_gpu(device))                                                                 \
-            DRIVER_CALL(result, (device)->context, expression);                                    \
-        else                                                                                       \
-            (result) = (expression);                                                               \
-        if (result)                                                                                \
-            device_check_result(device, result);                                                   \
-    } while (0)
+/* A DRIVER_CALL in a device's context, which notes if the device is lost. On the host it is just
+ * the expression. */
+#define DEVICE_CALL(device, expression)                                                            \
+    (device_is_gpu(device)                                                                         \
+         ? device_check_result(device, DRIVER_CALL((device)->context, expression))                 \
+         : (expression))
 
 /* Measures the GPU's memory, or the host's. */
 CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,

@@ -23,9 +23,8 @@ static Event *add_record(Call *call, Device *device, CUevent native, bool owned,
     if (!owner)
         return event;
     os_record_free(event);
-    call_fail(call, CUPOOL_ERROR_OWNERSHIP,
-              "cupool already owns this event; use cupool_share, or pass CUPOOL_BORROWED");
-    return NULL;
+    return FAIL_NULL(call, OWNERSHIP,
+                     "cupool already owns this event; use cupool_share, or pass CUPOOL_BORROWED");
 }
 
 Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
@@ -36,24 +35,23 @@ Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
 
 Event *event_create(Call *call, Device *device) {
     CUevent native = NULL;
-    CUresult result = CUDA_SUCCESS;
     cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-    if (device_is_gpu(device))
-        DEVICE_CALL(result, device, driver.cuEventCreate(&native, CU_EVENT_DISABLE_TIMING));
-    if (!driver_ok(call, result, "create an event"))
+    if (device_is_gpu(device) &&
+        !driver_ok(call,
+                   DEVICE_CALL(device, driver.cuEventCreate(&native, CU_EVENT_DISABLE_TIMING)),
+                   "create an event"))
         return NULL;
     Event *event = add_record(call, device, native, native != NULL, false);
     if (!event && native)
-        DEVICE_CALL(result, device, driver.cuEventDestroy(native));
+        DEVICE_CALL(device, driver.cuEventDestroy(native));
     return event;
 }
 
 static bool destroy_native(Cleanup *item, CleanupRun run) {
     Event *event = CLEANUP_OWNER(Event, item);
     (void)run;
-    CUresult result = device_check(event->device);
-    if (!result)
-        DEVICE_CALL(result, event->device, driver.cuEventDestroy(event->native));
+    if (!device_check(event->device))
+        DEVICE_CALL(event->device, driver.cuEventDestroy(event->native));
     os_record_free(event);
     return true;
 }
@@ -86,8 +84,8 @@ bool event_record(Call *call) {
         return stream_require_open(call, "an event");
     CUresult result = CUDA_SUCCESS;
     if (event->native)
-        DEVICE_CALL(result, event->device,
-                    driver.cuEventRecord(event->native, call->stream->native));
+        result =
+            DEVICE_CALL(event->device, driver.cuEventRecord(event->native, call->stream->native));
     if (!result) {
         event->captured = call->access == ACCESS_CAPTURED;
         event->recorded = true;
@@ -95,7 +93,7 @@ bool event_record(Call *call) {
     return driver_ok(call, result, "record the event");
 }
 
-static bool ask(Call *call, bool wait, CUresult *result) {
+bool event_is_done(Call *call, bool wait) {
     Event *event = call->event;
     if (!event->native)
         return true;
@@ -105,35 +103,23 @@ static bool ask(Call *call, bool wait, CUresult *result) {
         return FAIL(call, CAPTURE,
                     "the event was recorded during a graph capture, so it stands for no work; "
                     "record it again outside the capture");
-    DEVICE_CALL(*result, event->device,
-                wait ? driver.cuEventSynchronize(event->native)
-                     : driver.cuEventQuery(event->native));
-    return *result == CUDA_ERROR_NOT_READY || driver_ok(call, *result, "wait for the event");
-}
-
-bool event_query(Call *call, uint32_t *done) {
-    CUresult result = CUDA_SUCCESS;
-    bool ok = ask(call, false, &result);
-    *done = ok && !result;
-    return ok;
-}
-
-bool event_wait(Call *call) {
-    CUresult result = CUDA_SUCCESS;
-    return ask(call, true, &result);
+    CUresult result = DEVICE_CALL(
+        event->device, (wait ? driver.cuEventSynchronize : driver.cuEventQuery)(event->native));
+    return result != CUDA_ERROR_NOT_READY && driver_ok(call, result, "wait for the event");
 }
 
 bool event_hold_stream(Call *call) {
     Event *event = call->event;
     Stream *stream = call->stream;
     if (!stream->native || !event->native)
-        return event_wait(call);
+        return event_is_done(call, true);
     if (!device_ready(call, event->device))
         return false;
     bool outside = event->recorded && !event->captured && !event->exposed;
     if (call->access == ACCESS_BLOCKED || (call->access == ACCESS_CAPTURED && outside))
         return stream_require_open(call, "a wait for an event from outside it");
-    CUresult result;
-    DEVICE_CALL(result, stream->device, driver.cuStreamWaitEvent(stream->native, event->native, 0));
-    return driver_ok(call, result, "make the stream wait for the event");
+    return driver_ok(
+        call,
+        DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(stream->native, event->native, 0)),
+        "make the stream wait for the event");
 }

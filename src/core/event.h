@@ -12,5 +12,6 @@ void event_drop_user(Event *event);
 /* These work on the event, and the ready stream, that the call names. */
 bool event_record(Call *call);
 bool event_hold_stream(Call *call);
-bool event_query(Call *call, uint32_t *done);
-bool event_wait(Call *call);
+
+/* Queries or waits for the event that the call names. It is false too if it fails the call. */
+bool event_is_done(Call *call, bool wait);

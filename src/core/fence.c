@@ -29,8 +29,7 @@ static CUresult ask(Stream *stream, CUresult (*question)(CUstream)) {
     if (!stream->native)
         return CUDA_SUCCESS;
     uint64_t epoch = stream_next_epoch(stream);
-    CUresult result;
-    DEVICE_CALL(result, stream->device, question(stream->native));
+    CUresult result = DEVICE_CALL(stream->device, question(stream->native));
     if (!result)
         stream_complete(stream, epoch, question == driver.cuStreamSynchronize);
     return result;
@@ -50,7 +49,7 @@ static CUresult fence_create(Device *device, Fence **out) {
     Fence *fence = calloc(1, sizeof *fence);
     CUresult result = RESULT_NO_RECORD;
     if (fence)
-        DEVICE_CALL(result, device, driver.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING));
+        result = DEVICE_CALL(device, driver.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING));
     if (result)
         free(fence);
     *out = result ? NULL : fence;
@@ -92,9 +91,8 @@ void fences_return(Stream *stream) {
 
 void fences_destroy(Device *device) {
     LIST_FOR_EACH (Fence, fence, &device->unused_fences) {
-        CUresult result = device_check(device);
-        if (!result)
-            DEVICE_CALL(result, device, driver.cuEventDestroy(fence->event));
+        if (!device_check(device))
+            DEVICE_CALL(device, driver.cuEventDestroy(fence->event));
         free(fence);
     }
 }
@@ -123,11 +121,11 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
     if (result)
         return result;
     uint64_t next_epoch = stream_next_epoch(stream);
-    DEVICE_CALL(result, stream->device, driver.cuEventRecord(fence->event, on));
+    result = DEVICE_CALL(stream->device, driver.cuEventRecord(fence->event, on));
     /* An event on the proxy comes after the legacy stream's work, but the proxy's own later work
      * does so only if it waits for that event. */
     if (!result && on != stream->native)
-        DEVICE_CALL(result, stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
+        result = DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
     /* After a failure the fence keeps its old epoch, which it still comes after. */
     lock_take(&stream->lock);
     list_append(&stream->fences, &fence->link);
@@ -155,10 +153,10 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
         bool syncs = stream->sync_wanted_epoch && stream->sync_wanted_epoch <= fence->epoch;
         if (syncs || stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
-            DEVICE_CALL(result, stream->device, ask_fence(fence, wait));
+            result = DEVICE_CALL(stream->device, ask_fence(fence, wait));
             /* The fence has finished, so this does not wait, but the driver counts it as a sync. */
             if (!result && syncs)
-                DEVICE_CALL(result, stream->device, driver.cuEventSynchronize(fence->event));
+                result = DEVICE_CALL(stream->device, driver.cuEventSynchronize(fence->event));
             lock_take(&stream->lock);
         }
         if (result) {
@@ -216,12 +214,13 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
     uint64_t epoch = stream_next_epoch(leader);
     result = fence_take(leader->device, &fence);
     if (!result)
-        DEVICE_CALL(result, leader->device, record_after(leader, reachable, fence->event, &waited));
+        result =
+            DEVICE_CALL(leader->device, record_after(leader, reachable, fence->event, &waited));
     if (!result && !waited && !follower->native)
-        DEVICE_CALL(result, leader->device, driver.cuEventSynchronize(fence->event));
+        result = DEVICE_CALL(leader->device, driver.cuEventSynchronize(fence->event));
     else if (!result && !waited)
-        DEVICE_CALL(result, follower->device,
-                    driver.cuStreamWaitEvent(follower->native, fence->event, 0));
+        result = DEVICE_CALL(follower->device,
+                             driver.cuStreamWaitEvent(follower->native, fence->event, 0));
     if (!result && waited)
         stream_complete(leader, epoch, true);
 

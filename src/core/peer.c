@@ -23,10 +23,10 @@ bool peer_get_access(Call *call, Pool *pool, int32_t ordinal, uint32_t *access) 
     if (can_change(pool, ordinal)) {
         CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
         CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
-        CUresult result;
-        POOL_CALL(result, pool,
-                  driver.cuMemPoolGetAccess(&flags, pool->provider.native, &location));
-        if (!driver_ok(call, result, "read the pool's access"))
+        if (!driver_ok(call,
+                       POOL_CALL(pool, driver.cuMemPoolGetAccess(&flags, pool->provider.native,
+                                                                 &location)),
+                       "read the pool's access"))
             return false;
         granted = flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     }
@@ -49,7 +49,7 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
     int is_peer = 0;
     CUresult result = driver.cuDeviceGet(&peer, ordinal);
     if (!result)
-        DEVICE_CALL(result, device, driver.cuDeviceCanAccessPeer(&is_peer, peer, device->native));
+        result = DEVICE_CALL(device, driver.cuDeviceCanAccessPeer(&is_peer, peer, device->native));
     if (!result && !is_peer)
         return !grant || FAIL(call, NOT_SUPPORTED,
                               "GPU %d is no peer of GPU %d, so it cannot have access to pool "
@@ -59,6 +59,6 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
                               grant ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                     : CU_MEM_ACCESS_FLAGS_PROT_NONE};
     if (!result)
-        DEVICE_CALL(result, device, driver.cuMemPoolSetAccess(pool->provider.native, &wanted, 1));
+        result = DEVICE_CALL(device, driver.cuMemPoolSetAccess(pool->provider.native, &wanted, 1));
     return driver_ok(call, result, "set the pool's access");
 }

@@ -20,9 +20,9 @@ void pool_discard(Pool *pool) {
     } else if (pool->owned && pool->provider.ops->destroy) {
         result = device_check(device);
         if (!result)
-            DEVICE_CALL(result, device,
-                        pool->provider.ops == &driver_pool_ops ? pool_destroy_or_keep(pool, &kept)
-                                                               : provider_destroy(&pool->provider));
+            result = DEVICE_CALL(device, pool->provider.ops == &driver_pool_ops
+                                             ? pool_destroy_or_keep(pool, &kept)
+                                             : provider_destroy(&pool->provider));
     }
     if (result && device->lost)
         driver_without_context(provider_destroy, &pool->provider);

@@ -4,13 +4,9 @@
 #include "core/device.h"
 
 /* A pool outlives its context, so it is reached without one once the device is lost. */
-#define POOL_CALL(result, pool, expression)                                                        \
-    do {                                                                                           \
-        if (device_check((pool)->device))                                                          \
-            DRIVER_CALL(result, NULL, expression);                                                 \
-        else                                                                                       \
-            DEVICE_CALL(result, (pool)->device, expression);                                       \
-    } while (0)
+#define POOL_CALL(pool, expression)                                                                \
+    (device_check((pool)->device) ? DRIVER_CALL(NULL, expression)                                  \
+                                  : DEVICE_CALL((pool)->device, expression))
 
 #define FIXED_FLAGS                                                                                \
     (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED)

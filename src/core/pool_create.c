@@ -88,8 +88,8 @@ static CUresult create_provider(Call *call, Pool *pool) {
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
         cleanup_run(call, device, tries || zombie_count >= MAX_ZOMBIES ? AT_RECLAIM : AT_NEW_POOL);
-        DEVICE_CALL(result, device,
-                    pool->provider.ops->create(&pool->provider, device->info.ordinal));
+        result =
+            DEVICE_CALL(device, pool->provider.ops->create(&pool->provider, device->info.ordinal));
     }
     return result;
 }
@@ -109,9 +109,8 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options) {
     Pool *pool = build(call, device, options);
     if (pool) {
-        lock_take(&registry_lock);
-        pool_register(pool);
-        lock_drop(&registry_lock);
+        WITH_LOCK (&registry_lock)
+            pool_register(pool);
     }
     return pool;
 }

@@ -22,9 +22,9 @@ static CUresult configure_provider(Pool *pool, uint64_t threshold, uint64_t max_
                                    uint32_t flags) {
     CUresult result = CUDA_SUCCESS;
     if (pool->provider.ops->configure)
-        POOL_CALL(result, pool,
-                  pool->provider.ops->configure(&pool->provider, min_u64(threshold, max_idle),
-                                                flags & REUSE_FLAGS));
+        result = POOL_CALL(pool, pool->provider.ops->configure(&pool->provider,
+                                                               min_u64(threshold, max_idle),
+                                                               flags & REUSE_FLAGS));
     return result;
 }
 
@@ -125,9 +125,8 @@ bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options) 
                     "the name of pool \"%s\" cannot change; leave the name null", pool->name);
     if (!check_fixed(call, pool, options) || !pool_apply(call, pool, options))
         return false;
-    lock_take(&registry_lock);
-    pool_schedule_streams(call, pool);
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        pool_schedule_streams(call, pool);
     return true;
 }
 

@@ -4,8 +4,7 @@
 #include "core/pool.h"
 #include "core/tracer.h"
 
-/* Under registry_lock. Adds up the arenas, and folds their peaks into the pool's. */
-static void sum(Pool *pool, cupool_pool_stats *stats) {
+void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
     ASSERT_LOCKED(&registry_lock);
     uint64_t peak = pool->past_peak;
     stats->alloc_count = stats->free_count = pool->past_count;
@@ -20,24 +19,18 @@ static void sum(Pool *pool, cupool_pool_stats *stats) {
     }
     /* A peak during that walk may lie in one arena's new period and another's old one. */
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
-        lock_take(&arena->stream->lock);
-        peak += max_u64(arena->folded_peak, arena->peak_live_bytes);
-        lock_drop(&arena->stream->lock);
+        WITH_LOCK (&arena->stream->lock)
+            peak += max_u64(arena->folded_peak, arena->peak_live_bytes);
     }
     pool->past_peak = 0;
     stats->peak_live_bytes = pool->peak_live_bytes = max_u64(pool->peak_live_bytes, peak);
     stats->live_blocks = stats->alloc_count - stats->free_count;
 }
 
-void pool_fold_peaks(Pool *pool) {
-    sum(pool, &(cupool_pool_stats){0});
-}
-
 uint64_t pool_count_frees(Pool *pool) {
     cupool_pool_stats stats = {0};
-    lock_take(&registry_lock);
-    sum(pool, &stats);
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        pool_sum_arenas(pool, &stats);
     return stats.free_count;
 }
 
@@ -47,12 +40,10 @@ CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
 }
 
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
-    lock_take(&registry_lock);
-    sum(pool, stats);
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        pool_sum_arenas(pool, stats);
     ProviderUsage usage = {0};
-    CUresult result;
-    POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
+    CUresult result = POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage));
     stats->queued_bytes = pool->queued_bytes;
     stats->spilled_bytes = pool->spilled_bytes;
     stats->spilled_blocks = pool->spilled_blocks;
@@ -67,13 +58,12 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
 }
 
 CUresult pool_reset_peaks(Pool *pool) {
-    CUresult result;
-    POOL_CALL(result, pool, pool->provider.ops->reset_peak(&pool->provider));
+    CUresult result = POOL_CALL(pool, pool->provider.ops->reset_peak(&pool->provider));
     if (result)
         return result;
     cupool_pool_stats now = {0};
     lock_take(&registry_lock);
-    sum(pool, &now);
+    pool_sum_arenas(pool, &now);
     pool->peak_live_bytes = now.live_bytes;
     lock_drop(&registry_lock);
     return CUDA_SUCCESS;
@@ -82,9 +72,8 @@ CUresult pool_reset_peaks(Pool *pool) {
 void pools_trace_reserved(void) {
     for (Pool *pool = NULL; (pool = pool_next_owned(pool));) {
         ProviderUsage usage = {0};
-        CUresult result;
         mutex_take(&tracer_mutex);
-        POOL_CALL(result, pool, pool->provider.ops->measure(&pool->provider, &usage));
+        CUresult result = POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage));
         if (!result)
             tracer_reserved(pool, usage.reserved);
         os_mutex_drop(&tracer_mutex);

@@ -14,9 +14,10 @@ CUresult pool_reset_peaks(Pool *pool);
  */
 void pools_trace_reserved(void);
 
-/* Under registry_lock. The pool's peak since the last fold is at most the sum of its arenas' peaks,
- * so folding often keeps that bound close. */
-void pool_fold_peaks(Pool *pool);
+/* Under registry_lock: adds up the arenas' counts, and folds their peaks into the pool's. The
+ * pool's peak since the last fold is at most the sum of its arenas' peaks, so folding often keeps
+ * that bound close. */
+void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats);
 
 static inline void arena_unadmit(Arena *arena, uint64_t bytes) {
     if (UNLIKELY(arena->counted))

@@ -34,9 +34,8 @@ static bool is_owned(CUmemoryPool native) {
 static bool register_wrapped(Call *call, Pool *pool, bool owned) {
     CUmemAccess_flags access = 0;
     CUmemoryPool driver_default = NULL;
-    CUresult result;
-    DEVICE_CALL(result, pool->device, inspect(pool, &access, &driver_default));
-    if (!driver_ok(call, result, "inspect the driver pool"))
+    if (!driver_ok(call, DEVICE_CALL(pool->device, inspect(pool, &access, &driver_default)),
+                   "inspect the driver pool"))
         return false;
     if (access != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
         return FAIL(call, WRONG_DEVICE,
@@ -59,13 +58,11 @@ static bool register_wrapped(Call *call, Pool *pool, bool owned) {
 
 Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
                 const cupool_pool_options *options, bool configure) {
-    if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE) {
-        call_fail(
-            call, CUPOOL_ERROR_INVALID_ARGUMENT,
+    if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE)
+        return FAIL_NULL(
+            call, INVALID_ARGUMENT,
             "a driver pool's kind of memory was fixed when it was made; leave that out of the "
             "options");
-        return NULL;
-    }
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
@@ -77,9 +74,8 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
     }
     if (!configure || pool_apply(call, pool, options))
         return pool;
-    lock_take(&registry_lock);
-    pool->owned = false;
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        pool->owned = false;
     pool_drop_user(call, pool);
     return NULL;
 }
@@ -112,11 +108,9 @@ Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle
         call, device, &(cupool_pool_options){.flags = CUPOOL_POOL_IMPORTED, .name = "imported"});
     if (!pool)
         return NULL;
-    CUresult result;
-    DEVICE_CALL(result, device,
-                driver.cuMemPoolImportFromShareableHandle(
-                    &pool->provider.native, (void *)(uintptr_t)os_handle,
-                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    CUresult result = DEVICE_CALL(device, driver.cuMemPoolImportFromShareableHandle(
+                                              &pool->provider.native, (void *)(uintptr_t)os_handle,
+                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     lock_take(&registry_lock);
     /* It is the handle of a pool that another descriptor has imported. */
     bool mismatched = !result && is_owned(pool->provider.native);

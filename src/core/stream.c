@@ -54,9 +54,8 @@ static void stop_finding(Stream *stream) {
 }
 
 static void add_user(Stream *stream) {
-    lock_take(&stream->lock);
-    stream->users++;
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        stream->users++;
 }
 
 bool stream_open_default(Call *call, Device *device) {
@@ -87,14 +86,11 @@ Stream *stream_default(Device *device) {
 
 Stream *stream_create(Call *call, Device *device, bool non_blocking) {
     CUstream native = NULL;
-    CUresult result = CUDA_SUCCESS;
-    if (device_is_gpu(device)) {
-        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-        DEVICE_CALL(result, device,
-                    driver.cuStreamCreate(&native, non_blocking ? CU_STREAM_NON_BLOCKING
-                                                                : CU_STREAM_DEFAULT));
-    }
-    if (!driver_ok(call, result, "create a stream"))
+    unsigned flags = non_blocking ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
+    cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
+    if (device_is_gpu(device) &&
+        !driver_ok(call, DEVICE_CALL(device, driver.cuStreamCreate(&native, flags)),
+                   "create a stream"))
         return NULL;
     lock_take(&registry_lock);
     Stream *stream = add_record(call, device, native);
@@ -102,7 +98,7 @@ Stream *stream_create(Call *call, Device *device, bool non_blocking) {
         stream->owned = native != NULL;
     lock_drop(&registry_lock);
     if (!stream && native)
-        DEVICE_CALL(result, device, driver.cuStreamDestroy(native));
+        DEVICE_CALL(device, driver.cuStreamDestroy(native));
     return stream;
 }
 
@@ -140,27 +136,22 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
         /* Its stream has died, or its capture has ended. In that case a handle can still name it.
          */
         stop_finding(stream);
-        lock_take(&stream->lock);
-        stream->abandoned = !stream->id_is_capture || (!stream->users && !stream->promised);
-        lock_drop(&stream->lock);
+        WITH_LOCK (&stream->lock)
+            stream->abandoned = !stream->id_is_capture || (!stream->users && !stream->promised);
     }
     return NULL;
 }
 
 Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags) {
     Identity identity = {0};
-    CUresult result;
     if (owned)
         cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-    DEVICE_CALL(result, device, identify(native, &identity));
-    if (!driver_ok(call, result, "identify the stream"))
+    if (!driver_ok(call, DEVICE_CALL(device, identify(native, &identity)), "identify the stream"))
         return NULL;
-    if (identity.context != device->context) {
-        call_fail(
-            call, CUPOOL_ERROR_WRONG_DEVICE,
+    if (identity.context != device->context)
+        return FAIL_NULL(
+            call, WRONG_DEVICE,
             "the stream belongs to another context; wrap that context with cupool_device_wrap");
-        return NULL;
-    }
     lock_take(&registry_lock);
     Stream *stream = find(device, native, identity);
     if (stream && stream->owned && owned) {
@@ -207,9 +198,8 @@ void stream_drop_user_locked(Call *call, Stream *stream) {
 }
 
 void stream_drop_user(Call *call, Stream *stream) {
-    lock_take(&stream->lock);
-    stream_drop_user_locked(call, stream);
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        stream_drop_user_locked(call, stream);
 }
 
 void stream_drop_ref(Call *call, Stream *stream) {
@@ -225,9 +215,8 @@ void stream_unlist(Stream *stream) {
 }
 
 void stream_release(Call *call, Stream *stream) {
-    lock_take(&stream->lock);
-    stream_drop_ref(call, stream);
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        stream_drop_ref(call, stream);
 }
 
 void stream_release_timeline(Call *call, Stream *stream) {
@@ -238,9 +227,8 @@ void stream_release_timeline(Call *call, Stream *stream) {
     lock_drop(&stream->lock);
     if (refs)
         return;
-    lock_take(&registry_lock);
-    list_append(&unused_streams, &stream->link);
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock)
+        list_append(&unused_streams, &stream->link);
 }
 
 bool device_is_capturing(Call *call, Device *device) {
@@ -248,8 +236,7 @@ bool device_is_capturing(Call *call, Device *device) {
         return true;
     /* The legacy stream speaks for every blocking stream, borrowed or not. */
     CUstreamCaptureStatus status;
-    CUresult result;
-    DEVICE_CALL(result, device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
+    CUresult result = DEVICE_CALL(device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
     bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     lock_take(&registry_lock);
     LIST_FOR_EACH (Stream, stream, &device->streams) {

@@ -27,19 +27,12 @@ void device_destroy(Device *device) {
     os_record_free(device);
 }
 
-/* With the context current. Only one that is ours alone may be fenced as a whole. */
-static CUresult poll_for_work(Device *device) {
-    CUevent event;
-    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
-    if (result)
-        return result;
-    result = device->owned && driver.cuCtxRecordEvent
-                 ? driver.cuCtxRecordEvent(device->context, event)
-                 : driver.cuEventRecord(event, device->legacy_proxy);
-    if (!result)
-        result = driver_poll_briefly(event, NULL);
-    driver.cuEventDestroy(event);
-    return result;
+/* Only a context that is ours alone may be fenced as a whole, since that spoils every capture. */
+static CUresult poll_for_work(Device *device, CUevent event) {
+    CUresult result = device->owned && driver.cuCtxRecordEvent
+                          ? driver.cuCtxRecordEvent(device->context, event)
+                          : driver.cuEventRecord(event, device->legacy_proxy);
+    return result ? result : driver_poll_briefly(event, NULL);
 }
 
 static bool retry_destruction(Cleanup *item, CleanupRun run) {
@@ -52,13 +45,14 @@ static bool retry_destruction(Cleanup *item, CleanupRun run) {
 /* Ending a context waits for its work, and so does freeing spares in one that goes on. So such a
  * device goes back on the list until a later open. */
 static void destroy_unless_busy(Device *device) {
-    CUresult result = CUDA_SUCCESS;
-    bool sound = !device_check(device);
-    if (sound && !device->owned && range_cache_has_any(&device->range_cache))
-        result = CUDA_ERROR_NOT_READY;
-    else if (sound && (device->owned || device->retained))
-        DEVICE_CALL(result, device, poll_for_work(device));
-    if (result != CUDA_ERROR_NOT_READY) {
+    /* The device has no streams left, so all of its fences are unused. */
+    const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);
+    bool busy =
+        !device_check(device) &&
+        ((!device->owned && range_cache_has_any(&device->range_cache)) ||
+         ((device->owned || device->retained) && fence &&
+          DEVICE_CALL(device, poll_for_work(device, fence->event)) == CUDA_ERROR_NOT_READY));
+    if (!busy) {
         device_destroy(device);
         return;
     }
@@ -83,12 +77,11 @@ void device_drop_ref(Device *device) {
 static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
     Stream *stream = CLEANUP_OWNER(Stream, item);
     Device *device = stream->device;
-    CUresult result = device_check(device);
     /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
-    if (!result && stream->last_free_epoch >= stream->synced_epoch)
-        DEVICE_CALL(result, device, driver.cuStreamSynchronize(stream->native));
+    if (!device_check(device) && stream->last_free_epoch >= stream->synced_epoch)
+        DEVICE_CALL(device, driver.cuStreamSynchronize(stream->native));
     if (!device_check(device))
-        DEVICE_CALL(result, device, driver.cuStreamDestroy(stream->native));
+        DEVICE_CALL(device, driver.cuStreamDestroy(stream->native));
     stream_release_timeline(run.call, stream);
     return true;
 }

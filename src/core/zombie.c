@@ -35,10 +35,9 @@ static bool may_go(const Pool *zombie, bool waits) {
     CUresult result = driver_check_context(zombie->last_context, zombie->last_context_id);
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
         return true;
-    DRIVER_CALL(result, zombie->last_context,
-                is_empty(zombie->provider.native) ? CUDA_SUCCESS
-                : waits                           ? wait_for_the_gpu()
-                                                  : CUDA_ERROR_NOT_READY);
+    result = DRIVER_CALL(zombie->last_context, is_empty(zombie->provider.native) ? CUDA_SUCCESS
+                                               : waits ? wait_for_the_gpu()
+                                                       : CUDA_ERROR_NOT_READY);
     /* Nothing runs in a context that has faulted. */
     return !result || driver_error_is_fatal(result);
 }

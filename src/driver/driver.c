@@ -200,16 +200,36 @@ void driver_leave(DriverScope *scope) {
         driver.cuCtxPopCurrent(&popped);
 }
 
+/* A copy between GPUs nests three DRIVER_CALLs, and nothing nests more. */
+static _Thread_local struct {
+    DriverScope scopes[8];
+    CUresult failure; /* to enter the innermost, whose expression is then not evaluated */
+    unsigned depth;
+} calls_here;
+
+bool driver_call_begin(CUcontext context) {
+    ASSERT_NO_LOCKS();
+    calls_here.failure = driver_enter(&calls_here.scopes[calls_here.depth++], context);
+    return !calls_here.failure;
+}
+
+CUresult driver_call_end(CUresult result) {
+    driver_leave(&calls_here.scopes[--calls_here.depth]);
+    result = calls_here.failure ? calls_here.failure : result;
+    calls_here.failure = CUDA_SUCCESS;
+    return result;
+}
+
 typedef struct ContextlessCall {
     CUresult (*function)(void *);
     void *argument;
     CUresult result;
-    _Atomic uint32_t running;
+    atomic_bool running;
 } ContextlessCall;
 
 static void *run_contextless(void *argument) {
     ContextlessCall *call = argument;
-    DRIVER_CALL(call->result, NULL, call->function(call->argument));
+    call->result = DRIVER_CALL(NULL, call->function(call->argument));
     call->running = false;
     return NULL;
 }

@@ -60,16 +60,13 @@ typedef struct DriverScope {
 CUresult driver_enter(DriverScope *scope, CUcontext context);
 void driver_leave(DriverScope *scope);
 
-/* Sets result to that of one driver call, made inside a scope. */
-#define DRIVER_CALL(result, context, expression)                                                   \
-    do {                                                                                           \
-        DriverScope scope_;                                                                        \
-        ASSERT_NO_LOCKS();                                                                         \
-        (result) = driver_enter(&scope_, context);                                                 \
-        if (!(result))                                                                             \
-            (result) = (expression);                                                               \
-        driver_leave(&scope_);                                                                     \
-    } while (0)
+/* Evaluates an expression that calls the driver inside a scope, and gives its result, or else the
+ * failure to enter the scope. The thread keeps the scope, so that the macro can be an expression.
+ */
+#define DRIVER_CALL(context, expression)                                                           \
+    driver_call_end(driver_call_begin(context) ? (expression) : 0)
+bool driver_call_begin(CUcontext context);
+CUresult driver_call_end(CUresult result);
 
 /* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);

@@ -63,7 +63,7 @@ static bool identify(Call *call, uint64_t ptr, uint64_t bytes, Foreign *foreign)
     DriverMemory found = {.memory = CUPOOL_MEMORY_HOST};
     CUresult result = CUDA_SUCCESS;
     if (driver_is_usable())
-        DEVICE_CALL(result, device, driver_describe(ptr, &found));
+        result = DEVICE_CALL(device, driver_describe(ptr, &found));
     if (!driver_ok(call, result, "identify the memory"))
         return false;
     foreign->memory = found.memory;
@@ -147,9 +147,8 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
 }
 
 static bool register_range(Call *call, uint64_t ptr, uint64_t bytes) {
-    CUresult result;
-    DEVICE_CALL(
-        result, call->stream->device,
+    CUresult result = DEVICE_CALL(
+        call->stream->device,
         driver.cuMemHostRegister((void *)(uintptr_t)ptr, bytes,
                                  CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
@@ -188,7 +187,6 @@ bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
     if (wrap_foreign(call, ptr, bytes, (Foreign){ORIGIN_REGISTERED, CUPOOL_MEMORY_PINNED, bytes},
                      options, out))
         return true;
-    CUresult result;
-    DEVICE_CALL(result, call->stream->device, driver.cuMemHostUnregister((void *)(uintptr_t)ptr));
+    DEVICE_CALL(call->stream->device, driver.cuMemHostUnregister((void *)(uintptr_t)ptr));
     return false;
 }

@@ -195,11 +195,11 @@ static Piece *lock_piece(Call *call, const Scope *scope, uint64_t address) {
         if (scope->pieces[i].address == address)
             return &scope->pieces[i];
     lock_drop(&scope->stream->lock);
-    call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
-              "%#" PRIx64 " is not the start of a member; it was already freed or moved out, or is "
-              "another's",
-              address);
-    return NULL;
+    return FAIL_NULL(call, INVALID_POINTER,
+                     "%#" PRIx64
+                     " is not the start of a member; it was already freed or moved out, or is "
+                     "another's",
+                     address);
 }
 
 /* Returns the batch that this was the last piece of, if any. A batch's pieces lie together. */

@@ -40,10 +40,9 @@ static bool check_source(Call *call, HostRegions *host, uint64_t src, uint64_t b
         *packed = false;
         return true;
     }
-    lock_take(&table_lock);
-    if (!address_map_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
-        *known = region + 1;
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        if (!address_map_overlaps(region << REGION_SHIFT, (region + 1) << REGION_SHIFT))
+            *known = region + 1;
     return true;
 }
 

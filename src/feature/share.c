@@ -32,13 +32,13 @@ static bool check_shareable(Call *call, const Pool *pool) {
 bool share_export_pool(Call *call, void *out, uint64_t *os_handle) {
     Pool *pool = call->pool;
     int file = -1;
-    CUresult result;
     if (!check_shareable(call, pool))
         return false;
-    DEVICE_CALL(result, pool->device,
-                driver.cuMemPoolExportToShareableHandle(
-                    &file, pool->provider.native, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-    if (!driver_ok(call, result, "export the pool"))
+    if (!driver_ok(call,
+                   DEVICE_CALL(pool->device, driver.cuMemPoolExportToShareableHandle(
+                                                 &file, pool->provider.native,
+                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)),
+                   "export the pool"))
         return false;
     *os_handle = (uint64_t)file;
     os_handle_keep_private(*os_handle);
@@ -82,10 +82,10 @@ bool share_export_block(Call *call, uint64_t ptr, void *out) {
     lock_drop(&registry_lock);
     if (!call->pool || !device_ready(call, call->pool->device))
         return false;
-    CUresult result;
-    DEVICE_CALL(result, call->pool->device,
-                driver.cuMemPoolExportPointer(&descriptor.data, ptr - descriptor.offset));
-    if (!driver_ok(call, result, "export the block"))
+    if (!driver_ok(call,
+                   DEVICE_CALL(call->pool->device, driver.cuMemPoolExportPointer(
+                                                       &descriptor.data, ptr - descriptor.offset)),
+                   "export the block"))
         return false;
     descriptor_write(descriptor, DESCRIBES_BLOCK, out);
     return true;
@@ -169,11 +169,10 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
         return false;
     uint64_t bytes = descriptor->offset + descriptor->bytes;
     uint64_t base = 0;
-    CUresult result;
     mutex_take(&importing);
-    DEVICE_CALL(result, pool->device,
-                imported_open(&pool->provider, descriptor->serial, descriptor->data,
-                              descriptor->offset, bytes, &base));
+    CUresult result = DEVICE_CALL(pool->device, imported_open(&pool->provider, descriptor->serial,
+                                                              descriptor->data, descriptor->offset,
+                                                              bytes, &base));
     if (result == CUDA_ERROR_INVALID_VALUE)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "the driver does not know the block as it is described; the exporter must not "
@@ -183,8 +182,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
               !share_anew(call, arena, descriptor, base, out)))
         grow_undo(pool->device, &pool->provider, base, bytes, NULL);
     os_mutex_drop(&importing);
-    lock_take(&call->stream->lock);
-    arena_drop_ref(call, arena);
-    lock_drop(&call->stream->lock);
+    WITH_LOCK (&call->stream->lock)
+        arena_drop_ref(call, arena);
     return !call->status;
 }

@@ -47,7 +47,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         Device *device = home->device;
         CUresult result = device->lost;
         if (!result)
-            DEVICE_CALL(result, device, free_memory(segment, on));
+            result = DEVICE_CALL(device, free_memory(segment, on));
         if (result && device->lost)
             driver_without_context(free_finished, segment);
 
@@ -230,10 +230,9 @@ void drain_schedule_orphans(Call *call, uint32_t visits) {
         for (uint32_t i = 0; last && i < visits; i++) {
             Stream *stream = LIST_FIRST(Stream, &device->streams);
             list_move(&device->streams, &device->streams, &stream->link);
-            lock_take(&stream->lock);
-            if (!stream->users || stream_is_awaited(stream) || device->lost)
-                stream_schedule(call, stream);
-            lock_drop(&stream->lock);
+            WITH_LOCK (&stream->lock)
+                if (!stream->users || stream_is_awaited(stream) || device->lost)
+                    stream_schedule(call, stream);
             if (&stream->link == last)
                 break;
         }
@@ -250,9 +249,8 @@ static void run_callback(Call *call, Segment *segment) {
         segment->release(segment->user_data, segment->span.base, segment->single.bytes);
         callback_end(&scope);
     }
-    lock_take(&stream->lock);
-    segment_destroy(call, segment);
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        segment_destroy(call, segment);
 }
 
 NOINLINE void drain_scheduled_slow(Call *call) {

@@ -162,8 +162,8 @@ static CUresult wait_for_stream(Stream *stream) {
         return stream_is_capturing(stream) ? CUDA_SUCCESS : stream_wait(stream);
     CUresult result = fence_record(stream, stream->device->legacy_proxy, &epoch);
     if (!result)
-        DEVICE_CALL(result, stream->device,
-                    driver.cuStreamSynchronize(stream->device->legacy_proxy));
+        result =
+            DEVICE_CALL(stream->device, driver.cuStreamSynchronize(stream->device->legacy_proxy));
     if (!result)
         stream_complete(stream, epoch, true);
     return result;
@@ -175,7 +175,7 @@ static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
     bool capturing = device_is_capturing(call, device);
     CUresult result = CUDA_SUCCESS;
     if (!capturing)
-        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+        result = DEVICE_CALL(device, driver.cuCtxSynchronize());
     for (Visit *visit = first; visit < end; visit++) {
         if (visit->stream->device != device || visit->reachable)
             continue;
@@ -213,18 +213,17 @@ static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t ke
     cleanup_run(call, device, AT_SYNC);
     CUresult result = device_check(device);
     if (!result)
-        DEVICE_CALL(result, device, driver.cuStreamSynchronize(device->free_stream));
+        result = DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
     if (provider->ops->trim && (!result || device->lost))
-        DRIVER_CALL(result, device->lost ? NULL : device->context,
-                    provider->ops->trim(provider, keep_bytes));
+        result = DRIVER_CALL(device->lost ? NULL : device->context,
+                             provider->ops->trim(provider, keep_bytes));
     return device->lost && !provider->ops->trim ? CUDA_SUCCESS : result;
 }
 
 /* Whether the pool has kept more than its blocks account for. */
 static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
     ProviderUsage usage = {0};
-    CUresult result;
-    DEVICE_CALL(result, pool->device, pool->provider.ops->measure(&pool->provider, &usage));
+    DEVICE_CALL(pool->device, pool->provider.ops->measure(&pool->provider, &usage));
     return usage.reserved >
            round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
 }
@@ -239,7 +238,7 @@ static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     mutex_take(&device->reclaiming);
     if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
         atomic_exchange(&pool->has_unsynced_frees, false))
-        DEVICE_CALL(result, device, driver.cuCtxSynchronize());
+        result = DEVICE_CALL(device, driver.cuCtxSynchronize());
     if (result)
         pool->has_unsynced_frees = true;
     os_mutex_drop(&device->reclaiming);

@@ -20,12 +20,11 @@ static bool free_after_waiting(Cleanup *item, CleanupRun run) {
     Device *device = item->device;
     if (run.occasion == AT_OPEN && !device->lost && device_is_open(device->context))
         return false;
-    lock_take(&segment->stream->lock);
-    segment_unpublish(segment);
-    lock_drop(&segment->stream->lock);
+    WITH_LOCK (&segment->stream->lock)
+        segment_unpublish(segment);
     CUresult result = device_check(device);
     if (!result)
-        DEVICE_CALL(result, device, free_blocking(segment));
+        result = DEVICE_CALL(device, free_blocking(segment));
     /* The caller must not hear that a range is its own while the driver still has it. */
     if (driver_free_may_be_retried(result) && !device->lost)
         return false;

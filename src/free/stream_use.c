@@ -205,10 +205,9 @@ void stream_uses_complete(Call *call, List *uses) {
     LIST_FOR_EACH (StreamUse, use, uses) {
         Block *block = use->block;
         Stream *home = block_stream(block);
-        lock_take(&home->lock);
-        if (--block->pending_uses == 0)
-            block_end_wait(call, block);
-        lock_drop(&home->lock);
+        WITH_LOCK (&home->lock)
+            if (--block->pending_uses == 0)
+                block_end_wait(call, block);
         stream_use_release(call, use);
     }
 }

@@ -60,9 +60,8 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
         (Import){.serial = serial, .offset = offset, .bytes = bytes, .address = ptr, .count = 1};
     *address = ptr;
     provider_count_growth(provider, bytes);
-    lock_take(&table_lock);
-    list_append(&provider->imports, &import->link);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        list_append(&provider->imports, &import->link);
     return CUDA_SUCCESS;
 }
 

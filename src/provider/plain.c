@@ -215,11 +215,10 @@ static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse
 }
 
 static CUresult destroy(Provider *provider) {
-    lock_take(&table_lock);
-    LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges)
-        if (range->provider == provider)
-            disown(range);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock)
+        LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges)
+            if (range->provider == provider)
+                disown(range);
     return CUDA_SUCCESS;
 }
 

@@ -19,7 +19,7 @@ check_as_msvc() {
         die "only src/os may use a compiler's extensions"
     # Wine's winnt.h defines a function that Clang has built in.
     sources 'src/*.c' 'bindings/python/native/*.c' ':!src/os/posix*' |
-        xargs clang-cl-14 --target=x86_64-pc-windows-msvc /Zs /std:c11 /W4 /WX -Wpedantic -Wvla /Iinclude \
+        xargs clang-cl-14 --target=x86_64-pc-windows-msvc /Zs /std:c11 /W4 /WX -Wpedantic -Wvla /Iinclude /Isrc \
             /imsvc "$wine/msvcrt" /imsvc "$wine/windows" /D_InterlockedCompareExchange128=wine_exchange
 }
 

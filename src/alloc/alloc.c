@@ -16,7 +16,8 @@
 /* Leaves room for any rounding and padding. */
 #define MAX_REQUEST (UINT64_MAX - 64 * MIB)
 
-/* Each of these returns as obtain does. */
+/* The steps of an allocation, innermost first. Each returns a block with the stream locked.
+ * Otherwise it returns null, and has either failed the call or left the reason in the attempt. */
 
 static Block *note_oom(AllocAttempt *attempt, OomCause oom_cause) {
     attempt->result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -54,7 +55,8 @@ static bool is_oom(const Call *call, const AllocAttempt *attempt) {
     return !call->status && attempt->result == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* A limit counts live bytes, which no wait or trim would lower. */
+/* Tries again after reclaiming, unless the pool's limit is the cause: that counts live bytes, which
+ * no wait or trim would lower. */
 static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     Block *block = alloc_within_limit_and_lock(call, attempt);
@@ -89,7 +91,8 @@ static Block *alloc_under_pressure_and_lock(Call *call, AllocAttempt *attempt) {
     return block;
 }
 
-/* The request keeps the reason why it had to spill. */
+/* Serves the request from host memory. The attempt keeps the reason why it had to spill, for the
+ * message if this fails too. */
 static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     uint64_t bytes = attempt->bytes;
@@ -99,7 +102,8 @@ static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
             return NULL;
     } while (!atomic_compare_exchange_weak(&pool->spilled_bytes, &before, before + bytes));
 
-    /* Freed blocks that still wait for a stream are pinned too. */
+    /* Spilled blocks that are freed but still wait for a stream are pinned too, so they are
+     * reclaimed before the pinned memory would pass the cap. */
     uint64_t pinned = sub_sat(pool->spill.reserved, pool->spill.cached_bytes);
     if (pinned > before && pinned + bytes > pool->spill_bytes)
         reclaim(call, pool, false, UINT64_MAX);

@@ -33,14 +33,13 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
 
 /* What a caller asks for. */
 typedef struct AllocRequest {
-    uint64_t bytes, alignment; /* bytes is not 0; an alignment below the least means that */
+    uint64_t bytes, alignment; /* bytes is not 0; an alignment below HEAP_UNIT means HEAP_UNIT */
     BlockState state;
     Label label;
 } AllocRequest;
 
-/* Allocates on the stream that the call names, which is ready and the arena's. Returns with the
- * stream locked, or fails the call. */
+/* Allocates from an arena of the stream that the call names, which is ready, or fails the call. */
 Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request);
 
-/* The same, from an open pool of the stream's device. */
+/* Does the same, from an open pool of the stream's device. */
 Block *alloc_from_pool_and_lock(Call *call, Pool *pool, AllocRequest request);

@@ -9,11 +9,12 @@
 #include "core/segment.h"
 #include "core/stream.h"
 
-/* From this version it is known that a capturing stream refuses to free an older block, and that
- * the refusal leaves the capture valid. That saves asking first. */
+/* From this driver version on, cuMemFreeAsync of an older block on a capturing stream is known to
+ * fail and leave the capture valid. A free then need not ask first whether the stream is
+ * capturing. */
 #define HARMLESS_REFUSAL_VERSION 13000
 
-/* Keeps the stream open while it is unlocked. */
+/* The added user keeps the stream open while it is unlocked. */
 static bool enter_driver_and_unlock(Stream *stream, DriverScope *scope) {
     stream->users++;
     lock_drop(&stream->lock);

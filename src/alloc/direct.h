@@ -6,8 +6,8 @@
 
 #include "core/objects.h"
 
-/* Also does the direct frees that are queued on the stream. */
+/* Allocates a block, after doing the arena's frees that are queued on the stream. */
 Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockState state);
 
-/* Frees a raw block with no uses on its own stream. */
+/* Frees, in its own stream's order, a raw block that no other stream has used. */
 bool direct_try_free(Call *call, Segment *segment);

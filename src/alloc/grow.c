@@ -15,8 +15,9 @@ static Provider *provider_for(const AllocAttempt *attempt) {
     return attempt->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
 }
 
-/* Takes memory that any stream may use at once. The stream is a new one because the driver may
- * make it wait for others' frees, which must never hold up the service stream. */
+/* Allocates memory that any stream may use at once, by waiting for it. The driver may make the
+ * allocating stream wait for other streams' frees. That must never hold up the device's free
+ * stream, so this makes a stream for the purpose. */
 static CUresult alloc_on_side_stream(Provider *provider, uint64_t *bytes, uint64_t *base) {
     CUstream stream;
     CUresult result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
@@ -61,7 +62,8 @@ static CUresult check_headroom(AllocAttempt *attempt, uint64_t more_bytes) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Nothing says beforehand how much a provider will grow by, so that is checked afterwards too. */
+/* A provider may grow by more than it is asked for, so the headroom is checked both before and
+ * after. */
 static CUresult alloc_leaving_headroom(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) {
     Provider *provider = provider_for(attempt);
     ProviderUsage before = {0};
@@ -152,7 +154,7 @@ static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
     Stream *stream = attempt->arena->stream;
     uint64_t base = 0;
     uint64_t bytes = attempt->bytes + attempt->alignment - HEAP_UNIT;
-    /* A heap may come to reuse the range, and counts in whole units. */
+    /* The provider may cache the range and later give it to a heap, which counts in whole units. */
     if (provider_for(attempt)->ops->dies_with_context)
         bytes = round_up(bytes, HEAP_UNIT);
     bool allocated = alloc_range(attempt, &bytes, &base);
@@ -171,7 +173,7 @@ static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
     return NULL;
 }
 
-/* Uses what is already the pool's where it can, before taking more. */
+/* Looks for a block in memory that the pool already has, trying the cheapest ways first. */
 static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     bool cached = attempt->origin == ORIGIN_HEAP;

@@ -1,5 +1,4 @@
-/* One attempt to find memory for a block: in the heap, by growing it, or straight from a provider.
- */
+/* One attempt to find a block: in the heap, by growing the heap, or straight from a provider. */
 #pragma once
 
 #include "core/objects.h"
@@ -11,17 +10,16 @@ typedef struct AllocAttempt {
     Arena *arena;
     uint64_t bytes, alignment;
     Origin origin;
-    bool on_side_stream; /* the stream cannot be enqueued on */
-    CUresult result;     /* of the last attempt that failed */
+    bool on_side_stream; /* a capture forbids enqueueing on the stream */
+    CUresult result;     /* why the last try failed */
     OomCause oom_cause;
-    bool overshot; /* the provider grew into the headroom, and has yet to be trimmed */
+    bool overshot; /* the provider grew into the headroom, and has not been trimmed yet */
     bool spill_failed;
-    bool sparing; /* it has done so before, so a heap takes as little as will do */
+    bool sparing; /* it has overshot before, so a heap grows by as little as will do */
 } AllocAttempt;
 
-/* Returns a block with the stream locked. Otherwise it has failed the call, or left the reason in
- * the request. */
+/* Returns a block. Otherwise it has failed the call, or left the reason in the attempt. */
 Block *grow_and_lock(Call *call, AllocAttempt *attempt);
 
-/* Returns to a provider memory that was just taken, and for which there is no record. */
+/* Frees memory that was just allocated from a provider, and that has no segment. */
 void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on);

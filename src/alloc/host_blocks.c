@@ -4,13 +4,14 @@
 #include "core/fence.h"
 #include "free/drain.h"
 
-/* A poll takes about as long as pinning this much. */
+/* One query of the driver takes about as long as pinning this much memory. */
 #define BYTES_PER_POLL (4 * KIB)
-/* With this many allocations between them, polls cost nothing to speak of. */
+/* With this many allocations between two polls, their cost does not matter. */
 #define AMPLE_ALLOCS 128
 #define MAX_SLACK    (16 * MIB)
 
-/* An arena that polls for nearly every block adds some slack, once the polls have cost as much. */
+/* An arena that is only just large enough has to poll for nearly every block. Once those polls have
+ * cost as much as growing would, it grows instead, up to MAX_SLACK beyond its live bytes. */
 static bool had_better_grow(Arena *arena, uint64_t bytes) {
     const Heap *heap = &arena->heap;
     bool frequent = arena->alloc_count - arena->polled_at < AMPLE_ALLOCS;
@@ -35,7 +36,8 @@ bool host_blocks_poll(Call *call, Arena *arena, uint64_t bytes) {
     lock_drop(&stream->lock);
     if (!worth_it)
         return false;
-    /* A stream that is never idle still passes a fence. */
+    /* A stream that is always busy never answers a query with success, but it does finish a
+     * fence. */
     uint64_t epoch;
     if (unfenced && stream_query(stream) == CUDA_ERROR_NOT_READY)
         fence_record(stream, stream->native, &epoch);

@@ -5,7 +5,8 @@
 
 #define MAX_ROUNDS    16
 #define MAX_FRUITLESS 3
-/* The other thread's callback may be waiting for this one, so the wait has to end. */
+/* How long a thread waits while another runs the callbacks. That thread's callback may in turn be
+ * waiting for this one, so the wait has to end. */
 #define PATIENCE_NS UINT64_C(5000000000)
 #define RETRY_NS    UINT64_C(10000000)
 
@@ -26,7 +27,6 @@ Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *o
     return hook;
 }
 
-/* Drops registry_lock. */
 static void destroy_if_unused_and_unlock(Hook *hook) {
     bool gone = !hook->users && !hook->running;
     lock_drop(&registry_lock);

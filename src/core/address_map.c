@@ -11,8 +11,8 @@ static Range *owned, *loans;
 static atomic_bool any_loans;
 static List pending; /* spans, oldest first */
 
-/* For each hint, the driver pool that last had memory there. The low bits are the address's high
- * ones, which the hint's position leaves out, and the rest are the pool's id. */
+/* For each hint, the driver pool that last had memory there. An entry's high bits are the pool's
+ * id. Its low bits are the high bits of the address, which the position in the table leaves out. */
 static _Atomic uint64_t reservations[HINT_COUNT];
 #define POOL_ID_SHIFT 24
 
@@ -47,8 +47,8 @@ void address_map_remove(Segment *segment) {
     atomic_store_explicit(link, segment->next_in_bucket, memory_order_release);
 }
 
-/* The driver has handed these addresses out, so whatever else claims them is being freed, or died
- * unseen with its graph or its context. */
+/* The driver has just handed out these addresses. So any other segment that claims them is stale:
+ * it is being freed, or its memory died unnoticed with its graph or its context. */
 static void add_to_tree(Segment *segment) {
     Range *range = &segment->range;
     for (Range *stale; segment->origin != ORIGIN_LOAN &&
@@ -102,7 +102,8 @@ void segment_publish(Segment *segment) {
     lock_drop(&table_lock);
 }
 
-/* A pool's memory that has died with its context. Its addresses may be somebody else's by now. */
+/* Whether a pool's segment has died with its context. Its addresses may be somebody else's by
+ * now. */
 static bool is_dead(const Segment *segment) {
     return segment->arena && segment_provider(segment)->ops->dies_with_context &&
            process_is_running() &&
@@ -134,15 +135,16 @@ static Segment *search(uint64_t address) {
     return segment;
 }
 
-/* A guess may have been recycled as a loan. Adopted memory may have died with its context, and its
- * addresses be somebody else's by now. */
+/* Checks a guess, and locks its stream if it is right. The record may since have been recycled as a
+ * loan. Its memory may also have died with its context, and the addresses be somebody else's. */
 static bool lock_if_owned(Segment *segment, uint64_t address) {
     if (!segment_try_lock(segment, address))
         return false;
     if (LIKELY(segment->arena && !is_dead(segment)))
         return true;
     if (segment->arena) {
-        /* Filing the newer segments drops it, if any has taken its place. */
+        /* If a newer segment has taken the dead one's addresses, adding it to the tree unpublishes
+         * this one. */
         WITH_LOCK (&table_lock)
             add_pending_to_tree();
         if (segment->published_on)

@@ -1,12 +1,13 @@
-/* Finds the segment around an address.
+/* The address map, which finds the segment around an address.
  *
- * The address map is a tree under table_lock. Two table_lock stand in front of it, and are read
- * with no lock: hints, one for each 2 MiB of addresses, for the heaps' segments; and buckets, by
- * exact address, for direct ones. What they hold may be stale or another's, so it only says which
- * stream to lock. Under that lock, published_on and the span's range say whether it was right.
+ * The map itself is a tree under table_lock. Taking that lock on every free would make all threads
+ * contend, so two tables stand in front of the tree and are read with no lock. The hints, one for
+ * each 2 MiB of addresses, find the heaps' segments. The buckets find direct segments by their
+ * exact address. An entry of either may be stale, so it only says which stream to lock. Under that
+ * lock, the segment's published_on and its range say whether the entry was right.
  *
- * Most direct blocks are only ever looked up by their start, so they join the tree only when the
- * tree is next searched. */
+ * Most direct blocks are only ever looked up by their start, so they wait in a pending list, and
+ * join the tree only when it is next searched. */
 #pragma once
 
 #include "core/objects.h"
@@ -21,7 +22,7 @@ static inline Segment *_Atomic *hint_for(uint64_t address) {
     return &address_hints[address >> HINT_SHIFT & (HINT_COUNT - 1)];
 }
 
-/* Locks the segment's stream, if the segment can be found and holds the address. */
+/* Locks the segment's stream, if the segment is published and holds the address. */
 static inline bool segment_try_lock(Segment *segment, uint64_t address) {
     Stream *stream =
         segment ? atomic_load_explicit(&segment->published_on, memory_order_acquire) : NULL;
@@ -35,7 +36,7 @@ static inline bool segment_try_lock(Segment *segment, uint64_t address) {
     return false;
 }
 
-/* segment_lock for the heaps' segments, but it may miss, or find a segment of any other kind. */
+/* The quick form of segment_lock. It may miss, and it may find a segment of any kind. */
 static inline Segment *segment_lock_by_hint(uint64_t address) {
     Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
     return segment_try_lock(segment, address) ? segment : NULL;
@@ -44,26 +45,27 @@ static inline Segment *segment_lock_by_hint(uint64_t address) {
 /* The segment that cupool owns around an address, with its stream locked, or null. */
 Segment *segment_lock(uint64_t address);
 
-/* The same, but not a pool's memory that has died with its context: that can still be freed, but
- * its addresses may be somebody else's by now. */
+/* Does the same, but skips a pool's memory that has died with its context. That can still be freed,
+ * but its addresses may be somebody else's by now. */
 Segment *segment_lock_usable(uint64_t address);
 
-/* Likewise the next loan that overlaps a range. position starts as zero. */
+/* The next loan that overlaps a range, with its stream locked, or null. position starts as zero. */
 Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position);
 
-/* Likewise the next segment that cupool owns, in order of address. */
+/* The next segment that cupool owns, in order of address, with its stream locked, or null. */
 Segment *segment_lock_next_owned(RangeKey *position);
 
 /* Whether a driver pool of cupool's has had memory at an address. A driver pool keeps its addresses
  * until it is destroyed, so no host memory can lie there. */
 bool address_is_reserved_by_pool(uint64_t address);
 
-/* Under its stream's lock: stops a segment being found, before its address can be reused. */
+/* Under its stream's lock: keeps a segment from being found. This comes before the driver frees its
+ * memory, since the driver may hand out the address again at once. */
 static inline void segment_unpublish(Segment *segment) {
     atomic_store_explicit(&segment->published_on, NULL, memory_order_release);
 }
 
-/* Undoes that, after a free that failed. */
+/* Publishes a segment again, after a free that failed. */
 void segment_publish(Segment *segment);
 
 /* These need table_lock, and the first two the lock of the segment's stream. Removing a segment

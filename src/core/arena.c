@@ -53,6 +53,7 @@ static bool has_unsynced_frees(const Arena *arena) {
     return arena->pool->provider.native && stream->last_free_epoch >= stream->synced_epoch;
 }
 
+/* Whether an arena is empty, and no call is likely to allocate from it again. */
 static bool is_spent(const Arena *arena) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
@@ -72,7 +73,7 @@ void arena_drop_ref(Call *call, Arena *arena) {
         stream_schedule(call, arena->stream);
 }
 
-/* The link to the stream's first spent arena, or to its end. */
+/* The link that points to the stream's first spent arena, or else to the end of its list. */
 static Arena **first_spent(Stream *stream) {
     Arena **link = &stream->arenas;
     while (*link && !is_spent(*link))
@@ -117,7 +118,7 @@ void arenas_prune(Stream *stream) {
     }
 }
 
-/* Each arena answers for an equal share of a cap, so that streams need no common counter. */
+/* Each arena gets an equal share of the pool's caps, so that streams need no common counter. */
 static bool should_retire(const Arena *arena, Retire retire) {
     const Pool *pool = arena->pool;
     const Heap *heap = &arena->heap;
@@ -159,10 +160,11 @@ bool arena_retire(Arena *arena, Retire retire) {
     return any;
 }
 
-/* Takes segments stamped below `before`, as far as the growth still calls for them. Another
- * stream gives no more than is needed. */
+/* Takes wholly free segments whose last free has an epoch below `before`, for as long as the growth
+ * still calls for them. An arena's own segments of the same size class all go, since none of them
+ * was large enough. Another stream gives no more than is needed. */
 static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
-    /* A heap that is filling up has many segments, and none of them free. */
+    /* A heap that is filling up has many segments and no free ones, so this saves walking them. */
     if (arena->heap.free_bytes < HEAP_MIN_SPAN)
         return;
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
@@ -184,8 +186,8 @@ void arena_make_room(Arena *arena, Growth growth, List *taken) {
     WITH_LOCK (&arena->stream->lock)
         take_segments(arena, UINT64_MAX, &growth, taken);
 
-    /* Visits go round, a few at a time, so that growth costs the same with any number of streams.
-     */
+    /* Each growth visits a few arenas, going round the list, so that its cost does not depend on
+     * the number of streams. */
     lock_take(&registry_lock);
     if (pool->arena_count <= VISITS_PER_GROWTH)
         pool_sum_arenas(pool, &(cupool_pool_stats){0});

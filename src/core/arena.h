@@ -6,7 +6,8 @@
 /* How many other streams a heap looks at for memory before it grows. */
 #define VISITS_PER_GROWTH 64
 
-/* Which wholly free segments leave an arena. Each includes those before it. */
+/* Which wholly free segments an arena retires, that is, queues for its provider to free. Each level
+ * includes those before it. */
 typedef enum {
     RETIRE_NONE,
     RETIRE_UNWANTED, /* of a closed pool or a private stream, or past the cap on idle bytes */
@@ -20,11 +21,11 @@ Arena *arena_join(Stream *stream, const Pool *pool);
 /* The pool's arena on the stream that the call names, with a ref added, or fails the call. */
 Arena *arena_open(Call *call, Pool *pool);
 
-/* Destroys the stream's arenas that are empty and closed. */
+/* Destroys the stream's arenas that are empty, and whose pool or stream is closed. */
 void arenas_prune(Stream *stream);
 
-/* Moves to `taken` the wholly free segments that should go back to the pool's source before an
- * arena grows: its own, and those on offer from other streams. */
+/* Moves to `taken` the wholly free segments that should go back to the provider before an arena
+ * grows: its own, and those of other streams that have finished with them. */
 void arena_make_room(Arena *arena, Growth growth, List *taken);
 
 /* The rest need the stream's lock. */
@@ -58,7 +59,7 @@ static inline bool arena_admit(Arena *arena, uint64_t bytes) {
     return false;
 }
 
-/* The bytes have been admitted. */
+/* Counts an allocation whose bytes have been admitted. */
 static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
     uint64_t live = arena->live_bytes += bytes;
     arena->peak_live_bytes = live > arena->peak_live_bytes ? live : arena->peak_live_bytes;
@@ -71,17 +72,17 @@ static inline void arena_count_free(Arena *arena, uint64_t bytes) {
     arena->free_count++;
 }
 
-/* Whether a segment that falls wholly free is sure to stay where it is. */
+/* Whether a segment that becomes wholly free is sure to stay in the arena. */
 static inline bool arena_keeps_all(const Arena *arena) {
     const Pool *pool = arena->pool;
     return arena->stream->users && !atomic_load_explicit(&pool->closed, memory_order_relaxed) &&
            atomic_load_explicit(&pool->max_idle_bytes, memory_order_relaxed) == UINT64_MAX;
 }
 
-/* Moves wholly free segments to the stream's frees. Returns whether there were any. */
+/* Retires wholly free segments, and returns whether there were any. */
 bool arena_retire(Arena *arena, Retire retire);
 
-/* The same, whatever the pool's settings, until a budget of bytes is spent. */
+/* Retires wholly free segments whatever the pool's settings, until a budget of bytes is spent. */
 void arena_retire_bytes(Arena *arena, uint64_t *budget);
 
 void arena_drop_ref(Call *call, Arena *arena);

@@ -3,11 +3,11 @@
 
 #include "core/objects.h"
 
-/* The live block around an address, with its stream locked, or fails the call. It takes the lock
- * itself. */
+/* The live block around an address, with its stream locked, or fails the call. */
 Block *block_lock(Call *call, uint64_t address);
 
-/* These fail the call if a scope owns the block, and unless the address is the block's start. */
+/* The first fails the call if a scope owns the block, and the second if the address is not the
+ * block's start. */
 bool block_check_unscoped(Call *call, const Block *block, uint64_t address);
 bool block_check_start(Call *call, const Block *block, uint64_t address, const char *remedy);
 

@@ -27,7 +27,8 @@ static void on_graph_death(void *argument) {
     capture_drop(capture);
 }
 
-/* A user object adds no node, and lives as long as the graph or any executable made from it. */
+/* Has the driver report the graph's death. A user object adds no node to the graph, and lives as
+ * long as the graph or any executable made from it. */
 static CUresult attach(CUgraph graph, Capture *capture) {
     CUuserObject object;
     capture->timeline.refs++;

@@ -3,9 +3,10 @@
 
 #include "core/objects.h"
 
-/* Notes the capture under way on the stream that the call names, in both. Only such a call
- * may touch the graph: another thread could destroy it at any moment otherwise. */
+/* Finds the capture under way on the stream that the call names, and records it in the call and the
+ * stream. Only a call that names the stream may touch its graph, since the caller could otherwise
+ * be destroying the graph on another thread. */
 CUresult capture_follow(Call *call);
 
-/* Null is a no-op. */
+/* Drops a ref. It does nothing for null. */
 void capture_drop(Capture *capture);

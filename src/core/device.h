@@ -19,18 +19,18 @@ bool device_is_open(CUcontext context);
 /* Marks the device lost if a driver result calls for it, and returns the result. */
 CUresult device_check_result(Device *device, CUresult result);
 
-/* 0 if the context is still the one that was opened. This comes before any use of a stored stream
- * or event, which would crash the driver otherwise. */
+/* Returns 0 if the context is still the one that was opened, and has not faulted. This comes before
+ * any use of a stored stream or event, since the driver crashes on those of a dead context. */
 CUresult device_check(Device *device);
 
-/* The quick form, for a GPU, which notes nothing. */
+/* The quick form of device_check for a GPU. It does not mark the device as lost. */
 static inline bool device_is_healthy(const Device *device) {
     unsigned long long id;
     return !atomic_load_explicit(&device->lost, memory_order_relaxed) &&
            !driver.cuCtxGetId(device->context, &id) && id == device->context_id;
 }
 
-/* device_check, but it fails the call. */
+/* Does a device_check, and fails the call if that fails. */
 bool device_ready(Call *call, Device *device);
 
 /* A DRIVER_CALL in a device's context, which notes if the device is lost. On the host it is just

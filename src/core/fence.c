@@ -182,7 +182,8 @@ void fences_poll(Stream *stream) {
 
 /* ---- Making one stream wait for another ---- */
 
-/* Records an event after the leader's work. With no way to, it waits, and sets waited. */
+/* Records an event after the leader's work. If the leader may be gone, the event follows its whole
+ * context. A driver too old for that waits for the context instead, and then this sets waited. */
 static CUresult record_after(Stream *leader, bool reachable, CUevent event, bool *waited) {
     if (reachable)
         return driver.cuEventRecord(event, stream_proxy(leader));

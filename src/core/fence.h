@@ -1,5 +1,5 @@
-/* Finding out how far a stream has come, and making one stream wait for another. None of these
- * is called with a lock held, and the device has been checked. */
+/* Finding out how far a stream has come, and making one stream wait for another. The caller holds
+ * no lock, and has checked the device. */
 #pragma once
 
 #include "core/objects.h"
@@ -7,15 +7,16 @@
 /* Starts a new epoch, and returns it. */
 uint64_t stream_next_epoch(Stream *stream);
 
-/* Notes that everything stamped below the epoch has finished. */
+/* Notes that all work below the epoch has finished. by_sync says that a sync showed it, and no
+ * query. */
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 
-/* Waits for the native stream, or asks whether it is idle, and notes the answer. */
+/* These synchronize or query the native stream, and advance its timeline if it is idle. */
 CUresult stream_wait(Stream *stream);
 CUresult stream_query(Stream *stream);
 
-/* Fences a stream's work so far, by enqueueing on `on`, whose later work follows it. Sets epoch to
- * the fence's. */
+/* Records a fence after a stream's work so far, and sets epoch to the fence's. `on` is the stream
+ * itself or its proxy, and whatever is later enqueued there comes after that work. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
 typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
@@ -27,12 +28,11 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait);
 /* Notes all the fences that have finished, without waiting. */
 void fences_poll(Stream *stream);
 
-/* Makes the stream that the call names wait for another's work so far.
- * is_home says that a live block is on the leader, and not just marked for it. */
+/* Makes the stream that the call names wait for another's work so far. is_home says that a live
+ * block was allocated on the leader, so that a promise on it holds. */
 bool stream_follow(Call *call, Stream *leader, bool is_home);
 
-/* Creates the fences that a device's streams will need. A failure is left for a later call to meet.
- */
+/* Creates the fences that a device's streams will need. If that fails, a later call tries again. */
 void fences_stock(Device *device);
 
 /* Returns the fences of a stream that has ended to its device, and destroys those of a device. */

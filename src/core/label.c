@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A block's record has no room for a label, so its segment has a table of them once one is needed.
- * Each is the tag and then the source, both terminated. */
+/* A block's record has no room for a label, so its segment gets a table of them when the first is
+ * needed. Each label is one allocation, with the tag and then the source as terminated strings. */
 static char **label_slot(const Block *block) {
     Segment *segment = segment_of(block->span);
     if (segment->origin != ORIGIN_HEAP)

@@ -1,15 +1,15 @@
-/* What is written down about a block: its label, and its rows in the trace. A block with either is
- * `noted`, which keeps it off the short paths. These need the lock of the block's stream. */
+/* A block's label, which is its tag and source, and its rows in the trace. A block with either
+ * stays off the short paths. These need the lock of the block's stream, and writing a row drops it
+ * for a moment. */
 #pragma once
 
 #include "core/objects.h"
 
-/* Notes a new block of a pool, if it has a label or the trace is on. False if there is no memory
- * for that. */
+/* Stores a new block's label, and traces its allocation. Returns false if there is no memory. */
 bool label_begin(Block *block, Label label);
 
-/* Notes the end of a block that is noted. */
+/* Traces the free of a block that is labelled_or_traced, and frees its label. */
 void label_end(Block *block);
 
-/* It lasts as long as the lock is held. */
+/* The strings last for as long as the lock is held. */
 Label label_of(Block *block);

@@ -5,9 +5,10 @@
  * when both are zero, and until then a new handle can open it again.
  *
  *   Block -> Segment -> Arena -> Pool ---> Device
- *     |         |         '----> Stream -> Device
- *     '-> Use -'--------------->'
- */
+ *     |                   '----> Stream -> Device
+ *     '-> StreamUse -> Timeline, of a Stream or a Capture
+ *
+ * docs/architecture.md follows a block through these objects. */
 #pragma once
 
 #include "base/handle.h"
@@ -29,8 +30,8 @@ struct Device {
     unsigned long long context_id;
     _Atomic CUresult lost; /* why it can do no more work; set once */
     CUdevice native;
-    CUstream free_stream;  /* ours alone and never behind other work: frees what is finished */
-    CUstream legacy_proxy; /* ours alone and blocking, so it stands in for the legacy stream */
+    CUstream free_stream;  /* private, and never behind other work; it frees what is finished */
+    CUstream legacy_proxy; /* private and blocking, so an event on it follows the legacy stream */
     cupool_device_info info;
     CUuuid uuid;
     uint64_t max_pitch;
@@ -39,11 +40,11 @@ struct Device {
     /* Under registry_lock. */
     Link link;
     uint32_t users, refs;
-    bool retained, owned; /* the primary context; the caller's own */
+    bool retained, owned; /* cupool retains the primary context, or owns the caller's */
     List streams, pools, events;
     Range *streams_by_value;
 
-    Stream *default_stream; /* these count the device as a user while it is open */
+    Stream *default_stream; /* while the device is open, it is a user of these */
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
@@ -51,6 +52,7 @@ struct Device {
     RangeCache range_cache;
     List unused_fences;
 
+    /* Read with no lock, to decide whether fences are scarce. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
 
     Cleanup cleanup; /* destroys it at a later open, if it was busy when its last ref went */
@@ -106,17 +108,19 @@ typedef struct StreamUse {
     _Atomic uint32_t refs; /* the block's, and one for each call that is about to set `ordered` */
 } StreamUse;
 
-/* An event that raises a stream's `passed` to its epoch. A thread takes it out of the list to use
- * it. */
+/* An event that raises a stream's completed_epoch to its own epoch when it finishes. A thread takes
+ * a fence out of its list to use it. */
 typedef struct Fence {
     Link link;
     CUevent event;
     uint64_t epoch;
 } Fence;
 
+/* Whether a call that names a stream has to drain it. SOMETIMES is one call in POLL_PERIOD. */
 enum { DRAIN_NEVER, DRAIN_SOMETIMES, DRAIN_NOW };
 
-/* Stream records are recycled but never freed, and their locks stay valid throughout. */
+/* Stream records are recycled but never freed, so a thread that comes by a stale pointer can still
+ * take the lock, and then see that it is stale. */
 struct Stream {
     Lock lock;
     Stream *next_record; /* under registry_lock, and kept across recycling like the lock */
@@ -124,31 +128,33 @@ struct Stream {
     /* Fixed. */
     Device *device;
     CUstream native; /* null on the host */
-    CUstream probe;  /* asked for captures and sticky errors: native, or for legacy the service */
+    CUstream probe;  /* asked about captures and faults: native, or for legacy the free stream */
     uint64_t serial;
     bool is_default;
 
     /* Under lock. */
     Arena *arenas; /* the last one used is first */
     Slot *unused_slots;
-    Capture *capture; /* the one that the last call found under way */
+    Capture *capture; /* the one that the last call to name it found under way */
     uint32_t users;
-    uint8_t drain_state; /* whether a call that names the stream has to drain it */
+    uint8_t drain_state;
     uint8_t calls_since_poll;
     bool owned, promised, scheduled;
     Timeline timeline;
-    uint64_t fenced_epoch; /* the epoch of the latest fence */
-    uint64_t synced_epoch; /* passed, as far as the driver's trim knows: a query does not tell it */
-    uint64_t last_free_epoch; /* of the latest free enqueued, or of its closing */
+    uint64_t fenced_epoch;    /* the epoch of the latest fence */
+    uint64_t synced_epoch;    /* like completed_epoch, but only a sync raises it */
+    uint64_t last_free_epoch; /* of the latest free enqueued, or of the stream's closing */
 
     List frees;  /* segments for the driver to free; finished ones first */
     List fences; /* recorded and not yet seen to finish, oldest first */
     /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
     uint64_t sync_wanted_epoch;
-    /* Freed blocks of providers that cool, oldest first. Most are left until a heap needs them. */
+    /* Freed blocks that the CPU or another process can touch, oldest first. Each waits for the
+     * stream to finish the work before its free. Nothing asks about them until a heap runs
+     * short. */
     struct {
         Block *first, *last;
-        bool urgent; /* to be fenced and polled as the queue is */
+        bool urgent; /* they are wanted sooner, so they are fenced and polled as uses are */
     } pending_host_blocks;
     Stream *next_to_drain;
     Cleanup cleanup; /* destroys the native stream, once the stream has ended */
@@ -163,14 +169,14 @@ struct Stream {
     Link link;
     Range value; /* of the native stream, while a wrap can find this record; else empty */
     unsigned long long id;
-    bool id_is_capture; /* the driver will not tell a capturing stream's own id */
+    bool id_is_capture; /* it was wrapped in a capture, when the driver gives no stream id */
 };
 
 typedef struct Event {
     Device *device;
     CUevent native;                 /* null on the host */
     atomic_bool captured, recorded; /* by the last cupool_event_record */
-    atomic_bool exposed;            /* so the caller may have recorded it since */
+    atomic_bool exposed; /* the caller has the native event, and may have recorded it since */
     /* Under registry_lock. */
     Link link;
     uint32_t users;
@@ -200,7 +206,8 @@ struct Pool {
     _Atomic uint32_t flags, arena_count;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
-    _Atomic uint64_t set_headroom_bytes, set_headroom_ppm; /* headroom_bytes is the larger */
+    _Atomic uint64_t set_headroom_bytes,
+        set_headroom_ppm; /* headroom_bytes is the larger of the two */
 
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
@@ -208,7 +215,9 @@ struct Pool {
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
-    atomic_bool has_unsynced_frees;  /* frees that no sync has seen, on streams that it has left */
+    /* Set when an arena is destroyed before any sync has seen its cuMemFreeAsync calls.
+     * cuMemPoolTrimTo skips that memory, so the next trim must synchronize the context. */
+    atomic_bool has_unsynced_frees;
 
     /* Under registry_lock. */
     Link link;
@@ -227,28 +236,28 @@ struct Pool {
     int32_t last_ordinal;
 };
 
-/* What one pool holds on one stream. Under that stream's lock, but for link. */
+/* What one pool holds on one stream. That stream's lock guards every field but link. */
 struct Arena {
     Pool *pool;
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
     uint32_t refs;           /* segments, and calls that are allocating */
-    bool host_visible;       /* as its pool's provider does */
-    bool counted;            /* towards a limit; it changes under registry_lock too */
+    bool host_visible;       /* copied from its pool's provider */
+    bool counted;            /* towards the pool's limit; changing it takes registry_lock too */
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
-    uint64_t polled_at;      /* alloc_count when it last asked whether blocks had cooled */
-    uint32_t frequent_polls; /* in a row */
-    uint64_t lapsed_at;      /* alloc_count plus 1, when its pool was last closed */
-    uint64_t folded_peak;    /* peak_live_bytes before the last fold */
-    Link link;               /* in the pool, under registry_lock */
+    uint64_t polled_at;      /* alloc_count when it last polled its pending host blocks */
+    uint32_t frequent_polls; /* how many polls in a row came soon after the one before */
+    uint64_t lapsed_at;   /* alloc_count plus 1 when its pool last closed; see arena_has_promise */
+    uint64_t folded_peak; /* peak_live_bytes before the last fold */
+    Link link;            /* in the pool, under registry_lock */
     Heap heap;
 };
 
 /* Where a segment's memory came from, which decides how it is freed. */
 typedef enum {
-    ORIGIN_HEAP,       /* the pool's source, to be split into blocks */
-    ORIGIN_DIRECT,     /* the pool's source, for one block */
+    ORIGIN_HEAP,       /* the pool's provider, to be split into blocks */
+    ORIGIN_DIRECT,     /* the pool's provider, for one block */
     ORIGIN_SPILLED,    /* the pool's spill provider, for one block */
     ORIGIN_GRAPH,      /* a graph's allocation node */
     ORIGIN_POOLED,     /* adopted from another driver pool */
@@ -260,14 +269,15 @@ typedef enum {
     ORIGIN_BORROWED,
 } Origin;
 
-/* The last two are a scope's: a member, and what holds the members of a batch. */
+/* A scope owns blocks in the last two states: a member, and a block that holds a batch of
+ * members. */
 typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH } BlockState;
 
-/* A range of memory and the blocks in it, under its stream's lock. A block's `holders` are its
- * buffer handles or its place in its scope while it is live, and its uses still to be passed once
- * it is freed. Segment records are recycled but never freed. */
+/* A range of memory and the blocks in it, under its stream's lock. Segment records are recycled but
+ * never freed, so a stale pointer from the address map is safe to check. */
 typedef struct Segment {
-    /* Set while the segment can be found by address. Only that stream's lock keeps it so. */
+    /* Its stream, while the segment can be found by address. It changes under that stream's lock,
+     * except when the address map drops a stale segment. */
     Stream *_Atomic published_on;
     Span span;
     Arena *arena;   /* holds a ref; null for memory that is no pool's */
@@ -275,9 +285,9 @@ typedef struct Segment {
     Stream *stream; /* holds a ref, unless the arena does */
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
-    Link link;       /* on its way to be freed, or spare */
+    Link link;       /* in a list of segments to be freed, or of unused records */
     Cleanup cleanup; /* frees it, if that waits for the whole GPU */
-    Block single;    /* unless it is the heap's */
+    Block single;    /* its only block, unless it belongs to a heap */
     char *single_label, **labels;
     cupool_release_callback release;
     void *user_data;

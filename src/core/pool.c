@@ -55,7 +55,6 @@ void pool_schedule_streams(Call *call, Pool *pool) {
     }
 }
 
-/* Drops registry_lock. */
 static void destroy_if_unused_and_unlock(Pool *pool) {
     Device *device = pool->device;
     bool gone = !pool->users && !pool->refs;

@@ -1,9 +1,10 @@
-/* Pools, from their enlisting to their end. */
+/* Pools: their counts, and their life from being registered to being destroyed. */
 #pragma once
 
 #include "core/device.h"
 
-/* A pool outlives its context, so it is reached without one once the device is lost. */
+/* A DEVICE_CALL on a pool. A driver pool outlives its context, so once the device is lost the call
+ * is made with no context. */
 #define POOL_CALL(pool, expression)                                                                \
     (device_check((pool)->device) ? DRIVER_CALL(NULL, expression)                                  \
                                   : DEVICE_CALL((pool)->device, expression))
@@ -16,7 +17,8 @@ static inline bool pool_is_in_host_memory(const Pool *pool) {
     return memory == CUPOOL_MEMORY_HOST || memory == CUPOOL_MEMORY_PINNED;
 }
 
-/* Whether two pools of one GPU, or of the host device, draw on the same memory. */
+/* Two pools are rivals if they belong to one GPU, or to the host device, and draw on the same
+ * memory. */
 static inline bool pools_are_rivals(const Pool *a, const Pool *b) {
     return a->device->info.ordinal == b->device->info.ordinal &&
            pool_is_in_host_memory(a) == pool_is_in_host_memory(b);
@@ -32,7 +34,7 @@ static inline uint64_t pool_total_bytes(const Pool *pool) {
     return pool_is_in_host_memory(pool) ? pool->device->host_bytes : pool->device->info.total_bytes;
 }
 
-/* No larger block can be had. Managed memory overflows to the host. */
+/* The size of the largest block that could ever be had. Managed memory overflows to the host. */
 static inline uint64_t pool_capacity(const Pool *pool) {
     return pool_total_bytes(pool) +
            (pool->provider.ops->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
@@ -55,6 +57,6 @@ void pool_add_user(Pool *pool);
 void pool_drop_user(Call *call, Pool *pool);
 void pool_drop_ref(Pool *pool);
 
-/* Under registry_lock: has the call drain the streams that the pool has memory on. If it has just
- * been closed, their promises to it end. */
+/* Under registry_lock: has the call drain the streams that the pool has memory on. If the pool has
+ * just been closed, their promises to outlive it end. */
 void pool_schedule_streams(Call *call, Pool *pool);

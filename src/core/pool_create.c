@@ -82,7 +82,8 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
     return pool;
 }
 
-/* Each driver pool takes twice the card in addresses, so zombie pools could use them up. */
+/* Each driver pool takes twice the card's memory in addresses, so zombie pools could use them
+ * up. */
 static CUresult create_provider(Call *call, Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -115,7 +116,7 @@ Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options
     return pool;
 }
 
-/* Adds a user to one of the device's own pools, which fresh becomes if there is none. */
+/* Adds a user to the device's own pool for a role. If there is none, fresh becomes that pool. */
 static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     Pool **own = &device->own_pools[role];
     lock_take(&registry_lock);
@@ -145,7 +146,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     if (!fresh)
         return NULL;
     fresh->role = role;
-    /* The CPU touches a relay's blocks only in their stream's order. */
+    /* The CPU touches a staging block only in a host function, which follows the stream's order. */
     if (role == OWN_STAGING)
         fresh->provider.host_visible = fresh->direct = false;
     pool = join_own(device, role, fresh);

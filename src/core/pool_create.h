@@ -9,5 +9,5 @@ Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options
 /* One of an open device's own pools, which is made on first use. */
 Pool *pool_of_device(Call *call, Device *device, OwnPool role);
 
-/* Only the record, which has no driver pool yet and is not registered. */
+/* Makes only the record, which has no driver pool yet and is not registered. */
 Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options);

@@ -13,7 +13,7 @@ static uint64_t amount(uint64_t option, uint64_t by_default) {
     return option == 0 ? by_default : option == CUPOOL_KEEP_NONE ? 0 : option;
 }
 
-/* The inverse, so that what is read back can be set again. */
+/* The inverse of amount, so that a setting that is read back can be set again. */
 static uint64_t option_for(uint64_t bytes) {
     return bytes ? bytes : CUPOOL_KEEP_NONE;
 }
@@ -28,7 +28,7 @@ static CUresult configure_provider(Pool *pool, uint64_t threshold, uint64_t max_
     return result;
 }
 
-/* Under registry_lock. Arenas share a counter only while there is a limit to hold it against. */
+/* Under registry_lock. A shared counter slows the arenas down, so they use it only with a limit. */
 static void set_limit(Pool *pool, uint64_t limit) {
     bool counted = limit != UINT64_MAX;
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
@@ -101,7 +101,7 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
 }
 
 static bool check_fixed(Call *call, const Pool *pool, const cupool_pool_options *options) {
-    /* On the host, one kind stands in for all. */
+    /* On the host device, one kind of memory stands in for all of them. */
     bool gpu = device_is_gpu(pool->device);
     if ((options->flags & FIXED_FLAGS & ~pool->fixed_flags & ~(gpu ? 0 : CUPOOL_POOL_PLAIN)) ||
         (gpu && options->memory && options->memory != pool->provider.ops->memory))

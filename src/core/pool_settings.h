@@ -3,7 +3,8 @@
 
 #include "core/objects.h"
 
-/* A new pool gets its defaults, and then its options applied. Later ones go through configure. */
+/* A new pool gets its defaults, and then has its options applied. pool_configure changes them
+ * later. */
 void pool_set_defaults(Pool *pool);
 bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options);
 bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options);

@@ -17,7 +17,8 @@ void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
         arena->peak_live_bytes = arena->live_bytes;
         lock_drop(&arena->stream->lock);
     }
-    /* A peak during that walk may lie in one arena's new period and another's old one. */
+    /* Other threads allocate during that walk, so the pool's peak may fall before one arena's reset
+     * and after another's. Taking the larger of each arena's two peaks covers both cases. */
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         WITH_LOCK (&arena->stream->lock)
             peak += max_u64(arena->folded_peak, arena->peak_live_bytes);

@@ -10,8 +10,7 @@ uint64_t pool_count_frees(Pool *pool);
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
 CUresult pool_reset_peaks(Pool *pool);
 
-/* Puts in the trace what each pool has reserved, but for those that are borrowed and may be gone.
- */
+/* Writes to the trace what each pool has reserved. It skips borrowed pools, which may be gone. */
 void pools_trace_reserved(void);
 
 /* Under registry_lock: adds up the arenas' counts, and folds their peaks into the pool's. The

@@ -112,7 +112,7 @@ Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle
                                               &pool->provider.native, (void *)(uintptr_t)os_handle,
                                               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
     lock_take(&registry_lock);
-    /* It is the handle of a pool that another descriptor has imported. */
+    /* The file descriptor may be that of a pool which is already imported under another token. */
     bool mismatched = !result && is_owned(pool->provider.native);
     pool->owned = !result && !mismatched;
     pool->token = token;

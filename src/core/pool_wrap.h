@@ -1,5 +1,5 @@
-/* Pools that the driver has already: the caller's, or another process's. Each function returns one
- * with a user added, or fails the call. */
+/* Wrapping a driver pool that exists already: the caller's, or another process's. Each function
+ * returns a pool with a user added, or fails the call. */
 #pragma once
 
 #include "core/objects.h"

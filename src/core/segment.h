@@ -3,7 +3,8 @@
 
 #include "core/objects.h"
 
-/* Makes and indexes a segment, or fails the call. Memory to adopt must be in no other segment. */
+/* Makes a segment and adds it to the address map, or fails the call. Memory that is being adopted
+ * must not overlap any other segment. */
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes);
 

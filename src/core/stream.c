@@ -12,7 +12,7 @@ static uint64_t last_serial;
 
 /* ---- Opening ---- */
 
-/* Under registry_lock. The stream has one user. */
+/* Under registry_lock. The new stream has one user. */
 static Stream *add_record(Call *call, Device *device, CUstream native) {
     Stream *stream = LIST_FIRST(Stream, &unused_streams);
     if (stream) {
@@ -119,8 +119,9 @@ static CUresult identify(CUstream native, Identity *identity) {
     return result || identity->id_is_capture ? result : driver.cuStreamGetId(native, &identity->id);
 }
 
-/* Under registry_lock. The driver reuses a dead stream's value, so that alone identifies only a
- * stream that we own. Two records for one stream waste memory, but are safe. */
+/* Under registry_lock. The driver reuses a dead stream's value, so the value alone identifies only
+ * a stream that cupool owns. Any other must have the same id too. If that leaves two records for
+ * one stream, they waste memory but are safe. */
 static Stream *find(Device *device, CUstream native, Identity identity) {
     uintptr_t value = (uintptr_t)native;
     RangeKey position = {0};
@@ -133,8 +134,7 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
         position = range_key(range);
         if (!stream->id_is_capture && identity.id_is_capture)
             continue;
-        /* Its stream has died, or its capture has ended. In that case a handle can still name it.
-         */
+        /* Either its stream has died, or its capture has ended and a handle may still name it. */
         stop_finding(stream);
         WITH_LOCK (&stream->lock)
             stream->abandoned = !stream->id_is_capture || (!stream->users && !stream->promised);
@@ -234,7 +234,8 @@ void stream_release_timeline(Call *call, Stream *stream) {
 bool device_is_capturing(Call *call, Device *device) {
     if (call->stream && call->stream->device == device && call->access == ACCESS_CAPTURED)
         return true;
-    /* The legacy stream speaks for every blocking stream, borrowed or not. */
+    /* Asking about the legacy stream reveals a capture on any blocking stream, known to cupool or
+     * not. */
     CUstreamCaptureStatus status;
     CUresult result = DEVICE_CALL(device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
     bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;

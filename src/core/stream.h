@@ -7,7 +7,8 @@
  * allocations. */
 #define POLL_PERIOD 16
 
-/* Room for this many syncs in a millisecond. */
+/* How far the clock moves a stream's epoch on. It leaves room for this many syncs in a
+ * millisecond. */
 #define EPOCHS_PER_MS (UINT64_C(1) << 20)
 
 /* Every record ever made, under registry_lock. */
@@ -27,7 +28,7 @@ void stream_drop_user(Call *call, Stream *stream);
 void stream_release(Call *call, Stream *stream);
 void stream_release_timeline(Call *call, Stream *stream);
 
-/* These need the stream's lock. Scheduling has the call drain the stream before it ends. */
+/* These need the stream's lock. stream_schedule has the call drain the stream before it returns. */
 void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
@@ -43,7 +44,8 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
     return sub_sat(os_coarse_now_ms(), epoch / EPOCHS_PER_MS);
 }
 
-/* Under its lock: whether freed blocks wait for the stream, and whether any lacks a fence. */
+/* Under its lock: whether anything waits for the stream to come further, and whether the newest of
+ * those has no fence after it yet. */
 static inline bool stream_is_awaited(const Stream *stream) {
     return stream->timeline.uses.first || stream->pending_host_blocks.urgent ||
            stream->sync_wanted_epoch;
@@ -54,32 +56,35 @@ bool stream_needs_fence(const Stream *stream);
 /* Under registry_lock: takes a stream that is ending off its device's lists. */
 void stream_unlist(Stream *stream);
 
-/* Fails the call unless the access is ACCESS_OPEN. what completes "... cannot be captured". */
+/* Fails the call unless its access is ACCESS_OPEN. what is the subject of "... cannot be
+ * captured". */
 bool stream_require_open(Call *call, const char *what);
 
-/* The same, but work that does not wait may be captured. */
+/* Does the same, but allows a capture if the work does not wait. */
 static inline bool stream_may_enqueue(Call *call, bool waits, const char *what) {
     return (call->access == ACCESS_CAPTURED && !waits) || stream_require_open(call, what);
 }
 
 CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status);
 
-/* The caller knows that the native stream exists. A failure counts as capturing. */
+/* The caller must know that the native stream exists. A failure to ask counts as capturing. */
 bool stream_is_capturing(Stream *stream);
 
-/* Under its lock: it is ours, and the caller has no way left to reach it, or its proxy. */
+/* Under its lock: whether the caller has no way left to reach the stream, or for the legacy stream
+ * its proxy. Even a release may then enqueue there. */
 static inline bool stream_is_private(const Stream *stream) {
     return !stream->users && (stream->owned || stream_is_legacy(stream));
 }
 
-/* Under its lock: the native stream exists for as long as a block on it is live. */
+/* Under its lock: whether the native stream exists for as long as any block on it is live. */
 static inline bool stream_outlives_blocks(const Stream *stream) {
     return stream->owned || stream->promised || stream_is_legacy(stream);
 }
 
-/* Under the stream's lock: whether the stream is promised to outlive this pool. The promise ends
- * with the pool, and if that comes back, holds again only from its next allocation there. The
- * caller knows nothing of a relay's pool, and has promised it nothing. */
+/* Under the stream's lock: whether the caller has promised that the stream outlives this pool. The
+ * promise ends when the pool closes. If the pool is opened again, the promise holds only from its
+ * next allocation on the stream. The caller knows nothing of the staging pool, so no promise covers
+ * that. */
 static inline bool arena_has_promise(const Arena *arena) {
     return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_STAGING &&
            arena->lapsed_at != arena->alloc_count + 1;
@@ -109,8 +114,8 @@ static inline bool stream_may_skip_drain(Stream *stream) {
     return true;
 }
 
-/* The quick form of stream_ready, for a call that enqueues nothing: true if the device is sound
- * and the stream is not capturing. */
+/* The quick form of stream_ready, for a call that enqueues nothing. It is true if the device is
+ * healthy and the stream is not capturing. */
 static inline bool stream_is_open_fast(const Stream *stream) {
     CUstreamCaptureStatus status;
     return !stream->probe || (device_is_healthy(stream->device) &&
@@ -123,7 +128,7 @@ bool device_is_capturing(Call *call, Device *device);
 
 /* These three need the stream's lock. */
 
-/* The block is freed and stamped, and its pool counts it as queued. */
+/* Adds a freed block whose epoch is set, and which its pool counts as queued. */
 static inline void host_blocks_add(Stream *stream, Block *block) {
     block->next_pending = NULL;
     *(stream->pending_host_blocks.first ? &stream->pending_host_blocks.last->next_pending
@@ -131,8 +136,8 @@ static inline void host_blocks_add(Stream *stream, Block *block) {
     stream->pending_host_blocks.last = block;
 }
 
-/* Has the stream's cooling blocks seen to, though no heap needs them. */
+/* Has the stream's pending host blocks fenced and polled, though no heap is short of them. */
 void host_blocks_hurry(Stream *stream);
 
-/* Under the stream's lock: queues a segment for the driver to free. */
+/* Queues a segment for its provider to free when the stream is next drained. */
 void stream_queue_free(Segment *segment);

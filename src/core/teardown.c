@@ -42,8 +42,9 @@ static bool retry_destruction(Cleanup *item, CleanupRun run) {
     return true;
 }
 
-/* Ending a context waits for its work, and so does freeing spares in one that goes on. So such a
- * device goes back on the list until a later open. */
+/* A release may not wait. But ending a context waits for its work, and in a context that goes on,
+ * so does freeing the cached ranges. Such a device goes back on the list, and the cleanup queue
+ * tries again at a later open. */
 static void destroy_unless_busy(Device *device) {
     /* The device has no streams left, so all of its fences are unused. */
     const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);
@@ -86,9 +87,9 @@ static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
     return true;
 }
 
-/* Under the stream's lock: whether a stream with no users or refs has no more work to tell of. An
- * owned one lingers until it is idle, since destroying its context would wait. The caller may go on
- * using a borrowed one, so that stays for as long as any block has a use on it. */
+/* Under the stream's lock: whether a stream with no users or refs can end. An owned stream stays
+ * until it is idle, which is what lets its timeline end. The caller may go on using a borrowed
+ * stream, so that stays for as long as any block has a use on it. */
 static bool may_end(const Stream *stream) {
     const Timeline *timeline = &stream->timeline;
     return !timeline->uses.first &&

@@ -8,5 +8,5 @@ void device_drop_ref(Device *device);
 /* Destroys a device that is on no list. */
 void device_destroy(Device *device);
 
-/* Drops the ref that scheduling took, and destroys the stream if nothing is left of it. */
+/* Drops the ref that stream_schedule took, and ends the stream if nothing needs it any more. */
 void stream_end_schedule(Stream *stream);

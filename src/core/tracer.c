@@ -20,7 +20,7 @@ static char path[PATH_BYTES];
 static OsLog *file;
 static uint64_t start_ns;
 
-/* What is 0 or null stays empty. */
+/* A field that is 0 or null is left empty. */
 typedef struct Row {
     const char *action;
     const Pool *pool;

@@ -32,5 +32,6 @@ void tracer_block(Block *block, bool allocated, Label label);
  * thread can reach the pool. */
 void tracer_reserved(Pool *pool, uint64_t bytes);
 
-/* A failed call. With a request for memory, the call names its stream. */
+/* Writes the row of a failed call. For a failed allocation, pool is set and the call names a
+ * stream. */
 void tracer_failure(const Call *call, const Pool *pool, uint64_t bytes, Label label);

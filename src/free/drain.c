@@ -22,7 +22,8 @@ static CUresult free_memory(Segment *segment, CUstream on) {
     }
     if (on)
         return driver.cuMemFreeAsync(base, on);
-    /* Only pool memory outlives a context. Any other address may be somebody else's by now. */
+    /* The context is gone, and only a driver pool's memory outlives that. Any other address may be
+     * somebody else's by now. */
     return segment->origin == ORIGIN_POOLED ? driver.cuMemFree(base) : CUDA_SUCCESS;
 }
 
@@ -30,8 +31,8 @@ static CUresult free_finished(void *segment) {
     return free_memory(segment, NULL);
 }
 
-/* A graph's block that got no free node can be freed only by a later one, or once the graph has
- * died. */
+/* The driver refused to add a free node for a graph's block. The block can then be freed only by a
+ * later free node, or once the graph has died, so it gets a use on the graph's timeline. */
 static StreamUse *hold_for_graph(Call *call, Segment *segment) {
     Block *block = &segment->single;
     block->uses = NULL;
@@ -40,7 +41,9 @@ static StreamUse *hold_for_graph(Call *call, Segment *segment) {
     return stream_use_add(block, &call->capture->timeline);
 }
 
-/* Frees unpublished segments of one device on `on`, which is busy's unless that is null. */
+/* Frees unpublished segments of one device, in the order of the native stream `on`. busy is the
+ * record of that stream, or null for the device's free stream. A free that may work later is queued
+ * again. */
 static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
     LIST_FOR_EACH (Segment, segment, segments) {
         Stream *home = segment->stream;
@@ -101,13 +104,14 @@ static void free_in_graph(Call *call) {
 
 /* ---- Draining ---- */
 
-/* Where a draining call may enqueue. */
+/* Where a drain may enqueue frees and fences. */
 typedef struct Reach {
     CUstream on;     /* null for nowhere */
-    uint64_t before; /* it comes after the stream's work stamped below this */
+    uint64_t before; /* work on `on` follows the stream's work below this epoch */
     bool named;
 } Reach;
 
+/* Takes what is due off the stream under its lock, and then does the driver work without it. */
 static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     List uses = {0};
     List ordered = {0};
@@ -157,7 +161,8 @@ void drain_named(Call *call, Retire retire) {
 }
 
 bool sync_and_drain(Call *call) {
-    /* The driver lets go of memory past a threshold only if it was freed before the sync. */
+    /* A driver pool releases memory past its threshold at a sync, but only if it was freed
+     * before. */
     drain_named(call, RETIRE_AT_SYNC);
     if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
         return false;
@@ -171,9 +176,9 @@ bool sync_and_drain(Call *call) {
     return true;
 }
 
-/* The legacy stream cannot be asked whether it is idle without risk to others' captures. If blocks
- * or a pool's end wait for it and it may never be named again, a fence on its proxy gets a moment
- * to finish. */
+/* Querying the legacy stream could spoil another stream's capture, so this fences it through its
+ * proxy. If no call may ever name it again, and blocks or a closed pool wait for it, the fence is
+ * given a moment to finish. */
 static Reach reach_legacy(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
@@ -221,7 +226,7 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
 }
 
 void drain_schedule_orphans(Call *call, uint32_t visits) {
-    List dead = {0};
+    List completed = {0};
     lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices) {
         if (device_is_gpu(device) && !process_is_running())
@@ -236,10 +241,10 @@ void drain_schedule_orphans(Call *call, uint32_t visits) {
             if (&stream->link == last)
                 break;
         }
-        graph_uses_take_completed(device, &dead);
+        graph_uses_take_completed(device, &completed);
     }
     lock_drop(&registry_lock);
-    stream_uses_complete(call, &dead);
+    stream_uses_complete(call, &completed);
 }
 
 static void run_callback(Call *call, Segment *segment) {

@@ -1,5 +1,6 @@
-/* Does the driver work that releases have left on a stream. Only sync_and_drain waits for the GPU.
- */
+/* Draining a stream: doing the driver work that releases have left on it. A drain polls the
+ * stream's fences, recycles the blocks that waited for them, frees retired segments, and records a
+ * fence for what still waits. Only sync_and_drain waits for the GPU. */
 #pragma once
 
 #include "core/arena.h"
@@ -10,12 +11,13 @@ void drain_named(Call *call, Retire retire);
 /* Waits for the open stream that the call names, and drains it, or fails the call. */
 bool sync_and_drain(Call *call);
 
-/* Drains a stream that the call does not name, and holds a ref on. It enqueues there only if the
- * stream is private, or if the caller says that it exists and may be used. */
+/* Drains a stream that the call holds a ref on but does not name. It enqueues there only if the
+ * stream is private, or if may_enqueue says that the stream exists and may be used. */
 void drain_other(Call *call, Stream *stream, bool may_enqueue);
 
-/* Schedules, among a number of each device's streams, those that no call may ever name again or
- * that have something queued, and lets go of what dead graphs held. */
+/* Looks at a number of each device's streams, going round the list, and schedules those that no
+ * call may ever name again or that something waits for. It also completes the uses of dead
+ * graphs. */
 void drain_schedule_orphans(Call *call, uint32_t visits);
 
 void drain_scheduled_slow(Call *call);

@@ -19,7 +19,7 @@ static bool may_be_capturing(Stream *stream) {
 void block_free_and_unlock(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    /* With no memory even for that use, the block is held for good. */
+    /* If there is no memory for that use, the block is never reused, which is safe. */
     bool stranded = !call->stream && may_be_capturing(stream) &&
                     !stream_use_add(block, &stream->capture->timeline);
 
@@ -41,7 +41,8 @@ void block_free_and_unlock(Call *call, Block *block) {
         segment->arena->pool->spilled_blocks--;
     }
 
-    /* A single block freed on its own stream, or on any stream of its own graph, can go now. */
+    /* A segment with one block is freed at once if the call names its own stream, or for a graph's
+     * memory any stream of that capture. */
     bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
                           (segment->origin == ORIGIN_DIRECT && call->stream == stream &&
                            call->access == ACCESS_OPEN));

@@ -4,7 +4,7 @@
 #include "core/arena.h"
 #include "core/stream.h"
 
-/* Frees a block if that takes no more than putting it back in its heap, and says whether it did. */
+/* Frees a block if that takes no more than putting it back in its heap. Returns whether it did. */
 static inline bool block_try_free(Block *block) {
     ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
@@ -28,5 +28,5 @@ static inline bool block_try_free(Block *block) {
     return true;
 }
 
-/* Frees a block, after its uses and its own stream. It cannot fail, and drops the lock. */
+/* Frees a block, to be reused after its uses and its own stream's work. It cannot fail. */
 void block_free_and_unlock(Call *call, Block *block);

@@ -13,7 +13,8 @@
 
 #include <stdlib.h>
 
-/* A freed block may wait for its uses, then for its own stream, and then for the driver's free. */
+/* A freed block may have to wait three times: for its uses, for its own stream, and for the driver
+ * to free its segment. */
 #define ROUNDS 3
 
 bool reclaim_synchronize(Call *call) {
@@ -27,9 +28,10 @@ bool reclaim_synchronize(Call *call) {
 
 /* ---- The streams concerned ---- */
 
+/* A stream that a reclaim may have to wait for. */
 typedef struct Visit {
     Stream *stream; /* holds a ref */
-    bool reachable; /* it is sure to exist, so it need not be waited for through its context */
+    bool reachable; /* it is sure to exist; any other is waited for through its context */
     uint64_t epoch; /* to wait for, or 0 */
 } Visit;
 
@@ -41,7 +43,7 @@ typedef struct Reclaim {
     uint64_t surplus_bytes; /* bytes of idle segments still to be retired */
 } Reclaim;
 
-static bool is_beside(const Device *device, const Pool *pool) {
+static bool is_on_same_gpu(const Device *device, const Pool *pool) {
     return device->info.ordinal == pool->device->info.ordinal;
 }
 
@@ -55,18 +57,19 @@ static const StreamUse *oldest_use(Stream *stream, const Pool *pool) {
 
 static CUresult pass_begin(Call *call, Pool *pool, Reclaim *pass) {
     *pass = (Reclaim){.pool = pool};
-    size_t most = 1;
+    size_t capacity = 1;
     lock_take(&registry_lock);
     for (const Stream *stream = stream_records; stream; stream = stream->next_record)
-        most++;
-    pass->visits = calloc(most, sizeof *pass->visits);
+        capacity++;
+    pass->visits = calloc(capacity, sizeof *pass->visits);
     LIST_FOR_EACH (Device, device, &devices) {
         if (!pass->visits || (device_is_gpu(device) && !process_is_running()))
             continue;
         LIST_FOR_EACH (Stream, stream, &device->streams) {
             lock_take(&stream->lock);
-            if (is_beside(device, pool) || oldest_use(stream, pool)) {
-                /* A promise holds only while its pool is alive, and only this one is sure to be. */
+            if (is_on_same_gpu(device, pool) || oldest_use(stream, pool)) {
+                /* A promise holds only while its pool is open, and only this pool is sure to stay
+                 * so. */
                 const Arena *arena = arena_find(stream, pool);
                 bool promised = arena && arena_has_promise(arena);
                 stream->refs++;
@@ -112,7 +115,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
             oldest_time = use->queued_at;
             visit->epoch = use->epoch + 1;
         }
-        /* Cooling blocks are not timed. They count as older than any use. */
+        /* Pending host blocks have no time of their own, and count as older than any use. */
         const Block *block = pool->provider.host_visible ? stream->pending_host_blocks.first : NULL;
         while (block && segment_of(block->span)->arena->pool != pool)
             block = block->next_pending;
@@ -141,13 +144,13 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
         if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
             arena_retire_bytes(arena, &pass->surplus_bytes);
     bool holds = oldest_use(stream, pool) != NULL;
-    if (is_beside(stream->device, pool)) {
+    if (is_on_same_gpu(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || !stream_has_completed(stream, segment->epoch);
         holds = holds || stream->last_free_epoch >= stream->synced_epoch;
         for (Block *block = stream->pending_host_blocks.first; block && !holds;
              block = block->next_pending) {
-            /* A pool with no handle left can have no trim of its own. */
+            /* A closed pool's blocks count too, since nobody can trim that pool any more. */
             const Pool *owner = segment_of(block->span)->arena->pool;
             holds = owner->closed || pools_are_rivals(owner, pool);
         }
@@ -169,7 +172,8 @@ static CUresult wait_for_stream(Stream *stream) {
     return result;
 }
 
-/* One wait serves every stream of the context, from this visit on. */
+/* One cuCtxSynchronize serves this visit and all later ones to unreachable streams of its
+ * context. */
 static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
     Device *device = first->stream->device;
     bool capturing = device_is_capturing(call, device);
@@ -206,7 +210,7 @@ static CUresult reclaim_round(Call *call, Reclaim *pass) {
 
 /* ---- Trimming ---- */
 
-/* The driver trims only what the host has seen finish, hence the wait for the service stream. */
+/* The driver trims only memory whose free a sync has seen, so this first syncs the free stream. */
 static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t keep_bytes) {
     if (!device_is_gpu(device))
         return CUDA_SUCCESS;
@@ -228,8 +232,8 @@ static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
            round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
 }
 
-/* Frees on streams that the pool has left take a wait for the whole context, unless the caller's
- * own syncs have seen them. */
+/* Trims a pool. If memory stays because of unsynchronized frees on streams where the pool no longer
+ * has an arena, it synchronizes the whole context and trims again. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
@@ -252,11 +256,13 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     if (result)
         return result;
     pass.all_pools = all_pools;
-    /* A source that keeps memory is trimmed afterwards. For any other, the heaps do the keeping. */
+    /* A provider that caches memory gets every idle segment, and is then trimmed to keep_bytes.
+     * With any other, the heaps themselves keep that much. */
     pass.surplus_bytes = UINT64_MAX;
     if (keep_bytes && !pool->provider.ops->trim)
         pass.surplus_bytes = sub_sat(pool->provider.reserved, keep_bytes);
-    /* Otherwise a second thread would find nothing to reclaim, and run out too early. */
+    /* Without the mutex, a second thread would find nothing left to reclaim while this one still
+     * waits for it, and would run out of memory too early. */
     mutex_take(&pool->device->reclaiming);
     for (int round = 0; round < ROUNDS && !result; round++)
         result = reclaim_round(call, &pass);

@@ -10,6 +10,6 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes);
 /* Waits for the oldest queued free that can be waited for. Returns false if there is none. */
 bool reclaim_oldest(Call *call, Pool *pool);
 
-/* Waits for the open stream that the call names, and finishes all that it can, or fails the call.
- */
+/* Synchronizes and drains the open stream that the call names, and runs the cleanup queue, or fails
+ * the call. */
 bool reclaim_synchronize(Call *call);

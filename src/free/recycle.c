@@ -25,7 +25,7 @@ static bool free_after_waiting(Cleanup *item, CleanupRun run) {
     CUresult result = device_check(device);
     if (!result)
         result = DEVICE_CALL(device, free_blocking(segment));
-    /* The caller must not hear that a range is its own while the driver still has it. */
+    /* A release callback must not run while the driver still has the range. */
     if (driver_free_may_be_retried(result) && !device->lost)
         return false;
     list_append(&run.call->callbacks, &segment->link);
@@ -50,7 +50,7 @@ void block_recycle(Call *call, Block *block) {
         if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED))
             schedule_if_useful(call, stream);
         else if (!segment->span.used && !stream->users)
-            stream_schedule(call, stream); /* to notice if its context has gone */
+            stream_schedule(call, stream); /* the drain notices if its context has gone */
         break;
     case ORIGIN_DRIVER:
     case ORIGIN_REGISTERED:
@@ -69,7 +69,8 @@ void block_recycle(Call *call, Block *block) {
     case ORIGIN_DIRECT:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
-        /* If the address map has dropped a graph's block, its address is already another's. */
+        /* If the address map has dropped a graph's block, the driver has already reused its
+         * address. */
         if (segment->origin == ORIGIN_GRAPH && !segment->published_on) {
             segment_destroy(call, segment);
             break;

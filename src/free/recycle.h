@@ -4,11 +4,12 @@
 
 #include "core/objects.h"
 
-/* Recycles a freed block whose last use has been passed, or leaves it to cool first. */
+/* Recycles a freed block whose uses have all completed. If the CPU can touch it and its own stream
+ * is not known to have finished with it, it becomes a pending host block instead. */
 void block_end_wait(Call *call, Block *block);
 
-/* The same for a block that has nothing to wait for. */
+/* Recycles a freed block that has nothing to wait for. */
 void block_recycle(Call *call, Block *block);
 
-/* Recycles the blocks that the stream has passed. */
+/* Recycles the pending host blocks that the stream has finished with. */
 void host_blocks_collect(Call *call, Stream *stream);

@@ -7,5 +7,5 @@
  * call. */
 bool stream_ready(Call *call);
 
-/* The same for a call that frees, which a lost device does not fail. */
+/* Does the same for a call that frees, which succeeds even if the device is lost. */
 bool stream_ready_to_free(Call *call);

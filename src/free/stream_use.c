@@ -12,7 +12,7 @@
 /* Under table_lock: the captures whose timelines have uses queued. */
 static List awaited_graphs;
 
-/* A timeline that is no stream's is the first member of a capture. */
+/* A timeline with no stream is the first member of a Capture. */
 static Capture *capture_of(Timeline *timeline) {
     return timeline->stream ? NULL : (Capture *)timeline;
 }

@@ -23,6 +23,9 @@ typedef struct Load {
     const char *name;
     /* A thread stays busy until this long after the start of each pair. */
     double period_ns;
+    /* Or else the threads sleep, and wake together so often that they make this many pairs a
+     * second. */
+    double shared_rate;
     unsigned pairs_per_fill;
 } Load;
 
@@ -31,6 +34,7 @@ typedef enum { WARMING_UP, MEASURING, STOPPING } Phase;
 typedef struct Run {
     const Contender *contender;
     const Load *load;
+    double start_ns, tick_ns;
     pthread_barrier_t line;
     _Atomic Phase phase;
 } Run;
@@ -60,6 +64,12 @@ static Step draw_allocation(Worker *worker, uint32_t slot) {
     return (Step){base + random_below(&worker->random, base), slot, false};
 }
 
+static void sleep_until(double time_ns) {
+    double left_us = (time_ns - now_ns()) / 1e3;
+    if (left_us > 0)
+        usleep((useconds_t)left_us);
+}
+
 static void *replace_blocks(void *argument) {
     Worker *worker = argument;
     Run *run = worker->run;
@@ -67,6 +77,8 @@ static void *replace_blocks(void *argument) {
     contenders_enter_context();
     for (uint32_t slot = 0; slot < HELD_BLOCKS; slot++)
         time_step(worker, draw_allocation(worker, slot), held);
+    /* The start is set between these, once every thread has its blocks. */
+    pthread_barrier_wait(&run->line);
     pthread_barrier_wait(&run->line);
     for (unsigned pair = 1; run->phase != STOPPING; pair++) {
         double next = now_ns() + run->load->period_ns;
@@ -77,6 +89,8 @@ static void *replace_blocks(void *argument) {
             must_drive(cu.cuMemsetD8Async(held[slot], 0, MIN_BYTES, native_stream));
         while (now_ns() < next)
             continue;
+        if (run->tick_ns)
+            sleep_until(run->start_ns + pair * run->tick_ns);
     }
     for (uint32_t slot = 0; slot < HELD_BLOCKS; slot++)
         time_step(worker, (Step){0, slot, true}, held);
@@ -94,6 +108,9 @@ static void run_round(const Contender *contender, const Load *load, unsigned thr
         workers[i].random = i;
         workers[i].thread = start_thread(replace_blocks, &workers[i]);
     }
+    pthread_barrier_wait(&run.line);
+    run.start_ns = now_ns();
+    run.tick_ns = load->shared_rate ? threads * 1e9 / load->shared_rate : 0;
     pthread_barrier_wait(&run.line);
     usleep(WARM_UP_US);
     double start = now_ns();
@@ -126,7 +143,8 @@ static void report_load(const Load *load, unsigned threads) {
 }
 
 void report_contention(void) {
-    static const Load loads[] = {{"flat out", 0, 256}, {"paced", 200e3, 16}};
+    static const Load loads[] = {
+        {"flat out", 0, 0, 256}, {"paced", 200e3, 0, 16}, {"same rate", 0, 25e3, 16}};
     printf(
         "\n| threads on one stream | driver: thousand pairs a second | p99.9, µs | longest, µs | "
         "cupool: thousand pairs a second | p99.9, µs | longest, µs |\n"

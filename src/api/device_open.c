@@ -58,15 +58,6 @@ static void start_host(Device *device) {
     (void)snprintf(info->name, sizeof info->name, "host");
 }
 
-static bool clean_range_cache(Cleanup *item, CleanupRun run) {
-    Device *device = item->device;
-    if (run.occasion == AT_TEARDOWN)
-        range_cache_forget(&device->range_cache);
-    else if (!device_check(device))
-        DEVICE_CALL(device, range_cache_evict(&device->range_cache));
-    return !range_cache_has_any(&device->range_cache);
-}
-
 static Device *create(Call *call, CUcontext context, unsigned long long id) {
     Device *device = call_alloc(call, sizeof *device);
     if (!device)
@@ -74,10 +65,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device->context = context;
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;
-    device->range_cache.lost = &device->lost;
-    device->range_cache.cleanup = (Cleanup){.run = clean_range_cache,
-                                            .device = device,
-                                            .occasions = AT_TEARDOWN | AT_SYNC | AT_RECLAIM};
+    device_prepare_cleanup(device);
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
     CUresult result = CUDA_SUCCESS;
@@ -112,8 +100,10 @@ static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
 static void devices_finish_closed(Call *call) {
     drain_schedule_orphans(call, UINT32_MAX);
     drain_scheduled(call);
-    if (process_is_running())
+    if (process_is_running()) {
+        devices_queue_closed();
         cleanup_run(call, NULL, AT_OPEN);
+    }
 }
 
 Device *device_finish_opening(Call *call, Device *device) {

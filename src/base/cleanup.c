@@ -25,7 +25,7 @@ void cleanup_run(Call *call, const struct Device *named, Occasion occasion) {
         lock_take(&table_lock);
     }
     LIST_FOR_EACH (Cleanup, item, &queue) {
-        if (!(item->occasions & occasion) || (named && item->device && item->device != named))
+        if (!(item->occasions & occasion) || (item->device && item->device != named))
             continue;
         /* Shared items go first, so that they are not kept out during one device's waits. */
         list_remove(&queue, &item->link);

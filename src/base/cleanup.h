@@ -17,6 +17,7 @@ typedef enum {
     AT_OPEN = 8, /* a device has been opened, and others may never be named again */
     AT_SYNC = 16,
     AT_RECLAIM = 32, /* the caller is short of memory, so any wait is worth it */
+    AT_ANY = 63,
 } Occasion;
 
 /* One run of the queue. */
@@ -30,8 +31,8 @@ typedef struct Cleanup {
     Link link;
     /* Does the work, with no lock held. It returns false to stay in the queue. */
     bool (*run)(struct Cleanup *item, CleanupRun run);
-    /* Only a call that names this device runs the item, or with null any call. AT_OPEN names none
-     * and runs them all, so an item for that occasion must keep its own device alive. */
+    /* Only a call that names this device runs the item, which keeps the device alive meanwhile.
+     * With null, any call does. */
     struct Device *device;
     unsigned occasions;
     atomic_bool queued;

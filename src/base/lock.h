@@ -5,14 +5,8 @@
  * callback, a write to a file, or a driver call that enqueues, allocates or waits. That is why a
  * release never waits. Anything that is held across those is an OsMutex.
  *
- * Locks are taken in this order, and a thread holds at most one Lock of each line:
- *
- *   1. mutexes        docs/architecture.md lists them; the only one that a release takes is the
- *                     trace's
- *   2. registry_lock  the lists of devices, pools, streams, events and hooks, and most counts
- *   3. a stream's     its arenas, blocks, buffers, scopes and timeline
- *   4. table_lock     the handle table, the address map, the cleanup queue, graphs' timelines,
- *                     unused fences, cached ranges, imports and staging memory
+ * Locks are taken in this order: the mutexes, then registry_lock, then one stream's lock, and then
+ * table_lock. docs/architecture.md lists what each guards.
  *
  * A function returns with the locks that it was called with, unless its name says otherwise: with
  * `lock` in its name it returns its result locked, and with `_and_unlock` it drops the lock that

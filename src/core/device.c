@@ -34,14 +34,6 @@ CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
     return CUDA_SUCCESS;
 }
 
-bool device_is_open(CUcontext context) {
-    bool open = false;
-    WITH_LOCK (&registry_lock)
-        LIST_FOR_EACH (Device, device, &devices)
-            open = open || (device->context == context && device->users);
-    return open;
-}
-
 Device *device_find(int32_t ordinal) {
     lock_take(&registry_lock);
     Device *device = LIST_FIRST(Device, &devices);

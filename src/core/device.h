@@ -7,14 +7,8 @@
 /* Under registry_lock. */
 extern List devices;
 
-/* When the cleanup queue destroys a device's native streams and events. */
-#define AT_ANY_CLEANUP_OF_DEVICE (~(unsigned)AT_OPEN)
-
 /* A device of that GPU that is not lost, with a ref added, or null. */
 Device *device_find(int32_t ordinal);
-
-/* Whether any handle or call is using a device of that context. */
-bool device_is_open(CUcontext context);
 
 /* Marks the device lost if a driver result calls for it, and returns the result. */
 CUresult device_check_result(Device *device, CUresult result);

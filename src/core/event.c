@@ -65,8 +65,7 @@ void event_drop_user(Event *event) {
     lock_drop(&registry_lock);
     if (!gone)
         return;
-    event->cleanup =
-        (Cleanup){.run = destroy_native, .device = device, .occasions = AT_ANY_CLEANUP_OF_DEVICE};
+    event->cleanup = (Cleanup){.run = destroy_native, .device = device, .occasions = AT_ANY};
     if (event->owned)
         cleanup_add(&event->cleanup);
     else

@@ -100,8 +100,7 @@ void fences_destroy(Device *device) {
 /* ---- Fencing a stream ---- */
 
 /* Once the shared fences are all out, a stream that has its own two records the newer one again.
- * The blocks that waited for that fence then wait a little longer, but the older fence still ends.
- */
+ * The blocks that waited for that fence then wait a little longer, but the older one still ends. */
 static Fence *take_newest_if_scarce(Stream *stream) {
     const Device *device = stream->device;
     if (device->unused_fence_count > FENCES_PER_STREAM * device->stream_count)

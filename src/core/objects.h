@@ -55,7 +55,7 @@ struct Device {
     /* Read with no lock, to decide whether fences are scarce. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
 
-    Cleanup cleanup; /* destroys it at a later open, if it was busy when its last ref went */
+    Cleanup cleanup; /* holds a ref while it is queued; see devices_queue_closed */
 
     /* Held while a thread waits for memory to come back. */
     OsMutex reclaiming;
@@ -144,9 +144,8 @@ struct Stream {
     uint64_t fenced_epoch;    /* the epoch of the latest fence */
     uint64_t synced_epoch;    /* like completed_epoch, but only a sync raises it */
     uint64_t last_free_epoch; /* of the latest free enqueued, or of the stream's closing */
-
-    List frees;  /* segments for the driver to free; finished ones first */
-    List fences; /* recorded and not yet seen to finish, oldest first */
+    List frees;               /* segments for the driver to free; finished ones first */
+    List fences;              /* recorded and not yet seen to finish, oldest first */
     /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
     uint64_t sync_wanted_epoch;
     /* Freed blocks that the CPU or another process can touch, oldest first. Each waits for the
@@ -161,8 +160,7 @@ struct Stream {
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
-    /* It is borrowed and no call can name it again, so only a wait for its context can complete it.
-     */
+    /* It is borrowed and no call can name it again, so only a wait for its context covers it. */
     atomic_bool abandoned;
 
     /* Under registry_lock. */

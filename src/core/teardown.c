@@ -35,13 +35,6 @@ static CUresult poll_for_work(Device *device, CUevent event) {
     return result ? result : driver_poll_briefly(event, NULL);
 }
 
-static bool retry_destruction(Cleanup *item, CleanupRun run) {
-    Device *device = CLEANUP_OWNER(Device, item);
-    cleanup_run(run.call, device, AT_SYNC);
-    device_drop_ref(device);
-    return true;
-}
-
 /* A release may not wait. But ending a context waits for its work, and in a context that goes on,
  * so does freeing the cached ranges. Such a device goes back on the list, and the cleanup queue
  * tries again at a later open. */
@@ -57,12 +50,8 @@ static void destroy_unless_busy(Device *device) {
         device_destroy(device);
         return;
     }
-    lock_take(&registry_lock);
-    list_append(&devices, &device->link);
-    device->refs++;
-    lock_drop(&registry_lock);
-    device->cleanup = (Cleanup){.run = retry_destruction, .occasions = AT_OPEN};
-    cleanup_add(&device->cleanup);
+    WITH_LOCK (&registry_lock)
+        list_append(&devices, &device->link);
 }
 
 void device_drop_ref(Device *device) {
@@ -73,6 +62,41 @@ void device_drop_ref(Device *device) {
     lock_drop(&registry_lock);
     if (gone)
         destroy_unless_busy(device);
+}
+
+static bool finish_closed_device(Cleanup *item, CleanupRun run) {
+    Device *device = CLEANUP_OWNER(Device, item);
+    cleanup_run(run.call, device, AT_SYNC);
+    device_drop_ref(device);
+    return true;
+}
+
+static bool clean_range_cache(Cleanup *item, CleanupRun run) {
+    Device *device = item->device;
+    if (run.occasion == AT_TEARDOWN)
+        range_cache_forget(&device->range_cache);
+    else if (!device_check(device))
+        DEVICE_CALL(device, range_cache_evict(&device->range_cache));
+    return !range_cache_has_any(&device->range_cache);
+}
+
+void device_prepare_cleanup(Device *device) {
+    device->cleanup = (Cleanup){.run = finish_closed_device, .occasions = AT_OPEN};
+    device->range_cache.lost = &device->lost;
+    device->range_cache.cleanup = (Cleanup){.run = clean_range_cache,
+                                            .device = device,
+                                            .occasions = AT_TEARDOWN | AT_SYNC | AT_RECLAIM};
+}
+
+void devices_queue_closed(void) {
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (!device->users && !device->cleanup.queued) {
+            device->refs++;
+            cleanup_add(&device->cleanup);
+        }
+    }
+    lock_drop(&registry_lock);
 }
 
 static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
@@ -122,8 +146,8 @@ void stream_end_schedule(Stream *stream) {
     fences_return(stream);
     capture_drop(stream->capture);
     slots_return(stream->unused_slots);
-    stream->cleanup = (Cleanup){
-        .run = destroy_native_stream, .device = device, .occasions = AT_ANY_CLEANUP_OF_DEVICE};
+    stream->cleanup =
+        (Cleanup){.run = destroy_native_stream, .device = device, .occasions = AT_ANY};
     if (stream->owned)
         cleanup_add(&stream->cleanup);
     else

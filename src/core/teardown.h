@@ -3,6 +3,13 @@
 
 #include "core/objects.h"
 
+/* Sets up a new device's items for the cleanup queue. */
+void device_prepare_cleanup(Device *device);
+
+/* Queues every closed device, which no call may ever name again, for a cleanup AT_OPEN. That does
+ * what a sync of the device would have done, and destroys it if nothing needs it any more. */
+void devices_queue_closed(void);
+
 void device_drop_ref(Device *device);
 
 /* Destroys a device that is on no list. */

@@ -23,12 +23,20 @@ static CUresult wait_for_the_gpu(void) {
     return driver_free_may_be_retried(result) ? driver.cuMemFreeHost(token) : result;
 }
 
+static bool is_open(CUcontext context) {
+    bool open = false;
+    WITH_LOCK (&registry_lock)
+        LIST_FOR_EACH (Device, device, &devices)
+            open = open || (device->context == context && device->users);
+    return open;
+}
+
 /* A shareable pool never empties by itself, so it is waited for whenever a call may wait. */
 static bool is_worth_a_wait(const Pool *zombie, CleanupRun run) {
     if (run.occasion < (zombie->provider.shareable ? AT_OPEN : AT_RECLAIM))
         return false;
     return run.named ? run.named->info.ordinal == zombie->last_ordinal
-                     : !device_is_open(zombie->last_context);
+                     : !is_open(zombie->last_context);
 }
 
 static bool may_go(const Pool *zombie, bool waits) {
@@ -55,8 +63,7 @@ static bool destroy_zombie(Cleanup *item, CleanupRun run) {
 CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     const Device *device = pool->device;
     CUmemoryPool native = pool->provider.native;
-    /* Most frees were on the device's free stream, and a sync of that cannot wait once it is idle.
-     */
+    /* Most frees were on the device's free stream. Once that is idle, a sync does not wait. */
     CUresult result = driver_poll_briefly(NULL, device->free_stream);
     if (!result)
         result = driver.cuStreamSynchronize(device->free_stream);
@@ -69,8 +76,7 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     pool->last_context = device->context;
     pool->last_context_id = device->context_id;
     pool->last_ordinal = device->info.ordinal;
-    pool->cleanup =
-        (Cleanup){.run = destroy_zombie, .occasions = ~(unsigned)AT_NEW_STREAM_OR_EVENT};
+    pool->cleanup = (Cleanup){.run = destroy_zombie, .occasions = AT_ANY - AT_NEW_STREAM_OR_EVENT};
     zombie_count++;
     cleanup_add(&pool->cleanup);
     *kept = true;

@@ -13,13 +13,11 @@ static CUresult free_blocking(const Segment *segment) {
                                                    : driver.cuMemFree(segment->span.base);
 }
 
-/* Frees adopted or registered memory, which the driver does only after waiting for the whole GPU.
- */
+/* Frees adopted or registered memory, for which the driver waits for the whole GPU. */
 static bool free_after_waiting(Cleanup *item, CleanupRun run) {
     Segment *segment = CLEANUP_OWNER(Segment, item);
     Device *device = item->device;
-    if (run.occasion == AT_OPEN && !device->lost && device_is_open(device->context))
-        return false;
+
     WITH_LOCK (&segment->stream->lock)
         segment_unpublish(segment);
     CUresult result = device_check(device);
@@ -60,7 +58,7 @@ void block_recycle(Call *call, Block *block) {
                 segment_unpublish(segment);
             segment->cleanup = (Cleanup){.run = free_after_waiting,
                                          .device = stream->device,
-                                         .occasions = AT_OPEN | AT_SYNC | AT_RECLAIM};
+                                         .occasions = AT_SYNC | AT_RECLAIM};
             cleanup_add(&segment->cleanup);
             break;
         }

@@ -66,6 +66,24 @@ GPU_TEST(cleanup, a_released_event_is_destroyed_by_the_next_that_is_made) {
     }
 }
 
+/* ---- Devices that no call names again ---- */
+
+GPU_TEST(cleanup, an_open_frees_the_pinned_memory_of_a_closed_device_that_a_buffer_keeps_alive) {
+    need_simulator();
+    cupool_device host;
+    cupool_buffer kept = buffer_on(rig, rig->a, 256);
+    uint64_t before = cu.sim->pinned_bytes();
+    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    OK(cupool_free(raw_on(rig, rig->b, 8 * MIB), 0));
+    OK(cupool_stream_synchronize(rig->b));
+    rig_release(rig);
+    CHECK(cu.sim->pinned_bytes() > before);
+    OK(cupool_device_open(CUPOOL_HOST, &host));
+    EQUAL(cu.sim->pinned_bytes(), before);
+    OK(cupool_release(host));
+    OK(cupool_release(kept));
+}
+
 /* ---- Pools that are dropped with no sync ---- */
 
 #define POOLS 1000

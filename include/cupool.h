@@ -316,8 +316,8 @@ typedef struct cupool_pool_stats {
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
  * can touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
  * memory dies with the device's context, and is always ordinary memory in a capture. On the host
- * device, host memory stands in for every kind. If released pools have left the driver no room for
- * another, it waits for the whole GPU. */
+ * device, host memory stands in for every kind. If 32 released pools still hold memory, or they
+ * have left the driver no room for another, it waits for the whole GPU. */
 CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
                                             const cupool_pool_options *options, cupool_pool *out);
 
@@ -620,7 +620,7 @@ CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr)
 /* The caller keeps its host memory alive, in place and unchanged until the stream has passed the
  * copy, so the call need not wait for it. */
 #define CUPOOL_COPY_ASYNC_HOST 2u
-/* The same, and the driver does not wait for pageable memory either: it is relayed through a pinned
+/* The same, and the driver does not wait for pageable memory either: it is staged through a pinned
  * block in the stream's order, which is slower. Not for a fill. */
 #define CUPOOL_COPY_NO_WAIT 4u
 

@@ -355,7 +355,7 @@ public static unsafe class Native
     /// <summary>The caller keeps its host memory alive, in place and unchanged until the stream has
     /// passed the copy, so the call need not wait for it.</summary>
     public const uint CUPOOL_COPY_ASYNC_HOST = 2;
-    /// <summary>The same, and the driver does not wait for pageable memory either: it is relayed
+    /// <summary>The same, and the driver does not wait for pageable memory either: it is staged
     /// through a pinned block in the stream's order, which is slower. Not for a fill.</summary>
     public const uint CUPOOL_COPY_NO_WAIT = 4;
     public const uint CUPOOL_TYPE_INT8 = 1;
@@ -523,8 +523,9 @@ public static unsafe class Native
     /// <summary>Creates a pool, which keeps its memory across syncs unless told otherwise. Memory
     /// that the CPU can touch is handed out only once the GPU has finished with it. Pinned, managed
     /// and plain device memory dies with the device's context, and is always ordinary memory in a
-    /// capture. On the host device, host memory stands in for every kind. If released pools have
-    /// left the driver no room for another, it waits for the whole GPU.</summary>
+    /// capture. On the host device, host memory stands in for every kind. If 32 released pools
+    /// still hold memory, or they have left the driver no room for another, it waits for the whole
+    /// GPU.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_create(ulong device, cupool_pool_options* options, ulong* @out);
 

@@ -512,8 +512,8 @@ cupool_event_synchronize = _bind(
 # Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU can
 # touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
 # memory dies with the device's context, and is always ordinary memory in a capture. On the host
-# device, host memory stands in for every kind. If released pools have left the driver no room for
-# another, it waits for the whole GPU.
+# device, host memory stands in for every kind. If 32 released pools still hold memory, or they have
+# left the driver no room for another, it waits for the whole GPU.
 cupool_pool_create = _bind(
     "cupool_pool_create",
     cupool_status,

@@ -32,7 +32,8 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->serial = ++last_serial;
     stream->users = 1;
     stream->timeline.stream = stream;
-    stream->timeline.epoch = stream->timeline.refs = 1;
+    stream->timeline.refs = 1;
+    stream->timeline.epoch = 1;
     stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     device->stream_count++;

@@ -119,8 +119,13 @@ static void retain_context(void) {
     EQUAL((uint64_t)cu.cuCtxGetId(primary, &primary_id), 0);
 }
 
+/* Criterion gives a test's process a copy of its data that may be misaligned. */
+__attribute__((no_sanitize("alignment"))) static bool runs_alone(void) {
+    return IS_ALONE(criterion_current_test);
+}
+
 static void end_test(void) {
-    bool shares = !IS_ALONE(criterion_current_test);
+    bool shares = !runs_alone();
     open_gate();
     rig_release(running);
     running = NULL;

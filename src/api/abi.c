@@ -153,7 +153,7 @@ bool read_options(Call *call, const void *theirs, void *ours, size_t bytes) {
                         "options set a field at offset %zu, which this version lacks; zero it, or "
                         "use a newer cupool",
                         i);
-    memcpy(ours, theirs, size < bytes ? size : bytes);
+    memcpy(ours, theirs, min_u64(size, bytes));
     return true;
 }
 
@@ -161,7 +161,7 @@ void write_struct(void *theirs, const void *ours, size_t bytes) {
     size_t size = size_of(theirs);
     size_t skip = sizeof(uint32_t);
     memset((char *)theirs + skip, 0, size - skip);
-    memcpy((char *)theirs + skip, (const char *)ours + skip, (size < bytes ? size : bytes) - skip);
+    memcpy((char *)theirs + skip, (const char *)ours + skip, min_u64(size, bytes) - skip);
 }
 
 /* ---- Handles ---- */
@@ -246,9 +246,9 @@ Device *device_of(Kind kind, void *object) {
     if (stream)
         return stream->device;
     if (kind == KIND_POOL)
-        return ((const Pool *)object)->device;
+        return ((Pool *)object)->device;
     if (kind == KIND_EVENT)
-        return ((const Event *)object)->device;
+        return ((Event *)object)->device;
     return kind == KIND_DEVICE ? object : NULL;
 }
 

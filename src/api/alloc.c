@@ -4,7 +4,6 @@
 #include "alloc/direct.h"
 #include "api/abi.h"
 #include "core/address_map.h"
-#include "core/arena.h"
 #include "core/block.h"
 #include "core/tracer.h"
 #include "feature/buffer.h"

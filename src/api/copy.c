@@ -3,7 +3,6 @@
 #include "api/abi.h"
 #include "base/workers.h"
 #include "copy/fill.h"
-#include "copy/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -56,13 +55,11 @@ cupool_status cupool_copy_2d(cupool_ptr dst, uint64_t dst_pitch, cupool_ptr src,
     return copy_one(__func__, copy, stream, flags);
 }
 
-static void copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *srcs,
+static bool copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *srcs,
                        const uint64_t *sizes, uint64_t count, uint32_t flags) {
     Copy *copies = malloc((count + 1) * sizeof *copies);
-    if (!copies) {
-        (void)FAIL_NO_RECORD(call);
-        return;
-    }
+    if (!copies)
+        return FAIL_NO_RECORD(call);
     Copy *copy = copies;
     for (uint64_t i = 0; i < count && !call->status; i++) {
         *copy = copy_of_range(dsts[i], srcs[i], sizes[i]);
@@ -71,9 +68,9 @@ static void copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *src
         else
             call_add_context(call, "range %" PRIu64, i);
     }
-    if (!call->status)
-        copies_run(call, copies, (uint64_t)(copy - copies), flags);
+    bool ok = !call->status && copies_run(call, copies, (uint64_t)(copy - copies), flags);
     free(copies);
+    return ok;
 }
 
 cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,

@@ -1,12 +1,10 @@
 #include "api/device_open.h"
 
 #include "base/process.h"
-#include "core/device.h"
+#include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
 #include "core/teardown.h"
-
-#include "core/fence.h"
 #include "free/drain.h"
 
 #include <stdio.h>
@@ -68,12 +66,9 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device_prepare_cleanup(device);
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
-    CUresult result = CUDA_SUCCESS;
-    if (context)
-        result = DRIVER_CALL(context, start_gpu(device));
-    else
+    if (!context)
         start_host(device);
-    if (driver_ok(call, result, "open the device"))
+    if (!context || driver_ok(call, DRIVER_CALL(context, start_gpu(device)), "open the device"))
         return device;
     device_destroy(device);
     return NULL;
@@ -94,16 +89,6 @@ static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
         found->users++;
     lock_drop(&registry_lock);
     return found;
-}
-
-/* Finishes what releases have had to leave, on devices that no call may ever name again. */
-static void devices_finish_closed(Call *call) {
-    drain_schedule_orphans(call, UINT32_MAX);
-    drain_scheduled(call);
-    if (process_is_running()) {
-        devices_queue_closed();
-        cleanup_run(call, NULL, AT_OPEN);
-    }
 }
 
 Device *device_finish_opening(Call *call, Device *device) {
@@ -130,7 +115,13 @@ static Device *open_context(Call *call, CUcontext context) {
     if (!device_finish_opening(call, device))
         return NULL;
     fences_stock(device);
-    devices_finish_closed(call);
+    /* Releases may have left work on closed devices, which no call will ever name again. */
+    drain_schedule_orphans(call, UINT32_MAX);
+    drain_scheduled(call);
+    if (process_is_running()) {
+        devices_queue_closed();
+        cleanup_run(call, NULL, AT_OPEN);
+    }
     return device;
 }
 

@@ -1,7 +1,6 @@
 #include "api/fork.h"
 
 #include "base/process.h"
-#include "core/device.h"
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"

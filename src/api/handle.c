@@ -54,15 +54,14 @@ cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
 
 cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     BEGIN_CALL(call, __func__);
-    if (!RESULT(call, out) || !reserve_handle(call))
+    Slot *slot =
+        RESULT(call, out) && reserve_handle(call) ? handle_lock(call, handle, KIND_ANY) : NULL;
+    if (!slot)
         return call_end(call);
-    /* Adding a user needs registry_lock, which comes before the handle's guard. Under registry_lock
-     * no device ends.
-     */
-    Slot *slot = handle_lock(call, handle, KIND_ANY);
-    Device *device = slot ? device_of(handle_kind(handle), slot_object(slot)) : NULL;
-    if (slot)
-        lock_drop(slot_guard(slot));
+    Device *device = device_of(handle_kind(handle), slot_object(slot));
+    /* Adding a user needs registry_lock, which comes before the slot's guard in the lock order. So
+     * drop the guard, and check the handle again: no device is destroyed under registry_lock. */
+    lock_drop(slot_guard(slot));
     lock_take(&registry_lock);
     bool live = device && slot_holds(slot, handle);
     if (live)
@@ -70,7 +69,7 @@ cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     lock_drop(&registry_lock);
     if (live)
         issue_handle(call, KIND_DEVICE, device_finish_opening(call, device), out);
-    else if (slot)
+    else
         call_fail(call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
                   "the handle %s; pass a live one of another kind",
                   device ? "has just been released" : "is a hook, which has no device");

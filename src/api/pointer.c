@@ -12,24 +12,10 @@
 
 cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
     BEGIN_CALL(call, __func__);
-    if (use_ready_stream(call, stream) && ptr) {
-        Block *block = block_lock(call, ptr);
-        if (block)
-            stream_use_order_and_unlock(call, block);
-    }
+    Block *block = use_ready_stream(call, stream) && ptr ? block_lock(call, ptr) : NULL;
+    if (block)
+        stream_use_order_and_unlock(call, block);
     return call_end(call);
-}
-
-static void describe(Block *block, cupool_pointer_info *info) {
-    const Segment *segment = segment_of(block->span);
-    info->flags = live_flags(block);
-    info->base = block_address(block);
-    info->bytes = block->bytes;
-    info->given_bytes =
-        segment->origin == ORIGIN_HEAP ? (uint64_t)block->units << HEAP_UNIT_SHIFT : block->bytes;
-    info->pool_id = segment->arena ? segment->arena->pool->id : 0;
-    info->ordinal = segment->stream->device->info.ordinal;
-    info->memory = segment->memory;
 }
 
 cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {
@@ -37,9 +23,16 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
     call->untraced = true;
     Block *block = check_struct(call, info, "info") ? block_lock(call, ptr) : NULL;
     if (block) {
-        cupool_pointer_info found = {0};
-        describe(block, &found);
-        lock_drop(&block_stream(block)->lock);
+        const Segment *segment = segment_of(block->span);
+        cupool_pointer_info found = {
+            .flags = live_flags(block),
+            .base = block_address(block),
+            .bytes = block->bytes,
+            .given_bytes = segment->origin == ORIGIN_HEAP ? block->units * HEAP_UNIT : block->bytes,
+            .pool_id = segment->arena ? segment->arena->pool->id : 0,
+            .ordinal = segment->stream->device->info.ordinal,
+            .memory = segment->memory};
+        lock_drop(&segment->stream->lock);
         write_struct(info, &found, sizeof found);
     }
     return call_end(call);
@@ -48,18 +41,18 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
 cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
     BEGIN_CALL(call, __func__);
     call->untraced = true;
-    if (RESULT(call, out) && reserve_handle(call)) {
-        lock_take(&registry_lock);
-        Block *block = block_lock(call, ptr);
-        Arena *arena = block ? segment_of(block->span)->arena : NULL;
-        Pool *pool = arena ? arena->pool : NULL;
-        if (pool)
-            pool_add_user(pool);
-        if (block)
-            lock_drop(&block_stream(block)->lock);
-        lock_drop(&registry_lock);
-        issue_handle(call, KIND_POOL, pool, out);
-    }
+    if (!RESULT(call, out) || !reserve_handle(call))
+        return call_end(call);
+    lock_take(&registry_lock);
+    Block *block = block_lock(call, ptr);
+    Arena *arena = block ? segment_of(block->span)->arena : NULL;
+    Pool *pool = arena ? arena->pool : NULL;
+    if (pool)
+        pool_add_user(pool);
+    if (block)
+        lock_drop(&block_stream(block)->lock);
+    lock_drop(&registry_lock);
+    issue_handle(call, KIND_POOL, pool, out);
     return call_end(call);
 }
 

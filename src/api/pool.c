@@ -42,11 +42,11 @@ cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t owne
     if (RESULT(call, out) && check_ownership(call, ownership) &&
         read_pool_options(call, options, &settings) && use_device(call, device) &&
         check_native(call, native, "pool") && device_ready(call, call->device) &&
-        reserve_handle(call)) {
-        Pool *pool = pool_wrap(call, call->device, native, ownership == CUPOOL_OWNED, &settings,
-                               options != NULL);
-        issue_handle(call, KIND_POOL, pool, out);
-    }
+        reserve_handle(call))
+        issue_handle(call, KIND_POOL,
+                     pool_wrap(call, call->device, native, ownership == CUPOOL_OWNED, &settings,
+                               options != NULL),
+                     out);
     return call_end(call);
 }
 

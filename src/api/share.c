@@ -1,7 +1,6 @@
 /* Entry points for sharing between processes. */
 #include "feature/share.h"
 #include "api/abi.h"
-#include "feature/descriptor.h"
 
 cupool_status cupool_pool_export(cupool_pool pool, void *descriptor, uint64_t capacity,
                                  uint64_t *os_handle) {

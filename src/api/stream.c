@@ -27,19 +27,19 @@ cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_
 }
 
 static Stream *wrap(Call *call, CUstream native, bool owned, uint32_t flags) {
-    if (!native || (native == CU_STREAM_LEGACY && device_is_gpu(call->device))) {
-        if (!owned)
-            return stream_default(call->device);
-        call_fail(call, CUPOOL_ERROR_OWNERSHIP,
-                  "the default stream cannot be owned; pass CUPOOL_BORROWED");
-    } else if (native == CU_STREAM_PER_THREAD) {
-        call_fail(call, CUPOOL_ERROR_INVALID_ARGUMENT,
-                  "the per-thread default stream is another stream on each thread, such as a "
-                  "finalizer's; create a stream for each thread instead");
-    } else if (check_native(call, native, "stream")) {
-        return stream_wrap(call, call->device, native, owned, flags);
-    }
-    return NULL;
+    bool is_default = !native || (native == CU_STREAM_LEGACY && device_is_gpu(call->device));
+    if (is_default && owned)
+        return FAIL_NULL(call, OWNERSHIP,
+                         "the default stream cannot be owned; pass CUPOOL_BORROWED");
+    if (is_default)
+        return stream_default(call->device);
+    if (native == CU_STREAM_PER_THREAD)
+        return FAIL_NULL(call, INVALID_ARGUMENT,
+                         "the per-thread default stream is another stream on each thread, such as "
+                         "a finalizer's; create a stream for each thread instead");
+    return check_native(call, native, "stream")
+               ? stream_wrap(call, call->device, native, owned, flags)
+               : NULL;
 }
 
 cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ownership,

@@ -4,7 +4,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 static _Thread_local char last_error[MESSAGE_BYTES + 64];
 static _Thread_local int32_t last_driver_error;

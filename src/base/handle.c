@@ -28,11 +28,9 @@ static bool add_page(Call *call) {
 
 Slot *slot_take(Call *call) {
     lock_take(&table_lock);
-    if (!unused_slots)
-        add_page(call);
-    Slot *slot = unused_slots;
+    Slot *slot = unused_slots || add_page(call) ? slot_pop(&unused_slots) : NULL;
     if (slot)
-        slot_pop(&unused_slots)->next = NULL;
+        slot->next = NULL;
     lock_drop(&table_lock);
     return slot;
 }

@@ -268,8 +268,7 @@ Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grow
     /* The classes would take the same memory from each other for ever, each time at the cost of
      * mapping it again, unless one gives way only when the other reaches a new peak. */
     uint64_t total = round_up(heap->span_bytes[fit.size_class] + growth.bytes, SPAN_STEP);
-    uint64_t peak = heap->peak_span_bytes[fit.size_class];
-    growth.other_bytes = sub_sat(total, peak);
+    growth.other_bytes = sub_sat(total, heap->peak_span_bytes[fit.size_class]);
     return growth;
 }
 

@@ -52,8 +52,10 @@ bool copy_check(Call *call, Copy *copy) {
 }
 
 static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
-    if (!call->stream->native || (flags & CUPOOL_COPY_NO_WAIT))
-        return !call->stream->native;
+    if (!call->stream->native)
+        return true;
+    if (flags & CUPOOL_COPY_NO_WAIT)
+        return false;
     return (pointer_is_pageable(&copy->to) && pointer_is_pageable(&copy->from)) ||
            (!(flags & CUPOOL_COPY_ASYNC_HOST) &&
             (pointer_is_transient(&copy->to) || pointer_is_transient(&copy->from)));

@@ -1,7 +1,6 @@
 #include "copy/fill.h"
 
 #include "copy/pointer_info.h"
-#include "core/device.h"
 #include "core/stream.h"
 #include "free/drain.h"
 
@@ -47,9 +46,7 @@ bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64
         fill_by_cpu(dst, value, width, bytes);
         return true;
     }
-    return driver_ok(
-               call,
-               DEVICE_CALL(stream->device, fill_by_gpu(dst, value, width, bytes, stream->native)),
-               "fill") &&
-           (!waits || sync_and_drain(call));
+    CUresult result =
+        DEVICE_CALL(stream->device, fill_by_gpu(dst, value, width, bytes, stream->native));
+    return driver_ok(call, result, "fill") && (!waits || sync_and_drain(call));
 }

@@ -1,7 +1,6 @@
 #include "copy/managed.h"
 
 #include "copy/pointer_info.h"
-#include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 

@@ -26,25 +26,28 @@ static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
     return ok;
 }
 
+bool pointer_ask_driver(Call *call, uint64_t address, DriverMemory *found) {
+    *found = (DriverMemory){.memory = CUPOOL_MEMORY_HOST, .ordinal = CUPOOL_HOST};
+    if (!driver_is_usable())
+        return true;
+    CUresult result = call->stream
+                          ? DEVICE_CALL(call->stream->device, driver_describe(address, found))
+                          : DRIVER_CALL(NULL, driver_describe(address, found));
+    return driver_ok(call, result, "identify the memory");
+}
+
 bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *pointer) {
-    *pointer =
-        (PointerInfo){.address = address, .memory = CUPOOL_MEMORY_HOST, .ordinal = CUPOOL_HOST};
+    *pointer = (PointerInfo){.address = address};
     Segment *segment = segment_lock_usable(address);
     if (segment)
         return describe_and_unlock(call, segment, bytes, pointer);
-    if (driver_is_usable()) {
-        DriverMemory found = {0};
-        CUresult result = call->stream
-                              ? DEVICE_CALL(call->stream->device, driver_describe(address, &found))
-                              : DRIVER_CALL(NULL, driver_describe(address, &found));
-        if (!driver_ok(call, result, "identify the memory"))
-            return false;
-        pointer->memory = found.memory;
-        pointer->ordinal = found.ordinal;
-        pointer->context = found.context;
-        pointer->overruns =
-            !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
-    }
+    DriverMemory found;
+    if (!pointer_ask_driver(call, address, &found))
+        return false;
+    pointer->memory = found.memory;
+    pointer->ordinal = found.ordinal;
+    pointer->context = found.context;
+    pointer->overruns = !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
     /* To the driver, a freed block's address is just pageable memory. */
     if (pointer_is_pageable(pointer) && address_is_reserved_by_pool(address))
         return FAIL(call, INVALID_POINTER,

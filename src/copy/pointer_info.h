@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "base/call.h"
-#include "driver/types.h"
+#include "driver/driver.h"
 
 typedef struct PointerInfo {
     uint64_t address;
@@ -29,6 +28,9 @@ static inline bool pointer_is_in_host_memory(const PointerInfo *pointer) {
 static inline bool pointer_is_transient(const PointerInfo *pointer) {
     return pointer_is_in_host_memory(pointer) && (pointer_is_pageable(pointer) || !pointer->owned);
 }
+
+/* Asks the driver about an address, or fails the call. With no driver, all memory is pageable. */
+bool pointer_ask_driver(Call *call, uint64_t address, DriverMemory *found);
 
 /* Finds a range, and checks it against the bounds of its block if it is in one of cupool's. */
 bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *pointer);

@@ -2,26 +2,22 @@
 
 #include "alloc/alloc.h"
 #include "core/pool_create.h"
-#include "core/stream.h"
 #include "free/free.h"
 
 #define MIN_CHUNK (16 * MIB)
 /* Each takes a host function, and the driver makes the caller wait once a stream has 56 to come. */
 #define MAX_CHUNKS 16
 
-/* Returns with the stream locked, or fails the call. */
-static Block *alloc_staging_and_lock(Call *call, uint64_t bytes) {
-    if (!call->pool) {
-        Device *device = call->stream->device;
-        WITH_LOCK (&registry_lock)
-            device->users++;
-        call->device = device;
-        if (stream_open_default(call, device))
-            call->pool = pool_of_device(call, device, OWN_STAGING);
-    }
-    return call->pool ? alloc_from_pool_and_lock(call, call->pool,
-                                                 (AllocRequest){.bytes = bytes, .state = BLOCK_RAW})
-                      : NULL;
+/* Sets call->pool to the device's staging pool, reopening the device if need be. */
+static bool use_staging_pool(Call *call) {
+    if (call->pool)
+        return true;
+    call->device = call->stream->device;
+    WITH_LOCK (&registry_lock)
+        call->device->users++;
+    if (stream_open_default(call, call->device))
+        call->pool = pool_of_device(call, call->device, OWN_STAGING);
+    return call->pool != NULL;
 }
 
 static bool stage_part(Call *call, const Copy *part, uint64_t through) {
@@ -36,7 +32,9 @@ bool staged_copy_async(Call *call, const Copy *copy) {
     uint64_t bytes = copy->width * copy->rows;
     uint64_t chunk =
         min_u64(bytes, max_u64(MIN_CHUNK, round_up((bytes - 1) / MAX_CHUNKS + 1, MIB)));
-    Block *block = alloc_staging_and_lock(call, chunk);
+    AllocRequest request = {.bytes = chunk, .state = BLOCK_RAW};
+    Block *block =
+        use_staging_pool(call) ? alloc_from_pool_and_lock(call, call->pool, request) : NULL;
     if (!block)
         return false;
     uint64_t through = block_address(block);

@@ -67,9 +67,10 @@ static Slab *acquire_slab(Device *device, bool may_borrow) {
         lock_drop(&table_lock);
         if (!unused)
             continue;
-        bool pinned = is_pinned_in(slab, device) ||
-                      (slab->context && !driver_check_context(slab->context, slab->context_id));
-        if (pinned ? is_pinned_in(slab, device) || (may_borrow && borrow(slab)) : pin(slab, device))
+        if (is_pinned_in(slab, device))
+            return slab;
+        bool pinned = slab->context && !driver_check_context(slab->context, slab->context_id);
+        if (pinned ? may_borrow && borrow(slab) : pin(slab, device))
             return slab;
         release_slab(slab);
         if (!pinned)

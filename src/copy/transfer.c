@@ -1,7 +1,6 @@
 #include "copy/transfer.h"
 
 #include "base/workers.h"
-#include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 
@@ -51,7 +50,6 @@ static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
     if (!job)
         return RESULT_NO_RECORD;
     job->copy = *copy;
-
     job->next = 0;
     CUresult result = driver.cuLaunchHostFunc(on, run_host_copy, job);
     if (result)
@@ -129,10 +127,10 @@ static CUcontext reach(Call *call, const PointerInfo *remote, Device **other) {
     if (remote->context && (!remote->owned || !*other))
         return remote->context;
     if (!*other)
-        call_fail(call, CUPOOL_ERROR_WRONG_DEVICE,
-                  "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
-                  remote->address, remote->ordinal);
-    return *other ? (*other)->context : NULL;
+        return FAIL_NULL(call, WRONG_DEVICE,
+                         "%#" PRIx64 " is memory of GPU %d, which is not open; open it first",
+                         remote->address, remote->ordinal);
+    return (*other)->context;
 }
 
 bool transfer_check_reach(Call *call, const PointerInfo *remote) {
@@ -143,15 +141,15 @@ bool transfer_check_reach(Call *call, const PointerInfo *remote) {
     return ok;
 }
 
-static bool transfer_between(Call *call, const Copy *copy, const PointerInfo *remote) {
+static bool transfer_between(Call *call, const Copy *copy) {
     Stream *stream = call->stream;
+    bool out = pointer_is_remote(call, &copy->to);
     Device *other;
-    CUcontext there = reach(call, remote, &other);
     CUcontext here = stream->device->context;
-    bool out = remote == &copy->to;
-    CUresult result;
+    CUcontext there = reach(call, out ? &copy->to : &copy->from, &other);
     if (!there)
         return false;
+    CUresult result;
     if (copy->to.spilled || copy->from.spilled)
         result = DRIVER_CALL(there, enqueue_there(copy, there, stream));
     else
@@ -165,14 +163,11 @@ static bool transfer_between(Call *call, const Copy *copy, const PointerInfo *re
 
 bool transfer_enqueue(Call *call, const Copy *copy) {
     Stream *stream = call->stream;
-    if (pointer_is_remote(call, &copy->to))
-        return transfer_between(call, copy, &copy->to);
-    if (pointer_is_remote(call, &copy->from))
-        return transfer_between(call, copy, &copy->from);
+    if (pointer_is_remote(call, &copy->to) || pointer_is_remote(call, &copy->from))
+        return transfer_between(call, copy);
     bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
-    return driver_ok(call,
-                     DEVICE_CALL(stream->device,
-                                 by_cpu ? enqueue_host_copy(copy, stream->native)
-                                        : enqueue(copy, stream->device->max_pitch, stream->native)),
-                     "copy");
+    CUresult result = DEVICE_CALL(
+        stream->device, by_cpu ? enqueue_host_copy(copy, stream->native)
+                               : enqueue(copy, stream->device->max_pitch, stream->native));
+    return driver_ok(call, result, "copy");
 }

@@ -1,7 +1,5 @@
 #include "driver/callback.h"
 
-#include <stdatomic.h>
-
 /* A callback is counted before the switch is read, and the switch is set before the count is. */
 static atomic_bool disabled;
 static atomic_uint running;

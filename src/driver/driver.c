@@ -88,20 +88,18 @@ static bool initialize(Call *call) {
     CUresult result = driver.cuInit(0);
     if (!result)
         result = driver.cuDeviceGetCount(&driver.device_count);
+    /* Exit handlers run in reverse order, so this one runs before those that cuInit registered. */
+    if (!result || result == CUDA_ERROR_NO_DEVICE)
+        return atexit(note_exit) == 0 || FAIL_NO_RECORD(call);
     if (result == CUDA_ERROR_NOT_INITIALIZED)
         call_fail(call, CUPOOL_ERROR_FORKED,
                   "the CUDA driver will not start, as in a child forked after CUDA started; spawn "
                   "the child instead");
-    else if (result && result != CUDA_ERROR_NO_DEVICE)
+    else
         call_fail(call, CUPOOL_ERROR_NO_DRIVER,
                   "the CUDA driver failed to start with %s (%d); check that nvidia-smi works, or "
                   "open CUPOOL_HOST",
                   error_name(result), result);
-    /* Registered after the driver's own handlers, this runs before them. */
-    else if (atexit(note_exit) != 0)
-        return FAIL_NO_RECORD(call);
-    else
-        return true;
     call->driver_error = result;
     return false;
 }
@@ -111,8 +109,8 @@ bool driver_start(Call *call) {
         return false;
     if (!started) {
         mutex_take(&starting);
-        if (!started && load(call) && initialize(call))
-            started = true;
+        if (!started)
+            started = load(call) && initialize(call);
         os_mutex_drop(&starting);
     }
     return call->status == CUPOOL_OK;

@@ -16,15 +16,14 @@ bool buffer_reserve_slot(Call *call, Stream *stream) {
     return slot != NULL;
 }
 
-bool buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out) {
+void buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out) {
     Stream *stream = block_stream(block);
-    if (!buffer_reserve_slot(call, stream)) {
+    if (buffer_reserve_slot(call, stream)) {
+        *out = buffer_issue(stream, block, block_address(block), block->bytes);
+        lock_drop(&stream->lock);
+    } else {
         block_free_and_unlock(call, block);
-        return false;
     }
-    *out = buffer_issue(stream, block, block_address(block), block->bytes);
-    lock_drop(&stream->lock);
-    return true;
 }
 
 bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t bytes,
@@ -52,7 +51,7 @@ bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t by
 static bool may_detach(Call *call, Slot *slot) {
     const Block *block = slot_block(slot);
     const Segment *segment = segment_of(block->span);
-    if (segment->origin == ORIGIN_BORROWED || segment->origin == ORIGIN_LOAN)
+    if (buffer_is_borrowed(slot))
         return FAIL(call, OWNERSHIP,
                     "the buffer is borrowed, so it has nothing to give; use "
                     "cupool_buffer_get_range and cupool_release");
@@ -75,13 +74,12 @@ static bool may_detach(Call *call, Slot *slot) {
     return true;
 }
 
-bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
+void buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
     Block *block = slot_block(slot);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
     StreamUse *uses = NULL;
-    bool ok = may_detach(call, slot);
-    if (ok) {
+    if (may_detach(call, slot)) {
         *out = slot->ptr;
         slot_revoke(slot, &stream->unused_slots);
         block->state = BLOCK_RAW;
@@ -92,19 +90,14 @@ bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
     }
     lock_drop(&stream->lock);
     stream_uses_release(call, uses);
-    return ok;
 }
 
 bool buffer_order_and_unlock(Call *call, Slot *slot) {
-    Block *block = slot_block(slot);
-    Origin origin = segment_of(block->span)->origin;
+    bool borrowed = buffer_is_borrowed(slot);
     uint64_t ptr = slot->ptr;
     uint64_t bytes = slot->bytes;
-    if (!stream_use_order_and_unlock(call, block))
-        return false;
-    /* What a buffer borrows may be one of cupool's own blocks. */
-    return (origin != ORIGIN_BORROWED && origin != ORIGIN_LOAN) || !bytes ||
-           range_order(call, ptr, bytes);
+    return stream_use_order_and_unlock(call, slot_block(slot)) &&
+           (!borrowed || !bytes || range_order(call, ptr, bytes));
 }
 
 void buffer_release_and_unlock(Call *call, Slot *slot) {

@@ -8,6 +8,12 @@ static inline Block *slot_block(Slot *slot) {
     return slot_object(slot);
 }
 
+/* Whether a buffer only borrows its memory, which may then lie in one of cupool's own blocks. */
+static inline bool buffer_is_borrowed(Slot *slot) {
+    Origin origin = segment_of(slot_block(slot)->span)->origin;
+    return origin == ORIGIN_BORROWED || origin == ORIGIN_LOAN;
+}
+
 /* These three need the stream's lock. */
 
 /* Issues a handle in one of the stream's spare slots. The block already counts it. */
@@ -23,7 +29,7 @@ static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t 
 bool buffer_reserve_slot(Call *call, Stream *stream);
 
 /* Issues the first handle to a new block, or frees the block and fails the call. Drops the lock. */
-bool buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out);
+void buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out);
 
 /* Releases a handle that the library itself holds; 0 is a no-op. */
 void buffer_release_own(Call *call, cupool_buffer buffer);
@@ -31,6 +37,6 @@ void buffer_release_own(Call *call, cupool_buffer buffer);
 /* These take a locked slot, and drop the lock. */
 bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t bytes,
                             cupool_buffer *out);
-bool buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out);
+void buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out);
 bool buffer_order_and_unlock(Call *call, Slot *slot);
 void buffer_release_and_unlock(Call *call, Slot *slot);

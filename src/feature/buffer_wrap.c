@@ -1,9 +1,9 @@
 #include "feature/buffer_wrap.h"
 
 #include "alloc/alloc.h"
+#include "copy/pointer_info.h"
 #include "core/address_map.h"
 #include "core/block.h"
-#include "core/device.h"
 #include "core/segment.h"
 #include "feature/buffer.h"
 #include "free/stream_use.h"
@@ -30,17 +30,16 @@ static bool may_adopt(Call *call, Block *block, uint64_t ptr, uint64_t bytes) {
 /* Takes a locked segment, and drops the lock. */
 static bool adopt_and_unlock(Call *call, Segment *segment, uint64_t ptr, uint64_t bytes,
                              cupool_buffer *out) {
-    Stream *home = segment->stream;
     Block *block = block_in(call, segment, ptr);
-    if (!(block && may_adopt(call, block, ptr, bytes))) {
-        lock_drop(&home->lock);
+    if (!block || !may_adopt(call, block, ptr, bytes)) {
+        lock_drop(&segment->stream->lock);
         return false;
     }
     /* Ordering the stream drops the lock, and another thread may adopt the block meanwhile. */
     block = stream_use_order_and_unlock(call, block) ? block_lock(call, ptr) : NULL;
     if (!block)
         return false;
-    home = block_stream(block);
+    Stream *home = block_stream(block);
     bool ok = may_adopt(call, block, ptr, bytes) && buffer_reserve_slot(call, home);
     if (ok) {
         block->state = BLOCK_BUFFER;
@@ -60,11 +59,8 @@ typedef struct Foreign {
 /* Finds out how to free memory that cupool did not allocate. */
 static bool identify(Call *call, uint64_t ptr, uint64_t bytes, Foreign *foreign) {
     Device *device = call->stream->device;
-    DriverMemory found = {.memory = CUPOOL_MEMORY_HOST};
-    CUresult result = CUDA_SUCCESS;
-    if (driver_is_usable())
-        result = DEVICE_CALL(device, driver_describe(ptr, &found));
-    if (!driver_ok(call, result, "identify the memory"))
+    DriverMemory found;
+    if (!pointer_ask_driver(call, ptr, &found))
         return false;
     foreign->memory = found.memory;
     bool elsewhere = found.memory == CUPOOL_MEMORY_DEVICE
@@ -153,9 +149,8 @@ static bool register_range(Call *call, uint64_t ptr, uint64_t bytes) {
                                  CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP));
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
         call_fail(call, CUPOOL_ERROR_OWNERSHIP,
-                  "some of the %" PRIu64 " bytes at %#" PRIx64
-                  " are registered already; share that "
-                  "buffer, or if it was released, synchronize its stream first",
+                  "some of the %" PRIu64 " bytes at %#" PRIx64 " are registered already; share "
+                  "that buffer, or if it was released, synchronize its stream first",
                   bytes, ptr);
     else if (result == CUDA_ERROR_INVALID_VALUE)
         call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
@@ -176,12 +171,11 @@ bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
     bool ours = address_map_overlaps(ptr, ptr + bytes);
     lock_drop(&table_lock);
     if (ours)
-        return FAIL(
-            call, OWNERSHIP,
-            "cupool owns or has registered some of the %" PRIu64 " bytes at %#" PRIx64
-            "; use a pinned pool, share that buffer, or if it was released, synchronize its "
-            "stream first",
-            bytes, ptr);
+        return FAIL(call, OWNERSHIP,
+                    "cupool owns or has registered some of the %" PRIu64 " bytes at %#" PRIx64
+                    "; use a pinned pool, share that buffer, or if it was released, synchronize "
+                    "its stream first",
+                    bytes, ptr);
     if (!register_range(call, ptr, bytes))
         return false;
     if (wrap_foreign(call, ptr, bytes, (Foreign){ORIGIN_REGISTERED, CUPOOL_MEMORY_PINNED, bytes},

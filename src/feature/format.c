@@ -1,7 +1,6 @@
 #include "feature/format.h"
 
 #include "copy/copy.h"
-#include "copy/pointer_info.h"
 
 #include <inttypes.h>
 #include <stdio.h>

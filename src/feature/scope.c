@@ -4,7 +4,6 @@
 #include "core/address_map.h"
 #include "core/pool.h"
 #include "core/segment.h"
-#include "core/stream.h"
 #include "feature/buffer.h"
 #include "free/free.h"
 #include "free/stream_use.h"
@@ -212,38 +211,36 @@ static Block *remove_piece(Scope *scope, Piece *piece) {
     return last ? batch : NULL;
 }
 
-bool scope_free(Call *call, uint64_t address) {
+void scope_free(Call *call, uint64_t address) {
     Scope *scope = call->scope;
     Block *block = lock_block(scope, address);
     Piece *piece = block ? NULL : lock_piece(call, scope, address);
     if (!block && !piece)
-        return false;
+        return;
     Block *holder = block ? block : piece->batch;
     bool ok = !holder || stream_use_record(call, holder);
     if (ok && piece)
         block = remove_piece(scope, piece);
-    if (!ok || !block) {
+    if (ok && block) {
+        remove_block(scope, block);
+        block_free_and_unlock(call, block);
+    } else {
         lock_drop(&scope->stream->lock);
-        return ok;
     }
-    remove_block(scope, block);
-    block_free_and_unlock(call, block);
-    return true;
 }
 
-bool scope_detach(Call *call, uint64_t address) {
+void scope_detach(Call *call, uint64_t address) {
     Scope *scope = call->scope;
     Block *block = lock_block(scope, address);
+    if (!block && !lock_piece(call, scope, address))
+        return;
     if (block) {
         remove_block(scope, block);
         block->state = BLOCK_RAW;
-    } else if (lock_piece(call, scope, address)) {
+    } else {
         call_fail(call, CUPOOL_ERROR_OWNERSHIP,
                   "%#" PRIx64 " is part of a workspace or a batch; copy it into a block of its own",
                   address);
-    } else {
-        return false;
     }
     lock_drop(&scope->stream->lock);
-    return block != NULL;
 }

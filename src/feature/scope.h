@@ -45,5 +45,5 @@ void scope_drop_user(Call *call, Scope *scope);
 /* Makes a member for each size that is not 0, side by side, and sets addresses. */
 bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addresses);
 
-bool scope_free(Call *call, uint64_t address);
-bool scope_detach(Call *call, uint64_t address);
+void scope_free(Call *call, uint64_t address);
+void scope_detach(Call *call, uint64_t address);

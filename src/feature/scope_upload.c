@@ -1,9 +1,7 @@
 #include "feature/scope_upload.h"
 
 #include "copy/copy.h"
-#include "copy/pointer_info.h"
 #include "copy/staging_pool.h"
-#include "copy/transfer.h"
 #include "core/address_map.h"
 #include "core/stream.h"
 #include "feature/buffer.h"
@@ -20,15 +18,12 @@
 
 /* Finding a place costs more than packing a small range. So it remembers the regions that hold
  * only host memory that is not cupool's, by their number plus 1. */
-typedef struct HostRegions {
-    uint64_t regions[REGIONS];
-} HostRegions;
+typedef uint64_t HostRegions[REGIONS];
 
 /* Checks a source, and says whether the CPU is to read it now. */
-static bool check_source(Call *call, HostRegions *host, uint64_t src, uint64_t bytes,
-                         bool *packed) {
+static bool check_source(Call *call, HostRegions host, uint64_t src, uint64_t bytes, bool *packed) {
     uint64_t region = src >> REGION_SHIFT;
-    uint64_t *known = &host->regions[region % REGIONS];
+    uint64_t *known = &host[region % REGIONS];
     *packed = bytes <= CHUNK_BYTES;
     if (*known == region + 1)
         return true;
@@ -160,7 +155,7 @@ bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint6
         return FAIL_NO_RECORD(call);
     HostRegions host = {0};
     for (uint64_t i = 0; i < count && !call->status; i++)
-        if (srcs[i] && sizes[i] && !check_source(call, &host, srcs[i], sizes[i], &packed[i]) &&
+        if (srcs[i] && sizes[i] && !check_source(call, host, srcs[i], sizes[i], &packed[i]) &&
             count > 1)
             call_add_context(call, "range %" PRIu64, i);
     if (!call->status && scope_add(call, sizes, count, addresses) &&

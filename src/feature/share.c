@@ -3,13 +3,10 @@
 #include "alloc/alloc.h"
 #include "alloc/grow.h"
 #include "core/address_map.h"
-#include "core/arena.h"
 #include "core/block.h"
-#include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_wrap.h"
 #include "core/segment.h"
-#include "core/stream.h"
 #include "feature/buffer.h"
 #include "free/stream_use.h"
 
@@ -29,23 +26,21 @@ static bool check_shareable(Call *call, const Pool *pool) {
                 "this memory is not from a shareable pool; create one with CUPOOL_POOL_SHAREABLE");
 }
 
-bool share_export_pool(Call *call, void *out, uint64_t *os_handle) {
+void share_export_pool(Call *call, void *out, uint64_t *os_handle) {
     Pool *pool = call->pool;
     int file = -1;
     if (!check_shareable(call, pool))
-        return false;
-    if (!driver_ok(call,
-                   DEVICE_CALL(pool->device, driver.cuMemPoolExportToShareableHandle(
-                                                 &file, pool->provider.native,
-                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)),
-                   "export the pool"))
-        return false;
+        return;
+    CUresult result = DEVICE_CALL(pool->device, driver.cuMemPoolExportToShareableHandle(
+                                                    &file, pool->provider.native,
+                                                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    if (!driver_ok(call, result, "export the pool"))
+        return;
     *os_handle = (uint64_t)file;
     os_handle_keep_private(*os_handle);
     pool->exported = true;
     descriptor_write((Descriptor){.token = pool->token, .gpu = pool->device->uuid}, DESCRIBES_POOL,
                      out);
-    return true;
 }
 
 static bool may_export(Call *call, const Block *block, uint64_t ptr) {
@@ -62,7 +57,7 @@ static bool may_export(Call *call, const Block *block, uint64_t ptr) {
                 "pool \"%s\" has not been exported; call cupool_pool_export first", pool->name);
 }
 
-bool share_export_block(Call *call, uint64_t ptr, void *out) {
+void share_export_block(Call *call, uint64_t ptr, void *out) {
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
     Segment *segment = block ? segment_of(block->span) : NULL;
@@ -81,40 +76,34 @@ bool share_export_block(Call *call, uint64_t ptr, void *out) {
         lock_drop(&segment->stream->lock);
     lock_drop(&registry_lock);
     if (!call->pool || !device_ready(call, call->pool->device))
-        return false;
-    if (!driver_ok(call,
-                   DEVICE_CALL(call->pool->device, driver.cuMemPoolExportPointer(
-                                                       &descriptor.data, ptr - descriptor.offset)),
-                   "export the block"))
-        return false;
-    descriptor_write(descriptor, DESCRIBES_BLOCK, out);
-    return true;
+        return;
+    CUresult result =
+        DEVICE_CALL(call->pool->device,
+                    driver.cuMemPoolExportPointer(&descriptor.data, ptr - descriptor.offset));
+    if (driver_ok(call, result, "export the block"))
+        descriptor_write(descriptor, DESCRIBES_BLOCK, out);
 }
 
 /* ---- Importing ---- */
 
 Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle) {
     Device *device = call->device;
-    Pool *pool = NULL;
-    if (!OS_SHARES_POOLS) {
-        call_fail(call, CUPOOL_ERROR_NOT_SUPPORTED,
-                  "pools can be shared only on Linux; send a copy of the bytes instead");
-    } else if (!device_is_gpu(device) ||
-               memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0) {
-        call_fail(
-            call, CUPOOL_ERROR_WRONG_DEVICE,
-            "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "
-            "differ here");
-    } else if (!os_handle_is_open(os_handle)) {
-        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
-                  "file descriptor %" PRIu64 " is not open in this process; pass on the exporter's "
-                  "by inheritance or over a Unix socket",
-                  os_handle);
-    } else {
-        mutex_take(&importing);
-        pool = pool_import(call, device, descriptor->token, os_handle);
-        os_mutex_drop(&importing);
-    }
+    if (!OS_SHARES_POOLS)
+        return FAIL_NULL(call, NOT_SUPPORTED,
+                         "pools can be shared only on Linux; send a copy of the bytes instead");
+    if (!device_is_gpu(device) || memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0)
+        return FAIL_NULL(call, WRONG_DEVICE,
+                         "the pool is another GPU's; open the GPU that the exporter has, whose "
+                         "ordinal may differ here");
+    if (!os_handle_is_open(os_handle))
+        return FAIL_NULL(call, BAD_DESCRIPTOR,
+                         "file descriptor %" PRIu64 " is not open in this process; pass on the "
+                         "exporter's by inheritance or over a Unix socket",
+                         os_handle);
+    Pool *pool;
+    mutex_take(&importing);
+    pool = pool_import(call, device, descriptor->token, os_handle);
+    os_mutex_drop(&importing);
     return pool;
 }
 

@@ -5,7 +5,7 @@
 #include "feature/descriptor.h"
 
 /* These work on the objects that the call names, which are ready, and fail the call. */
-bool share_export_pool(Call *call, void *out, uint64_t *os_handle);
-bool share_export_block(Call *call, uint64_t ptr, void *out);
+void share_export_pool(Call *call, void *out, uint64_t *os_handle);
+void share_export_block(Call *call, uint64_t ptr, void *out);
 Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle);
 bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out);

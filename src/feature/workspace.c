@@ -12,13 +12,11 @@ bool workspace_follow(Call *call, const Workspace *workspace) {
     Slot *slot = process_is_running() ? handle_try_lock(workspace->buffer, KIND_BUFFER) : NULL;
     if (!slot)
         return true;
-    Origin origin = segment_of(slot_block(slot)->span)->origin;
+    bool borrowed = buffer_is_borrowed(slot);
     if (!stream_uses_follow_and_unlock(call, slot_block(slot)))
         return false;
     /* What a buffer borrows may be one of cupool's own blocks. */
-    Segment *segment = origin == ORIGIN_BORROWED || origin == ORIGIN_LOAN
-                           ? segment_lock_usable(workspace->start)
-                           : NULL;
+    Segment *segment = borrowed ? segment_lock_usable(workspace->start) : NULL;
     Block *behind = segment ? segment_find(segment, workspace->start) : NULL;
     if (segment && !behind)
         lock_drop(&segment->stream->lock);

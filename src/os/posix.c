@@ -122,13 +122,12 @@ uint64_t os_coarse_now_ms(void) {
 }
 
 void os_back_off(unsigned tries) {
-    if (tries < 64) {
+    if (tries < 64)
         processor_pause();
-    } else if (tries < 128) {
+    else if (tries < 128)
         sched_yield();
-    } else {
+    else
         nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
-    }
 }
 
 void os_watch_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {

@@ -6,8 +6,6 @@
 
 #if defined(__GNUC__) && !defined(__clang__)
 
-#include <stdatomic.h>
-
 /* The compiler makes one of these for each variable. */
 typedef struct Local {
     uintptr_t bytes, alignment;

@@ -1,7 +1,6 @@
 /* Text, which is UTF-16 to Windows and UTF-8 to the rest of the library. */
 #include "os/windows_text.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -25,7 +25,7 @@ static CUresult create(Provider *provider, int ordinal) {
     return driver.cuMemPoolCreate(&provider->native, &props);
 }
 
-static CUresult destroy(Provider *provider) {
+CUresult driver_pool_destroy(Provider *provider) {
     return driver.cuMemPoolDestroy(provider->native);
 }
 
@@ -85,7 +85,7 @@ static CUresult reset_peak(Provider *provider) {
 
 const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                      .create = create,
-                                     .destroy = destroy,
+                                     .destroy = driver_pool_destroy,
                                      .configure = configure,
                                      .alloc = alloc_range,
                                      .free = free_range,

@@ -92,12 +92,8 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
     return result;
 }
 
-static CUresult destroy(Provider *provider) {
-    return driver.cuMemPoolDestroy(provider->native);
-}
-
 const ProviderOps imported_ops = {.memory = CUPOOL_MEMORY_DEVICE,
-                                  .destroy = destroy,
+                                  .destroy = driver_pool_destroy,
                                   .free = free_range,
                                   .measure = provider_measure,
                                   .reset_peak = provider_reset_peak};

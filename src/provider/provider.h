@@ -58,6 +58,9 @@ typedef struct ProviderOps {
 extern const ProviderOps driver_pool_ops, imported_ops, host_ops, locked_ops;
 extern const ProviderOps plain_ops, pinned_ops, managed_ops;
 
+/* cuMemPoolDestroy, for a pool that was created or imported. */
+CUresult driver_pool_destroy(Provider *provider);
+
 /* Reads back what driver_pool_ops.configure sets. */
 CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags);
 

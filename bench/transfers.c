@@ -10,7 +10,7 @@
 
 #define KIB         UINT64_C(1024)
 #define MIB         (1024 * KIB)
-#define MOST_BYTES  (1024 * MIB)
+#define MAX_BYTES   (1024 * MIB)
 #define RANGES      1000
 #define RANGE_BYTES 256
 
@@ -78,15 +78,15 @@ static void compare(const Torch *torch, End to, End from, uint64_t bytes) {
 }
 
 static void report_pageable(const Torch *torch, End gpu) {
-    char *memory = table(MOST_BYTES, 1);
-    End host = {(uintptr_t)memset(memory, 1, MOST_BYTES), false, true};
+    char *memory = table(MAX_BYTES, 1);
+    End host = {(uintptr_t)memset(memory, 1, MAX_BYTES), false, true};
     uint32_t workers;
     must(cupool_workers_get_limit(&workers));
     printf("\n| pageable, %" PRIu32 " workers | up, µs: driver | PyTorch | cupool | times faster | "
            "down, µs: driver | PyTorch | cupool | times faster |\n"
            "|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
            workers);
-    for (uint64_t bytes = 256; bytes <= MOST_BYTES; bytes *= 2) {
+    for (uint64_t bytes = 256; bytes <= MAX_BYTES; bytes *= 2) {
         printf("| ");
         print_size(bytes);
         compare(torch, gpu, host, bytes);
@@ -100,7 +100,7 @@ static void report_direct(const Torch *torch, End gpu) {
     cupool_pool_options options = {.struct_size = sizeof options, .memory = CUPOOL_MEMORY_PINNED};
     cupool_pool pool;
     End host = {0};
-    End other = {gpu.address + MOST_BYTES / 2, true, false};
+    End other = {gpu.address + MAX_BYTES / 2, true, false};
     must(cupool_pool_create(device, &options, &pool));
     must(cupool_alloc(pool, 256 * MIB, stream, &host.address));
     const struct {
@@ -202,7 +202,7 @@ void report_transfers(const Torch *torch) {
     cupool_pool pool;
     End gpu = {.on_gpu = true};
     must(cupool_pool_create(device, NULL, &pool));
-    must(cupool_alloc(pool, MOST_BYTES, stream, &gpu.address));
+    must(cupool_alloc(pool, MAX_BYTES, stream, &gpu.address));
     report_pageable(torch, gpu);
     report_direct(torch, gpu);
     report_scope(pool, gpu);

@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MOST_ITEMS    1000000
-#define MOST_HANDLES  (UINT64_C(1) << 26)
+#define MAX_ITEMS     1000000
+#define MAX_HANDLES   (UINT64_C(1) << 26)
 #define BLOCK_BYTES   4096
 #define SEGMENT_BYTES (2 << 20)
 #define STREAMS       10000
@@ -22,7 +22,7 @@
 static cupool_device gpu;
 static cupool_pool pool;
 static cupool_stream stream;
-static uint64_t items[MOST_ITEMS];
+static uint64_t items[MAX_ITEMS];
 static CUdeviceptr segments[STREAMS];
 
 static void require(bool condition, const char *what) {
@@ -123,8 +123,8 @@ typedef struct Work {
 } Work;
 
 static const Work works[] = {
-    {"live blocks", MOST_ITEMS, make_block, end_block},
-    {"live buffers with tags", MOST_ITEMS, make_tagged_buffer, end_handle},
+    {"live blocks", MAX_ITEMS, make_block, end_block},
+    {"live buffers with tags", MAX_ITEMS, make_tagged_buffer, end_handle},
     {"live streams", STREAMS, make_stream, end_handle},
     {"the same driver calls, without cupool", STREAMS, make_native_stream, end_native_stream},
     {"streams made and ended", STREAMS, pass_stream, NULL},
@@ -165,7 +165,7 @@ static void use_every_handle(void) {
     OK(cupool_device_open(CUPOOL_HOST, &gpu));
     for (; cupool_share(gpu, &handle) == CUPOOL_OK; count++)
         last = handle;
-    require(count == MOST_HANDLES && strstr(cupool_last_error(), "67108864 handles are in use"),
+    require(count == MAX_HANDLES && strstr(cupool_last_error(), "67108864 handles are in use"),
             "the limit on handles");
     require(cupool_pool_create(gpu, NULL, &pool) == CUPOOL_ERROR_OUT_OF_RESOURCES, "a refusal");
     OK(cupool_release(last));

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define MOST_BLOCKS 16
+#define MAX_BLOCKS 16
 
 static cupool_ptr allocate(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                            const char *tag) {
@@ -26,10 +26,10 @@ int main(void) {
     allocate(pool, MIB, stream, "gradients");
     check(cupool_free(weights, 0));
 
-    cupool_live_block blocks[MOST_BLOCKS] = {{.struct_size = sizeof *blocks}};
+    cupool_live_block blocks[MAX_BLOCKS] = {{.struct_size = sizeof *blocks}};
     uint64_t count;
-    check(cupool_pool_list_blocks(pool, blocks, MOST_BLOCKS, &count));
-    for (uint64_t i = 0; i < count && i < MOST_BLOCKS; i++)
+    check(cupool_pool_list_blocks(pool, blocks, MAX_BLOCKS, &count));
+    for (uint64_t i = 0; i < count && i < MAX_BLOCKS; i++)
         printf("still live: %" PRIu64 " bytes of %s\n", blocks[i].bytes, blocks[i].tag);
     expect(count == 1 && strcmp(blocks[0].tag, "gradients") == 0, "the forgotten block");
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* With this many to come on a stream, the caller waits. */
-#define MOST_CALLS 56
+#define MAX_CALLS 56
 
 static Op count_wrong(void **parameters) {
     return (Op){.kind = OP_COUNT,
@@ -72,7 +72,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
-    while (stream->queue->calls >= MOST_CALLS)
+    while (stream->queue->calls >= MAX_CALLS)
         TRY(point_wait((Point){stream->queue, stream->queue->done + 1}));
     return stream_submit(stream, (Op){.kind = OP_CALL, .function = function, .argument = argument},
                          true);

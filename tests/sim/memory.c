@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 
 /* Device addresses lie in a range that faults. Their bytes are in the range after it. */
-#define SPACE       (UINT64_C(48) << 30)
-#define BIG         (UINT64_C(2) << 20)
-#define POISON      0xDB
-#define MOST_POISON (UINT64_C(256) << 10)
+#define SPACE      (UINT64_C(48) << 30)
+#define BIG        (UINT64_C(2) << 20)
+#define POISON     0xDB
+#define MAX_POISON (UINT64_C(256) << 10)
 
 static uint64_t space, pinned_bytes, plain_bytes[SIM_DEVICES];
 
@@ -96,8 +96,8 @@ void allocation_end_if_unused(Allocation *allocation) {
 static void poison(const Allocation *allocation) {
     char *bytes = (char *)(uintptr_t)(allocation->address + SPACE);
     if (allocation->bytes >= BIG)
-        madvise(bytes + MOST_POISON, allocation->bytes / BIG * BIG - MOST_POISON, MADV_DONTNEED);
-    memset(bytes, POISON, allocation->bytes < MOST_POISON ? allocation->bytes : MOST_POISON);
+        madvise(bytes + MAX_POISON, allocation->bytes / BIG * BIG - MAX_POISON, MADV_DONTNEED);
+    memset(bytes, POISON, allocation->bytes < MAX_POISON ? allocation->bytes : MAX_POISON);
 }
 
 static unsigned char *bytes_at(uint64_t address, uint64_t bytes) {

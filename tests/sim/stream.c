@@ -1,12 +1,12 @@
 /* Streams and events. */
 #include "sim.h"
 
-#define MOST_STREAMS 65536
+#define MAX_STREAMS 65536
 /* A dead event stays dead, so that a use of it is caught, until this many more have died. */
 #define DEAD_EVENTS 65536
 
 /* A new stream takes the place of the last to die, so dead streams' values come back at once. */
-static Stream streams[MOST_STREAMS];
+static Stream streams[MAX_STREAMS];
 static size_t streams_used, dead_event_count;
 static List dead_streams, events, dead_events;
 
@@ -112,7 +112,7 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags) {
     Stream *stream = LIST_FIRST(Stream, &dead_streams);
     if (stream)
         list_remove(&dead_streams, &stream->link);
-    else if (streams_used < MOST_STREAMS)
+    else if (streams_used < MAX_STREAMS)
         stream = &streams[streams_used++];
     else
         return CUDA_ERROR_OUT_OF_MEMORY;

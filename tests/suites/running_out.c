@@ -1,15 +1,15 @@
 /* Running out of memory. These fill the device. */
 #include "rig.h"
 
-#define CHUNK       GIB
-#define MOST_CHUNKS 1024
+#define CHUNK      GIB
+#define MAX_CHUNKS 1024
 
-static cupool_ptr chunks[MOST_CHUNKS];
+static cupool_ptr chunks[MAX_CHUNKS];
 
 static int fill_device(const Rig *rig, cupool_stream stream) {
     int count = 0;
     uint64_t before = stats_of(rig->pool).live_blocks;
-    while (count < MOST_CHUNKS - 1 &&
+    while (count < MAX_CHUNKS - 1 &&
            cupool_alloc(rig->pool, CHUNK, stream, &chunks[count]) == CUPOOL_OK)
         count++;
     FAILS(cupool_alloc(rig->pool, CHUNK, stream, &chunks[count]), OUT_OF_MEMORY,

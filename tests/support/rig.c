@@ -14,7 +14,7 @@
 #define REAL_GPU_SECONDS 60
 #define GATE_SECONDS     20
 
-#define MOST_THREADS 16
+#define MAX_THREADS 16
 
 static Rig *running;
 static CUcontext primary;
@@ -355,8 +355,8 @@ static void *run_job(void *argument) {
 }
 
 void on_threads(int count, void (*function)(void *argument, int index), void *argument) {
-    Job jobs[MOST_THREADS];
-    CHECK(count <= MOST_THREADS);
+    Job jobs[MAX_THREADS];
+    CHECK(count <= MAX_THREADS);
     for (int i = 0; i < count; i++) {
         jobs[i] = (Job){.function = function, .argument = argument, .index = i};
         CHECK(pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]) == 0);

@@ -10,7 +10,7 @@
 
 #define ROW_BYTES 16384
 
-enum { VERB, ID, BYTES, DEVICE, MEMORY, DETAIL, COLUMNS, MOST_FIELDS = 64 };
+enum { VERB, ID, BYTES, DEVICE, MEMORY, DETAIL, COLUMNS, MAX_FIELDS = 64 };
 
 typedef struct Live {
     uint64_t id, bytes;
@@ -79,13 +79,13 @@ static const char *add_alloc(Reader *reader, uint64_t id, uint64_t bytes) {
 /* ---- Rows ---- */
 
 /* Ends each field in place, and drops the quotes. */
-static int split(char *row, char *fields[MOST_FIELDS]) {
+static int split(char *row, char *fields[MAX_FIELDS]) {
     int count = 1;
     char *to = fields[0] = row;
     for (bool quoted = false; *row; row++) {
         if (*row == '"') {
             quoted = !quoted;
-        } else if (*row == ',' && !quoted && count < MOST_FIELDS) {
+        } else if (*row == ',' && !quoted && count < MAX_FIELDS) {
             *to++ = '\0';
             fields[count++] = to;
         } else {
@@ -154,7 +154,7 @@ static const char *read_rows(Reader *reader, gzFile file, size_t *line) {
         if (*line && reader->columns[MEMORY] >= 0 && !strchr(row, '\n') && gzeof(file))
             break;
         row[strcspn(row, "\r\n")] = '\0';
-        char *fields[MOST_FIELDS];
+        char *fields[MAX_FIELDS];
         int count = split(row + (strncmp(row, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0), fields);
         if (++*line == 1)
             problem = read_header(reader, fields, count);

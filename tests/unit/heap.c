@@ -6,9 +6,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define SEEDS     24
-#define STEPS     4000
-#define MOST_LIVE 300
+#define SEEDS    24
+#define STEPS    4000
+#define MAX_LIVE 300
 
 /* Criterion reports every assertion to its runner, which is too slow for millions. */
 #define HOLDS(condition)                                                                           \
@@ -26,7 +26,7 @@ typedef struct Model {
     uint64_t seed, random, next_base, free_bytes;
     int step;
     uint32_t count;
-    Used used[MOST_LIVE];
+    Used used[MAX_LIVE];
     Heap heap;
 } Model;
 
@@ -125,7 +125,7 @@ Test(heap, random_programs_match_the_model) {
         for (; model->step < STEPS || model->count; model->step++) {
             uint32_t appetite = model->step >= STEPS ? 0 : model->step / 500 % 2 ? 4 : 7;
             if (!model->count ||
-                (model->count < MOST_LIVE && random_below(&model->random, 10) < appetite))
+                (model->count < MAX_LIVE && random_below(&model->random, 10) < appetite))
                 allocate(model);
             else
                 release(model);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_DEVICES 64
+#define MAX_DEVICES 64
 
 /* ---- Streams ---- */
 
@@ -115,7 +115,7 @@ typedef struct Torch {
 } Torch;
 
 static Torch torch;
-static _Atomic cupool_pool pools[MOST_DEVICES];
+static _Atomic cupool_pool pools[MAX_DEVICES];
 
 EXPORT void cupool_python_torch_start(const Torch *calls) {
     torch = *calls;
@@ -148,12 +148,12 @@ static void throw_failure(cupool_status status) {
 
 EXPORT void *cupool_python_torch_alloc(size_t bytes, int device, void *native) {
     cupool_ptr ptr = 0;
-    if ((unsigned)device < MOST_DEVICES && !pools[device])
+    if ((unsigned)device < MAX_DEVICES && !pools[device])
         pools[device] = torch.pool_for(device);
-    if ((unsigned)device >= MOST_DEVICES || !pools[device])
+    if ((unsigned)device >= MAX_DEVICES || !pools[device])
         torch.fail(__func__, "cupool", 0,
                    "cupool could not open a pool on this GPU; pass one to install");
-    cupool_status status = allocate(pools[(unsigned)device % MOST_DEVICES], bytes, native, &ptr);
+    cupool_status status = allocate(pools[(unsigned)device % MAX_DEVICES], bytes, native, &ptr);
     if (status)
         throw_failure(status);
     return (void *)(uintptr_t)ptr;
@@ -167,8 +167,8 @@ EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
         return;
     cupool_stream stream = 0;
     cupool_status status = CUPOOL_ERROR_WRONG_DEVICE;
-    for (int i = 0; i < MOST_DEVICES && status == CUPOOL_ERROR_WRONG_DEVICE; i++) {
-        cupool_pool pool = pools[(info.ordinal + i) % MOST_DEVICES];
+    for (int i = 0; i < MAX_DEVICES && status == CUPOOL_ERROR_WRONG_DEVICE; i++) {
+        cupool_pool pool = pools[(info.ordinal + i) % MAX_DEVICES];
         if (pool)
             status = find_stream(pool, native, &stream);
     }
@@ -179,7 +179,7 @@ EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
 }
 
 EXPORT void cupool_python_torch_empty_cache(void) {
-    for (int device = 0; device < MOST_DEVICES; device++)
+    for (int device = 0; device < MAX_DEVICES; device++)
         if (pools[device])
             cupool_pool_trim(pools[device], 0);
 }

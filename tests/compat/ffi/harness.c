@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_PARAMETERS 9
+#define MAX_PARAMETERS 9
 
 typedef enum {
     HANDLE,
@@ -39,7 +39,7 @@ typedef struct Export {
     struct {
         ffi_type *type;
         Role role;
-    } parameters[MOST_PARAMETERS];
+    } parameters[MAX_PARAMETERS];
     bool called, refused;
 } Export;
 
@@ -82,12 +82,12 @@ static CUcontext current_context(void) {
 }
 
 static uint64_t invoke(Export *export, const uint64_t *arguments, unsigned count) {
-    ffi_type *types[MOST_PARAMETERS];
-    void *values[MOST_PARAMETERS];
+    ffi_type *types[MAX_PARAMETERS];
+    void *values[MAX_PARAMETERS];
     union {
         uint32_t narrow;
         uint64_t wide;
-    } copies[MOST_PARAMETERS];
+    } copies[MAX_PARAMETERS];
     cr_assert(!export->parameters[count].type && (!count || export->parameters[count - 1].type),
               "%s takes another number of arguments", export->name);
     for (unsigned i = 0; i < count; i++) {
@@ -139,8 +139,8 @@ void harness_open(void) {
 
 static void expect_refusal(Export *export, const uint64_t *good, unsigned count, unsigned at,
                            uint64_t bad, cupool_status expected) {
-    uint64_t arguments[MOST_PARAMETERS];
-    uint64_t results[MOST_PARAMETERS];
+    uint64_t arguments[MAX_PARAMETERS];
+    uint64_t results[MAX_PARAMETERS];
     for (unsigned i = 0; i < count; i++) {
         Role role = export->parameters[i].role;
         results[i] = UINT64_MAX;

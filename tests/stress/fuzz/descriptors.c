@@ -11,8 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define OK(call)   REQUIRE((call) == CUPOOL_OK)
-#define MOST_STEPS 12
+#define OK(call)  REQUIRE((call) == CUPOOL_OK)
+#define MAX_STEPS 12
 
 enum { POOLS = 2, BLOCKS = 4, OF_POOL = 1, OF_BLOCK = 2 };
 
@@ -141,7 +141,7 @@ typedef struct Importer {
         uint64_t token;
     } pools[POOLS]; /* by the file that each came from */
     struct {
-        cupool_buffer handles[MOST_STEPS];
+        cupool_buffer handles[MAX_STEPS];
         unsigned count;
         uint64_t offset, bytes;
     } buffers[BLOCKS];
@@ -269,7 +269,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     if (!device)
         start();
     int free_file = first_free_file();
-    for (int step = 0; step < MOST_STEPS && input.left; step++) {
+    for (int step = 0; step < MAX_STEPS && input.left; step++) {
         unsigned choice = (unsigned)take(&input, 1);
         if (choice % 4 == 0)
             import_pool(&importer, &input, choice / 4 % FILES);

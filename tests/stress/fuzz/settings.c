@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 /* Room for the longest input, escaped. */
-#define MOST_BYTES 1024
-#define ROOMY      (16 * MOST_BYTES)
+#define MAX_BYTES 1024
+#define ROOMY     (16 * MAX_BYTES)
 
 static bool is_one_line(const char *text) {
     for (; *text; text++)
@@ -58,7 +58,7 @@ static void remove_folder(void) {
 /* However long or odd the name, the error has its beginning and the whole remedy. */
 static void check_driver(const char *name) {
     static bool started;
-    char path[sizeof folder + MOST_BYTES + 1];
+    char path[sizeof folder + MAX_BYTES + 1];
     REQUIRE(started || (mkdtemp(folder) && atexit(remove_folder) == 0));
     started = true;
     (void)snprintf(path, sizeof path, "%s/_%s", folder, name);
@@ -144,7 +144,7 @@ static void check_text(const char *words, size_t capacity, bool as_field) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count) {
     Input input = {bytes, count};
     size_t capacity = 1 + take(&input, 1);
-    size_t length = input.left < MOST_BYTES ? input.left : MOST_BYTES - 1;
+    size_t length = input.left < MAX_BYTES ? input.left : MAX_BYTES - 1;
     char *value = calloc(1, length + 1);
     memcpy(value, input.next, length);
     check_switch(value);

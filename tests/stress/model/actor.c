@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#define MOST_HOLDS 512
+#define MAX_HOLDS 512
 
 #define X(name, odds, harmless) {#name, act_##name, odds, harmless},
 const Action actions[] = {ACTIONS(X)};
@@ -18,7 +18,7 @@ static _Thread_local struct {
     uint64_t random;
     uint32_t number;
     bool alone;
-    unsigned *held[MOST_HOLDS];
+    unsigned *held[MAX_HOLDS];
     unsigned held_count;
 } me;
 
@@ -55,7 +55,7 @@ uint64_t size_within(uint32_t bits) {
 }
 
 void hold(unsigned *count) {
-    CHECK(me.held_count < MOST_HOLDS);
+    CHECK(me.held_count < MAX_HOLDS);
     me.held[me.held_count++] = count;
     ++*count;
 }

@@ -2,8 +2,8 @@
 #include "model.h"
 
 /* A larger block takes a segment of 64 MiB, so a program may have them in only so many heaps. */
-#define SMALL_BITS       18
-#define MOST_LARGE_HEAPS 8
+#define SMALL_BITS      18
+#define MAX_LARGE_HEAPS 8
 
 #define TEMPORARIES 4
 
@@ -68,7 +68,7 @@ static bool may_be_large(Pool *pool, Stream *stream) {
     for (uint32_t i = 0; i < heaps->count; i += 2)
         if (heaps->items[i] == pool && heaps->items[i + 1] == stream)
             return true;
-    if (heaps->count == 2 * MOST_LARGE_HEAPS)
+    if (heaps->count == 2 * MAX_LARGE_HEAPS)
         return false;
     set_add(heaps, pool);
     set_add(heaps, stream);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MOST_PARTS 3
+#define MAX_PARTS 3
 
 static const Block pageable = {.memory = CUPOOL_MEMORY_HOST};
 
@@ -131,12 +131,12 @@ static void part_note(const Part *part, const Job *job) {
 
 void copy_from(Block *from) {
     Job job;
-    Part parts[MOST_PARTS];
-    cupool_ptr dsts[MOST_PARTS];
-    cupool_ptr srcs[MOST_PARTS];
-    uint64_t sizes[MOST_PARTS];
+    Part parts[MAX_PARTS];
+    cupool_ptr dsts[MAX_PARTS];
+    cupool_ptr srcs[MAX_PARTS];
+    uint64_t sizes[MAX_PARTS];
     bool pitched = one_in(4);
-    uint32_t most = pitched || !one_in(4) ? 1 : MOST_PARTS;
+    uint32_t most = pitched || !one_in(4) ? 1 : MAX_PARTS;
     uint32_t count = 0;
     if (!job_begin(&job, from, some_flags(7)))
         return;

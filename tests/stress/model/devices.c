@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 /* A real driver reports a graph's death from a thread of its own, a little later. */
-#define MOST_CLEANUPS 500
+#define MAX_CLEANUPS 500
 
 cupool_device device_open(const Device *device) {
     cupool_device handle;
@@ -138,7 +138,7 @@ static void finish_closed_devices(void) {
 
 static void finish_work(void) {
     Device *end = model.devices + model.device_count;
-    for (int tries = 0; tries < (cu.sim ? 1 : MOST_CLEANUPS); tries++) {
+    for (int tries = 0; tries < (cu.sim ? 1 : MAX_CLEANUPS); tries++) {
         wait_for_the_gpus();
         if (!cu.sim && model.had_graphs)
             usleep(10000);

@@ -4,7 +4,7 @@
  * owner may free it at any time, and the graph must still find it intact. */
 #include "model.h"
 
-#define MOST_GRAPHS 4
+#define MAX_GRAPHS 4
 
 static _Thread_local struct {
     Graph *graph;
@@ -28,7 +28,7 @@ static void count_capture(Stream *stream, bool begins) {
 
 /* cupool cannot see a capture that begins in the middle of a call. */
 void act_capture(void) {
-    if (mine.graph || model.graphs.count >= MOST_GRAPHS || !be_alone())
+    if (mine.graph || model.graphs.count >= MAX_GRAPHS || !be_alone())
         return;
     Handle *handle = stream_pick(NULL);
     if (!handle || !handle->stream->native || handle->stream->kind == STREAM_DEFAULT)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define MOST_THREADS 64
+#define MAX_THREADS 64
 
 Settings settings = {.seed = 1, .threads = 4};
 
@@ -61,7 +61,7 @@ int main(int count, char **arguments) {
             return usage();
         }
     }
-    if (!settings.threads || settings.threads > MOST_THREADS)
+    if (!settings.threads || settings.threads > MAX_THREADS)
         return usage();
     if (!settings.calls)
         settings.calls = settings.seconds ? UINT64_MAX : 1000000;

@@ -2,7 +2,7 @@
 #include "model.h"
 
 /* Each takes much address space on a real GPU. */
-#define MOST_POOLS 32
+#define MAX_POOLS 32
 
 #define CHANGEABLE_FLAGS                                                                           \
     (CUPOOL_POOL_ORDINARY_IN_CAPTURE | CUPOOL_POOL_NO_EVENT_REUSE |                                \
@@ -104,7 +104,7 @@ void act_make_pool(void) {
     uint32_t kind = below(COUNT_OF(kinds));
     Pool pool = {.device = device->device, .memory = CUPOOL_MEMORY_HOST};
     cupool_pool value;
-    if (one_in(4) || model.pools.count >= MOST_POOLS) {
+    if (one_in(4) || model.pools.count >= MAX_POOLS) {
         bool pinned = one_in(3);
         pool.own = true;
         if (pinned)
@@ -135,7 +135,7 @@ void act_make_pool(void) {
 
 void act_wrap_pool(void) {
     const Handle *device = handle_to(DEVICE, NULL);
-    if (!device || !device->device->context || !has_room(POOL) || model.pools.count >= MOST_POOLS)
+    if (!device || !device->device->context || !has_room(POOL) || model.pools.count >= MAX_POOLS)
         return;
     Pool pool = {.device = device->device,
                  .memory = CUPOOL_MEMORY_DEVICE,

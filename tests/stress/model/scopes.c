@@ -1,7 +1,7 @@
 /* Scopes, their batches and their workspaces. */
 #include "model.h"
 
-#define MOST_IN_BATCH 4
+#define MAX_IN_BATCH 4
 
 static bool is_member(const void *item, const void *scope) {
     const Block *block = item;
@@ -140,10 +140,10 @@ static void rewind_workspace(Scope *scope) {
 typedef struct Request {
     uint32_t count;
     uint64_t bytes; /* in all, with the padding */
-    cupool_ptr srcs[MOST_IN_BATCH], ptrs[MOST_IN_BATCH];
-    uint64_t sizes[MOST_IN_BATCH];
-    Run runs[MOST_IN_BATCH];
-    Block *sources[MOST_IN_BATCH]; /* null for an array */
+    cupool_ptr srcs[MAX_IN_BATCH], ptrs[MAX_IN_BATCH];
+    uint64_t sizes[MAX_IN_BATCH];
+    Run runs[MAX_IN_BATCH];
+    Block *sources[MAX_IN_BATCH]; /* null for an array */
 } Request;
 
 static bool may_be_source(const void *item, const void *device) {
@@ -209,7 +209,7 @@ void act_add_members(void) {
         return;
     Scope *scope = handle->scope;
     uint32_t form = below(3);
-    for (uint32_t count = form == 2 ? 1 + below(MOST_IN_BATCH) : 1; count; count--)
+    for (uint32_t count = form == 2 ? 1 + below(MAX_IN_BATCH) : 1; count; count--)
         plan_member(&request, scope, form > 0);
     rewind_workspace(scope);
     Visit visit = pool_visit(scope->pool);

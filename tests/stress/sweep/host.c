@@ -6,13 +6,13 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#define MOST_LIVE 4096
+#define MAX_LIVE 4096
 
 static atomic_long countdown = -1;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Complemented, so that a leak checker does not take these for references. */
-static uintptr_t live[MOST_LIVE];
+static uintptr_t live[MAX_LIVE];
 static size_t live_count;
 
 void host_fail(unsigned skip) {
@@ -38,7 +38,7 @@ static bool fails(void) {
 
 static void *remember(void *memory) {
     pthread_mutex_lock(&lock);
-    CHECK(live_count < MOST_LIVE);
+    CHECK(live_count < MAX_LIVE);
     live[live_count] = ~(uintptr_t)memory;
     live_count += memory != NULL;
     pthread_mutex_unlock(&lock);

@@ -13,7 +13,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* No struct is smaller, and one larger than this has a size that was never set. */
+/* A struct_size outside these bounds was probably never set. */
 #define MIN_STRUCT 8
 #define MAX_STRUCT 4096
 

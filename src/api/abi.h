@@ -6,11 +6,12 @@
 #include "core/stream.h"
 #include "free/stream_ready.h"
 
-/* Declares an entry point's Call. Its message is large, and is not zeroed. */
+/* Declares and begins an entry point's Call. The message buffer is large, so it is not zeroed. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */
 #define BEGIN_CALL(call, name) Call call##_state, *call = call_begin(&call##_state, name)
 
-/* Ends the call: lets go of its objects, does what it scheduled, and publishes any failure. */
+/* Ends the call: drops its objects, drains the streams that it scheduled, and makes any failure the
+ * thread's last error. */
 cupool_status call_end(Call *call);
 
 /* Checks a result pointer, and zeroes the result. */
@@ -24,23 +25,25 @@ bool check_range(Call *call, cupool_ptr ptr, uint64_t bytes, const char *name);
 #define MAX_IN_BATCH (UINT64_C(1) << 24)
 bool check_array(Call *call, const void *array, uint64_t count, const char *name);
 
-/* name may be null. what says whose name it is. */
+/* Checks a name's length. It may be null. what describes it for the message, as in "pool's
+ * name". */
 bool check_name(Call *call, const char *name, const char *what);
 
 /* Checks that the pool and the stream that the call names belong together. */
 bool check_same_device(Call *call);
 
-/* Checks a native object for the GPU that the call names, if it names one. */
+/* Checks a CUDA handle that the caller passed. If the call names a device, that must be a GPU. */
 bool check_native(Call *call, const void *native, const char *name);
 
-/* Copies the caller's options, which may be null, shorter or longer, over the defaults in ours. */
+/* Copies the caller's options over the defaults in ours. Theirs may be null, or a shorter or longer
+ * struct from another version. Fields that this version lacks must be zero. */
 bool read_options(Call *call, const void *theirs, void *ours, size_t bytes);
 
-/* Checks a struct to be filled in. write_struct then fills as much of it as there is. */
+/* Checks the struct_size of a struct to be filled in. write_struct then fills that many bytes. */
 bool check_struct(Call *call, const void *theirs, const char *name);
 void write_struct(void *theirs, const void *ours, size_t bytes);
 
-/* The object of a handle that is not a buffer's, with a user added, or fails the call. */
+/* Returns a handle's object with a user added, or fails the call. It is not for buffers. */
 void *use_object(Call *call, cupool_handle handle, Kind kind);
 
 /* These keep the object open, as call->device and so on, until the call ends. */
@@ -64,7 +67,7 @@ static inline bool use_event(Call *call, cupool_event handle) {
     return call->event != NULL;
 }
 
-/* This names the scope's stream too. */
+/* This also sets call->stream to the scope's stream. */
 bool use_scope(Call *call, cupool_scope handle);
 
 static inline bool use_ready_device(Call *call, cupool_device handle) {
@@ -79,13 +82,15 @@ static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
     return use_stream(call, handle) && stream_ready_to_free(call);
 }
 
-/* Whether a handle is a GPU's, in a forked child or at exit, where freeing does nothing. */
+/* Whether freeing through a handle must do nothing. That holds for a GPU's handle in a forked child
+ * or at exit, and for any handle while Windows ends the process. */
 static inline bool handle_is_cut_off(cupool_handle handle) {
     return looks_like_handle(handle) &&
            (os_is_ending() || ((handle & HANDLE_GPU) && !process_is_running()));
 }
 
-/* Under home's lock: whether freeing on a handle is the same as freeing on no stream. The legacy
+/* Under the lock of home, a block's own stream: whether a handle names that stream, and it needs no
+ * drain and is not capturing. A free on it is then the same as a free on no stream. The legacy
  * stream never captures. */
 static inline bool names_plain_home(cupool_stream handle, Stream *home) {
     const Stream *named = handle_peek(handle, KIND_STREAM);
@@ -93,14 +98,15 @@ static inline bool names_plain_home(cupool_stream handle, Stream *home) {
            (stream_is_legacy(home) || stream_is_open_fast(home));
 }
 
-/* Takes a slot for a result before the call has any effect. */
+/* Reserves a slot for the handle that the call will return. This comes before the call has any
+ * effect, so that issue_handle cannot fail. */
 bool reserve_handle(Call *call);
 
-/* Issues a handle in the reserved slot, to an object whose user it takes over. A null object
- * means that the call has failed. */
+/* Issues a handle in the reserved slot. The handle takes over one of the object's users. If the
+ * object is null, the call has already failed and this does nothing. */
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out);
 
-/* Null for a hook. */
+/* An object's device, or null for a hook. */
 Device *device_of(Kind kind, void *object);
 
 void drop_user(Call *call, Kind kind, void *object);

@@ -1,5 +1,5 @@
-/* Entry points that allocate, and cupool_free. The common ones first try a short path under one
- * stream's lock. That path reports nothing: whatever it declines goes the long way. */
+/* Entry points that allocate, and cupool_free. The common ones first try a fast path under one
+ * stream's lock. It reports no errors: whenever it declines, the slow path starts again. */
 #include "alloc/alloc.h"
 #include "alloc/direct.h"
 #include "api/abi.h"
@@ -31,8 +31,8 @@ static bool read_request(Call *call, const cupool_alloc_options *options, AllocR
     return true;
 }
 
-/* The pool's arena on the call's stream, with a ref added. One that exists already keeps the pool
- * alive, which saves taking registry_lock. */
+/* The pool's arena on the call's stream, with a ref added. An existing arena keeps its pool alive,
+ * so the call then needs no user on the pool, and avoids registry_lock. */
 static Arena *use_arena(Call *call, cupool_pool pool) {
     Arena *arena = arena_join(call->stream, handle_peek(pool, KIND_POOL));
     if (arena || !use_pool(call, pool))
@@ -75,7 +75,6 @@ static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uin
     return call_end(call);
 }
 
-/* Drops the lock. */
 static NOINLINE bool alloc_directly_and_unlock(Arena *arena, uint64_t bytes, BlockState state,
                                                uint64_t *out) {
     BEGIN_CALL(call, NULL);

@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-/* With the context current. */
+/* Reads a GPU's properties, and creates the device's own streams. Its context is current. */
 static CUresult start_gpu(Device *device) {
     cupool_device_info *info = &device->info;
     int pools = 0;
@@ -74,8 +74,9 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     return NULL;
 }
 
-/* Adds a user to the device of a context, or else to fresh, if that is not null. */
-static Device *join(CUcontext context, unsigned long long id, Device *fresh) {
+/* Adds a user to a context's device. If it has none, this registers and uses fresh, which may be
+ * null. */
+static Device *find_or_register(CUcontext context, unsigned long long id, Device *fresh) {
     Device *found = NULL;
     lock_take(&registry_lock);
     LIST_FOR_EACH (Device, device, &devices)
@@ -102,12 +103,12 @@ static Device *open_context(Call *call, CUcontext context) {
     unsigned long long id = 0;
     if (context && !driver_ok(call, driver.cuCtxGetId(context, &id), "identify the context"))
         return NULL;
-    Device *device = join(context, id, NULL);
+    Device *device = find_or_register(context, id, NULL);
     if (!device) {
         Device *fresh = create(call, context, id);
         if (!fresh)
             return NULL;
-        device = join(context, id, fresh);
+        device = find_or_register(context, id, fresh);
         if (device != fresh)
             device_destroy(fresh);
     }
@@ -125,8 +126,8 @@ static Device *open_context(Call *call, CUcontext context) {
     return device;
 }
 
-/* Sets a flag of the device, and returns what it was. */
-static bool claim(bool *flag) {
+/* Sets one of a device's flags under registry_lock, and returns its old value. */
+static bool test_and_set(bool *flag) {
     lock_take(&registry_lock);
     bool was = *flag;
     *flag = true;
@@ -161,7 +162,8 @@ Device *device_open(Call *call, int32_t ordinal) {
     if (!driver_ok(call, result, "start the device's primary context"))
         return NULL;
     Device *device = open_context(call, context);
-    if (!device || claim(&device->retained))
+    /* A device retains the primary context only once, however often it is opened. */
+    if (!device || test_and_set(&device->retained))
         driver.cuDevicePrimaryCtxRelease(native);
     return device;
 }
@@ -188,7 +190,7 @@ static bool take_ownership(Call *call, Device *device) {
         return FAIL(call, OWNERSHIP,
                     "a primary context is shared and cannot be owned; pass CUPOOL_BORROWED, or use "
                     "cupool_device_open");
-    if (claim(&device->owned))
+    if (test_and_set(&device->owned))
         return FAIL(call, OWNERSHIP,
                     "cupool already owns this context; use cupool_share, or pass CUPOOL_BORROWED");
     return true;

@@ -7,7 +7,8 @@
 Device *device_open(Call *call, int32_t ordinal);
 Device *device_wrap(Call *call, CUcontext context, bool owned);
 
-/* The same for a device that has just been given that user, and may have been closed. */
+/* Finishes opening a device that has just gained a user. It may have been closed until now, so this
+ * restores its default stream. On failure it drops that user and returns null. */
 Device *device_finish_opening(Call *call, Device *device);
 
 /* Fails the call unless an ordinal is the host's or a GPU's. */

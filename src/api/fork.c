@@ -11,6 +11,7 @@ static void for_each_lock(void (*action)(Lock *)) {
     action(&table_lock);
 }
 
+/* Holding every spin lock across the fork means that the child inherits no half-made change. */
 static void before(void) {
     lock_take_unchecked(&registry_lock);
     for_each_lock(lock_take_unchecked);
@@ -25,8 +26,8 @@ static void reset(Lock *lock) {
     *lock = (Lock){0};
 }
 
-/* The other threads are gone. They will never finish what they had begun, nor take a lock that
- * they had claimed. */
+/* Only the forking thread exists in the child. Clear what the others had under way, and their
+ * claims on locks, since they will never finish. */
 static void in_child(void) {
     if (driver_after_fork())
         process_state = PROCESS_FORKED;

@@ -54,8 +54,8 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
     BEGIN_CALL(call, __func__);
     if (!use_pool(call, pool))
         return call_end(call);
-    /* A program built against a shorter struct must not reset the settings that it has no name for.
-     */
+    /* Start from the present settings, so that a program built against a shorter struct does not
+     * reset the fields that it lacks. */
     cupool_pool_info now = {0};
     if (options)
         pool_describe(call->pool, &now);

@@ -44,7 +44,7 @@ cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t b
     return call_end(call);
 }
 
-/* The addresses are gathered apart from out, which may be the same array as srcs. */
+/* The addresses go into a temporary array first, since out may be the same array as srcs. */
 static void upload_batch(Call *call, const cupool_ptr *srcs, const uint64_t *sizes, uint64_t count,
                          cupool_ptr *out) {
     for (uint64_t i = 0; i < count; i++) {

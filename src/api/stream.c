@@ -6,8 +6,9 @@
 #include "free/reclaim.h"
 #include "free/stream_use.h"
 
-/* A stream that was busy when it was released is destroyed by a later look at it. Each new stream
- * looks at this many others, so a program that keeps making and releasing streams stays level. */
+/* A stream that is busy when it is released can be destroyed only by a later call. Each new stream
+ * checks this many others, so they do not pile up in a program that keeps creating and releasing
+ * streams. */
 #define VISITS_PER_NEW_STREAM 4
 
 static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *out) {

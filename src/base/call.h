@@ -1,4 +1,5 @@
-/* The state of one public call: its failure, what it holds, and the work it leaves to its end. */
+/* The state of one public call: its failure, the objects that it holds, and the work that it must
+ * do before it returns. */
 #pragma once
 
 #include "base/list.h"
@@ -11,17 +12,17 @@
 
 /* What may be done with a stream at this moment. */
 typedef enum {
-    ACCESS_NONE,     /* its device is lost, or it has not been looked at */
+    ACCESS_NONE,     /* its device is lost, or stream_ready has not run */
     ACCESS_OPEN,     /* anything */
     ACCESS_CAPTURED, /* it is capturing, so what is enqueued joins the graph */
-    ACCESS_BLOCKED,  /* it is the legacy stream, and using it would spoil another's capture */
+    ACCESS_BLOCKED,  /* it is the legacy stream, and using it would invalidate a capture */
 } Access;
 
 typedef struct Call {
     const char *name;
     cupool_status status;
     int32_t driver_error;
-    bool untraced; /* its failure is in the trace already, or is only the answer to a question */
+    bool untraced; /* its failure is already in the trace, or only answers a query */
 
     /* The objects named by the call's handles, which stay open until it ends. */
     struct Device *device;
@@ -31,9 +32,9 @@ typedef struct Call {
     struct Stream *stream;
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */
-    bool drain_is_due;       /* to be drained */
+    bool drain_is_due;       /* the stream has work waiting for a drain */
 
-    struct Slot *slot;         /* reserved for its result */
+    struct Slot *slot;         /* reserved for the handle that the call returns */
     struct Stream *drain_list; /* streams to drain before it returns */
     List callbacks;            /* segments whose release callbacks are due */
     char message[MESSAGE_BYTES];
@@ -54,13 +55,13 @@ void call_fail(Call *call, cupool_status status, const char *format, ...) PRINTF
 #define FAIL_NO_RECORD(call)                                                                       \
     FAIL(call, OUT_OF_RESOURCES, "there is no host memory for bookkeeping; free some and retry")
 
-/* Says where a failed call's failure lies, in front of its message. */
+/* Puts a prefix, such as "range 3", in front of a failed call's message. */
 void call_add_context(Call *call, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* os_record_alloc, but it fails the call if there is no memory. */
 void *call_alloc(Call *call, size_t bytes);
 
-/* Fails in a forked child and at exit. */
+/* Fails the call in a forked child and at exit, where the driver must not be called. */
 bool call_may_use_gpu(Call *call);
 
 /* Makes a failed call the thread's last error. */

@@ -47,6 +47,7 @@ void slots_return(Slot *unused) {
     lock_drop(&table_lock);
 }
 
+/* Fails the call with the reason why a handle is not a live one of the wanted kind. */
 static void explain(Call *call, cupool_handle handle, Kind wanted) {
     static const char *const names[] = {"cupool", "device", "pool",  "stream",
                                         "event",  "buffer", "scope", "hook"};

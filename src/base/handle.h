@@ -6,8 +6,8 @@
  *
  * A slot's word is its handle while that is live; otherwise it is the next handle without the top
  * byte. The word changes only under the slot's guard. Slots and guards are never freed, so a
- * thread may take the guard of a slot that has since been reused: it then finds the word changed.
- */
+ * thread may safely take the guard of a slot that has since been reused. It then finds that the
+ * word has changed. */
 #pragma once
 
 #include "base/call.h"
@@ -47,7 +47,7 @@ static inline bool looks_like_handle(uint64_t value) {
     return value >> 61 == HANDLE_TAG >> 61;
 }
 
-/* KIND_ANY if it is no handle. */
+/* Returns KIND_ANY for a value that is not a handle. */
 static inline Kind handle_kind(cupool_handle handle) {
     return looks_like_handle(handle) ? (Kind)(handle >> KIND_SHIFT & 15) : KIND_ANY;
 }
@@ -70,7 +70,8 @@ static inline Lock *slot_guard(Slot *slot) {
     return atomic_load_explicit(&slot->guard, memory_order_acquire);
 }
 
-/* What a live handle names, or null. Nothing keeps that alive: only compare it. */
+/* The object of a live handle, or null. Nothing keeps the object alive, so only compare the
+ * pointer. */
 static inline void *handle_peek(cupool_handle handle, Kind kind) {
     Slot *slot = handle_kind(handle) == kind ? slot_of(handle) : NULL;
     if (UNLIKELY(!slot))
@@ -92,10 +93,10 @@ static inline Slot *handle_try_lock(cupool_handle handle, Kind kind) {
     return NULL;
 }
 
-/* The same, but it takes KIND_ANY, and fails the call with the reason. */
+/* The same, but it also accepts KIND_ANY, and on failure it fails the call with the reason. */
 Slot *handle_lock(Call *call, cupool_handle handle, Kind kind);
 
-/* The guard is held. */
+/* Makes an unused slot live, and returns its handle. The caller holds the guard. */
 static inline cupool_handle slot_issue(Slot *slot, Kind kind, bool gpu, Lock *guard, void *object) {
     ASSERT_LOCKED(guard);
     cupool_handle handle = atomic_load_explicit(&slot->word, memory_order_relaxed) | HANDLE_TAG |
@@ -117,8 +118,9 @@ static inline Slot *slot_pop(Slot **unused) {
     return slot;
 }
 
-/* Ends the slot's handle, with the guard held. The slot joins a list of unused slots, unless it has
- * reached the last generation, which is never issued. */
+/* Makes the slot's handle stale. The caller holds the guard. The slot joins a list of unused slots,
+ * unless it has run out of generations: then it is never used again, so that no handle is issued
+ * twice. */
 static inline void slot_revoke(Slot *slot, Slot **unused) {
     uint64_t word = atomic_load_explicit(&slot->word, memory_order_relaxed);
     word = (word & (GENERATION_MASK | SLOT_MASK)) + (UINT64_C(1) << SLOT_BITS);
@@ -127,7 +129,7 @@ static inline void slot_revoke(Slot *slot, Slot **unused) {
         slot_push(unused, slot);
 }
 
-/* Takes a unused slot from the table, or fails the call. */
+/* Takes an unused slot from the table, or fails the call. */
 Slot *slot_take(Call *call);
 
 /* Gives a list of unused slots back to the table. */

@@ -83,7 +83,8 @@ static Block *bins_find(const Bins *bins, uint32_t units) {
     bin += bins->first[bin]->units < units;
     unsigned level = bin / HEAP_STEPS;
     uint32_t here = bins->steps[level] & (~0U << bin % HEAP_STEPS);
-    /* With nothing in this level, take the first step of the next that has any. No branches. */
+    /* If this level has no bin that fits, take the first bin of the next level that has any. Masks
+     * do this without a branch. */
     uint32_t none_here = !here;
     uint32_t levels = bins->levels & (~none_here << level);
     if (UNLIKELY(!levels))
@@ -95,7 +96,7 @@ static Block *bins_find(const Bins *bins, uint32_t units) {
 
 /* ---- Splitting and merging ---- */
 
-/* Cuts the block after its first units, and returns the rest. */
+/* Shortens a block to that many units, and returns the rest as a new block. */
 static Block *split(Heap *heap, Block *block, uint32_t units) {
     Block *rest = record_take(heap);
     rest->span = block->span;
@@ -149,13 +150,14 @@ static NOINLINE void fast_bins_flush(Heap *heap) {
 
 typedef struct Fit {
     uint32_t units;  /* of the block */
-    uint32_t padded; /* of a free block that is sure to hold it, aligned */
+    uint32_t padded; /* the size of free block that holds it at any offset, once aligned */
     HeapClass size_class;
 } Fit;
 
 static Fit fit_of(uint64_t bytes, uint64_t alignment) {
     uint32_t units = (uint32_t)((bytes + HEAP_UNIT - 1) >> HEAP_UNIT_SHIFT);
     uint32_t padding = (uint32_t)(alignment >> HEAP_UNIT_SHIFT) - 1;
+    /* A large alignment needs a large span, where every block must be longer than a granule. */
     if (padding >= SMALL_UNITS && units <= SMALL_UNITS)
         units = SMALL_UNITS + 1;
     return (Fit){units, units + padding, units > SMALL_UNITS ? HEAP_LARGE : HEAP_SMALL};
@@ -219,7 +221,8 @@ static bool holds(const Block *block, uint64_t address) {
 }
 
 Block *span_find(Span *span, uint64_t address) {
-    /* The walk back is long in a large block, which tends to be asked for again. */
+    /* Finding a large block's start means a long walk back through the granules. The same block
+     * tends to be asked for again, so try the last one first. */
     Block *block = span->starts[span->recent];
     if (block && holds(block, address))
         return block;
@@ -259,14 +262,15 @@ Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grow
         growth.min_bytes = round_up(needed, HEAP_MIN_SPAN);
         growth.bytes = needed < LARGE_SPAN ? LARGE_SPAN : round_up(needed, SPAN_STEP);
         if (grows_minimally) {
-            /* Room for a whole number of such blocks leaves nothing over. */
+            /* Size the span for a whole number of such blocks, so that none of it is wasted. */
             uint64_t count = min_u64(heap->span_bytes[HEAP_LARGE] / 8, LARGE_SPAN) / needed;
             growth.min_bytes = minimal_span(needed);
             growth.bytes = minimal_span(needed * max_u64(count, 1));
         }
     }
-    /* The classes would take the same memory from each other for ever, each time at the cost of
-     * mapping it again, unless one gives way only when the other reaches a new peak. */
+    /* Release the other size class's empty spans only when this class passes its own peak.
+     * Otherwise a job that alternates small and large blocks remaps the same memory at each
+     * switch. */
     uint64_t total = round_up(heap->span_bytes[fit.size_class] + growth.bytes, SPAN_STEP);
     growth.other_bytes = sub_sat(total, heap->peak_span_bytes[fit.size_class]);
     return growth;

@@ -24,17 +24,17 @@ typedef struct Block Block;
 
 typedef struct Span {
     uint64_t base, bytes;
-    /* The block in use that starts in each granule of 1 << shift bytes. A granule is no larger
-     * than the span's smallest block, so no two start in the same one. */
+    /* For each granule of 1 << shift bytes, the block in use that starts there, if any. A granule
+     * is no larger than the span's smallest block, so no two blocks start in the same one. */
     Block **starts;
     uint32_t used;   /* blocks */
-    uint32_t recent; /* the granule where span_find last found a block to start */
+    uint32_t recent; /* the granule of the last block that span_find had to search for */
     uint8_t shift, size_class;
     Block *first;
     Link link;
 } Span;
 
-/* One cache line. */
+/* A block's record fills exactly one cache line. */
 struct Block {
     Span *span;
     uint32_t offset, units;
@@ -45,7 +45,7 @@ struct Block {
             Block *next;
         };
         struct {
-            uint64_t bytes; /* while in use, these and the fields below are the user's */
+            uint64_t bytes; /* while in use, the heap leaves these to its caller */
             union {
                 struct StreamUse *uses;
                 Block *next_pending;
@@ -55,13 +55,13 @@ struct Block {
     uint64_t epoch;
     union {
         uint32_t handle_count; /* of a buffer */
-        uint32_t scope_index;  /* of a scope's member: its place in the scope */
+        uint32_t scope_index;  /* of a scope's member: its index in the scope's blocks */
         uint32_t pending_uses; /* of a freed block: those that have yet to complete */
         uint32_t bin;          /* while it is binned */
     };
     uint8_t state;
     bool labelled_or_traced;
-    bool binned; /* the heap's: it is free and ready to merge */
+    bool binned; /* set by the heap: it is free and in a bin, so it can be merged */
 };
 
 typedef struct Bins {
@@ -71,27 +71,27 @@ typedef struct Bins {
 
 typedef struct Heap {
     uint64_t free_bytes;
-    Block *unused_records; /* records */
+    Block *unused_records;
     struct RecordBatch *batches;
     List spans;
     uint64_t span_bytes[HEAP_CLASSES], peak_span_bytes[HEAP_CLASSES];
-    /* Stands for the missing neighbour at a list's or a span's end. It takes writes that nobody
-     * reads, which is cheaper than a branch that the processor cannot predict. */
+    /* Stands in for the missing neighbour at the end of a bin's list or of a span. Writing to it
+     * needlessly is cheaper than a null check that the processor cannot predict. */
     Block sentinel;
-    /* The last few tiny blocks freed wait unmerged on a fast bin for their size, since most
-     * programs ask for that size again. Fast bins are cleared before the heap reports that it is
-     * full. */
+    /* The last few tiny blocks to be freed wait unmerged in a fast bin for their size, since most
+     * programs soon ask for that size again. The fast bins are flushed before a small request
+     * fails. */
     uint8_t fast_bin_depth[HEAP_FAST_BINS + 1];
     Block *fast_bins[HEAP_FAST_BINS + 1];
     Bins bins[HEAP_CLASSES];
 } Heap;
 
-/* What a heap needs in order to serve a request that it could not. */
+/* How a heap should grow, to serve a request that did not fit. */
 typedef struct Growth {
     HeapClass size_class;
     uint64_t bytes;       /* the span to add */
     uint64_t min_bytes;   /* the smallest that would do */
-    uint64_t other_bytes; /* how much of the other class's unused spans should go first */
+    uint64_t other_bytes; /* how much of the other class's empty spans to release first */
 } Growth;
 
 /* Makes a zeroed heap ready for use. */
@@ -102,10 +102,11 @@ void heap_init(Heap *heap);
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 void heap_free(Heap *heap, Block *block);
 
-/* A frugal plan adds little more than the request, or an eighth of the heap. */
+/* Plans the span to add for a request. With grows_minimally, a large span is about the size of the
+ * request, or at most an eighth of the large spans so far. */
 Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grows_minimally);
 
-/* Adds a span whose base and bytes are set. If it succeeds, so does the planned request. */
+/* Adds a span whose base and bytes are set. If this succeeds, the planned request cannot fail. */
 bool heap_add(Heap *heap, Span *span, HeapClass size_class);
 
 /* Removes a span that has no block in use. */
@@ -117,7 +118,7 @@ void heap_destroy(Heap *heap);
 /* The block in use around an address of the span, or null. */
 Block *span_find(Span *span, uint64_t address);
 
-/* The block in use after another of the span, or after null the first. Null at the end. */
+/* The next block in use in the span, or the first if after is null. Returns null at the end. */
 Block *span_next(const Span *span, const Block *after);
 
 static inline uint64_t span_granules(const Span *span) {

@@ -1,4 +1,4 @@
-/* What the whole process shares: whether the driver may still be called. */
+/* Whether the driver may still be called. It may not in a forked child, or at exit. */
 #pragma once
 
 #include "base/lock.h"

@@ -6,6 +6,7 @@ static bool precedes(RangeKey a, RangeKey b) {
     return a.start != b.start ? a.start < b.start : a.node < b.node;
 }
 
+/* A treap needs a random priority for each node. A hash of its address will do. */
 static uint64_t priority(const Range *range) {
     uint64_t bits = (uintptr_t)range * UINT64_C(0x9E3779B97F4A7C15);
     return (bits ^ bits >> 32) * UINT64_C(0xD6E8FEB86659FD93);

@@ -1,4 +1,5 @@
-/* An ordered set of address ranges, which may overlap: a treap that keeps each subtree's end. */
+/* An ordered set of address ranges, which may overlap. It is an interval tree: a treap in which
+ * each node keeps the highest end in its subtree. */
 #pragma once
 
 #include <stdint.h>
@@ -9,7 +10,7 @@ typedef struct Range {
     struct Range *left, *right;
 } Range;
 
-/* Ranges are ordered by start, then by their own address. Zero comes before all of them. */
+/* Ranges are ordered by start, and then by the address of their node. A zeroed key comes first. */
 typedef struct RangeKey {
     uint64_t start;
     uintptr_t node;
@@ -23,5 +24,5 @@ static inline RangeKey range_key(const Range *range) {
 Range *ranges_insert(Range *root, Range *range);
 Range *ranges_remove(Range *root, Range *range);
 
-/* The first range after a key that overlaps start to end, or null. */
+/* The first range that comes after a key and overlaps [start, end), or null. */
 Range *ranges_find(Range *root, uint64_t start, uint64_t end, RangeKey after);

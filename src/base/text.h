@@ -1,9 +1,10 @@
-/* Builds a line in the caller's bytes. It is always terminated, and cut where it does not fit. */
+/* Builds a line of text in the caller's buffer. It is always terminated, and is truncated if it
+ * does not fit. */
 #pragma once
 
 #include "os/os.h"
 
-/* The most that one byte becomes when it is escaped. */
+/* The length of the longest escape for one byte. */
 #define ESCAPED_BYTES 4
 
 typedef struct Text {
@@ -17,10 +18,10 @@ Text text_begin(char *bytes, size_t capacity);
 
 void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Adds a user's words, with each control character as \x0a and so on, so that they stay on their
- * line and send a terminal no commands. */
+/* Adds a user's string. Control characters are escaped, as \x0a and so on, so that the string
+ * cannot break the line or send commands to a terminal. */
 void text_add_words(Text *text, const char *words);
 
-/* The same as a CSV field, which is empty for null. It begins with an apostrophe, without which a
- * spreadsheet would take some words for a formula, a number or a date. */
+/* Adds a user's string as a quoted CSV field, or nothing for null. The field begins with an
+ * apostrophe, so that a spreadsheet does not take it for a formula, a number or a date. */
 void text_add_field(Text *text, const char *words);

@@ -4,8 +4,9 @@
 
 #define IDLE_MS 2000
 
-/* A caller takes a worker from ABSENT or IDLE to CLAIMED, and owns its other fields until it puts
- * it back. The worker itself goes from OFFERED to DONE, and from IDLE to ABSENT. */
+/* A caller moves a worker from ABSENT or IDLE to CLAIMED, and owns its other fields until it sets
+ * IDLE again. The worker itself goes from OFFERED through RUNNING to DONE, and from IDLE to ABSENT
+ * when it exits. */
 typedef enum { ABSENT, IDLE, CLAIMED, OFFERED, RUNNING, DONE } State;
 
 typedef struct Worker {
@@ -15,20 +16,20 @@ typedef struct Worker {
 } Worker;
 
 static Worker workers[MAX_WORKERS];
-static _Atomic uint32_t cap = MAX_WORKERS;
+static _Atomic uint32_t limit = MAX_WORKERS;
 
-static bool change(Worker *worker, uint32_t from, State to) {
+static bool change_state(Worker *worker, uint32_t from, State to) {
     return atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
-static void *serve(void *argument) {
+static void *worker_main(void *argument) {
     Worker *worker = argument;
     for (bool woken = true;;) {
         uint32_t seen = worker->state;
-        if (seen == OFFERED && change(worker, OFFERED, RUNNING)) {
+        if (seen == OFFERED && change_state(worker, OFFERED, RUNNING)) {
             worker->function(worker->argument);
             worker->state = DONE;
-        } else if ((!woken || worker >= workers + cap) && change(worker, IDLE, ABSENT)) {
+        } else if ((!woken || worker >= workers + limit) && change_state(worker, IDLE, ABSENT)) {
             return NULL;
         }
         woken = seen == OFFERED || os_sleep_on(&worker->state, seen, IDLE_MS);
@@ -36,41 +37,43 @@ static void *serve(void *argument) {
 }
 
 void workers_set_limit(uint32_t count) {
-    cap = (uint32_t)min_u64(count, MAX_WORKERS);
-    for (Worker *worker = workers + cap; worker < workers + MAX_WORKERS; worker++)
+    limit = (uint32_t)min_u64(count, MAX_WORKERS);
+    for (Worker *worker = workers + limit; worker < workers + MAX_WORKERS; worker++)
         os_wake(&worker->state, false);
 }
 
 uint32_t workers_limit(void) {
-    return (uint32_t)min_u64(cap, sub_sat(os_processors_available(), 1));
+    return (uint32_t)min_u64(limit, sub_sat(os_processors_available(), 1));
 }
 
 static bool claim(Worker *worker) {
-    if (change(worker, IDLE, CLAIMED))
+    if (change_state(worker, IDLE, CLAIMED))
         return true;
-    if (!change(worker, ABSENT, CLAIMED))
+    if (!change_state(worker, ABSENT, CLAIMED))
         return false;
-    if (os_thread_start(serve, worker))
+    if (os_thread_start(worker_main, worker))
         return true;
     worker->state = ABSENT;
     return false;
 }
 
 void workers_run(uint32_t count, void (*function)(void *), void *argument) {
-    Worker *hired[MAX_WORKERS];
-    uint32_t hired_count = 0;
+    Worker *claimed[MAX_WORKERS];
+    uint32_t claimed_count = 0;
     const Worker *end = workers + workers_limit();
-    for (Worker *worker = workers; worker < end && hired_count < count; worker++) {
+    for (Worker *worker = workers; worker < end && claimed_count < count; worker++) {
         if (!claim(worker))
             continue;
         worker->function = function;
         worker->argument = argument;
         worker->state = OFFERED;
         os_wake(&worker->state, false);
-        hired[hired_count++] = worker;
+        claimed[claimed_count++] = worker;
     }
     function(argument);
-    for (uint32_t i = 0; i < hired_count; i++)
-        for (unsigned tries = 0; !change(hired[i], OFFERED, IDLE) && !change(hired[i], DONE, IDLE);)
+    /* Withdraw the offer from each worker that has not started, and wait for the others. */
+    for (uint32_t i = 0; i < claimed_count; i++)
+        for (unsigned tries = 0;
+             !change_state(claimed[i], OFFERED, IDLE) && !change_state(claimed[i], DONE, IDLE);)
             os_back_off(tries++);
 }

@@ -1,4 +1,4 @@
-/* Checks a copy, and chooses its way and when to wait. */
+/* Checks a copy, and chooses how to make it and whether to wait. */
 #include "copy/copy.h"
 
 #include "copy/staged_async.h"
@@ -12,7 +12,8 @@ static bool is_in_place(const Copy *copy) {
     return copy->to.address == copy->from.address && copy->to_pitch == copy->from_pitch;
 }
 
-/* Walks both sides' rows in order of address. */
+/* Whether a source row overlaps a destination row. The two sides' rows may interleave, so this
+ * walks both in order of address. */
 static bool overlaps(const Copy *copy) {
     uint64_t to = copy->to.address;
     uint64_t from = copy->from.address;
@@ -61,7 +62,7 @@ static bool must_wait(const Call *call, const Copy *copy, uint32_t flags) {
             (pointer_is_transient(&copy->to) || pointer_is_transient(&copy->from)));
 }
 
-/* What a call that waits knows of its stream. */
+/* What a waiting call knows about its stream, so that it can skip needless synchronizations. */
 typedef struct Progress {
     bool caught_up; /* the work from before the call has finished */
     bool idle;      /* and so has the call's own */
@@ -83,15 +84,15 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
         return true;
     }
     if (pointer_is_pageable(to) || pointer_is_pageable(from)) {
-        /* The stream's earlier work may be writing an upload's source. */
+        /* The CPU is about to read the source, which the stream's earlier work may be writing. */
         if (pointer_is_pageable(from) && !progress->caught_up && !catch_up(call, progress))
             return false;
         if (staged_copy_sync(call, copy, alone)) {
             *progress = (Progress){true, true};
             return !call->status;
         }
-        /* The driver holds a lock throughout a pageable copy, which
-         * some releases need, and they must not stall behind the stream's earlier work. */
+        /* The driver holds a lock of its own throughout a pageable copy, and some releases need
+         * that lock. Wait first, so that they do not stall behind the stream's earlier work. */
         if (!progress->caught_up && !catch_up(call, progress))
             return false;
     }
@@ -99,7 +100,7 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
     return transfer_enqueue(call, copy);
 }
 
-static bool run_freely(Call *call, const Copy *copy, uint32_t flags) {
+static bool run_without_waiting(Call *call, const Copy *copy, uint32_t flags) {
     bool staged = (flags & CUPOOL_COPY_NO_WAIT) && call->access == ACCESS_OPEN &&
                   copy_is_known_to_fit(copy) &&
                   pointer_is_in_host_memory(&copy->to) != pointer_is_in_host_memory(&copy->from) &&
@@ -124,8 +125,8 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) 
     for (const Copy *copy = copies; copy < end && ok; copy++)
         if (!is_in_place(copy))
             ok = waits ? run_waiting(call, copy, count == 1, &progress)
-                       : run_freely(call, copy, flags);
-    /* After a failure too, the caller's memory is finished with. */
+                       : run_without_waiting(call, copy, flags);
+    /* Wait even after a failure: the caller may reuse its memory as soon as the call returns. */
     return (!waits || catch_up(call, &progress)) && ok;
 }
 

@@ -1,13 +1,13 @@
-/* Copies, on the stream that the call names, which is ready. The ranges are not empty
- * and do not wrap. */
+/* Copies on the stream that the call names, after stream_ready. The ranges are not empty and do not
+ * wrap around. */
 #pragma once
 
 #include "copy/transfer.h"
 
-/* Finds the places at a copy's addresses, and checks that the stream can copy between them. */
+/* Fills in the PointerInfo of both sides, and checks that the stream can copy between them. */
 bool copy_check(Call *call, Copy *copy);
 
-/* Makes checked copies in order. With none, it still waits if it is told to. */
+/* Runs checked copies in order. Even with none, CUPOOL_COPY_WAIT waits for the stream. */
 bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags);
 
 /* Both steps, for one range. */

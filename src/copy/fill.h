@@ -1,5 +1,5 @@
-/* Fills a range on the stream that the call names, which is ready. The range is not empty, and
- * does not wrap. */
+/* Fills a range on the stream that the call names, after stream_ready. The range is not empty and
+ * does not wrap around. */
 #pragma once
 
 #include "base/call.h"

@@ -57,7 +57,8 @@ bool managed_advise(Call *call, uint64_t ptr, uint64_t bytes, uint32_t advice, i
         return true;
     if (!call_may_use_gpu(call) || !check_managed(call, &pointer))
         return false;
-    /* Any context will do, and memory from a driver pool has none of its own. */
+    /* cuMemAdvise needs a context, and any will do. Memory from a driver pool has none of its own,
+     * so use that of an open device. */
     Device *device = pointer.context ? NULL : device_find(pointer.ordinal);
     CUresult result = DRIVER_CALL(device ? device->context : pointer.context,
                                   driver.cuMemAdvise(ptr, bytes, (CUmem_advise)advice, ordinal));

@@ -9,7 +9,6 @@
 
 #include <inttypes.h>
 
-/* Takes a locked segment, and drops the lock. */
 static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
                                 PointerInfo *pointer) {
     const Device *device = segment->stream->device;
@@ -48,7 +47,7 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
     pointer->ordinal = found.ordinal;
     pointer->context = found.context;
     pointer->overruns = !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
-    /* To the driver, a freed block's address is just pageable memory. */
+    /* The driver reports a freed block's address as ordinary pageable memory, so check for that. */
     if (pointer_is_pageable(pointer) && address_is_reserved_by_pool(address))
         return FAIL(call, INVALID_POINTER,
                     "%#" PRIx64
@@ -70,10 +69,10 @@ bool pointer_check_local(Call *call, const PointerInfo *pointer) {
                 pointer->address, pointer->ordinal);
 }
 
-/* Takes a locked segment, and drops the lock. */
 static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {
     Block *block = segment_find(segment, max_u64(address, segment->span.base));
-    /* A forked child can have new memory where its parent had lent some to a GPU. */
+    /* A forked child may have new memory at an address that its parent had lent to a GPU stream.
+     * That loan means nothing here. */
     if (segment->stream->native && !process_is_running() && segment->origin == ORIGIN_LOAN)
         block = NULL;
     if (!block)

@@ -1,5 +1,5 @@
-/* What memory lies at an address that the caller gives. The ranges are not empty, and do not wrap.
- */
+/* Finds out what memory lies at a caller's address, and records that a stream uses it. The ranges
+ * are not empty and do not wrap around. */
 #pragma once
 
 #include "driver/driver.h"
@@ -10,10 +10,11 @@ typedef struct PointerInfo {
     int32_t ordinal;   /* of the device that it was allocated through */
     CUcontext context; /* likewise; null if there is none, or it is gone */
     bool owned, spilled;
-    bool overruns; /* it is foreign and passes its allocation's end, so the driver must judge it
-                      whole */
-    bool at_home;  /* a block of the stream that the call names, which needs no use for it */
-    bool of_host;  /* a block of the host device, whose work is never outstanding */
+    /* The memory is not cupool's, and the range runs past the end of the driver's allocation. It
+     * may still be valid, so the driver must get the whole copy and decide. */
+    bool overruns;
+    bool at_home; /* a block of the call's own stream, so it needs no stream use */
+    bool of_host; /* a block of the host device, whose work is never outstanding */
 } PointerInfo;
 
 static inline bool pointer_is_pageable(const PointerInfo *pointer) {
@@ -32,15 +33,20 @@ static inline bool pointer_is_transient(const PointerInfo *pointer) {
 /* Asks the driver about an address, or fails the call. With no driver, all memory is pageable. */
 bool pointer_ask_driver(Call *call, uint64_t address, DriverMemory *found);
 
-/* Finds a range, and checks it against the bounds of its block if it is in one of cupool's. */
+/* Describes a range, or fails the call. If it starts in one of cupool's blocks, it must end
+ * there. */
 bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *pointer);
 
-/* Whether it is the memory of a GPU that the call's stream is not on. The check fails if so. */
+/* Whether the memory is on a different GPU from the call's stream. pointer_check_local fails the
+ * call if it is. */
 bool pointer_is_remote(const Call *call, const PointerInfo *pointer);
 bool pointer_check_local(Call *call, const PointerInfo *pointer);
 
-/* Marks a range as used on the call's stream. waits says that the use is over when the call is. */
+/* Does range_order where it is needed. waits says that the call will wait for the work to
+ * finish. */
 bool pointer_order(Call *call, const PointerInfo *pointer, uint64_t bytes, bool waits);
 
-/* Marks as used the block at the start of a range, if there is one, and every loan within it. */
+/* Makes the call's stream wait for a range's allocation, and records a stream use so that its free
+ * waits in turn. This covers the block at the range's start, if any, and every loan that overlaps
+ * it. */
 bool range_order(Call *call, uint64_t start, uint64_t bytes);

@@ -5,7 +5,7 @@
 #include "free/free.h"
 
 #define MIN_CHUNK (16 * MIB)
-/* Each takes a host function, and the driver makes the caller wait once a stream has 56 to come. */
+/* Each chunk needs a host function, and cuLaunchHostFunc blocks once a stream has 56 pending. */
 #define MAX_CHUNKS 16
 
 /* Sets call->pool to the device's staging pool, reopening the device if need be. */
@@ -20,10 +20,10 @@ static bool use_staging_pool(Call *call) {
     return call->pool != NULL;
 }
 
-static bool stage_part(Call *call, const Copy *part, uint64_t through) {
+static bool stage_part(Call *call, const Copy *part, uint64_t staging) {
     Copy in = *part;
     Copy out = *part;
-    in.to = out.from = (PointerInfo){.address = through, .memory = CUPOOL_MEMORY_PINNED};
+    in.to = out.from = (PointerInfo){.address = staging, .memory = CUPOOL_MEMORY_PINNED};
     in.to_pitch = out.from_pitch = part->width;
     return transfer_enqueue(call, &in) && transfer_enqueue(call, &out);
 }
@@ -37,7 +37,7 @@ bool staged_copy_async(Call *call, const Copy *copy) {
         use_staging_pool(call) ? alloc_from_pool_and_lock(call, call->pool, request) : NULL;
     if (!block)
         return false;
-    uint64_t through = block_address(block);
+    uint64_t staging = block_address(block);
     lock_drop(&call->stream->lock);
 
     uint64_t rows = max_u64(chunk / copy->width, 1);
@@ -49,7 +49,7 @@ bool staged_copy_async(Call *call, const Copy *copy) {
             part.from.address += row * copy->from_pitch + offset;
             part.width = min_u64(chunk, copy->width - offset);
             part.rows = min_u64(rows, copy->rows - row);
-            ok = stage_part(call, &part, through);
+            ok = stage_part(call, &part, staging);
         }
     }
     lock_take(&call->stream->lock);

@@ -1,5 +1,5 @@
-/* Pageable copies that keep nobody waiting. The stream itself moves each chunk between pageable
- * memory and a pinned block, by a host function, and between that block and the GPU. */
+/* Copies of pageable memory that do not block the caller. Each chunk passes through a pinned block,
+ * in stream order: a host function copies the pageable side, and the driver copies the GPU's. */
 #pragma once
 
 #include "copy/transfer.h"

@@ -9,7 +9,8 @@
 
 #include <string.h>
 
-/* The sizes at which each way takes over; docs/performance.md has the figures. */
+/* Staging beats the driver's copy only for small and for large sizes. docs/performance.md has the
+ * figures. */
 #define MAX_TINY_UPLOAD    (16 * KIB)
 #define MAX_SMALL_UPLOAD   (64 * KIB)
 #define MAX_SMALL_DOWNLOAD (512 * KIB)
@@ -22,7 +23,7 @@ typedef struct StagedCopy {
     bool upload;
     char *host;
     uint64_t device, bytes, chunk_bytes;
-    _Atomic uint64_t next; /* the first byte that no lane has taken */
+    _Atomic uint64_t next; /* the first byte that no lane has claimed */
     _Atomic CUresult failure;
 } StagedCopy;
 
@@ -35,7 +36,8 @@ static CUresult enqueue(const StagedCopy *job, char *staged, uint64_t offset, ui
 
 /* ---- Small copies ---- */
 
-/* The stream's earlier work may be writing an upload's source, so the caller has waited for it. */
+/* For an upload, the caller has already waited for the stream, which may have been writing the
+ * source. Returns false if there is no slab. */
 static bool copy_small(Call *call, const StagedCopy *job) {
     char *slab = staging_acquire(job->stream->device);
     if (!slab)
@@ -43,8 +45,8 @@ static bool copy_small(Call *call, const StagedCopy *job) {
     if (job->upload)
         memcpy(slab, job->host, job->bytes);
     CUresult result = DEVICE_CALL(job->stream->device, enqueue(job, slab, 0, job->bytes));
-    /* After a failure too, the GPU must have finished with the slab before another thread has it.
-     */
+    /* Wait even after a failure: the GPU must finish with the slab before another thread gets
+     * it. */
     if (!driver_ok(call, result, "copy") || !sync_and_drain(call))
         stream_wait(job->stream);
     else if (!job->upload)
@@ -55,11 +57,12 @@ static bool copy_small(Call *call, const StagedCopy *job) {
 
 /* ---- Large copies ---- */
 
-/* Half of a lane's slab: the CPU works on one half while the GPU does on the other. */
+/* A large copy is shared among lanes. A lane is one thread with one slab, which it splits in two:
+ * the CPU works on one half while the GPU works on the other. */
 typedef struct HalfSlab {
     char *memory;
     CUevent event;
-    uint64_t offset, bytes; /* of the part under way, if any */
+    uint64_t offset, bytes; /* of the chunk in flight; bytes is 0 if there is none */
 } HalfSlab;
 
 static CUresult start_chunk(StagedCopy *job, HalfSlab *chunk) {
@@ -67,7 +70,7 @@ static CUresult start_chunk(StagedCopy *job, HalfSlab *chunk) {
     chunk->bytes = min_u64(job->chunk_bytes, sub_sat(job->bytes, chunk->offset));
     if (!chunk->bytes)
         return CUDA_SUCCESS;
-    /* memcpy is the faster only into whole chunks. */
+    /* memcpy is faster than non-temporal stores only when the chunks are full size. */
     if (job->upload && job->chunk_bytes == CHUNK_BYTES)
         memcpy(chunk->memory, job->host + chunk->offset, chunk->bytes);
     else if (job->upload)
@@ -87,26 +90,27 @@ static CUresult finish_chunk(const StagedCopy *job, const HalfSlab *chunk) {
     return result;
 }
 
-static CUresult pump(StagedCopy *job, char *slab) {
-    HalfSlab chunks[2] = {{.memory = slab}, {.memory = slab + CHUNK_BYTES}};
+static CUresult copy_chunks(StagedCopy *job, char *slab) {
+    HalfSlab halves[2] = {{.memory = slab}, {.memory = slab + CHUNK_BYTES}};
     CUresult result = CUDA_SUCCESS;
     for (int i = 0; i < 2 && !result; i++)
-        result = driver.cuEventCreate(&chunks[i].event, CU_EVENT_DISABLE_TIMING);
+        result = driver.cuEventCreate(&halves[i].event, CU_EVENT_DISABLE_TIMING);
     for (int i = 0; !result && !job->failure; i = !i) {
-        result = finish_chunk(job, &chunks[i]);
+        result = finish_chunk(job, &halves[i]);
         if (!result)
-            result = start_chunk(job, &chunks[i]);
-        if (!chunks[0].bytes && !chunks[1].bytes)
+            result = start_chunk(job, &halves[i]);
+        if (!halves[0].bytes && !halves[1].bytes)
             break;
     }
     if (!process_is_running())
         return CUDA_ERROR_DEINITIALIZED;
-    /* The GPU must not go on using the slab. */
+    /* After a failure, chunks may still be in flight. They must finish before the slab is
+     * reused. */
     if (result || job->failure)
         driver.cuStreamSynchronize(job->stream->native);
     for (int i = 0; i < 2; i++)
-        if (chunks[i].event)
-            driver.cuEventDestroy(chunks[i].event);
+        if (halves[i].event)
+            driver.cuEventDestroy(halves[i].event);
     return result;
 }
 
@@ -119,7 +123,7 @@ static void run_lane(void *argument) {
     DriverScope scope;
     CUresult result = driver_enter(&scope, device->context);
     if (!result)
-        result = pump(job, slab);
+        result = copy_chunks(job, slab);
     if (process_is_running())
         driver_leave(&scope);
     if (result)
@@ -133,7 +137,8 @@ static bool copy_large(Call *call, StagedCopy *job) {
         return false;
     job->chunk_bytes =
         min_u64(CHUNK_BYTES, round_up(max_u64(job->bytes / lanes / 4, MIN_CHUNK), 64 * KIB));
-    /* Lanes would keep their cores and slabs throughout the stream's earlier work. */
+    /* Wait for the stream's earlier work first, or the lanes would hold cores and slabs during
+     * it. */
     if (!sync_and_drain(call))
         return true;
     workers_run((uint32_t)lanes - 1, run_lane, job);

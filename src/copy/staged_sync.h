@@ -1,9 +1,12 @@
-/* Copies between pageable memory and a GPU, through staging memory. */
+/* Blocking copies between pageable memory and a GPU, through the staging pool. */
 #pragma once
 
 #include "copy/transfer.h"
 
-/* Makes a checked and marked copy on the open stream that the call names, and waits for it, or
- * fails the call. Returns false, having done nothing, where the driver's own copy is the better
- * way. A small copy is worth a wait of its own only if it is the call's only one. */
+/* Makes a copy on the open stream that the call names, and waits for it. The copy has been checked
+ * and its stream uses recorded. Returns false, with nothing copied, if the driver's own copy should
+ * be used instead. Otherwise call->status tells whether it succeeded.
+ *
+ * alone says that this is the call's only copy. Staging a small copy costs a synchronization, which
+ * is not worth it in a batch. */
 bool staged_copy_sync(Call *call, const Copy *copy, bool alone);

@@ -5,18 +5,19 @@
 #include "core/teardown.h"
 
 #define SLABS 16
-/* Parts may be out for long, and must leave slabs for the workers. */
+/* How many slabs may be split into parts. Parts can be held for a long time, and the rest of the
+ * slabs must stay available for large copies. */
 #define MAX_SHARED 4
 
 typedef struct Slab {
-    /* Written by whoever has the whole slab. */
+    /* Written only by the thread that has taken the whole slab. */
     char *_Atomic memory;
     CUcontext context;
     unsigned long long context_id;
-    Device *lender; /* holds a ref */
+    Device *lender; /* the device that pinned it, while another borrows it; holds a ref */
     /* Under table_lock. */
     bool taken;
-    uint64_t parts; /* a bit for each PART_BYTES that is out */
+    uint64_t parts; /* a bit for each PART_BYTES in use */
 } Slab;
 
 static Slab slabs[SLABS];
@@ -49,7 +50,8 @@ static bool is_pinned_in(const Slab *slab, const Device *device) {
     return slab->context == device->context && slab->context_id == device->context_id;
 }
 
-/* Keeps the context that pinned a slab from ending, if that is in cupool's hands. */
+/* A slab that another context pinned is usable only while that context lives. This takes a ref on
+ * its device, and fails if cupool does not control the context's lifetime. */
 static bool borrow(Slab *slab) {
     WITH_LOCK (&registry_lock)
         LIST_FOR_EACH (Device, device, &devices)
@@ -58,7 +60,8 @@ static bool borrow(Slab *slab) {
     return slab->lender != NULL;
 }
 
-/* Only a copy that is over when its call returns may borrow another context's. */
+/* Takes an unused slab, and pins it if no live context has. Only a copy that finishes within its
+ * call may borrow a slab that another context pinned. */
 static Slab *acquire_slab(Device *device, bool may_borrow) {
     for (Slab *slab = slabs; slab < slabs + SLABS && !unsupported; slab++) {
         lock_take(&table_lock);
@@ -100,7 +103,7 @@ static uint64_t bits_for(uint64_t offset, uint64_t bytes) {
 }
 
 /* Under table_lock. */
-static char *cut(Slab *slab, uint64_t bytes) {
+static char *take_part(Slab *slab, uint64_t bytes) {
     for (uint64_t offset = 0; offset + bytes <= SLAB_BYTES; offset += PART_BYTES) {
         if (!(slab->parts & bits_for(offset, bytes))) {
             slab->parts |= bits_for(offset, bytes);
@@ -117,14 +120,14 @@ char *staging_acquire_part(Device *device, uint64_t bytes) {
     for (Slab *slab = slabs; slab < slabs + SLABS && !part; slab++) {
         shared += slab->parts != 0;
         if (slab->parts && is_pinned_in(slab, device))
-            part = cut(slab, bytes);
+            part = take_part(slab, bytes);
     }
     lock_drop(&table_lock);
     Slab *fresh = !part && shared < MAX_SHARED ? acquire_slab(device, false) : NULL;
     if (fresh) {
         lock_take(&table_lock);
         fresh->taken = false;
-        part = cut(fresh, bytes);
+        part = take_part(fresh, bytes);
         lock_drop(&table_lock);
     }
     return part;

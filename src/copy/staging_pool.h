@@ -1,7 +1,9 @@
-/* Pinned memory for pageable copies to pass through: at most 64 MiB in the process, in slabs.
+/* The staging pool: pinned memory for pageable copies to pass through. It comes in slabs, and is at
+ * most 64 MiB for the whole process.
  *
- * A slab is our own memory, registered in the context that first needs it and usable from all. It
- * stays so, since unregistering waits for the GPU, and is registered again if that context ends. */
+ * A slab is host memory that cupool maps. It is registered in the first context that needs it, and
+ * any context can then use it. It stays registered, since cuMemHostUnregister waits for the GPU. If
+ * that context ends, the slab is registered again in another. */
 #pragma once
 
 #include "core/objects.h"
@@ -9,12 +11,12 @@
 #define CHUNK_BYTES (2 * MIB)
 #define SLAB_BYTES  (2 * CHUNK_BYTES)
 
-/* A whole slab, or null if none can be had. The GPU has finished with it when it is given back. */
+/* Acquires a whole slab, or returns null. Release it only when the GPU has finished with it. */
 char *staging_acquire(Device *device);
 void staging_release(const char *slab);
 
-/* Part of a slab that is shared with others, for copies that outlast their calls. bytes is a
- * multiple of PART_BYTES, up to CHUNK_BYTES. */
+/* Acquires part of a shared slab, or returns null. Parts are for copies that outlast their calls.
+ * bytes is a multiple of PART_BYTES, up to CHUNK_BYTES. */
 #define PART_BYTES (SLAB_BYTES / 64)
 char *staging_acquire_part(Device *device, uint64_t bytes);
 void staging_release_part(uint64_t address, uint64_t bytes);

@@ -20,8 +20,9 @@ void transfer_by_cpu(const Copy *copy) {
 
 typedef struct HostCopyJob {
     Copy copy;
-    /* The first byte that no thread has taken. It is written last and read first, which also shows
-     * a race detector the order that the driver gives. */
+    /* The first byte that no thread has claimed. The enqueuing thread writes it last and the host
+     * function reads it first. That lets a race detector see an order which only the driver
+     * guarantees. */
     _Atomic uint64_t next;
 } HostCopyJob;
 
@@ -44,7 +45,8 @@ static void run_host_copy(void *argument) {
     free(job);
 }
 
-/* The driver's own copy would wait for the stream, though both sides are pinned. */
+/* cuMemcpyAsync between two host ranges blocks until the stream is idle, even if both are pinned. A
+ * host function does not. */
 static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
     HostCopyJob *job = malloc(sizeof *job);
     if (!job)
@@ -57,7 +59,7 @@ static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
     return result;
 }
 
-/* ---- Within reach of one GPU ---- */
+/* ---- On one GPU ---- */
 
 static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
     if (copy->rows > 1 && max_u64(copy->to_pitch, copy->from_pitch) <= max_pitch) {
@@ -80,7 +82,7 @@ static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
 
 /* ---- Between GPUs ---- */
 
-/* Only this call can copy a driver pool's memory without access to it. */
+/* Only cuMemcpyPeerAsync can copy the memory of another GPU's driver pool without access to it. */
 static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, CUstream on) {
     CUresult result = CUDA_SUCCESS;
     for (uint64_t row = 0; row < copy->rows && !result; row++)
@@ -90,7 +92,7 @@ static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, 
     return result;
 }
 
-/* Makes a stream of a context wait for one of the current context. */
+/* Makes `to`, a stream of `context`, wait for `from`, a stream of the current context. */
 static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
     CUevent event;
     CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
@@ -103,8 +105,9 @@ static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
     return result;
 }
 
-/* That call takes no host memory, so the other GPU copies a spilled block, in this stream's order.
- * Its context is current. */
+/* cuMemcpyPeerAsync refuses host memory, which a spilled block is. So the other GPU makes the copy
+ * on a temporary stream, which events tie into this stream's order. The other GPU's context is
+ * current. */
 static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
     const Device *device = stream->device;
     CUstream side_stream;
@@ -121,8 +124,10 @@ static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *s
     return result;
 }
 
-/* A pool's memory belongs to no context, and any on its GPU will do. other may get a ref. */
-static CUcontext reach(Call *call, const PointerInfo *remote, Device **other) {
+/* The context to use for another GPU's memory, or fails the call. A driver pool's memory belongs to
+ * no context, so that of any open device on its GPU will do. If this sets other, the caller must
+ * drop a ref on it. */
+static CUcontext remote_context(Call *call, const PointerInfo *remote, Device **other) {
     *other = device_find(remote->ordinal);
     if (remote->context && (!remote->owned || !*other))
         return remote->context;
@@ -135,7 +140,8 @@ static CUcontext reach(Call *call, const PointerInfo *remote, Device **other) {
 
 bool transfer_check_reach(Call *call, const PointerInfo *remote) {
     Device *other = NULL;
-    bool ok = stream_require_open(call, "a copy between GPUs") && reach(call, remote, &other);
+    bool ok =
+        stream_require_open(call, "a copy between GPUs") && remote_context(call, remote, &other);
     if (other)
         device_drop_ref(other);
     return ok;
@@ -146,7 +152,7 @@ static bool transfer_between(Call *call, const Copy *copy) {
     bool out = pointer_is_remote(call, &copy->to);
     Device *other;
     CUcontext here = stream->device->context;
-    CUcontext there = reach(call, out ? &copy->to : &copy->from, &other);
+    CUcontext there = remote_context(call, out ? &copy->to : &copy->from, &other);
     if (!there)
         return false;
     CUresult result;
@@ -157,7 +163,8 @@ static bool transfer_between(Call *call, const Copy *copy) {
             here, enqueue_between(copy, out ? there : here, out ? here : there, stream->native));
     if (other)
         device_drop_ref(other);
-    /* The failure may be the other GPU's, so this one is not marked as lost. */
+    /* This avoids DEVICE_CALL: a fatal error may be the other GPU's, and must not mark this one
+     * lost. */
     return driver_ok(call, result, "copy between the GPUs");
 }
 

@@ -1,4 +1,4 @@
-/* Moves the bytes of a copy that has been checked and marked. */
+/* Moves the bytes of a copy, once it has been checked and its stream uses recorded. */
 #pragma once
 
 #include "copy/pointer_info.h"
@@ -18,7 +18,8 @@ static inline uint64_t copy_extent(const Copy *copy, uint64_t pitch) {
     return (copy->rows - 1) * pitch + copy->width;
 }
 
-/* Whether cupool may move the bytes its own way: in parts, or by the CPU. */
+/* Whether both sides are known to be in bounds, so that cupool may split the copy or use the
+ * CPU. */
 static inline bool copy_is_known_to_fit(const Copy *copy) {
     return !copy->to.overruns && !copy->from.overruns;
 }
@@ -31,7 +32,7 @@ static inline bool copy_is_within_host_memory(const Copy *copy) {
 /* Checks that the stream that the call names can copy to or from another GPU's memory. */
 bool transfer_check_reach(Call *call, const PointerInfo *remote);
 
-/* Enqueues it on the GPU stream that the call names, or fails the call. */
+/* Enqueues the copy on the GPU stream that the call names, or fails the call. */
 bool transfer_enqueue(Call *call, const Copy *copy);
 
 void transfer_by_cpu(const Copy *copy);

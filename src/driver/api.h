@@ -1,4 +1,5 @@
-/* The part of the CUDA driver that cupool uses, as lists. A test holds them against cuda.h. */
+/* The part of the CUDA driver that cupool uses, as X-macro lists. A test checks them against
+ * cuda.h. */
 #pragma once
 
 #define DRIVER_MIN_VERSION 12000
@@ -82,7 +83,7 @@
     X(cuMemsetD16Async, 3020, (CUdeviceptr, unsigned short, size_t, CUstream)) \
     X(cuMemsetD32Async, 3020, (CUdeviceptr, unsigned, size_t, CUstream))
 
-/* The two that are found by their exported names. */
+/* These two are found by their exported names. The rest come from cuGetProcAddress. */
 #define DRIVER_ENTRIES(X) \
     X(cuDriverGetVersion, 2020, (int *)) \
     X(cuGetProcAddress, 12000, (const char *, void **, int, cuuint64_t, \

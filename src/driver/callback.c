@@ -1,6 +1,7 @@
 #include "driver/callback.h"
 
-/* A callback is counted before the switch is read, and the switch is set before the count is. */
+/* callback_begin raises `running` before it reads `disabled`, and callbacks_disable sets `disabled`
+ * before it reads `running`. So at least one of them sees the other. */
 static atomic_bool disabled;
 static atomic_uint running;
 static _Thread_local unsigned running_here;
@@ -27,7 +28,7 @@ void callback_end(DriverScope *scope) {
 
 void callbacks_disable(void) {
     disabled = true;
-    /* From inside a callback, waiting could be for a thread that is waiting likewise. */
+    /* Do not wait from inside a callback: two threads that both did so would deadlock. */
     for (unsigned tries = 0; !running_here && running && !os_is_ending(); tries++)
         os_back_off(tries);
 }

@@ -1,10 +1,11 @@
-/* The switch that keeps cupool from calling into a runtime that is shutting down. */
+/* Brackets calls to the user's callbacks, so that they can be turned off before the user's runtime
+ * shuts down. */
 #pragma once
 
 #include "driver/driver.h"
 
-/* Whether a callback may run. If so, callback_end follows it. Between them the thread is in relaxed
- * capture mode, so that the callback's own driver calls spoil no capture. */
+/* Returns whether a callback may run. If so, call callback_end after it. In between, the thread is
+ * in relaxed capture mode, so that the callback's own driver calls cannot invalidate a capture. */
 bool callback_begin(DriverScope *scope);
 void callback_end(DriverScope *scope);
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The count keeps a thread that has lost the processor from giving up at its first look. */
+/* driver_poll_briefly goes on until it has reached both. Without the count, a thread that was
+ * preempted would give up after one poll. */
 #define BRIEF_POLL_NS 200000
 #define BRIEF_POLLS   16
 
@@ -14,7 +15,7 @@ _Alignas(CACHE_LINE) Driver driver;
 static OsMutex starting;
 static atomic_bool touched, started;
 
-static void note_exit(void) {
+static void set_exiting(void) {
     process_state = PROCESS_EXITING;
 }
 
@@ -90,7 +91,7 @@ static bool initialize(Call *call) {
         result = driver.cuDeviceGetCount(&driver.device_count);
     /* Exit handlers run in reverse order, so this one runs before those that cuInit registered. */
     if (!result || result == CUDA_ERROR_NO_DEVICE)
-        return atexit(note_exit) == 0 || FAIL_NO_RECORD(call);
+        return atexit(set_exiting) == 0 || FAIL_NO_RECORD(call);
     if (result == CUDA_ERROR_NOT_INITIALIZED)
         call_fail(call, CUPOOL_ERROR_FORKED,
                   "the CUDA driver will not start, as in a child forked after CUDA started; spawn "
@@ -198,10 +199,11 @@ void driver_leave(DriverScope *scope) {
         driver.cuCtxPopCurrent(&popped);
 }
 
-/* A copy between GPUs nests three DRIVER_CALLs, and nothing nests more. */
+/* The scopes of this thread's DRIVER_CALLs. The deepest nesting is three, in a copy between
+ * GPUs. */
 static _Thread_local struct {
     DriverScope scopes[8];
-    CUresult failure; /* to enter the innermost, whose expression is then not evaluated */
+    CUresult failure; /* from entering the innermost scope, whose expression is then skipped */
     unsigned depth;
 } calls_here;
 
@@ -232,8 +234,9 @@ static void *run_contextless(void *argument) {
     return NULL;
 }
 
-/* The driver refuses a thread whose current context has died, and that context cannot be put back
- * once it is popped. So the calls are tried again on a new thread, which has no context. */
+/* The driver refuses every call from a thread whose current context has been destroyed. Popping
+ * that context would change the caller's state, since it cannot be pushed again. So the calls are
+ * retried on a new thread, which has no context. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
     ContextlessCall call = {.function = function, .argument = argument};
     run_contextless(&call);
@@ -270,7 +273,8 @@ CUresult driver_describe(uint64_t address, DriverMemory *out) {
                       &out->bytes,
                       (void *)&out->context,
                       (void *)&out->pool};
-    /* Each attribute takes time, and pageable memory has only the first. */
+    /* Each attribute costs time, so ask for the memory type first. Pageable memory has no
+     * others. */
     CUresult result = driver.cuPointerGetAttributes(1, wanted, values, address);
     if (!result && type)
         result = driver.cuPointerGetAttributes(sizeof wanted / sizeof *wanted - 1, wanted + 1,

@@ -18,23 +18,24 @@ typedef struct Driver {
 /* Written once, before driver_start first succeeds. */
 extern Driver driver;
 
-/* A failure is not remembered, so a later call tries again. */
+/* Loads and initializes the driver, or fails the call. After a failure, a later call tries
+ * again. */
 bool driver_start(Call *call);
 
-/* Whether the driver can be called by code that has no GPU in hand. A driver that sees no GPU
- * starts, but answers every later call with CUDA_ERROR_NOT_INITIALIZED. */
+/* Whether code that has no open GPU device may call the driver. A driver that sees no GPU starts,
+ * but answers every later call with CUDA_ERROR_NOT_INITIALIZED. */
 bool driver_is_usable(void);
 
-/* Returns whether the parent had started the driver, or was doing so. */
+/* Runs in a forked child. Returns whether the parent had called cuInit. */
 bool driver_after_fork(void);
 
-/* Stands among the driver's results for a lack of host memory for bookkeeping. */
+/* A CUresult of cupool's own: there was no host memory for bookkeeping. */
 #define RESULT_NO_RECORD (-1)
 
 bool driver_error_is_fatal(CUresult result);
 
-/* An address that the driver does not know is gone for good, like that of a graph that never ran.
- * Any other failure may pass. */
+/* Whether a free failed in a way that may be temporary. If the driver does not know the address, as
+ * with the memory of a graph that never ran, there is nothing left to free. */
 static inline bool driver_free_may_be_retried(CUresult result) {
     return result && result != CUDA_ERROR_INVALID_VALUE &&
            result != CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
@@ -43,26 +44,28 @@ static inline bool driver_free_may_be_retried(CUresult result) {
 /* Fails the call with the status that fits a driver error. action completes "could not ...". */
 void driver_fail(Call *call, CUresult result, const char *action);
 
-/* True for 0. Otherwise fails the call; action completes "could not ...". */
+/* Returns true for CUDA_SUCCESS. Otherwise it calls driver_fail. */
 bool driver_ok(Call *call, CUresult result, const char *action);
 
-/* 0 if a context is still the one that had this id. A reset keeps the value but changes the id. */
+/* Succeeds if a context is still the one that had this id. After a device reset, a context has the
+ * same address but a new id. */
 CUresult driver_check_context(CUcontext context, unsigned long long context_id);
 
-/* Driver calls are made inside a scope. It puts the thread in relaxed capture mode, without which
- * they would spoil other threads' captures, and makes a context current unless that is null. */
+/* Driver calls are made inside a scope, which prepares the thread and later restores it. It sets
+ * relaxed capture mode, since otherwise the calls could invalidate other threads' captures. It also
+ * makes a context current, unless that is null. */
 typedef struct DriverScope {
     CUstreamCaptureMode mode;
     bool relaxed, pushed;
 } DriverScope;
 
-/* driver_leave follows, whether this succeeds or not. */
+/* Call driver_leave afterwards, even if driver_enter fails. */
 CUresult driver_enter(DriverScope *scope, CUcontext context);
 void driver_leave(DriverScope *scope);
 
-/* Evaluates an expression that calls the driver inside a scope, and gives its result, or else the
- * failure to enter the scope. The thread keeps the scope, so that the macro can be an expression.
- */
+/* Evaluates an expression inside a scope, and gives its CUresult. If the scope cannot be entered,
+ * it gives that error instead. The scope is kept in a thread-local stack, so that the macro can
+ * itself be an expression. */
 #define DRIVER_CALL(context, expression)                                                           \
     driver_call_end(driver_call_begin(context) ? (expression) : 0)
 bool driver_call_begin(CUcontext context);
@@ -71,8 +74,8 @@ CUresult driver_call_end(CUresult result);
 /* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
-/* Queries an event, or else a stream, again and again for a moment. Even on an idle stream, work
- * that has just been enqueued needs that moment to finish. */
+/* Polls an event, or the stream if the event is null, for about 200 microseconds. Even on an idle
+ * stream, work that has just been enqueued needs a moment to finish. */
 CUresult driver_poll_briefly(CUevent event, CUstream stream);
 
 /* What the driver knows of an address. */

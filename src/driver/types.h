@@ -1,4 +1,4 @@
-/* Gives the names in driver_api.h their meaning where there is no cuda.h. */
+/* Declares the types and constants that driver/api.h lists, so that the build needs no cuda.h. */
 #pragma once
 
 #include "driver/api.h"

@@ -1,5 +1,5 @@
-/* Buffers. A buffer is no object of its own: each handle's slot holds a range and the block behind
- * it, and the block counts those handles. Its stream's lock guards them all. */
+/* Buffers. There is no buffer object: each handle's slot holds a range and points to the block
+ * behind it, and the block counts those handles. The lock of the block's stream guards them all. */
 #pragma once
 
 #include "core/objects.h"
@@ -16,7 +16,8 @@ static inline bool buffer_is_borrowed(Slot *slot) {
 
 /* These three need the stream's lock. */
 
-/* Issues a handle in one of the stream's spare slots. The block already counts it. */
+/* Issues a handle in one of the stream's unused slots. The block's handle_count already includes
+ * it. */
 static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t ptr,
                                          uint64_t bytes) {
     Slot *slot = slot_pop(&stream->unused_slots);
@@ -25,16 +26,17 @@ static inline cupool_buffer buffer_issue(Stream *stream, Block *block, uint64_t 
     return slot_issue(slot, KIND_BUFFER, stream->native != NULL, &stream->lock, block);
 }
 
-/* Makes sure that the stream has a spare slot, or fails the call. */
+/* Makes sure that the stream has an unused slot, or fails the call. */
 bool buffer_reserve_slot(Call *call, Stream *stream);
 
-/* Issues the first handle to a new block, or frees the block and fails the call. Drops the lock. */
+/* Issues the first handle to a new block, or frees the block and fails the call. */
 void buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out);
 
 /* Releases a handle that the library itself holds; 0 is a no-op. */
 void buffer_release_own(Call *call, cupool_buffer buffer);
 
-/* These take a locked slot, and drop the lock. */
+/* These take a slot from handle_lock. buffer_order_and_unlock makes the call's stream wait for the
+ * buffer's allocation, and records a stream use. */
 bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t bytes,
                             cupool_buffer *out);
 void buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out);

@@ -27,7 +27,7 @@ static bool may_adopt(Call *call, Block *block, uint64_t ptr, uint64_t bytes) {
     return block_check_range(call, block, ptr, bytes);
 }
 
-/* Takes a locked segment, and drops the lock. */
+/* Turns one of cupool's raw blocks into a buffer. */
 static bool adopt_and_unlock(Call *call, Segment *segment, uint64_t ptr, uint64_t bytes,
                              cupool_buffer *out) {
     Block *block = block_in(call, segment, ptr);
@@ -35,7 +35,7 @@ static bool adopt_and_unlock(Call *call, Segment *segment, uint64_t ptr, uint64_
         lock_drop(&segment->stream->lock);
         return false;
     }
-    /* Ordering the stream drops the lock, and another thread may adopt the block meanwhile. */
+    /* Another thread may free or adopt the block while the lock is dropped, so look it up again. */
     block = stream_use_order_and_unlock(call, block) ? block_lock(call, ptr) : NULL;
     if (!block)
         return false;
@@ -106,7 +106,8 @@ static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign forei
         segment->release = options->release;
         segment->user_data = options->user_data;
         block_begin(&segment->single, stream, foreign.extent, BLOCK_BUFFER);
-        /* A free that is not in stream order has to wait for the buffer's own stream too. */
+        /* A release callback does not run in stream order, and neither does a blocking free. So the
+         * block needs a stream use even on its own stream. */
         bool unordered = options->release || segment_free_must_wait(segment);
         if (unordered && !stream_use_add(&segment->single, &stream->timeline)) {
             segment_destroy(call, segment);

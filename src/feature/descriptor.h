@@ -11,18 +11,19 @@ typedef struct Descriptor {
     char magic[6];
     uint8_t version, subject;
     uint64_t token;                 /* the pool's */
-    uint64_t serial, offset, bytes; /* the allocation's, and the block's place in it */
+    uint64_t serial, offset, bytes; /* the allocation's serial, and the block's range in it */
     CUuuid gpu;
     CUmemPoolPtrExportData data;
     uint64_t checksum; /* of all before it */
 } Descriptor;
 
-/* Checks the caller's room for one. */
+/* Checks that the caller's buffer can hold a descriptor. */
 bool descriptor_check_room(Call *call, const void *out, uint64_t capacity);
 
-/* Completes a descriptor, and writes it out. */
+/* Adds the header and the checksum, and writes the descriptor to the caller's buffer. */
 void descriptor_write(Descriptor descriptor, Subject subject, void *out);
 
-/* Reads one, or fails the call. It guards against accidents, not against a hostile exporter. */
+/* Reads and checks a descriptor, or fails the call. The checks catch accidents, not a hostile
+ * exporter. */
 bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject subject,
                      Descriptor *descriptor);

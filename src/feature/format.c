@@ -34,7 +34,9 @@ static double double_of(uint64_t bits) {
     return value;
 }
 
-/* The value of a float's bits without its sign. Those of infinity give the next power of two. */
+/* The value of a float whose sign bit is clear. For a type narrower than a double, the bits of
+ * infinity give the power of two after the largest finite value, which reads_back needs as that
+ * value's neighbour. */
 static double magnitude(Type type, uint64_t bits) {
     if (type.width == sizeof(double))
         return double_of(bits);
@@ -45,6 +47,7 @@ static double magnitude(Type type, uint64_t bits) {
     return (double)significand * double_of((1023 + exponent - bias - fraction_bits) << 52);
 }
 
+/* Whether parsing the text and rounding it to the type gives the same bits. */
 static bool reads_back(const char *number, Type type, uint64_t bits) {
     double read = strtod(number, NULL);
     double value = magnitude(type, bits);
@@ -54,7 +57,8 @@ static bool reads_back(const char *number, Type type, uint64_t bits) {
            read < (magnitude(type, bits + 1) + value) / 2;
 }
 
-/* The fewest digits that tell the value from its neighbours, but all those of a modest integer. */
+/* Writes the fewest digits that read back as the same value. An integer below 1e9 is written in
+ * full. */
 static void write_finite(char *number, Type type, uint64_t bits) {
     double value = magnitude(type, bits);
     if (value < 1e9 && value == (double)(uint32_t)value) {
@@ -65,7 +69,8 @@ static void write_finite(char *number, Type type, uint64_t bits) {
     do
         (void)snprintf(number, NUMBER_BYTES - 1, "%.*g", ++digits, value);
     while (digits < 17 && !reads_back(number, type, bits));
-    /* The locale's decimal point may be any text. */
+    /* snprintf writes the locale's decimal point, which may be any string. Replace it with a
+     * dot. */
     char *point = number + strspn(number, "0123456789");
     if (*point && *point != 'e') {
         const char *rest = point + strcspn(point, "0123456789");
@@ -95,14 +100,15 @@ static void write_element(char *number, Type type, const char *element) {
         write_finite(number, type, bits & ~sign);
 }
 
-/* Writes as many of the elements at hand as fit. Returns how many that is. */
+/* Writes as many elements as fit, and returns how many. Only the first `fetched` of count are in
+ * `elements`. If any are left out, the text ends with an ellipsis. */
 static uint64_t write_list(char *text, uint64_t capacity, Type type, const char *elements,
-                           uint64_t at_hand, uint64_t count) {
-    static const char more[] = ", ...";
+                           uint64_t fetched, uint64_t count) {
+    static const char ellipsis[] = ", ...";
     uint64_t length = 0;
-    uint64_t cut_length = 0; /* the longest text that leaves room for more */
+    uint64_t cut_length = 0; /* of the longest text so far that leaves room for the ellipsis */
     uint64_t cut_count = 0;
-    for (uint64_t i = 0; i < at_hand; i++) {
+    for (uint64_t i = 0; i < fetched; i++) {
         char item[2 + NUMBER_BYTES] = ", ";
         write_element(item + (i ? 2 : 0), type, elements + i * type.width);
         size_t bytes = strlen(item);
@@ -112,12 +118,12 @@ static uint64_t write_list(char *text, uint64_t capacity, Type type, const char 
         length += bytes;
         if (i + 1 == count)
             return count;
-        if (sizeof more <= capacity - length) {
+        if (sizeof ellipsis <= capacity - length) {
             cut_length = length;
             cut_count = i + 1;
         }
     }
-    const char *ending = cut_count ? more : more + 2;
+    const char *ending = cut_count ? ellipsis : ellipsis + 2;
     memcpy(text + cut_length, ending, strlen(ending) + 1);
     return cut_count;
 }
@@ -125,17 +131,17 @@ static uint64_t write_list(char *text, uint64_t capacity, Type type, const char 
 bool format_range(Call *call, uint64_t src, uint64_t count, uint32_t type, char *text,
                   uint64_t capacity, uint64_t *shown) {
     uint64_t width = types[type].width;
-    /* No element takes less than a digit and a separator. */
-    uint64_t at_hand = min_u64(count, capacity / 3 + 1);
+    /* Each element needs at least a digit, a comma and a space, so no more than this can fit. */
+    uint64_t fetched = min_u64(count, capacity / 3 + 1);
     PointerInfo pointer;
     if (!pointer_find(call, src, count * width, &pointer))
         return false;
-    char *elements = malloc(at_hand * width);
+    char *elements = malloc(fetched * width);
     if (!elements)
         return FAIL_NO_RECORD(call);
-    bool ok = copy_range(call, (uintptr_t)elements, src, at_hand * width, 0);
+    bool ok = copy_range(call, (uintptr_t)elements, src, fetched * width, 0);
     if (ok)
-        *shown = write_list(text, capacity, types[type], elements, at_hand, count);
+        *shown = write_list(text, capacity, types[type], elements, fetched, count);
     free(elements);
     return ok;
 }

@@ -21,7 +21,8 @@ typedef struct Leaks {
     uint64_t blocks, bytes;
 } Leaks;
 
-/* A forked child has its parent's blocks, and says nothing of them. */
+/* The id of the process that asked for the report. A forked child inherits the exit handler, but
+ * must not report its parent's blocks. */
 static _Atomic uint64_t watcher;
 
 static int compare(uint64_t a, uint64_t b) {
@@ -42,6 +43,7 @@ static int largest_first(const void *a, const void *b) {
     return order ? order : by_identity(a, b);
 }
 
+/* Combines the groups that have the same identity. */
 static void merge(Leaks *leaks) {
     if (!leaks->count)
         return;
@@ -72,7 +74,7 @@ static void make_room(Leaks *leaks) {
     }
 }
 
-/* With no memory for its group, a block is still in the totals. */
+/* If there is no memory for a block's group, the block still counts in the totals. */
 static void add(void *argument, const cupool_live_block *block) {
     Leaks *leaks = argument;
     leaks->blocks++;

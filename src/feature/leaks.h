@@ -3,5 +3,5 @@
 
 #include "base/call.h"
 
-/* Arranges that, if it is asked for. Fails the call if the setting is bad. */
+/* Registers the report with atexit if the variable is 1. Fails the call if its value is invalid. */
 bool leaks_watch(Call *call);

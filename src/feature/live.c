@@ -21,7 +21,7 @@ static void copy_name(char to[NAME_BYTES], const char *name) {
 static cupool_live_block describe(Block *block) {
     const Segment *segment = segment_of(block->span);
     const Pool *pool = segment->arena ? segment->arena->pool : NULL;
-    /* A single block may have no epoch, but its segment's is as old. */
+    /* A block with a segment to itself may have epoch 0, but it is the same age as its segment. */
     uint64_t epoch = segment->origin == ORIGIN_HEAP ? block->epoch : segment->epoch;
     cupool_live_block found = {.struct_size = sizeof found,
                                .flags = live_flags(block),
@@ -39,7 +39,7 @@ static cupool_live_block describe(Block *block) {
     return found;
 }
 
-/* The block in use after another in its segment, or after null the first. */
+/* The next block in use in a segment, or the first if after is null. */
 static Block *next_block(Segment *segment, const Block *after) {
     if (segment->origin == ORIGIN_HEAP)
         return span_next(&segment->span, after);

@@ -29,7 +29,7 @@ Scope *scope_create(Call *call, const cupool_scope_options *options) {
     scope->overflows = !options->workspace || (options->flags & CUPOOL_SCOPE_OVERFLOW_TO_POOL);
     scope->named = options->name != NULL;
     scope->users = 1;
-    /* It takes over the call's uses. */
+    /* The scope takes over the users that the call holds on the pool and the stream. */
     scope->pool = call->pool;
     scope->stream = call->stream;
     call->pool = NULL;
@@ -59,7 +59,8 @@ void scope_drop_user(Call *call, Scope *scope) {
 
 /* ---- Adding members ---- */
 
-/* Returns an array with room for that many items, or null, which leaves the old one. */
+/* Grows an array to hold count items, and returns it. On failure it returns null, and the old array
+ * is still valid. */
 static void *with_room(void *items, size_t *room, uint64_t count, size_t item_bytes) {
     if (items && count <= *room)
         return items;
@@ -72,6 +73,7 @@ static void *with_room(void *items, size_t *room, uint64_t count, size_t item_by
 
 /* These three need the stream's lock. */
 
+/* Makes room for one more block and that many more pieces, or fails the call. */
 static bool reserve(Call *call, Scope *scope, uint64_t pieces) {
     Block **blocks = with_room((void *)scope->blocks, &scope->block_room, scope->block_count + 1,
                                sizeof(Block *));
@@ -84,6 +86,8 @@ static bool reserve(Call *call, Scope *scope, uint64_t pieces) {
     return (blocks && larger) || FAIL_NO_RECORD(call);
 }
 
+/* Places members one after another from an address, in a block or else in the workspace. Each is
+ * recorded as a piece, unless it has the block to itself. */
 static void lay_out(Scope *scope, Block *batch, uint64_t address, const uint64_t *sizes,
                     uint64_t count, uint64_t *addresses) {
     for (uint64_t i = 0; i < count; i++) {
@@ -110,8 +114,8 @@ static uint64_t lowest_top(const Scope *scope) {
                                           scope->workspace.end);
 }
 
-/* Reuses what freed members have left at the end of the workspace, once that is in order. It takes
- * the stream's lock held, and drops it meanwhile. */
+/* Moves the workspace's top back over freed members. Other streams may still be using them, so this
+ * stream first waits for those. The caller holds the stream's lock, which is dropped meanwhile. */
 static void rewind_workspace(Call *call, Scope *scope) {
     uint64_t top = scope->workspace.top;
     uint64_t lowest = lowest_top(scope);
@@ -174,8 +178,9 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
 
 /* ---- Removing members ---- */
 
-/* The member that is a block, with the stream locked, or null. */
-static Block *lock_block(const Scope *scope, uint64_t address) {
+/* Finds a member that is a whole block, and returns it with the stream locked. Otherwise returns
+ * null. */
+static Block *find_block_and_lock(const Scope *scope, uint64_t address) {
     Segment *segment = segment_lock(address);
     Block *block =
         segment && segment->stream == scope->stream ? segment_find(segment, address) : NULL;
@@ -187,8 +192,9 @@ static Block *lock_block(const Scope *scope, uint64_t address) {
     return NULL;
 }
 
-/* The member that is a piece, with the stream locked, or fails the call. */
-static Piece *lock_piece(Call *call, const Scope *scope, uint64_t address) {
+/* Finds a member that is a piece, and returns it with the stream locked. Otherwise fails the
+ * call. */
+static Piece *find_piece_and_lock(Call *call, const Scope *scope, uint64_t address) {
     lock_take(&scope->stream->lock);
     for (size_t i = scope->piece_count; i-- > 0;)
         if (scope->pieces[i].address == address)
@@ -201,7 +207,8 @@ static Piece *lock_piece(Call *call, const Scope *scope, uint64_t address) {
                      address);
 }
 
-/* Returns the batch that this was the last piece of, if any. A batch's pieces lie together. */
+/* If this was the last piece of a batch, returns the batch's block. A batch's pieces are adjacent
+ * in the array, so only the two neighbours need checking. */
 static Block *remove_piece(Scope *scope, Piece *piece) {
     Block *batch = piece->batch;
     const Piece *end = scope->pieces + --scope->piece_count;
@@ -213,8 +220,8 @@ static Block *remove_piece(Scope *scope, Piece *piece) {
 
 void scope_free(Call *call, uint64_t address) {
     Scope *scope = call->scope;
-    Block *block = lock_block(scope, address);
-    Piece *piece = block ? NULL : lock_piece(call, scope, address);
+    Block *block = find_block_and_lock(scope, address);
+    Piece *piece = block ? NULL : find_piece_and_lock(call, scope, address);
     if (!block && !piece)
         return;
     Block *holder = block ? block : piece->batch;
@@ -231,8 +238,8 @@ void scope_free(Call *call, uint64_t address) {
 
 void scope_detach(Call *call, uint64_t address) {
     Scope *scope = call->scope;
-    Block *block = lock_block(scope, address);
-    if (!block && !lock_piece(call, scope, address))
+    Block *block = find_block_and_lock(scope, address);
+    if (!block && !find_piece_and_lock(call, scope, address))
         return;
     if (block) {
         remove_block(scope, block);

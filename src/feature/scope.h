@@ -1,18 +1,18 @@
-/* Scopes. Every member is on the scope's stream, so that stream's lock guards them and the scope.
- */
+/* Scopes. All members are on the scope's stream, whose lock guards both them and the scope. */
 #pragma once
 
 #include "core/objects.h"
 #include "feature/workspace.h"
 
-/* A member that is no block of its own. */
+/* A member that is part of the workspace or of a batch's block, and not a block of its own. */
 typedef struct Piece {
     uint64_t address, bytes;
     Block *batch; /* null in the workspace */
 } Piece;
 
-/* Staging memory that a scope fills with one upload after another. It is held as a loan, so it goes
- * back once it is released and the stream has passed them. */
+/* The unused rest of a part of the staging pool, which a scope fills with one upload after another.
+ * The part is wrapped in a borrowed buffer, whose release callback returns it to the staging pool
+ * once the stream has completed those uploads. */
 typedef struct StagingCursor {
     cupool_buffer loan;
     char *next;
@@ -27,20 +27,21 @@ typedef struct Scope {
     char name[NAME_BYTES];
 
     uint32_t users;
-    StagingCursor cursor; /* a thread takes it out to use it */
+    StagingCursor cursor; /* a thread swaps it for an empty one while it uses it */
     Workspace workspace;
-    Block **blocks; /* each has its place here in `scope_index` */
+    Block **blocks; /* each block's scope_index is its index here */
     Piece *pieces;  /* in the order they were made */
     size_t block_count, block_room, piece_count, piece_room;
 } Scope;
 
-/* Makes a scope on the pool and the ready stream that the call names, with one user. */
+/* Makes a scope with one user, on the pool and the stream that the call names, after
+ * stream_ready. */
 Scope *scope_create(Call *call, const cupool_scope_options *options);
 
-/* The call names no stream. */
+/* The last user frees the members. call->stream must be null. */
 void scope_drop_user(Call *call, Scope *scope);
 
-/* The rest work on the scope that the call names, and fail the call. */
+/* The rest work on the scope that the call names, and report errors by failing the call. */
 
 /* Makes a member for each size that is not 0, side by side, and sets addresses. */
 bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addresses);

@@ -16,11 +16,12 @@
 #define REGION_SHIFT 21
 #define REGIONS      64
 
-/* Finding a place costs more than packing a small range. So it remembers the regions that hold
- * only host memory that is not cupool's, by their number plus 1. */
+/* pointer_find costs more than packing a small source. So an upload remembers the regions that hold
+ * only host memory that is not cupool's, and skips it there. Each entry is a region's number plus
+ * 1. */
 typedef uint64_t HostRegions[REGIONS];
 
-/* Checks a source, and says whether the CPU is to read it now. */
+/* Checks a source. It sets packed if the CPU should copy the source into staging memory now. */
 static bool check_source(Call *call, HostRegions host, uint64_t src, uint64_t bytes, bool *packed) {
     uint64_t region = src >> REGION_SHIFT;
     uint64_t *known = &host[region % REGIONS];
@@ -66,8 +67,8 @@ static StagingCursor swap_cursor(Scope *scope, StagingCursor cursor) {
     return old;
 }
 
-/* The scope's cursor or a new one, with that much room. It has no loan if there is none to be had.
- */
+/* Takes the scope's cursor, or a new one if that has too little room. The result's loan is 0 if
+ * there is no staging memory. */
 static StagingCursor take_cursor(Call *call, uint64_t bytes) {
     StagingCursor cursor = swap_cursor(call->scope, (StagingCursor){0});
     if (cursor.left >= bytes)
@@ -90,13 +91,14 @@ static bool send_from_cursor(Call *call, const PointerInfo *to, StagingCursor cu
     bool ok = pointer_order(call, to, bytes, false) && transfer_enqueue(call, &copy);
     cursor.next += round_up(bytes, CACHE_LINE);
     cursor.left -= round_up(bytes, CACHE_LINE);
-    /* A scope may live long, and keeps no more than the smallest part. */
+    /* A scope may live long, so it keeps the cursor only if that is the smallest size of part. */
     buffer_release_own(call,
                        bytes < PART_BYTES ? swap_cursor(call->scope, cursor).loan : cursor.loan);
     return ok;
 }
 
-/* Sends the packed members from first to end, and what lies between them. */
+/* Uploads the packed members from first up to end in one transfer, which also overwrites whatever
+ * lies between them. */
 static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end) {
     uint64_t dst = upload->addresses[first];
     uint64_t bytes = upload->addresses[end - 1] + upload->sizes[end - 1] - dst;
@@ -121,9 +123,11 @@ static bool send(Call *call, const Upload *upload, uint64_t first, uint64_t end)
     return ok;
 }
 
-/* The others come second, since a packed transfer covers those that lie within it. */
+/* Uploads the packed members, and then the others. The order matters, since a packed transfer
+ * overwrites any other member that lies within it. */
 static bool send_all(Call *call, const Upload *upload, uint64_t count) {
-    /* Where the CPU can touch the memory, it may write a member before the transfer lands. */
+    /* If the CPU can touch the members, a transfer must not cover one that is not packed: the CPU
+     * might write that member before the transfer lands on it. */
     const Scope *scope = call->scope;
     bool may_cover = !scope->pool->provider.host_visible &&
                      (!scope->workspace.buffer || scope->workspace.rewinds);

@@ -3,6 +3,6 @@
 
 #include "base/call.h"
 
-/* scope_add, and fills the members. The ranges have been checked for wrapping. */
+/* Does scope_add, and copies each source into its member. The ranges do not wrap around. */
 bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint64_t count,
                   uint64_t *addresses);

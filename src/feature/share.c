@@ -107,7 +107,7 @@ Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_ha
     return pool;
 }
 
-/* Issues another handle to an earlier import that is still live, if there is one. */
+/* Issues another handle to an earlier import, and returns true, if that import is still live. */
 static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
                         cupool_buffer *out) {
     Segment *segment = segment_lock(ptr);
@@ -124,7 +124,8 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
     return live;
 }
 
-/* Returns whether a new segment has taken over the import. */
+/* Makes a segment and a buffer for an import. If it returns false, the caller must undo the
+ * import. */
 static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, uint64_t base,
                        cupool_buffer *out) {
     Stream *stream = call->stream;

@@ -15,7 +15,7 @@ bool workspace_follow(Call *call, const Workspace *workspace) {
     bool borrowed = buffer_is_borrowed(slot);
     if (!stream_uses_follow_and_unlock(call, slot_block(slot)))
         return false;
-    /* What a buffer borrows may be one of cupool's own blocks. */
+    /* If the memory is borrowed from one of cupool's blocks, follow that block's streams too. */
     Segment *segment = borrowed ? segment_lock_usable(workspace->start) : NULL;
     Block *behind = segment ? segment_find(segment, workspace->start) : NULL;
     if (segment && !behind)
@@ -36,14 +36,15 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {
         return false;
     workspace->end = start + bytes;
     workspace->top = workspace->start = min_u64(round_up(start, HEAP_UNIT), workspace->end);
-    /* Otherwise the CPU could write a new member while the GPU still reads an old one. */
+    /* Memory that the CPU can touch is not reused on a GPU stream: the CPU could write a new member
+     * while the GPU still reads the old one. */
     workspace->rewinds =
         pointer.memory == CUPOOL_MEMORY_DEVICE || pointer.spilled || !call->stream->native;
 
     slot = handle_lock(call, workspace->buffer, KIND_BUFFER);
     if (!slot || !buffer_order_and_unlock(call, slot))
         return false;
-    /* A graph is ordered by whoever launches it. */
+    /* During a capture there is nothing to wait for: whoever launches the graph orders it. */
     return call->access != ACCESS_OPEN ||
            (workspace_follow(call, workspace) && (workspace->rewinds || sync_and_drain(call)));
 }

@@ -1,4 +1,5 @@
-/* A scope's workspace, which other streams may have used before it or beside it. */
+/* A scope's workspace: a caller's buffer that members are carved from. Other streams may have used
+ * it before the scope, or may be using it still. */
 #pragma once
 
 #include "base/call.h"
@@ -6,13 +7,14 @@
 typedef struct Workspace {
     cupool_buffer buffer; /* 0 if the scope has none */
     uint64_t start, end;
-    uint64_t top; /* where it is unused from; under the lock of the scope's stream */
-    bool rewinds; /* the room that freed members leave at its end can be used again */
+    uint64_t top; /* the start of the unused part; under the lock of the scope's stream */
+    bool rewinds; /* top may move back down when the last members are freed */
 } Workspace;
 
-/* Takes a view of a buffer, once the stream that the call names comes after those that have used
- * it. */
+/* Makes a buffer the workspace, with a handle of its own, or fails the call. The stream that the
+ * call names waits for every stream that has used the buffer. */
 bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer);
 
-/* Orders that stream after them again. In a capture this may be false without failing the call. */
+/* Makes the call's stream wait for those streams again. During a capture it cannot, and may return
+ * false without failing the call. */
 bool workspace_follow(Call *call, const Workspace *workspace);

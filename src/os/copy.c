@@ -1,4 +1,4 @@
-/* Copying, as each kind of processor does it best. */
+/* Copying with non-temporal stores, on processors that have them. */
 #include "os/os.h"
 
 #include <string.h>
@@ -7,8 +7,8 @@
 #include <emmintrin.h>
 #endif
 
-/* An ordinary provider first reads the line that it is about to replace. memcpy avoids that only
- * for copies as large as the cache. */
+/* An ordinary store first reads the cache line that it is about to overwrite. A non-temporal store
+ * does not, but memcpy uses those only for copies as large as the cache. */
 void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes) {
     char *to = dst;
     const char *from = src;
@@ -19,7 +19,7 @@ void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes) {
         done = (0 - (uintptr_t)to) % LINE;
         memcpy(to, from, done);
     }
-    /* The processor prefetches within a page, so several are read at once. */
+    /* The processor prefetches only within a page, so read from several pages in turn. */
     for (; bytes - done >= (size_t)PAGES * PAGE; done += (size_t)PAGES * PAGE)
         for (size_t line = done; line < done + PAGE; line += LINE)
             for (size_t at = line; at < line + (size_t)PAGES * PAGE; at += PAGE)

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Two lines, since neighbouring lines are fetched together. */
+/* Two 64-byte lines, since processors fetch neighbouring lines together. */
 #define CACHE_LINE 128
 
 #define KIB UINT64_C(1024)
@@ -27,7 +27,7 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
-/* a less b, or 0. */
+/* a - b, or 0 if that would be negative. */
 static inline uint64_t sub_sat(uint64_t a, uint64_t b) {
     return a > b ? a - b : 0;
 }
@@ -35,8 +35,9 @@ static inline uint64_t sub_sat(uint64_t a, uint64_t b) {
 extern const char os_driver_name[];
 
 #ifdef _WIN32
-/* The system has killed the other threads, whatever locks they held, and is closing each library.
- * It may close the driver first, so an exit handler would hear of this too late. */
+/* Whether Windows is ending the process. By then it has killed the other threads, whatever locks
+ * they held, and is unloading each library. It may unload the driver first, so an atexit handler
+ * would run too late to tell us. */
 bool os_is_ending(void);
 #define OS_SHARES_POOLS false
 typedef struct OsMutex {
@@ -55,7 +56,7 @@ typedef pthread_mutex_t OsMutex;
 /* An environment variable, or null. It is in UTF-8, as are all names and paths here. */
 const char *os_setting(const char *name);
 
-/* On failure, returns null and points why at a reason that lasts until the thread's next call. */
+/* On failure, returns null and sets why to a message that is valid until the thread's next call. */
 void *os_library_open(const char *name, const char **why);
 typedef void (*OsFunction)(void);
 OsFunction os_library_function(void *library, const char *name);
@@ -66,9 +67,9 @@ void os_memory_unmap(void *memory, uint64_t bytes);
 /* The same, locked in RAM. Null if the system refuses. */
 void *os_memory_map_locked(uint64_t bytes);
 void os_memory_unmap_locked(void *memory, uint64_t bytes);
-/* Names the limit on locked memory, with its value. */
+/* Writes the name and value of the system's limit on locked memory, for an error message. */
 void os_memory_describe_lock_limit(char *text, size_t capacity);
-/* Memory for the GPU to copy through, which a forked child does not get. It is never unmapped. */
+/* Memory for the staging pool. A forked child does not inherit it, and it is never unmapped. */
 void *os_memory_map_for_staging(uint64_t bytes);
 /* memcpy for bytes that the CPU will not read again soon. */
 void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
@@ -79,7 +80,7 @@ void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 void *os_record_alloc(size_t bytes);
 void os_record_free(void *record);
 
-/* Starts a thread that takes no signals but its own faults, and that nobody joins. */
+/* Starts a detached thread, which blocks every signal but those of its own memory faults. */
 bool os_thread_start(void *(*function)(void *), void *argument);
 
 /* Sleeps for as long as a word has that value, until os_wake is called for the word or the time
@@ -94,13 +95,13 @@ void os_wake(_Atomic uint32_t *word, bool all);
 void os_mutex_take(OsMutex *mutex);
 void os_mutex_drop(OsMutex *mutex);
 
-/* The processors that are online, and those of them that this thread may keep busy. */
+/* The number of processors online, and how many of them this thread's affinity and quota allow. */
 int32_t os_processor_count(void);
 uint32_t os_processors_available(void);
 
 uint64_t os_process_id(void);
 
-/* Keeps a file descriptor from the programs that this process starts. */
+/* Stops the programs that this process starts from inheriting a file descriptor. */
 void os_handle_keep_private(uint64_t handle);
 bool os_handle_is_open(uint64_t handle);
 
@@ -108,14 +109,14 @@ uint64_t os_now_ns(void);
 /* A clock in milliseconds, cheap enough for every allocation. It may lag by up to 16. */
 uint64_t os_coarse_now_ms(void);
 
-/* A file that any thread adds to, with no buffer. It is never closed. */
+/* An unbuffered file that any thread may append to. It is never closed. */
 typedef struct OsLog OsLog;
-/* Empties the file, unless another process has it open as a log. It refuses a pipe, whose reader
- * could make a writer wait. These two point why at the reason for a failure. */
+/* Opening empties the file. It fails if another process has the file open as a log, or if it is a
+ * pipe, whose reader could block a writer. On failure, both functions set why to the reason. */
 OsLog *os_log_open(const char *path, const char **why);
 bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why);
 
-/* Pauses a waiting thread for longer the more often it has tried. */
+/* One pause in a polling loop: it spins, then yields, then sleeps, as tries grows. */
 void os_back_off(unsigned tries);
 
 /* Installs the handlers the first time it is called. */

@@ -42,7 +42,7 @@ bool os_thread_start(void *(*function)(void *), void *argument) {
     sigset_t before;
     pthread_t thread;
     sigfillset(&all);
-    /* A collector may be watching the memory that the thread touches. */
+    /* A garbage collector may protect pages that the thread touches, and handle the faults. */
     sigdelset(&all, SIGSEGV);
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -70,7 +70,7 @@ void os_mutex_drop(OsMutex *mutex) {
     pthread_mutex_unlock(mutex);
 }
 
-/* A container's share of the processors, rounded up. */
+/* The cgroup's CPU quota as a number of processors, rounded up, or UINT32_MAX if it has none. */
 static uint32_t read_processor_quota(void) {
     char line[64] = "";
     FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");

@@ -10,11 +10,12 @@
 
 struct OsLog {
     int file;
-    uint64_t max_bytes; /* a write past this would raise a signal that ends the process */
+    uint64_t max_bytes; /* a write past this would raise SIGXFSZ, which ends the process */
     _Atomic uint64_t bytes;
 };
 
-static const char *claim(int file) {
+/* Locks and empties a regular file. Returns why the file cannot be a log, or null if it can. */
+static const char *claim_file(int file) {
     struct stat status;
     if (fstat(file, &status) != 0)
         return strerror(errno);
@@ -35,7 +36,7 @@ OsLog *os_log_open(const char *path, const char **why) {
         *why = errno == ENXIO ? "it is a pipe or a socket" : strerror(errno);
         return NULL;
     }
-    *why = claim(file);
+    *why = claim_file(file);
     OsLog *log = *why ? NULL : os_record_alloc(sizeof *log);
     if (!log) {
         *why = *why ? *why : strerror(ENOMEM);

@@ -36,7 +36,8 @@ void os_memory_unmap(void *memory, uint64_t bytes) {
         munmap(memory, round_up(bytes, HUGE_PAGE));
 }
 
-/* Locks do not nest, so a block from malloc would share its pages' lock with its neighbours. */
+/* mlock works on whole pages and keeps no count, so freeing a block from malloc could unlock its
+ * neighbours. Rounding the size up gives each block a mapping of its own. */
 void *os_memory_map_locked(uint64_t bytes) {
     void *memory = os_memory_map(round_up(bytes, HUGE_PAGE));
     if (!memory || mlock(memory, bytes) == 0)
@@ -59,7 +60,8 @@ void os_memory_describe_lock_limit(char *text, size_t capacity) {
                        (unsigned long long)limit.rlim_cur);
 }
 
-/* After a fork, the parent's first write could move a page away from under the GPU. */
+/* After a fork, copy-on-write could move the parent to a new page while the GPU still uses the old
+ * one. MADV_DONTFORK prevents that. */
 void *os_memory_map_for_staging(uint64_t bytes) {
     void *memory = os_memory_map(round_up(bytes, HUGE_PAGE));
     if (memory) {
@@ -74,7 +76,7 @@ void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
     *total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;
     *free_bytes = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
 
-    /* Linux counts the file cache as taken, though it gives it up on demand. */
+    /* sysconf counts the file cache as used, though Linux gives it up on demand. */
     FILE *file = fopen("/proc/meminfo", "re");
     if (!file)
         return;

@@ -13,7 +13,8 @@ bool os_is_ending(void) {
     return RtlDllShutdownInProgress();
 }
 
-/* Its threads and the driver's callbacks run the library's code, so it is never unloaded. */
+/* Worker threads and the driver's callbacks run this library's code, so it must never be
+ * unloaded. */
 static void pin(void) {
     HMODULE self;
     GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
@@ -31,7 +32,7 @@ __attribute__((section(".CRT$XCU"), used))
     void (*const os_at_load)(void) = pin;
 
 void *os_library_open(const char *name, const char **why) {
-    /* The driver is not looked for in the current folder, where anyone may have left a file. */
+    /* Do not look for the driver in the current folder, where anyone could have planted a DLL. */
     DWORD where = name == os_driver_name ? LOAD_LIBRARY_SEARCH_DEFAULT_DIRS : 0;
     DWORD dialogs;
     SetThreadErrorMode(SEM_FAILCRITICALERRORS | SEM_NOOPENFILEERRORBOX, &dialogs);
@@ -135,7 +136,7 @@ uint64_t os_coarse_now_ms(void) {
     return GetTickCount64();
 }
 
-/* The shortest sleep can last 16 ms, so it comes late. */
+/* Sleep(1) can last 16 ms, so yield for much longer than on POSIX before sleeping. */
 void os_back_off(unsigned tries) {
     if (tries < 64)
         processor_pause();

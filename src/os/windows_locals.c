@@ -1,7 +1,7 @@
-/* Thread-local variables, for MinGW's GCC. It finds them by calling libgcc, which frees them when
- * the DLL sees a thread end. A program's thread-local destructors run after that, and may still
- * call us. So this stands in for libgcc, with storage that Windows keeps until the thread is gone.
- */
+/* Thread-local variables, for MinGW's GCC. Its code finds them by calling libgcc's
+ * __emutls_get_address, and libgcc frees them when the DLL is told that a thread is ending. A
+ * program's own thread-local destructors run after that, and may still call cupool. So this file
+ * replaces that function with one whose storage Windows keeps until the thread is gone. */
 #include "os/windows_text.h"
 
 #if defined(__GNUC__) && !defined(__clang__)
@@ -13,7 +13,8 @@ typedef struct Local {
     const void *initial;
 } Local;
 
-/* Windows gives each thread a copy of the section, and lists a thread's copies by module. */
+/* Windows gives each thread a copy of the .tls section. The thread's environment block has, at
+ * offset COPIES_AT, an array of those copies, one for each module. */
 __attribute__((section(".tls$"), used)) static char room[4096];
 extern char *_tls_start;
 extern ULONG _tls_index;
@@ -27,7 +28,8 @@ static NOINLINE void assign_offset(Local *local) {
         uintptr_t start = (uintptr_t)room - (uintptr_t)&_tls_start;
         uintptr_t offset = round_up(start + taken, local->alignment);
         taken = offset + local->bytes - start;
-        /* No input leads here: the library has gained a variable that is too large, or not zero. */
+        /* No input can cause this. It means that a thread-local variable has been added to the
+         * library that does not fit, or that has an initializer other than zero. */
         if (taken > sizeof room || local->initial)
             __builtin_trap();
         local->offset = offset;

@@ -7,8 +7,9 @@
 
 #define LARGE (2 * MIB)
 
-/* Small sizes come from malloc. Large ones are mapped, aligned so that two never share one of the
- * address map's hints. Part of a reservation cannot be given back, but costs only addresses. */
+/* Small sizes come from malloc. Large ones are mapped, and aligned so that two never share one of
+ * the address map's hints. Windows cannot release the unaligned ends of a reservation, but they
+ * cost only addresses. */
 void *os_memory_map(uint64_t bytes) {
     if (bytes < LARGE)
         return _aligned_malloc(bytes, 256);
@@ -30,7 +31,8 @@ void os_memory_unmap(void *memory, uint64_t bytes) {
         VirtualFree(region.AllocationBase, 0, MEM_RELEASE);
 }
 
-/* A process can lock no more than its least working set, which starts at about a megabyte. */
+/* VirtualLock can lock no more than the process's minimum working set, which starts at about a
+ * megabyte. So that minimum grows and shrinks with the locked memory. */
 static bool resize_working_set(uint64_t more, uint64_t less) {
     static SRWLOCK resizing = SRWLOCK_INIT;
     SIZE_T least;
@@ -45,7 +47,8 @@ static bool resize_working_set(uint64_t more, uint64_t less) {
     return resized;
 }
 
-/* Locks do not nest, so a block from malloc would share its pages' lock with its neighbours. */
+/* VirtualLock works on whole pages and keeps no count, so freeing a block from malloc could unlock
+ * its neighbours. Rounding the size up gives each block a mapping of its own. */
 void *os_memory_map_locked(uint64_t bytes) {
     uint64_t whole = round_up(bytes, LARGE);
     if (!resize_working_set(whole, 0))

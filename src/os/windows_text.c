@@ -18,7 +18,7 @@ wchar_t *windows_widen(const char *text) {
     return wide;
 }
 
-/* Returns the bytes that it takes, with the terminator. With no capacity it only counts them. */
+/* Converts to UTF-8, and returns the size with the terminator. With capacity 0 it only measures. */
 static size_t narrow(const wchar_t *wide, char *text, size_t capacity) {
     return (size_t)WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, (int)capacity, NULL, NULL);
 }
@@ -62,7 +62,8 @@ static const char *keep(const wchar_t *wide) {
     return fresh->text;
 }
 
-/* getenv reads one C runtime's copy, in the ANSI code page, which misses what .NET has set. */
+/* getenv would miss what .NET has set, since it reads the C runtime's own copy of the environment.
+ * It also uses the ANSI code page. */
 const char *os_setting(const char *name) {
     wchar_t *wide_name = windows_widen(name);
     bool set = wide_name && GetEnvironmentVariableW(wide_name, NULL, 0);

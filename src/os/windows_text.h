@@ -9,5 +9,5 @@
 /* UTF-8 as UTF-16, from malloc. On failure it returns null and sets the system's last error. */
 wchar_t *windows_widen(const char *text);
 
-/* The system's words for its last error. They last until the thread's next call. */
+/* The message for GetLastError. It is valid until the thread's next call. */
 const char *windows_last_error(void);

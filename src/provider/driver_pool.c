@@ -57,7 +57,8 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
     return result;
 }
 
-/* cuMemFree needs no context, but the driver goes on counting the memory as used. */
+/* Without a stream this uses cuMemFree, which needs no context. It is the last resort, since the
+ * driver's pool then goes on counting the memory as used. */
 static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)provider;
     (void)bytes;

@@ -1,5 +1,5 @@
-/* Pageable and locked host memory, straight from the system. Nothing is kept between a give and a
- * take, so there is nothing to create, configure or trim. */
+/* Pageable and locked host memory, straight from the system. Nothing is cached, so there is nothing
+ * to create, configure or trim. */
 #include "provider/provider.h"
 
 static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,

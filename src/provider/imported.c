@@ -1,5 +1,6 @@
-/* GPU memory of another process's pool. The driver gives one address for all imports of a block,
- * and ends them all with the first free, so they are counted here and it sees one of each. */
+/* GPU memory from another process's pool. cuMemPoolImportPointer returns the same address for every
+ * import of an allocation, and the first cuMemFree ends them all. So imports are counted here, and
+ * the driver sees only the first import and the last free. */
 #include "driver/driver.h"
 #include "provider/provider.h"
 
@@ -11,10 +12,11 @@ typedef struct Import {
     uint32_t count; /* 0 while the driver frees it */
 } Import;
 
-/* Finds an import, if there is one, once it is not being freed. If that is of the same block, it
- * adds to its count and sets address. */
-static bool join(Provider *provider, uint64_t serial, uint64_t offset, uint64_t bytes,
-                 uint64_t *address) {
+/* Returns whether the allocation is imported already. If another thread is freeing that import,
+ * this waits for it to go. If the import is of the same block, this adds to its count and sets
+ * address. */
+static bool join_import(Provider *provider, uint64_t serial, uint64_t offset, uint64_t bytes,
+                        uint64_t *address) {
     for (unsigned tries = 0;; tries++) {
         lock_take(&table_lock);
         Import *import = LIST_LAST(Import, &provider->imports);
@@ -32,7 +34,7 @@ static bool join(Provider *provider, uint64_t serial, uint64_t offset, uint64_t 
     }
 }
 
-/* A block that ran past its allocation would claim its neighbours' addresses. */
+/* Whether a block is longer than the driver's allocation, and so would cover its neighbours. */
 static bool overruns(uint64_t address, uint64_t bytes) {
     DriverMemory found;
     return !driver_describe(address, &found) && found.base == address && found.bytes &&
@@ -42,7 +44,7 @@ static bool overruns(uint64_t address, uint64_t bytes) {
 CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
                        uint64_t offset, uint64_t bytes, uint64_t *address) {
     *address = 0;
-    if (join(provider, serial, offset, bytes, address))
+    if (join_import(provider, serial, offset, bytes, address))
         return *address ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     Import *import = malloc(sizeof *import);
     CUdeviceptr ptr = 0;
@@ -65,7 +67,7 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
     return CUDA_SUCCESS;
 }
 
-/* The block has cooled, so its free need not be in any stream's order. */
+/* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. */
 static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)stream;
     lock_take(&table_lock);

@@ -1,13 +1,13 @@
-/* Pinned, managed and device memory from the driver's plain allocators. Their frees wait for the
- * whole GPU, so this does what a driver pool would: it keeps what it is given as cached ranges,
- * hands them out again in stream order, and frees them when it is trimmed. */
+/* Pinned, managed and device memory from cuMemHostAlloc, cuMemAllocManaged and cuMemAlloc. Freeing
+ * such memory waits for the whole GPU, so this file does what a driver pool would: it keeps freed
+ * memory as cached ranges, reuses them in stream order, and frees them on a trim. */
 #include "driver/driver.h"
 #include "provider/provider.h"
 
 #include <stdlib.h>
 
-/* Cached ranges that fit no request may come to this, or to half of what is in use, before they go.
- */
+/* When no cached range fits a request, they are all freed if they add up to more than this and to
+ * more than half of the memory in use. */
 #define TOLERATED_BYTES (64 * MIB)
 
 typedef struct CachedRange {
@@ -15,13 +15,13 @@ typedef struct CachedRange {
     Provider *provider; /* null once its pool has gone */
     uint32_t memory;
     uint64_t address, bytes;
-    CUevent event;   /* after its last use, unless that has finished */
+    CUevent event;   /* recorded after its last use; null if that has completed */
     CUstream stream; /* of that use; only compared */
 } CachedRange;
 
-/* ---- The list ---- */
+/* ---- The cache ---- */
 
-/* Under table_lock. */
+/* Under table_lock: takes a range out of its provider's counts. */
 static void disown(CachedRange *range) {
     if (range->provider) {
         range->provider->reserved -= range->bytes;
@@ -39,9 +39,10 @@ static void cache_add(RangeCache *range_cache, CachedRange *range) {
     cleanup_add(&range_cache->cleanup);
 }
 
-/* Takes out the smallest cached range that fits, and is not much too large. Otherwise it adds up
- * those that the provider could have had. */
-static CachedRange *claim(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
+/* Removes and returns the smallest cached range that fits and is at most twice the size, or null.
+ * It adds to misfit_bytes every range that the provider may use, which matters only if none
+ * fits. */
+static CachedRange *take_best_fit(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
     CachedRange *best = NULL;
     lock_take(&table_lock);
     LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges) {
@@ -60,7 +61,7 @@ static CachedRange *claim(Provider *provider, uint64_t bytes, uint64_t *misfit_b
     return best;
 }
 
-static CUresult free_for_good(const CachedRange *range) {
+static CUresult free_to_driver(const CachedRange *range) {
     CUresult result = range->event ? driver.cuEventSynchronize(range->event) : CUDA_SUCCESS;
     if (!result)
         result = range->memory == CUPOOL_MEMORY_PINNED
@@ -87,7 +88,7 @@ static CUresult evict(RangeCache *range_cache, const Provider *only, uint64_t ke
     lock_drop(&table_lock);
     CUresult failure = CUDA_SUCCESS;
     LIST_FOR_EACH (CachedRange, range, &due) {
-        CUresult result = *range_cache->lost ? CUDA_SUCCESS : free_for_good(range);
+        CUresult result = *range_cache->lost ? CUDA_SUCCESS : free_to_driver(range);
         if (driver_free_may_be_retried(result)) {
             failure = result;
             cache_add(range_cache, range);
@@ -115,7 +116,7 @@ void range_cache_forget(RangeCache *range_cache) {
     range_cache->ranges = (List){0};
 }
 
-/* ---- The source ---- */
+/* ---- The provider ---- */
 
 static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
     CUdeviceptr ptr = 0;
@@ -132,12 +133,14 @@ static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
     return result;
 }
 
+/* Undoes take_best_fit. */
 static void put_back(Provider *provider, CachedRange *range) {
     provider_count_growth(provider, range->bytes);
     range->provider = provider;
     cache_add(provider->range_cache, range);
 }
 
+/* Makes a stream wait for a range's last use, and frees the range's record. */
 static CUresult reuse(Provider *provider, CachedRange *range, CUstream stream) {
     CUresult result =
         range->event ? driver.cuStreamWaitEvent(stream, range->event, 0) : CUDA_SUCCESS;
@@ -154,10 +157,11 @@ static CUresult reuse(Provider *provider, CachedRange *range, CUstream stream) {
 static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
                             uint64_t *address) {
     uint64_t misfit_bytes = 0;
-    CachedRange *range = claim(provider, *bytes, &misfit_bytes);
+    CachedRange *range = take_best_fit(provider, *bytes, &misfit_bytes);
     bool at_ceiling =
         provider->reserved + (range ? range->bytes : 0) > sub_sat(provider->ceiling, *bytes);
-    /* One stream waits for another's work only where there is no room to grow. */
+    /* Reusing a range that another stream is still using would make this stream wait for that one.
+     * Do so only if there is no room to grow. */
     if (range && range->event && range->stream != stream && !at_ceiling &&
         driver.cuEventQuery(range->event)) {
         put_back(provider, range);

@@ -1,4 +1,4 @@
-/* Counting, for the sources that have no driver pool to do it. */
+/* What the providers share. */
 #include "provider/provider.h"
 
 CUresult provider_destroy(void *provider) {

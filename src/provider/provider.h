@@ -11,24 +11,28 @@
 /* A driver pool reserves memory in steps of this. */
 #define DRIVER_POOL_STEP (32 * MIB)
 
-/* A device's pinned, managed and plain memory that no pool is using. The driver frees it only after
- * waiting for the whole GPU, so it stays here until some call may wait. */
+/* A device's cached ranges: pinned, managed and plain memory that its pools have freed. cuMemFree
+ * and cuMemFreeHost wait for the whole GPU, so the memory stays here, ready for reuse, until a call
+ * that is allowed to wait. */
 typedef struct RangeCache {
     List ranges;                  /* under table_lock */
     const _Atomic CUresult *lost; /* the device's */
     Cleanup cleanup;              /* queued while there are ranges; the device sets it up */
 } RangeCache;
 
-/* One pool's share of a source. */
+/* One pool's supply of one kind of memory. */
 typedef struct Provider {
     const struct ProviderOps *ops;
     CUmemoryPool native;
     bool shareable;
-    /* The CPU or another process can touch it, and neither follows a stream. So a freed block cools
-     * until its stream has passed, and the source is given only what the GPU has finished with. */
+    /* The CPU or another process can touch the memory, and neither follows stream order. So a freed
+     * block is reused only once its stream has completed the free, and ops->free gets only memory
+     * that the GPU has finished with. */
     bool host_visible;
-    _Atomic uint64_t reserved, peak, cached_bytes; /* where there is no driver to count them */
-    _Atomic uint64_t threshold, ceiling; /* spares go past these: at a sync, and to grow */
+    _Atomic uint64_t reserved, peak, cached_bytes; /* unused if a driver pool counts them */
+    /* Cached ranges are freed at a sync while reserved is above threshold, and before an allocation
+     * that would take it above ceiling. */
+    _Atomic uint64_t threshold, ceiling;
     RangeCache *range_cache;
     List imports; /* under table_lock */
 } Provider;
@@ -41,14 +45,14 @@ typedef struct ProviderUsage {
  * configure and trim are null where there is nothing to do. */
 typedef struct ProviderOps {
     uint32_t memory;        /* a CUPOOL_MEMORY_ value */
-    bool grows_minimally;   /* a heap should take little more than it needs */
-    bool dies_with_context; /* it dies with the context */
+    bool grows_minimally;   /* a heap should grow by little more than it needs */
+    bool dies_with_context; /* the driver frees the memory when its context ends */
     CUresult (*create)(Provider *provider, int ordinal);
     CUresult (*destroy)(Provider *provider);
     CUresult (*configure)(Provider *provider, uint64_t threshold, uint32_t reuse_flags);
-    /* It may raise bytes. */
+    /* This raises bytes if it returns a larger range than was asked for. */
     CUresult (*alloc)(Provider *provider, uint64_t *bytes, CUstream stream, uint64_t *address);
-    /* With a null stream, the GPU has finished with the memory and has no context left. */
+    /* A null stream means that the GPU has finished with the memory. Its context may be gone. */
     CUresult (*free)(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream);
     CUresult (*trim)(Provider *provider, uint64_t keep_bytes);
     CUresult (*measure)(Provider *provider, ProviderUsage *usage);
@@ -64,23 +68,25 @@ CUresult driver_pool_destroy(Provider *provider);
 /* Reads back what driver_pool_ops.configure sets. */
 CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags);
 
-/* Stands in for imported_ops.take. serial is the exporter's name for the allocation. One thread
- * calls this at a time. The block from offset up to bytes must lie in the allocation, and be the
- * same in each import of it; otherwise the result is CUDA_ERROR_INVALID_VALUE. */
+/* Imports a block, in place of the alloc that imported_ops lacks. Only one thread may call this at
+ * a time. serial is the exporter's name for the allocation. The block runs from offset up to bytes.
+ * It must lie within the allocation, and be the same in each import of it; otherwise the result is
+ * CUDA_ERROR_INVALID_VALUE. */
 CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
                        uint64_t offset, uint64_t bytes, uint64_t *address);
 
-/* Frees the spares of pools that are gone or past their thresholds. It waits if there are any. */
+/* Frees the cached ranges of pools that are gone or above their thresholds. If there are any, this
+ * waits for the GPU. */
 CUresult range_cache_evict(RangeCache *range_cache);
 bool range_cache_has_any(RangeCache *range_cache);
 
-/* Drops the records, for a context that is ending or can free nothing. */
+/* Forgets the ranges without freeing their memory, for a context that is ending or is lost. */
 void range_cache_forget(RangeCache *range_cache);
 
-/* Calls a Provider's destroy, if it has one. It has the shape that driver_without_context takes. */
+/* Calls a Provider's destroy, if it has one. It takes void * to suit driver_without_context. */
 CUresult provider_destroy(void *provider);
 
-/* For the sources that count for themselves. */
+/* Statistics, for the providers that have no driver pool to keep them. */
 void provider_count_growth(Provider *provider, uint64_t bytes);
 CUresult provider_measure(Provider *provider, ProviderUsage *usage);
 CUresult provider_reset_peak(Provider *provider);

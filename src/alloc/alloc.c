@@ -1,6 +1,5 @@
 #include "alloc/alloc.h"
 
-#include "alloc/grow.h"
 #include "alloc/oom.h"
 #include "alloc/pressure.h"
 #include "core/label.h"
@@ -158,7 +157,7 @@ static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest req
         if (is_oom(call, &attempt) && device_ready(call, arena->pool->device))
             oom_explain(call, &attempt);
         else if (!call->status)
-            driver_fail(call, attempt.result, "allocate");
+            driver_ok(call, attempt.result, "allocate");
         return NULL;
     }
     block_begin(block, arena->stream, request.bytes, request.state);
@@ -187,10 +186,10 @@ Block *alloc_from_pool_and_lock(Call *call, Pool *pool, AllocRequest request) {
     if (!arena)
         return NULL;
     Block *block = alloc_and_lock(call, arena, request);
-    if (!block)
-        lock_take(&call->stream->lock);
-    arena_drop_ref(call, arena);
-    if (!block)
-        lock_drop(&call->stream->lock);
+    if (block)
+        arena_drop_ref(call, arena);
+    else
+        WITH_LOCK (&call->stream->lock)
+            arena_drop_ref(call, arena);
     return block;
 }

@@ -3,11 +3,7 @@
 #include "alloc/alloc.h"
 #include "alloc/grow.h"
 #include "core/address_map.h"
-#include "core/arena.h"
-#include "core/device.h"
-#include "core/pool_stats.h"
 #include "core/segment.h"
-#include "core/stream.h"
 
 /* From this driver version on, cuMemFreeAsync of an older block on a capturing stream is known to
  * fail and leave the capture valid. A free then need not ask first whether the stream is

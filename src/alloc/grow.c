@@ -1,9 +1,7 @@
 #include "alloc/grow.h"
 
 #include "alloc/host_blocks.h"
-#include "core/arena.h"
 #include "core/device.h"
-#include "core/pool_stats.h"
 #include "core/segment.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
@@ -109,6 +107,22 @@ static Block *carve_and_lock(AllocAttempt *attempt) {
     return block;
 }
 
+/* Makes the segment for a new range. If that fails the call, it frees the range. */
+static Segment *add_segment_and_lock(Call *call, AllocAttempt *attempt, uint64_t base,
+                                     uint64_t bytes, HeapClass size_class) {
+    Arena *arena = attempt->arena;
+    lock_take(&arena->stream->lock);
+    Segment *segment = segment_create(call, arena->stream, arena, attempt->origin, base, bytes);
+    if (segment && (attempt->origin != ORIGIN_HEAP ||
+                    heap_add(&arena->heap, &segment->span, size_class) || FAIL_NO_RECORD(call)))
+        return segment;
+    if (segment)
+        segment_destroy(call, segment);
+    lock_drop(&arena->stream->lock);
+    free_range(attempt, base, bytes);
+    return NULL;
+}
+
 static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
     Stream *stream = arena->stream;
@@ -119,7 +133,7 @@ static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     List unused = {0};
     if (!attempt->on_side_stream)
         arena_make_room(arena, growth, &unused);
-    bool busy = unused.first != NULL;
+
     segments_free_named(call, &unused);
 
     uint64_t base = 0;
@@ -133,44 +147,25 @@ static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
         allocated = alloc_range(attempt, &bytes, &base);
     }
 
-    lock_take(&stream->lock);
-    if (busy)
-        stream->last_free_epoch = stream->timeline.epoch;
-    Segment *segment =
-        allocated ? segment_create(call, stream, arena, ORIGIN_HEAP, base, bytes) : NULL;
-    if (segment && heap_add(&arena->heap, &segment->span, growth.size_class))
-        return heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
-    if (segment) {
-        segment_destroy(call, segment);
-        (void)FAIL_NO_RECORD(call);
-    }
-    lock_drop(&stream->lock);
-    if (allocated)
-        free_range(attempt, base, bytes);
-    return NULL;
+    return allocated && add_segment_and_lock(call, attempt, base, bytes, growth.size_class)
+               ? heap_alloc(&arena->heap, attempt->bytes, attempt->alignment)
+               : NULL;
 }
 
 static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
-    Stream *stream = attempt->arena->stream;
     uint64_t base = 0;
     uint64_t bytes = attempt->bytes + attempt->alignment - HEAP_UNIT;
     /* The provider may cache the range and later give it to a heap, which counts in whole units. */
     if (provider_for(attempt)->ops->dies_with_context)
         bytes = round_up(bytes, HEAP_UNIT);
-    bool allocated = alloc_range(attempt, &bytes, &base);
-    lock_take(&stream->lock);
-    Segment *segment =
-        allocated ? segment_create(call, stream, attempt->arena, attempt->origin, base, bytes)
-                  : NULL;
-    if (segment) {
-        segment->capture_id = call->capture ? call->capture->id : 0;
-        segment->single.offset = (uint32_t)((-base & (attempt->alignment - 1)) >> HEAP_UNIT_SHIFT);
-        return &segment->single;
-    }
-    lock_drop(&stream->lock);
-    if (allocated)
-        free_range(attempt, base, bytes);
-    return NULL;
+    Segment *segment = alloc_range(attempt, &bytes, &base)
+                           ? add_segment_and_lock(call, attempt, base, bytes, 0)
+                           : NULL;
+    if (!segment)
+        return NULL;
+    segment->capture_id = call->capture ? call->capture->id : 0;
+    segment->single.offset = (uint32_t)((-base & (attempt->alignment - 1)) >> HEAP_UNIT_SHIFT);
+    return &segment->single;
 }
 
 /* Looks for a block in memory that the pool already has, trying the cheapest ways first. */

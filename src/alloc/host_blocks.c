@@ -1,6 +1,5 @@
 #include "alloc/host_blocks.h"
 
-#include "core/arena.h"
 #include "core/fence.h"
 #include "free/drain.h"
 

@@ -5,7 +5,6 @@
 #include "core/capture.h"
 #include "core/event.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 #include "core/tracer.h"
 #include "feature/scope.h"
 #include "free/drain.h"
@@ -54,6 +53,11 @@ bool check_result(Call *call, void *result, size_t bytes, const char *name) {
                     "%s is null; pass the address of a variable for the result", name);
     memset(result, 0, bytes);
     return true;
+}
+
+bool reserve_handle(Call *call, cupool_handle *out) {
+    call->slot = RESULT(call, out) ? slot_take(call) : NULL;
+    return call->slot != NULL;
 }
 
 bool check_flags(Call *call, uint32_t flags, uint32_t known) {
@@ -230,11 +234,6 @@ bool check_same_device(Call *call) {
                  "pool \"%s\" and the stream belong to different devices or contexts; take both "
                  "from one device",
                  call->pool->name));
-}
-
-bool reserve_handle(Call *call) {
-    call->slot = slot_take(call);
-    return call->slot != NULL;
 }
 
 static Stream *stream_of(Kind kind, void *object) {

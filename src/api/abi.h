@@ -48,23 +48,19 @@ void *use_object(Call *call, cupool_handle handle, Kind kind);
 
 /* These keep the object open, as call->device and so on, until the call ends. */
 static inline bool use_device(Call *call, cupool_device handle) {
-    call->device = use_object(call, handle, KIND_DEVICE);
-    return call->device != NULL;
+    return (call->device = use_object(call, handle, KIND_DEVICE)) != NULL;
 }
 
 static inline bool use_pool(Call *call, cupool_pool handle) {
-    call->pool = use_object(call, handle, KIND_POOL);
-    return call->pool != NULL;
+    return (call->pool = use_object(call, handle, KIND_POOL)) != NULL;
 }
 
 static inline bool use_stream(Call *call, cupool_stream handle) {
-    call->stream = use_object(call, handle, KIND_STREAM);
-    return call->stream != NULL;
+    return (call->stream = use_object(call, handle, KIND_STREAM)) != NULL;
 }
 
 static inline bool use_event(Call *call, cupool_event handle) {
-    call->event = use_object(call, handle, KIND_EVENT);
-    return call->event != NULL;
+    return (call->event = use_object(call, handle, KIND_EVENT)) != NULL;
 }
 
 /* This also sets call->stream to the scope's stream. */
@@ -98,9 +94,9 @@ static inline bool names_plain_home(cupool_stream handle, Stream *home) {
            (stream_is_legacy(home) || stream_is_open_fast(home));
 }
 
-/* Reserves a slot for the handle that the call will return. This comes before the call has any
- * effect, so that issue_handle cannot fail. */
-bool reserve_handle(Call *call);
+/* Does RESULT, and reserves a slot for the handle that the call will return. This comes before the
+ * call has any effect, so that issue_handle cannot fail. */
+bool reserve_handle(Call *call, cupool_handle *out);
 
 /* Issues a handle in the reserved slot. The handle takes over one of the object's users. If the
  * object is null, the call has already failed and this does nothing. */

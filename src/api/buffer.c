@@ -73,8 +73,7 @@ cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uin
 
 cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out) {
     BEGIN_CALL(call, __func__);
-    Slot *slot =
-        RESULT(call, out) && reserve_handle(call) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
+    Slot *slot = reserve_handle(call, out) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot) {
         Stream *stream = block_stream(slot_block(slot));
         bool exists = stream->users || !stream->native || stream_outlives_blocks(stream);

@@ -16,7 +16,7 @@ cupool_status cupool_device_count(int32_t *count) {
 cupool_status cupool_device_open(int32_t ordinal, cupool_device *out) {
     BEGIN_CALL(call, __func__);
     fork_watch();
-    if (RESULT(call, out) && leaks_watch(call) && reserve_handle(call))
+    if (reserve_handle(call, out) && leaks_watch(call))
         issue_handle(call, KIND_DEVICE, device_open(call, ordinal), out);
     return call_end(call);
 }
@@ -24,8 +24,8 @@ cupool_status cupool_device_open(int32_t ordinal, cupool_device *out) {
 cupool_status cupool_device_wrap(void *context, uint32_t ownership, cupool_device *out) {
     BEGIN_CALL(call, __func__);
     fork_watch();
-    if (RESULT(call, out) && check_ownership(call, ownership) &&
-        check_native(call, context, "context") && leaks_watch(call) && reserve_handle(call))
+    if (reserve_handle(call, out) && check_ownership(call, ownership) &&
+        check_native(call, context, "context") && leaks_watch(call))
         issue_handle(call, KIND_DEVICE, device_wrap(call, context, ownership == CUPOOL_OWNED), out);
     return call_end(call);
 }
@@ -59,7 +59,7 @@ cupool_status cupool_device_get_memory(cupool_device device, uint64_t *free_byte
 static cupool_status own_pool(const char *name, cupool_device device, OwnPool role,
                               cupool_pool *out) {
     BEGIN_CALL(call, name);
-    if (RESULT(call, out) && use_ready_device(call, device) && reserve_handle(call))
+    if (reserve_handle(call, out) && use_ready_device(call, device))
         issue_handle(call, KIND_POOL, pool_of_device(call, call->device, role), out);
     return call_end(call);
 }
@@ -74,7 +74,7 @@ cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out) 
 
 cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, out) && use_ready_device(call, device) && reserve_handle(call))
+    if (reserve_handle(call, out) && use_ready_device(call, device))
         issue_handle(call, KIND_STREAM, stream_default(call->device), out);
     return call_end(call);
 }

@@ -126,15 +126,6 @@ static Device *open_context(Call *call, CUcontext context) {
     return device;
 }
 
-/* Sets one of a device's flags under registry_lock, and returns its old value. */
-static bool test_and_set(bool *flag) {
-    lock_take(&registry_lock);
-    bool was = *flag;
-    *flag = true;
-    lock_drop(&registry_lock);
-    return was;
-}
-
 bool device_check_ordinal(Call *call, int32_t ordinal) {
     if (ordinal == CUPOOL_HOST)
         return true;
@@ -163,7 +154,7 @@ Device *device_open(Call *call, int32_t ordinal) {
         return NULL;
     Device *device = open_context(call, context);
     /* A device retains the primary context only once, however often it is opened. */
-    if (!device || test_and_set(&device->retained))
+    if (!device || atomic_exchange(&device->retained, true))
         driver.cuDevicePrimaryCtxRelease(native);
     return device;
 }
@@ -190,7 +181,7 @@ static bool take_ownership(Call *call, Device *device) {
         return FAIL(call, OWNERSHIP,
                     "a primary context is shared and cannot be owned; pass CUPOOL_BORROWED, or use "
                     "cupool_device_open");
-    if (test_and_set(&device->owned))
+    if (atomic_exchange(&device->owned, true))
         return FAIL(call, OWNERSHIP,
                     "cupool already owns this context; use cupool_share, or pass CUPOOL_BORROWED");
     return true;

@@ -4,8 +4,7 @@
 
 cupool_status cupool_event_create(cupool_device device, uint32_t flags, cupool_event *out) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, out) && check_flags(call, flags, 0) && use_ready_device(call, device) &&
-        reserve_handle(call))
+    if (reserve_handle(call, out) && check_flags(call, flags, 0) && use_ready_device(call, device))
         issue_handle(call, KIND_EVENT, event_create(call, call->device), out);
     return call_end(call);
 }
@@ -13,9 +12,8 @@ cupool_status cupool_event_create(cupool_device device, uint32_t flags, cupool_e
 cupool_status cupool_event_wrap(cupool_device device, void *native, uint32_t ownership,
                                 cupool_event *out) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, out) && check_ownership(call, ownership) && use_device(call, device) &&
-        check_native(call, native, "event") && device_ready(call, call->device) &&
-        reserve_handle(call))
+    if (reserve_handle(call, out) && check_ownership(call, ownership) && use_device(call, device) &&
+        check_native(call, native, "event") && device_ready(call, call->device))
         issue_handle(call, KIND_EVENT,
                      event_wrap(call, call->device, native, ownership == CUPOOL_OWNED), out);
     return call_end(call);

@@ -46,7 +46,7 @@ cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
         buffer_view_and_unlock(call, slot, 0, slot->bytes, out);
     } else if (slot) {
         lock_drop(slot_guard(slot));
-        if (reserve_handle(call))
+        if (reserve_handle(call, out))
             issue_handle(call, kind, use_object(call, handle, kind), out);
     }
     return call_end(call);
@@ -54,8 +54,7 @@ cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {
 
 cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     BEGIN_CALL(call, __func__);
-    Slot *slot =
-        RESULT(call, out) && reserve_handle(call) ? handle_lock(call, handle, KIND_ANY) : NULL;
+    Slot *slot = reserve_handle(call, out) ? handle_lock(call, handle, KIND_ANY) : NULL;
     if (!slot)
         return call_end(call);
     Device *device = device_of(handle_kind(handle), slot_object(slot));

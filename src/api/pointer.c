@@ -41,12 +41,11 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
 cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
     BEGIN_CALL(call, __func__);
     call->untraced = true;
-    if (!RESULT(call, out) || !reserve_handle(call))
+    if (!reserve_handle(call, out))
         return call_end(call);
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
-    Arena *arena = block ? segment_of(block->span)->arena : NULL;
-    Pool *pool = arena ? arena->pool : NULL;
+    Pool *pool = block ? segment_pool(segment_of(block->span)) : NULL;
     if (pool)
         pool_add_user(pool);
     if (block)

@@ -29,8 +29,8 @@ cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options
                                  cupool_pool *out) {
     BEGIN_CALL(call, __func__);
     cupool_pool_options settings = {0};
-    if (RESULT(call, out) && read_pool_options(call, options, &settings) &&
-        use_ready_device(call, device) && reserve_handle(call))
+    if (reserve_handle(call, out) && read_pool_options(call, options, &settings) &&
+        use_ready_device(call, device))
         issue_handle(call, KIND_POOL, pool_create(call, call->device, &settings), out);
     return call_end(call);
 }
@@ -39,10 +39,9 @@ cupool_status cupool_pool_wrap(cupool_device device, void *native, uint32_t owne
                                const cupool_pool_options *options, cupool_pool *out) {
     BEGIN_CALL(call, __func__);
     cupool_pool_options settings = {0};
-    if (RESULT(call, out) && check_ownership(call, ownership) &&
+    if (reserve_handle(call, out) && check_ownership(call, ownership) &&
         read_pool_options(call, options, &settings) && use_device(call, device) &&
-        check_native(call, native, "pool") && device_ready(call, call->device) &&
-        reserve_handle(call))
+        check_native(call, native, "pool") && device_ready(call, call->device))
         issue_handle(call, KIND_POOL,
                      pool_wrap(call, call->device, native, ownership == CUPOOL_OWNED, &settings,
                                options != NULL),
@@ -173,11 +172,10 @@ cupool_status cupool_pool_on_pressure(cupool_pool pool, const cupool_pressure_op
                                       cupool_hook *out) {
     BEGIN_CALL(call, __func__);
     cupool_pressure_options settings = {0};
-    if (RESULT(call, out) && read_options(call, options, &settings, sizeof settings) &&
+    if (reserve_handle(call, out) && read_options(call, options, &settings, sizeof settings) &&
         check_flags(call, settings.flags, 0) && use_pool(call, pool) &&
         (settings.relieve ||
-         FAIL(call, NULL_ARGUMENT, "there is no callback; set relieve in the options")) &&
-        reserve_handle(call))
+         FAIL(call, NULL_ARGUMENT, "there is no callback; set relieve in the options")))
         issue_handle(call, KIND_HOOK, hook_create(call, call->pool, &settings), out);
     return call_end(call);
 }

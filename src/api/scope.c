@@ -12,12 +12,11 @@ cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
                                   const cupool_scope_options *options, cupool_scope *out) {
     BEGIN_CALL(call, __func__);
     cupool_scope_options settings = {0};
-    if (!RESULT(call, out) || !read_options(call, options, &settings, sizeof settings) ||
+    if (!reserve_handle(call, out) || !read_options(call, options, &settings, sizeof settings) ||
         !check_name(call, settings.name, "scope's name"))
         return call_end(call);
     if (check_flags(call, settings.flags, CUPOOL_SCOPE_OVERFLOW_TO_POOL) && use_pool(call, pool) &&
-        use_stream(call, stream) && check_same_device(call) && stream_ready(call) &&
-        reserve_handle(call))
+        use_stream(call, stream) && check_same_device(call) && stream_ready(call))
         issue_handle(call, KIND_SCOPE, scope_create(call, &settings), out);
     if (call->status && settings.name)
         call_add_context(call, "scope \"%s\"", settings.name);

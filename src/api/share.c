@@ -15,9 +15,9 @@ cupool_status cupool_pool_import(cupool_device device, const void *descriptor, u
                                  uint64_t os_handle, cupool_pool *out) {
     BEGIN_CALL(call, __func__);
     Descriptor read;
-    if (RESULT(call, out) && use_device(call, device) &&
+    if (reserve_handle(call, out) && use_device(call, device) &&
         descriptor_read(call, descriptor, bytes, DESCRIBES_POOL, &read) &&
-        device_ready(call, call->device) && reserve_handle(call))
+        device_ready(call, call->device))
         issue_handle(call, KIND_POOL, share_import_pool(call, &read, os_handle), out);
     return call_end(call);
 }

@@ -21,8 +21,8 @@ static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *
 
 cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_stream *out) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, out) && check_flags(call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
-        use_ready_device(call, device) && reserve_handle(call))
+    if (reserve_handle(call, out) && check_flags(call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
+        use_ready_device(call, device))
         issue_stream(call, stream_create(call, call->device, flags), true, out);
     return call_end(call);
 }
@@ -47,9 +47,9 @@ cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ow
                                  uint32_t flags, cupool_stream *out) {
     BEGIN_CALL(call, __func__);
     bool owned = ownership == CUPOOL_OWNED;
-    if (RESULT(call, out) && check_ownership(call, ownership) &&
+    if (reserve_handle(call, out) && check_ownership(call, ownership) &&
         check_flags(call, flags, CUPOOL_STREAM_OUTLIVES_POOL | CUPOOL_STREAM_KEEP_PROMISE) &&
-        use_ready_device(call, device) && reserve_handle(call))
+        use_ready_device(call, device))
         issue_stream(call, wrap(call, native, owned, flags), owned, out);
     return call_end(call);
 }

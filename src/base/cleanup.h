@@ -44,5 +44,5 @@ typedef struct Cleanup {
 /* Adds an item, unless it is queued already. */
 void cleanup_add(Cleanup *item);
 
-/* Runs the items that are due.  */
+/* Runs the items that are due. */
 void cleanup_run(Call *call, const struct Device *named, Occasion occasion);

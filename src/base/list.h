@@ -49,6 +49,16 @@ static inline void list_remove(List *list, Link *link) {
     *(link->next ? &link->next->prev : &list->last) = link->prev;
 }
 
+/* Removes and returns the first item, or null. */
+#define LIST_POP(Type, list) CONTAINER_OF(Type, link, list_pop(list))
+
+static inline Link *list_pop(List *list) {
+    Link *link = list->first;
+    if (link)
+        list_remove(list, link);
+    return link;
+}
+
 static inline void list_move(List *from, List *to, Link *link) {
     list_remove(from, link);
     list_append(to, link);

@@ -3,6 +3,7 @@
 
 #include "copy/staged_async.h"
 #include "copy/staged_sync.h"
+#include "core/fence.h"
 #include "core/stream.h"
 #include "free/drain.h"
 
@@ -74,6 +75,13 @@ static bool catch_up(Call *call, Progress *progress) {
     return ok;
 }
 
+/* Waits for the work from before the call. The drain is left to the wait that ends the call. */
+static bool wait_for_earlier_work(Call *call, Progress *progress) {
+    progress->caught_up =
+        progress->caught_up || driver_ok(call, stream_wait(call->stream), "wait for the stream");
+    return progress->caught_up;
+}
+
 static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
     const PointerInfo *to = &copy->to;
     const PointerInfo *from = &copy->from;
@@ -85,7 +93,7 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
     }
     if (pointer_is_pageable(to) || pointer_is_pageable(from)) {
         /* The CPU is about to read the source, which the stream's earlier work may be writing. */
-        if (pointer_is_pageable(from) && !progress->caught_up && !catch_up(call, progress))
+        if (pointer_is_pageable(from) && !wait_for_earlier_work(call, progress))
             return false;
         if (staged_copy_sync(call, copy, alone)) {
             *progress = (Progress){true, true};
@@ -93,7 +101,7 @@ static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *prog
         }
         /* The driver holds a lock of its own throughout a pageable copy, and some releases need
          * that lock. Wait first, so that they do not stall behind the stream's earlier work. */
-        if (!progress->caught_up && !catch_up(call, progress))
+        if (!wait_for_earlier_work(call, progress))
             return false;
     }
     progress->idle = false;

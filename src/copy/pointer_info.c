@@ -82,7 +82,7 @@ static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {
 
 static bool order_loans(Call *call, uint64_t start, uint64_t bytes) {
     RangeKey position = {0};
-    for (Segment *segment; (segment = segment_lock_next_loan(start, start + bytes, &position));)
+    for (Segment *segment; (segment = segment_lock_next(true, start, start + bytes, &position));)
         if (!order_and_unlock(call, segment, start))
             return false;
     return true;

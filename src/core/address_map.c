@@ -61,10 +61,8 @@ static void add_to_tree(Segment *segment) {
 
 static void add_pending_to_tree(void) {
     ASSERT_LOCKED(&table_lock);
-    LIST_FOR_EACH (Span, span, &pending) {
-        list_remove(&pending, &span->link);
-        add_to_tree(segment_of(span));
-    }
+    while (pending.first)
+        add_to_tree(segment_of(LIST_POP(Span, &pending)));
 }
 
 void address_map_add(Segment *segment) {
@@ -102,34 +100,40 @@ void segment_publish(Segment *segment) {
     lock_drop(&table_lock);
 }
 
+static bool has_lost_its_context(const Segment *segment) {
+    return process_is_running() &&
+           device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
 /* Whether a pool's segment has died with its context. Its addresses may be somebody else's by
  * now. */
 static bool is_dead(const Segment *segment) {
     return segment->arena && segment_provider(segment)->ops->dies_with_context &&
-           process_is_running() &&
-           device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+           has_lost_its_context(segment);
 }
 
-static Segment *search_tree(uint64_t start, uint64_t end) {
+/* The first published segment that overlaps a range. With usable, it must not be dead either. */
+static Segment *search_tree(uint64_t start, uint64_t end, bool usable) {
     add_pending_to_tree();
-    Range *range = ranges_find(owned, start, end, (RangeKey){0});
-    while (range && !segment_of_range(range)->published_on)
-        range = ranges_find(owned, start, end, range_key(range));
-    return segment_of_range(range);
+    RangeKey position = {0};
+    for (Range *range; (range = ranges_find(owned, start, end, position));
+         position = range_key(range)) {
+        Segment *segment = segment_of_range(range);
+        if (segment->published_on && !(usable && is_dead(segment)))
+            return segment;
+    }
+    return NULL;
 }
 
 bool address_map_overlaps(uint64_t start, uint64_t end) {
-    Segment *segment = search_tree(start, end);
-    while (segment && (!segment->published_on || is_dead(segment)))
-        segment = segment_of_range(ranges_find(owned, start, end, range_key(&segment->range)));
-    return segment != NULL;
+    return search_tree(start, end, true) != NULL;
 }
 
 static Segment *search(uint64_t address) {
     for (Segment *segment = *bucket_for(address); segment; segment = segment->next_in_bucket)
         if (segment->range.start == address && segment->published_on)
             return segment;
-    Segment *segment = search_tree(address, address + 1);
+    Segment *segment = search_tree(address, address + 1, false);
     if (segment && segment->origin == ORIGIN_HEAP)
         *hint_for(address) = segment;
     return segment;
@@ -152,10 +156,8 @@ static bool lock_if_owned(Segment *segment, uint64_t address) {
         lock_drop(&segment->stream->lock);
         return false;
     }
-    bool dies_with_context =
-        segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST;
-    if (dies_with_context && process_is_running() &&
-        device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+    if (segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST &&
+        has_lost_its_context(segment))
         segment_unpublish(segment);
     else if (segment->origin != ORIGIN_LOAN)
         return true;
@@ -202,36 +204,24 @@ bool address_is_reserved_by_pool(uint64_t address) {
     return reserved;
 }
 
-Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position) {
-    while (atomic_load_explicit(&any_loans, memory_order_relaxed)) {
+Segment *segment_lock_next(bool loan, uint64_t start, uint64_t end, RangeKey *position) {
+    while (!loan || atomic_load_explicit(&any_loans, memory_order_relaxed)) {
         lock_take(&table_lock);
-        Range *range = ranges_find(loans, start, end, *position);
+        if (!loan)
+            add_pending_to_tree();
+        Range *range = ranges_find(loan ? loans : owned, start, end, *position);
         if (range)
             *position = range_key(range);
         lock_drop(&table_lock);
         Segment *segment = segment_of_range(range);
-        if (!range || segment_try_lock(segment, position->start > start ? position->start : start))
-            return segment;
-    }
-    return NULL;
-}
-
-Segment *segment_lock_next_owned(RangeKey *position) {
-    for (;;) {
-        lock_take(&table_lock);
-        add_pending_to_tree();
-        Range *range = ranges_find(owned, position->start, UINT64_MAX, *position);
-        if (range)
-            *position = range_key(range);
-        lock_drop(&table_lock);
-        Segment *segment = segment_of_range(range);
-        if (!range)
-            return NULL;
+        if (!segment)
+            break;
         if (!segment_try_lock(segment, position->start))
             continue;
         /* Its record may have been recycled meanwhile. */
-        if (segment->span.base == position->start && segment->origin != ORIGIN_LOAN)
+        if (segment->span.base == position->start && (segment->origin == ORIGIN_LOAN) == loan)
             return segment;
         lock_drop(&segment->stream->lock);
     }
+    return NULL;
 }

@@ -49,11 +49,9 @@ Segment *segment_lock(uint64_t address);
  * but its addresses may be somebody else's by now. */
 Segment *segment_lock_usable(uint64_t address);
 
-/* The next loan that overlaps a range, with its stream locked, or null. position starts as zero. */
-Segment *segment_lock_next_loan(uint64_t start, uint64_t end, RangeKey *position);
-
-/* The next segment that cupool owns, in order of address, with its stream locked, or null. */
-Segment *segment_lock_next_owned(RangeKey *position);
+/* Walks the segments that overlap a range, in order of address: the loans, or else those that
+ * cupool owns. It returns the next with its stream locked, or null. position starts as zero. */
+Segment *segment_lock_next(bool loan, uint64_t start, uint64_t end, RangeKey *position);
 
 /* Whether a driver pool of cupool's has had memory at an address. A driver pool keeps its addresses
  * until it is destroyed, so no host memory can lie there. */

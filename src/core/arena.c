@@ -94,19 +94,20 @@ void arenas_prune(Stream *stream) {
         Arena **link = first_spent(stream);
         Arena *arena = *link;
         if (arena) {
+            Pool *pool = arena->pool;
             *link = arena->next;
             stream->refs--; /* never the last, since the caller holds one */
-            list_remove(&arena->pool->arenas, &arena->link);
-            arena->pool->arena_count--;
+            list_remove(&pool->arenas, &arena->link);
+            pool->arena_count--;
             if (!stream->owned && has_unsynced_frees(arena))
-                arena->pool->has_unsynced_frees = true;
+                pool->has_unsynced_frees = true;
             /* The pool is about to become a zombie, and the program may never sync this stream. */
-            if (stream->users && arena->pool->closed && has_unsynced_frees(arena)) {
+            if (stream->users && pool->closed && has_unsynced_frees(arena)) {
                 stream->sync_wanted_epoch = stream->timeline.epoch + 1;
                 stream_update_drain_state(stream);
             }
-            arena->pool->past_count += arena->alloc_count;
-            arena->pool->past_peak += arena->peak_live_bytes;
+            pool->past_count += arena->alloc_count;
+            pool->past_peak += arena->peak_live_bytes;
         }
         lock_drop(&stream->lock);
         lock_drop(&registry_lock);

@@ -61,8 +61,8 @@ static inline bool arena_admit(Arena *arena, uint64_t bytes) {
 
 /* Counts an allocation whose bytes have been admitted. */
 static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
-    uint64_t live = arena->live_bytes += bytes;
-    arena->peak_live_bytes = live > arena->peak_live_bytes ? live : arena->peak_live_bytes;
+    arena->live_bytes += bytes;
+    arena->peak_live_bytes = max_u64(arena->peak_live_bytes, arena->live_bytes);
     arena->alloc_count++;
 }
 

@@ -7,13 +7,13 @@
 
 Block *block_in(Call *call, Segment *segment, uint64_t address) {
     Block *block = segment_find(segment, address);
-    if (!block)
-        call_fail(call, CUPOOL_ERROR_INVALID_POINTER,
-                  "%#" PRIx64
-                  " is in cupool's memory but in no live block; it was already freed, or "
-                  "lies past its block's end",
-                  address);
-    return block;
+    return block
+               ? block
+               : FAIL_NULL(call, INVALID_POINTER,
+                           "%#" PRIx64
+                           " is in cupool's memory but in no live block; it was already freed, or "
+                           "lies past its block's end",
+                           address);
 }
 
 Block *block_lock(Call *call, uint64_t address) {

@@ -1,6 +1,5 @@
 #include "core/capture.h"
 
-#include "core/device.h"
 #include "core/stream.h"
 
 #include <stdlib.h>

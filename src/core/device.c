@@ -14,12 +14,9 @@ CUresult device_check_result(Device *device, CUresult result) {
 }
 
 CUresult device_check(Device *device) {
-    if (!device_is_gpu(device))
-        return CUDA_SUCCESS;
-    CUresult result = device->lost;
-    if (LIKELY(!result))
-        result = driver_check_context(device->context, device->context_id);
-    return result ? device_check_result(device, result) : CUDA_SUCCESS;
+    if (!device_is_gpu(device) || device->lost)
+        return device->lost;
+    return device_check_result(device, driver_check_context(device->context, device->context_id));
 }
 
 bool device_ready(Call *call, Device *device) {

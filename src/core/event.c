@@ -1,6 +1,5 @@
 #include "core/event.h"
 
-#include "core/device.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 

@@ -1,6 +1,5 @@
 #include "core/fence.h"
 
-#include "core/device.h"
 #include "core/stream.h"
 
 #include <stdlib.h>
@@ -25,22 +24,23 @@ void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
     lock_drop(&stream->lock);
 }
 
-static CUresult ask(Stream *stream, CUresult (*question)(CUstream)) {
+static CUresult ask(Stream *stream, bool wait) {
     if (!stream->native)
         return CUDA_SUCCESS;
     uint64_t epoch = stream_next_epoch(stream);
+    CUresult (*question)(CUstream) = wait ? driver.cuStreamSynchronize : driver.cuStreamQuery;
     CUresult result = DEVICE_CALL(stream->device, question(stream->native));
     if (!result)
-        stream_complete(stream, epoch, question == driver.cuStreamSynchronize);
+        stream_complete(stream, epoch, wait);
     return result;
 }
 
 CUresult stream_wait(Stream *stream) {
-    return ask(stream, stream->native ? driver.cuStreamSynchronize : NULL);
+    return ask(stream, true);
 }
 
 CUresult stream_query(Stream *stream) {
-    return ask(stream, stream->native ? driver.cuStreamQuery : NULL);
+    return ask(stream, false);
 }
 
 /* ---- The device's stock ---- */
@@ -67,11 +67,8 @@ static void fence_return(Device *device, Fence *fence) {
 
 static CUresult fence_take(Device *device, Fence **out) {
     lock_take(&table_lock);
-    *out = LIST_FIRST(Fence, &device->unused_fences);
-    if (*out) {
-        list_remove(&device->unused_fences, &(*out)->link);
-        device->unused_fence_count--;
-    }
+    *out = LIST_POP(Fence, &device->unused_fences);
+    device->unused_fence_count -= *out != NULL;
     lock_drop(&table_lock);
     return *out ? CUDA_SUCCESS : fence_create(device, out);
 }
@@ -147,8 +144,7 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);
     while (stream->fences.first && stream->timeline.completed_epoch < epoch) {
-        Fence *fence = LIST_FIRST(Fence, &stream->fences);
-        list_remove(&stream->fences, &fence->link);
+        Fence *fence = LIST_POP(Fence, &stream->fences);
         bool syncs = stream->sync_wanted_epoch && stream->sync_wanted_epoch <= fence->epoch;
         if (syncs || stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
@@ -162,8 +158,7 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
             list_prepend(&stream->fences, &fence->link);
             break;
         }
-        if (stream->timeline.completed_epoch < fence->epoch)
-            stream->timeline.completed_epoch = fence->epoch;
+        stream->timeline.completed_epoch = max_u64(stream->timeline.completed_epoch, fence->epoch);
         if (syncs && stream->sync_wanted_epoch <= fence->epoch)
             stream->sync_wanted_epoch = 0;
         fence_return(stream->device, fence);

@@ -40,7 +40,6 @@ struct Device {
     /* Under registry_lock. */
     Link link;
     uint32_t users, refs;
-    bool retained, owned; /* cupool retains the primary context, or owns the caller's */
     List streams, pools, events;
     Range *streams_by_value;
 
@@ -48,9 +47,10 @@ struct Device {
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
-
     RangeCache range_cache;
     List unused_fences;
+
+    atomic_bool retained, owned; /* cupool retains the primary context, or owns the caller's */
 
     /* Read with no lock, to decide whether fences are scarce. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
@@ -204,8 +204,8 @@ struct Pool {
     _Atomic uint32_t flags, arena_count;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
-    _Atomic uint64_t set_headroom_bytes,
-        set_headroom_ppm; /* headroom_bytes is the larger of the two */
+    /* What the caller set. headroom_bytes is the larger of the two. */
+    _Atomic uint64_t set_headroom_bytes, set_headroom_ppm;
 
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
@@ -316,6 +316,11 @@ static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
 
 static inline Segment *segment_of(Span *span) {
     return (Segment *)((char *)span - offsetof(Segment, span));
+}
+
+/* Null for memory that is no pool's. */
+static inline Pool *segment_pool(const Segment *segment) {
+    return segment->arena ? segment->arena->pool : NULL;
 }
 
 /* The provider of a segment that has an arena. */

@@ -1,6 +1,5 @@
 #include "core/peer.h"
 
-#include "core/device.h"
 #include "core/pool.h"
 
 static bool can_change(const Pool *pool, int32_t ordinal) {

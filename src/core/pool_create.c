@@ -1,7 +1,6 @@
 #include "core/pool_create.h"
 
 #include "base/settings.h"
-#include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_settings.h"
 #include "core/tracer.h"
@@ -109,10 +108,9 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
 
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options) {
     Pool *pool = build(call, device, options);
-    if (pool) {
+    if (pool)
         WITH_LOCK (&registry_lock)
             pool_register(pool);
-    }
     return pool;
 }
 

@@ -20,12 +20,10 @@ static uint64_t option_for(uint64_t bytes) {
 
 static CUresult configure_provider(Pool *pool, uint64_t threshold, uint64_t max_idle,
                                    uint32_t flags) {
-    CUresult result = CUDA_SUCCESS;
-    if (pool->provider.ops->configure)
-        result = POOL_CALL(pool, pool->provider.ops->configure(&pool->provider,
-                                                               min_u64(threshold, max_idle),
-                                                               flags & REUSE_FLAGS));
-    return result;
+    if (!pool->provider.ops->configure)
+        return CUDA_SUCCESS;
+    return POOL_CALL(pool, pool->provider.ops->configure(
+                               &pool->provider, min_u64(threshold, max_idle), flags & REUSE_FLAGS));
 }
 
 /* Under registry_lock. A shared counter slows the arenas down, so they use it only with a limit. */

@@ -1,6 +1,5 @@
 #include "core/pool_stats.h"
 
-#include "core/device.h"
 #include "core/pool.h"
 #include "core/tracer.h"
 

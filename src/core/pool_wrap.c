@@ -1,6 +1,5 @@
 #include "core/pool_wrap.h"
 
-#include "core/device.h"
 #include "core/pool.h"
 #include "core/pool_create.h"
 #include "core/pool_settings.h"

@@ -12,10 +12,9 @@ static List unused_segments;
 
 /* Under table_lock. */
 static Segment *take_record(void) {
-    Segment *segment = LIST_FIRST(Segment, &unused_segments);
+    Segment *segment = LIST_POP(Segment, &unused_segments);
     if (!segment)
         return os_record_alloc(sizeof *segment);
-    list_remove(&unused_segments, &segment->link);
     segment->span = (Span){0};
     segment->single = (Block){0};
     segment->release = NULL;
@@ -31,11 +30,10 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
     lock_take(&table_lock);
     if (adopting && address_map_overlaps(base, base + bytes)) {
         lock_drop(&table_lock);
-        call_fail(call, CUPOOL_ERROR_OWNERSHIP,
-                  "cupool already owns memory in the %" PRIu64 " bytes at %#" PRIx64
-                  "; share or view its buffer, or pass CUPOOL_BORROWED",
-                  bytes, base);
-        return NULL;
+        return FAIL_NULL(call, OWNERSHIP,
+                         "cupool already owns memory in the %" PRIu64 " bytes at %#" PRIx64
+                         "; share or view its buffer, or pass CUPOOL_BORROWED",
+                         bytes, base);
     }
     Segment *segment = take_record();
     if (segment) {

@@ -14,9 +14,8 @@ static uint64_t last_serial;
 
 /* Under registry_lock. The new stream has one user. */
 static Stream *add_record(Call *call, Device *device, CUstream native) {
-    Stream *stream = LIST_FIRST(Stream, &unused_streams);
+    Stream *stream = LIST_POP(Stream, &unused_streams);
     if (stream) {
-        list_remove(&unused_streams, &stream->link);
         size_t kept = offsetof(Stream, device);
         memset((char *)stream + kept, 0, sizeof *stream - kept);
     } else {
@@ -61,20 +60,18 @@ static void add_user(Stream *stream) {
 
 bool stream_open_default(Call *call, Device *device) {
     lock_take(&registry_lock);
-    if (!device->default_stream) {
-        LIST_FOR_EACH (Stream, stream, &device->streams)
-            if (stream->is_default)
-                add_user(device->default_stream = stream);
+    Stream *stream = device->default_stream;
+    if (!stream) {
+        LIST_FOR_EACH (Stream, known, &device->streams)
+            if (known->is_default)
+                add_user(stream = known);
     }
-    if (!device->default_stream) {
-        device->default_stream =
-            add_record(call, device, device_is_gpu(device) ? CU_STREAM_LEGACY : NULL);
-        if (device->default_stream)
-            device->default_stream->is_default = true;
-    }
-    bool ok = device->default_stream != NULL;
+    if (!stream &&
+        (stream = add_record(call, device, device_is_gpu(device) ? CU_STREAM_LEGACY : NULL)))
+        stream->is_default = true;
+    device->default_stream = stream;
     lock_drop(&registry_lock);
-    return ok;
+    return stream != NULL;
 }
 
 Stream *stream_default(Device *device) {

@@ -1,7 +1,6 @@
 #include "core/teardown.h"
 
 #include "core/capture.h"
-#include "core/device.h"
 #include "core/fence.h"
 #include "core/stream.h"
 

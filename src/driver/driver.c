@@ -132,11 +132,11 @@ bool driver_error_is_fatal(CUresult result) {
 #undef X
 }
 
-void driver_fail(Call *call, CUresult result, const char *action) {
-    if (result == RESULT_NO_RECORD) {
-        (void)FAIL_NO_RECORD(call);
-        return;
-    }
+bool driver_ok(Call *call, CUresult result, const char *action) {
+    if (!result)
+        return true;
+    if (result == RESULT_NO_RECORD)
+        return FAIL_NO_RECORD(call);
     cupool_status status = CUPOOL_ERROR_DRIVER;
     const char *remedy = "check the native handles and addresses passed, and the GPU's health";
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) {
@@ -163,12 +163,7 @@ void driver_fail(Call *call, CUresult result, const char *action) {
     call_fail(call, status, "could not %s: the driver gave %s (%d); %s", action, error_name(result),
               result, remedy);
     call->driver_error = result;
-}
-
-bool driver_ok(Call *call, CUresult result, const char *action) {
-    if (result)
-        driver_fail(call, result, action);
-    return !result;
+    return false;
 }
 
 CUresult driver_check_context(CUcontext context, unsigned long long context_id) {

@@ -41,10 +41,8 @@ static inline bool driver_free_may_be_retried(CUresult result) {
            result != CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 }
 
-/* Fails the call with the status that fits a driver error. action completes "could not ...". */
-void driver_fail(Call *call, CUresult result, const char *action);
-
-/* Returns true for CUDA_SUCCESS. Otherwise it calls driver_fail. */
+/* Returns true for CUDA_SUCCESS. Otherwise it fails the call with the status that fits the error.
+ * action completes "could not ...". */
 bool driver_ok(Call *call, CUresult result, const char *action);
 
 /* Succeeds if a context is still the one that had this id. After a device reset, a context has the

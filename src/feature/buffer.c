@@ -8,12 +8,9 @@
 #include <inttypes.h>
 
 bool buffer_reserve_slot(Call *call, Stream *stream) {
-    if (stream->unused_slots)
-        return true;
-    Slot *slot = slot_take(call);
-    if (slot)
-        slot_push(&stream->unused_slots, slot);
-    return slot != NULL;
+    if (!stream->unused_slots)
+        stream->unused_slots = slot_take(call);
+    return stream->unused_slots != NULL;
 }
 
 void buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out) {

@@ -20,7 +20,7 @@ static void copy_name(char to[NAME_BYTES], const char *name) {
 
 static cupool_live_block describe(Block *block) {
     const Segment *segment = segment_of(block->span);
-    const Pool *pool = segment->arena ? segment->arena->pool : NULL;
+    const Pool *pool = segment_pool(segment);
     /* A block with a segment to itself may have epoch 0, but it is the same age as its segment. */
     uint64_t epoch = segment->origin == ORIGIN_HEAP ? block->epoch : segment->epoch;
     cupool_live_block found = {.struct_size = sizeof found,
@@ -49,8 +49,8 @@ static Block *next_block(Segment *segment, const Block *after) {
 void live_visit(const Pool *pool, void (*visit)(void *argument, const cupool_live_block *block),
                 void *argument) {
     RangeKey position = {0};
-    for (Segment *segment; (segment = segment_lock_next_owned(&position));) {
-        bool wanted = !pool || (segment->arena && segment->arena->pool == pool);
+    for (Segment *segment; (segment = segment_lock_next(false, 0, UINT64_MAX, &position));) {
+        bool wanted = !pool || segment_pool(segment) == pool;
         for (Block *block = NULL; wanted && (block = next_block(segment, block));) {
             if (block->state == BLOCK_FREED)
                 continue;

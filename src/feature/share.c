@@ -45,7 +45,7 @@ void share_export_pool(Call *call, void *out, uint64_t *os_handle) {
 
 static bool may_export(Call *call, const Block *block, uint64_t ptr) {
     const Segment *segment = segment_of(block->span);
-    const Pool *pool = segment->arena ? segment->arena->pool : NULL;
+    const Pool *pool = segment_pool(segment);
     if (!check_shareable(call, pool) ||
         !block_check_start(call, block, ptr, "export its start, and send the offset beside it"))
         return false;
@@ -100,9 +100,8 @@ Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_ha
                          "file descriptor %" PRIu64 " is not open in this process; pass on the "
                          "exporter's by inheritance or over a Unix socket",
                          os_handle);
-    Pool *pool;
     mutex_take(&importing);
-    pool = pool_import(call, device, descriptor->token, os_handle);
+    Pool *pool = pool_import(call, device, descriptor->token, os_handle);
     os_mutex_drop(&importing);
     return pool;
 }
@@ -114,8 +113,8 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
     if (!segment)
         return false;
     Block *block = &segment->single;
-    bool live = segment->arena && segment->arena->pool == call->pool &&
-                segment->serial == descriptor->serial && block->state == BLOCK_BUFFER;
+    bool live = segment_pool(segment) == call->pool && segment->serial == descriptor->serial &&
+                block->state == BLOCK_BUFFER;
     if (live && buffer_reserve_slot(call, segment->stream) && stream_use_record(call, block)) {
         block->handle_count++;
         *out = buffer_issue(segment->stream, block, ptr, block->bytes);

@@ -3,7 +3,6 @@
 #include "base/process.h"
 #include "core/address_map.h"
 #include "core/capture.h"
-#include "core/device.h"
 #include "core/fence.h"
 #include "core/segment.h"
 #include "core/stream.h"
@@ -54,9 +53,10 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         if (result && device->lost)
             driver_without_context(free_finished, segment);
 
+        if (busy)
+            WITH_LOCK (&busy->lock)
+                busy->last_free_epoch = busy->timeline.epoch;
         lock_take(&home->lock);
-        if (home == busy)
-            busy->last_free_epoch = busy->timeline.epoch;
         StreamUse *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
             hold =
@@ -258,7 +258,7 @@ static void run_callback(Call *call, Segment *segment) {
         segment_destroy(call, segment);
 }
 
-NOINLINE void drain_scheduled_slow(Call *call) {
+void drain_scheduled(Call *call) {
     while (call->drain_list || call->callbacks.first) {
         Stream *stream = call->drain_list;
         if (stream) {
@@ -269,9 +269,7 @@ NOINLINE void drain_scheduled_slow(Call *call) {
             drain_other(call, stream, false);
             stream_end_schedule(stream);
         } else {
-            Segment *segment = LIST_FIRST(Segment, &call->callbacks);
-            list_remove(&call->callbacks, &segment->link);
-            run_callback(call, segment);
+            run_callback(call, LIST_POP(Segment, &call->callbacks));
         }
     }
 }

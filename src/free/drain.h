@@ -20,13 +20,8 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue);
  * graphs. */
 void drain_schedule_orphans(Call *call, uint32_t visits);
 
-void drain_scheduled_slow(Call *call);
-
 /* Drains what the call has scheduled, and runs the callbacks that fall due. */
-static inline void drain_scheduled(Call *call) {
-    if (UNLIKELY(call->drain_list || call->callbacks.first))
-        drain_scheduled_slow(call);
-}
+void drain_scheduled(Call *call);
 
 /* Frees unpublished segments in the order of the stream that the call names. */
 void segments_free_named(Call *call, List *segments);

@@ -19,6 +19,7 @@ static bool may_be_capturing(Stream *stream) {
 void block_free_and_unlock(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
+    Pool *pool = segment_pool(segment);
     /* If there is no memory for that use, the block is never reused, which is safe. */
     bool stranded = !call->stream && may_be_capturing(stream) &&
                     !stream_use_add(block, &stream->capture->timeline);
@@ -35,10 +36,10 @@ void block_free_and_unlock(Call *call, Block *block) {
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
-            segment->arena->pool->queued_bytes += block->bytes;
+            pool->queued_bytes += block->bytes;
     } else if (segment->origin == ORIGIN_SPILLED) {
-        segment->arena->pool->spilled_bytes -= block->bytes;
-        segment->arena->pool->spilled_blocks--;
+        pool->spilled_bytes -= block->bytes;
+        pool->spilled_blocks--;
     }
 
     /* A segment with one block is freed at once if the call names its own stream, or for a graph's

@@ -1,13 +1,9 @@
 #include "free/reclaim.h"
 
 #include "base/process.h"
-
-#include "core/arena.h"
-#include "core/device.h"
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
-
 #include "free/drain.h"
 #include "free/stream_use.h"
 
@@ -177,9 +173,7 @@ static CUresult wait_for_stream(Stream *stream) {
 static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
     Device *device = first->stream->device;
     bool capturing = device_is_capturing(call, device);
-    CUresult result = CUDA_SUCCESS;
-    if (!capturing)
-        result = DEVICE_CALL(device, driver.cuCtxSynchronize());
+    CUresult result = capturing ? CUDA_SUCCESS : DEVICE_CALL(device, driver.cuCtxSynchronize());
     for (Visit *visit = first; visit < end; visit++) {
         if (visit->stream->device != device || visit->reachable)
             continue;

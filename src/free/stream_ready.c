@@ -1,7 +1,6 @@
 #include "free/stream_ready.h"
 
 #include "core/capture.h"
-#include "core/device.h"
 #include "core/stream.h"
 #include "free/drain.h"
 

@@ -109,6 +109,23 @@ GPU_TEST(fences, the_cpu_touches_pageable_memory_only_after_the_streams_work_on_
     free(bytes);
 }
 
+/* The driver holds a lock throughout a pageable copy, and a staged one holds cores and slabs. */
+GPU_TEST(fences, a_download_starts_only_after_the_streams_earlier_work) {
+    need_simulator();
+    uint8_t *bytes = malloc(8 * MIB);
+    cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
+    set_bytes(ptr, 1, 8 * MIB, rig->a);
+    for (uint64_t size = MIB; size <= 8 * MIB; size *= 8) {
+        hold(native_of(rig->a));
+        open_gate_soon();
+        cu.sim->before("cuMemcpyAsync", check_gate);
+        OK(cupool_copy(HOST(bytes), ptr, size, rig->a, 0));
+        EQUAL(bytes[size - 1], 1);
+    }
+    OK(cupool_free(ptr, 0));
+    free(bytes);
+}
+
 GPU_TEST(fences, a_staged_copy_that_fails_has_finished_with_its_staging_memory) {
     need_simulator();
     uint8_t *bytes = calloc(4, MIB);

@@ -1,7 +1,6 @@
 #include "alloc/direct.h"
 
 #include "alloc/alloc.h"
-#include "alloc/grow.h"
 #include "core/address_map.h"
 #include "core/segment.h"
 
@@ -26,9 +25,7 @@ static void leave_driver_and_lock(Stream *stream, DriverScope *scope) {
 }
 
 static CUresult free_memory(const Segment *segment) {
-    Provider *provider = &segment->arena->pool->provider;
-    return provider->ops->free(provider, segment->span.base, segment->span.bytes,
-                               segment->stream->native);
+    return driver.cuMemFreeAsync(segment->span.base, segment->stream->native);
 }
 
 static void end_segment(Call *call, Segment *segment) {
@@ -83,7 +80,7 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
         arena_count_alloc(arena, bytes);
     } else if (ok) {
         lock_drop(&stream->lock);
-        grow_undo(stream->device, &pool->provider, base, bytes, stream->native);
+        DEVICE_CALL(stream->device, driver.cuMemFreeAsync(base, stream->native));
         lock_take(&stream->lock);
         stream->last_free_epoch = stream->timeline.epoch;
     }

@@ -38,14 +38,11 @@ static CUresult alloc_unchecked(const AllocAttempt *attempt, uint64_t *bytes, ui
                : provider->ops->alloc(provider, bytes, attempt->arena->stream->native, base);
 }
 
-void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on) {
-    DEVICE_CALL(device, provider->ops->free(provider, base, bytes, on));
-}
-
 static void free_range(const AllocAttempt *attempt, uint64_t base, uint64_t bytes) {
     Stream *stream = attempt->arena->stream;
-    grow_undo(stream->device, provider_for(attempt), base, bytes,
-              attempt->on_side_stream ? stream->device->free_stream : stream->native);
+    Provider *provider = provider_for(attempt);
+    CUstream on = attempt->on_side_stream ? stream->device->free_stream : stream->native;
+    DEVICE_CALL(stream->device, provider->ops->free(provider, base, bytes, on));
     WITH_LOCK (&stream->lock)
         stream->last_free_epoch = stream->timeline.epoch;
 }

@@ -20,6 +20,3 @@ typedef struct AllocAttempt {
 
 /* Returns a block. Otherwise it has failed the call, or left the reason in the attempt. */
 Block *grow_and_lock(Call *call, AllocAttempt *attempt);
-
-/* Frees memory that was just allocated from a provider, and that has no segment. */
-void grow_undo(Device *device, Provider *provider, uint64_t base, uint64_t bytes, CUstream on);

@@ -15,7 +15,7 @@ cupool_status cupool_event_wrap(cupool_device device, void *native, uint32_t own
     if (reserve_handle(call, out) && check_ownership(call, ownership) && use_device(call, device) &&
         check_native(call, native, "event") && device_ready(call, call->device))
         issue_handle(call, KIND_EVENT,
-                     event_wrap(call, call->device, native, ownership == CUPOOL_OWNED), out);
+                     event_add(call, call->device, native, ownership == CUPOOL_OWNED, true), out);
     return call_end(call);
 }
 

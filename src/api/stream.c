@@ -12,10 +12,11 @@
 #define VISITS_PER_NEW_STREAM 4
 
 static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *out) {
-    if (stream && owned)
+    if (!stream)
+        return;
+    if (owned)
         drain_schedule_orphans(call, VISITS_PER_NEW_STREAM);
-    if (stream)
-        fences_stock(call->device);
+    fences_stock(call->device);
     issue_handle(call, KIND_STREAM, stream, out);
 }
 

@@ -134,31 +134,18 @@ static bool should_retire(const Arena *arena, Retire retire) {
                pool->release_threshold / pool->arena_count;
 }
 
-static void retire_span(Arena *arena, Span *span) {
-    heap_remove(&arena->heap, span);
-    stream_queue_free(segment_of(span));
-}
-
-void arena_retire_bytes(Arena *arena, uint64_t *budget) {
+uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget) {
+    uint64_t retired = 0;
     LIST_FOR_EACH (Span, span, &arena->heap.spans) {
-        if (*budget && !span->used) {
-            *budget = sub_sat(*budget, span->bytes);
-            retire_span(arena, span);
-        }
-    }
-}
-
-bool arena_retire(Arena *arena, Retire retire) {
-    bool any = false;
-    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
-        if (!should_retire(arena, retire))
+        if (retired >= budget || !should_retire(arena, retire))
             break;
         if (!span->used) {
-            retire_span(arena, span);
-            any = true;
+            retired += span->bytes;
+            heap_remove(&arena->heap, span);
+            stream_queue_free(segment_of(span));
         }
     }
-    return any;
+    return retired;
 }
 
 /* Takes wholly free segments whose last free has an epoch below `before`, for as long as the growth

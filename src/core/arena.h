@@ -79,10 +79,7 @@ static inline bool arena_keeps_all(const Arena *arena) {
            atomic_load_explicit(&pool->max_idle_bytes, memory_order_relaxed) == UINT64_MAX;
 }
 
-/* Retires wholly free segments, and returns whether there were any. */
-bool arena_retire(Arena *arena, Retire retire);
-
-/* Retires wholly free segments whatever the pool's settings, until a budget of bytes is spent. */
-void arena_retire_bytes(Arena *arena, uint64_t *budget);
+/* Retires wholly free segments until it has spent a budget of bytes, and returns their size. */
+uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget);
 
 void arena_drop_ref(Call *call, Arena *arena);

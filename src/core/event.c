@@ -3,14 +3,16 @@
 #include "core/stream.h"
 #include "core/teardown.h"
 
-/* A new event is nobody else's, so only a wrapped one needs a search for another owner. */
-static Event *add_record(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
+Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
+    if (owned)
+        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
     Event *event = call_alloc(call, sizeof *event);
     if (!event)
         return NULL;
     *event =
         (Event){.device = device, .native = native, .exposed = wrapped, .users = 1, .owned = owned};
     lock_take(&registry_lock);
+    /* A new event is nobody else's, so only a wrapped one needs a search for another owner. */
     const Event *owner = owned && wrapped ? LIST_FIRST(Event, &device->events) : NULL;
     while (owner && !(owner->owned && owner->native == native))
         owner = LIST_NEXT(Event, owner);
@@ -26,21 +28,14 @@ static Event *add_record(Call *call, Device *device, CUevent native, bool owned,
                      "cupool already owns this event; use cupool_share, or pass CUPOOL_BORROWED");
 }
 
-Event *event_wrap(Call *call, Device *device, CUevent native, bool owned) {
-    if (owned)
-        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-    return add_record(call, device, native, owned, true);
-}
-
 Event *event_create(Call *call, Device *device) {
     CUevent native = NULL;
-    cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
     if (device_is_gpu(device) &&
         !driver_ok(call,
                    DEVICE_CALL(device, driver.cuEventCreate(&native, CU_EVENT_DISABLE_TIMING)),
                    "create an event"))
         return NULL;
-    Event *event = add_record(call, device, native, native != NULL, false);
+    Event *event = event_add(call, device, native, native != NULL, false);
     if (!event && native)
         DEVICE_CALL(device, driver.cuEventDestroy(native));
     return event;

@@ -5,7 +5,8 @@
 
 /* These return an event with a user added, or fail the call. */
 Event *event_create(Call *call, Device *device);
-Event *event_wrap(Call *call, Device *device, CUevent native, bool owned);
+/* wrapped says that the native event is the caller's. */
+Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wrapped);
 
 void event_drop_user(Event *event);
 

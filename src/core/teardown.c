@@ -75,7 +75,7 @@ static bool clean_range_cache(Cleanup *item, CleanupRun run) {
     if (run.occasion == AT_TEARDOWN)
         range_cache_forget(&device->range_cache);
     else if (!device_check(device))
-        DEVICE_CALL(device, range_cache_evict(&device->range_cache));
+        DEVICE_CALL(device, range_cache_evict(&device->range_cache, NULL, 0));
     return !range_cache_has_any(&device->range_cache);
 }
 

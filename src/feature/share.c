@@ -1,7 +1,6 @@
 #include "feature/share.h"
 
 #include "alloc/alloc.h"
-#include "alloc/grow.h"
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/pool.h"
@@ -169,7 +168,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     else if (driver_ok(call, result, "import the block") &&
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))
-        grow_undo(pool->device, &pool->provider, base, bytes, NULL);
+        DEVICE_CALL(pool->device, imported_ops.free(&pool->provider, base, bytes, NULL));
     os_mutex_drop(&importing);
     WITH_LOCK (&call->stream->lock)
         arena_drop_ref(call, arena);

@@ -124,7 +124,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     }
     host_blocks_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
-        arena_retire(arena, retire);
+        arena_retire(arena, retire, UINT64_MAX);
     LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses) {
         if (!stream_has_completed(stream, use->epoch))
             break;

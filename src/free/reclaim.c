@@ -138,7 +138,8 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
         if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
-            arena_retire_bytes(arena, &pass->surplus_bytes);
+            pass->surplus_bytes =
+                sub_sat(pass->surplus_bytes, arena_retire(arena, RETIRE_ALL, pass->surplus_bytes));
     bool holds = oldest_use(stream, pool) != NULL;
     if (is_on_same_gpu(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)

@@ -45,7 +45,7 @@ void block_recycle(Call *call, Block *block) {
     switch (segment->origin) {
     case ORIGIN_HEAP:
         heap_free(&segment->arena->heap, block);
-        if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED))
+        if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED, UINT64_MAX))
             schedule_if_useful(call, stream);
         else if (!segment->span.used && !stream->users)
             stream_schedule(call, stream); /* the drain notices if its context has gone */

@@ -72,9 +72,7 @@ static CUresult free_to_driver(const CachedRange *range) {
     return result;
 }
 
-/* Frees the cached ranges of pools that are gone, and those of one provider down to keep_bytes.
- * With no provider, it frees those of every provider down to its threshold. */
-static CUresult evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes) {
+CUresult range_cache_evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes) {
     List due = {0};
     lock_take(&table_lock);
     LIST_FOR_EACH (CachedRange, range, &range_cache->ranges) {
@@ -97,10 +95,6 @@ static CUresult evict(RangeCache *range_cache, const Provider *only, uint64_t ke
         }
     }
     return failure;
-}
-
-CUresult range_cache_evict(RangeCache *range_cache) {
-    return evict(range_cache, NULL, 0);
 }
 
 bool range_cache_has_any(RangeCache *range_cache) {
@@ -175,9 +169,10 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
     } else {
         uint64_t used = sub_sat(provider->reserved, provider->cached_bytes);
         if (misfit_bytes > max_u64(TOLERATED_BYTES, used / 2))
-            result = evict(provider->range_cache, provider, 0);
+            result = range_cache_evict(provider->range_cache, provider, 0);
         else if (at_ceiling && provider->cached_bytes)
-            result = evict(provider->range_cache, provider, sub_sat(provider->ceiling, *bytes));
+            result = range_cache_evict(provider->range_cache, provider,
+                                       sub_sat(provider->ceiling, *bytes));
         if (!result)
             result = allocate(provider->ops->memory, *bytes, address);
     }
@@ -209,7 +204,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
 }
 
 static CUresult trim(Provider *provider, uint64_t keep_bytes) {
-    return evict(provider->range_cache, provider, keep_bytes);
+    return range_cache_evict(provider->range_cache, provider, keep_bytes);
 }
 
 static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse_flags) {

@@ -75,9 +75,10 @@ CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t 
 CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
                        uint64_t offset, uint64_t bytes, uint64_t *address);
 
-/* Frees the cached ranges of pools that are gone or above their thresholds. If there are any, this
+/* Frees the cached ranges of pools that are gone, and those of one provider down to keep_bytes.
+ * With no provider, it frees those of every provider down to its threshold. If there are any, this
  * waits for the GPU. */
-CUresult range_cache_evict(RangeCache *range_cache);
+CUresult range_cache_evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes);
 bool range_cache_has_any(RangeCache *range_cache);
 
 /* Forgets the ranges without freeing their memory, for a context that is ending or is lost. */

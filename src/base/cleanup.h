@@ -38,9 +38,6 @@ typedef struct Cleanup {
     atomic_bool queued;
 } Cleanup;
 
-/* The record that an item is the member `cleanup` of. */
-#define CLEANUP_OWNER(Type, item) CONTAINER_OF(Type, cleanup, item)
-
 /* Adds an item, unless it is queued already. */
 void cleanup_add(Cleanup *item);
 

@@ -42,7 +42,7 @@ Event *event_create(Call *call, Device *device) {
 }
 
 static bool destroy_native(Cleanup *item, CleanupRun run) {
-    Event *event = CLEANUP_OWNER(Event, item);
+    Event *event = CONTAINER_OF(Event, cleanup, item);
     (void)run;
     if (!device_check(event->device))
         DEVICE_CALL(event->device, driver.cuEventDestroy(event->native));

@@ -73,8 +73,7 @@ void pools_trace_reserved(void) {
     for (Pool *pool = NULL; (pool = pool_next_owned(pool));) {
         ProviderUsage usage = {0};
         mutex_take(&tracer_mutex);
-        CUresult result = POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage));
-        if (!result)
+        if (!POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage)))
             tracer_reserved(pool, usage.reserved);
         os_mutex_drop(&tracer_mutex);
     }

@@ -223,10 +223,9 @@ void stream_release_timeline(Call *call, Stream *stream) {
     if (refs == 1 && !stream->users && !stream->refs && !timeline_has_ended(&stream->timeline))
         stream_schedule(call, stream);
     lock_drop(&stream->lock);
-    if (refs)
-        return;
-    WITH_LOCK (&registry_lock)
-        list_append(&unused_streams, &stream->link);
+    if (!refs)
+        WITH_LOCK (&registry_lock)
+            list_append(&unused_streams, &stream->link);
 }
 
 bool device_is_capturing(Call *call, Device *device) {

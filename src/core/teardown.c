@@ -45,12 +45,11 @@ static void destroy_unless_busy(Device *device) {
         ((!device->owned && range_cache_has_any(&device->range_cache)) ||
          ((device->owned || device->retained) && fence &&
           DEVICE_CALL(device, poll_for_work(device, fence->event)) == CUDA_ERROR_NOT_READY));
-    if (!busy) {
+    if (!busy)
         device_destroy(device);
-        return;
-    }
-    WITH_LOCK (&registry_lock)
-        list_append(&devices, &device->link);
+    else
+        WITH_LOCK (&registry_lock)
+            list_append(&devices, &device->link);
 }
 
 void device_drop_ref(Device *device) {
@@ -64,7 +63,7 @@ void device_drop_ref(Device *device) {
 }
 
 static bool finish_closed_device(Cleanup *item, CleanupRun run) {
-    Device *device = CLEANUP_OWNER(Device, item);
+    Device *device = CONTAINER_OF(Device, cleanup, item);
     cleanup_run(run.call, device, AT_SYNC);
     device_drop_ref(device);
     return true;
@@ -99,7 +98,7 @@ void devices_queue_closed(void) {
 }
 
 static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
-    Stream *stream = CLEANUP_OWNER(Stream, item);
+    Stream *stream = CONTAINER_OF(Stream, cleanup, item);
     Device *device = stream->device;
     /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
     if (!device_check(device) && stream->last_free_epoch >= stream->synced_epoch)

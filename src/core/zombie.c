@@ -51,7 +51,7 @@ static bool may_go(const Pool *zombie, bool waits) {
 }
 
 static bool destroy_zombie(Cleanup *item, CleanupRun run) {
-    Pool *zombie = CLEANUP_OWNER(Pool, item);
+    Pool *zombie = CONTAINER_OF(Pool, cleanup, item);
     if (!process_is_running() || !may_go(zombie, is_worth_a_wait(zombie, run)))
         return false;
     driver_without_context(provider_destroy, &zombie->provider);

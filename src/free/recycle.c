@@ -15,7 +15,7 @@ static CUresult free_blocking(const Segment *segment) {
 
 /* Frees adopted or registered memory, for which the driver waits for the whole GPU. */
 static bool free_after_waiting(Cleanup *item, CleanupRun run) {
-    Segment *segment = CLEANUP_OWNER(Segment, item);
+    Segment *segment = CONTAINER_OF(Segment, cleanup, item);
     Device *device = item->device;
 
     WITH_LOCK (&segment->stream->lock)

@@ -89,7 +89,7 @@ static void *replace_blocks(void *argument) {
             must_drive(cu.cuMemsetD8Async(held[slot], 0, MIN_BYTES, native_stream));
         while (now_ns() < next)
             continue;
-        if (run->tick_ns)
+        if (run->tick_ns > 0)
             sleep_until(run->start_ns + pair * run->tick_ns);
     }
     for (uint32_t slot = 0; slot < HELD_BLOCKS; slot++)
@@ -110,7 +110,7 @@ static void run_round(const Contender *contender, const Load *load, unsigned thr
     }
     pthread_barrier_wait(&run.line);
     run.start_ns = now_ns();
-    run.tick_ns = load->shared_rate ? threads * 1e9 / load->shared_rate : 0;
+    run.tick_ns = load->shared_rate > 0 ? threads * 1e9 / load->shared_rate : 0;
     pthread_barrier_wait(&run.line);
     usleep(WARM_UP_US);
     double start = now_ns();

@@ -41,10 +41,10 @@ void slots_return(Slot *unused) {
     Slot *last = unused;
     while (last->next)
         last = last->next;
-    lock_take(&table_lock);
-    last->next = unused_slots;
-    unused_slots = unused;
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock) {
+        last->next = unused_slots;
+        unused_slots = unused;
+    }
 }
 
 /* Fails the call with the reason why a handle is not a live one of the wanted kind. */

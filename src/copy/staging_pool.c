@@ -124,12 +124,11 @@ char *staging_acquire_part(Device *device, uint64_t bytes) {
     }
     lock_drop(&table_lock);
     Slab *fresh = !part && shared < MAX_SHARED ? acquire_slab(device, false) : NULL;
-    if (fresh) {
-        lock_take(&table_lock);
-        fresh->taken = false;
-        part = take_part(fresh, bytes);
-        lock_drop(&table_lock);
-    }
+    if (fresh)
+        WITH_LOCK (&table_lock) {
+            fresh->taken = false;
+            part = take_part(fresh, bytes);
+        }
     return part;
 }
 

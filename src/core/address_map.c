@@ -94,10 +94,10 @@ void address_map_add(Segment *segment) {
 }
 
 void segment_publish(Segment *segment) {
-    lock_take(&table_lock);
-    address_map_remove(segment);
-    address_map_add(segment);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock) {
+        address_map_remove(segment);
+        address_map_add(segment);
+    }
 }
 
 static bool has_lost_its_context(const Segment *segment) {

@@ -59,10 +59,10 @@ static CUresult fence_create(Device *device, Fence **out) {
 
 static void fence_return(Device *device, Fence *fence) {
     fence->epoch = 0;
-    lock_take(&table_lock);
-    list_prepend(&device->unused_fences, &fence->link);
-    device->unused_fence_count++;
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock) {
+        list_prepend(&device->unused_fences, &fence->link);
+        device->unused_fence_count++;
+    }
 }
 
 static CUresult fence_take(Device *device, Fence **out) {
@@ -221,11 +221,10 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
 
     if (fence)
         fence_return(leader->device, fence);
-    lock_take(&leader->lock);
-    if (!result) {
-        leader->timeline.follower_serial = follower->serial;
-        leader->timeline.followed_epoch = epoch;
-    }
-    lock_drop(&leader->lock);
+    if (!result)
+        WITH_LOCK (&leader->lock) {
+            leader->timeline.follower_serial = follower->serial;
+            leader->timeline.followed_epoch = epoch;
+        }
     return driver_ok(call, result, "order the stream after the block's allocation");
 }

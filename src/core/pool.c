@@ -88,14 +88,17 @@ void pool_drop_ref(Pool *pool) {
 
 Pool *pool_next_owned(Pool *after) {
     lock_take(&registry_lock);
-    Device *device = after ? after->device : LIST_FIRST(Device, &devices);
-    Pool *pool = after;
-    while (device) {
-        pool = pool ? LIST_NEXT(Pool, pool) : LIST_FIRST(Pool, &device->pools);
-        if (!pool)
-            device = LIST_NEXT(Device, device);
-        else if (pool->owned && (!device_is_gpu(device) || process_is_running()))
+    Pool *pool = after ? LIST_NEXT(Pool, after) : NULL;
+    Device *next = after ? LIST_NEXT(Device, after->device) : LIST_FIRST(Device, &devices);
+    while (pool || next) {
+        if (!pool) {
+            pool = LIST_FIRST(Pool, &next->pools);
+            next = LIST_NEXT(Device, next);
+        } else if (pool->owned && (!device_is_gpu(pool->device) || process_is_running())) {
             break;
+        } else {
+            pool = LIST_NEXT(Pool, pool);
+        }
     }
     if (pool)
         pool->refs++;

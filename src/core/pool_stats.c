@@ -62,10 +62,10 @@ CUresult pool_reset_peaks(Pool *pool) {
     if (result)
         return result;
     cupool_pool_stats now = {0};
-    lock_take(&registry_lock);
-    pool_sum_arenas(pool, &now);
-    pool->peak_live_bytes = now.live_bytes;
-    lock_drop(&registry_lock);
+    WITH_LOCK (&registry_lock) {
+        pool_sum_arenas(pool, &now);
+        pool->peak_live_bytes = now.live_bytes;
+    }
     return CUDA_SUCCESS;
 }
 

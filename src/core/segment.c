@@ -66,10 +66,10 @@ void segment_destroy(Call *call, Segment *segment) {
         arena_drop_ref(call, segment->arena);
     else
         stream_drop_ref(call, segment->stream);
-    lock_take(&table_lock);
-    address_map_remove(segment);
-    list_prepend(&unused_segments, &segment->link);
-    lock_drop(&table_lock);
+    WITH_LOCK (&table_lock) {
+        address_map_remove(segment);
+        list_prepend(&unused_segments, &segment->link);
+    }
 }
 
 Block *segment_find(Segment *segment, uint64_t address) {

@@ -44,7 +44,6 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     return stream;
 }
 
-/* Under registry_lock. */
 static void stop_finding(Stream *stream) {
     ASSERT_LOCKED(&registry_lock);
     Device *device = stream->device;

@@ -35,6 +35,9 @@ typedef struct Cleanup {
      * With null, any call does. */
     struct Device *device;
     unsigned occasions;
+    /* It holds GPU memory, so a run AT_RECLAIM waits while another thread has it out of the queue.
+     */
+    bool holds_memory;
     atomic_bool queued;
 } Cleanup;
 

@@ -85,7 +85,11 @@ static bool wait_for_earlier_work(Call *call, Progress *progress) {
 static bool run_waiting(Call *call, const Copy *copy, bool alone, Progress *progress) {
     const PointerInfo *to = &copy->to;
     const PointerInfo *from = &copy->from;
-    if (!call->stream->native || copy_is_within_host_memory(copy)) {
+    bool by_cpu = !call->stream->native || copy_is_within_host_memory(copy);
+    if ((by_cpu || pointer_is_pageable(from)) && !progress->caught_up &&
+        !stream_wait_for_legacy(call))
+        return false;
+    if (by_cpu) {
         if (!catch_up(call, progress))
             return false;
         transfer_by_cpu(copy);

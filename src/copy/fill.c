@@ -1,6 +1,7 @@
 #include "copy/fill.h"
 
 #include "copy/pointer_info.h"
+#include "core/fence.h"
 #include "core/stream.h"
 #include "free/drain.h"
 
@@ -41,7 +42,7 @@ bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64
         !pointer_order(call, &to, bytes, waits))
         return false;
     if (by_cpu) {
-        if (stream->native && !sync_and_drain(call))
+        if (stream->native && !(stream_wait_for_legacy(call) && sync_and_drain(call)))
             return false;
         fill_by_cpu(dst, value, width, bytes);
         return true;

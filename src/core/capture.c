@@ -68,6 +68,7 @@ CUresult capture_follow(Call *call) {
         return RESULT_NO_RECORD;
     capture->timeline.refs = 1;
     capture->id = id;
+    capture->context = stream->device->context;
     capture->context_id = stream->device->context_id;
     call->capture = capture;
     result = DEVICE_CALL(stream->device, attach(graph, capture));

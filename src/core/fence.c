@@ -65,18 +65,28 @@ static void fence_return(Device *device, Fence *fence) {
     }
 }
 
-static CUresult fence_take(Device *device, Fence **out) {
+static Fence *take_unused(Device *device) {
     lock_take(&table_lock);
-    *out = LIST_POP(Fence, &device->unused_fences);
-    device->unused_fence_count -= *out != NULL;
+    Fence *fence = LIST_POP(Fence, &device->unused_fences);
+    device->unused_fence_count -= fence != NULL;
     lock_drop(&table_lock);
+    return fence;
+}
+
+static CUresult fence_take(Device *device, Fence **out) {
+    *out = take_unused(device);
     return *out ? CUDA_SUCCESS : fence_create(device, out);
+}
+
+static uint32_t full_stock(const Device *device) {
+    return SHARED_FENCES + FENCES_PER_STREAM * device->stream_count;
 }
 
 void fences_stock(Device *device) {
     Fence *fence;
     while (device_is_gpu(device) &&
-           device->fence_count < SHARED_FENCES + FENCES_PER_STREAM * device->stream_count &&
+           (device->fence_count < full_stock(device) ||
+            device->unused_fence_count < FENCES_PER_STREAM * device->stream_count) &&
            !fence_create(device, &fence))
         fence_return(device, fence);
 }
@@ -86,33 +96,48 @@ void fences_return(Stream *stream) {
         fence_return(stream->device, fence);
 }
 
-void fences_destroy(Device *device) {
-    LIST_FOR_EACH (Fence, fence, &device->unused_fences) {
+void fences_destroy(Device *device, bool keep_stock) {
+    Fence *fence;
+    while (device->unused_fence_count > (keep_stock ? full_stock(device) : 0) &&
+           (fence = take_unused(device))) {
         if (!device_check(device))
             DEVICE_CALL(device, driver.cuEventDestroy(fence->event));
+        device->fence_count--;
         free(fence);
     }
 }
 
 /* ---- Fencing a stream ---- */
 
-/* Once the shared fences are all out, a stream that has its own two records the newer one again.
- * The blocks that waited for that fence then wait a little longer, but the older one still ends. */
-static Fence *take_newest_if_scarce(Stream *stream) {
+/* Once the shared fences are all out, a stream that has its own two takes one of its fences to
+ * record again. The blocks that waited for that fence then wait for the next. It never takes the
+ * oldest, which must be left to finish, and takes the one that keeps the others most evenly spaced.
+ */
+static Fence *take_own_if_scarce(Stream *stream) {
     const Device *device = stream->device;
     if (device->unused_fence_count > FENCES_PER_STREAM * device->stream_count)
         return NULL;
+    Fence *best = NULL;
+    uint64_t narrowest = UINT64_MAX;
     lock_take(&stream->lock);
-    Fence *newest =
-        stream->fences.first != stream->fences.last ? LIST_LAST(Fence, &stream->fences) : NULL;
-    if (newest)
-        list_remove(&stream->fences, &newest->link);
+    LIST_FOR_EACH (Fence, fence, &stream->fences) {
+        const Fence *before = CONTAINER_OF(Fence, link, fence->link.prev);
+        const Fence *after = LIST_NEXT(Fence, fence);
+        uint64_t gap =
+            before ? (after ? after->number : fence->number + 1) - before->number : UINT64_MAX;
+        if (gap < narrowest) {
+            narrowest = gap;
+            best = fence;
+        }
+    }
+    if (best)
+        list_remove(&stream->fences, &best->link);
     lock_drop(&stream->lock);
-    return newest;
+    return best;
 }
 
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
-    Fence *fence = take_newest_if_scarce(stream);
+    Fence *fence = take_own_if_scarce(stream);
     CUresult result = fence ? CUDA_SUCCESS : fence_take(stream->device, &fence);
     if (result)
         return result;
@@ -124,6 +149,7 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
         result = DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
     /* After a failure the fence keeps its old epoch, which it still comes after. */
     lock_take(&stream->lock);
+    fence->number = ++stream->fences_recorded;
     list_append(&stream->fences, &fence->link);
     if (!result) {
         *epoch = fence->epoch = next_epoch;
@@ -174,7 +200,26 @@ void fences_poll(Stream *stream) {
         fences_advance(stream, UINT64_MAX, FENCE_QUERY);
 }
 
-/* ---- Making one stream wait for another ---- */
+/* ---- Waiting for another stream ---- */
+
+bool stream_wait_for_legacy(Call *call) {
+    Stream *stream = call->stream;
+    Device *device = stream->device;
+    unsigned flags = CU_STREAM_NON_BLOCKING;
+    Fence *fence = NULL;
+    CUresult result = CUDA_SUCCESS;
+    if (stream->native && !stream_is_legacy(stream))
+        result = DEVICE_CALL(device, driver.cuStreamGetFlags(stream->native, &flags));
+    if (!result && !(flags & CU_STREAM_NON_BLOCKING))
+        result = fence_take(device, &fence);
+    if (fence) {
+        result = DEVICE_CALL(device, driver.cuEventRecord(fence->event, stream->native));
+        if (!result)
+            result = DEVICE_CALL(device, driver.cuEventSynchronize(fence->event));
+        fence_return(device, fence);
+    }
+    return driver_ok(call, result, "wait for the stream");
+}
 
 /* Records an event after the leader's work. If the leader may be gone, the event follows its whole
  * context. A driver too old for that waits for the context instead, and then this sets waited. */

@@ -28,6 +28,11 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait);
 /* Notes all the fences that have finished, without waiting. */
 void fences_poll(Stream *stream);
 
+/* Work on a blocking stream comes after the legacy stream's earlier work, but a sync of that stream
+ * does not. Before the CPU does work in the order of the open stream that the call names, this
+ * waits for the legacy stream if it has to, or fails the call. */
+bool stream_wait_for_legacy(Call *call);
+
 /* Makes the stream that the call names wait for another's work so far. is_home says that a live
  * block was allocated on the leader, so that a promise on it holds. */
 bool stream_follow(Call *call, Stream *leader, bool is_home);
@@ -35,6 +40,8 @@ bool stream_follow(Call *call, Stream *leader, bool is_home);
 /* Creates the fences that a device's streams will need. If that fails, a later call tries again. */
 void fences_stock(Device *device);
 
-/* Returns the fences of a stream that has ended to its device, and destroys those of a device. */
+/* Returns the fences of a stream that has ended to its device. */
 void fences_return(Stream *stream);
-void fences_destroy(Device *device);
+
+/* Destroys a device's unused fences: all of them, or those that its streams will not need. */
+void fences_destroy(Device *device, bool keep_stock);

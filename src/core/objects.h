@@ -88,6 +88,7 @@ typedef struct Timeline {
 typedef struct Capture {
     Timeline timeline;
     cuuint64_t id;
+    CUcontext context;
     unsigned long long context_id;
     Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
     /* A release cannot fail for want of memory, so the use that it may need is allocated ahead. */
@@ -114,6 +115,7 @@ typedef struct Fence {
     Link link;
     CUevent event;
     uint64_t epoch;
+    uint64_t number; /* how many fences its stream had recorded by then */
 } Fence;
 
 /* Whether a call that names a stream has to drain it. SOMETIMES is one call in POLL_PERIOD. */
@@ -141,7 +143,8 @@ struct Stream {
     uint8_t calls_since_poll;
     bool owned, promised, scheduled;
     Timeline timeline;
-    uint64_t fenced_epoch;    /* the epoch of the latest fence */
+    uint64_t fenced_epoch; /* the epoch of the latest fence */
+    uint64_t fences_recorded;
     uint64_t synced_epoch;    /* like completed_epoch, but only a sync raises it */
     uint64_t last_free_epoch; /* of the latest free enqueued, or of the stream's closing */
     List frees;               /* segments for the driver to free; finished ones first */

@@ -7,7 +7,7 @@
 void device_destroy(Device *device) {
     if (device_is_gpu(device)) {
         cleanup_run(NULL, device, AT_TEARDOWN);
-        fences_destroy(device);
+        fences_destroy(device, false);
         bool exists = !driver_check_context(device->context, device->context_id);
         DriverScope scope;
         driver_enter(&scope, NULL);
@@ -69,21 +69,25 @@ static bool finish_closed_device(Cleanup *item, CleanupRun run) {
     return true;
 }
 
+void device_evict_ranges(Device *device) {
+    if (!device_check(device))
+        DEVICE_CALL(device, range_cache_evict(&device->range_cache, NULL, 0));
+}
+
 static bool clean_range_cache(Cleanup *item, CleanupRun run) {
     Device *device = item->device;
     if (run.occasion == AT_TEARDOWN)
         range_cache_forget(&device->range_cache);
-    else if (!device_check(device))
-        DEVICE_CALL(device, range_cache_evict(&device->range_cache, NULL, 0));
+    else
+        device_evict_ranges(device);
     return !range_cache_has_any(&device->range_cache);
 }
 
 void device_prepare_cleanup(Device *device) {
     device->cleanup = (Cleanup){.run = finish_closed_device, .occasions = AT_OPEN};
     device->range_cache.lost = &device->lost;
-    device->range_cache.cleanup = (Cleanup){.run = clean_range_cache,
-                                            .device = device,
-                                            .occasions = AT_TEARDOWN | AT_SYNC | AT_RECLAIM};
+    device->range_cache.cleanup =
+        (Cleanup){.run = clean_range_cache, .device = device, .occasions = AT_TEARDOWN | AT_SYNC};
 }
 
 void devices_queue_closed(void) {

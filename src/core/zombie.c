@@ -76,7 +76,8 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     pool->last_context = device->context;
     pool->last_context_id = device->context_id;
     pool->last_ordinal = device->info.ordinal;
-    pool->cleanup = (Cleanup){.run = destroy_zombie, .occasions = AT_ANY - AT_NEW_STREAM_OR_EVENT};
+    pool->cleanup = (Cleanup){
+        .run = destroy_zombie, .occasions = AT_ANY - AT_NEW_STREAM_OR_EVENT, .holds_memory = true};
     zombie_count++;
     cleanup_add(&pool->cleanup);
     *kept = true;

@@ -34,6 +34,7 @@
     X(cuStreamDestroy, 4000, (CUstream)) \
     X(cuStreamGetId, 12000, (CUstream, unsigned long long *)) \
     X(cuStreamGetCtx, 9020, (CUstream, CUcontext *)) \
+    X(cuStreamGetFlags, 5050, (CUstream, unsigned *)) \
     X(cuStreamQuery, 2000, (CUstream)) \
     X(cuStreamSynchronize, 2000, (CUstream)) \
     X(cuStreamWaitEvent, 3020, (CUstream, CUevent, unsigned)) \

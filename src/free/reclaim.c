@@ -4,6 +4,7 @@
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
+#include "core/teardown.h"
 #include "free/drain.h"
 #include "free/stream_use.h"
 
@@ -272,6 +273,10 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     for (Pool *other = NULL; all_pools && (other = pool_next_owned(other));)
         if (pool_competes_with(other, pool))
             trim_pool(call, other, keep_bytes);
+    /* Another thread may have taken the cached ranges' item from the cleanup queue, and be waiting
+     * in an earlier one. */
+    device_evict_ranges(pool->device);
     cleanup_run(call, pool->device, AT_RECLAIM);
+    fences_destroy(pool->device, true);
     return result;
 }

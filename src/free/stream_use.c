@@ -222,8 +222,10 @@ void graph_use_take(Capture *capture, StreamUse *use, List *taken) {
 void graph_uses_take_completed(const Device *device, List *completed) {
     lock_take(&table_lock);
     LIST_FOR_EACH (Capture, capture, &awaited_graphs) {
-        /* No graph can run in a context that is lost. */
-        if (device->lost && capture->context_id == device->context_id)
+        /* No graph can run in a context that is lost, whether or not it still has a device. */
+        if ((device->lost && capture->context_id == device->context_id) ||
+            (process_is_running() && driver_check_context(capture->context, capture->context_id) ==
+                                         CUDA_ERROR_CONTEXT_IS_DESTROYED))
             capture->timeline.completed_epoch = UINT64_MAX;
         while (timeline_has_ended(&capture->timeline) && capture->timeline.uses.first &&
                process_is_running())

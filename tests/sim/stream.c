@@ -152,6 +152,14 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetFlags(CUstream handle, unsigned *flags) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
+    *flags = stream->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+    return CUDA_SUCCESS;
+}
+
 static CUresult end_of(CUstream handle, Point *point) {
     Stream *stream;
     TRY(stream_resolve(handle, &stream));

@@ -55,6 +55,70 @@ GPU_TEST(cleanup, a_fence_that_is_recorded_again_holds_its_blocks_until_the_late
     EQUAL(stats_of(rig->pool).queued_bytes, 0);
 }
 
+GPU_TEST(cleanup, early_frees_do_not_wait_for_later_work_when_fences_are_scarce) {
+    cupool_ptr blocks[128];
+    CUevent early;
+    for (int i = 0; i < 128; i++)
+        blocks[i] = raw_on(rig, rig->a, MIB);
+    uint32_t *gates;
+    NATIVE(cuMemHostAlloc((void **)&gates, sizeof *gates, 0));
+    NATIVE(cuEventCreate(&early, CU_EVENT_DISABLE_TIMING));
+    *gates = 0;
+    NATIVE(cuStreamWaitValue32(native_of(rig->b), HOST(gates), 1, CU_STREAM_WAIT_VALUE_GEQ));
+    for (int i = 0; i < 127; i++)
+        OK(cupool_free(blocks[i], rig->b));
+    NATIVE(cuEventRecord(early, native_of(rig->b)));
+    hold(native_of(rig->b));
+    OK(cupool_free(blocks[127], rig->b));
+    *gates = 1;
+    NATIVE(cuEventSynchronize(early));
+    OK(cupool_stream_flush(rig->b));
+    OK(cupool_stream_flush(rig->a));
+    CHECK(stats_of(rig->pool).queued_bytes <= 12 * MIB);
+    open_gate();
+    NATIVE(cuEventDestroy(early));
+    NATIVE(cuMemFreeHost(gates));
+}
+
+static void create_streams(const Rig *rig, cupool_stream *streams, int count) {
+    for (int i = 0; i < count; i++)
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));
+}
+
+static void create_and_release_streams(const Rig *rig) {
+    cupool_stream streams[BLOCKS];
+    create_streams(rig, streams, BLOCKS);
+    for (int i = 0; i < BLOCKS; i++)
+        OK(cupool_release(streams[i]));
+}
+
+GPU_TEST(cleanup, new_streams_get_fences_though_a_busy_one_has_those_of_released_streams) {
+    need_simulator();
+    create_and_release_streams(rig);
+    hold(native_of(rig->b));
+    for (int i = 0; i < 3 * BLOCKS; i++)
+        OK(cupool_free(raw_on(rig, rig->a, 256), rig->b));
+    cupool_stream streams[STREAMS];
+    create_streams(rig, streams, STREAMS);
+    uint64_t before = stalling_calls();
+    for (int i = 0; i < STREAMS; i++) {
+        hold(native_of(streams[i]));
+        OK(cupool_free(raw_on(rig, rig->a, 256), streams[i]));
+    }
+    EQUAL(stalling_calls(), before);
+    open_gate();
+    for (int i = 0; i < STREAMS; i++)
+        OK(cupool_release(streams[i]));
+}
+
+GPU_TEST(cleanup, a_trim_destroys_the_fences_of_released_streams) {
+    need_simulator();
+    uint64_t events = cu.sim->calls("cuEventCreate") - cu.sim->calls("cuEventDestroy");
+    create_and_release_streams(rig);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(cu.sim->calls("cuEventCreate") - cu.sim->calls("cuEventDestroy"), events);
+}
+
 GPU_TEST(cleanup, a_released_event_is_destroyed_by_the_next_that_is_made) {
     need_simulator();
     cupool_event event;
@@ -127,7 +191,6 @@ GPU_TEST(cleanup, pools_dropped_with_no_sync_give_back_their_memory_without_a_wa
 #ifndef _WIN32
 /* Only a wait for the whole GPU lets one of these go. */
 GPU_TEST(cleanup, shareable_pools_dropped_with_no_sync_do_not_pile_up) {
-
     CHECK(most_held(rig, rig->a, CUPOOL_POOL_SHAREABLE, 100) <= 36 * (32 * MIB));
 }
 

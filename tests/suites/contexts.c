@@ -371,3 +371,25 @@ GPU_TEST(contexts, a_full_pool_reports_a_sticky_error_and_does_not_spill,
     OK(cupool_release(hook));
     OK(cupool_release(legacy));
 }
+
+GPU_TEST(contexts, a_graph_holds_no_block_once_its_context_is_gone_and_its_device_released,
+         ALONE("destroys a context that has a graph")) {
+    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    cupool_ptr ptr = raw_on(rig, rig->a, MIB);
+    CUcontext context = new_context();
+    Rig other = rig_in(context, CUPOOL_BORROWED);
+    CUgraph graph;
+    capture_begin(native_of(other.a));
+    OK(cupool_pointer_mark_used(ptr, other.a));
+    NATIVE(cuStreamEndCapture(native_of(other.a), &graph));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_stream_synchronize(other.a));
+    rig_release(&other);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, MIB);
+    NATIVE(cuCtxDestroy(context));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+    if (cu.sim)
+        NATIVE(cuGraphDestroy(graph));
+}

@@ -109,6 +109,33 @@ GPU_TEST(fences, the_cpu_touches_pageable_memory_only_after_the_streams_work_on_
     free(bytes);
 }
 
+static void write_sevens(void *bytes) {
+    memset(bytes, 7, 8 * MIB);
+}
+
+GPU_TEST(fences, on_a_blocking_stream_the_cpu_comes_after_the_default_streams_work) {
+    const uint64_t sizes[] = {4 * KIB, 64 * KIB, 8 * MIB, KIB, KIB};
+    uint8_t *bytes = malloc(16 * MIB);
+    cupool_stream blocking;
+    OK(cupool_stream_create(rig->device, 0, &blocking));
+    cupool_ptr ptr = raw_on(rig, blocking, 8 * MIB);
+    /* Three uploads, then a copy within host memory, and then a fill. */
+    for (int way = 0; way < 5; way++) {
+        cupool_ptr to = way < 3 ? ptr : HOST(way == 3 ? bytes + 8 * MIB : bytes);
+        memset(bytes, 0, 16 * MIB);
+        hold(CU_STREAM_LEGACY);
+        NATIVE(cuLaunchHostFunc(CU_STREAM_LEGACY, write_sevens, bytes));
+        open_gate_soon();
+        OK(way < 4 ? cupool_copy(to, HOST(bytes), sizes[way], blocking, 0)
+                   : cupool_fill(to, 2, 1, sizes[way], blocking, 0));
+        NATIVE(cuStreamSynchronize(CU_STREAM_LEGACY));
+        CHECK(has_bytes(to, way < 4 ? 7 : 2, sizes[way], blocking));
+    }
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(blocking));
+    free(bytes);
+}
+
 /* The driver holds a lock throughout a pageable copy, and a staged one holds cores and slabs. */
 GPU_TEST(fences, a_download_starts_only_after_the_streams_earlier_work) {
     need_simulator();

@@ -77,6 +77,49 @@ GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
     end_race();
 }
 
+static void allocate_most(void) {
+    OK(cupool_free(raw_on(shared, shared->a, 8 * GIB), 0));
+}
+
+GPU_TEST(races, an_allocation_gets_the_cached_ranges_that_another_threads_sync_has_yet_to_free) {
+    need_simulator();
+    static char range[4096];
+    cupool_pool plain = pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_PLAIN});
+    cupool_buffer registered;
+    cupool_ptr ptr;
+    OK(cupool_alloc(plain, 8 * GIB, rig->b, &ptr));
+    OK(cupool_buffer_register(HOST(range), sizeof range, rig->b, NULL, &registered));
+    OK(cupool_release(registered));
+    OK(cupool_stream_flush(rig->b));
+    NATIVE(cuStreamSynchronize(native_of(rig->b)));
+    OK(cupool_stream_flush(rig->b));
+    OK(cupool_free(ptr, rig->b));
+    OK(cupool_release(plain));
+    OK(cupool_stream_flush(rig->b));
+    race_at("cuMemHostUnregister", rig, allocate_most);
+    OK(cupool_stream_synchronize(rig->b));
+    CHECK(end_race());
+}
+
+static void trim_host_pool(void) {
+    OK(cupool_pool_trim(shared->pool, 0));
+}
+
+GPU_TEST(races, a_trim_does_not_wait_for_the_cleanup_of_another_device_that_is_closed) {
+    need_simulator();
+    Rig host = host_rig_with((cupool_pool_options){0});
+    cupool_device opened;
+    use_pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    OK(cupool_free(raw_on(rig, rig->a, 8 * MIB), 0));
+    OK(cupool_stream_synchronize(rig->a));
+    rig_release(rig);
+    race_at("cuMemFreeHost", &host, trim_host_pool);
+    OK(cupool_device_open(CUPOOL_HOST, &opened));
+    CHECK(end_race());
+    OK(cupool_release(opened));
+    rig_release(&host);
+}
+
 static void import_pool(void) {
     OK(cupool_pool_import(shared->device, descriptor, sizeof descriptor, file, &handles[1]));
 }

@@ -235,6 +235,8 @@ struct Pool {
     CUcontext last_context;
     unsigned long long last_context_id;
     int32_t last_ordinal;
+    uint64_t
+        finished_at; /* in nanoseconds, when the GPU was first known to be done with it; or 0 */
 };
 
 /* What one pool holds on one stream. That stream's lock guards every field but link. */

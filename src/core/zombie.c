@@ -3,7 +3,19 @@
 #include "base/process.h"
 #include "core/device.h"
 
+#define SETTLING_NS 20000000
+
 _Atomic uint32_t zombie_count;
+
+/* A sync on another thread that has found memory in a pool goes on to take the pool's lock, and
+ * hangs or crashes if the pool is destroyed first. So a pool that the GPU is done with goes at once
+ * only if no other thread is calling the driver. Otherwise those syncs are given ample time to
+ * leave it. */
+static bool is_left_alone(Pool *pool) {
+    if (!pool->finished_at)
+        pool->finished_at = os_now_ns();
+    return !driver_has_other_callers() || os_now_ns() - pool->finished_at > SETTLING_NS;
+}
 
 /* The driver trims only memory whose free a sync has seen. */
 static bool is_empty(CUmemoryPool native) {
@@ -39,7 +51,7 @@ static bool is_worth_a_wait(const Pool *zombie, CleanupRun run) {
                      : !is_open(zombie->last_context);
 }
 
-static bool may_go(const Pool *zombie, bool waits) {
+static bool is_finished(const Pool *zombie, bool waits) {
     CUresult result = driver_check_context(zombie->last_context, zombie->last_context_id);
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
         return true;
@@ -52,8 +64,14 @@ static bool may_go(const Pool *zombie, bool waits) {
 
 static bool destroy_zombie(Cleanup *item, CleanupRun run) {
     Pool *zombie = CONTAINER_OF(Pool, cleanup, item);
-    if (!process_is_running() || !may_go(zombie, is_worth_a_wait(zombie, run)))
+    bool waits = is_worth_a_wait(zombie, run);
+    if (!process_is_running() || !(zombie->finished_at || is_finished(zombie, waits)))
         return false;
+    for (unsigned tries = 0; !is_left_alone(zombie); tries++) {
+        if (!waits)
+            return false;
+        os_back_off(tries);
+    }
     driver_without_context(provider_destroy, &zombie->provider);
     os_record_free(zombie);
     zombie_count--;
@@ -69,7 +87,7 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
         result = driver.cuStreamSynchronize(device->free_stream);
     if (driver_error_is_fatal(result))
         return result;
-    if (is_empty(native))
+    if (is_empty(native) && is_left_alone(pool))
         return driver.cuMemPoolDestroy(native);
     uint64_t none = 0;
     driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);

@@ -1,8 +1,9 @@
 /* Zombie pools: driver pools that cupool has finished with, but that still have memory.
  *
  * Destroying such a pool can corrupt the driver, even if every stream that freed into it is idle.
- * It is safe once the pool is empty, or after a wait for the whole GPU. Until then the pool waits
- * in the cleanup queue, with a release threshold that returns its memory at any sync. */
+ * It is safe once the pool is empty, or after a wait for the whole GPU, provided that no other
+ * thread's sync is still looking at it. Until then the pool waits in the cleanup queue, with a
+ * release threshold that returns its memory at any sync. */
 #pragma once
 
 #include "core/objects.h"

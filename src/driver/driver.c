@@ -172,8 +172,17 @@ CUresult driver_check_context(CUcontext context, unsigned long long context_id) 
     return !result && id != context_id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
 }
 
+static _Alignas(CACHE_LINE) atomic_uint open_scopes;
+static _Thread_local unsigned open_scopes_here;
+
+bool driver_has_other_callers(void) {
+    return open_scopes > open_scopes_here;
+}
+
 CUresult driver_enter(DriverScope *scope, CUcontext context) {
-    *scope = (DriverScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    *scope = (DriverScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED, .entered = true};
+    open_scopes++;
+    open_scopes_here++;
     CUcontext current = context;
     CUresult result = context ? driver.cuCtxGetCurrent(&current) : CUDA_SUCCESS;
     if (result || current != context) {
@@ -192,6 +201,8 @@ void driver_leave(DriverScope *scope) {
         driver.cuThreadExchangeStreamCaptureMode(&scope->mode);
     if (scope->pushed)
         driver.cuCtxPopCurrent(&popped);
+    open_scopes -= scope->entered;
+    open_scopes_here -= scope->entered;
 }
 
 /* The scopes of this thread's DRIVER_CALLs. The deepest nesting is three, in a copy between

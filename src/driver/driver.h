@@ -54,12 +54,15 @@ CUresult driver_check_context(CUcontext context, unsigned long long context_id);
  * makes a context current, unless that is null. */
 typedef struct DriverScope {
     CUstreamCaptureMode mode;
-    bool relaxed, pushed;
+    bool entered, relaxed, pushed;
 } DriverScope;
 
 /* Call driver_leave afterwards, even if driver_enter fails. */
 CUresult driver_enter(DriverScope *scope, CUcontext context);
 void driver_leave(DriverScope *scope);
+
+/* Whether any other thread is inside a scope. */
+bool driver_has_other_callers(void);
 
 /* Evaluates an expression inside a scope, and gives its CUresult. If the scope cannot be entered,
  * it gives that error instead. The scope is kept in a thread-local stack, so that the macro can

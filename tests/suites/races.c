@@ -77,6 +77,29 @@ GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
     end_race();
 }
 
+static void release_pool(void) {
+    OK(cupool_release(handles[0]));
+}
+
+GPU_TEST(races, a_pool_is_not_destroyed_while_another_thread_synchronizes) {
+    need_simulator();
+    handles[0] = pool_with(rig, (cupool_pool_options){0});
+    cupool_ptr ptr;
+    OK(cupool_alloc(handles[0], 100, rig->a, &ptr));
+    OK(cupool_free(ptr, rig->a));
+    OK(cupool_stream_synchronize(rig->a));
+    uint64_t destroyed = cu.sim->calls("cuMemPoolDestroy");
+    cupool_event event;
+    OK(cupool_event_create(rig->device, 0, &event));
+    race_at("cuEventSynchronize", rig, release_pool);
+    OK(cupool_event_synchronize(event));
+    CHECK(end_race());
+    EQUAL(cu.sim->calls("cuMemPoolDestroy"), destroyed);
+    OK(cupool_stream_synchronize(rig->a));
+    EQUAL(cu.sim->calls("cuMemPoolDestroy"), destroyed + 1);
+    OK(cupool_release(event));
+}
+
 static void allocate_most(void) {
     OK(cupool_free(raw_on(shared, shared->a, 8 * GIB), 0));
 }

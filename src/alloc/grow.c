@@ -134,12 +134,10 @@ static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     segments_free_named(call, &unused);
 
     uint64_t base = 0;
-    if (attempt->sparing)
-        growth.bytes = growth.min_bytes;
-    uint64_t bytes = growth.bytes;
+    uint64_t bytes = attempt->sparing ? growth.min_bytes : growth.bytes;
     bool allocated = alloc_range(attempt, &bytes, &base);
     if (!allocated && attempt->result == CUDA_ERROR_OUT_OF_MEMORY && !attempt->overshot &&
-        growth.min_bytes < growth.bytes) {
+        growth.min_bytes < bytes) {
         bytes = growth.min_bytes;
         allocated = alloc_range(attempt, &bytes, &base);
     }

@@ -89,6 +89,13 @@ static bool wait_for_other_thread(Pool *pool, Pressure *pressure) {
     return now < pressure->patience_ends;
 }
 
+static uint64_t count_frees(Pool *pool) {
+    cupool_pool_stats stats = {0};
+    WITH_LOCK (&registry_lock)
+        pool_sum_arenas(pool, &stats);
+    return stats.free_count;
+}
+
 bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
     lock_take(&registry_lock);
     bool hooked = next_hook(pool, 0) != NULL;
@@ -98,11 +105,11 @@ bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
         return false;
     if (atomic_exchange(&pool->relieving, true))
         return wait_for_other_thread(pool, pressure);
-    uint64_t frees = pool_count_frees(pool);
+    uint64_t frees = count_frees(pool);
     in_callback = true;
     bool any = run_hooks(pool, bytes, pressure->rounds++);
     in_callback = false;
     pool->relieving = false;
-    pressure->fruitless += pool_count_frees(pool) == frees;
+    pressure->fruitless += count_frees(pool) == frees;
     return any;
 }

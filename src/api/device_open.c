@@ -104,16 +104,10 @@ static Device *open_context(Call *call, CUcontext context) {
     if (context && !driver_ok(call, driver.cuCtxGetId(context, &id), "identify the context"))
         return NULL;
     Device *device = find_or_register(context, id, NULL);
-    if (!device) {
-        Device *fresh = create(call, context, id);
-        if (!fresh)
-            return NULL;
-        device = find_or_register(context, id, fresh);
-        if (device != fresh)
-            device_destroy(fresh);
-    }
-
-    if (!device_finish_opening(call, device))
+    Device *fresh = device ? NULL : create(call, context, id);
+    if (fresh && (device = find_or_register(context, id, fresh)) != fresh)
+        device_destroy(fresh);
+    if (!device || !device_finish_opening(call, device))
         return NULL;
     fences_stock(device);
     /* Releases may have left work on closed devices, which no call will ever name again. */
@@ -189,11 +183,10 @@ static bool take_ownership(Call *call, Device *device) {
 
 Device *device_wrap(Call *call, CUcontext context, bool owned) {
     Device *device = device_check_ordinal(call, 0) ? open_context(call, context) : NULL;
-    if (device && owned && !take_ownership(call, device)) {
-        device_drop_user(call, device);
-        return NULL;
-    }
-    return device;
+    if (!device || !owned || take_ownership(call, device))
+        return device;
+    device_drop_user(call, device);
+    return NULL;
 }
 
 void device_drop_user(Call *call, Device *device) {

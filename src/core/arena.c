@@ -16,12 +16,10 @@ Arena *arena_join(Stream *stream, const Pool *pool) {
 Arena *arena_open(Call *call, Pool *pool) {
     Stream *stream = call->stream;
     Arena *known = arena_join(stream, pool);
-    if (known)
+    Arena *fresh = known ? NULL : call_alloc(call, sizeof *fresh);
+    if (!fresh)
         return known;
 
-    Arena *fresh = call_alloc(call, sizeof *fresh);
-    if (!fresh)
-        return NULL;
     lock_take(&registry_lock);
     lock_take(&stream->lock);
     Arena *arena = arena_find(stream, pool);

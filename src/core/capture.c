@@ -63,15 +63,13 @@ CUresult capture_follow(Call *call) {
     if (call->capture)
         return reserve_use(call->capture);
 
-    Capture *capture = calloc(1, sizeof *capture);
+    Device *device = stream->device;
+    Capture *capture = call->capture = malloc(sizeof *capture);
     if (!capture)
         return RESULT_NO_RECORD;
-    capture->timeline.refs = 1;
-    capture->id = id;
-    capture->context = stream->device->context;
-    capture->context_id = stream->device->context_id;
-    call->capture = capture;
-    result = DEVICE_CALL(stream->device, attach(graph, capture));
+    *capture = (Capture){
+        .timeline.refs = 1, .id = id, .context = device->context, .context_id = device->context_id};
+    result = DEVICE_CALL(device, attach(graph, capture));
     if (result)
         return result;
     capture->timeline.refs++;

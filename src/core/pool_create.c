@@ -138,11 +138,9 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
         [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
         [OWN_STAGING] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
     Pool *pool = join_own(device, role, NULL);
-    if (pool)
-        return pool;
-    Pool *fresh = build(call, device, &options[role]);
+    Pool *fresh = pool ? NULL : build(call, device, &options[role]);
     if (!fresh)
-        return NULL;
+        return pool;
     fresh->role = role;
     /* The CPU touches a staging block only in a host function, which follows the stream's order. */
     if (role == OWN_STAGING)

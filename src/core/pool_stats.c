@@ -27,13 +27,6 @@ void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
     stats->live_blocks = stats->alloc_count - stats->free_count;
 }
 
-uint64_t pool_count_frees(Pool *pool) {
-    cupool_pool_stats stats = {0};
-    WITH_LOCK (&registry_lock)
-        pool_sum_arenas(pool, &stats);
-    return stats.free_count;
-}
-
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
     uint64_t total_bytes;
     return device_measure(pool->device, pool_is_in_host_memory(pool), free_bytes, &total_bytes);
@@ -59,14 +52,13 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
 
 CUresult pool_reset_peaks(Pool *pool) {
     CUresult result = POOL_CALL(pool, pool->provider.ops->reset_peak(&pool->provider));
-    if (result)
-        return result;
     cupool_pool_stats now = {0};
-    WITH_LOCK (&registry_lock) {
-        pool_sum_arenas(pool, &now);
-        pool->peak_live_bytes = now.live_bytes;
-    }
-    return CUDA_SUCCESS;
+    if (!result)
+        WITH_LOCK (&registry_lock) {
+            pool_sum_arenas(pool, &now);
+            pool->peak_live_bytes = now.live_bytes;
+        }
+    return result;
 }
 
 void pools_trace_reserved(void) {

@@ -6,7 +6,6 @@
 /* What is free of the memory that the pool draws on. */
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
-uint64_t pool_count_frees(Pool *pool);
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
 CUresult pool_reset_peaks(Pool *pool);
 

@@ -53,12 +53,11 @@ static bool is_worth_a_wait(const Pool *zombie, CleanupRun run) {
 
 static bool is_finished(const Pool *zombie, bool waits) {
     CUresult result = driver_check_context(zombie->last_context, zombie->last_context_id);
-    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        return true;
-    result = DRIVER_CALL(zombie->last_context, is_empty(zombie->provider.native) ? CUDA_SUCCESS
-                                               : waits ? wait_for_the_gpu()
-                                                       : CUDA_ERROR_NOT_READY);
-    /* Nothing runs in a context that has faulted. */
+    if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        result = DRIVER_CALL(zombie->last_context, is_empty(zombie->provider.native) ? CUDA_SUCCESS
+                                                   : waits ? wait_for_the_gpu()
+                                                           : CUDA_ERROR_NOT_READY);
+    /* Nothing runs in a context that has faulted or is gone. */
     return !result || driver_error_is_fatal(result);
 }
 

@@ -106,9 +106,7 @@ static bool initialize(Call *call) {
 }
 
 bool driver_start(Call *call) {
-    if (!call_may_use_gpu(call))
-        return false;
-    if (!started) {
+    if (call_may_use_gpu(call) && !started) {
         mutex_take(&starting);
         if (!started)
             started = load(call) && initialize(call);

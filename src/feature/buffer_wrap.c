@@ -138,9 +138,8 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
         if (!ok)
             return false;
     }
-    if (owned && ptr && !identify(call, ptr, bytes, &foreign))
-        return false;
-    return wrap_foreign(call, ptr, bytes, foreign, options, out);
+    return (!owned || !ptr || identify(call, ptr, bytes, &foreign)) &&
+           wrap_foreign(call, ptr, bytes, foreign, options, out);
 }
 
 static bool register_range(Call *call, uint64_t ptr, uint64_t bytes) {

@@ -59,9 +59,8 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         lock_take(&home->lock);
         StreamUse *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
-            hold =
-                segment_is_of_graph(segment, call->capture) ? hold_for_graph(call, segment) : NULL;
-            if (!hold)
+            if (!segment_is_of_graph(segment, call->capture) ||
+                !(hold = hold_for_graph(call, segment)))
                 stream_queue_free(segment);
         } else {
             if (segment->origin == ORIGIN_DIRECT)

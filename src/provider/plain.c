@@ -105,8 +105,9 @@ bool range_cache_has_any(RangeCache *range_cache) {
 }
 
 void range_cache_forget(RangeCache *range_cache) {
-    while (range_cache->ranges.first)
-        free(LIST_POP(CachedRange, &range_cache->ranges));
+    LIST_FOR_EACH (CachedRange, range, &range_cache->ranges)
+        free(range);
+    range_cache->ranges = (List){0};
 }
 
 /* ---- The provider ---- */

@@ -5,6 +5,8 @@
 #include "contenders.h"
 #include "contention.h"
 #include "random.h"
+#include "room.h"
+#include "servers.h"
 #include "timing.h"
 #include "transfers.h"
 
@@ -111,8 +113,8 @@ static void report_traces(char **paths, int count, const Contender *const *conte
         Trace trace;
         if (!trace_read(paths[i], &trace))
             exit(1);
-        char *name = strrchr(paths[i], '/') ? strrchr(paths[i], '/') + 1 : paths[i];
-        name[strcspn(name, ".|")] = '\0';
+        char name[TRACE_NAME_BYTES];
+        trace_name(paths[i], name);
         report(name, &trace, contenders, true);
         trace_free(&trace);
     }
@@ -222,16 +224,26 @@ static void report_threads(void) {
            THREADS, 1e3 / best(one), 1e3 / best(all), best(one) / best(all));
 }
 
+/* Takes an option off the front of the arguments, if it is there. */
+static bool take_option(char ***arguments, const char *option) {
+    bool found = **arguments && strcmp(**arguments, option) == 0;
+    *arguments += found;
+    return found;
+}
+
 int main(int argc, char **argv) {
-    bool has_torch = argc > 2 && strcmp(argv[1], "--torch") == 0;
-    int first = has_torch ? 3 : 1;
-    bool transfers = first < argc && strcmp(argv[first], "--transfers") == 0;
-    first += transfers;
-    bool contention = first < argc && strcmp(argv[first], "--contention") == 0;
-    first += contention;
-    if (first >= argc && !transfers && !contention) {
+    char **paths = argv + 1;
+    bool has_torch = argc > 2 && take_option(&paths, "--torch");
+    paths += has_torch;
+    bool transfers = take_option(&paths, "--transfers");
+    bool contention = take_option(&paths, "--contention");
+    bool allocation = take_option(&paths, "--allocation");
+    bool loads = take_option(&paths, "--loads");
+    int count = (int)(argv + argc - paths);
+    if (!count && !transfers && !contention && !loads) {
         (void)fprintf(stderr,
-                      "usage: %s [--torch LIBRARY] [--transfers] [--contention] [TRACE...]\n",
+                      "usage: %s [--torch LIBRARY] [--transfers] [--contention] [--allocation] "
+                      "[--loads] [TRACE...]\n",
                       argv[0]);
         return 2;
     }
@@ -243,11 +255,17 @@ int main(int argc, char **argv) {
     must(cupool_device_get_info(device, &info));
     printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,
            info.driver_version % 1000 / 10, has_torch ? "" : "; PyTorch was not measured");
-    if (first < argc) {
-        report_traces(argv + first, argc - first, contenders);
+    if (count && (allocation || !loads)) {
+        report_traces(paths, count, contenders);
         report_pairs(contenders);
         report_crowded();
         report_threads();
+    }
+    if (loads) {
+        Subject subject = subject_start(device);
+        report_servers(&subject);
+        report_room(&subject, paths, count);
+        subject_stop(&subject);
     }
     if (contention) {
         report_contention();

@@ -187,10 +187,11 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
 CUPOOL_API cupool_status cupool_stream_create(cupool_device device, uint32_t flags,
                                               cupool_stream *out);
 
-/* Wraps a CUstream of the device's context. A borrowed stream is touched only by calls that are
- * passed its handle, so it may be destroyed before that handle or its blocks are released.
- * Wrapping a live stream again finds its cached memory again. 0 and CU_STREAM_LEGACY give the
- * default stream; CU_STREAM_PER_THREAD is refused, being another stream on each thread. */
+/* Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made from it. A
+ * borrowed stream is touched only by calls that are passed its handle, so it may be destroyed
+ * before that handle or its blocks are released. Wrapping a live stream again finds its cached
+ * memory again. 0 and CU_STREAM_LEGACY give the default stream; CU_STREAM_PER_THREAD is refused,
+ * being another stream on each thread. */
 CUPOOL_API cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ownership,
                                             uint32_t flags, cupool_stream *out);
 
@@ -202,7 +203,8 @@ CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **n
 CUPOOL_API cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id);
 
 /* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
- * wholly free segments are then on offer to the pool's other streams. Refused during a capture. */
+ * wholly free segments are then on offer to the pool's other streams, and if more than half of the
+ * GPU's memory is taken, to other libraries too. Refused during a capture. */
 CUPOOL_API cupool_status cupool_stream_synchronize(cupool_stream stream);
 
 /* Enqueues what is queued on the stream, and gives its wholly free segments back to their pools,
@@ -373,7 +375,7 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 typedef struct cupool_alloc_options {
     uint32_t struct_size;
     uint32_t flags;     /* must be 0 */
-    uint64_t alignment; /* a power of two up to 2 MiB; default and least 256 */
+    uint64_t alignment; /* a power of two up to 2 MiB; default and least 512 */
     const char *tag;    /* what the block is for: UTF-8, at most 127 bytes, copied */
     const char *source; /* where it was asked for, such as "train.c:12"; likewise */
 } cupool_alloc_options;
@@ -392,9 +394,10 @@ typedef struct cupool_pointer_info {
 /* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
  * Zero bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or
  * limit counts; ordinary memory there is waited for, on a stream of its own.
- * It waits when the pool's queued bytes are past their cap, and does slow frees before it would
- * add to many that are due. When memory runs out it trims the device's pools, calls the pool's
- * pressure callbacks and starts again, spills if the pool may, and only then fails. */
+ * It waits when the bytes that are queued, or idle behind other streams, are past their cap, and
+ * does slow frees before it would add to many that are due. When memory runs out it trims the
+ * device's pools if that can help, calls the pool's pressure callbacks and starts again, spills if
+ * the pool may, and only then fails. */
 CUPOOL_API cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                       cupool_ptr *out);
 
@@ -407,6 +410,7 @@ CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupoo
  * cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
  * graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
  * earlier call on the stream in that capture, and the node a later one.
+ * A free that names the block's own stream may pass that stream's idle memory to the pool's others.
  * Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
  * second free, until the address is reused. */
 CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
@@ -416,6 +420,14 @@ CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
  * promise, the stream waits for the whole context; before CUDA 12.5 the host does. On a capturing
  * stream it holds the block until the graph dies. Pointer 0 is a no-op. */
 CUPOOL_API cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream);
+
+/* The caller has ordered the stream after the block's allocation, as with an event. The mark then
+ * only delays the block's reuse: nothing waits, and no capture can be spoiled. */
+#define CUPOOL_MARK_ORDERED 1u
+
+/* cupool_pointer_mark_used with CUPOOL_MARK_ flags. */
+CUPOOL_API cupool_status cupool_pointer_mark_used_ex(cupool_ptr ptr, cupool_stream stream,
+                                                     uint32_t flags);
 
 /* Describes the live block around ptr. Memory that cupool does not own is an error. */
 CUPOOL_API cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info);
@@ -508,6 +520,10 @@ CUPOOL_API cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_s
 
 /* cupool_pointer_mark_used for a buffer, which may be borrowed. */
 CUPOOL_API cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream);
+
+/* cupool_buffer_mark_used with CUPOOL_MARK_ flags. */
+CUPOOL_API cupool_status cupool_buffer_mark_used_ex(cupool_buffer buffer, cupool_stream stream,
+                                                    uint32_t flags);
 
 /* Releases the handle, and makes the memory's free follow the stream, as cupool_free does. Buffer
  * 0 is a no-op. */
@@ -623,6 +639,9 @@ CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr)
 /* The same, and the driver does not wait for pageable memory either: it is staged through a pinned
  * block in the stream's order, which is slower. Not for a fill. */
 #define CUPOOL_COPY_NO_WAIT 4u
+/* The caller has ordered the stream after the allocation of the blocks on both sides, so they are
+ * marked as with CUPOOL_MARK_ORDERED. */
+#define CUPOOL_COPY_ORDERED 8u
 
 /* Copies in the stream's order, in whichever direction the addresses imply. Ranges in cupool's
  * blocks are checked against their bounds and marked as used on the stream. The call waits if

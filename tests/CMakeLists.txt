@@ -29,6 +29,17 @@ add_library(support STATIC support/native.c support/trace.c)
 target_include_directories(support PUBLIC support ${INTERNALS} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(support PUBLIC ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
+# The model's kernels, as a list of bytes. The loads run them too.
+set(KERNELS_FOLDER ${CMAKE_CURRENT_BINARY_DIR}/kernels)
+file(READ stress/model/kernels.ptx PTX HEX)
+string(REGEX REPLACE "(..)" "0x\\1," PTX "${PTX}")
+file(GENERATE OUTPUT ${KERNELS_FOLDER}/kernels.inc CONTENT "${PTX} 0\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS stress/model/kernels.ptx)
+
+add_library(loads STATIC support/loads/packing.c support/loads/subject.c support/loads/turns.c)
+target_include_directories(loads PRIVATE ${KERNELS_FOLDER})
+target_link_libraries(loads PUBLIC support cupool)
+
 # Adds a test with environment settings. CUPOOL_DRIVER is the simulated one unless a setting says otherwise.
 function(add_run name program)
   add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
@@ -82,7 +93,7 @@ endfunction()
 
 file(GLOB SUITE_SOURCES CONFIGURE_DEPENDS suites/*.c)
 add_criterion_program(suites ${SUITE_SOURCES} support/rig.c support/work.c)
-target_link_libraries(suites PRIVATE cupool)
+target_link_libraries(suites PRIVATE cupool loads)
 set_target_properties(suites PROPERTIES OUTPUT_NAME test_suites)
 add_gpu_program(gpu_suites suites)
 
@@ -106,7 +117,8 @@ endif()
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
   add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c
-                        ${INTERNALS}/base/heap.c ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
+                        ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c ${INTERNALS}/base/lock.c
+                        ${INTERNALS}/base/ranges.c
                         ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)
   target_compile_definitions(test_unit PRIVATE CUPOOL_CHECK_LOCKS)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)

@@ -54,13 +54,15 @@ static bool is_oom(const Call *call, const AllocAttempt *attempt) {
     return !call->status && attempt->result == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* Tries again after reclaiming, unless the pool's limit is the cause: that counts live bytes, which
- * no wait or trim would lower. */
+/* Tries again after reclaiming, unless that cannot help. A pool's limit counts live bytes, which no
+ * wait or trim would lower. */
 static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
     Pool *pool = attempt->arena->pool;
     Block *block = alloc_within_limit_and_lock(call, attempt);
     if (block || !is_oom(call, attempt) || attempt->oom_cause == OOM_LIMIT)
         return block;
+    if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
+        return NULL;
     attempt->overshot = false;
     reclaim(call, pool, true, 0);
     block = device_ready(call, pool->device) ? alloc_within_limit_and_lock(call, attempt) : NULL;
@@ -150,6 +152,9 @@ static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest req
     if (!plan(call, &attempt, request.state))
         return NULL;
     Block *block = alloc_under_pressure_and_lock(call, &attempt);
+    Provider *provider = &arena->pool->provider;
+    if (!block && attempt.refused && provider->ops->remaps && !device_check(arena->pool->device))
+        DEVICE_CALL(arena->pool->device, provider->ops->trim(provider, attempt.reserved_before));
     if (!block && is_oom(call, &attempt) && attempt.origin != ORIGIN_GRAPH)
         block = spill_and_lock(call, &attempt);
     if (!block) {

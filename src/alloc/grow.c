@@ -1,7 +1,9 @@
 #include "alloc/grow.h"
 
+#include "alloc/handover.h"
 #include "alloc/host_blocks.h"
 #include "core/device.h"
+#include "core/giving.h"
 #include "core/segment.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
@@ -85,9 +87,11 @@ static bool alloc_range(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) 
     Pool *pool = attempt->arena->pool;
     bool wary = pool->headroom_bytes &&
                 (attempt->origin == ORIGIN_HEAP || attempt->origin == ORIGIN_DIRECT);
+
     attempt->oom_cause = OOM_MEMORY;
     attempt->result = DEVICE_CALL(pool->device, wary ? alloc_leaving_headroom(attempt, bytes, base)
                                                      : alloc_unchecked(attempt, bytes, base));
+    attempt->refused |= attempt->result == CUDA_ERROR_OUT_OF_MEMORY;
     return !attempt->result;
 }
 
@@ -111,7 +115,7 @@ static Segment *add_segment_and_lock(Call *call, AllocAttempt *attempt, uint64_t
     lock_take(&arena->stream->lock);
     Segment *segment = segment_create(call, arena->stream, arena, attempt->origin, base, bytes);
     if (segment && (attempt->origin != ORIGIN_HEAP ||
-                    heap_add(&arena->heap, &segment->span, size_class) || FAIL_NO_RECORD(call)))
+                    arena_add_segment(arena, segment, size_class) || FAIL_NO_RECORD(call)))
         return segment;
     if (segment)
         segment_destroy(call, segment);
@@ -120,31 +124,50 @@ static Segment *add_segment_and_lock(Call *call, AllocAttempt *attempt, uint64_t
     return NULL;
 }
 
+/* Gets a span's range from the provider. If the best span is refused, the arena gives up all of its
+ * idle segments and asks for the least. */
+static bool alloc_span(Call *call, AllocAttempt *attempt, Growth growth, SpanPlan *span,
+                       uint64_t *base) {
+    Pool *pool = attempt->arena->pool;
+    bool remaps = pool->provider.ops->remaps;
+    ProviderUsage usage = remaps ? pool_usage(pool) : (ProviderUsage){0};
+    if (!attempt->refused)
+        attempt->reserved_before = usage.reserved;
+    if (!attempt->on_side_stream)
+        handover_idle_segments(call, attempt->arena, growth, usage);
+    *span = attempt->sparing ? growth.least : growth.best;
+    if (alloc_range(attempt, &span->bytes, base))
+        return true;
+    if (attempt->result != CUDA_ERROR_OUT_OF_MEMORY || attempt->overshot)
+        return false;
+    uint64_t retired = 0;
+    if (!attempt->on_side_stream && remaps) {
+        WITH_LOCK (&call->stream->lock)
+            retired = arena_retire(attempt->arena, RETIRE_ALL, UINT64_MAX);
+        drain_named(call, RETIRE_NONE);
+    }
+    bool worth_it = retired || growth.least.bytes < span->bytes;
+    *span = growth.least;
+    return worth_it && alloc_range(attempt, &span->bytes, base);
+}
+
 static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
-    Stream *stream = arena->stream;
-    lock_take(&stream->lock);
-    Growth growth = heap_plan(&arena->heap, attempt->bytes, attempt->alignment,
-                              provider_for(attempt)->ops->grows_minimally);
-    lock_drop(&stream->lock);
-    List unused = {0};
-    if (!attempt->on_side_stream)
-        arena_make_room(arena, growth, &unused);
+    Pool *pool = arena->pool;
+    Supply supply = {pool_room(pool), pool->split_bytes, pool->provider.ops->grows_minimally};
+    lock_take(&arena->stream->lock);
+    Growth growth = growth_plan(&arena->heap, attempt->bytes, attempt->alignment, supply);
+    lock_drop(&arena->stream->lock);
 
-    segments_free_named(call, &unused);
-
+    SpanPlan span;
     uint64_t base = 0;
-    uint64_t bytes = attempt->sparing ? growth.min_bytes : growth.bytes;
-    bool allocated = alloc_range(attempt, &bytes, &base);
-    if (!allocated && attempt->result == CUDA_ERROR_OUT_OF_MEMORY && !attempt->overshot &&
-        growth.min_bytes < bytes) {
-        bytes = growth.min_bytes;
-        allocated = alloc_range(attempt, &bytes, &base);
-    }
-
-    return allocated && add_segment_and_lock(call, attempt, base, bytes, growth.size_class)
-               ? heap_alloc(&arena->heap, attempt->bytes, attempt->alignment)
-               : NULL;
+    if (!alloc_span(call, attempt, growth, &span, &base))
+        return NULL;
+    pool->device->measured_at = 0;
+    if (!add_segment_and_lock(call, attempt, base, span.bytes, span.size_class))
+        return NULL;
+    giving_after_growth(arena);
+    return heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
 }
 
 static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {

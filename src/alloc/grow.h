@@ -14,6 +14,10 @@ typedef struct AllocAttempt {
     CUresult result;     /* why the last try failed */
     OomCause oom_cause;
     bool overshot; /* the provider grew into the headroom, and has not been trimmed yet */
+    /* A driver pool that refuses a request is left holding all of the device's free memory. So this
+     * notes what a cached pool had reserved before the first refusal. */
+    bool refused;
+    uint64_t reserved_before;
     bool spill_failed;
     bool sparing; /* it has overshot before, so a heap grows by as little as will do */
 } AllocAttempt;

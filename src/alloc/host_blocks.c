@@ -12,14 +12,13 @@
 /* An arena that is only just large enough has to poll for nearly every block. Once those polls have
  * cost as much as growing would, it grows instead, up to MAX_SLACK beyond its live bytes. */
 static bool had_better_grow(Arena *arena, uint64_t bytes) {
-    const Heap *heap = &arena->heap;
+    Heap *heap = &arena->heap;
     bool frequent = arena->alloc_count - arena->polled_at < AMPLE_ALLOCS;
     arena->polled_at = arena->alloc_count;
     arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
-    uint64_t more =
-        heap_plan(heap, bytes, HEAP_UNIT, arena->pool->provider.ops->grows_minimally).bytes;
-    uint64_t slack =
-        heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] - arena->live_bytes;
+    Supply supply = {.grows_minimally = arena->pool->provider.ops->grows_minimally};
+    uint64_t more = growth_plan(heap, bytes, HEAP_UNIT, supply).best.bytes;
+    uint64_t slack = heap_bytes(heap) - arena->live_bytes;
     if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MAX_SLACK ||
         !arena_keeps_all(arena))
         return false;

@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "core/pool.h"
 #include "core/pool_stats.h"
+#include "core/segment.h"
+#include "core/zombie.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,6 +13,7 @@
 typedef struct Census {
     cupool_pool_stats pool;
     uint64_t total, free, other_pools, outside;
+    uint64_t other_live; /* of what the other pools hold */
 } Census;
 
 static Census take_census(Pool *pool) {
@@ -19,16 +22,52 @@ static Census take_census(Pool *pool) {
     pool_free_bytes(pool, &census.free);
     for (Pool *other = NULL; (other = pool_next_owned(other));) {
         cupool_pool_stats stats = {0};
-        if (pool_competes_with(other, pool) && !pool_measure(other, &stats))
+        if (pool_competes_with(other, pool) && !pool_measure(other, &stats)) {
             census.other_pools += stats.reserved_bytes;
+            census.other_live += stats.live_bytes;
+        }
     }
     census.outside =
         sub_sat(census.total, census.free + census.other_pools + census.pool.reserved_bytes);
     return census;
 }
 
-static const char *diagnose(const AllocAttempt *attempt, const Census *census) {
+bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
+    /* Released pools may hold any amount. */
+    if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count ||
+        range_cache_has_any(&pool->device->range_cache))
+        return false;
+    Census census = take_census(pool);
+    uint64_t within_reach =
+        census.free + census.pool.reserved_bytes + census.other_pools + foreign_bytes;
+    return census.free && bytes > sub_sat(within_reach, census.pool.live_bytes + census.other_live);
+}
+
+/* Names the nearest holder of memory whose release would make room for the request. */
+static const char *blame(uint64_t bytes, const Census *census) {
     const cupool_pool_stats *own = &census->pool;
+    uint64_t held = own->reserved_bytes + census->other_pools;
+    if (bytes > census->free + held)
+        return "it would not fit even if cupool held nothing, so ask for less, or look at other "
+               "processes and libraries";
+    if (bytes <= own->idle_bytes ||
+        (bytes <= census->free + own->idle_bytes && own->idle_bytes >= 2 * DRIVER_POOL_STEP))
+        return "enough is free or idle but it is fragmented, so free the long-lived blocks that "
+               "split it, or give them a pool of their own";
+    if (own->queued_bytes && bytes <= census->free + own->idle_bytes + own->queued_bytes)
+        return "enough is freed but waits for a graph or a capture, so end those";
+    if (census->other_pools > own->reserved_bytes)
+        return "most is held by other pools, so look at their statistics";
+    if (own->live_bytes < bytes)
+        return "the request is most of what is needed, and does not fit beside the live blocks, so "
+               "ask for less or free some";
+    if (census->outside > held)
+        return "live blocks fill what other processes and libraries have left, so free some, or "
+               "look at those";
+    return "most is in live blocks, so look for a leak, or free some";
+}
+
+static const char *diagnose(const AllocAttempt *attempt, const Census *census) {
     if (attempt->spill_failed)
         return "the host had no memory to spill to either, so free some of both";
     if (attempt->oom_cause == OOM_CAPACITY)
@@ -41,19 +80,7 @@ static const char *diagnose(const AllocAttempt *attempt, const Census *census) {
         return "it would fit but for the headroom, so free some memory or lower that";
     if (attempt->arena->pool->provider.ops == &locked_ops)
         return "the system refused to lock more, so raise that limit or free some memory";
-    if (census->outside > own->reserved_bytes && census->outside > census->other_pools &&
-        census->outside > census->free)
-        return "most is held outside cupool, so look at other processes and libraries";
-    if (own->idle_bytes >= attempt->bytes)
-        return "enough is idle but it is fragmented, so free the long-lived blocks that split it, "
-               "or give them a pool of their own";
-    if (census->other_pools > own->reserved_bytes)
-        return "most is held by other pools, so look at their statistics";
-    if (own->queued_bytes > own->live_bytes)
-        return "most is freed but waits for a graph or a capture, so end those";
-    if (own->live_bytes < attempt->bytes)
-        return "the request is most of what is needed, so ask for less";
-    return "most is in live blocks, so look for a leak, or free some";
+    return blame(attempt->bytes, census);
 }
 
 void oom_explain(Call *call, const AllocAttempt *attempt) {
@@ -66,12 +93,12 @@ void oom_explain(Call *call, const AllocAttempt *attempt) {
     if (pool->limit_bytes == UINT64_MAX)
         text_add(&text, "no limit");
     else
-        text_add(&text, "a limit of %" PRIu64, (uint64_t)pool->limit_bytes);
+        text_add(&text, "a limit of %s", size_text(pool->limit_bytes).text);
     if (pool->headroom_bytes)
-        text_add(&text, ", a headroom of %" PRIu64, (uint64_t)pool->headroom_bytes);
+        text_add(&text, ", a headroom of %s", size_text(pool->headroom_bytes).text);
     if (pool->spill_bytes)
-        text_add(&text, ", %" PRIu64 " spilled of at most %" PRIu64, own->spilled_bytes,
-                 (uint64_t)pool->spill_bytes);
+        text_add(&text, ", %s spilled of at most %s", size_text(own->spilled_bytes).text,
+                 size_text(pool->spill_bytes).text);
     if (pool->provider.ops == &locked_ops) {
         char limit[96];
         os_memory_describe_lock_limit(limit, sizeof limit);
@@ -81,14 +108,20 @@ void oom_explain(Call *call, const AllocAttempt *attempt) {
     if (!pool_is_in_host_memory(pool))
         (void)snprintf(where, sizeof where, "GPU %d", pool->device->info.ordinal);
 
+    char asked[64];
+    Text request = text_begin(asked, sizeof asked);
+    text_add(&request, "%" PRIu64 " bytes", attempt->bytes);
+    if (attempt->bytes >= KIB)
+        text_add(&request, " (%s)", size_text(attempt->bytes).text);
     call_fail(call, CUPOOL_ERROR_OUT_OF_MEMORY,
-              "pool \"%s\" has no room for %" PRIu64 " bytes: it has %" PRIu64
-              " bytes live in %" PRIu64 " blocks, %" PRIu64 " queued, %" PRIu64 " idle and %" PRIu64
-              " reserved, with %s, and %s has %" PRIu64 " of %" PRIu64 " free, with %" PRIu64
-              " in other pools and %" PRIu64 " outside cupool; %s",
-              pool->name, attempt->bytes, own->live_bytes, own->live_blocks, own->queued_bytes,
-              own->idle_bytes, own->reserved_bytes, bounds, where, census.free, census.total,
-              census.other_pools, census.outside, diagnose(attempt, &census));
+              "pool \"%s\" has no room for %s: it has %s live in %" PRIu64
+              " blocks, %s queued, %s idle and %s reserved, with %s, and %s has %s of %s free, "
+              "with %s in other pools and %s outside cupool; %s",
+              pool->name, asked, size_text(own->live_bytes).text, own->live_blocks,
+              size_text(own->queued_bytes).text, size_text(own->idle_bytes).text,
+              size_text(own->reserved_bytes).text, bounds, where, size_text(census.free).text,
+              size_text(census.total).text, size_text(census.other_pools).text,
+              size_text(census.outside).text, diagnose(attempt, &census));
     bool by_driver = attempt->spill_failed ? device_is_gpu(pool->device)
                                            : attempt->oom_cause == OOM_MEMORY &&
                                                  pool->provider.ops->memory != CUPOOL_MEMORY_HOST;

@@ -74,6 +74,11 @@ static inline bool use_ready_stream(Call *call, cupool_stream handle) {
     return use_stream(call, handle) && stream_ready(call);
 }
 
+static inline bool use_stream_to_mark(Call *call, cupool_stream handle, uint32_t flags) {
+    call->ordered = flags & CUPOOL_MARK_ORDERED;
+    return check_flags(call, flags, CUPOOL_MARK_ORDERED) && use_ready_stream(call, handle);
+}
+
 static inline bool use_stream_to_free(Call *call, cupool_stream handle) {
     return use_stream(call, handle) && stream_ready_to_free(call);
 }

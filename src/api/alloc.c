@@ -177,7 +177,8 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
         Stream *home = segment->stream;
         Block *block = segment->span.starts ? span_block_at(&segment->span, ptr) : NULL;
         bool done = block && block->state == BLOCK_RAW &&
-                    (!stream || names_plain_home(stream, home)) && block_try_free(block);
+                    (!stream || names_plain_home(stream, home)) &&
+                    block_try_free(block, stream != 0);
         lock_drop(&home->lock);
         if (LIKELY(done))
             return CUPOOL_OK;

@@ -89,12 +89,23 @@ cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out)
     return call_end(call);
 }
 
-cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream) {
-    BEGIN_CALL(call, __func__);
-    Slot *slot = use_ready_stream(call, stream) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
+static cupool_status mark(const char *name, cupool_buffer buffer, cupool_stream stream,
+                          uint32_t flags) {
+    BEGIN_CALL(call, name);
+    Slot *slot =
+        use_stream_to_mark(call, stream, flags) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot)
         buffer_order_and_unlock(call, slot);
     return call_end(call);
+}
+
+cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_stream stream) {
+    return mark(__func__, buffer, stream, 0);
+}
+
+cupool_status cupool_buffer_mark_used_ex(cupool_buffer buffer, cupool_stream stream,
+                                         uint32_t flags) {
+    return mark(__func__, buffer, stream, flags);
 }
 
 cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream) {

@@ -7,8 +7,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define FILL_FLAGS (CUPOOL_COPY_WAIT | CUPOOL_COPY_ASYNC_HOST)
+#define FILL_FLAGS (CUPOOL_COPY_WAIT | CUPOOL_COPY_ASYNC_HOST | CUPOOL_COPY_ORDERED)
 #define COPY_FLAGS (FILL_FLAGS | CUPOOL_COPY_NO_WAIT)
+
+static bool read_flags(Call *call, uint32_t flags, uint32_t known) {
+    call->ordered = flags & CUPOOL_COPY_ORDERED;
+    return check_flags(call, flags, known);
+}
 
 static bool is_empty(const Copy *copy) {
     return !copy->width || !copy->rows;
@@ -34,7 +39,7 @@ static bool check_sides(Call *call, const Copy *copy) {
 
 static cupool_status copy_one(const char *name, Copy copy, cupool_stream stream, uint32_t flags) {
     BEGIN_CALL(call, name);
-    if (check_flags(call, flags, COPY_FLAGS) && check_sides(call, &copy) &&
+    if (read_flags(call, flags, COPY_FLAGS) && check_sides(call, &copy) &&
         use_ready_stream(call, stream)) {
         if (copy.rows == 1 || (copy.to_pitch == copy.width && copy.from_pitch == copy.width))
             copy = copy_of_range(copy.to.address, copy.from.address, copy.width * copy.rows);
@@ -77,7 +82,7 @@ cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
                                 const uint64_t *sizes, uint64_t count, cupool_stream stream,
                                 uint32_t flags) {
     BEGIN_CALL(call, __func__);
-    if (check_flags(call, flags, COPY_FLAGS) && check_array(call, dsts, count, "dsts") &&
+    if (read_flags(call, flags, COPY_FLAGS) && check_array(call, dsts, count, "dsts") &&
         check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
         use_ready_stream(call, stream))
         copy_batch(call, dsts, srcs, sizes, count, flags);
@@ -106,7 +111,7 @@ static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t w
 cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64_t bytes,
                           cupool_stream stream, uint32_t flags) {
     BEGIN_CALL(call, __func__);
-    if (check_flags(call, flags, FILL_FLAGS) && check_range(call, dst, bytes, "dst") &&
+    if (read_flags(call, flags, FILL_FLAGS) && check_range(call, dst, bytes, "dst") &&
         check_pattern(call, dst, value, width, bytes) && use_ready_stream(call, stream)) {
         if (bytes)
             fill_range(call, dst, value, width, bytes, flags);

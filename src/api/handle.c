@@ -27,7 +27,7 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
     if (LIKELY(slot)) {
         Block *block = slot_block(slot);
         Stream *stream = block_stream(block);
-        bool done = block->handle_count == 1 && block_try_free(block);
+        bool done = block->handle_count == 1 && block_try_free(block, false);
         if (LIKELY(done))
             slot_revoke(slot, &stream->unused_slots);
         lock_drop(&stream->lock);

@@ -10,12 +10,20 @@
 
 #include <inttypes.h>
 
-cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
-    BEGIN_CALL(call, __func__);
-    Block *block = use_ready_stream(call, stream) && ptr ? block_lock(call, ptr) : NULL;
+static cupool_status mark(const char *name, cupool_ptr ptr, cupool_stream stream, uint32_t flags) {
+    BEGIN_CALL(call, name);
+    Block *block = use_stream_to_mark(call, stream, flags) && ptr ? block_lock(call, ptr) : NULL;
     if (block)
         stream_use_order_and_unlock(call, block);
     return call_end(call);
+}
+
+cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream) {
+    return mark(__func__, ptr, stream, 0);
+}
+
+cupool_status cupool_pointer_mark_used_ex(cupool_ptr ptr, cupool_stream stream, uint32_t flags) {
+    return mark(__func__, ptr, stream, flags);
 }
 
 cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {

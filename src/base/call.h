@@ -32,6 +32,7 @@ typedef struct Call {
     struct Stream *stream;
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */
+    bool ordered;            /* the caller has ordered stream after the blocks' allocations */
     bool drain_is_due;       /* the stream has work waiting for a drain */
 
     struct Slot *slot;         /* reserved for the handle that the call returns */

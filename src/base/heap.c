@@ -4,10 +4,10 @@
 
 #define LARGE_SHIFT 19
 #define SMALL_UNITS (1U << (LARGE_SHIFT - HEAP_UNIT_SHIFT))
-#define LARGE_SPAN  (64 * MIB)
-/* The driver's pools reserve memory in steps of this. */
-#define SPAN_STEP      (32 * MIB)
-#define MINIMAL_STEP   (64 * KIB)
+/* One granule covers any span. */
+#define WHOLE_SHIFT 40
+/* A whole span serves a request that leaves no more than this fraction of it unused. */
+#define WHOLE_SLACK    32
 #define FAST_BIN_DEPTH 8
 #define BATCH_RECORDS  127
 
@@ -148,13 +148,7 @@ static NOINLINE void fast_bins_flush(Heap *heap) {
 
 /* ---- Requests ---- */
 
-typedef struct Fit {
-    uint32_t units;  /* of the block */
-    uint32_t padded; /* the size of free block that holds it at any offset, once aligned */
-    HeapClass size_class;
-} Fit;
-
-static Fit fit_of(uint64_t bytes, uint64_t alignment) {
+Fit heap_fit(uint64_t bytes, uint64_t alignment) {
     uint32_t units = (uint32_t)((bytes + HEAP_UNIT - 1) >> HEAP_UNIT_SHIFT);
     uint32_t padding = (uint32_t)(alignment >> HEAP_UNIT_SHIFT) - 1;
     /* A large alignment needs a large span, where every block must be longer than a granule. */
@@ -183,18 +177,31 @@ static Block *carve(Heap *heap, Fit fit, uint64_t alignment) {
     return block;
 }
 
+static Block *take_whole(Heap *heap, Fit fit, uint64_t alignment) {
+    Bins *bins = &heap->bins[HEAP_WHOLE];
+    Block *block = fit.size_class == HEAP_LARGE ? bins_find(bins, fit.padded) : NULL;
+    if (!block || block->units - fit.padded > block->units / WHOLE_SLACK)
+        return NULL;
+    bins_remove(heap, bins, block);
+    block->offset = (uint32_t)((-block->span->base & (alignment - 1)) >> HEAP_UNIT_SHIFT);
+    block->units -= block->offset;
+    /* The rest of the span is of no use to any other request. */
+    heap->free_bytes -= block->span->bytes - fit.units * HEAP_UNIT;
+    return block;
+}
+
 static Block **start_of(const Block *block) {
     return &block->span->starts[block_granule(block)];
 }
 
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
-    Fit fit = fit_of(bytes, alignment);
+    Fit fit = heap_fit(bytes, alignment);
     Block *block;
     if (fit.units <= HEAP_FAST_BINS && heap->fast_bins[fit.units] && alignment == HEAP_UNIT)
         block = fast_bin_pop(heap, fit.units);
     else
         block = carve(heap, fit, alignment);
-    if (UNLIKELY(!block))
+    if (UNLIKELY(!block) && !(block = take_whole(heap, fit, alignment)))
         return NULL;
     *start_of(block) = block;
     block->span->used++;
@@ -202,10 +209,21 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
     return block;
 }
 
+static NOINLINE void list_as_idle(Heap *heap, Span *span) {
+    span->listed = true;
+    list_append(&heap->idle, &span->link);
+}
+
 void heap_free(Heap *heap, Block *block) {
-    uint32_t units = block->units;
+    Span *span = block->span;
     *start_of(block) = NULL;
-    block->span->used--;
+    if (UNLIKELY(span->size_class == HEAP_WHOLE)) {
+        block->units += block->offset;
+        block->offset = 0;
+    }
+    uint32_t units = block->units;
+    if (UNLIKELY(!(--span->used | span->listed)))
+        list_as_idle(heap, span);
     heap->free_bytes += (uint64_t)units << HEAP_UNIT_SHIFT;
     if (units <= HEAP_FAST_BINS && heap->fast_bin_depth[units] < FAST_BIN_DEPTH) {
         block->next = heap->fast_bins[units];
@@ -250,34 +268,9 @@ Block *span_next(const Span *span, const Block *after) {
 
 /* ---- Spans ---- */
 
-static uint64_t minimal_span(uint64_t needed) {
-    return round_up(max_u64(needed, HEAP_MIN_SPAN), MINIMAL_STEP);
-}
-
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grows_minimally) {
-    Fit fit = fit_of(bytes, alignment);
-    Growth growth = {fit.size_class, HEAP_MIN_SPAN, HEAP_MIN_SPAN, 0};
-    if (fit.size_class == HEAP_LARGE) {
-        uint64_t needed = (uint64_t)fit.padded << HEAP_UNIT_SHIFT;
-        growth.min_bytes = round_up(needed, HEAP_MIN_SPAN);
-        growth.bytes = needed < LARGE_SPAN ? LARGE_SPAN : round_up(needed, SPAN_STEP);
-        if (grows_minimally) {
-            /* Size the span for a whole number of such blocks, so that none of it is wasted. */
-            uint64_t count = min_u64(heap->span_bytes[HEAP_LARGE] / 8, LARGE_SPAN) / needed;
-            growth.min_bytes = minimal_span(needed);
-            growth.bytes = minimal_span(needed * max_u64(count, 1));
-        }
-    }
-    /* Release the other size class's empty spans only when this class passes its own peak.
-     * Otherwise a job that alternates small and large blocks remaps the same memory at each
-     * switch. */
-    uint64_t total = round_up(heap->span_bytes[fit.size_class] + growth.bytes, SPAN_STEP);
-    growth.other_bytes = sub_sat(total, heap->peak_span_bytes[fit.size_class]);
-    return growth;
-}
-
 bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
-    span->shift = size_class == HEAP_SMALL ? HEAP_UNIT_SHIFT : LARGE_SHIFT;
+    static const uint8_t shifts[] = {HEAP_UNIT_SHIFT, LARGE_SHIFT, WHOLE_SHIFT};
+    span->shift = shifts[size_class];
     if (!records_reserve(heap, 3))
         return false;
     span->starts = calloc(span_granules(span), sizeof(Block *));
@@ -291,11 +284,11 @@ bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
                            .before = &heap->sentinel,
                            .after = &heap->sentinel};
     bins_insert(&heap->bins[size_class], span->first);
-    list_append(&heap->spans, &span->link);
+    list_as_idle(heap, span);
     heap->free_bytes += span->bytes;
     heap->span_bytes[size_class] += span->bytes;
-    if (heap->peak_span_bytes[size_class] < heap->span_bytes[size_class])
-        heap->peak_span_bytes[size_class] = round_up(heap->span_bytes[size_class], SPAN_STEP);
+    heap->peak_small_bytes = max_u64(heap->peak_small_bytes, heap->span_bytes[HEAP_SMALL]);
+    heap->peak_large_bytes = max_u64(heap->peak_large_bytes, heap_large_bytes(heap));
     return true;
 }
 
@@ -304,14 +297,35 @@ void heap_remove(Heap *heap, Span *span) {
         fast_bins_flush(heap);
     bins_remove(heap, &heap->bins[span->size_class], span->first);
     record_put(heap, span->first);
-    list_remove(&heap->spans, &span->link);
+    list_remove(&heap->idle, &span->link);
     heap->free_bytes -= span->bytes;
     heap->span_bytes[span->size_class] -= span->bytes;
-    if (!heap->span_bytes[span->size_class])
-        heap->peak_span_bytes[span->size_class] = 0;
+    if (!heap->span_bytes[HEAP_SMALL])
+        heap->peak_small_bytes = 0;
+    if (!heap_large_bytes(heap))
+        heap->peak_large_bytes = 0;
     free((void *)span->starts);
     span->starts = NULL;
     span->first = NULL;
+}
+
+static void unlist(Heap *heap, Span *span) {
+    span->listed = false;
+    list_remove(&heap->idle, &span->link);
+}
+
+List *heap_idle_spans(Heap *heap) {
+    LIST_FOR_EACH (Span, span, &heap->idle)
+        if (span->used)
+            unlist(heap, span);
+    return &heap->idle;
+}
+
+Span *heap_first_idle(Heap *heap) {
+    Span *span;
+    while ((span = LIST_FIRST(Span, &heap->idle)) && span->used)
+        unlist(heap, span);
+    return span;
 }
 
 void heap_init(Heap *heap) {

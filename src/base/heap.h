@@ -5,20 +5,21 @@
 #include "base/list.h"
 #include "os/os.h"
 
-/* Sizes and offsets count units of 256 bytes. */
-#define HEAP_UNIT_SHIFT 8
+/* Sizes and offsets count units of 512 bytes, which is how the driver aligns its own blocks. */
+#define HEAP_UNIT_SHIFT 9
 #define HEAP_UNIT       (UINT64_C(1) << HEAP_UNIT_SHIFT)
 #define HEAP_MAX_BYTES  (UINT64_C(1) << 39)
 #define HEAP_MAX_ALIGN  (2 * MIB)
 #define HEAP_MIN_SPAN   (2 * MIB)
 
-/* Small and large blocks live in separate spans, so that a small one never pins a large span. */
-typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_CLASSES } HeapClass;
+/* The kinds of span. Small and large blocks live in separate spans, so that a small one never pins
+ * a large span. A whole span is never split: it holds one large block of about its own size. */
+typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_WHOLE, HEAP_CLASSES } HeapClass;
 
-#define HEAP_LEVELS     28
+#define HEAP_LEVELS     27
 #define HEAP_STEP_SHIFT 5
 #define HEAP_STEPS      (1U << HEAP_STEP_SHIFT)
-#define HEAP_FAST_BINS  256
+#define HEAP_FAST_BINS  128
 
 typedef struct Block Block;
 
@@ -30,6 +31,7 @@ typedef struct Span {
     uint32_t used;   /* blocks */
     uint32_t recent; /* the granule of the last block that span_find had to search for */
     uint8_t shift, size_class;
+    bool listed; /* in its heap's list of idle spans */
     Block *first;
     Link link;
 } Span;
@@ -73,8 +75,11 @@ typedef struct Heap {
     uint64_t free_bytes;
     Block *unused_records;
     struct RecordBatch *batches;
-    List spans;
-    uint64_t span_bytes[HEAP_CLASSES], peak_span_bytes[HEAP_CLASSES];
+    /* The spans with no block in use. One that is used again stays here until the list is next
+     * walked. */
+    List idle;
+    uint64_t span_bytes[HEAP_CLASSES];
+    uint64_t peak_small_bytes, peak_large_bytes; /* since the heap last had no such span */
     /* Stands in for the missing neighbour at the end of a bin's list or of a span. Writing to it
      * needlessly is cheaper than a null check that the processor cannot predict. */
     Block sentinel;
@@ -86,13 +91,14 @@ typedef struct Heap {
     Bins bins[HEAP_CLASSES];
 } Heap;
 
-/* How a heap should grow, to serve a request that did not fit. */
-typedef struct Growth {
-    HeapClass size_class;
-    uint64_t bytes;       /* the span to add */
-    uint64_t min_bytes;   /* the smallest that would do */
-    uint64_t other_bytes; /* how much of the other class's empty spans to release first */
-} Growth;
+/* What a request needs of a heap. */
+typedef struct Fit {
+    uint32_t units;       /* of the block */
+    uint32_t padded;      /* the size of free block that holds it at any offset, once aligned */
+    HeapClass size_class; /* HEAP_SMALL or HEAP_LARGE */
+} Fit;
+
+Fit heap_fit(uint64_t bytes, uint64_t alignment);
 
 /* Makes a zeroed heap ready for use. */
 void heap_init(Heap *heap);
@@ -102,15 +108,19 @@ void heap_init(Heap *heap);
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 void heap_free(Heap *heap, Block *block);
 
-/* Plans the span to add for a request. With grows_minimally, a large span is about the size of the
- * request, or at most an eighth of the large spans so far. */
-Growth heap_plan(const Heap *heap, uint64_t bytes, uint64_t alignment, bool grows_minimally);
-
-/* Adds a span whose base and bytes are set. If this succeeds, the planned request cannot fail. */
+/* Adds a span whose base and bytes are set. If this succeeds, the request that it was planned for
+ * cannot fail. */
 bool heap_add(Heap *heap, Span *span, HeapClass size_class);
 
 /* Removes a span that has no block in use. */
 void heap_remove(Heap *heap, Span *span);
+
+/* Walks the spans that have no block in use. The body may remove the span that it is given. */
+#define HEAP_FOR_EACH_IDLE(span, heap) LIST_FOR_EACH (Span, span, heap_idle_spans(heap))
+List *heap_idle_spans(Heap *heap);
+
+/* One of those spans, or null. */
+Span *heap_first_idle(Heap *heap);
 
 /* Frees the records of a heap that has no spans. */
 void heap_destroy(Heap *heap);
@@ -120,6 +130,15 @@ Block *span_find(Span *span, uint64_t address);
 
 /* The next block in use in the span, or the first if after is null. Returns null at the end. */
 Block *span_next(const Span *span, const Block *after);
+
+/* The size of the spans for large blocks, and of all spans. */
+static inline uint64_t heap_large_bytes(const Heap *heap) {
+    return heap->span_bytes[HEAP_LARGE] + heap->span_bytes[HEAP_WHOLE];
+}
+
+static inline uint64_t heap_bytes(const Heap *heap) {
+    return heap->span_bytes[HEAP_SMALL] + heap_large_bytes(heap);
+}
 
 static inline uint64_t span_granules(const Span *span) {
     return ((span->bytes - 1) >> span->shift) + 1;

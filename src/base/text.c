@@ -50,3 +50,19 @@ void text_add_field(Text *text, const char *words) {
     add_escaped(text, words, '"');
     add_byte(text, '"');
 }
+
+/* The arithmetic is in integers, since printf would write the locale's decimal point. */
+SizeText size_text(uint64_t bytes) {
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    unsigned power = 0;
+    while (power < 6 && bytes >> 10 * (power + 1))
+        power++;
+    uint64_t unit = UINT64_C(1) << 10 * power;
+    SizeText size;
+    Text text = text_begin(size.text, sizeof size.text);
+    text_add(&text, "%u", (unsigned)(bytes / unit));
+    if (bytes % unit)
+        text_add(&text, ".%02u", (unsigned)(bytes % unit / (unit / KIB) * 100 / KIB));
+    text_add(&text, " %s", units[power]);
+    return size;
+}

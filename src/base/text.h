@@ -25,3 +25,10 @@ void text_add_words(Text *text, const char *words);
 /* Adds a user's string as a quoted CSV field, or nothing for null. The field begins with an
  * apostrophe, so that a spreadsheet does not take it for a formula, a number or a date. */
 void text_add_field(Text *text, const char *words);
+
+/* A size as people read it, such as "512 bytes", "64 MiB" or "1.50 GiB". */
+typedef struct SizeText {
+    char text[24];
+} SizeText;
+
+SizeText size_text(uint64_t bytes);

@@ -78,7 +78,7 @@ void address_map_add(Segment *segment) {
             atomic_store_explicit(&reservations[at % HINT_COUNT],
                                   pool->id << POOL_ID_SHIFT | at / HINT_COUNT,
                                   memory_order_relaxed);
-        if (segment->origin == ORIGIN_HEAP)
+        if (segment->origin == ORIGIN_HEAP && (at + 1) << HINT_SHIFT <= range->end)
             atomic_store_explicit(&address_hints[at % HINT_COUNT], segment, memory_order_release);
     }
     if (segment->origin == ORIGIN_DIRECT) {
@@ -134,7 +134,9 @@ static Segment *search(uint64_t address) {
         if (segment->range.start == address && segment->published_on)
             return segment;
     Segment *segment = search_tree(address, address + 1, false);
-    if (segment && segment->origin == ORIGIN_HEAP)
+    /* Distant addresses share a hint, so another segment may have taken this one's. */
+    if (segment && segment->origin == ORIGIN_HEAP &&
+        (address | ((1U << HINT_SHIFT) - 1)) < segment->range.end)
         *hint_for(address) = segment;
     return segment;
 }
@@ -167,6 +169,9 @@ static bool lock_if_owned(Segment *segment, uint64_t address) {
 
 Segment *segment_lock(uint64_t address) {
     Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
+    if (lock_if_owned(segment, address))
+        return segment;
+    segment = atomic_load_explicit(hint_for(address - (1U << HINT_SHIFT)), memory_order_acquire);
     if (lock_if_owned(segment, address))
         return segment;
     segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);

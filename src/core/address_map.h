@@ -6,6 +6,9 @@
  * exact address. An entry of either may be stale, so it only says which stream to lock. Under that
  * lock, the segment's published_on and its range say whether the entry was right.
  *
+ * Segments need not be aligned, so two may share 2 MiB. A hint is for the one that holds the last
+ * byte, and the other is found by the hint before.
+ *
  * Most direct blocks are only ever looked up by their start, so they wait in a pending list, and
  * join the tree only when it is next searched. */
 #pragma once
@@ -39,6 +42,9 @@ static inline bool segment_try_lock(Segment *segment, uint64_t address) {
 /* The quick form of segment_lock. It may miss, and it may find a segment of any kind. */
 static inline Segment *segment_lock_by_hint(uint64_t address) {
     Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
+    if (LIKELY(segment_try_lock(segment, address)))
+        return segment;
+    segment = atomic_load_explicit(hint_for(address - (1U << HINT_SHIFT)), memory_order_acquire);
     return segment_try_lock(segment, address) ? segment : NULL;
 }
 

@@ -1,6 +1,5 @@
 #include "core/arena.h"
 
-#include "core/address_map.h"
 #include "core/pool.h"
 #include "core/stream.h"
 
@@ -104,6 +103,7 @@ void arenas_prune(Stream *stream) {
                 stream->sync_wanted_epoch = stream->timeline.epoch + 1;
                 stream_update_drain_state(stream);
             }
+            pool->kept_bytes -= arena->kept_bytes;
             pool->past_count += arena->alloc_count;
             pool->past_peak += arena->peak_live_bytes;
         }
@@ -117,77 +117,50 @@ void arenas_prune(Stream *stream) {
     }
 }
 
-/* Each arena gets an equal share of the pool's caps, so that streams need no common counter. */
-static bool should_retire(const Arena *arena, Retire retire) {
+/* ---- Segments ---- */
+
+bool arena_add_segment(Arena *arena, Segment *segment, HeapClass size_class) {
+    if (!heap_add(&arena->heap, &segment->span, size_class))
+        return false;
+    if (size_class == HEAP_LARGE)
+        arena->pool->split_bytes += segment->span.bytes;
+    return true;
+}
+
+void arena_remove_segment(Arena *arena, Segment *segment) {
+    heap_remove(&arena->heap, &segment->span);
+    if (segment->span.size_class == HEAP_LARGE)
+        arena->pool->split_bytes -= segment->span.bytes;
+}
+
+/* Brings the arena's share of the pool's idle bytes up to date, and returns their sum. Allocating
+ * does not lower a share, so the sum can only be too high. */
+static uint64_t count_kept_bytes(Arena *arena) {
+    uint64_t change = arena->heap.free_bytes - arena->kept_bytes;
+    arena->kept_bytes += change;
+    return atomic_fetch_add(&arena->pool->kept_bytes, change) + change;
+}
+
+static bool should_retire(Arena *arena, Retire retire) {
     const Pool *pool = arena->pool;
-    const Heap *heap = &arena->heap;
     const Stream *stream = arena->stream;
+    if (pool->max_idle_bytes != UINT64_MAX && count_kept_bytes(arena) > pool->max_idle_bytes)
+        return true;
     if (retire == RETIRE_ALL || pool->closed || pool->device->lost || stream_is_private(stream) ||
         (!stream->native && !stream->users))
         return true;
-    if (heap->free_bytes > pool->max_idle_bytes / pool->arena_count)
-        return true;
-    return (retire == RETIRE_AT_SYNC) &&
-           heap->span_bytes[HEAP_SMALL] + heap->span_bytes[HEAP_LARGE] >
-               pool->release_threshold / pool->arena_count;
+    /* Each arena gets an equal share of the release threshold. */
+    return retire == RETIRE_AT_SYNC &&
+           heap_bytes(&arena->heap) > pool->release_threshold / pool->arena_count;
 }
 
 uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget) {
     uint64_t retired = 0;
-    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
-        if (retired >= budget || !should_retire(arena, retire))
-            break;
-        if (!span->used) {
-            retired += span->bytes;
-            heap_remove(&arena->heap, span);
-            stream_queue_free(segment_of(span));
-        }
+    for (Span *span; should_retire(arena, retire) && retired < budget &&
+                     (span = heap_first_idle(&arena->heap));) {
+        retired += span->bytes;
+        arena_remove_segment(arena, segment_of(span));
+        stream_queue_free(segment_of(span));
     }
     return retired;
-}
-
-/* Takes wholly free segments whose last free has an epoch below `before`, for as long as the growth
- * still calls for them. An arena's own segments of the same size class all go, since none of them
- * was large enough. Another stream gives no more than is needed. */
-static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
-    /* A heap that is filling up has many segments and no free ones, so this saves walking them. */
-    if (arena->heap.free_bytes < HEAP_MIN_SPAN)
-        return;
-    LIST_FOR_EACH (Span, span, &arena->heap.spans) {
-        Segment *segment = segment_of(span);
-        bool same = span->size_class == wanted->size_class;
-        uint64_t *lack = same ? &wanted->bytes : &wanted->other_bytes;
-        bool own = before == UINT64_MAX;
-        if (span->used || segment->epoch >= before || !(*lack || (same && own)))
-            continue;
-        *lack = sub_sat(*lack, span->bytes);
-        heap_remove(&arena->heap, span);
-        segment_unpublish(segment);
-        list_append(taken, &segment->link);
-    }
-}
-
-void arena_make_room(Arena *arena, Growth growth, List *taken) {
-    Pool *pool = arena->pool;
-    WITH_LOCK (&arena->stream->lock)
-        take_segments(arena, UINT64_MAX, &growth, taken);
-
-    /* Each growth visits a few arenas, going round the list, so that its cost does not depend on
-     * the number of streams. */
-    lock_take(&registry_lock);
-    if (pool->arena_count <= VISITS_PER_GROWTH)
-        pool_sum_arenas(pool, &(cupool_pool_stats){0});
-    for (uint32_t i = 0; i < pool->arena_count && i < VISITS_PER_GROWTH && growth.bytes; i++) {
-        Arena *other = LIST_FIRST(Arena, &pool->arenas);
-        list_move(&pool->arenas, &pool->arenas, &other->link);
-        if (other == arena)
-            continue;
-        Stream *stream = other->stream;
-        WITH_LOCK (&stream->lock)
-            take_segments(other,
-                          stream->native ? stream->timeline.completed_epoch
-                                         : stream->timeline.epoch + 1,
-                          &growth, taken);
-    }
-    lock_drop(&registry_lock);
 }

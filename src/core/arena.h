@@ -24,10 +24,6 @@ Arena *arena_open(Call *call, Pool *pool);
 /* Destroys the stream's arenas that are empty, and whose pool or stream is closed. */
 void arenas_prune(Stream *stream);
 
-/* Moves to `taken` the wholly free segments that should go back to the provider before an arena
- * grows: its own, and those of other streams that have finished with them. */
-void arena_make_room(Arena *arena, Growth growth, List *taken);
-
 /* The rest need the stream's lock. */
 
 static inline Arena *arena_find(Stream *stream, const Pool *pool) {
@@ -78,6 +74,11 @@ static inline bool arena_keeps_all(const Arena *arena) {
     return arena->stream->users && !atomic_load_explicit(&pool->closed, memory_order_relaxed) &&
            atomic_load_explicit(&pool->max_idle_bytes, memory_order_relaxed) == UINT64_MAX;
 }
+
+/* These put a segment into the arena's heap, which can fail for want of memory for records, and
+ * take out one that is wholly free. */
+bool arena_add_segment(Arena *arena, Segment *segment, HeapClass size_class);
+void arena_remove_segment(Arena *arena, Segment *segment);
 
 /* Retires wholly free segments until it has spent a budget of bytes, and returns their size. */
 uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget);

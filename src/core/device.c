@@ -31,6 +31,18 @@ CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
     return CUDA_SUCCESS;
 }
 
+bool device_is_crowded(Device *device) {
+    uint64_t now = os_now_ns();
+    uint64_t free_bytes;
+    uint64_t total_bytes;
+    if (now - device->measured_at > MEASURE_LASTS_NS &&
+        !device_measure(device, false, &free_bytes, &total_bytes)) {
+        device->crowded = free_bytes < total_bytes / 2;
+        device->measured_at = now;
+    }
+    return device->crowded;
+}
+
 Device *device_find(int32_t ordinal) {
     lock_take(&registry_lock);
     Device *device = LIST_FIRST(Device, &devices);

@@ -34,6 +34,13 @@ bool device_ready(Call *call, Device *device);
          ? device_check_result(device, DRIVER_CALL((device)->context, expression))                 \
          : (expression))
 
+/* cuMemGetInfo takes as long as fifty allocations, so what guides a policy is reused for this long.
+ */
+#define MEASURE_LASTS_NS 1000000
+
+/* Whether more than half of a GPU's memory is taken. */
+bool device_is_crowded(Device *device);
+
 /* Measures the GPU's memory, or the host's. */
 CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
                         uint64_t *total_bytes);

@@ -136,28 +136,60 @@ static Fence *take_own_if_scarce(Stream *stream) {
     return best;
 }
 
+/* Records a fence that is in no list, and sets epoch to the one that it will complete. */
+static CUresult record(Stream *stream, CUstream on, const Fence *fence, uint64_t *epoch) {
+    *epoch = stream_next_epoch(stream);
+    CUresult result = DEVICE_CALL(stream->device, driver.cuEventRecord(fence->event, on));
+    /* An event on the proxy comes after the legacy stream's work, but the proxy's own later work
+     * does so only if it waits for that event. */
+    if (!result && on != stream->native)
+        result = DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
+    return result;
+}
+
+static void enlist(Stream *stream, Fence *fence, uint64_t epoch) {
+    lock_take(&stream->lock);
+    fence->epoch = epoch;
+    fence->number = ++stream->fences_recorded;
+    list_append(&stream->fences, &fence->link);
+    stream->fenced_epoch = max_u64(stream->fenced_epoch, epoch);
+    const StreamUse *newest = LIST_LAST(StreamUse, &stream->timeline.uses);
+    if (!newest || newest->epoch < epoch)
+        stream->unfenced_bytes = 0;
+    stream_update_drain_state(stream);
+    lock_drop(&stream->lock);
+}
+
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
     Fence *fence = take_own_if_scarce(stream);
     CUresult result = fence ? CUDA_SUCCESS : fence_take(stream->device, &fence);
     if (result)
         return result;
-    uint64_t next_epoch = stream_next_epoch(stream);
-    result = DEVICE_CALL(stream->device, driver.cuEventRecord(fence->event, on));
-    /* An event on the proxy comes after the legacy stream's work, but the proxy's own later work
-     * does so only if it waits for that event. */
-    if (!result && on != stream->native)
-        result = DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(on, fence->event, 0));
+    uint64_t next_epoch;
+    result = record(stream, on, fence, &next_epoch);
     /* After a failure the fence keeps its old epoch, which it still comes after. */
-    lock_take(&stream->lock);
-    fence->number = ++stream->fences_recorded;
-    list_append(&stream->fences, &fence->link);
-    if (!result) {
-        *epoch = fence->epoch = next_epoch;
-        stream->fenced_epoch = max_u64(stream->fenced_epoch, next_epoch);
-        stream_update_drain_state(stream);
-    }
-    lock_drop(&stream->lock);
+    enlist(stream, fence, result ? fence->epoch : next_epoch);
+    if (!result)
+        *epoch = next_epoch;
     return result;
+}
+
+/* Another thread may begin a capture just before the event is recorded. That adds no node and
+ * spoils nothing, but asking about the event would, so the stream is checked again afterwards. */
+void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch) {
+    Fence *fence;
+    uint64_t epoch;
+    lock_take(&stream->lock);
+    /* Two in flight are enough: a stream that goes on freeing would otherwise collect them. */
+    bool needed = wanted_epoch > max_u64(stream->fenced_epoch, stream->timeline.completed_epoch) &&
+                  stream->fences.first == stream->fences.last;
+    lock_drop(&stream->lock);
+    if (!needed || stream_is_capturing(stream) || fence_take(stream->device, &fence))
+        return;
+    if (record(stream, stream_proxy(stream), fence, &epoch) || stream_is_capturing(stream))
+        fence_return(stream->device, fence);
+    else
+        enlist(stream, fence, epoch);
 }
 
 static CUresult ask_fence(const Fence *fence, FenceWait wait) {

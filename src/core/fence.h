@@ -19,6 +19,10 @@ CUresult stream_query(Stream *stream);
  * itself or its proxy, and whatever is later enqueued there comes after that work. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
+/* Sees to a fence that completes an epoch, on a stream that the call does not name but that is sure
+ * to exist. It skips a stream that is capturing, and cannot spoil a capture. */
+void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch);
+
 typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
 
 /* Asks about the oldest fences in turn, until the stream has completed everything below an epoch,

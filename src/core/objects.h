@@ -11,8 +11,8 @@
  * docs/architecture.md follows a block through these objects. */
 #pragma once
 
+#include "base/growth.h"
 #include "base/handle.h"
-#include "base/heap.h"
 #include "base/ranges.h"
 #include "provider/provider.h"
 
@@ -51,6 +51,10 @@ struct Device {
     List unused_fences;
 
     atomic_bool retained, owned; /* cupool retains the primary context, or owns the caller's */
+
+    /* See device_is_crowded. A pool that grows sets the time to 0. */
+    atomic_bool crowded;
+    _Atomic uint64_t measured_at;
 
     /* Read with no lock, to decide whether fences are scarce. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
@@ -151,6 +155,7 @@ struct Stream {
     List fences;              /* recorded and not yet seen to finish, oldest first */
     /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
     uint64_t sync_wanted_epoch;
+    uint64_t unfenced_bytes; /* of the uses queued since the latest fence; see MAX_UNFENCED_BYTES */
     /* Freed blocks that the CPU or another process can touch, oldest first. Each waits for the
      * stream to finish the work before its free. Nothing asks about them until a heap runs
      * short. */
@@ -213,6 +218,11 @@ struct Pool {
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
     _Atomic uint64_t counted_bytes; /* live and pending in the arenas that are counted */
+    _Atomic uint64_t split_bytes;   /* in its heaps' HEAP_LARGE segments */
+    _Atomic uint64_t kept_bytes;    /* the sum of its arenas' */
+    _Atomic uint64_t growths;       /* how many segments its heaps have added */
+    _Atomic uint64_t seen_reserved; /* what its provider had reserved before the last of those */
+    _Atomic uint64_t room, room_measured_at; /* see pool_room */
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
@@ -239,15 +249,28 @@ struct Pool {
         finished_at; /* in nanoseconds, when the GPU was first known to be done with it; or 0 */
 };
 
+/* What an arena has learned about giving its idle segments to other streams; see core/giving.h. */
+typedef struct Giving {
+    uint64_t below;       /* a free that names the stream gives, if it leaves fewer bytes live */
+    uint64_t peak_bytes;  /* the most that its heap has held */
+    uint64_t learned_for; /* that peak when a gift was last wasted, or 0 */
+    /* The gifts since the heap last grew. */
+    uint64_t given_at; /* of the latest, in nanoseconds, or 0 if there has been none */
+    uint64_t growths;  /* the pool's count at that moment */
+    uint64_t given_bytes, least_live;
+} Giving;
+
 /* What one pool holds on one stream. That stream's lock guards every field but link. */
 struct Arena {
     Pool *pool;
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
-    uint32_t refs;           /* segments, and calls that are allocating */
-    bool host_visible;       /* copied from its pool's provider */
-    bool counted;            /* towards the pool's limit; changing it takes registry_lock too */
+    uint32_t refs;     /* segments, and calls that are allocating */
+    bool host_visible; /* copied from its pool's provider */
+    bool counted;      /* towards the pool's limit; changing it takes registry_lock too */
+    Giving giving;
+    uint64_t kept_bytes;     /* idle, when they were last counted towards max_idle_bytes */
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;      /* alloc_count when it last polled its pending host blocks */
     uint32_t frequent_polls; /* how many polls in a row came soon after the one before */

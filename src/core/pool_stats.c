@@ -32,6 +32,26 @@ CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
     return device_measure(pool->device, pool_is_in_host_memory(pool), free_bytes, &total_bytes);
 }
 
+ProviderUsage pool_usage(Pool *pool) {
+    ProviderUsage usage = {0};
+    DEVICE_CALL(pool->device, pool->provider.ops->measure(&pool->provider, &usage));
+    return usage;
+}
+
+uint64_t pool_room(Pool *pool) {
+    if (!pool->provider.ops->remaps)
+        return 0;
+    uint64_t now = os_now_ns();
+    if (!pool->room || now - pool->room_measured_at > MEASURE_LASTS_NS) {
+        uint64_t free_bytes = pool_total_bytes(pool);
+        pool->room_measured_at = now;
+        pool_free_bytes(pool, &free_bytes);
+        pool->room =
+            max_u64(pool_usage(pool).reserved + sub_sat(free_bytes, pool->headroom_bytes), 1);
+    }
+    return pool->room;
+}
+
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     WITH_LOCK (&registry_lock)
         pool_sum_arenas(pool, stats);

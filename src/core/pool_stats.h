@@ -6,6 +6,13 @@
 /* What is free of the memory that the pool draws on. */
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
+/* What a driver pool has reserved and what it could still get, but for its headroom. It is 0 for
+ * any other pool. Asking the driver is slow, so the answer may be a millisecond old. */
+uint64_t pool_room(Pool *pool);
+
+/* What the pool's provider holds, or zeros if it cannot say. */
+ProviderUsage pool_usage(Pool *pool);
+
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
 CUresult pool_reset_peaks(Pool *pool);
 

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+_Atomic uint64_t foreign_bytes;
+
 /* Under table_lock. */
 static List unused_segments;
 
@@ -47,6 +49,8 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
         segment->epoch = stream_epoch_now(stream);
         if (mapped)
             address_map_add(segment);
+        if (mapped && !arena)
+            foreign_bytes += bytes;
     }
     lock_drop(&table_lock);
     if (!segment)
@@ -62,6 +66,8 @@ void segment_destroy(Call *call, Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     free((void *)segment->labels);
     segment->labels = NULL;
+    if (!segment->arena && segment->origin != ORIGIN_BORROWED)
+        foreign_bytes -= segment->span.bytes;
     if (segment->arena)
         arena_drop_ref(call, segment->arena);
     else

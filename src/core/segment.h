@@ -3,6 +3,9 @@
 
 #include "core/objects.h"
 
+/* The size of all segments that are no pool's, and whose end frees memory or runs a callback. */
+extern _Atomic uint64_t foreign_bytes;
+
 /* Makes a segment and adds it to the address map, or fails the call. Memory that is being adopted
  * must not overlap any other segment. */
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,

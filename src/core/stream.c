@@ -105,10 +105,15 @@ typedef struct Identity {
     bool id_is_capture;
 } Identity;
 
-static CUresult identify(CUstream native, Identity *identity) {
+static CUresult identify(const Device *device, CUstream native, Identity *identity) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t capture_id = 0;
     CUresult result = driver.cuStreamGetCtx(native, &identity->context);
+    /* A green context shares the primary context's memory and events, and a wait for that one
+     * covers it. This version of the call gives the primary context for a green one's stream. */
+    CUgreenCtx green;
+    if (!result && identity->context != device->context && driver.cuStreamGetCtx_v2)
+        result = driver.cuStreamGetCtx_v2(native, &identity->context, &green);
     if (!result)
         result = driver.cuStreamGetCaptureInfo(native, &status, &capture_id, NULL, NULL, NULL);
     identity->id = capture_id;
@@ -143,7 +148,8 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
     Identity identity = {0};
     if (owned)
         cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-    if (!driver_ok(call, DEVICE_CALL(device, identify(native, &identity)), "identify the stream"))
+    if (!driver_ok(call, DEVICE_CALL(device, identify(device, native, &identity)),
+                   "identify the stream"))
         return NULL;
     if (identity.context != device->context)
         return FAIL_NULL(
@@ -246,18 +252,28 @@ bool device_is_capturing(Call *call, Device *device) {
     return capturing;
 }
 
-bool stream_needs_fence(const Stream *stream) {
+static bool has_unfenced_uses(const Stream *stream) {
     const StreamUse *newest = LIST_LAST(StreamUse, &stream->timeline.uses);
-    return (newest && newest->epoch >= stream->fenced_epoch) ||
+    return newest && newest->epoch >= stream->fenced_epoch;
+}
+
+static bool needs_fence_now(const Stream *stream) {
+    return (has_unfenced_uses(stream) &&
+            (!stream->fences.first || stream->unfenced_bytes >= MAX_UNFENCED_BYTES)) ||
            stream->sync_wanted_epoch > stream->fenced_epoch ||
+
            (stream->pending_host_blocks.urgent &&
             stream->pending_host_blocks.last->epoch >= stream->fenced_epoch);
+}
+
+bool stream_needs_fence(const Stream *stream) {
+    return has_unfenced_uses(stream) || needs_fence_now(stream);
 }
 
 void stream_update_drain_state(Stream *stream) {
     ASSERT_LOCKED(&stream->lock);
     const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->timeline.uses);
-    if (stream->capture || stream->frees.first || stream_needs_fence(stream) ||
+    if (stream->capture || stream->frees.first || needs_fence_now(stream) ||
         (oldest && stream_has_completed(stream, oldest->epoch)) ||
         (stream->pending_host_blocks.urgent &&
          stream_has_completed(stream, stream->pending_host_blocks.first->epoch)))

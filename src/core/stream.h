@@ -7,6 +7,10 @@
  * allocations. */
 #define POLL_PERIOD 16
 
+/* A fence costs as much as the driver's own free. So while a stream has one in flight, small device
+ * blocks that are freed after it wait for the next poll to get theirs, up to this many bytes. */
+#define MAX_UNFENCED_BYTES (2 * MIB)
+
 /* How far the clock moves a stream's epoch on. It leaves room for this many syncs in a
  * millisecond. */
 #define EPOCHS_PER_MS (UINT64_C(1) << 20)

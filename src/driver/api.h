@@ -84,8 +84,9 @@
     X(cuMemsetD16Async, 3020, (CUdeviceptr, unsigned short, size_t, CUstream)) \
     X(cuMemsetD32Async, 3020, (CUdeviceptr, unsigned, size_t, CUstream))
 
-/* These two are found by their exported names. The rest come from cuGetProcAddress. */
+/* These are found by their exported names. The rest come from cuGetProcAddress. */
 #define DRIVER_ENTRIES(X) \
+    X(cuStreamGetCtx_v2, 12050, (CUstream, CUcontext *, CUgreenCtx *)) \
     X(cuDriverGetVersion, 2020, (int *)) \
     X(cuGetProcAddress, 12000, (const char *, void **, int, cuuint64_t, \
                                 CUdriverProcAddressQueryResult *))
@@ -182,6 +183,7 @@
 
 /* Pointers to the driver's own objects. */
 #define DRIVER_OBJECTS(X) \
-    X(CUcontext) X(CUstream) X(CUevent) X(CUmemoryPool) X(CUgraph) X(CUgraphNode) X(CUuserObject)
+    X(CUcontext) X(CUstream) X(CUevent) X(CUmemoryPool) X(CUgraph) X(CUgraphNode) X(CUuserObject) \
+    X(CUgreenCtx)
 
 /* clang-format on */

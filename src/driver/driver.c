@@ -75,6 +75,9 @@ static bool load(Call *call) {
     }
     if (driver.version < DRIVER_MIN_VERSION || !get_address)
         return fail_too_old(call, path, "the stream and context ids that cupool needs");
+    OsFunction get_contexts =
+        driver.version >= 12050 ? os_library_function(library, "cuStreamGetCtx_v2") : NULL;
+    memcpy(&driver.cuStreamGetCtx_v2, &get_contexts, sizeof get_contexts);
     return find_calls(call, path);
 }
 

@@ -94,7 +94,7 @@ static void lay_out(Scope *scope, Block *batch, uint64_t address, const uint64_t
         addresses[i] = sizes[i] ? address : 0;
         if (sizes[i] && (!batch || batch->state == BLOCK_BATCH))
             scope->pieces[scope->piece_count++] = (Piece){address, sizes[i], batch};
-        address += round_up(sizes[i], HEAP_UNIT);
+        address += round_up(sizes[i], MEMBER_ALIGN);
     }
 }
 
@@ -110,7 +110,7 @@ static uint64_t lowest_top(const Scope *scope) {
     while (end > scope->pieces && end[-1].batch)
         end--;
     return end == scope->pieces ? scope->workspace.start
-                                : min_u64(round_up(end[-1].address + end[-1].bytes, HEAP_UNIT),
+                                : min_u64(round_up(end[-1].address + end[-1].bytes, MEMBER_ALIGN),
                                           scope->workspace.end);
 }
 
@@ -137,7 +137,7 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
             return FAIL(call, OVERFLOW,
                         "%" PRIu64 " more bytes would wrap; check for a negative size", sizes[i]);
         if (sizes[i])
-            bytes = min_u64(round_up(bytes, HEAP_UNIT) + sizes[i], INT64_MAX);
+            bytes = min_u64(round_up(bytes, MEMBER_ALIGN) + sizes[i], INT64_MAX);
     }
 
     lock_take(lock);
@@ -147,7 +147,7 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
     if (!call->status && bytes <= left && reserve(call, scope, count)) {
         lay_out(scope, NULL, scope->workspace.top, sizes, count, addresses);
         scope->workspace.top =
-            min_u64(round_up(scope->workspace.top + bytes, HEAP_UNIT), scope->workspace.end);
+            min_u64(round_up(scope->workspace.top + bytes, MEMBER_ALIGN), scope->workspace.end);
     }
     lock_drop(lock);
     if (call->status || bytes <= left)

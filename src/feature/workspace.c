@@ -35,7 +35,7 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {
          !(pointer_find(call, start, bytes, &pointer) && pointer_check_local(call, &pointer))))
         return false;
     workspace->end = start + bytes;
-    workspace->top = workspace->start = min_u64(round_up(start, HEAP_UNIT), workspace->end);
+    workspace->top = workspace->start = min_u64(round_up(start, MEMBER_ALIGN), workspace->end);
     /* Memory that the CPU can touch is not reused on a GPU stream: the CPU could write a new member
      * while the GPU still reads the old one. */
     workspace->rewinds =

@@ -4,6 +4,9 @@
 
 #include "base/call.h"
 
+/* Of the members of a workspace or a batch. Callers size their workspaces by it. */
+#define MEMBER_ALIGN 256
+
 typedef struct Workspace {
     cupool_buffer buffer; /* 0 if the scope has none */
     uint64_t start, end;

@@ -16,10 +16,18 @@ static bool may_be_capturing(Stream *stream) {
     return !stream_outlives_blocks(stream) || stream_is_capturing(stream);
 }
 
+static bool drain_is_urgent(Stream *stream) {
+    lock_take(&stream->lock);
+    bool urgent = stream->drain_state == DRAIN_NOW;
+    lock_drop(&stream->lock);
+    return urgent;
+}
+
 void block_free_and_unlock(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
     Pool *pool = segment_pool(segment);
+    Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     /* If there is no memory for that use, the block is never reused, which is safe. */
     bool stranded = !call->stream && may_be_capturing(stream) &&
                     !stream_use_add(block, &stream->capture->timeline);
@@ -53,6 +61,8 @@ void block_free_and_unlock(Call *call, Block *block) {
         block_recycle(call, block);
     else if (!block->pending_uses)
         block_end_wait(call, block);
+    if (heap_arena && call->stream == stream && call->access == ACCESS_OPEN)
+        giving_after_free(heap_arena);
     lock_drop(&stream->lock);
 
     if (now) {
@@ -62,6 +72,6 @@ void block_free_and_unlock(Call *call, Block *block) {
         return;
     }
     stream_uses_queue(call, uses);
-    if (call->stream)
+    if (call->stream && drain_is_urgent(call->stream))
         drain_named(call, RETIRE_NONE);
 }

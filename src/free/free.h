@@ -2,10 +2,12 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/giving.h"
 #include "core/stream.h"
 
-/* Frees a block if that takes no more than putting it back in its heap. Returns whether it did. */
-static inline bool block_try_free(Block *block) {
+/* Frees a block if that takes no more than putting it back in its heap. Returns whether it did.
+ * named says that the free names the block's stream. */
+static inline bool block_try_free(Block *block, bool named) {
     ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
     if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->labelled_or_traced))
@@ -13,7 +15,8 @@ static inline bool block_try_free(Block *block) {
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
     if (UNLIKELY(stream->capture ||
-                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->host_visible))))
+                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->host_visible)) ||
+                 (named && giving_is_due(arena, block->bytes) && segment->span.used == 1)))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;

@@ -14,8 +14,36 @@
  * to free its segment. */
 #define ROUNDS 3
 
+/* Under the stream's lock: an arena of a driver pool that has enough idle to matter to others. */
+static bool has_much_idle(Arena *arena) {
+    uint64_t idle = 0;
+    if (arena->pool->provider.ops->remaps && arena->heap.free_bytes >= DRIVER_POOL_STEP)
+        HEAP_FOR_EACH_IDLE (span, &arena->heap)
+            idle += span->bytes;
+    return idle >= DRIVER_POOL_STEP;
+}
+
+/* When another library runs short, the driver gives it what a driver pool is not using, if a sync
+ * has seen those frees. So on a device that is more than half full, idle segments go back before a
+ * sync. */
+static void retire_if_crowded(Stream *stream) {
+    bool any = false;
+    WITH_LOCK (&stream->lock)
+        for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
+            any = has_much_idle(arena);
+    if (!any || !device_is_crowded(stream->device))
+        return;
+    WITH_LOCK (&stream->lock)
+        for (Arena *arena = stream->arenas; arena; arena = arena->next)
+            if (has_much_idle(arena))
+                arena_retire(arena, RETIRE_ALL, UINT64_MAX);
+}
+
 bool reclaim_synchronize(Call *call) {
-    if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
+    if (!stream_require_open(call, "a wait"))
+        return false;
+    retire_if_crowded(call->stream);
+    if (!sync_and_drain(call))
         return false;
     graph_uses_complete(call, call->stream->device);
     drain_scheduled(call);
@@ -37,7 +65,8 @@ typedef struct Reclaim {
     Visit *visits;
     size_t count;
     bool all_pools;
-    uint64_t surplus_bytes; /* bytes of idle segments still to be retired */
+    bool only_dead, or_released; /* see reclaim_stranded */
+    uint64_t surplus_bytes;      /* bytes of idle segments still to be retired */
 } Reclaim;
 
 static bool is_on_same_gpu(const Device *device, const Pool *pool) {
@@ -137,6 +166,11 @@ bool reclaim_oldest(Call *call, Pool *pool) {
 static bool holds_memory(Stream *stream, Reclaim *pass) {
     const Pool *pool = pass->pool;
     lock_take(&stream->lock);
+    if (pass->only_dead && !stream->abandoned &&
+        (!pass->or_released || stream->users || stream_is_sure_to_exist(stream))) {
+        lock_drop(&stream->lock);
+        return false;
+    }
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
         if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
             pass->surplus_bytes =
@@ -204,6 +238,18 @@ static CUresult reclaim_round(Call *call, Reclaim *pass) {
     return failure;
 }
 
+void reclaim_stranded(Call *call, Pool *pool, bool or_released) {
+    Reclaim pass;
+    if (pass_begin(call, pool, &pass))
+        return;
+    pass.only_dead = true;
+    pass.or_released = or_released;
+    pass.surplus_bytes = UINT64_MAX;
+    reclaim_round(call, &pass);
+    pass_end(call, &pass);
+    drain_scheduled(call);
+}
+
 /* ---- Trimming ---- */
 
 /* The driver trims only memory whose free a sync has seen, so this first syncs the free stream. */
@@ -222,8 +268,7 @@ static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t ke
 
 /* Whether the pool has kept more than its blocks account for. */
 static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
-    ProviderUsage usage = {0};
-    DEVICE_CALL(pool->device, pool->provider.ops->measure(&pool->provider, &usage));
+    ProviderUsage usage = pool_usage(pool);
     return usage.reserved >
            round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
 }

@@ -126,7 +126,7 @@ bool stream_use_order_and_unlock(Call *call, Block *block) {
     StreamUse *use = NULL;
     bool ok = use_for_call(call, block, &use);
     /* A graph runs later, and is ordered by whoever launches it. */
-    bool unordered = use && !use->ordered && call->access != ACCESS_CAPTURED;
+    bool unordered = use && !use->ordered && !call->ordered && call->access != ACCESS_CAPTURED;
     bool must_wait = unordered && !is_after_allocation(call->stream, block);
     if (must_wait) {
         home->refs++;
@@ -177,6 +177,14 @@ bool stream_uses_follow_and_unlock(Call *call, Block *block) {
 
 /* ---- The uses of a freed block ---- */
 
+/* Whether a use can do without a fence for a while: nothing but a heap waits for its block, and its
+ * stream can still be fenced if no call names it again. */
+static bool may_be_fenced_later(const StreamUse *use) {
+    const Segment *segment = segment_of(use->block->span);
+    return segment->origin == ORIGIN_HEAP && !segment_is_host_visible(segment) &&
+           stream_outlives_blocks(use->timeline->stream);
+}
+
 void stream_uses_queue(Call *call, StreamUse *uses) {
     List completed = {0};
     for (StreamUse *use = uses, *next; use; use = next) {
@@ -192,7 +200,9 @@ void stream_uses_queue(Call *call, StreamUse *uses) {
         use->epoch = timeline->epoch;
         list_append(ended ? &completed : &timeline->uses, &use->link);
         if (!ended && stream) {
-            stream->drain_state = DRAIN_NOW;
+            stream->unfenced_bytes +=
+                may_be_fenced_later(use) ? use->block->bytes : MAX_UNFENCED_BYTES;
+            stream_update_drain_state(stream);
             if (!stream->users || stream->device->lost)
                 stream_schedule(call, stream);
         }

@@ -15,7 +15,7 @@
 void *os_memory_map(uint64_t bytes) {
     if (bytes < HUGE_PAGE) {
         void *memory;
-        return posix_memalign(&memory, 256, bytes) == 0 ? memory : NULL;
+        return posix_memalign(&memory, 512, bytes) == 0 ? memory : NULL;
     }
     bytes = round_up(bytes, HUGE_PAGE);
     char *wide =

@@ -12,7 +12,7 @@
  * cost only addresses. */
 void *os_memory_map(uint64_t bytes) {
     if (bytes < LARGE)
-        return _aligned_malloc(bytes, 256);
+        return _aligned_malloc(bytes, 512);
     void *wide = VirtualAlloc(NULL, round_up(bytes, LARGE) + LARGE, MEM_RESERVE, PAGE_NOACCESS);
     if (!wide)
         return NULL;

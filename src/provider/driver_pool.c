@@ -85,6 +85,7 @@ static CUresult reset_peak(Provider *provider) {
 }
 
 const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
+                                     .remaps = true,
                                      .create = create,
                                      .destroy = driver_pool_destroy,
                                      .configure = configure,

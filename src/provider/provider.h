@@ -8,9 +8,6 @@
     (CUPOOL_POOL_NO_EVENT_REUSE | CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE |                             \
      CUPOOL_POOL_NO_INTERNAL_REUSE)
 
-/* A driver pool reserves memory in steps of this. */
-#define DRIVER_POOL_STEP (32 * MIB)
-
 /* A device's cached ranges: pinned, managed and plain memory that its pools have freed. cuMemFree
  * and cuMemFreeHost wait for the whole GPU, so the memory stays here, ready for reuse, until a call
  * that is allowed to wait. */
@@ -46,6 +43,7 @@ typedef struct ProviderUsage {
 typedef struct ProviderOps {
     uint32_t memory;        /* a CUPOOL_MEMORY_ value */
     bool grows_minimally;   /* a heap should grow by little more than it needs */
+    bool remaps;            /* freed memory can serve a request of any size, from any stream */
     bool dies_with_context; /* the driver frees the memory when its context ends */
     CUresult (*create)(Provider *provider, int ordinal);
     CUresult (*destroy)(Provider *provider);

@@ -9,6 +9,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* NVIDIA names the type after the call, and not after its exported symbol. */
+typedef PFN_cuStreamGetCtx_v12050 PFN_cuStreamGetCtx_v2_v12050;
+
 Test(declarations, signatures_are_those_of_their_pinned_versions) {
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarators. */
 #define X(name, version, parameters)                                                               \

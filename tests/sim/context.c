@@ -129,7 +129,7 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
     ENTER();
-    *bytes = SIM_CAPACITY;
+    *bytes = sim_capacity;
     return device_check(device);
 }
 

@@ -9,6 +9,7 @@
 #include <time.h>
 
 int sim_device_count;
+uint64_t sim_capacity;
 bool sim_has_pools, sim_has_peers;
 
 static atomic_bool locked;
@@ -140,6 +141,7 @@ CUresult cuInit(unsigned flags) {
         started = true;
         random_state = seed = (uint64_t)setting("CUPOOL_SIM_SEED", 1);
         sim_device_count = (int)setting("CUPOOL_SIM_DEVICES", SIM_DEVICES);
+        sim_capacity = (uint64_t)setting("CUPOOL_SIM_GIB", 12) << 30;
         sim_has_pools = setting("CUPOOL_SIM_POOLS", 1);
         sim_has_peers = setting("CUPOOL_SIM_PEERS", 1);
         pthread_atfork(NULL, NULL, note_fork);

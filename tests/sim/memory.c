@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 /* Device addresses lie in a range that faults. Their bytes are in the range after it. */
-#define SPACE      (UINT64_C(48) << 30)
+#define SPACE      (4 * sim_capacity)
 #define BIG        (UINT64_C(2) << 20)
 #define POISON     0xDB
 #define MAX_POISON (UINT64_C(256) << 10)
@@ -80,6 +80,8 @@ void allocation_end(Allocation *allocation) {
         free((void *)(uintptr_t)allocation->address);
     if (allocation->pool)
         allocation->pool->held -= allocation->bytes;
+    if (allocation->pool && allocation->live && !allocation->pool->imported)
+        placement_remove(&allocation->pool->placement, allocation->place, allocation->bytes);
     count(allocation, -allocation->bytes);
     addresses_remove(allocation);
     free(allocation);
@@ -162,6 +164,8 @@ static CUresult allocate(MemoryKind kind, size_t bytes, CUdeviceptr *out) {
     TRY(captures_guard());
     if (!bytes)
         return CUDA_ERROR_INVALID_VALUE;
+    if (kind == MEMORY_PLAIN && bytes > device_free_bytes(context->ordinal))
+        pools_give_way(context->ordinal);
     if (kind == MEMORY_PLAIN && bytes > device_free_bytes(context->ordinal))
         return CUDA_ERROR_OUT_OF_MEMORY;
     Allocation *allocation = allocation_new(kind, context->ordinal, bytes);

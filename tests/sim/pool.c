@@ -10,26 +10,62 @@ static uint64_t whole_steps(uint64_t bytes) {
     return (bytes + POOL_STEP - 1) / POOL_STEP * POOL_STEP;
 }
 
-/* What the pool must have reserved to give a queue that many more bytes. It can reuse those whose
- * free has finished, or comes earlier in that queue. */
-static uint64_t needed_for(const Pool *pool, const Queue *queue, uint64_t bytes) {
-    bytes += pool->held - pool->finished;
-    for (Link *link = queue->freed.last; link && bytes > pool->reserved; link = link->prev) {
+/* Takes off `bytes` the pool's frees that have yet to finish but come before a point: earlier in
+ * its queue, or in a queue that it waits for. It stops once the pool has enough. A walk counts each
+ * free once. */
+static void reuse_before(const Pool *pool, Point point, uint64_t walk, uint64_t *bytes) {
+    Queue *queue = point.queue;
+    uint64_t from = !queue ? UINT64_MAX : queue->walk == walk ? queue->walked : queue->done;
+    if (point.count <= from)
+        return;
+    queue->walk = walk;
+    queue->walked = point.count;
+    for (Link *link = queue->freed.last; link && *bytes > pool->reserved; link = link->prev) {
         const Allocation *allocation = container_at(link, offsetof(Allocation, link));
-        if (allocation->freed.count <= queue->done)
+        if (allocation->freed.count <= from)
             break;
-        bytes -= allocation->pool == pool ? allocation->bytes : 0;
+        *bytes -= allocation->pool == pool && allocation->freed.count <= point.count
+                      ? allocation->bytes
+                      : 0;
     }
-    return whole_steps(bytes);
+    uint64_t count = queue->done;
+    LIST_FOR_EACH (Op, op, &queue->ops) {
+        if (++count > point.count || !pool->reuse[0] || *bytes <= pool->reserved)
+            break;
+        if (count > from && op->kind == OP_WAIT)
+            reuse_before(pool, op->after, walk, bytes);
+    }
+}
+
+/* What the pool must have reserved for so many bytes, which include those of its live allocations.
+ */
+static uint64_t steps_for(const Pool *pool, uint64_t bytes) {
+    uint64_t touched = pool->placement.steps_used * POOL_STEP;
+    return whole_steps(bytes) > touched ? whole_steps(bytes) : touched;
+}
+
+/* The same, to give a queue that many more bytes. */
+static uint64_t needed_for(const Pool *pool, Queue *queue, uint64_t bytes) {
+    if (pool->freed_on == queue)
+        return steps_for(pool, pool->used + bytes);
+    bytes += pool->held - pool->finished;
+    reuse_before(pool, queue_end(queue), sim_new_id(), &bytes);
+    return steps_for(pool, bytes);
 }
 
 static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
-    uint64_t needed = whole_steps(pool->held - (pool->alive ? 0 : pool->finished));
+    uint64_t needed = steps_for(pool, pool->held - (pool->alive ? 0 : pool->finished));
     uint64_t target = needed > whole_steps(keep) ? needed : whole_steps(keep);
     if (target < pool->reserved)
         pool->reserved = target;
+}
+
+void pools_give_way(int ordinal) {
+    LIST_FOR_EACH (Pool, pool, &pools)
+        if (pool->ordinal == ordinal && !pool->shareable)
+            shrink(pool, 0);
 }
 
 void memory_seen_on(Queue *queue) {
@@ -51,8 +87,10 @@ void memory_seen(void) {
     LIST_FOR_EACH (Pool, pool, &pools) {
         if (!pool->alive || !pool->shareable)
             shrink(pool, pool->alive ? pool->threshold / POOL_STEP * POOL_STEP : 0);
-        if (!pool->alive && !pool->held)
+        if (!pool->alive && !pool->held) {
+            placement_clear(&pool->placement);
             list_move(&pools, &spent_pools, &pool->link);
+        }
     }
 }
 
@@ -60,7 +98,7 @@ uint64_t device_free_bytes(int ordinal) {
     uint64_t taken = memory_plain_bytes(ordinal);
     LIST_FOR_EACH (Pool, pool, &pools)
         taken += pool->ordinal == ordinal ? pool->reserved : 0;
-    return SIM_CAPACITY - taken;
+    return sim_capacity - taken;
 }
 
 void memory_list(FILE *out) {
@@ -78,7 +116,7 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     Context *context;
     TRY(context_current(&context));
     *free_bytes = device_free_bytes(context->ordinal);
-    *total_bytes = SIM_CAPACITY;
+    *total_bytes = sim_capacity;
     return CUDA_SUCCESS;
 }
 
@@ -225,19 +263,35 @@ static void note_use(Pool *pool, const Stream *stream) {
     pool->used_at = sim_new_id();
 }
 
-static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes) {
+/* A pool that cannot grow makes the queue wait for the frees on other streams. */
+static void follow_frees(const Pool *pool, Queue *queue) {
+    EACH_ALLOCATION(allocation) {
+        Point freed = allocation->freed;
+        if (allocation->pool == pool && freed.queue && freed.queue != queue &&
+            freed.count > freed.queue->done)
+            queue_push(queue, (Op){.kind = OP_WAIT, .after = freed});
+    }
+}
+
+/* A pool takes all that is free before it does that, and keeps it even if it then fails. */
+static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes, uint64_t *place) {
     TRY(check_own(pool));
     note_use(pool, stream);
-    if (bytes > SIM_CAPACITY)
+    if (bytes > sim_capacity)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    *place = placement_add(&pool->placement, bytes);
+    uint64_t most = pool->reserved + device_free_bytes(pool->ordinal) / POOL_STEP * POOL_STEP;
     uint64_t needed = needed_for(pool, stream->queue, bytes);
-    if (needed > pool->reserved && needed > pool->reserved + device_free_bytes(pool->ordinal))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool fits = needed <= most || (pool->reuse[2] && steps_for(pool, pool->used + bytes) <= most);
+    if (needed > most && fits)
+        follow_frees(pool, stream->queue);
     if (needed > pool->reserved)
-        pool->reserved = needed;
+        pool->reserved = needed < most ? needed : most;
     if (pool->reserved > pool->peak)
         pool->peak = pool->reserved;
-    return CUDA_SUCCESS;
+    if (!fits)
+        placement_remove(&pool->placement, *place, bytes);
+    return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool,
@@ -248,13 +302,16 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
     *out = 0;
     if (!bytes)
         return CUDA_SUCCESS;
+    uint64_t place = 0;
     if (!stream->capture)
-        TRY(reserve(pool, stream, bytes));
+        TRY(reserve(pool, stream, bytes, &place));
     Allocation *allocation =
         allocation_new(stream->capture ? MEMORY_GRAPH : MEMORY_POOLED, pool->ordinal, bytes);
     CUresult result =
         stream_submit(stream, (Op){.kind = OP_ALLOC, .allocation = allocation}, false);
     if (result) {
+        if (!stream->capture)
+            placement_remove(&pool->placement, place, bytes);
         allocation_end(allocation);
         return result;
     }
@@ -263,6 +320,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
         allocation->live = false;
     } else {
         allocation->pool = pool;
+        allocation->place = place;
         allocation->made = queue_end(stream->queue);
         pool->used += bytes;
         pool->held += bytes;
@@ -297,8 +355,12 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     allocation->freed = queue_end(stream->queue);
     list_append(&stream->queue->freed, &allocation->link);
     if (allocation->pool) {
-        allocation->pool->used -= allocation->bytes;
-        note_use(allocation->pool, stream);
+        Pool *pool = allocation->pool;
+        bool first = pool->held - pool->finished == pool->used;
+        pool->freed_on = first || pool->freed_on == stream->queue ? stream->queue : NULL;
+        pool->used -= allocation->bytes;
+        placement_remove(&pool->placement, allocation->place, allocation->bytes);
+        note_use(pool, stream);
     }
     return CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
  *   CUPOOL_SIM_SEED     the interleaving                CUPOOL_SIM_VERSION  default 13000
  *   CUPOOL_SIM_DEVICES  0 to 2, default 2               CUPOOL_SIM_POOLS    0 for no pool support
  *   CUPOOL_SIM_PEERS    0 for devices that are no peers
+ *   CUPOOL_SIM_GIB      the memory of each, default 12
  *
  * One lock guards everything. It is made of bare atomics, and the simulator is never built with a
  * sanitizer, so ThreadSanitizer does not take a driver call for synchronization. */
@@ -23,8 +24,7 @@
 ALL_CALLS(X)
 #undef X
 
-#define SIM_DEVICES  2
-#define SIM_CAPACITY (UINT64_C(12) << 30)
+#define SIM_DEVICES 2
 
 typedef struct CUcontextObject Context;
 typedef struct CUstreamObject Stream;
@@ -43,6 +43,7 @@ typedef struct Queue {
     Context *context;
     uint64_t submitted, done, seen; /* counts of ops; seen by the host to be done */
     uint64_t first;                 /* the count at which this use of the record began */
+    uint64_t walk, walked;          /* the last search for reusable frees, and how far it came */
     unsigned calls;                 /* host functions to come */
     bool closed;
     /* In its context's list, while it has work that no wait for the whole context covers. */
@@ -85,6 +86,7 @@ typedef struct Op {
 struct CUstreamObject {
     Link link; /* while it is ahead, or dead */
     bool alive, blocking;
+    CUgreenCtx green;
     bool ahead; /* it is blocking, and has work that the legacy stream does not wait for yet */
     unsigned long long id;
     Context *context;
@@ -126,6 +128,7 @@ struct CUgraphObject {
 /* ---- core.c ---- */
 
 extern int sim_device_count;
+extern uint64_t sim_capacity;
 extern bool sim_has_pools, sim_has_peers;
 
 _Noreturn void misuse(const char *what);
@@ -194,6 +197,7 @@ CUresult stream_resolve(CUstream handle, Stream **out);
 /* Enqueues or captures an op. With implicit, the legacy stream's ordering applies. */
 CUresult stream_submit(Stream *stream, Op op, bool implicit);
 
+CUresult stream_create(Context *context, unsigned flags, CUstream *out);
 void streams_end_with(const Context *context);
 void streams_list(FILE *out);
 
@@ -213,6 +217,14 @@ void graphs_list(FILE *out);
 
 #define POOL_STEP (UINT64_C(32) << 20)
 
+/* Where a pool's allocations lie in its own range of addresses; see placement.c. */
+typedef struct Placement {
+    List recent, older; /* holes */
+
+    uint32_t *users; /* for each step, the allocations that touch it */
+    uint64_t steps_used;
+} Placement;
+
 struct CUmemoryPoolObject {
     Link link;
     bool alive, is_default;
@@ -222,7 +234,10 @@ struct CUmemoryPoolObject {
     Context *used_in;        /* by its last allocation or free */
     uint64_t used_at;        /* an id drawn then */
     bool granted[SIM_DEVICES];
-    /* A shared pool's bytes are in a file. */
+    Placement placement;
+    const Queue
+        *freed_on; /* the queue of all its unfinished frees, or null if they are on several */
+                   /* A shared pool's bytes are in a file. */
     bool shareable, exported, imported;
     int file;
     uint64_t token, file_bytes;
@@ -248,6 +263,7 @@ struct Allocation {
     int ordinal;
     Context *context; /* that it dies with */
     Pool *pool;
+    uint64_t place; /* in its pool, while it is live */
     uint64_t capture_id;
     unsigned nodes; /* of live graphs */
     bool freed_by_node;
@@ -299,12 +315,22 @@ Allocation *allocation_past(uint64_t address);
          item = item##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* ---- placement.c ---- */
+
+/* The first returns the place of a new allocation, which the second takes. */
+uint64_t placement_add(Placement *placement, uint64_t bytes);
+void placement_remove(Placement *placement, uint64_t place, uint64_t bytes);
+void placement_clear(Placement *placement);
+
 /* ---- pool.c ---- */
 
 Pool *pool_new(int ordinal);
 Pool *pool_with_token(uint64_t token);
 CUresult pool_check(const Pool *pool);
 uint64_t device_free_bytes(int ordinal);
+
+/* A plain allocation that runs short takes what pools are not using, whatever their thresholds. */
+void pools_give_way(int ordinal);
 
 /* Ends the allocations whose frees the host has now seen. */
 void memory_seen_on(Queue *queue);

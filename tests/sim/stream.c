@@ -105,10 +105,7 @@ void streams_list(FILE *out) {
         (void)fputs("event ", out);
 }
 
-CUresult cuStreamCreate(CUstream *out, unsigned flags) {
-    ENTER();
-    Context *context;
-    TRY(context_current(&context));
+CUresult stream_create(Context *context, unsigned flags, CUstream *out) {
     Stream *stream = LIST_FIRST(Stream, &dead_streams);
     if (stream)
         list_remove(&dead_streams, &stream->link);
@@ -123,6 +120,13 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags) {
                        .queue = queue_new(context)};
     *out = stream;
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *out, unsigned flags) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    return stream_create(context, flags, out);
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
@@ -148,7 +152,16 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
+    *context = stream->green ? (CUcontext)stream->green : stream->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green) {
+    ENTER();
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream));
     *context = stream->context;
+    *green = stream->green;
     return CUDA_SUCCESS;
 }
 

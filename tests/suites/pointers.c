@@ -8,10 +8,10 @@ ANY_TEST(pointers, a_block_knows_its_pool_place_and_sizes) {
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         cupool_ptr ptr = raw_on(rig, rig->a, sizes[i]);
         cupool_pointer_info info = block_at(ptr + sizes[i] - 1);
-        EQUAL(ptr % 256, 0);
+        EQUAL(ptr % 512, 0);
         EQUAL(info.base, ptr);
         EQUAL(info.bytes, sizes[i]);
-        EQUAL(info.given_bytes, is_cached(rig) ? (sizes[i] + 255) / 256 * 256 : sizes[i]);
+        EQUAL(info.given_bytes, is_cached(rig) ? (sizes[i] + 511) / 512 * 512 : sizes[i]);
         EQUAL(info.pool_id, pool.id);
         EQUAL(info.memory, rig->ordinal == CUPOOL_HOST ? CUPOOL_MEMORY_HOST : CUPOOL_MEMORY_DEVICE);
         CHECK(info.ordinal == rig->ordinal && info.flags == 0);

@@ -139,15 +139,19 @@ GPU_TEST(running_out, the_message_tells_a_leak_from_fragments_and_from_others) {
           strstr(cupool_last_error(), "no limit"));
     FAILS(cupool_alloc(second, GIB, rig->a, &ptr), OUT_OF_MEMORY, "held by other pools");
 
-    /* A block of 1 MiB stays in each of three segments. */
-    for (int i = 0; i < 3; i++) {
-        OK(cupool_free(chunks[i], 0));
-        chunks[i] = raw_on(rig, rig->a, MIB);
-        chunks[count + i] = raw_on(rig, rig->a, GIB - MIB);
-    }
-    for (int i = 0; i < 3; i++)
-        OK(cupool_free(chunks[count + i], 0));
-    FAILS(cupool_alloc(rig->pool, GIB, rig->a, &ptr), OUT_OF_MEMORY, "fragmented");
+    /* Every second block of 16 MiB stays in the room that two chunks leave. */
+    cupool_ptr pieces[124];
+    OK(cupool_free(chunks[--count], 0));
+    OK(cupool_free(chunks[--count], 0));
+    for (int i = 0; i < 124; i++)
+        pieces[i] = raw_on(rig, rig->a, 16 * MIB);
+    for (int i = 0; i < 124; i += 2)
+        OK(cupool_free(pieces[i], 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+    FAILS(cupool_alloc(rig->pool, free_bytes(rig) + 512 * MIB, rig->a, &ptr), OUT_OF_MEMORY,
+          "fragmented");
+    for (int i = 1; i < 124; i += 2)
+        OK(cupool_free(pieces[i], 0));
     while (count)
         OK(cupool_free(chunks[--count], 0));
     OK(cupool_release(second));

@@ -16,6 +16,13 @@
     X(cuGraphLaunch, 10000, (CUgraphExec, CUstream)) \
     X(cuGraphExecDestroy, 10000, (CUgraphExec)) \
     X(cuMemRangeGetAttribute, 8000, (void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t)) \
+    X(cuDeviceGetDevResource, 12040, (CUdevice, CUdevResource *, CUdevResourceType)) \
+    X(cuDevSmResourceSplitByCount, 12040, (CUdevResource *, unsigned *, const CUdevResource *, \
+                                           CUdevResource *, unsigned, unsigned)) \
+    X(cuDevResourceGenerateDesc, 12040, (CUdevResourceDesc *, CUdevResource *, unsigned)) \
+    X(cuGreenCtxCreate, 12040, (CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned)) \
+    X(cuGreenCtxStreamCreate, 12050, (CUstream *, CUgreenCtx, unsigned, int)) \
+    X(cuGreenCtxDestroy, 12040, (CUgreenCtx)) \
     X(cuModuleLoadData, 2000, (CUmodule *, const void *)) \
     X(cuModuleGetFunction, 2000, (CUfunction *, CUmodule, const char *)) \
     X(cuLaunchKernel, 4000, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, \
@@ -36,11 +43,13 @@
     X(CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, 2) \
     X(CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY, 3) \
     X(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, 4) \
+    X(CU_DEV_RESOURCE_TYPE_SM, 1) \
+    X(CU_GREEN_CTX_DEFAULT_STREAM, 1) \
     X(CU_DEVICE_INVALID, -2)
 
-#define NATIVE_ENUMS(X) X(CUmem_range_attribute)
+#define NATIVE_ENUMS(X) X(CUmem_range_attribute) X(CUdevResourceType)
 
-#define NATIVE_OBJECTS(X) X(CUgraphExec) X(CUmodule) X(CUfunction)
+#define NATIVE_OBJECTS(X) X(CUgraphExec) X(CUmodule) X(CUfunction) X(CUdevResourceDesc)
 /* clang-format on */
 
 #endif

@@ -17,6 +17,11 @@ NATIVE_ENUMS(X)
 enum { NATIVE_CONSTANTS(X) };
 #undef X
 
+/* Only the driver reads one, so it just has to be large enough. */
+typedef struct CUdevResource {
+    uint64_t opaque[64];
+} CUdevResource;
+
 #define ALL_CALLS(X) DRIVER_ENTRIES(X) DRIVER_CALLS(X) NATIVE_CALLS(X)
 
 /* What only the simulated driver exports. */

@@ -189,3 +189,8 @@ void trace_free(Trace *trace) {
     free(trace->steps);
     *trace = (Trace){0};
 }
+
+void trace_name(const char *path, char name[TRACE_NAME_BYTES]) {
+    const char *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    (void)snprintf(name, TRACE_NAME_BYTES, "%.*s", (int)strcspn(file, ".|"), file);
+}

@@ -25,4 +25,8 @@ typedef struct Trace {
 bool trace_read(const char *path, Trace *trace);
 void trace_free(Trace *trace);
 
+/* A trace's name for a table: its file's, up to the first dot. */
+#define TRACE_NAME_BYTES 128
+void trace_name(const char *path, char name[TRACE_NAME_BYTES]);
+
 #endif

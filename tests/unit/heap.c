@@ -1,5 +1,5 @@
 /* The heap against a model: a list of the ranges in use. */
-#include "base/heap.h"
+#include "base/growth.h"
 #include "random.h"
 
 #include <criterion/criterion.h>
@@ -27,6 +27,8 @@ typedef struct Model {
     int step;
     uint32_t count;
     Used used[MAX_LIVE];
+    uint32_t span_count;
+    Span *spans[STEPS];
     Heap heap;
 } Model;
 
@@ -37,7 +39,8 @@ static int by_start(const void *a, const void *b) {
 static uint64_t largest_gap(Model *model, HeapClass size_class) {
     uint64_t largest = 0;
     qsort(model->used, model->count, sizeof *model->used, by_start);
-    LIST_FOR_EACH (Span, span, &model->heap.spans) {
+    for (uint32_t i = 0; i < model->span_count; i++) {
+        const Span *span = model->spans[i];
         uint64_t at = span->base;
         for (const Used *used = model->used; span->size_class == size_class; used++) {
             bool last = used == model->used + model->count;
@@ -54,37 +57,52 @@ static uint64_t largest_gap(Model *model, HeapClass size_class) {
 }
 
 static void drop_unused_spans(Model *model) {
-    LIST_FOR_EACH (Span, span, &model->heap.spans) {
-        if (!span->used) {
-            model->free_bytes -= span->bytes;
-            heap_remove(&model->heap, span);
-            free(span);
-        }
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < model->span_count; i++)
+        if (model->spans[i]->used)
+            model->spans[kept++] = model->spans[i];
+    HEAP_FOR_EACH_IDLE (span, &model->heap) {
+        HOLDS(!span->used);
+        model->span_count--;
+        model->free_bytes -= span->bytes;
+        heap_remove(&model->heap, span);
+        free(span);
     }
+    HOLDS(model->span_count == kept);
 }
 
 static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
-    Growth growth = heap_plan(&model->heap, bytes, alignment, false);
+    /* A third of the programs have no driver pool, a third little room, and a third plenty. */
+    const uint64_t rooms[] = {0, 1024 * MIB, 1024 * 1024 * MIB};
+    Supply supply = {.room = rooms[model->seed % 3]};
+    Growth growth = growth_plan(&model->heap, bytes, alignment, supply);
     /* The heap may pass over a gap only if it is within a bin's width of the padded request. */
     uint64_t padded =
         round_up(bytes, HEAP_UNIT) + alignment + (alignment > 512 * KIB ? 512 * KIB : 0);
-    HOLDS(largest_gap(model, growth.size_class) <= padded + padded / HEAP_STEPS);
-    HOLDS(growth.min_bytes >= bytes && growth.min_bytes <= growth.bytes);
+    HOLDS(largest_gap(model, heap_fit(bytes, alignment).size_class) <=
+          padded + padded / HEAP_STEPS);
+    HOLDS(growth.least.bytes >= bytes && growth.least.bytes <= growth.best.bytes);
     if (random_below(&model->random, 2))
         drop_unused_spans(model);
-    Span *span = calloc(1, sizeof *span);
+    SpanPlan plan = random_below(&model->random, 2) ? growth.best : growth.least;
+    Span *span = model->spans[model->span_count++] = calloc(1, sizeof *span);
     span->base = model->next_base;
-    span->bytes = random_below(&model->random, 2) ? growth.bytes : growth.min_bytes;
+    span->bytes = plan.bytes;
     model->next_base += span->bytes + UINT64_C(512) * random_below(&model->random, 3);
     model->free_bytes += span->bytes;
-    HOLDS(heap_add(&model->heap, span, growth.size_class));
+    HOLDS(heap_add(&model->heap, span, plan.size_class));
     return heap_alloc(&model->heap, bytes, alignment);
+}
+
+/* What a block keeps from other requests. */
+static uint64_t bytes_taken(const Block *block) {
+    return block->span->size_class == HEAP_WHOLE ? block->span->bytes : block->units * HEAP_UNIT;
 }
 
 static void allocate(Model *model) {
     uint64_t bytes = random_size(&model->random, 8 + (uint32_t)(model->seed % 4) * 7);
     uint64_t alignment =
-        HEAP_UNIT << (random_below(&model->random, 8) ? 0 : random_below(&model->random, 14));
+        HEAP_UNIT << (random_below(&model->random, 8) ? 0 : random_below(&model->random, 13));
     Block *block = heap_alloc(&model->heap, bytes, alignment);
     if (!block)
         block = grow(model, bytes, alignment);
@@ -92,7 +110,12 @@ static void allocate(Model *model) {
     uint64_t start = block_address(block);
     uint64_t end = start + block->units * HEAP_UNIT;
     HOLDS(start % alignment == 0 && end - start >= bytes);
-    HOLDS(end - start == round_up(bytes, HEAP_UNIT) || alignment > 512 * KIB);
+    if (block->span->size_class == HEAP_WHOLE)
+        HOLDS(block->span->used == 1 &&
+              (block->span->bytes - block->span->bytes / 32 <= bytes + alignment ||
+               alignment > 512 * KIB));
+    else
+        HOLDS(end - start == round_up(bytes, HEAP_UNIT) || alignment > 512 * KIB);
     HOLDS(start >= block->span->base && end <= block->span->base + block->span->bytes);
     for (uint32_t i = 0; i < model->count; i++)
         HOLDS(end <= model->used[i].start || model->used[i].end <= start);
@@ -100,7 +123,7 @@ static void allocate(Model *model) {
     block->bytes = UINT64_MAX;
     block->uses = NULL;
     model->used[model->count++] = (Used){block, start, end};
-    model->free_bytes -= end - start;
+    model->free_bytes -= bytes_taken(block);
 }
 
 static void release(Model *model) {
@@ -109,10 +132,11 @@ static void release(Model *model) {
     HOLDS(span_block_at(span, used->start) == used->block && !span_block_at(span, used->start + 1));
     HOLDS(span_find(span, used->start) == used->block &&
           span_find(span, used->end - 1) == used->block);
+    model->free_bytes += bytes_taken(used->block);
     heap_free(&model->heap, used->block);
     HOLDS(!span_block_at(span, used->start) && !span_find(span, used->start) &&
           !span_find(span, used->end - 1));
-    model->free_bytes += used->end - used->start;
+
     *used = model->used[--model->count];
 }
 
@@ -132,7 +156,7 @@ Test(heap, random_programs_match_the_model) {
             HOLDS(model->heap.free_bytes == model->free_bytes);
         }
         drop_unused_spans(model);
-        cr_assert(!model->heap.spans.first && !model->heap.free_bytes, "seed %" PRIu64, seed);
+        cr_assert(!heap_bytes(&model->heap) && !model->heap.free_bytes, "seed %" PRIu64, seed);
         heap_destroy(&model->heap);
         free(model);
     }
@@ -141,9 +165,10 @@ Test(heap, random_programs_match_the_model) {
 Test(heap, the_largest_request_fits_the_span_planned_for_it) {
     static Heap heap;
     heap_init(&heap);
-    Growth growth = heap_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN, false);
-    Span span = {.base = 512, .bytes = growth.bytes};
-    cr_assert(heap_add(&heap, &span, growth.size_class));
+    Growth growth =
+        growth_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN, (Supply){.room = HEAP_MAX_BYTES});
+    Span span = {.base = 512, .bytes = growth.best.bytes};
+    cr_assert(heap_add(&heap, &span, growth.best.size_class));
     Block *block = heap_alloc(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
     cr_assert_eq(block_address(block), HEAP_MAX_ALIGN);
     cr_assert_eq(span_find(&span, HEAP_MAX_ALIGN + HEAP_MAX_BYTES - 1), block);

@@ -125,7 +125,7 @@ public unsafe struct cupool_alloc_options
     public uint struct_size;
     /// <summary>must be 0</summary>
     public uint flags;
-    /// <summary>a power of two up to 2 MiB; default and least 256</summary>
+    /// <summary>a power of two up to 2 MiB; default and least 512</summary>
     public ulong alignment;
     /// <summary>what the block is for: UTF-8, at most 127 bytes, copied</summary>
     public byte* tag;
@@ -335,6 +335,10 @@ public static unsafe class Native
     public const uint CUPOOL_POINTER_IN_SCOPE = 4;
     /// <summary>pinned host memory, but reused in stream order</summary>
     public const uint CUPOOL_POINTER_SPILLED = 8;
+    /// <summary>The caller has ordered the stream after the block's allocation, as with an event.
+    /// The mark then only delays the block's reuse: nothing waits, and no capture can be
+    /// spoiled.</summary>
+    public const uint CUPOOL_MARK_ORDERED = 1;
     /// <summary>each reader keeps a copy</summary>
     public const uint CUPOOL_ADVICE_READ_MOSTLY = 1;
     public const uint CUPOOL_ADVICE_UNSET_READ_MOSTLY = 2;
@@ -358,6 +362,9 @@ public static unsafe class Native
     /// <summary>The same, and the driver does not wait for pageable memory either: it is staged
     /// through a pinned block in the stream's order, which is slower. Not for a fill.</summary>
     public const uint CUPOOL_COPY_NO_WAIT = 4;
+    /// <summary>The caller has ordered the stream after the allocation of the blocks on both sides,
+    /// so they are marked as with CUPOOL_MARK_ORDERED.</summary>
+    public const uint CUPOOL_COPY_ORDERED = 8;
     public const uint CUPOOL_TYPE_INT8 = 1;
     public const uint CUPOOL_TYPE_UINT8 = 2;
     public const uint CUPOOL_TYPE_INT16 = 3;
@@ -455,11 +462,11 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_create(ulong device, uint flags, ulong* @out);
 
-    /// <summary>Wraps a CUstream of the device's context. A borrowed stream is touched only by
-    /// calls that are passed its handle, so it may be destroyed before that handle or its blocks
-    /// are released. Wrapping a live stream again finds its cached memory again. 0 and
-    /// CU_STREAM_LEGACY give the default stream; CU_STREAM_PER_THREAD is refused, being another
-    /// stream on each thread.</summary>
+    /// <summary>Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made
+    /// from it. A borrowed stream is touched only by calls that are passed its handle, so it may be
+    /// destroyed before that handle or its blocks are released. Wrapping a live stream again finds
+    /// its cached memory again. 0 and CU_STREAM_LEGACY give the default stream;
+    /// CU_STREAM_PER_THREAD is refused, being another stream on each thread.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_wrap(ulong device, void* native, uint ownership, uint flags, ulong* @out);
 
@@ -474,8 +481,9 @@ public static unsafe class Native
     public static extern int cupool_stream_get_id(ulong stream, ulong* id);
 
     /// <summary>Waits for the stream's work, and finishes what is queued on it and the device's
-    /// slow frees. Its wholly free segments are then on offer to the pool's other streams. Refused
-    /// during a capture.</summary>
+    /// slow frees. Its wholly free segments are then on offer to the pool's other streams, and if
+    /// more than half of the GPU's memory is taken, to other libraries too. Refused during a
+    /// capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_synchronize(ulong stream);
 
@@ -583,10 +591,10 @@ public static unsafe class Native
     /// <summary>Allocates a block that is the caller's until cupool_free, and usable in the
     /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is the graph's,
     /// which no statistic or limit counts; ordinary memory there is waited for, on a stream of its
-    /// own. It waits when the pool's queued bytes are past their cap, and does slow frees before it
-    /// would add to many that are due. When memory runs out it trims the device's pools, calls the
-    /// pool's pressure callbacks and starts again, spills if the pool may, and only then
-    /// fails.</summary>
+    /// own. It waits when the bytes that are queued, or idle behind other streams, are past their
+    /// cap, and does slow frees before it would add to many that are due. When memory runs out it
+    /// trims the device's pools if that can help, calls the pool's pressure callbacks and starts
+    /// again, spills if the pool may, and only then fails.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_alloc(ulong pool, ulong bytes, ulong stream, ulong* @out);
 
@@ -598,9 +606,10 @@ public static unsafe class Native
     /// that it is marked for. Stream 0 means the one it was allocated on, and makes the call as
     /// safe as cupool_release. An older block freed on a capturing stream is held until the graph
     /// dies, and a graph's own block is freed by a node. Name the stream for both: with stream 0,
-    /// the hold needs an earlier call on the stream in that capture, and the node a later one.
-    /// Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
-    /// second free, until the address is reused.</summary>
+    /// the hold needs an earlier call on the stream in that capture, and the node a later one. A
+    /// free that names the block's own stream may pass that stream's idle memory to the pool's
+    /// others. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and
+    /// so is a second free, until the address is reused.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_free(ulong ptr, ulong stream);
 
@@ -610,6 +619,10 @@ public static unsafe class Native
     /// capturing stream it holds the block until the graph dies. Pointer 0 is a no-op.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pointer_mark_used(ulong ptr, ulong stream);
+
+    /// <summary>cupool_pointer_mark_used with CUPOOL_MARK_ flags.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pointer_mark_used_ex(ulong ptr, ulong stream, uint flags);
 
     /// <summary>Describes the live block around ptr. Memory that cupool does not own is an
     /// error.</summary>
@@ -683,6 +696,10 @@ public static unsafe class Native
     /// <summary>cupool_pointer_mark_used for a buffer, which may be borrowed.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_mark_used(ulong buffer, ulong stream);
+
+    /// <summary>cupool_buffer_mark_used with CUPOOL_MARK_ flags.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_mark_used_ex(ulong buffer, ulong stream, uint flags);
 
     /// <summary>Releases the handle, and makes the memory's free follow the stream, as cupool_free
     /// does. Buffer 0 is a no-op.</summary>

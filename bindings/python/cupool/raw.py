@@ -73,6 +73,7 @@ CUPOOL_POINTER_IN_BUFFER = 1
 CUPOOL_POINTER_IN_GRAPH = 2
 CUPOOL_POINTER_IN_SCOPE = 4
 CUPOOL_POINTER_SPILLED = 8
+CUPOOL_MARK_ORDERED = 1
 CUPOOL_ADVICE_READ_MOSTLY = 1
 CUPOOL_ADVICE_UNSET_READ_MOSTLY = 2
 CUPOOL_ADVICE_PREFERRED_LOCATION = 3
@@ -84,6 +85,7 @@ CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1
 CUPOOL_COPY_WAIT = 1
 CUPOOL_COPY_ASYNC_HOST = 2
 CUPOOL_COPY_NO_WAIT = 4
+CUPOOL_COPY_ORDERED = 8
 CUPOOL_TYPE_INT8 = 1
 CUPOOL_TYPE_UINT8 = 2
 CUPOOL_TYPE_INT16 = 3
@@ -394,10 +396,11 @@ cupool_stream_create = _bind(
     _c.POINTER(cupool_stream),
 )
 
-# Wraps a CUstream of the device's context. A borrowed stream is touched only by calls that are
-# passed its handle, so it may be destroyed before that handle or its blocks are released. Wrapping
-# a live stream again finds its cached memory again. 0 and CU_STREAM_LEGACY give the default stream;
-# CU_STREAM_PER_THREAD is refused, being another stream on each thread.
+# Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made from it. A
+# borrowed stream is touched only by calls that are passed its handle, so it may be destroyed before
+# that handle or its blocks are released. Wrapping a live stream again finds its cached memory
+# again. 0 and CU_STREAM_LEGACY give the default stream; CU_STREAM_PER_THREAD is refused, being
+# another stream on each thread.
 cupool_stream_wrap = _bind(
     "cupool_stream_wrap",
     cupool_status,
@@ -426,7 +429,8 @@ cupool_stream_get_id = _bind(
 )
 
 # Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
-# wholly free segments are then on offer to the pool's other streams. Refused during a capture.
+# wholly free segments are then on offer to the pool's other streams, and if more than half of the
+# GPU's memory is taken, to other libraries too. Refused during a capture.
 cupool_stream_synchronize = _bind(
     "cupool_stream_synchronize",
     cupool_status,
@@ -609,10 +613,10 @@ cupool_pool_get_access = _bind(
 
 # Allocates a block that is the caller's until cupool_free, and usable in the stream's order. Zero
 # bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or limit
-# counts; ordinary memory there is waited for, on a stream of its own. It waits when the pool's
-# queued bytes are past their cap, and does slow frees before it would add to many that are due.
-# When memory runs out it trims the device's pools, calls the pool's pressure callbacks and starts
-# again, spills if the pool may, and only then fails.
+# counts; ordinary memory there is waited for, on a stream of its own. It waits when the bytes that
+# are queued, or idle behind other streams, are past their cap, and does slow frees before it would
+# add to many that are due. When memory runs out it trims the device's pools if that can help, calls
+# the pool's pressure callbacks and starts again, spills if the pool may, and only then fails.
 cupool_alloc = _bind(
     "cupool_alloc",
     cupool_status,
@@ -637,9 +641,10 @@ cupool_alloc_ex = _bind(
 # marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
 # cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
 # graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
-# earlier call on the stream in that capture, and the node a later one. Pointer 0 is a no-op. An
-# unknown, interior or buffer-owned pointer is an error, and so is a second free, until the address
-# is reused.
+# earlier call on the stream in that capture, and the node a later one. A free that names the
+# block's own stream may pass that stream's idle memory to the pool's others. Pointer 0 is a no-op.
+# An unknown, interior or buffer-owned pointer is an error, and so is a second free, until the
+# address is reused.
 cupool_free = _bind(
     "cupool_free",
     cupool_status,
@@ -656,6 +661,15 @@ cupool_pointer_mark_used = _bind(
     cupool_status,
     cupool_ptr,
     cupool_stream,
+)
+
+# cupool_pointer_mark_used with CUPOOL_MARK_ flags.
+cupool_pointer_mark_used_ex = _bind(
+    "cupool_pointer_mark_used_ex",
+    cupool_status,
+    cupool_ptr,
+    cupool_stream,
+    _c.c_uint32,
 )
 
 # Describes the live block around ptr. Memory that cupool does not own is an error.
@@ -804,6 +818,15 @@ cupool_buffer_mark_used = _bind(
     cupool_status,
     cupool_buffer,
     cupool_stream,
+)
+
+# cupool_buffer_mark_used with CUPOOL_MARK_ flags.
+cupool_buffer_mark_used_ex = _bind(
+    "cupool_buffer_mark_used_ex",
+    cupool_status,
+    cupool_buffer,
+    cupool_stream,
+    _c.c_uint32,
 )
 
 # Releases the handle, and makes the memory's free follow the stream, as cupool_free does. Buffer 0

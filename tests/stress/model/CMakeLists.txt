@@ -9,16 +9,10 @@ list(JOIN EXPORTS "\n" EXPORTS)
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/exports.inc CONTENT "${EXPORTS}\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${HEADER})
 
-# The kernels, as a list of bytes.
-file(READ kernels.ptx PTX HEX)
-string(REGEX REPLACE "(..)" "0x\\1," PTX "${PTX}")
-file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/kernels.inc CONTENT "${PTX} 0\n")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels.ptx)
-
 file(GLOB MODEL_SOURCES CONFIGURE_DEPENDS *.c)
 add_executable(cupool_model ${MODEL_SOURCES} ../../support/native.c)
 target_include_directories(cupool_model PRIVATE ../../support ../../sim ${PROJECT_SOURCE_DIR}/src
-                           ${CMAKE_CURRENT_BINARY_DIR})
+                           ${CMAKE_CURRENT_BINARY_DIR} ${KERNELS_FOLDER})
 target_link_libraries(cupool_model PRIVATE cupool Threads::Threads ${CMAKE_DL_LIBS})
 if(CUPOOL_SANITIZE)
   target_sources(cupool_model PRIVATE ../../support/sanitizers.c)

@@ -1,0 +1,123 @@
+#include "room.h"
+
+#include "loads/packing.h"
+#include "loads/turns.h"
+#include "timing.h"
+
+#include <stdio.h>
+
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+/* ---- One stream ---- */
+
+static void report_fills(Subject *subject) {
+    const double sizes[] = {1, 1.3, 2.1, 5, 11, 22, 33, 51.2, 65, 100, 161, 257, 513, 1024};
+    CUdeviceptr ballast = ballast_take(24 * GIB);
+    printf("\n| equal blocks, MiB | share filled: driver | cupool |\n|--:|--:|--:|\n");
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        uint64_t bytes = (uint64_t)(sizes[i] * MIB);
+        double bare = load_fill(subject, BARE_DRIVER, bytes);
+        printf("| %g | %.1f%% | %.1f%% |\n", sizes[i], 100 * bare,
+               100 * load_fill(subject, CUPOOL, bytes));
+    }
+    ballast_drop(ballast);
+}
+
+/* Nanoseconds a pair in the better of a second and a third replay, or 0 if memory runs out. */
+static double time_in_room(Subject *subject, SubjectKind kind, const Trace *trace, uint64_t room) {
+    subject_open(subject, kind);
+    Lane lane = lane_open(subject, false);
+    CUdeviceptr ballast = ballast_take(room);
+    bool fits = load_replay(subject, trace, lane, false);
+    double least = 0;
+    for (int round = 0; round < 2 && fits; round++) {
+        double start = now_ns();
+        fits = load_replay(subject, trace, lane, false);
+        double ns = (now_ns() - start) / (double)trace->allocations;
+        least = round && least < ns ? least : ns;
+    }
+    lane_close(lane, false);
+    subject_close(subject);
+    ballast_drop(ballast);
+    return fits ? least : 0;
+}
+
+static void report_least_room(Subject *subject, const char *name, Trace trace) {
+    uint64_t bare = load_least_room(subject, BARE_DRIVER, &trace);
+    uint64_t ours = load_least_room(subject, CUPOOL, &trace);
+    uint64_t tight = bare + bare / 10;
+    if (bare && ours) {
+        printf("| %s | %.0f | %.0f | %.0f | %.2f |", name, (double)trace.peak_bytes / MIB,
+               (double)bare / MIB, (double)ours / MIB, (double)ours / (double)bare);
+        for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++) {
+            double ns = time_in_room(subject, kind, &trace, tight);
+            if (ns > 0)
+                printf(" %.0f |", ns);
+            else
+                printf(" runs out |");
+        }
+        printf("\n");
+    } else {
+        printf("| %s | %.0f | does not fit this device | | | | |\n", name,
+               (double)trace.peak_bytes / MIB);
+    }
+    trace_free(&trace);
+}
+
+static void report_least_rooms(Subject *subject, char *const *paths, int count) {
+    printf("\n| load | peak live, MiB | least room: driver | cupool | ratio | nearly full, ns a "
+           "pair: driver | cupool |\n|---|--:|--:|--:|--:|--:|--:|\n");
+    for (int i = 0; i < count; i++) {
+        Trace trace;
+        char name[TRACE_NAME_BYTES];
+        if (!trace_read(paths[i], &trace))
+            exit(1);
+        trace_name(paths[i], name);
+        report_least_room(subject, name, trace);
+    }
+    uint64_t half = free_on_device() / 2;
+    uint64_t cap = half < 16000 * MIB ? half : 16000 * MIB;
+    report_least_room(subject, "random blocks to 64 MiB",
+                      trace_of_random_blocks(1, 64 * MIB, cap, 3000));
+    report_least_room(subject, "random blocks to 1 GiB", trace_of_random_blocks(2, GIB, cap, 400));
+    report_least_room(subject, "random blocks to 4 GiB",
+                      trace_of_random_blocks(3, 4 * GIB, cap, 150));
+    report_least_room(subject, "a growing cache, 4 KiB kept",
+                      trace_of_growing_cache(128 * MIB, 4096, 24));
+    report_least_room(subject, "a growing cache, 1 MiB kept",
+                      trace_of_growing_cache(128 * MIB, MIB, 24));
+    report_least_room(subject, "a growing cache, 20 MiB kept",
+                      trace_of_growing_cache(128 * MIB, 20 * MIB, 24));
+}
+
+/* ---- Many streams ---- */
+
+static void report_turns(Subject *subject) {
+    const Turns all[] = {{8, GIB, true, false},         {8, GIB, true, true},
+                         {64, 512 * MIB, true, false},  {8, GIB, false, false},
+                         {8, GIB, false, true},         {64, 512 * MIB, false, false},
+                         {256, 512 * MIB, false, false}};
+    printf("\n| streams in turn | live, MiB | frees | sync | reserved / live: driver | cupool "
+           "|\n|--:|--:|---|---|--:|--:|\n");
+    for (const Turns *turns = all; turns < all + sizeof all / sizeof *all; turns++) {
+        double live = (double)turns->bytes;
+        double bare = (double)load_turns(subject, BARE_DRIVER, *turns) / live;
+        printf("| %u | %.0f | %s | %s | %.2f | %.2f |\n", turns->streams, live / MIB,
+               turns->named ? "named" : "stream 0", turns->waits ? "native" : "none", bare,
+               (double)load_turns(subject, CUPOOL, *turns) / live);
+    }
+    double bare = (double)load_one_block_each(subject, BARE_DRIVER, 32, MIB) / MIB;
+    printf("\n| reserved, MiB | driver | cupool |\n|---|--:|--:|\n| one 1 MiB block on each of 32 "
+           "streams | %.0f | %.0f |\n",
+           bare, (double)load_one_block_each(subject, CUPOOL, 32, MIB) / MIB);
+}
+
+void report_room(Subject *subject, char *const *paths, int count) {
+    report_turns(subject);
+    /* Taking and dropping ballast is slow in proportion to its size, so most of it stays. */
+    CUdeviceptr ballast = ballast_take(32 * GIB);
+    report_fills(subject);
+    report_least_rooms(subject, paths, count);
+    ballast_drop(ballast);
+}

@@ -1,0 +1,167 @@
+#include "alloc/handover.h"
+
+#include "core/address_map.h"
+#include "core/fence.h"
+#include "core/giving.h"
+#include "core/stream.h"
+#include "free/drain.h"
+#include "free/reclaim.h"
+
+/* Memory on dead streams can never be reused where it lies, so its cap is this fraction of the
+ * pool's cap on queued bytes. */
+#define DEAD_SHARE 64
+
+/* ---- Taking what is ready ---- */
+
+/* Takes idle segments whose last free has an epoch below `before`, for as long as the growth still
+ * calls for them. An arena's own segments for blocks of the same size all go, since none of them
+ * fitted. Another stream gives no more than is needed. */
+static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
+    HEAP_FOR_EACH_IDLE (span, &arena->heap) {
+        Segment *segment = segment_of(span);
+        bool same = (span->size_class == HEAP_SMALL) == (wanted->best.size_class == HEAP_SMALL);
+        uint64_t *lack = same ? &wanted->best.bytes : &wanted->other_bytes;
+        bool own = before == UINT64_MAX;
+        if (segment->epoch >= before || !(*lack || (same && own)))
+            continue;
+        *lack = sub_sat(*lack, span->bytes);
+        arena_remove_segment(arena, segment);
+        segment_unpublish(segment);
+        list_append(taken, &segment->link);
+    }
+}
+
+/* Each growth visits a few arenas, going round the list, so that its cost does not depend on the
+ * number of streams. */
+static void take_from_others(Arena *arena, Growth *wanted, List *taken) {
+    Pool *pool = arena->pool;
+    lock_take(&registry_lock);
+    for (uint64_t visits = min_u64(pool->arena_count, VISITS_PER_GROWTH);
+         visits && wanted->best.bytes; visits--) {
+        Arena *other = LIST_FIRST(Arena, &pool->arenas);
+        Stream *stream = other->stream;
+        if (other != arena)
+            WITH_LOCK (&stream->lock)
+                take_segments(other,
+                              stream->native ? stream->timeline.completed_epoch
+                                             : stream->timeline.epoch + 1,
+                              wanted, taken);
+        /* An arena that had enough may have more, so it stays first. */
+        if (wanted->best.bytes)
+            list_move(&pool->arenas, &pool->arenas, &other->link);
+    }
+    lock_drop(&registry_lock);
+}
+
+/* ---- Asking for the rest ---- */
+
+/* A stream that is sure to exist, and whose idle segments are free once it completes an epoch. */
+typedef struct Holder {
+    Stream *stream; /* holds a ref */
+    uint64_t epoch;
+} Holder;
+
+/* The idle bytes that lie behind other streams' work, as far as cupool knows. */
+typedef struct Stranded {
+    uint64_t dead;     /* on borrowed streams that are known to be gone */
+    uint64_t released; /* on borrowed streams with no promise and no handle, which may be */
+    uint64_t held;     /* on streams that are sure to exist, and whose heaps are mostly empty */
+    uint64_t largest;  /* on any one stream of the last two kinds */
+    Holder holders[VISITS_PER_GROWTH];
+    size_t count;
+} Stranded;
+
+/* Under the stream's lock. Returns whether a later growth may find segments to take in the arena.
+ */
+static bool survey(Arena *arena, Stranded *stranded) {
+    Stream *stream = arena->stream;
+    uint64_t bytes = 0;
+    uint64_t epoch = 0;
+    giving_reset(arena);
+    HEAP_FOR_EACH_IDLE (span, &arena->heap) {
+        bytes += stream_has_completed(stream, segment_of(span)->epoch) ? 0 : span->bytes;
+        epoch = max_u64(epoch, segment_of(span)->epoch + 1);
+    }
+    bool exists = stream->owned || stream_is_legacy(stream) || arena_has_promise(arena);
+    bool holds = exists && bytes && giving_is_due(arena, 0);
+    if (stream->abandoned) {
+        stranded->dead += bytes;
+    } else if (holds || (!exists && !stream->users)) {
+        *(holds ? &stranded->held : &stranded->released) += bytes;
+        stranded->largest = max_u64(stranded->largest, bytes);
+    }
+    if (holds && stranded->count < VISITS_PER_GROWTH) {
+        stream->refs++;
+        stranded->holders[stranded->count++] = (Holder){stream, epoch};
+    }
+    return holds || (epoch && !bytes);
+}
+
+/* This visits every arena, but only when the alternative is to map new memory, which is slower. */
+static void ask_others(Call *call, Arena *arena) {
+    Pool *pool = arena->pool;
+    Stranded stranded = {0};
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Arena, other, &pool->arenas) {
+        bool promising = false;
+        if (other != arena)
+            WITH_LOCK (&other->stream->lock)
+                promising = survey(other, &stranded);
+        if (promising) {
+            list_remove(&pool->arenas, &other->link);
+            list_prepend(&pool->arenas, &other->link);
+        }
+    }
+    lock_drop(&registry_lock);
+
+    /* Epochs follow the clock, so they compare between streams. */
+    const Holder *oldest = stranded.holders;
+    const Holder *end = stranded.holders + stranded.count;
+    bool any_finished = false;
+    for (const Holder *holder = stranded.holders; holder < end; holder++) {
+        fences_advance(holder->stream, holder->epoch, FENCE_QUERY);
+        fence_record_unnamed(holder->stream, holder->epoch);
+        any_finished |= stream_has_completed(holder->stream, holder->epoch - 1);
+        oldest = holder->epoch < oldest->epoch ? holder : oldest;
+    }
+    /* One stream's cache, however large, makes no other stream wait. */
+    bool too_many = !any_finished &&
+                    stranded.held + stranded.released - stranded.largest > pool->max_queued_bytes;
+    bool or_released = too_many && stranded.released > stranded.held;
+    if (too_many && !or_released)
+        fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
+    for (const Holder *holder = stranded.holders; holder < end; holder++)
+        stream_release(call, holder->stream);
+    if (or_released || stranded.dead > pool->max_queued_bytes / DEAD_SHARE)
+        reclaim_stranded(call, pool, or_released);
+}
+
+/* Whether a request is more than the pool could get, whatever its streams gave. Summing also keeps
+ * the pool's peak close, but is skipped where it would be slow and of no use. */
+static bool is_past_help(Pool *pool, uint64_t bytes, ProviderUsage usage) {
+    cupool_pool_stats stats = {0};
+    uint64_t room = pool->room;
+    if (pool->arena_count <= VISITS_PER_GROWTH || (room && usage.used + bytes > room))
+        WITH_LOCK (&registry_lock)
+            pool_sum_arenas(pool, &stats);
+    return room && stats.live_bytes + bytes > room;
+}
+
+void handover_idle_segments(Call *call, Arena *arena, Growth growth, ProviderUsage usage) {
+    Pool *pool = arena->pool;
+    List taken = {0};
+    WITH_LOCK (&arena->stream->lock)
+        take_segments(arena, UINT64_MAX, &growth, &taken);
+    /* What a driver pool has unused may be in holes, or behind a busy stream. That shows
+     * afterwards, when it has grown after all. */
+    bool has_grown = usage.reserved > atomic_exchange(&pool->seen_reserved, usage.reserved);
+    if (pool->arena_count > 1 && !is_past_help(pool, growth.least.bytes, usage)) {
+        take_from_others(arena, &growth, &taken);
+        if (pool->room && growth.best.bytes &&
+            (has_grown || usage.used + growth.best.bytes > usage.reserved)) {
+            ask_others(call, arena);
+            take_from_others(arena, &growth, &taken);
+        }
+    }
+    segments_free_named(call, &taken);
+}

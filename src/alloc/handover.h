@@ -1,0 +1,12 @@
+/* Passing idle segments from a pool's streams to the one that has to grow. */
+#pragma once
+
+#include "core/objects.h"
+
+/* Frees the idle segments that should go back to the provider before an arena of the call's stream
+ * grows: its own, and those of other streams that have finished with them.
+ *
+ * If a driver pool would still have to take new memory, this fences the streams whose idle segments
+ * may be in use, so that a later growth finds those finished. If too many bytes lie behind such
+ * streams, it waits for some. usage is the driver pool's, or zero for any other provider. */
+void handover_idle_segments(Call *call, Arena *arena, Growth growth, ProviderUsage usage);

@@ -7,9 +7,9 @@
 #include "free/drain.h"
 #include "free/reclaim.h"
 
-/* Memory on dead streams can never be reused where it lies, so its cap is this fraction of the
- * pool's cap on queued bytes. */
-#define DEAD_SHARE 64
+/* Memory on dead streams can never be reused where it lies, so it has a much smaller cap than what
+ * is queued, unless the pool has no cap on that. */
+#define MAX_DEAD_BYTES (128 * MIB)
 
 /* ---- Taking what is ready ---- */
 
@@ -61,12 +61,27 @@ typedef struct Holder {
     uint64_t epoch;
 } Holder;
 
+typedef struct Sum {
+    uint64_t bytes, largest;
+} Sum;
+
+static void sum_add(Sum *sum, uint64_t bytes) {
+    sum->bytes += bytes;
+    sum->largest = max_u64(sum->largest, bytes);
+}
+
+/* The largest is left out, so that one stream's cache, however large, makes no other stream wait.
+ */
+static bool sum_exceeds(Sum sum, uint64_t cap) {
+    return sum.bytes - sum.largest > cap;
+}
+
 /* The idle bytes that lie behind other streams' work, as far as cupool knows. */
 typedef struct Stranded {
-    uint64_t dead;     /* on borrowed streams that are known to be gone */
-    uint64_t released; /* on borrowed streams with no promise and no handle, which may be */
-    uint64_t held;     /* on streams that are sure to exist, and whose heaps are mostly empty */
-    uint64_t largest;  /* on any one stream of the last two kinds */
+    Sum dead;   /* on borrowed streams that are known to be gone */
+    Sum living; /* on streams that are sure to exist and have mostly empty heaps, and the next kind
+                 */
+    uint64_t released; /* on borrowed streams with no promise and no handle, which may be gone */
     Holder holders[VISITS_PER_GROWTH];
     size_t count;
 } Stranded;
@@ -85,10 +100,10 @@ static bool survey(Arena *arena, Stranded *stranded) {
     bool exists = stream->owned || stream_is_legacy(stream) || arena_has_promise(arena);
     bool holds = exists && bytes && giving_is_due(arena, 0);
     if (stream->abandoned) {
-        stranded->dead += bytes;
+        sum_add(&stranded->dead, bytes);
     } else if (holds || (!exists && !stream->users)) {
-        *(holds ? &stranded->held : &stranded->released) += bytes;
-        stranded->largest = max_u64(stranded->largest, bytes);
+        sum_add(&stranded->living, bytes);
+        stranded->released += holds ? 0 : bytes;
     }
     if (holds && stranded->count < VISITS_PER_GROWTH) {
         stream->refs++;
@@ -124,15 +139,15 @@ static void ask_others(Call *call, Arena *arena) {
         any_finished |= stream_has_completed(holder->stream, holder->epoch - 1);
         oldest = holder->epoch < oldest->epoch ? holder : oldest;
     }
-    /* One stream's cache, however large, makes no other stream wait. */
-    bool too_many = !any_finished &&
-                    stranded.held + stranded.released - stranded.largest > pool->max_queued_bytes;
-    bool or_released = too_many && stranded.released > stranded.held;
+    uint64_t cap = pool->max_queued_bytes;
+    bool too_many = !any_finished && sum_exceeds(stranded.living, cap);
+    bool or_released = too_many && stranded.released > stranded.living.bytes / 2;
     if (too_many && !or_released)
         fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
     for (const Holder *holder = stranded.holders; holder < end; holder++)
         stream_release(call, holder->stream);
-    if (or_released || stranded.dead > pool->max_queued_bytes / DEAD_SHARE)
+    if (or_released ||
+        (cap != UINT64_MAX && sum_exceeds(stranded.dead, min_u64(cap, MAX_DEAD_BYTES))))
         reclaim_stranded(call, pool, or_released);
 }
 

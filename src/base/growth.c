@@ -27,32 +27,38 @@ static uint64_t usual_span(uint64_t needed, uint64_t usual) {
                : round_up(needed, usual < DRIVER_POOL_STEP ? HEAP_MIN_SPAN : DRIVER_POOL_STEP);
 }
 
-/* Whether the pool may bet on one more split span, once this heap has released its idle ones. */
-static bool may_split(Heap *heap, uint64_t bytes, Supply supply) {
-    uint64_t holes = heap->free_bytes;
-    uint64_t idle_split = 0;
+/* What a heap will hold for large blocks once it has released its idle spans. */
+typedef struct Holdings {
+    uint64_t bytes, split_bytes;
+    uint64_t holes; /* the free bytes in all the spans that stay */
+} Holdings;
+
+static Holdings holdings_of(Heap *heap) {
+    Holdings held = {heap_large_bytes(heap), heap->span_bytes[HEAP_LARGE], heap->free_bytes};
     HEAP_FOR_EACH_IDLE (span, heap) {
-        holes -= span->bytes;
-        idle_split += span->size_class == HEAP_LARGE ? span->bytes : 0;
+        held.holes -= span->bytes;
+        held.bytes -= span->size_class != HEAP_SMALL ? span->bytes : 0;
+        held.split_bytes -= span->size_class == HEAP_LARGE ? span->bytes : 0;
     }
-    uint64_t own = heap->span_bytes[HEAP_LARGE] - idle_split;
-    uint64_t all = max_u64(sub_sat(supply.split_bytes, idle_split), own);
-    /* The pool's other heaps are taken to have holes in the same proportion. */
-    double all_holes = own ? (double)holes * (double)all / (double)own : 0;
-    return bytes <= supply.room / ONE_SPAN_SHARE && all + bytes <= supply.room / ALL_SPANS_SHARE &&
-           all_holes * HOLES_SHARE <= (double)supply.room;
+    return held;
 }
 
 static SpanPlan plan_in_room(Heap *heap, uint64_t needed, Supply supply) {
-    uint64_t held = heap_large_bytes(heap);
+    Holdings held = holdings_of(heap);
     uint64_t largest = supply.room / ONE_SPAN_SHARE;
     uint64_t usual = min_u64(USUAL_SPAN, round_up(largest, HEAP_MIN_SPAN));
-    if (held + needed <= YOUNG_BYTES)
-        usual = min_u64(usual, round_up(held, HEAP_MIN_SPAN));
-    uint64_t bytes = usual_span(needed, usual);
-    if (may_split(heap, bytes, supply))
+    bool young = held.bytes + needed <= YOUNG_BYTES;
+    uint64_t bytes =
+        usual_span(needed, young ? min_u64(usual, round_up(held.bytes, HEAP_MIN_SPAN)) : usual);
+
+    /* The pool's other heaps are taken to have holes in the same proportion as this one. */
+    uint64_t split = held.split_bytes + sub_sat(supply.split_bytes, heap->span_bytes[HEAP_LARGE]);
+    double holes =
+        held.split_bytes ? (double)held.holes * (double)split / (double)held.split_bytes : 0;
+    if (bytes <= largest && split + bytes <= supply.room / ALL_SPANS_SHARE &&
+        holes * HOLES_SHARE <= (double)supply.room)
         return (SpanPlan){HEAP_LARGE, bytes};
-    if (needed <= MAX_GROUPED_BYTES && needed * GROUP_BLOCKS <= largest && held >= YOUNG_BYTES)
+    if (needed <= MAX_GROUPED_BYTES && needed * GROUP_BLOCKS <= largest && !young)
         return (SpanPlan){HEAP_LARGE, needed * GROUP_BLOCKS};
     return (SpanPlan){HEAP_WHOLE, needed};
 }

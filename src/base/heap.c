@@ -301,9 +301,9 @@ void heap_remove(Heap *heap, Span *span) {
     heap->free_bytes -= span->bytes;
     heap->span_bytes[span->size_class] -= span->bytes;
     if (!heap->span_bytes[HEAP_SMALL])
-        heap->peak_small_bytes = 0;
+        heap->peak_small_bytes = min_u64(heap->peak_small_bytes, HEAP_MIN_SPAN);
     if (!heap_large_bytes(heap))
-        heap->peak_large_bytes = 0;
+        heap->peak_large_bytes = min_u64(heap->peak_large_bytes, HEAP_MIN_SPAN);
     free((void *)span->starts);
     span->starts = NULL;
     span->first = NULL;

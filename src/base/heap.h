@@ -79,7 +79,9 @@ typedef struct Heap {
      * walked. */
     List idle;
     uint64_t span_bytes[HEAP_CLASSES];
-    uint64_t peak_small_bytes, peak_large_bytes; /* since the heap last had no such span */
+    /* The most it has held in spans for each size. With no such span left, it falls to one span's.
+     */
+    uint64_t peak_small_bytes, peak_large_bytes;
     /* Stands in for the missing neighbour at the end of a bin's list or of a span. Writing to it
      * needlessly is cheaper than a null check that the processor cannot predict. */
     Block sentinel;

@@ -27,10 +27,19 @@ static void reserve_space(void) {
 }
 
 /* First fit, so that freed addresses come back soon. */
-static uint64_t find_room(uint64_t bytes) {
+static uint64_t first_fit(uint64_t bytes) {
     if (!space)
         reserve_space();
-    uint64_t address = addresses_find_room(space, bytes, bytes >= BIG ? BIG : 512);
+    return addresses_find_room(space, bytes, bytes >= BIG ? BIG : 512);
+}
+
+bool memory_is_short_of_addresses(uint64_t bytes) {
+    uint64_t address = first_fit(bytes);
+    return address + bytes > space + SPACE / 4 * 3;
+}
+
+static uint64_t find_room(uint64_t bytes) {
+    uint64_t address = first_fit(bytes);
     if (address + bytes > space + SPACE)
         misuse("the simulated address space is full");
     return address;

@@ -302,6 +302,10 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
     *out = 0;
     if (!bytes)
         return CUDA_SUCCESS;
+    /* Here a free keeps its addresses until the host has seen it, so a caller that runs far ahead
+     * waits. */
+    if (!stream->capture && bytes <= sim_capacity && memory_is_short_of_addresses(bytes))
+        TRY(point_wait(queue_end(stream->queue)));
     uint64_t place = 0;
     if (!stream->capture)
         TRY(reserve(pool, stream, bytes, &place));

@@ -288,6 +288,7 @@ void allocation_end(Allocation *allocation);
 /* Ends a graph's allocation if nothing can name it any more. */
 void allocation_end_if_unused(Allocation *allocation);
 
+bool memory_is_short_of_addresses(uint64_t bytes);
 bool is_device_address(uint64_t address);
 
 void memory_run(const Op *op);

@@ -195,3 +195,51 @@ GPU_TEST(order, no_kind_of_block_is_reused_while_a_held_stream_reads_it) {
     }
     OK(cupool_free(copy, 0));
 }
+
+/* Has a stream use a block in one of the ways that can say that the caller has ordered it. */
+static void use_ordered(int way, cupool_buffer buffer, cupool_ptr other, cupool_stream stream) {
+    cupool_ptr ptr = address_of(buffer);
+    uint64_t bytes = KIB;
+    OK(way == 0   ? cupool_pointer_mark_used_ex(ptr, stream, CUPOOL_MARK_ORDERED)
+       : way == 1 ? cupool_buffer_mark_used_ex(buffer, stream, CUPOOL_MARK_ORDERED)
+       : way == 2 ? cupool_copy(other, ptr, bytes, stream, CUPOOL_COPY_ORDERED)
+       : way == 3 ? cupool_copy_2d(other, 64, ptr, 128, 64, 4, stream, CUPOOL_COPY_ORDERED)
+       : way == 4 ? cupool_copy_batch(&other, &ptr, &bytes, 1, stream, CUPOOL_COPY_ORDERED)
+                  : cupool_fill(ptr, 1, 1, bytes, stream, CUPOOL_COPY_ORDERED));
+}
+
+GPU_TEST(order, an_ordered_use_waits_for_nothing_and_still_delays_reuse) {
+    cupool_ptr other = raw_on(rig, rig->b, KIB);
+    cupool_event written;
+    OK(cupool_event_create(rig->device, 0, &written));
+    /* The driver loads the code for a kind of copy at its first use, which waits for the GPU. */
+    OK(cupool_copy_2d(other, 64, other + 512, 128, 64, 4, rig->b, CUPOOL_COPY_WAIT));
+    for (int way = 0; way < 6; way++) {
+        cupool_buffer buffer = buffer_on(rig, rig->a, KIB);
+        set_bytes(address_of(buffer), 1, KIB, rig->a);
+        OK(cupool_event_record(written, rig->a));
+        OK(cupool_stream_wait_event(rig->b, written));
+        hold(native_of(rig->a));
+        use_ordered(way, buffer, other, rig->b);
+        NATIVE(cuStreamSynchronize(native_of(rig->b)));
+        CHECK(!gate_is_open());
+
+        /* A plain mark afterwards still waits. */
+        if (way == 0) {
+            uint32_t done;
+            OK(cupool_buffer_mark_used(buffer, rig->b));
+            OK(cupool_stream_query(rig->b, &done));
+            CHECK(!done);
+        }
+        hold(native_of(rig->b));
+        OK(cupool_release(buffer));
+        OK(cupool_stream_flush(rig->b));
+        EQUAL(stats_of(rig->pool).queued_bytes, KIB);
+        open_gate();
+        OK(cupool_stream_synchronize(rig->b));
+        OK(cupool_stream_synchronize(rig->a));
+    }
+    FAILS(cupool_pointer_mark_used_ex(other, rig->a, 2), UNKNOWN_FLAG, "0x2");
+    OK(cupool_free(other, 0));
+    OK(cupool_release(written));
+}

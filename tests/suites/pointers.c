@@ -199,3 +199,20 @@ ANY_TEST(pointers, zero_bytes_succeed_in_every_kind_of_pool_and_in_scopes) {
         EQUAL(stats.alloc_count + stats.spill_count + stats.reserved_bytes, 0);
     }
 }
+
+ANY_TEST(pointers, every_kind_of_block_is_aligned_as_the_drivers_are) {
+    cupool_device_info device = {.struct_size = sizeof device};
+    OK(cupool_device_get_info(rig->device, &device));
+    EQUAL(device.alignment, 512);
+    for (int kind = 0; kind < POOL_KINDS; kind++) {
+        cupool_ptr ptrs[8];
+        use_pool_with(rig, pool_kinds[kind]);
+        for (int i = 0; i < 8; i++) {
+            ptrs[i] = raw_on(rig, rig->a, i % 2 ? 600 * KIB + 12 : 12);
+            EQUAL(ptrs[i] % 512, 0);
+        }
+        for (int i = 0; i < 8; i++)
+            OK(cupool_free(ptrs[i], 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+}

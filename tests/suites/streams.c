@@ -159,3 +159,32 @@ GPU_TEST(streams, owned_streams_and_events_are_destroyed_and_borrowed_ones_are_n
         OK(cupool_release(handles[1]));
     }
 }
+
+GPU_TEST(streams, one_of_a_green_context_works_as_any_other) {
+    if (!cu.cuGreenCtxStreamCreate)
+        rig_skip("it needs CUDA 12.5");
+    CUdevResource all = {0};
+    CUdevResource part = {0};
+    unsigned parts = 1;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    CUstream native;
+    NATIVE(cuDeviceGetDevResource(0, &all, CU_DEV_RESOURCE_TYPE_SM));
+    NATIVE(cuDevSmResourceSplitByCount(&part, &parts, &all, NULL, 0, 8));
+    NATIVE(cuDevResourceGenerateDesc(&description, &part, 1));
+    NATIVE(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    NATIVE(cuGreenCtxStreamCreate(&native, green, CU_STREAM_NON_BLOCKING, 0));
+    cupool_stream stream = borrow(rig, native, 0);
+    cupool_ptr own = raw_on(rig, stream, MIB);
+    cupool_ptr other = raw_on(rig, rig->a, MIB);
+    set_pattern(own, 7, MIB, stream);
+    OK(cupool_copy(other, own, MIB, stream, CUPOOL_COPY_WAIT));
+    CHECK(has_pattern(other, 7, MIB, rig->a));
+    OK(cupool_free(own, rig->a));
+    OK(cupool_free(other, stream));
+    OK(cupool_release(stream));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+    NATIVE(cuStreamDestroy(native));
+    NATIVE(cuGreenCtxDestroy(green));
+}

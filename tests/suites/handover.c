@@ -1,0 +1,175 @@
+/* Idle memory passes from stream to stream. */
+#include "loads/turns.h"
+#include "rig.h"
+
+static Subject start(const Rig *rig) {
+    native_enter();
+    return subject_start(rig->device);
+}
+
+static void stop(Subject *subject) {
+    subject_stop(subject);
+    native_leave();
+}
+
+static uint64_t driver_allocations(void) {
+    return cu.sim->calls("cuMemAllocFromPoolAsync");
+}
+
+/* ---- Frees that name their stream ---- */
+
+GPU_TEST(handover, streams_in_turn_reserve_about_what_one_of_them_uses) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    const Turns all[] = {
+        {8, 300 * MIB, true, false}, {8, 300 * MIB, true, true}, {64, 200 * MIB, true, false}};
+    for (int i = 0; i < 3; i++)
+        CHECK(load_turns(&subject, CUPOOL, all[i]) <= all[i].bytes / 2 * 3);
+    stop(&subject);
+}
+
+GPU_TEST(handover, a_stream_with_one_block_holds_little_more) {
+    Subject subject = start(rig);
+    CHECK(load_one_block_each(&subject, CUPOOL, 32, MIB) <= 64 * MIB);
+    stop(&subject);
+}
+
+GPU_TEST(handover, a_borrowed_stream_for_each_request_leaves_a_bounded_amount) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    for (int named = 0; named < 2; named++) {
+        subject_open(&subject, CUPOOL);
+        for (uint32_t i = 0; i < 400; i++)
+            load_request(&subject, i, named);
+        /* Only the simulated driver is sure to reuse a dead stream's value, which shows that it
+         * died. */
+        CHECK(subject_peak_reserved(&subject) <= (named ? 64 * MIB : cu.sim ? 192 * MIB : 2 * GIB));
+        subject_close(&subject);
+    }
+    stop(&subject);
+}
+
+static void churn(const Rig *rig, cupool_stream stream, uint64_t bytes, int times) {
+    while (times--)
+        OK(cupool_free(raw_on(rig, stream, bytes), stream));
+}
+
+GPU_TEST(handover, a_stream_that_keeps_coming_back_stops_giving) {
+    need_simulator();
+    need_cache(rig);
+    churn(rig, rig->a, 100 * MIB, 2);
+    uint64_t calls = driver_allocations();
+    churn(rig, rig->a, 100 * MIB, 100);
+    EQUAL(driver_allocations(), calls);
+
+    /* Another stream's need makes it give again. */
+    churn(rig, rig->b, 200 * MIB, 1);
+    cupool_ptr ptr = raw_on(rig, rig->a, 100 * MIB);
+    OK(cupool_free(ptr, rig->a));
+    CHECK(!driver_knows(ptr));
+}
+
+GPU_TEST(handover, streams_that_alternate_keep_their_small_heaps) {
+    need_simulator();
+    need_cache(rig);
+    uint64_t calls = 0;
+    for (int turn = 0; turn < 100; turn++) {
+        calls = turn == 10 ? driver_allocations() : calls;
+        churn(rig, turn % 2 ? rig->a : rig->b, turn % 4 < 2 ? KIB : MIB, 1);
+    }
+    EQUAL(driver_allocations(), calls);
+}
+
+/* ---- Frees on stream 0 ---- */
+
+GPU_TEST(handover, a_growing_stream_gets_what_another_has_finished_with_unasked) {
+    need_cache(rig);
+    cupool_ptr idle = raw_on(rig, rig->a, 64 * MIB);
+    cupool_ptr grown[3];
+    hold(native_of(rig->a));
+    set_bytes(idle, 1, KIB, rig->a);
+    OK(cupool_free(idle, 0));
+    for (int i = 0; i < 2; i++)
+        grown[i] = raw_on(rig, rig->b, 64 * MIB);
+    EQUAL(stats_of(rig->pool).reserved_bytes, 192 * MIB);
+    CHECK(!gate_is_open() && driver_knows(idle));
+    open_gate();
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    grown[2] = raw_on(rig, rig->b, 64 * MIB);
+    EQUAL(stats_of(rig->pool).reserved_bytes, 192 * MIB);
+    for (int i = 0; i < 3; i++)
+        OK(cupool_free(grown[i], 0));
+}
+
+#define STALLED 48
+
+GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_queued_bytes) {
+    need_simulator();
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 256 * MIB});
+    cupool_stream streams[STALLED];
+    /* Created streams, and then borrowed ones whose handles are released. */
+    for (int borrowed = 0; borrowed < 2; borrowed++) {
+        CUstream natives[STALLED];
+        for (int i = 0; i < STALLED; i++) {
+            natives[i] = new_native_stream();
+            OK(cupool_stream_wrap(rig->device, natives[i],
+                                  borrowed ? CUPOOL_BORROWED : CUPOOL_OWNED, 0, &streams[i]));
+            hold(natives[i]);
+        }
+        open_gate_soon();
+        for (int i = 0; i < STALLED; i++) {
+            OK(cupool_free(raw_on(rig, streams[i], 64 * MIB), 0));
+            OK(cupool_release(borrowed ? streams[i] : 0));
+        }
+        /* The streams would otherwise hold twelve times the cap. */
+        CHECK(stats_of(rig->pool).peak_reserved_bytes <= 3 * (256 * MIB));
+        open_gate();
+        for (int i = 0; i < STALLED; i++)
+            if (borrowed)
+                NATIVE(cuStreamDestroy(natives[i]));
+            else
+                OK(cupool_release(streams[i]));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+}
+
+static CUstream capturing;
+
+static void begin_capture(void) {
+    capture_begin(capturing);
+}
+
+GPU_TEST(handover, asking_a_stream_for_its_memory_leaves_its_capture_valid) {
+    need_cache(rig);
+    capturing = native_of(rig->a);
+    /* The capture begins beforehand, and in simulation also just as the fence is recorded. */
+    for (int racing = 0; racing <= (cu.sim != NULL); racing++) {
+        cupool_ptr grown[3];
+        OK(cupool_free(raw_on(rig, rig->a, 64 * MIB), 0));
+        if (racing)
+            cu.sim->before("cuEventRecord", begin_capture);
+        else
+            begin_capture();
+        for (int i = 0; i < 3; i++)
+            grown[i] = raw_on(rig, rig->b, 64 * MIB);
+        NATIVE(cuGraphDestroy(capture_end(capturing, 0)));
+        for (int i = 0; i < 3; i++)
+            OK(cupool_free(grown[i], 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+}
+
+/* ---- Blocks that are freed on another stream ---- */
+
+GPU_TEST(handover, small_frees_on_another_stream_share_fences_and_all_come_back) {
+    need_simulator();
+    need_cache(rig);
+    uint64_t records = cu.sim->calls("cuEventRecord");
+    for (int i = 0; i < 1600; i++)
+        OK(cupool_free(raw_on(rig, rig->a, 64 * KIB), rig->b));
+    CHECK(cu.sim->calls("cuEventRecord") - records <= 200);
+    EQUAL(stats_of(rig->pool).reserved_bytes, 32 * MIB);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}

@@ -1,0 +1,201 @@
+/* A pool on one stream needs no more of a device than the driver's own would. */
+#include "loads/packing.h"
+#include "rig.h"
+
+/* Takes all but that much of the GPU's memory, until drop_ballast. */
+static CUdeviceptr leave_room(uint64_t room) {
+    native_enter();
+    CUdeviceptr ballast = ballast_take(room);
+    native_leave();
+    return ballast;
+}
+
+static void drop_ballast(CUdeviceptr ballast) {
+    NATIVE(cuMemFree(ballast));
+}
+
+static bool another_library_gets(uint64_t bytes) {
+    CUdeviceptr ptr;
+    native_enter();
+    bool got = !cu.cuMemAlloc(&ptr, bytes) && !cu.cuMemFree(ptr);
+    native_leave();
+    return got;
+}
+
+GPU_TEST(room, a_block_that_stays_does_not_pin_a_large_temporary) {
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    uint64_t room = free_bytes(rig);
+    const uint64_t kept_sizes[] = {KIB, MIB, 20 * MIB};
+    for (int i = 0; i < 3; i++) {
+        use_pool_with(rig, (cupool_pool_options){0});
+        OK(cupool_free(raw_on(rig, rig->a, room / 100 * 55), 0));
+        cupool_ptr kept = raw_on(rig, rig->a, kept_sizes[i]);
+        OK(cupool_free(raw_on(rig, rig->a, room / 100 * 60), 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+        CHECK(stats_of(rig->pool).reserved_bytes <= (i < 2 ? 32 : 96) * MIB);
+        OK(cupool_free(kept, 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, a_huge_block_is_reused_only_by_one_of_about_its_size) {
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    cupool_alloc_options aligned = {.struct_size = sizeof aligned, .alignment = 2 * MIB};
+    cupool_ptr first = raw_on(rig, rig->a, GIB);
+    cupool_ptr ptr;
+    OK(cupool_free(first, 0));
+    OK(cupool_alloc_ex(rig->pool, GIB - 8 * MIB, rig->a, &aligned, &ptr));
+    CHECK(ptr % (2 * MIB) == 0 && ptr - first < 2 * MIB);
+    CHECK(block_at(ptr + GIB - 8 * MIB - 1).base == ptr &&
+          block_at(ptr).given_bytes > GIB - 2 * MIB);
+    OK(cupool_free(ptr, 0));
+    ptr = raw_on(rig, rig->a, GIB / 2);
+    EQUAL(block_at(ptr).given_bytes, GIB / 2);
+    OK(cupool_free(ptr, 0));
+    drop_ballast(ballast);
+}
+
+/* The benchmark runs these two on a real GPU, where they take too long for a test. */
+
+GPU_TEST(room, equal_blocks_of_any_size_fill_the_device) {
+    need_simulator();
+    need_cache(rig);
+    native_enter();
+    Subject subject = subject_start(rig->device);
+    for (uint64_t bytes = MIB; bytes <= GIB; bytes += bytes / 10 * 7) {
+        /* The smaller the blocks, the smaller the room, since each is slow to simulate. */
+        CUdeviceptr ballast = ballast_take(1024 * bytes);
+        uint64_t room = free_on_device();
+        double most = (double)(room - room % bytes) / (double)room;
+        CHECK(load_fill(&subject, CUPOOL, bytes) >= 0.96 * most);
+        ballast_drop(ballast);
+    }
+    CHECK(load_fill(&subject, CUPOOL, 33 * MIB) >= 0.98);
+    subject_stop(&subject);
+    native_leave();
+}
+
+/* Replays a trace in the driver's pool with room to spare, and then in cupool's with 8% more room
+ * than that one reserved. */
+static void check_fits_beside_the_driver(Subject *subject, Trace trace) {
+    subject_open(subject, BARE_DRIVER);
+    Lane lane = lane_open(subject, false);
+    CHECK(load_replay(subject, &trace, lane, false));
+    uint64_t reserved = subject_peak_reserved(subject);
+    lane_close(lane, false);
+    subject_close(subject);
+    CHECK(load_fits(subject, CUPOOL, &trace, reserved / 100 * 108));
+    trace_free(&trace);
+}
+
+GPU_TEST(room, loads_finish_in_little_more_room_than_the_drivers_pool_needs) {
+    need_simulator();
+    need_cache(rig);
+    native_enter();
+    Subject subject = subject_start(rig->device);
+    Trace trace;
+    CHECK(trace_read("../bench/traces/resnet50_train.csv.gz", &trace));
+    /* The driver's pool needs 1.27 times this trace's peak, and is slow to simulate. */
+    CHECK(load_fits(&subject, CUPOOL, &trace, trace.peak_bytes / 10 * 12));
+    trace_free(&trace);
+    for (uint64_t seed = 1; seed <= 2; seed++) {
+        check_fits_beside_the_driver(&subject,
+                                     trace_of_random_blocks(seed, 64 * MIB, 4 * GIB, 600));
+        check_fits_beside_the_driver(&subject, trace_of_random_blocks(seed, GIB, 8 * GIB, 100));
+        check_fits_beside_the_driver(&subject, trace_of_random_blocks(seed, 4 * GIB, 10 * GIB, 50));
+    }
+    const uint64_t kept_sizes[] = {4 * KIB, MIB, 20 * MIB};
+    for (int i = 0; i < 3; i++)
+        check_fits_beside_the_driver(&subject,
+                                     trace_of_growing_cache(128 * MIB, kept_sizes[i], 30));
+    subject_stop(&subject);
+    native_leave();
+}
+
+/* ---- Neighbours ---- */
+
+GPU_TEST(room, a_failed_allocation_leaves_the_device_as_free_as_it_was) {
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    cupool_ptr live = raw_on(rig, rig->a, 2 * GIB);
+    cupool_ptr ptr;
+    OK(cupool_stream_synchronize(rig->a));
+    uint64_t before = free_bytes(rig);
+    FAILS(cupool_alloc(rig->pool, 7 * GIB, rig->a, &ptr), OUT_OF_MEMORY,
+          "no room for 7516192768 bytes (7 GiB): it has 2 GiB live in 1 blocks");
+    CHECK(strstr(cupool_last_error(), "does not fit beside the live blocks"));
+    CHECK(free_bytes(rig) + 4 * MIB >= before);
+    FAILS(cupool_alloc(rig->pool, 8 * GIB + GIB / 2, rig->a, &ptr), OUT_OF_MEMORY, "(8.50 GiB)");
+    CHECK(strstr(cupool_last_error(), "even if cupool held nothing"));
+    CHECK(free_bytes(rig) + 4 * MIB >= before);
+    OK(cupool_free(live, 0));
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, a_request_that_cannot_fit_leaves_other_streams_their_caches) {
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    cupool_ptr live = raw_on(rig, rig->a, 4 * GIB);
+    cupool_ptr cached = raw_on(rig, rig->b, 2 * GIB);
+    cupool_ptr ptr;
+    OK(cupool_free(cached, 0));
+    /* Once with the other stream known to be idle, and once with it stalled. */
+    for (uint32_t done = 0; !done;)
+        OK(cupool_stream_query(rig->b, &done));
+    FAILS(cupool_alloc(rig->pool, 6 * GIB, rig->a, &ptr), OUT_OF_MEMORY, "no room");
+    CHECK(driver_knows(cached));
+    OK(cupool_free(raw_on(rig, rig->b, 2 * GIB), 0));
+    hold(native_of(rig->b));
+    FAILS(cupool_alloc(rig->pool, 6 * GIB, rig->a, &ptr), OUT_OF_MEMORY, "no room");
+    CHECK(driver_knows(cached));
+    /* It does take them, and waits, when that helps. */
+    open_gate_soon();
+    OK(cupool_free(raw_on(rig, rig->a, 3 * GIB), 0));
+    OK(cupool_free(live, 0));
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, after_a_sync_on_a_crowded_device_another_library_can_have_the_idle_memory) {
+    CUdeviceptr ballast = leave_room(4 * GIB);
+    cupool_ptr blocks[100];
+    for (int count = 1; count <= 100; count *= 100) {
+        for (int i = 0; i < count; i++)
+            blocks[i] = raw_on(rig, rig->a, 3 * GIB / (uint64_t)count);
+        for (int i = 0; i < count; i++)
+            OK(cupool_free(blocks[i], 0));
+        OK(cupool_stream_synchronize(rig->a));
+        CHECK(another_library_gets(3 * GIB));
+    }
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, with_room_to_spare_a_sync_leaves_a_heap_its_segments) {
+    need_cache(rig);
+    cupool_ptr ptr = raw_on(rig, rig->a, 100 * MIB);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(driver_knows(ptr));
+}
+
+GPU_TEST(room, max_idle_bytes_bounds_all_streams_together_after_native_syncs) {
+    use_pool_with(rig, (cupool_pool_options){.max_idle_bytes = 256 * MIB});
+    cupool_stream streams[8];
+    cupool_ptr kept[8];
+    cupool_ptr blocks[8][4];
+    /* Each heap stays more than half full, so that only the cap makes it give anything back. */
+    for (int i = 0; i < 8; i++) {
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));
+        kept[i] = raw_on(rig, streams[i], 320 * MIB);
+        for (int j = 0; j < 4; j++)
+            blocks[i][j] = raw_on(rig, streams[i], 64 * MIB);
+        for (int j = 0; j < 4; j++)
+            OK(cupool_free(blocks[i][j], streams[i]));
+    }
+    NATIVE(cuCtxSynchronize());
+    CHECK(stats_of(rig->pool).idle_bytes <= 256 * MIB);
+    for (int i = 0; i < 8; i++) {
+        OK(cupool_free(kept[i], 0));
+        OK(cupool_release(streams[i]));
+    }
+}

@@ -147,7 +147,7 @@ void memory_run(const Op *op) {
             misuse("a free overtook its allocation, or a graph allocated twice");
         op->allocation->mapped = op->kind == OP_ALLOC;
         if (op->kind == OP_FREE && op->allocation->pool)
-            op->allocation->pool->finished += op->allocation->bytes;
+            pool_finish_free(op->allocation);
         poison(op->allocation);
     }
 }

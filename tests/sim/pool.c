@@ -10,27 +10,39 @@ static uint64_t whole_steps(uint64_t bytes) {
     return (bytes + POOL_STEP - 1) / POOL_STEP * POOL_STEP;
 }
 
-/* Takes off `bytes` the pool's frees that have yet to finish but come before a point: earlier in
- * its queue, or in a queue that it waits for. It stops once the pool has enough. A walk counts each
- * free once. */
-static void reuse_before(const Pool *pool, Point point, uint64_t walk, uint64_t *bytes) {
+static void stop_pending(Allocation *allocation, uint64_t bytes) {
+    allocation->pool->pending -= bytes;
+    allocation->pending -= bytes;
+    if (bytes && !allocation->pending)
+        list_remove(&allocation->freed.queue->pending, &allocation->pending_link);
+}
+
+void pool_finish_free(Allocation *allocation) {
+    allocation->pool->finished += allocation->bytes;
+    stop_pending(allocation, allocation->pending);
+}
+
+/* Reuses up to `bytes` of the pool's frees that have yet to finish, but come before a point:
+ * earlier in its queue, or in a queue that it waits for. A walk looks at each wait once. */
+static void reuse_before(Pool *pool, Point point, uint64_t walk, uint64_t *bytes) {
     Queue *queue = point.queue;
     uint64_t from = !queue ? UINT64_MAX : queue->walk == walk ? queue->walked : queue->done;
     if (point.count <= from)
         return;
     queue->walk = walk;
     queue->walked = point.count;
-    for (Link *link = queue->freed.last; link && *bytes > pool->reserved; link = link->prev) {
-        const Allocation *allocation = container_at(link, offsetof(Allocation, link));
-        if (allocation->freed.count <= from)
-            break;
-        *bytes -= allocation->pool == pool && allocation->freed.count <= point.count
-                      ? allocation->bytes
-                      : 0;
+    for (Link *link = queue->pending.last; link && *bytes;) {
+        Allocation *allocation = container_at(link, offsetof(Allocation, pending_link));
+        link = link->prev;
+        if (allocation->pool != pool || allocation->freed.count > point.count)
+            continue;
+        uint64_t reused = allocation->pending < *bytes ? allocation->pending : *bytes;
+        *bytes -= reused;
+        stop_pending(allocation, reused);
     }
     uint64_t count = queue->done;
     LIST_FOR_EACH (Op, op, &queue->ops) {
-        if (++count > point.count || !pool->reuse[0] || *bytes <= pool->reserved)
+        if (++count > point.count || !pool->reuse[0] || !*bytes || !pool->pending)
             break;
         if (count > from && op->kind == OP_WAIT)
             reuse_before(pool, op->after, walk, bytes);
@@ -44,13 +56,11 @@ static uint64_t steps_for(const Pool *pool, uint64_t bytes) {
     return whole_steps(bytes) > touched ? whole_steps(bytes) : touched;
 }
 
-/* The same, to give a queue that many more bytes. */
-static uint64_t needed_for(const Pool *pool, Queue *queue, uint64_t bytes) {
-    if (pool->freed_on == queue)
-        return steps_for(pool, pool->used + bytes);
-    bytes += pool->held - pool->finished;
-    reuse_before(pool, queue_end(queue), sim_new_id(), &bytes);
-    return steps_for(pool, bytes);
+/* The same, to give a queue that many more bytes. Frees that it may not reuse still take room. */
+static uint64_t needed_for(Pool *pool, Queue *queue, uint64_t bytes) {
+    uint64_t lack = bytes;
+    reuse_before(pool, queue_end(queue), sim_new_id(), &lack);
+    return steps_for(pool, pool->used + pool->pending + bytes);
 }
 
 static void shrink(Pool *pool, uint64_t keep) {
@@ -264,13 +274,13 @@ static void note_use(Pool *pool, const Stream *stream) {
 }
 
 /* A pool that cannot grow makes the queue wait for the frees on other streams. */
-static void follow_frees(const Pool *pool, Queue *queue) {
+static void follow_frees(Pool *pool, Queue *queue, uint64_t bytes) {
     EACH_ALLOCATION(allocation) {
         Point freed = allocation->freed;
-        if (allocation->pool == pool && freed.queue && freed.queue != queue &&
-            freed.count > freed.queue->done)
+        if (allocation->pool == pool && allocation->pending)
             queue_push(queue, (Op){.kind = OP_WAIT, .after = freed});
     }
+    reuse_before(pool, queue_end(queue), sim_new_id(), &bytes);
 }
 
 /* A pool takes all that is free before it does that, and keeps it even if it then fails. */
@@ -284,7 +294,7 @@ static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes, uint64
     uint64_t needed = needed_for(pool, stream->queue, bytes);
     bool fits = needed <= most || (pool->reuse[2] && steps_for(pool, pool->used + bytes) <= most);
     if (needed > most && fits)
-        follow_frees(pool, stream->queue);
+        follow_frees(pool, stream->queue, needed - most);
     if (needed > pool->reserved)
         pool->reserved = needed < most ? needed : most;
     if (pool->reserved > pool->peak)
@@ -360,8 +370,8 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
     list_append(&stream->queue->freed, &allocation->link);
     if (allocation->pool) {
         Pool *pool = allocation->pool;
-        bool first = pool->held - pool->finished == pool->used;
-        pool->freed_on = first || pool->freed_on == stream->queue ? stream->queue : NULL;
+        pool->pending += allocation->pending = allocation->bytes;
+        list_append(&stream->queue->pending, &allocation->pending_link);
         pool->used -= allocation->bytes;
         placement_remove(&pool->placement, allocation->place, allocation->bytes);
         note_use(pool, stream);

@@ -38,8 +38,9 @@ typedef struct Allocation Allocation;
 typedef struct Queue {
     Link link; /* while it is busy, or spare */
     List ops;
-    List waited; /* finished waits that the host has not seen; their bytes are their place */
-    List freed;  /* allocations whose free the host has not seen */
+    List waited;  /* finished waits that the host has not seen; their bytes are their place */
+    List freed;   /* allocations whose free the host has not seen */
+    List pending; /* of those, the ones with pending bytes */
     Context *context;
     uint64_t submitted, done, seen; /* counts of ops; seen by the host to be done */
     uint64_t first;                 /* the count at which this use of the record began */
@@ -235,9 +236,8 @@ struct CUmemoryPoolObject {
     uint64_t used_at;        /* an id drawn then */
     bool granted[SIM_DEVICES];
     Placement placement;
-    const Queue
-        *freed_on; /* the queue of all its unfinished frees, or null if they are on several */
-                   /* A shared pool's bytes are in a file. */
+    uint64_t pending; /* the sum of its allocations' */
+                      /* A shared pool's bytes are in a file. */
     bool shareable, exported, imported;
     int file;
     uint64_t token, file_bytes;
@@ -263,6 +263,8 @@ struct Allocation {
     int ordinal;
     Context *context; /* that it dies with */
     Pool *pool;
+    uint64_t pending; /* its bytes whose free has yet to finish, and that nothing has reused */
+    Link pending_link;
     uint64_t place; /* in its pool, while it is live */
     uint64_t capture_id;
     unsigned nodes; /* of live graphs */
@@ -329,6 +331,8 @@ Pool *pool_new(int ordinal);
 Pool *pool_with_token(uint64_t token);
 CUresult pool_check(const Pool *pool);
 uint64_t device_free_bytes(int ordinal);
+
+void pool_finish_free(Allocation *allocation);
 
 /* A plain allocation that runs short takes what pools are not using, whatever their thresholds. */
 void pools_give_way(int ordinal);

@@ -101,7 +101,7 @@ GPU_TEST(handover, a_growing_stream_gets_what_another_has_finished_with_unasked)
         OK(cupool_free(grown[i], 0));
 }
 
-#define STALLED 48
+#define STALLED 24
 
 GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_queued_bytes) {
     need_simulator();
@@ -122,8 +122,8 @@ GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_q
             OK(cupool_free(raw_on(rig, streams[i], 64 * MIB), 0));
             OK(cupool_release(borrowed ? streams[i] : 0));
         }
-        /* The streams would otherwise hold twelve times the cap. */
-        CHECK(stats_of(rig->pool).peak_reserved_bytes <= 3 * (256 * MIB));
+        /* Beside the cap there are the largest cache, the one that passed it, and the new block. */
+        CHECK(stats_of(rig->pool).peak_reserved_bytes <= (256 + 3 * 64) * MIB);
         open_gate();
         for (int i = 0; i < STALLED; i++)
             if (borrowed)

@@ -9,7 +9,7 @@ from ._errors import Error, check, choice, failure, integer
 from ._ffi.handle import Resource, blank, sized
 from ._interop.operands import Memory, common_size, operand
 from ._interop.streams import AnyStream
-from ._stream import Stream, stream_for
+from ._stream import Stream, mark_flags, stream_for
 
 KINDS = {
     "device": raw.CUPOOL_MEMORY_DEVICE,
@@ -68,11 +68,15 @@ def free(ptr: int, stream: AnyStream = None) -> None:
         check(raw.cupool_free(ptr, on._handle), on)
 
 
-def mark_used(ptr: int, stream: AnyStream) -> None:
-    """Makes another stream wait for a block's allocation, and its free wait for that stream."""
+def mark_used(ptr: int, stream: AnyStream, *, ordered: bool = False) -> None:
+    """Makes another stream wait for a block's allocation, and its free wait for that stream.
+
+    With ordered=True the caller has ordered the stream after the allocation, as with an event. The
+    mark then only delays the block's reuse, and no stream waits.
+    """
     if ptr := integer(ptr, "ptr"):
         on = _stream_beside(ptr, stream)
-        check(raw.cupool_pointer_mark_used(ptr, on._handle), on)
+        check(raw.cupool_pointer_mark_used_ex(ptr, on._handle, mark_flags(ordered)), on)
 
 
 def flag_fields(flags: int) -> dict[str, bool]:

@@ -16,7 +16,7 @@ from ._interop.dtypes import DType, Shape
 from ._interop.layout import Layout
 from ._interop.operands import Memory, Operand, host_view, sized_operand
 from ._interop.streams import LEGACY_STREAM, PER_THREAD_STREAM, AnyStream
-from ._stream import Stream, stream_for
+from ._stream import Stream, mark_flags, stream_for
 
 _REGISTER = 0
 
@@ -40,7 +40,8 @@ class Buffer(Resource):
     """Bytes in a block of memory, with a dtype and shape for export.
 
     An owned block is freed when its last buffer, slice and export have gone, in its stream's order.
-    A method that is given no stream uses the buffer's own.
+    A method that is given no stream uses the buffer's own. A copy or fill marks the buffer as
+    mark_used does, and takes the same ordered.
     """
 
     __slots__ = ("_dtype", "_exported", "_kind", "_nbytes", "_readonly", "_shape", "_stream")
@@ -191,14 +192,18 @@ class Buffer(Resource):
         return self.stream if stream is None else stream_for(stream, self)
 
     @contextlib.contextmanager
-    def _in_order_with(self, other: Memory, stream: AnyStream, wait: bool) -> Iterator[Stream]:
+    def _in_order_with(
+        self, other: Memory, stream: AnyStream, wait: bool, ordered: bool
+    ) -> Iterator[Stream]:
         """Yields the stream for a copy between this buffer and other.
 
         If the caller names no stream and other is a buffer on another one, the copy is ordered
-        after the earlier work of both streams, and before their later work.
+        after the earlier work of both streams, and before their later work, unless the caller has
+        ordered them.
         """
         on = self._on(stream)
-        apart = stream is None and isinstance(other, Buffer) and other.stream is not on
+        implicit = stream is None and not ordered
+        apart = implicit and isinstance(other, Buffer) and other.stream is not on
         by_events = apart and not wait and on.native and other.stream.native
         if by_events:
             on.wait_stream(other.stream)
@@ -246,41 +251,62 @@ class Buffer(Resource):
         view._dtype, view._shape = kind, sizes
         return view
 
-    def copy_from(self, source: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
+    def copy_from(
+        self, source: Memory, stream: AnyStream = None, *, wait: bool = True, ordered: bool = False
+    ) -> None:
         """Copies a Buffer, or anything with the buffer protocol, to the start of this one."""
         of = sized_operand(source, "source")
-        with self._in_order_with(source, stream, wait) as on:
-            on.copy(self, of.address, of.nbytes, wait=wait)
+        with self._in_order_with(source, stream, wait, ordered) as on:
+            on.copy(self, of.address, of.nbytes, wait=wait, ordered=ordered)
 
-    def copy_to(self, destination: Memory, stream: AnyStream = None, *, wait: bool = True) -> None:
+    def copy_to(
+        self,
+        destination: Memory,
+        stream: AnyStream = None,
+        *,
+        wait: bool = True,
+        ordered: bool = False,
+    ) -> None:
         """Copies all of this buffer to the start of the destination."""
         to = sized_operand(destination, "destination", writable=True)
         to.require(self._nbytes, "destination")
-        with self._in_order_with(destination, stream, wait) as on:
-            on.copy(to.address, self, wait=wait)
+        with self._in_order_with(destination, stream, wait, ordered) as on:
+            on.copy(to.address, self, wait=wait, ordered=ordered)
 
-    def tobytes(self, stream: AnyStream = None) -> bytes:
+    def tobytes(self, stream: AnyStream = None, *, ordered: bool = False) -> bytes:
         copy = bytearray(self._nbytes if self._handle else 0)
-        self._on(stream).copy(copy, self, len(copy))
+        self._on(stream).copy(copy, self, len(copy), ordered=ordered)
         return bytes(copy)
 
     def __bytes__(self) -> bytes:
         return self.tobytes()
 
     def fill(
-        self, value: int, stream: AnyStream = None, *, width: int = 1, wait: bool = True
+        self,
+        value: int,
+        stream: AnyStream = None,
+        *,
+        width: int = 1,
+        wait: bool = True,
+        ordered: bool = False,
     ) -> None:
         """Fills with an unsigned integer that is 1, 2 or 4 bytes wide."""
-        self._on(stream).fill(self, value, width=width, wait=wait)
+        self._on(stream).fill(self, value, width=width, wait=wait, ordered=ordered)
 
     def format(self, stream: AnyStream = None, *, limit: int = 1000) -> str:
         """The elements as at most limit characters, such as "1, 2.5, nan"."""
         return self._on(stream).format(self, self.dtype, limit=limit)
 
-    def mark_used(self, stream: AnyStream) -> None:
-        """Makes another stream wait for the allocation, and the free wait for that stream."""
+    def mark_used(self, stream: AnyStream, *, ordered: bool = False) -> None:
+        """Makes another stream wait for the allocation, and the free wait for that stream.
+
+        With ordered=True the caller has ordered the stream after the allocation, as with an event.
+        The mark then only delays the block's reuse, and no stream waits.
+        """
         on = stream_for(stream, self)
-        check(raw.cupool_buffer_mark_used(self._handle, on._handle), self, on)
+        check(
+            raw.cupool_buffer_mark_used_ex(self._handle, on._handle, mark_flags(ordered)), self, on
+        )
 
     def detach(self) -> int:
         """Closes the buffer, and returns its memory as a raw block for cupool.free.

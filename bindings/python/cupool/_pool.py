@@ -188,8 +188,18 @@ class Pool(Resource):
         buffer._dtype, buffer._shape = kind, sizes
         return buffer
 
-    def upload(self, source: Memory, stream: AnyStream = None, *, tag: str | None = None) -> Buffer:
-        """A copy of a Buffer or of anything with the buffer protocol, with its dtype and shape."""
+    def upload(
+        self,
+        source: Memory,
+        stream: AnyStream = None,
+        *,
+        tag: str | None = None,
+        ordered: bool = False,
+    ) -> Buffer:
+        """A copy of a Buffer or of anything with the buffer protocol, with its dtype and shape.
+
+        With ordered=True the copy does not wait for the stream of a source that is a Buffer.
+        """
         if isinstance(source, Buffer):
             dtype, shape = source._dtype, source.shape
         else:
@@ -197,7 +207,7 @@ class Pool(Resource):
             dtype, shape = dtypes.of_view(source)
         buffer = self.empty(shape, dtype.name, stream, tag=tag)
         try:
-            buffer.copy_from(source)
+            buffer.copy_from(source, ordered=ordered)
         except BaseException:
             buffer.close()
             raise

@@ -29,8 +29,12 @@ def words(values: Iterable[int]) -> "ctypes.Array[ctypes.c_uint64]":
     return (ctypes.c_uint64 * len(listed))(*listed)
 
 
-def _flags(wait: bool) -> int:
-    return raw.CUPOOL_COPY_WAIT if wait else 0
+def mark_flags(ordered: bool) -> int:
+    return raw.CUPOOL_MARK_ORDERED if ordered else 0
+
+
+def _copy_flags(wait: bool, ordered: bool) -> int:
+    return (raw.CUPOOL_COPY_WAIT if wait else 0) | (raw.CUPOOL_COPY_ORDERED if ordered else 0)
 
 
 class Stream(Resource):
@@ -38,6 +42,9 @@ class Stream(Resource):
 
     Its copies take addresses, Buffers and anything with the buffer protocol. With wait=False they
     return at once, unless a side is host memory that cupool neither owns nor has registered.
+
+    A copy or fill marks its blocks as mark_used does. With ordered=True the caller has ordered this
+    stream after their allocation, so it does not wait for their own streams.
     """
 
     __slots__ = ("_borrowed",)
@@ -116,12 +123,18 @@ class Stream(Resource):
             self.wait_event(event)
 
     def copy(
-        self, destination: Memory, source: Memory, nbytes: int | None = None, *, wait: bool = True
+        self,
+        destination: Memory,
+        source: Memory,
+        nbytes: int | None = None,
+        *,
+        wait: bool = True,
+        ordered: bool = False,
     ) -> None:
         """Copies nbytes, or else all of the source, in whichever direction that is."""
         to, of = operand(destination, "destination", True), operand(source, "source")
-        size = common_size(to, of, nbytes)
-        check(raw.cupool_copy(to.address, of.address, size, self._handle, _flags(wait)), self)
+        size, flags = common_size(to, of, nbytes), _copy_flags(wait, ordered)
+        check(raw.cupool_copy(to.address, of.address, size, self._handle, flags), self)
 
     def copy_2d(
         self,
@@ -133,6 +146,7 @@ class Stream(Resource):
         rows: int,
         *,
         wait: bool = True,
+        ordered: bool = False,
     ) -> None:
         """Copies rows of width bytes, whose starts lie a pitch of bytes apart."""
         to, of = operand(destination, "destination", True), operand(source, "source")
@@ -142,8 +156,9 @@ class Stream(Resource):
         if width and rows:
             to.require((rows - 1) * to_pitch + width, "destination")
             of.require((rows - 1) * of_pitch + width, "source")
+        flags = _copy_flags(wait, ordered)
         status = raw.cupool_copy_2d(
-            to.address, to_pitch, of.address, of_pitch, width, rows, self._handle, _flags(wait)
+            to.address, to_pitch, of.address, of_pitch, width, rows, self._handle, flags
         )
         check(status, self)
 
@@ -152,6 +167,7 @@ class Stream(Resource):
         copies: Iterable[tuple[Memory, Memory] | tuple[Memory, Memory, int]],
         *,
         wait: bool = True,
+        ordered: bool = False,
     ) -> None:
         """Makes copies in order, each given as copy's arguments. All are checked first."""
         targets, sources, sizes = [], [], []
@@ -160,7 +176,8 @@ class Stream(Resource):
             sources.append(operand(source, "source"))
             sizes.append(common_size(targets[-1], sources[-1], nbytes[0] if nbytes else None))
         to, of = (words(each.address for each in side) for side in (targets, sources))
-        status = raw.cupool_copy_batch(to, of, words(sizes), len(sizes), self._handle, _flags(wait))
+        flags = _copy_flags(wait, ordered)
+        status = raw.cupool_copy_batch(to, of, words(sizes), len(sizes), self._handle, flags)
         check(status, self)
 
     def fill(
@@ -171,12 +188,13 @@ class Stream(Resource):
         *,
         width: int = 1,
         wait: bool = True,
+        ordered: bool = False,
     ) -> None:
         """Fills with an unsigned integer that is 1, 2 or 4 bytes wide."""
         to = operand(destination, "destination", True)
         value, width = integer(value, "value", bits=32), integer(width, "width", bits=32)
-        size = common_size(to, to, nbytes)
-        check(raw.cupool_fill(to.address, value, width, size, self._handle, _flags(wait)), self)
+        size, flags = common_size(to, to, nbytes), _copy_flags(wait, ordered)
+        check(raw.cupool_fill(to.address, value, width, size, self._handle, flags), self)
 
     def prefetch(
         self, memory: Memory, device: Location | Device, nbytes: int | None = None

@@ -31,7 +31,7 @@ internal sealed unsafe class Completion
     }
 
     /// <summary>Enqueues a copy to or from host memory, and takes over the pin on that.</summary>
-    public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, DeviceStream stream)
+    public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, bool ordered, DeviceStream stream)
     {
         var completion = new Completion(stream) { pin = pin };
         Device? device = null;
@@ -40,7 +40,7 @@ internal sealed unsafe class Completion
             // This refuses a capture, where the graph would keep the address long after the pin.
             stream.Query();
             device = Device.Of(stream);
-            completion.Enqueue(device, buffer, bytes, upload);
+            completion.Enqueue(device, buffer, bytes, upload, OrderedIf(ordered));
             return completion.Start(device);
         }
         catch (Exception) when (device is not null)
@@ -90,13 +90,13 @@ internal sealed unsafe class Completion
             return cupool_buffer_alloc(pool, (ulong)bytes, stream.Handle, &block) == CUPOOL_OK ? new(block, stream) : null;
     }
 
-    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload)
+    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload, CopyMode order)
     {
         var host = new DevicePointer((ulong)pin.Pointer);
         if (bytes > MostBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host) ||
             TakeBounce(device, bytes) is not { } bounce)
         {
-            stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.AsyncRelayed);
+            stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.AsyncRelayed | order);
             return;
         }
         if (upload)
@@ -104,12 +104,12 @@ internal sealed unsafe class Completion
             using (bounce)
             {
                 Buffer.MemoryCopy(pin.Pointer, (void*)bounce.Pointer.Address, bytes, bytes);
-                stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async);
+                stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async | order);
             }
             return;
         }
         download = bounce;
-        stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async);
+        stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async | order);
     }
 
     private Task Start(Device device)

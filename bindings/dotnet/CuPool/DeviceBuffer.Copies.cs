@@ -4,19 +4,25 @@ namespace CuPool;
 public sealed unsafe partial class DeviceBuffer<T>
 {
     /// <summary>Copies values to the start of the buffer, and waits.</summary>
-    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null)
+    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null) => CopyFrom(source, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream, bool ordered)
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
-        use.Stream.Copy(use.Pointer, source);
+        use.Stream.Copy(use.Pointer, source, ordered);
     }
 
     /// <summary>Copies the whole buffer to the start of a span, and waits.</summary>
-    public void CopyTo(Span<T> destination, DeviceStream? stream = null)
+    public void CopyTo(Span<T> destination, DeviceStream? stream = null) => CopyTo(destination, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public void CopyTo(Span<T> destination, DeviceStream? stream, bool ordered)
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
-        use.Stream.Copy(destination[..(int)Length], use.Pointer);
+        use.Stream.Copy(destination[..(int)Length], use.Pointer, ordered);
     }
 
     /// <summary>Copies the whole buffer to the start of another, on any device.</summary>
@@ -30,12 +36,15 @@ public sealed unsafe partial class DeviceBuffer<T>
     }
 
     /// <summary>Copies the whole buffer to a new array, and waits.</summary>
-    public T[] ToArray(DeviceStream? stream = null)
+    public T[] ToArray(DeviceStream? stream = null) => ToArray(stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public T[] ToArray(DeviceStream? stream, bool ordered)
     {
         if (Length > Array.MaxLength)
             throw new InvalidOperationException($"{Length} elements are too many for an array; copy them in slices.");
         T[] values = GC.AllocateUninitializedArray<T>((int)Length);
-        CopyTo(values, stream);
+        CopyTo(values, stream, ordered);
         return values;
     }
 
@@ -43,19 +52,25 @@ public sealed unsafe partial class DeviceBuffer<T>
     /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and must stay
     /// unchanged until the task ends.
     /// </summary>
-    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null)
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null) => CopyFromAsync(source, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, bool ordered)
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
-        return use.Stream.CopyAsync(use.Pointer, source);
+        return use.Stream.CopyAsync(use.Pointer, source, ordered);
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
-    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null)
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null) => CopyToAsync(destination, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, bool ordered)
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
-        return use.Stream.CopyAsync(destination[..(int)Length], use.Pointer);
+        return use.Stream.CopyAsync(destination[..(int)Length], use.Pointer, ordered);
     }
 
     /// <summary>Sets every element to a value.</summary>

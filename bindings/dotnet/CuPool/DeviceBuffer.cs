@@ -115,7 +115,14 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     }
 
     /// <summary>Makes another stream wait for the allocation, and the free wait for that stream.</summary>
-    public void MarkUsed(DeviceStream stream) => Check(cupool_buffer_mark_used(Handle, HandleOf(stream)), this, stream);
+    public void MarkUsed(DeviceStream stream) => MarkUsed(stream, ordered: false);
+
+    /// <summary>
+    /// The same, unless the caller has <paramref name="ordered"/> the stream after the allocation, as with an
+    /// event. The mark then only delays the block's reuse, and no stream waits.
+    /// </summary>
+    public void MarkUsed(DeviceStream stream, bool ordered) =>
+        Check(cupool_buffer_mark_used_ex(Handle, HandleOf(stream), MarkFlags(ordered)), this, stream);
 
     /// <summary>
     /// Disposes the buffer and makes its memory raw: the caller's until <see cref="Pool.Free"/>. It must

@@ -60,26 +60,42 @@ public sealed unsafe class DeviceStream : CuPoolObject
         Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, Flags(mode)), this);
 
     /// <summary>Copies a span to an address, and waits.</summary>
-    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source) where T : unmanaged
+    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source) where T : unmanaged =>
+        Copy(destination, source, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source, bool ordered) where T : unmanaged
     {
         fixed (T* start = source)
-            Copy(destination, new DevicePointer((ulong)start), (long)BytesOf<T>(source.Length));
+            Copy(destination, new DevicePointer((ulong)start), (long)BytesOf<T>(source.Length), CopyMode.Wait | OrderedIf(ordered));
     }
 
     /// <summary>Fills a span from an address, and waits.</summary>
-    public void Copy<T>(Span<T> destination, DevicePointer source) where T : unmanaged
+    public void Copy<T>(Span<T> destination, DevicePointer source) where T : unmanaged =>
+        Copy(destination, source, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public void Copy<T>(Span<T> destination, DevicePointer source, bool ordered) where T : unmanaged
     {
         fixed (T* start = destination)
-            Copy(new DevicePointer((ulong)start), source, (long)BytesOf<T>(destination.Length));
+            Copy(new DevicePointer((ulong)start), source, (long)BytesOf<T>(destination.Length), CopyMode.Wait | OrderedIf(ordered));
     }
 
     /// <summary>Enqueues a copy to an address. The source is kept alive, and must stay unchanged until the task ends.</summary>
     public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source) where T : unmanaged =>
-        Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, this);
+        CopyAsync(destination, source, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, bool ordered) where T : unmanaged =>
+        Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, ordered, this);
 
     /// <summary>Enqueues a copy from an address. The destination is kept alive, and is ready when the task ends.</summary>
     public Task CopyAsync<T>(Memory<T> destination, DevicePointer source) where T : unmanaged =>
-        Completion.OfCopy(source, destination.Pin(), (long)BytesOf<T>(destination.Length), upload: false, this);
+        CopyAsync(destination, source, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, bool ordered) where T : unmanaged =>
+        Completion.OfCopy(source, destination.Pin(), (long)BytesOf<T>(destination.Length), upload: false, ordered, this);
 
     /// <summary>Copies rows of <paramref name="width"/> bytes, whose starts lie a pitch of bytes apart.</summary>
     public void Copy2D(DevicePointer destination, long destinationPitch, DevicePointer source, long sourcePitch,
@@ -113,11 +129,12 @@ public sealed unsafe class DeviceStream : CuPoolObject
         }
 
         // The driver fills with at most four bytes. A copy in place checks the whole range first.
-        Copy(destination, destination, (long)bytes, CopyMode.Async);
+        CopyMode step = CopyMode.Async | (mode & CopyMode.Ordered);
+        Copy(destination, destination, (long)bytes, step);
         for (int at = 0; at < sizeof(T) && length > 0; at++)
-            Check(cupool_fill(destination.Address + (ulong)at, pattern[at], 1, 1, Handle, 0), this);
+            Check(cupool_fill(destination.Address + (ulong)at, pattern[at], 1, 1, Handle, Flags(step)), this);
         for (long done = sizeof(T); done < (long)bytes; done *= 2)
-            Copy(destination + done, destination, Math.Min(done, (long)bytes - done), CopyMode.Async);
+            Copy(destination + done, destination, Math.Min(done, (long)bytes - done), step);
         Check(cupool_fill(0, 0, 1, 0, Handle, Flags(mode)), this);
     }
 

@@ -48,17 +48,23 @@ public enum PoolFlags
     Imported = (int)CUPOOL_POOL_IMPORTED,
 }
 
-/// <summary>When a copy or a fill returns.</summary>
+/// <summary>When a copy or a fill returns. Choose one mode, and add <see cref="Ordered"/> to it if that holds.</summary>
+[Flags]
 public enum CopyMode
 {
     /// <summary>Once the bytes have landed.</summary>
-    Wait,
+    Wait = 0,
     /// <summary>At once, unless a side is host memory that cupool does not own.</summary>
-    Async,
+    Async = 1,
     /// <summary>Without waiting for host memory, which the caller keeps in place until the stream has passed.</summary>
-    AsyncHost,
+    AsyncHost = 2,
     /// <summary>The same, and the driver does not wait for pageable memory either. Not for a fill.</summary>
-    AsyncRelayed,
+    AsyncRelayed = 3,
+    /// <summary>
+    /// The caller has ordered the stream after the allocation of the blocks on both sides, as with an event.
+    /// Their reuse is still delayed, but the stream does not wait for their own streams.
+    /// </summary>
+    Ordered = 8,
 }
 
 /// <summary>How managed memory will be used.</summary>

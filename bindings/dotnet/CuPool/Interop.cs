@@ -71,14 +71,18 @@ internal static unsafe class Interop
         return value.Handle;
     }
 
-    public static uint Flags(CopyMode mode) => mode switch
+    public static uint Flags(CopyMode mode) => (mode & ~CopyMode.Ordered) switch
     {
         CopyMode.Wait => CUPOOL_COPY_WAIT,
         CopyMode.Async => 0,
         CopyMode.AsyncHost => CUPOOL_COPY_ASYNC_HOST,
         CopyMode.AsyncRelayed => CUPOOL_COPY_NO_WAIT,
         _ => throw new ArgumentOutOfRangeException(nameof(mode), mode, "It is no CopyMode."),
-    };
+    } | ((mode & CopyMode.Ordered) != 0 ? CUPOOL_COPY_ORDERED : 0);
+
+    public static CopyMode OrderedIf(bool ordered) => ordered ? CopyMode.Ordered : 0;
+
+    public static uint MarkFlags(bool ordered) => ordered ? CUPOOL_MARK_ORDERED : 0;
 
     /// <summary>A zeroed struct of the ABI, with the size that each begins with.</summary>
     public static T Sized<T>() where T : unmanaged

@@ -5,7 +5,7 @@ public sealed unsafe partial class Pool
     /// <summary>Allocates a block that is the caller's until <see cref="Free"/>. The collector never frees it.</summary>
     /// <param name="bytes">0 gives <see cref="DevicePointer.Null"/>.</param>
     /// <param name="stream">The stream in whose order it is usable.</param>
-    /// <param name="alignment">A power of two up to 2 MiB, or 0 for 256 bytes.</param>
+    /// <param name="alignment">A power of two up to 2 MiB, or 0 for 512 bytes.</param>
     /// <exception cref="DeviceOutOfMemoryException">There is no room, even after a collection.</exception>
     public DevicePointer Allocate(long bytes, DeviceStream? stream = null, int alignment = 0)
     {

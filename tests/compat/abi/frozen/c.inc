@@ -268,3 +268,7 @@ FUNCTION(cupool_pool_list_blocks, cupool_status, (cupool_pool, cupool_live_block
 
 /* Since 0.3 */
 CONSTANT(CUPOOL_STREAM_KEEP_PROMISE, 4U)
+CONSTANT(CUPOOL_MARK_ORDERED, 1U)
+CONSTANT(CUPOOL_COPY_ORDERED, 8U)
+FUNCTION(cupool_pointer_mark_used_ex, cupool_status, (cupool_ptr, cupool_stream, uint32_t))
+FUNCTION(cupool_buffer_mark_used_ex, cupool_status, (cupool_buffer, cupool_stream, uint32_t))

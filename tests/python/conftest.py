@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import gc
+import importlib.util
 import os
 import subprocess
 import sys
@@ -114,3 +115,16 @@ def child():
         return result.stdout
 
     return run
+
+
+@pytest.fixture
+def run(gpu, child):
+    """Runs code that needs a real GPU and some frameworks in a child, which must print "done"."""
+
+    def with_frameworks(names, code):
+        missing = [name for name in names.split() if not importlib.util.find_spec(name)]
+        if missing or os.environ.get("CUPOOL_DRIVER"):
+            pytest.skip(f"it needs a real GPU, and {names}")
+        assert child(code, quiet=False).split()[-1:] == ["done"]
+
+    return with_frameworks

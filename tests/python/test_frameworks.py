@@ -1,24 +1,9 @@
 """PyTorch, CuPy, Numba and JAX. Each test has its own process, since installing is for good."""
 
 import ctypes
-import importlib.util
-import os
-
-import pytest
 
 import cupool
 from cupool._ffi.native import native
-
-
-@pytest.fixture
-def run(gpu, child):
-    def with_frameworks(names, code):
-        missing = [name for name in names.split() if not importlib.util.find_spec(name)]
-        if missing or os.environ.get("CUPOOL_DRIVER"):
-            pytest.skip(f"it needs a real GPU, and {names}")
-        assert child(code, quiet=False).split()[-1:] == ["done"]
-
-    return with_frameworks
 
 
 def test_the_hooks_of_a_mem_pool_allocate_and_give_null_when_full(on_gpu):

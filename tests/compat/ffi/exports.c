@@ -175,6 +175,61 @@ static void use_buffers(void) {
     EXERCISE(release, buffer);
 }
 
+/* The second stream follows the allocations by an event, and each call is told so. */
+static void use_ordered_calls(void) {
+    const uint8_t wanted[] = {7, 7, 9, 9};
+    const uint64_t one = 1;
+    uint8_t values[sizeof wanted] = {0};
+    uint64_t own = 0;
+    uint64_t second = 0;
+    uint64_t event = 0;
+    uint64_t buffer = 0;
+    uint64_t from = 0;
+    uint64_t to = 0;
+    uint64_t bytes = 0;
+    EXERCISE(pool_create, device, 0, AT(own));
+    EXERCISE(stream_create, device, CUPOOL_STREAM_NON_BLOCKING, AT(second));
+    EXERCISE(event_create, device, 0, AT(event));
+    EXERCISE(alloc, own, sizeof values, stream, AT(from));
+    EXERCISE(buffer_alloc, own, sizeof values, stream, AT(buffer));
+    EXERCISE(buffer_get_range, buffer, AT(to), AT(bytes));
+    cr_expect(from % 512 == 0 && to % 512 == 0);
+    EXERCISE(event_record, event, stream);
+    EXERCISE(stream_wait_event, second, event);
+
+    EXERCISE(pointer_mark_used_ex, from + 1, second, CUPOOL_MARK_ORDERED);
+    EXERCISE(buffer_mark_used_ex, buffer, second, CUPOOL_MARK_ORDERED);
+    EXERCISE(fill, from, 7, 1, 2, second, CUPOOL_COPY_ORDERED);
+    EXERCISE(fill, from + 2, 9, 1, 2, second, CUPOOL_COPY_ORDERED | CUPOOL_COPY_WAIT);
+    EXERCISE(copy_batch, AT(to), AT(from), AT(one), 1, second, CUPOOL_COPY_ORDERED);
+    EXERCISE(copy_2d, to + 1, 2, from + 1, 2, 1, 2, second, CUPOOL_COPY_ORDERED);
+    EXERCISE(copy, to + 2, from + 2, 1, second, CUPOOL_COPY_ORDERED);
+    EXERCISE(copy, AT(values), to, sizeof values, second, CUPOOL_COPY_ORDERED);
+    cr_expect(memcmp(values, wanted, sizeof values) == 0);
+    EXERCISE(pointer_mark_used_ex, from, second, 0);
+    EXERCISE(buffer_mark_used_ex, buffer, second, 0);
+    cr_expect_eq(CALL(pointer_mark_used_ex, 0, second, CUPOOL_MARK_ORDERED), CUPOOL_OK);
+
+    /* No call takes another's flags, or the bit after its own, even with nothing to do. */
+#define UNKNOWN(...) cr_expect_eq(CALL(__VA_ARGS__), CUPOOL_ERROR_UNKNOWN_FLAG)
+    UNKNOWN(pointer_mark_used_ex, from, second, CUPOOL_COPY_ORDERED);
+    UNKNOWN(pointer_mark_used_ex, 0, second, CUPOOL_MARK_ORDERED << 1);
+    UNKNOWN(buffer_mark_used_ex, buffer, second, CUPOOL_COPY_ORDERED);
+    UNKNOWN(buffer_mark_used_ex, buffer, second, CUPOOL_MARK_ORDERED << 1);
+    UNKNOWN(copy, to, from, 1, second, CUPOOL_COPY_ORDERED << 1);
+    UNKNOWN(fill, to, 0, 1, 1, second, CUPOOL_COPY_ORDERED | CUPOOL_COPY_NO_WAIT);
+    cr_expect_eq(CALL(copy, to + 1, from, sizeof values, second, CUPOOL_COPY_ORDERED),
+                 CUPOOL_ERROR_OUT_OF_BOUNDS);
+    cr_expect_eq(CALL(pointer_mark_used_ex, AT(values), second, CUPOOL_MARK_ORDERED),
+                 CUPOOL_ERROR_INVALID_POINTER);
+
+    EXERCISE(free, from, 0);
+    EXERCISE(release, buffer);
+    EXERCISE(release, event);
+    EXERCISE(release, second);
+    EXERCISE(release, own);
+}
+
 static void use_managed_memory(void) {
     cupool_pool_options options = {.struct_size = sizeof options, .memory = CUPOOL_MEMORY_MANAGED};
     uint64_t managed = 0;
@@ -325,6 +380,7 @@ static void *use_everything(void *current) {
     use_pools();
     use_pointers();
     use_buffers();
+    use_ordered_calls();
     use_managed_memory();
     use_scopes_and_copies();
     use_sharing();

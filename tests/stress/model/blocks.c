@@ -1,7 +1,7 @@
 /* Allocating and freeing, within limits or past them. */
 #include "model.h"
 
-/* A larger block takes a segment of 64 MiB, so a program may have them in only so many heaps. */
+/* A larger block may take a segment of 64 MiB, so a program may have them in only so many heaps. */
 #define SMALL_BITS      18
 #define MAX_LARGE_HEAPS 8
 
@@ -78,8 +78,10 @@ static bool may_be_large(Pool *pool, Stream *stream) {
 uint64_t block_size_for(Pool *pool, Stream *stream) {
     uint64_t bytes = size_within(model.size_bits);
     stream->pools |= pool->bit;
+    if (crowd_squeezes(pool) && !one_in(3))
+        return crowd_size();
     if (one_in(4))
-        bytes = round_up(bytes, 256);
+        bytes = round_up(bytes, 512);
     return bytes >> SMALL_BITS && !may_be_large(pool, stream) ? size_within(SMALL_BITS - 1) : bytes;
 }
 
@@ -101,10 +103,11 @@ Block *block_allocated(Visit visit, cupool_status status, Block block) {
     if (status) {
         STATUS(status, must_fit || (exact && can_spill) ? CUPOOL_OK : CUPOOL_ERROR_OUT_OF_MEMORY);
         EQUAL(block.ptr, 0);
+        crowd_check_refusal(pool, block.bytes, visit.free_bytes);
         return NULL;
     }
     CHECK(block.spilled ? can_spill && !must_fit : within_limit);
-    EQUAL(block.ptr % 256, 0);
+    EQUAL(block.ptr % 512, 0);
     if (block.spilled) {
         stats->spilled_bytes += block.bytes;
         stats->spilled_blocks++;
@@ -133,7 +136,7 @@ Block *block_allocate(const Handle *pool, const Handle *stream, Owner owner) {
         options.alignment = UINT64_C(1) << below(may_be_large(pool->pool, made.home) ? 22 : 17);
     options.tag = made.tag = plain ? NULL : label_pick();
     options.source = made.source = plain ? NULL : label_pick();
-    Visit visit = pool_visit(pool->pool);
+    Visit visit = pool_visit_to_allocate(pool->pool);
     if (owner == OWNER_RAW && plain)
         status = CALL(cupool_alloc, pool->value, bytes, stream->value, &made.ptr);
     else if (owner == OWNER_RAW)
@@ -150,6 +153,8 @@ Block *block_allocate(const Handle *pool, const Handle *stream, Owner owner) {
     Block *block = block_allocated(visit, status, made);
     if (buffer)
         buffer_add(buffer, block, 0, bytes);
+    if (!block)
+        pool_checked_stats(pool);
     return block;
 }
 

@@ -107,7 +107,17 @@ void contents_last_use(Block *block) {
 
 /* ---- Actions ---- */
 
-static cupool_status mark_through_a_loan(const Block *block, const Handle *stream) {
+static cupool_status mark_buffer(cupool_buffer buffer, cupool_stream stream, uint32_t flags) {
+    return flags || one_in(4) ? CALL(cupool_buffer_mark_used_ex, buffer, stream, flags)
+                              : CALL(cupool_buffer_mark_used, buffer, stream);
+}
+
+static cupool_status mark_pointer(cupool_ptr ptr, cupool_stream stream, uint32_t flags) {
+    return flags || one_in(4) ? CALL(cupool_pointer_mark_used_ex, ptr, stream, flags)
+                              : CALL(cupool_pointer_mark_used, ptr, stream);
+}
+
+static cupool_status mark_through_a_loan(const Block *block, const Handle *stream, uint32_t flags) {
     cupool_buffer_wrap_options options = {.struct_size = sizeof options};
     Promise *promise = one_in(2) ? promise_new(NULL, block->ptr, block->bytes) : NULL;
     cupool_buffer loan;
@@ -115,28 +125,30 @@ static cupool_status mark_through_a_loan(const Block *block, const Handle *strea
     options.user_data = promise;
     OK(cupool_buffer_wrap_ex, block->ptr, block->bytes, stream->value, CUPOOL_BORROWED, &options,
        &loan);
-    cupool_status status = CALL(cupool_buffer_mark_used, loan, stream->value);
+    cupool_status status = mark_buffer(loan, stream->value, flags);
     if (promise)
         promise->due = true;
     OK(cupool_release, loan);
     return status;
 }
 
-/* False if a capture stood in the way. */
+/* False if a capture stood in the way, which none can of an ordered mark. */
 static bool mark(const Block *block, const Handle *stream, bool claimed) {
     const Handle *buffer = block->owner == OWNER_BUFFER ? handle_to(BUFFER, block) : NULL;
     cupool_status status;
     if (!block->home)
         return true;
+    bool ordered = one_in(4) && order_after_allocation(stream->stream, block);
+    uint32_t flags = ordered ? CUPOOL_MARK_ORDERED : 0;
     if (buffer && (block->loaned || one_in(2)))
-        status = CALL(cupool_buffer_mark_used, buffer->value, stream->value);
+        status = mark_buffer(buffer->value, stream->value, flags);
     else if (claimed && one_in(8))
-        status = mark_through_a_loan(block, stream);
+        status = mark_through_a_loan(block, stream, flags);
     else
-        status = CALL(cupool_pointer_mark_used, block->ptr + below((uint32_t)block->bytes),
-                      stream->value);
-    STATUS(status,
-           status && mark_may_be_refused(block, stream->stream) ? CUPOOL_ERROR_CAPTURE : CUPOOL_OK);
+        status = mark_pointer(block->ptr + below((uint32_t)block->bytes), stream->value, flags);
+    STATUS(status, status && !ordered && mark_may_be_refused(block, stream->stream)
+                       ? CUPOOL_ERROR_CAPTURE
+                       : CUPOOL_OK);
     return !status;
 }
 

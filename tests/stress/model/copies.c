@@ -33,8 +33,8 @@ static bool is_fleeting(const Block *block) {
 typedef struct Job {
     const Handle *handle;
     Stream *stream;
-    uint32_t flags;
-    bool wrong_device, may_be_refused, waits;
+    uint32_t flags; /* but for CUPOOL_COPY_ORDERED */
+    bool ordered, wrong_device, may_be_refused, waits;
     Moment before;
 } Job;
 
@@ -42,6 +42,17 @@ static bool job_begin(Job *job, const Block *block, uint32_t flags) {
     const Handle *handle = !block ? NULL : one_in(16) ? stream_pick(NULL) : stream_pick_for(block);
     *job = (Job){.handle = handle, .stream = handle ? handle->stream : NULL, .flags = flags};
     return handle != NULL;
+}
+
+/* The same, for a call that can be told that the stream follows the blocks' allocations. */
+static bool job_begin_with_flags(Job *job, const Block *block, uint32_t flags) {
+    bool begun = job_begin(job, block, flags);
+    job->ordered = one_in(4);
+    return begun;
+}
+
+static uint32_t job_flags(const Job *job) {
+    return job->flags | (job->ordered ? CUPOOL_COPY_ORDERED : 0);
 }
 
 static void job_add_side(Job *job, const Block *block, const Block *other, bool writes) {
@@ -54,6 +65,7 @@ static void job_add_side(Job *job, const Block *block, const Block *other, bool 
     /* A real driver may read pageable memory at once, so the caller leaves it unchanged. */
     if (!writes && block->memory == CUPOOL_MEMORY_HOST && job->flags == CUPOOL_COPY_ASYNC_HOST)
         order_for(NULL, block, false);
+    job->ordered = job->ordered && order_after_allocation(stream, block);
     order_for(stream, block, writes);
     job->before = moment_now(stream);
 }
@@ -64,7 +76,7 @@ static void job_add(Job *job, const Block *to, const Block *from) {
 }
 
 static bool job_succeeded(const Job *job, cupool_status status) {
-    if (job->may_be_refused && status == CUPOOL_ERROR_CAPTURE)
+    if (job->may_be_refused && !job->ordered && status == CUPOOL_ERROR_CAPTURE)
         return false;
     STATUS(status, job->wrong_device ? CUPOOL_ERROR_WRONG_DEVICE : CUPOOL_OK);
     if (!status && job->waits)
@@ -138,7 +150,7 @@ void copy_from(Block *from) {
     bool pitched = one_in(4);
     uint32_t most = pitched || !one_in(4) ? 1 : MAX_PARTS;
     uint32_t count = 0;
-    if (!job_begin(&job, from, some_flags(7)))
+    if (!job_begin_with_flags(&job, from, some_flags(7)))
         return;
     for (Part *part = parts; count < most && part_pick(part, &job, from, pitched); part++) {
         dsts[count] = part->to->ptr + part->offset;
@@ -151,14 +163,14 @@ void copy_from(Block *from) {
         return;
     cupool_stream stream = job.handle->value;
     cupool_status status;
-    SAY("    with flags %" PRIu32, job.flags);
+    SAY("    with flags %" PRIu32, job_flags(&job));
     if (pitched)
         status = CALL(cupool_copy_2d, *dsts, parts->to_pitch, *srcs, parts->from_pitch, *sizes,
-                      parts->rows, stream, job.flags);
+                      parts->rows, stream, job_flags(&job));
     else if (most > 1)
-        status = CALL(cupool_copy_batch, dsts, srcs, sizes, count, stream, job.flags);
+        status = CALL(cupool_copy_batch, dsts, srcs, sizes, count, stream, job_flags(&job));
     else
-        status = CALL(cupool_copy, *dsts, *srcs, *sizes, stream, job.flags);
+        status = CALL(cupool_copy, *dsts, *srcs, *sizes, stream, job_flags(&job));
     if (job_succeeded(&job, status))
         for (uint32_t i = 0; i < count; i++)
             part_note(&parts[i], &job);
@@ -185,14 +197,14 @@ void array_free(unsigned char *array, uint64_t bytes) {
 void act_upload(void) {
     Job job;
     Block *to = block_claim(block_is_usable, NULL);
-    if (!job_begin(&job, to, 0))
+    if (!job_begin_with_flags(&job, to, 0))
         return;
     Run run = {0, lesser(to->bytes, model.window), pattern_new()};
     run.offset = some_offset(to, run.bytes);
     unsigned char *array = array_new(run);
     job_add(&job, to, &pageable);
     if (job_succeeded(&job, CALL(cupool_copy, to->ptr + run.offset, (uintptr_t)array, run.bytes,
-                                 job.handle->value, 0))) {
+                                 job.handle->value, job_flags(&job)))) {
         run_note(to, run);
         job_used(&job, to, true);
     }
@@ -202,14 +214,14 @@ void act_upload(void) {
 void act_download(void) {
     Job job;
     const Block *from = block_claim(has_contents, NULL);
-    if (!job_begin(&job, from, 0))
+    if (!job_begin_with_flags(&job, from, 0))
         return;
     Run run = run_pick(from);
     Run old = {0, run.bytes, pattern_new()};
     unsigned char *array = array_new(old);
     job_add(&job, &pageable, from);
     if (job_succeeded(&job, CALL(cupool_copy, (uintptr_t)array, from->ptr + run.offset, run.bytes,
-                                 job.handle->value, 0)) &&
+                                 job.handle->value, job_flags(&job))) &&
         !pattern_holds(array, run.bytes, run.pattern))
         FAIL("a download found the wrong bytes in block %" PRIu32, from->serial);
     EQUAL(array[run.bytes], pattern_byte(old.pattern, run.bytes));
@@ -221,7 +233,7 @@ void act_fill(void) {
     Job job;
     Block *to = block_claim(block_is_usable, NULL);
     uint32_t width = 1U << below(3);
-    if (!job_begin(&job, to, some_flags(3)) || to->bytes < width)
+    if (!job_begin_with_flags(&job, to, some_flags(3)) || to->bytes < width)
         return;
     uint32_t value = pattern_new().first >> (32 - 8 * width);
     Run run = {0, lesser(to->bytes, model.window) / width * width, {value * repeats[width], 0, 0}};
@@ -229,7 +241,7 @@ void act_fill(void) {
     job_add_side(&job, to, &pageable, true);
     job.waits |= to->memory == CUPOOL_MEMORY_HOST;
     if (job_succeeded(&job, CALL(cupool_fill, to->ptr + run.offset, value, width, run.bytes,
-                                 job.handle->value, job.flags))) {
+                                 job.handle->value, job_flags(&job)))) {
         run_note(to, run);
         job_used(&job, to, true);
     }

@@ -55,7 +55,10 @@ void devices_start(void) {
     if (cu.cuInit)
         OK(cupool_device_count, &gpus);
     start(CUPOOL_HOST, CONTEXT_NONE);
-    gpus = (int32_t)lesser((uint64_t)gpus, one_in(32) ? 0 : cu.sim ? 1 + below(2) : 1);
+    uint64_t most = one_in(32) ? 0 : cu.sim ? 1 + below(2) : 1;
+    gpus = (int32_t)lesser((uint64_t)gpus, model.crowd.room ? 1 : most);
+    if (!gpus)
+        model.crowd = (Crowd){0};
     for (int32_t ordinal = 0; ordinal < gpus; ordinal++)
         start(ordinal, CONTEXT_OPENED + below(cu.sim || one_in(16) ? 4 : 2));
     if (gpus && cu.sim && one_in(4))
@@ -78,7 +81,7 @@ void act_ask_device(void) {
         return;
     const Device *device = handle->device;
     OK(cupool_device_get_info, handle->value, &info);
-    CHECK(info.ordinal == device->ordinal && info.alignment == 256);
+    CHECK(info.ordinal == device->ordinal && info.alignment == 512);
     OK(cupool_device_get_memory, handle->value, &free_bytes, &total_bytes);
     CHECK(free_bytes <= total_bytes && total_bytes);
     if (device->context && device->kind != CONTEXT_BORROWED)

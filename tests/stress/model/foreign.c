@@ -82,6 +82,9 @@ void act_make_foreign(void) {
     if (model.captures || others > model.block_room / 4)
         return;
     block.memory = block.device->context ? 1 + below(4) : CUPOOL_MEMORY_HOST;
+    /* The pools may have taken all of the device's memory. */
+    if (block.memory == CUPOOL_MEMORY_DEVICE && model.crowd.room && !model.crowd.spare)
+        return;
     if (block.memory == CUPOOL_MEMORY_HOST) {
         block.maker = MAKER_MALLOC;
         block.allocation = malloc(round_up(block.bytes, PAGE) + PAGE);

@@ -74,8 +74,13 @@ static void add_kernel(cupool_ptr ptr, Run run, uint32_t serial) {
     mine.graph->nodes++;
 }
 
+/* A launch follows the allocation of each of the graph's blocks, so a call may say so or not. */
+static uint32_t copy_flags(void) {
+    return one_in(4) ? CUPOOL_COPY_ORDERED : 0;
+}
+
 static void add_copy(cupool_ptr to, cupool_ptr from, uint64_t bytes) {
-    OK(cupool_copy, to, from, bytes, mine.handle->value, 0);
+    OK(cupool_copy, to, from, bytes, mine.handle->value, copy_flags());
     mine.graph->nodes++;
 }
 
@@ -105,14 +110,14 @@ static void use_older_block(cupool_ptr own, uint64_t own_bytes) {
         run.bytes = lesser(run.bytes, own_bytes);
         add_copy(own, at, run.bytes);
     } else if (!(block->pool && block->owner == OWNER_RAW && one_in(4))) {
-        OK(cupool_pointer_mark_used, at, stream->value);
+        OK(cupool_pointer_mark_used_ex, at, stream->value, one_in(4) ? CUPOOL_MARK_ORDERED : 0);
     } else {
         add_kernel(block->ptr, run, block->serial);
         block_free(block, stream);
         return;
     }
     add_kernel(block->ptr, run, block->serial);
-    OK(cupool_fill, at, 0xee, 1, run.bytes, stream->value, 0);
+    OK(cupool_fill, at, 0xee, 1, run.bytes, stream->value, copy_flags());
     mine.graph->nodes++;
     if (own)
         add_copy(at, own, run.bytes);

@@ -29,6 +29,15 @@ typedef struct Settings {
     bool verbose, without[ACTION_COUNT];
 } Settings;
 
+/* A program on a GPU that is nearly full; see crowd.c. It is all zeros for any other. */
+typedef struct Crowd {
+    uint64_t room, spare;  /* the bytes that the ballast leaves for the pools, and for the driver */
+    uint32_t headroom_ppm; /* keeps a pool out of the driver's part */
+    uint64_t sizes[4];
+    CUdeviceptr ballast;
+    Handle *pool; /* that most steps use */
+} Crowd;
+
 /* One program. */
 typedef struct Model {
     Device devices[4];
@@ -42,6 +51,7 @@ typedef struct Model {
     cupool_handle stale[KINDS];
     unsigned captures, blind_captures; /* blind: cupool cannot see it, so must not wait */
     bool had_graphs;
+    Crowd crowd;
 } Model;
 
 extern Settings settings;
@@ -172,9 +182,28 @@ void devices_lose_one(void);
 void devices_end(void);
 cupool_device device_open(const Device *device);
 
+/* ---- crowd.c ---- */
+
+/* Every eighth program is crowded, beginning with that of the default seed. */
+void crowd_plan(uint64_t seed);
+/* Takes the ballast, and makes a pool and streams that last until the caller lets go of them. */
+void crowd_start(void);
+void crowd_end(void);
+
+/* Whether the pool draws on the memory that is short. */
+bool crowd_squeezes(const Pool *pool);
+uint64_t crowd_size(void);
+
+/* What is free before an allocation, or 0 if that is not measured this time. A refusal
+ * must have been for want of memory, and must leave as much free as before. */
+uint64_t crowd_free_bytes(const Pool *pool);
+void crowd_check_refusal(const Pool *pool, uint64_t bytes, uint64_t free_before);
+
 /* ---- streams.c, order.c ---- */
 
 Stream *stream_new(Device *device, StreamKind kind, CUstream native, bool blocking);
+/* Makes a stream of the device, with a pinned handle. */
+Stream *stream_make(const Handle *handle, StreamKind kind);
 
 /* Whether it exists, and no capture stands in the way of its work. */
 bool stream_is_open(const Stream *stream);
@@ -200,6 +229,10 @@ void moment_followed(Moment moment, Stream *follower);
 /* These ensure it, as a caller must. */
 void order_after(Stream *follower, Moment moment);
 void order_for(Stream *follower, const Block *block, bool writes);
+
+/* Orders a stream after a block's allocation, for a call that says that its caller has. False if
+ * the model cannot. */
+bool order_after_allocation(Stream *follower, const Block *block);
 
 void use_add(Block *block, Use use);
 void use_note(Block *block, Stream *stream, bool wrote);
@@ -231,15 +264,22 @@ typedef struct Visit {
     Pool *pool;
     bool first;
     unsigned switches;
+    uint64_t free_bytes; /* see crowd_free_bytes */
 } Visit;
 
 /* Comes before a call that reads or changes the pool's statistics. The pool may be null. */
 Visit pool_visit(Pool *pool);
+Visit pool_visit_to_allocate(Pool *pool);
 bool visit_was_undisturbed(Visit visit);
 
+/* A driver pool of the device with the usual settings, for a crowded program. */
+Handle *pool_make_common(const Handle *device);
 Handle *pool_pick(const Device *device);
 bool pool_is_driver_pool(const Pool *pool);
 bool pool_may_run_out(const Pool *pool);
+
+/* Reads the statistics, and holds them against the model's. */
+cupool_pool_stats pool_checked_stats(const Handle *handle);
 
 /* The bits of the pools that the caller can still reach. */
 uint64_t pools_alive(void);

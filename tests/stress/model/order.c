@@ -1,5 +1,6 @@
 /* The order between streams that is the caller's duty: that of its own work on a block. The order
- * of a block's allocation and free is cupool's, so nothing here may add it. */
+ * of a block's allocation and free is cupool's, so nothing here may add it, except for a call
+ * that is told so. */
 #include "model.h"
 
 Moment moment_now(Stream *stream) {
@@ -57,6 +58,16 @@ void order_for(Stream *follower, const Block *block, bool writes) {
     for (unsigned i = 0; i < block->use_count; i++)
         if (writes || block->uses[i].wrote)
             order_after(follower, block->uses[i].moment);
+}
+
+/* A block from a stream that was not open has no tick, since no event could follow it. */
+bool order_after_allocation(Stream *follower, const Block *block) {
+    const Block *whole = block_whole(block);
+    if (!whole->home || !whole->home->native)
+        return true;
+    if (whole->born)
+        order_after(follower, (Moment){whole->home, whole->born});
+    return whole->born != 0;
 }
 
 void use_add(Block *block, Use use) {

@@ -15,7 +15,13 @@ Visit pool_visit(Pool *pool) {
     pool->switches += pool->visitor != &me;
     pool->visitor = &me;
     hold(&pool->visits);
-    return (Visit){pool, pool->visits == 1, pool->switches};
+    return (Visit){pool, pool->visits == 1, pool->switches, 0};
+}
+
+Visit pool_visit_to_allocate(Pool *pool) {
+    Visit visit = pool_visit(pool);
+    visit.free_bytes = crowd_free_bytes(pool);
+    return visit;
 }
 
 bool visit_was_undisturbed(Visit visit) {
@@ -27,6 +33,9 @@ static bool is_on(const void *handle, const void *device) {
 }
 
 Handle *pool_pick(const Device *device) {
+    const Handle *common = model.crowd.pool;
+    if (common && is_on(common, device) && !one_in(4))
+        return handle_to(POOL, common->pool);
     return handle_pick(POOL, is_on, device);
 }
 
@@ -35,7 +44,8 @@ bool pool_is_driver_pool(const Pool *pool) {
 }
 
 bool pool_may_run_out(const Pool *pool) {
-    return pool->options.headroom_ppm || (pool->fixed_flags & CUPOOL_POOL_LOCKED);
+    return pool->options.headroom_ppm || (pool->fixed_flags & CUPOOL_POOL_LOCKED) ||
+           crowd_squeezes(pool);
 }
 
 static uint64_t some_cap(void) {
@@ -50,6 +60,10 @@ static cupool_pool_options some_settings(const Pool *pool) {
     options.max_idle_bytes = some_cap();
     options.max_queued_bytes = some_cap();
     options.limit_bytes = one_in(3) ? size_within(3) << (model.size_bits - 3) : 0;
+    if (crowd_squeezes(pool)) {
+        options.limit_bytes = one_in(8) ? model.crowd.room / 2 : 0;
+        options.headroom_ppm = model.crowd.headroom_ppm;
+    }
     if (pool->memory != CUPOOL_MEMORY_MANAGED && one_in(12))
         options.headroom_ppm = 1000000;
     if ((!pool->device->context || pool->memory == CUPOOL_MEMORY_DEVICE) &&
@@ -65,7 +79,7 @@ static cupool_pool_info info_of(cupool_pool pool) {
 }
 
 /* A device's own pool may be one that the model knows already. */
-static void add(cupool_pool value, Pool described) {
+static Handle *add(cupool_pool value, Pool described) {
     described.id = info_of(value).id;
     Pool *pool = NULL;
     EACH (Pool, known, model.pools)
@@ -79,7 +93,18 @@ static void add(cupool_pool value, Pool described) {
             ", with flags %#" PRIx32,
             pool->id, pool->device->ordinal, pool->memory, pool->fixed_flags);
     }
-    handle_add(POOL, value, pool);
+    return handle_add(POOL, value, pool);
+}
+
+Handle *pool_make_common(const Handle *device) {
+    Pool pool = {.device = device->device,
+                 .memory = CUPOOL_MEMORY_DEVICE,
+                 .options = {.struct_size = sizeof pool.options,
+                             .max_queued_bytes = one_in(2) ? model.crowd.room / 8 : 0,
+                             .headroom_ppm = model.crowd.headroom_ppm}};
+    cupool_pool value;
+    OK(cupool_pool_create, device->value, &pool.options, &value);
+    return add(value, pool);
 }
 
 void act_make_pool(void) {
@@ -105,7 +130,8 @@ void act_make_pool(void) {
     Pool pool = {.device = device->device, .memory = CUPOOL_MEMORY_HOST};
     cupool_pool value;
     if (one_in(4) || model.pools.count >= MAX_POOLS) {
-        bool pinned = one_in(3);
+        /* The default pool begins with no headroom. */
+        bool pinned = one_in(3) || model.crowd.spare;
         pool.own = true;
         if (pinned)
             OK(cupool_device_pinned_pool, device->value, &value);
@@ -211,7 +237,7 @@ void act_ask_pool(void) {
     EQUAL(native != NULL, pool_is_driver_pool(pool));
 }
 
-static cupool_pool_stats checked_stats(const Handle *handle) {
+cupool_pool_stats pool_checked_stats(const Handle *handle) {
     cupool_pool_stats found = {.struct_size = sizeof found};
     const cupool_pool_stats *wanted = &handle->pool->stats;
     Visit visit = pool_visit(handle->pool);
@@ -233,7 +259,7 @@ static cupool_pool_stats checked_stats(const Handle *handle) {
 void act_check_stats(void) {
     const Handle *handle = pool_pick(NULL);
     if (handle)
-        checked_stats(handle);
+        pool_checked_stats(handle);
 }
 
 void act_trim(void) {
@@ -247,7 +273,7 @@ void act_trim(void) {
     OK(cupool_pool_trim, handle->value, keep_bytes);
     if (!alone || model.had_graphs)
         return;
-    cupool_pool_stats found = checked_stats(handle);
+    cupool_pool_stats found = pool_checked_stats(handle);
     EQUAL(found.queued_bytes, 0);
     if (!keep_bytes && !found.live_blocks && !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE))
         EQUAL(found.reserved_bytes, 0);

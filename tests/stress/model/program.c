@@ -92,14 +92,18 @@ void program_run(uint64_t seed) {
     report_seed(seed);
     random_start(seed);
     plan();
+    crowd_plan(seed);
     SAY("seed %" PRIu64 ": %" PRIu32 " steps on %" PRIu32 " threads", seed, model.steps_left,
         model.threads);
     devices_start();
+    crowd_start();
     actors_run();
+    let_go(0);
     SAY("the end");
     if (one_in(3))
         devices_lose_one();
     release_everything();
+    crowd_end();
     devices_end();
     gpu_heed_checks();
     EQUAL(model.blocks.count, 0);

@@ -212,7 +212,7 @@ void act_add_members(void) {
     for (uint32_t count = form == 2 ? 1 + below(MAX_IN_BATCH) : 1; count; count--)
         plan_member(&request, scope, form > 0);
     rewind_workspace(scope);
-    Visit visit = pool_visit(scope->pool);
+    Visit visit = pool_visit_to_allocate(scope->pool);
     if (form == 0)
         status = CALL(cupool_scope_alloc, handle->value, request.bytes, request.ptrs);
     else if (form == 1)

@@ -59,12 +59,9 @@ static void wrap(const Handle *device, Stream *stream, uint32_t ownership) {
     handle_add(STREAM, value, stream);
 }
 
-void act_make_stream(void) {
-    const Handle *handle = handle_to(DEVICE, NULL);
-    if (!handle || !has_room(STREAM))
-        return;
+Stream *stream_make(const Handle *handle, StreamKind kind) {
     Device *device = handle->device;
-    StreamKind kind = below(device->context ? 4 : 2);
+    Stream *stream = device->standard;
     bool blocking = one_in(3);
     cupool_stream value;
     void *native;
@@ -73,17 +70,25 @@ void act_make_stream(void) {
             OK(cupool_device_default_stream, handle->value, &value);
         else
             OK(cupool_stream_wrap, handle->value, NULL, CUPOOL_BORROWED, 0, &value);
-        handle_add(STREAM, value, device->standard);
+        handle_add(STREAM, value, stream);
     } else if (kind == STREAM_OWNED && (!device->context || !one_in(4))) {
         OK(cupool_stream_create, handle->value, blocking ? 0 : CUPOOL_STREAM_NON_BLOCKING, &value);
         OK(cupool_stream_get_native, value, &native);
-        handle_add(STREAM, value, stream_new(device, kind, native, blocking));
+        stream = stream_new(device, kind, native, blocking);
+        handle_add(STREAM, value, stream);
     } else {
         CUstream made;
         NATIVE(device, cuStreamCreate(&made, blocking ? 0 : CU_STREAM_NON_BLOCKING));
-        wrap(handle, stream_new(device, kind, made, blocking),
-             kind == STREAM_OWNED ? CUPOOL_OWNED : CUPOOL_BORROWED);
+        stream = stream_new(device, kind, made, blocking);
+        wrap(handle, stream, kind == STREAM_OWNED ? CUPOOL_OWNED : CUPOOL_BORROWED);
     }
+    return stream;
+}
+
+void act_make_stream(void) {
+    const Handle *handle = handle_to(DEVICE, NULL);
+    if (handle && has_room(STREAM))
+        stream_make(handle, below(handle->device->context ? 4 : 2));
 }
 
 static bool is_borrowed(const void *item, const void *device) {

@@ -29,6 +29,7 @@
     X(alloc, 60, false) \
     X(alloc_buffer, 40, false) \
     X(churn, 12, false) \
+    X(leave_stream, 6, false) \
     X(free, 50, true) \
     X(free_elsewhere, 10, false) \
     X(ask_pointer, 8, true) \

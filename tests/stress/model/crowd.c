@@ -110,3 +110,19 @@ void crowd_check_refusal(const Pool *pool, uint64_t bytes, uint64_t free_before)
     if (!pool->options.limit_bytes && pool->options.headroom_ppm == model.crowd.headroom_ppm)
         CHECK(free_bytes < model.crowd.spare + bytes + STEP_BYTES);
 }
+
+/* A library's job on a borrowed stream. Its idle segment stays where no call can name it. */
+void act_leave_stream(void) {
+    const Handle *device = model.crowd.room && be_alone() ? handle_to(DEVICE, gpu()) : NULL;
+    if (!device)
+        return;
+    Stream *stream = stream_make(device, STREAM_BORROWED);
+    Handle *handle = handle_to(STREAM, stream);
+    Block *block = block_allocate(model.crowd.pool, handle, OWNER_RAW);
+    if (block) {
+        contents_paint(block, stream);
+        contents_check(block, stream);
+        block_free(block, NULL);
+    }
+    handle_release(handle);
+}

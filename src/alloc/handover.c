@@ -141,8 +141,10 @@ static void ask_others(Call *call, Arena *arena) {
     }
     uint64_t cap = pool->max_queued_bytes;
     bool too_many = !any_finished && sum_exceeds(stranded.living, cap);
-    bool or_released = too_many && stranded.released > stranded.living.bytes / 2;
-    if (too_many && !or_released)
+    bool mostly_released = stranded.released > stranded.living.bytes / 2;
+    /* Released streams may be alive, and a wait for their context could spoil a capture on one. */
+    bool or_released = too_many && mostly_released && device_is_crowded(pool->device);
+    if (too_many && !mostly_released)
         fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
     for (const Holder *holder = stranded.holders; holder < end; holder++)
         stream_release(call, holder->stream);

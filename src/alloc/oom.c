@@ -18,8 +18,8 @@ typedef struct Census {
 
 static Census take_census(Pool *pool) {
     Census census = {.total = pool_total_bytes(pool)};
-    pool_measure(pool, &census.pool);
     pool_free_bytes(pool, &census.free);
+    pool_measure(pool, &census.pool);
     for (Pool *other = NULL; (other = pool_next_owned(other));) {
         cupool_pool_stats stats = {0};
         if (pool_competes_with(other, pool) && !pool_measure(other, &stats)) {
@@ -27,20 +27,34 @@ static Census take_census(Pool *pool) {
             census.other_live += stats.live_bytes;
         }
     }
+    /* What another thread trimmed during that walk would otherwise be counted nowhere. */
+    uint64_t free_now = 0;
+    pool_free_bytes(pool, &free_now);
+    census.free = max_u64(census.free, free_now);
     census.outside =
         sub_sat(census.total, census.free + census.other_pools + census.pool.reserved_bytes);
     return census;
 }
 
-bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
-    /* Released pools may hold any amount. */
+/* A borrowed pool may be gone, so a census leaves it out. */
+static bool borrowed_pools_have_queued_frees(void) {
+    bool any = false;
+    WITH_LOCK (&registry_lock)
+        LIST_FOR_EACH (Device, device, &devices)
+            LIST_FOR_EACH (Pool, pool, &device->pools)
+                any = any || (!pool->owned && pool->queued_bytes);
+    return any;
+}
+
+bool oom_is_past_reclaiming(
+    Pool *pool, uint64_t bytes) { /* Released and borrowed pools may give back any amount. */
     if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count ||
-        range_cache_has_any(&pool->device->range_cache))
+        range_cache_has_any(&pool->device->range_cache) || borrowed_pools_have_queued_frees())
         return false;
     Census census = take_census(pool);
     uint64_t within_reach =
         census.free + census.pool.reserved_bytes + census.other_pools + foreign_bytes;
-    return census.free && bytes > sub_sat(within_reach, census.pool.live_bytes + census.other_live);
+    return bytes > sub_sat(within_reach, census.pool.live_bytes + census.other_live);
 }
 
 /* Names the nearest holder of memory whose release would make room for the request. */

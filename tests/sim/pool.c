@@ -67,6 +67,10 @@ static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
     uint64_t needed = steps_for(pool, pool->held - (pool->alive ? 0 : pool->finished));
+    /* Frees that the host has not seen may have reused one another's memory. */
+    if (needed > pool->in_use)
+        needed = pool->in_use;
+    pool->in_use = needed;
     uint64_t target = needed > whole_steps(keep) ? needed : whole_steps(keep);
     if (target < pool->reserved)
         pool->reserved = target;
@@ -299,6 +303,8 @@ static CUresult reserve(Pool *pool, const Stream *stream, uint64_t bytes, uint64
         pool->reserved = needed < most ? needed : most;
     if (pool->reserved > pool->peak)
         pool->peak = pool->reserved;
+    if (fits && needed > pool->in_use)
+        pool->in_use = needed < most ? needed : most;
     if (!fits)
         placement_remove(&pool->placement, *place, bytes);
     return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;

@@ -236,6 +236,7 @@ struct CUmemoryPoolObject {
     uint64_t used_at;        /* an id drawn then */
     bool granted[SIM_DEVICES];
     Placement placement;
+    uint64_t in_use;  /* the most of what is reserved that allocations may have touched */
     uint64_t pending; /* the sum of its allocations' */
                       /* A shared pool's bytes are in a file. */
     bool shareable, exported, imported;

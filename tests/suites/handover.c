@@ -108,6 +108,8 @@ GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_q
     need_cache(rig);
     use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 256 * MIB});
     cupool_stream streams[STALLED];
+    CUdeviceptr ballast;
+    NATIVE(cuMemAlloc(&ballast, free_bytes(rig) - 4 * GIB));
     /* Created streams, and then borrowed ones whose handles are released. */
     for (int borrowed = 0; borrowed < 2; borrowed++) {
         CUstream natives[STALLED];
@@ -132,6 +134,26 @@ GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_q
                 OK(cupool_release(streams[i]));
         OK(cupool_pool_trim(rig->pool, 0));
     }
+    NATIVE(cuMemFree(ballast));
+}
+
+GPU_TEST(handover, with_room_to_spare_the_caches_of_released_streams_spoil_no_capture) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 64 * MIB});
+    CUstream natives[4];
+    for (int i = 0; i < 4; i++)
+        natives[i] = new_native_stream();
+    capture_begin(natives[0]);
+    for (int i = 1; i < 4; i++) {
+        cupool_stream stream = borrow(rig, natives[i], 0);
+        OK(cupool_free(raw_on(rig, stream, 128 * MIB), 0));
+        OK(cupool_release(stream));
+    }
+    OK(cupool_free(raw_on(rig, rig->a, 64 * MIB), 0));
+    NATIVE(cuGraphDestroy(capture_end(natives[0], 0)));
+    for (int i = 0; i < 4; i++)
+        NATIVE(cuStreamDestroy(natives[i]));
+    OK(cupool_pool_trim(rig->pool, 0));
 }
 
 static CUstream capturing;

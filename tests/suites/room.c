@@ -156,6 +156,25 @@ GPU_TEST(room, a_request_that_cannot_fit_leaves_other_streams_their_caches) {
     drop_ballast(ballast);
 }
 
+GPU_TEST(room, a_free_that_is_queued_in_a_borrowed_pool_makes_room) {
+    CUdeviceptr ballast = leave_room(4 * GIB);
+    CUmemPoolProps props = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemoryPool native;
+    cupool_pool borrowed;
+    cupool_ptr ptr;
+    NATIVE(cuMemPoolCreate(&native, &props));
+    OK(cupool_pool_wrap(rig->device, native, CUPOOL_BORROWED, NULL, &borrowed));
+    OK(cupool_alloc(borrowed, 3 * GIB, rig->b, &ptr));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_free(raw_on(rig, rig->a, 2 * GIB), 0));
+    OK(cupool_pool_trim(borrowed, 0));
+    OK(cupool_release(borrowed));
+    NATIVE(cuCtxSynchronize());
+    NATIVE(cuMemPoolDestroy(native));
+    drop_ballast(ballast);
+}
+
 GPU_TEST(room, after_a_sync_on_a_crowded_device_another_library_can_have_the_idle_memory) {
     CUdeviceptr ballast = leave_room(4 * GIB);
     cupool_ptr blocks[100];

@@ -121,7 +121,7 @@ static void *serve(void *argument) {
     Lane lane = lane_open(server->subject, false);
     while (!server->stopping) {
         uint64_t total = server->room / 64 + server->room / 4 / 65536 * random_below(&seed, 65536);
-        while ((server->admitted += total) > server->room / 2) {
+        while (atomic_fetch_add(&server->admitted, total) + total > server->room / 2) {
             server->admitted -= total;
             usleep(100);
         }

@@ -8,8 +8,9 @@
 #include "free/reclaim.h"
 
 /* Memory on dead streams can never be reused where it lies, so it has a much smaller cap than what
- * is queued, unless the pool has no cap on that. */
-#define MAX_DEAD_BYTES (128 * MIB)
+ * is queued, unless the pool has no cap on that. A smaller one makes a server wait for its whole
+ * context too often. */
+#define MAX_DEAD_BYTES (512 * MIB)
 
 /* ---- Taking what is ready ---- */
 
@@ -105,11 +106,11 @@ static bool survey(Arena *arena, Stranded *stranded) {
         sum_add(&stranded->living, bytes);
         stranded->released += holds ? 0 : bytes;
     }
-    if (holds && stranded->count < VISITS_PER_GROWTH) {
-        stream->refs++;
-        stranded->holders[stranded->count++] = (Holder){stream, epoch};
-    }
-    return holds || (epoch && !bytes);
+    if (!holds || stranded->count == VISITS_PER_GROWTH)
+        return epoch && !bytes;
+    stream->refs++;
+    stranded->holders[stranded->count++] = (Holder){stream, epoch};
+    return true;
 }
 
 /* This visits every arena, but only when the alternative is to map new memory, which is slower. */
@@ -140,7 +141,12 @@ static void ask_others(Call *call, Arena *arena) {
         oldest = holder->epoch < oldest->epoch ? holder : oldest;
     }
     uint64_t cap = pool->max_queued_bytes;
-    bool too_many = !any_finished && sum_exceeds(stranded.living, cap);
+    bool over_cap = sum_exceeds(stranded.living, cap);
+    bool too_many = over_cap && !any_finished;
+    /* Past the cap every growth has to ask, since the pool would creep up by each that did not. */
+    if (over_cap)
+        pool->seen_reserved = 0;
+
     bool mostly_released = stranded.released > stranded.living.bytes / 2;
     /* Released streams may be alive, and a wait for their context could spoil a capture on one. */
     bool or_released = too_many && mostly_released && device_is_crowded(pool->device);

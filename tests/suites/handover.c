@@ -28,6 +28,17 @@ GPU_TEST(handover, streams_in_turn_reserve_about_what_one_of_them_uses) {
     stop(&subject);
 }
 
+GPU_TEST(handover, streams_that_free_on_stream_0_hold_little_more_than_the_cap) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    size_t free_now;
+    size_t total;
+    DRIVE(cuMemGetInfo(&free_now, &total));
+    Turns turns = {.streams = 128, .bytes = total / 512};
+    CHECK(load_turns(&subject, CUPOOL, turns) <= total / 8 + total / 32);
+    stop(&subject);
+}
+
 GPU_TEST(handover, a_stream_with_one_block_holds_little_more) {
     Subject subject = start(rig);
     CHECK(load_one_block_each(&subject, CUPOOL, 32, MIB) <= 64 * MIB);
@@ -43,7 +54,7 @@ GPU_TEST(handover, a_borrowed_stream_for_each_request_leaves_a_bounded_amount) {
             load_request(&subject, i, named);
         /* Only the simulated driver is sure to reuse a dead stream's value, which shows that it
          * died. */
-        CHECK(subject_peak_reserved(&subject) <= (named ? 64 * MIB : cu.sim ? 192 * MIB : 2 * GIB));
+        CHECK(subject_peak_reserved(&subject) <= (named ? 64 * MIB : cu.sim ? 576 * MIB : 2 * GIB));
         subject_close(&subject);
     }
     stop(&subject);

@@ -89,7 +89,8 @@ public class OrderedTests
         Task used = Task.Run(() =>
         {
             use(blocks);
-            rig.B.Synchronize();
+                        // A sync would also run the slow frees of earlier tests, which wait for the held stream.
+            SpinWait.SpinUntil(rig.B.Query);
         });
         bool ended = await Task.WhenAny(used, Task.Delay(milliseconds)) == used;
         Assert.False(rig.A.Query());

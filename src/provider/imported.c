@@ -67,19 +67,21 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
     return CUDA_SUCCESS;
 }
 
-/* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. */
+/* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. The
+ * range may be any part of the import. */
 static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)bytes;
     (void)stream;
     lock_take(&table_lock);
     Import *import = LIST_FIRST(Import, &provider->imports);
-    while (import && !(import->address == address && import->count))
+    while (import && !(address - import->address < import->bytes && import->count))
         import = LIST_NEXT(Import, import);
     bool last = import && --import->count == 0;
     lock_drop(&table_lock);
     if (!last)
         return CUDA_SUCCESS;
 
-    CUresult result = driver.cuMemFree(address);
+    CUresult result = driver.cuMemFree(import->address);
     bool retry = driver_free_may_be_retried(result) && !*provider->range_cache->lost;
     lock_take(&table_lock);
     if (retry)
@@ -88,7 +90,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
         list_remove(&provider->imports, &import->link);
     lock_drop(&table_lock);
     if (!retry) {
-        provider->reserved -= bytes;
+        provider->reserved -= import->bytes;
         free(import);
     }
     return result;

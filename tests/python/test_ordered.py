@@ -1,5 +1,6 @@
 """With ordered=True a mark, copy or fill delays a block's reuse, and makes no stream wait."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -48,8 +49,11 @@ def test_only_the_default_waits_for_the_blocks_own_stream(on_gpu, gate, way, how
     gate.hold(a)
 
     def use():
-        WAYS[way](b, block, mine, **how)
-        b.synchronize()
+                WAYS[way](b, block, mine, **how)
+        # A sync would also run the slow frees of earlier tests, which wait for the held stream.
+        while not b.query():
+            time.sleep(0.001)
+
 
     with ThreadPoolExecutor(1) as thread:
         used = thread.submit(use)

@@ -27,6 +27,8 @@ GPU_TEST(cleanup, frees_on_busy_streams_make_no_call_that_stalls_behind_a_copy) 
         cupool_stream stream = streams[i < BLOCKS / 2 ? 0 : i % STREAMS];
         OK(cupool_pointer_mark_used(blocks[i], stream));
         OK(cupool_free(blocks[i], stream));
+        /* Frees this small would otherwise share a fence. */
+        OK(cupool_stream_flush(stream));
     }
     EQUAL(stats_of(rig->pool).queued_bytes, BLOCKS * UINT64_C(256));
     open_gate();

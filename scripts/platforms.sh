@@ -95,7 +95,7 @@ test_windows() {
     # A crash must end its test, and not wait for a debugger.
     export WINEPREFIX=$root/.tools/wine WINEPATH=$prefix/Library/bin WINEDEBUG=-all \
         WINEDLLOVERRIDES='winedbg.exe,winemenubuilder.exe,mshtml=d'
-        # Wine sometimes fails to end .NET's diagnostic threads, and the process then never exits.
+    # Wine sometimes fails to end .NET's diagnostic threads, and the process then never exits.
     export DOTNET_EnableDiagnostics=0
     quietly wine winecfg -v win10
     run_suites win-x64 "$prefix/Library" wine

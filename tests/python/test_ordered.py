@@ -49,7 +49,7 @@ def test_only_the_default_waits_for_the_blocks_own_stream(on_gpu, gate, way, how
     gate.hold(a)
 
     def use():
-                WAYS[way](b, block, mine, **how)
+        WAYS[way](b, block, mine, **how)
         # A sync would also run the slow frees of earlier tests, which wait for the held stream.
         while not b.query():
             time.sleep(0.001)

@@ -89,7 +89,7 @@ public class OrderedTests
         Task used = Task.Run(() =>
         {
             use(blocks);
-                        // A sync would also run the slow frees of earlier tests, which wait for the held stream.
+            // A sync would also run the slow frees of earlier tests, which wait for the held stream.
             SpinWait.SpinUntil(rig.B.Query);
         });
         bool ended = await Task.WhenAny(used, Task.Delay(milliseconds)) == used;

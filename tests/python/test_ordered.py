@@ -54,7 +54,6 @@ def test_only_the_default_waits_for_the_blocks_own_stream(on_gpu, gate, way, how
         while not b.query():
             time.sleep(0.001)
 
-
     with ThreadPoolExecutor(1) as thread:
         used = thread.submit(use)
         finished = bool(wait([used], timeout=20 if how else 0.1).done)

@@ -46,8 +46,8 @@ static bool borrowed_pools_have_queued_frees(void) {
     return any;
 }
 
-bool oom_is_past_reclaiming(
-    Pool *pool, uint64_t bytes) { /* Released and borrowed pools may give back any amount. */
+bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
+    /* Released and borrowed pools may give back any amount. */
     if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count ||
         range_cache_has_any(&pool->device->range_cache) || borrowed_pools_have_queued_frees())
         return false;

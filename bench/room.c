@@ -24,23 +24,23 @@ static void report_fills(Subject *subject) {
     ballast_drop(ballast);
 }
 
-/* Nanoseconds a pair in the better of a second and a third replay, or 0 if memory runs out. */
+#define TIMED_REPLAYS 4
+
+/* Nanoseconds a pair in the replays after the first, or 0 if memory runs out. This is their mean,
+ * since the driver remaps much memory in some replays and little in others. */
 static double time_in_room(Subject *subject, SubjectKind kind, const Trace *trace, uint64_t room) {
     subject_open(subject, kind);
     Lane lane = lane_open(subject, false);
     CUdeviceptr ballast = ballast_take(room);
     bool fits = load_replay(subject, trace, lane, false);
-    double least = 0;
-    for (int round = 0; round < 2 && fits; round++) {
-        double start = now_ns();
+    double start = now_ns();
+    for (int round = 0; round < TIMED_REPLAYS && fits; round++)
         fits = load_replay(subject, trace, lane, false);
-        double ns = (now_ns() - start) / (double)trace->allocations;
-        least = round && least < ns ? least : ns;
-    }
+    double ns = (now_ns() - start) / TIMED_REPLAYS / (double)trace->allocations;
     lane_close(lane, false);
     subject_close(subject);
     ballast_drop(ballast);
-    return fits ? least : 0;
+    return fits ? ns : 0;
 }
 
 static void report_least_room(Subject *subject, const char *name, Trace trace) {

@@ -57,20 +57,20 @@ static bool claim(Worker *worker) {
     return false;
 }
 
-void workers_run(uint32_t count, void (*function)(void *), void *argument) {
+void workers_run(uint32_t count, void (*lead)(void *), void (*help)(void *), void *argument) {
     Worker *claimed[MAX_WORKERS];
     uint32_t claimed_count = 0;
     const Worker *end = workers + workers_limit();
     for (Worker *worker = workers; worker < end && claimed_count < count; worker++) {
         if (!claim(worker))
             continue;
-        worker->function = function;
+        worker->function = help;
         worker->argument = argument;
         worker->state = OFFERED;
         os_wake(&worker->state, false);
         claimed[claimed_count++] = worker;
     }
-    function(argument);
+    lead(argument);
     /* Withdraw the offer from each worker that has not started, and wait for the others. */
     for (uint32_t i = 0; i < claimed_count; i++)
         for (unsigned tries = 0;

@@ -9,7 +9,7 @@
 void workers_set_limit(uint32_t count);
 uint32_t workers_limit(void);
 
-/* Runs a function on this thread and on up to count workers at once. A worker that is busy, or that
- * wakes only after this thread has finished, is left out, so the function must take its work from a
- * shared counter. Returns once every run of the function has returned. */
-void workers_run(uint32_t count, void (*function)(void *argument), void *argument);
+/* Runs lead on this thread, and help on up to count workers at once. A worker that is busy, or that
+ * wakes only after lead has returned, is left out. So the functions must take their work from a
+ * shared counter, and lead must be able to do all of it. Returns once every run has returned. */
+void workers_run(uint32_t count, void (*lead)(void *), void (*help)(void *), void *argument);

@@ -39,7 +39,7 @@ static void run_host_copy(void *argument) {
     HostCopyJob *job = argument;
     if (job->next == 0 && job->copy.rows == 1 && job->copy.width >= 4 * SHARE_BYTES)
         workers_run((uint32_t)min_u64(job->copy.width / SHARE_BYTES / 2, MAX_WORKERS), copy_shares,
-                    job);
+                    copy_shares, job);
     else
         transfer_by_cpu(&job->copy);
     free(job);

@@ -165,7 +165,7 @@ GPU_TEST(fences, a_staged_copy_that_fails_has_finished_with_its_staging_memory) 
 
     uint32_t workers;
     OK(cupool_workers_get_limit(&workers));
-    /* The call waits once before its lanes start, and the lane that failed must wait again. */
+    /* The call waits once before it starts, and must wait again after the failure. */
     uint64_t waits = cu.sim->calls("cuStreamSynchronize");
     cu.sim->fail("cuEventRecord", 0, CUDA_ERROR_UNKNOWN);
     CHECK(!workers || (cupool_copy(HOST(bytes), ptr, 4 * MIB, rig->a, 0) == CUPOOL_ERROR_DRIVER &&

@@ -188,7 +188,7 @@ GPU_TEST(staging, a_fork_harms_neither_side, ALONE("forks")) {
 GPU_TEST(staging, a_failure_is_reported_and_the_next_copy_works) {
     need_simulator();
     need_workers();
-    const char *calls[] = {"cuEventCreate", "cuMemcpyAsync", "cuEventRecord", "cuEventSynchronize"};
+    const char *calls[] = {"cuEventCreate", "cuMemcpyAsync", "cuEventRecord", "cuEventQuery"};
     cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
     uint32_t *words = new_pattern(0, 8 * MIB);
     for (int i = 0; i < 8; i++) {

@@ -1,43 +1,35 @@
 /* Real programs' allocations, with each block's contents checked when it is freed. */
+#include "loads/subject.h"
 #include "rig.h"
 #include "trace.h"
 
 #include <stdlib.h>
 
-/* A GPU writes and reads back the whole of each block. A CPU would take minutes, so in simulation
+/* A real GPU writes and checks the whole of each block. A CPU would take minutes, so in simulation
  * and on the host it is the ends and every 16 MiB. */
-#define PIECE        (16 * MIB)
-#define SAMPLE_BYTES 256
+#define SAMPLE_PERIOD (16 * MIB)
+#define SAMPLE_BYTES  256
 
 typedef struct Live {
     cupool_ptr ptr;
     uint64_t bytes;
-    uint8_t value;
+    uint32_t seed;
 } Live;
 
-typedef struct Replay {
-    const Rig *rig;
-    uint8_t *window; /* where a piece is read back */
-    uint64_t piece_bytes;
-} Replay;
-
-static void visit_piece(const Replay *replay, const Live *live, uint64_t offset, bool check) {
-    uint64_t bytes =
-        live->bytes - offset < replay->piece_bytes ? live->bytes - offset : replay->piece_bytes;
-    if (!check) {
-        set_bytes(live->ptr + offset, live->value, bytes, replay->rig->a);
-        return;
-    }
-    uint8_t *window = replay->window;
-    OK(cupool_copy(HOST(window), live->ptr + offset, bytes, replay->rig->a, 0));
-    CHECK(window[0] == live->value && memcmp(window, window + 1, bytes - 1) == 0);
+static void visit_sample(const Rig *rig, const Live *live, uint64_t offset, bool check) {
+    uint64_t bytes = live->bytes - offset < SAMPLE_BYTES ? live->bytes - offset : SAMPLE_BYTES;
+    uint8_t value = (uint8_t)(1 + live->seed % 211);
+    if (check)
+        CHECK(has_bytes(live->ptr + offset, value, bytes, rig->a));
+    else
+        set_bytes(live->ptr + offset, value, bytes, rig->a);
 }
 
-static void visit(const Replay *replay, const Live *live, bool check) {
-    for (uint64_t offset = 0; offset < live->bytes; offset += PIECE)
-        visit_piece(replay, live, offset, check);
-    if (replay->piece_bytes < PIECE && live->bytes > SAMPLE_BYTES)
-        visit_piece(replay, live, live->bytes - SAMPLE_BYTES, check);
+static void visit_samples(const Rig *rig, const Live *live, bool check) {
+    for (uint64_t offset = 0; offset < live->bytes; offset += SAMPLE_PERIOD)
+        visit_sample(rig, live, offset, check);
+    if (live->bytes > SAMPLE_BYTES)
+        visit_sample(rig, live, live->bytes - SAMPLE_BYTES, check);
 }
 
 static void replay_checked(Rig *rig, const char *path) {
@@ -45,26 +37,36 @@ static void replay_checked(Rig *rig, const char *path) {
     Trace trace;
     CHECK(trace_read(path, &trace));
     bool real = rig->ordinal != CUPOOL_HOST && !cu.sim;
-    uint8_t sample[SAMPLE_BYTES];
-    Replay replay = {rig, sample, real ? PIECE : SAMPLE_BYTES};
-    if (real)
-        NATIVE(cuMemHostAlloc((void **)&replay.window, PIECE, 0));
+    Subject kernels = {0};
+    Lane lane = {.native = native_of(rig->a)};
+    if (real) {
+        native_enter();
+        kernels = subject_start(rig->device);
+        kernels.painted_bytes = UINT64_MAX;
+    }
     Live *slots = calloc(trace.slots, sizeof *slots);
     for (size_t i = 0; i < trace.count; i++) {
         const Step *step = &trace.steps[i];
         Live *live = &slots[step->slot];
         if (!step->is_free)
-            *live = (Live){raw_on(rig, rig->a, step->bytes), step->bytes, (uint8_t)(1 + i % 211)};
-        visit(&replay, live, step->is_free);
+            *live = (Live){raw_on(rig, rig->a, step->bytes), step->bytes, (uint32_t)i};
+        if (real)
+            (step->is_free ? subject_check : subject_paint)(&kernels, live->ptr, live->bytes,
+                                                            live->seed, lane);
+        else
+            visit_samples(rig, live, step->is_free);
         if (step->is_free)
             OK(cupool_free(live->ptr, 0));
+    }
+    if (real) {
+        CHECK(subject_found_all_right(&kernels));
+        subject_stop(&kernels);
+        native_leave();
     }
     cupool_pool_stats stats = stats_of(rig->pool);
     CHECK(stats.alloc_count == trace.allocations && stats.live_bytes == 0);
     EQUAL(stats.peak_live_bytes, trace.peak_bytes);
     CHECK(stats.peak_reserved_bytes <= trace.peak_bytes + trace.peak_bytes / 4);
-    if (real)
-        NATIVE(cuMemFreeHost(replay.window));
     free(slots);
     trace_free(&trace);
 }

@@ -30,7 +30,7 @@ static void require(cupool_status status) {
 }
 
 Subject subject_start(cupool_device device) {
-    Subject subject = {.device = device};
+    Subject subject = {.device = device, .painted_bytes = PAINTED_BYTES};
     CUmodule module;
     DRIVE(cuModuleLoadData(&module, kernels));
     DRIVE(cuModuleGetFunction(&subject.paint_or_check, module, "paint_or_check"));
@@ -59,12 +59,16 @@ void subject_open(Subject *subject, SubjectKind kind) {
     DRIVE(cuMemPoolSetAttribute(subject->native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all));
 }
 
-void subject_close(Subject *subject) {
+bool subject_found_all_right(const Subject *subject) {
     uint32_t wrong = 0;
     DRIVE(cuCtxSynchronize());
     DRIVE(cuMemcpyAsync((uintptr_t)&wrong, subject->report, sizeof wrong, CU_STREAM_LEGACY));
     DRIVE(cuCtxSynchronize());
-    if (wrong)
+    return !wrong;
+}
+
+void subject_close(Subject *subject) {
+    if (!subject_found_all_right(subject))
         fail("a load failed", "a kernel found the wrong bytes in a block");
     if (subject->kind == CUPOOL) {
         require(cupool_pool_trim(subject->pool, 0));
@@ -148,10 +152,11 @@ static void launch_pattern(const Subject *subject, uint64_t ptr, uint64_t bytes,
     uint32_t step = 2654435761U;
     uint32_t phase = 0;
     uint32_t serial = 1;
-    bytes = bytes < PAINTED_BYTES ? bytes : PAINTED_BYTES;
+    bytes = bytes < subject->painted_bytes ? bytes : subject->painted_bytes;
+    unsigned blocks = bytes > PAINTED_BYTES ? 1024 : 4;
     void *parameters[] = {&ptr, &bytes, &seed, &step, &phase, &serial, &report};
-    DRIVE(cuLaunchKernel(subject->paint_or_check, 4, 1, 1, 256, 1, 1, 0, lane.native, parameters,
-                         NULL));
+    DRIVE(cuLaunchKernel(subject->paint_or_check, blocks, 1, 1, 256, 1, 1, 0, lane.native,
+                         parameters, NULL));
 }
 
 void subject_paint(const Subject *subject, uint64_t ptr, uint64_t bytes, uint32_t seed, Lane lane) {

@@ -14,7 +14,8 @@ typedef struct Subject {
     cupool_pool pool;
     CUmemoryPool native;
     CUfunction paint_or_check, dawdle;
-    CUdeviceptr report; /* where a kernel says that it found the wrong bytes */
+    CUdeviceptr report;     /* where a kernel says that it found the wrong bytes */
+    uint64_t painted_bytes; /* how much of a block the kernels cover: 4 KiB, unless it is set */
 } Subject;
 
 /* A non-blocking stream. The bare driver's has no handle. */
@@ -49,6 +50,9 @@ void subject_free(const Subject *subject, uint64_t ptr, Lane lane, bool named);
 void subject_paint(const Subject *subject, uint64_t ptr, uint64_t bytes, uint32_t seed, Lane lane);
 void subject_check(const Subject *subject, uint64_t ptr, uint64_t bytes, uint32_t seed, Lane lane);
 void subject_dawdle(const Subject *subject, uint64_t microseconds, Lane lane);
+
+/* Waits for the checks so far, and says whether each found its pattern. */
+bool subject_found_all_right(const Subject *subject);
 
 uint64_t free_on_device(void);
 

@@ -1,0 +1,174 @@
+#include "copy/staged_ring.h"
+
+#include "base/process.h"
+#include "base/workers.h"
+#include "copy/staging_pool.h"
+#include "core/device.h"
+
+/* The GPU copies faster in large chunks, but starts later. Only a long copy gains by them. */
+#define SHORT_CHUNK MIB
+#define LONG_COPY   (64 * MIB)
+/* The CPU's threads each take a piece of a chunk at a time. */
+#define PIECES_PER_CHUNK 4
+#define BYTES_PER_WORKER (512 * KIB)
+#define MAX_SLABS        6
+#define MAX_SLOTS        (MAX_SLABS * SLAB_BYTES / SHORT_CHUNK)
+
+/* A place in the ring, which holds one chunk after another. */
+typedef struct RingSlot {
+    char *memory;
+    CUevent event;           /* after the GPU's copy of its chunk */
+    _Atomic uint64_t copied; /* the bytes of its chunk that the CPU has copied */
+} RingSlot;
+
+typedef struct Ring {
+    StagedCopy copy;
+    uint64_t chunk_bytes, chunks, slot_count;
+    RingSlot slots[MAX_SLOTS];
+
+    /* Counts of chunks, which only the calling thread uses. */
+    uint64_t cpu_done, gpu_started, gpu_done;
+    CUresult result;
+
+    /* The CPU may copy the bytes below limit, and threads have claimed those below next. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t next, limit;
+} Ring;
+
+static RingSlot *slot_for(Ring *ring, uint64_t chunk) {
+    return &ring->slots[chunk % ring->slot_count];
+}
+
+static uint64_t size_of(const Ring *ring, uint64_t chunk) {
+    return min_u64(ring->chunk_bytes, ring->copy.bytes - chunk * ring->chunk_bytes);
+}
+
+/* ---- The CPU's part ---- */
+
+/* Returns false if no piece is ready. */
+static bool copy_piece(Ring *ring) {
+    uint64_t offset = ring->next;
+    uint64_t bytes;
+    do {
+        bytes = min_u64(ring->chunk_bytes / PIECES_PER_CHUNK, sub_sat(ring->limit, offset));
+        if (!bytes)
+            return false;
+    } while (!atomic_compare_exchange_weak(&ring->next, &offset, offset + bytes));
+    RingSlot *slot = slot_for(ring, offset / ring->chunk_bytes);
+    char *staged = slot->memory + offset % ring->chunk_bytes;
+    char *host = ring->copy.host + offset;
+    if (ring->copy.upload)
+        os_memory_copy_past_cache(staged, host, bytes);
+    else
+        os_memory_copy_past_cache(host, staged, bytes);
+    slot->copied += bytes;
+    return true;
+}
+
+static void help(void *argument) {
+    Ring *ring = argument;
+    for (unsigned tries = 0; ring->next < ring->copy.bytes;)
+        if (copy_piece(ring))
+            tries = 0;
+        else
+            os_back_off(tries++);
+}
+
+/* ---- The GPU's part ---- */
+
+CUresult staged_enqueue(const StagedCopy *copy, char *staged, uint64_t offset, uint64_t bytes) {
+    CUdeviceptr device = copy->device + offset;
+    CUdeviceptr pinned = (uintptr_t)staged;
+    return driver.cuMemcpyAsync(copy->upload ? device : pinned, copy->upload ? pinned : device,
+                                bytes, copy->stream->native);
+}
+
+static CUresult start_chunk(Ring *ring, uint64_t chunk) {
+    RingSlot *slot = slot_for(ring, chunk);
+    CUresult result =
+        staged_enqueue(&ring->copy, slot->memory, chunk * ring->chunk_bytes, size_of(ring, chunk));
+    if (!result && !slot->event)
+        result = driver.cuEventCreate(&slot->event, CU_EVENT_DISABLE_TIMING);
+    return result ? result : driver.cuEventRecord(slot->event, ring->copy.stream->native);
+}
+
+/* Whichever side reads a chunk follows the side that writes it, which is at most one ring ahead.
+ * This notes how far both have come, and lets each go on. With wait, it waits for the GPU's oldest
+ * chunk. */
+static CUresult advance(Ring *ring, bool wait) {
+    bool upload = ring->copy.upload;
+    while (ring->cpu_done < ring->chunks &&
+           slot_for(ring, ring->cpu_done)->copied == size_of(ring, ring->cpu_done))
+        slot_for(ring, ring->cpu_done++)->copied = 0;
+
+    CUresult result = process_is_running() ? CUDA_SUCCESS : CUDA_ERROR_DEINITIALIZED;
+    uint64_t may_start = min_u64(ring->chunks, ring->cpu_done + (upload ? 0 : ring->slot_count));
+    while (!result && ring->gpu_started < may_start)
+        result = start_chunk(ring, ring->gpu_started++);
+    for (; !result && ring->gpu_done < ring->gpu_started; wait = false) {
+        CUevent event = slot_for(ring, ring->gpu_done)->event;
+        result = wait ? driver.cuEventSynchronize(event) : driver.cuEventQuery(event);
+        ring->gpu_done += !result;
+    }
+
+    uint64_t may_copy = ring->gpu_done + (upload ? ring->slot_count : 0);
+    ring->limit = min_u64(ring->copy.bytes, may_copy * ring->chunk_bytes);
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+}
+
+/* The calling thread's share of the work. */
+static void lead(void *argument) {
+    Ring *ring = argument;
+    for (unsigned tries = 0;
+         !ring->result && min_u64(ring->cpu_done, ring->gpu_done) < ring->chunks;) {
+        bool copied = copy_piece(ring);
+        if (copied || ring->gpu_done < ring->gpu_started)
+            tries = 0;
+        else
+            os_back_off(tries++);
+        ring->result = advance(ring, !copied);
+    }
+    /* After a failure, this is what stops the workers. */
+    ring->next = ring->copy.bytes;
+}
+
+static CUresult run(Ring *ring) {
+    /* A download's first chunks travel while the workers wake. */
+    ring->result = advance(ring, false);
+    workers_run((uint32_t)min_u64(ring->copy.bytes / BYTES_PER_WORKER - 1, MAX_WORKERS), lead, help,
+                ring);
+    if (!process_is_running())
+        return CUDA_ERROR_DEINITIALIZED;
+    /* After a failure, chunks may still be in flight. They must finish before the slabs are
+     * reused. */
+    if (ring->result)
+        driver.cuStreamSynchronize(ring->copy.stream->native);
+    for (uint64_t i = 0; i < ring->slot_count; i++)
+        if (ring->slots[i].event)
+            driver.cuEventDestroy(ring->slots[i].event);
+    return ring->result;
+}
+
+bool staged_ring_copy(Call *call, StagedCopy copy) {
+    Device *device = copy.stream->device;
+    Ring ring = {.copy = copy, .chunk_bytes = copy.bytes < LONG_COPY ? SHORT_CHUNK : CHUNK_BYTES};
+    ring.chunks = (copy.bytes - 1) / ring.chunk_bytes + 1;
+    uint64_t slots_per_slab = SLAB_BYTES / ring.chunk_bytes;
+    char *slab;
+    for (uint64_t slabs = min_u64(MAX_SLABS, workers_limit() / 2 + 1);
+         slabs && ring.slot_count < ring.chunks && (slab = staging_acquire(device)); slabs--)
+        for (uint64_t i = 0; i < slots_per_slab; i++)
+            ring.slots[ring.slot_count++].memory = slab + i * ring.chunk_bytes;
+    if (!ring.slot_count)
+        return false;
+
+    DriverScope scope;
+    CUresult result = driver_enter(&scope, device->context);
+    if (!result)
+        result = run(&ring);
+    if (process_is_running())
+        driver_leave(&scope);
+    for (uint64_t i = 0; i < ring.slot_count; i += slots_per_slab)
+        staging_release(ring.slots[i].memory);
+    driver_ok(call, device_check_result(device, result), "copy");
+    return true;
+}

@@ -11,6 +11,8 @@
  * is queued, unless the pool has no cap on that. A smaller one makes a server wait for its whole
  * context too often. */
 #define MAX_DEAD_BYTES (512 * MIB)
+/* The driver's holes have a cap too, which is this fraction of the one on what is queued. */
+#define HOLES_PER_CAP 8
 
 /* ---- Taking what is ready ---- */
 
@@ -113,8 +115,9 @@ static bool survey(Arena *arena, Stranded *stranded) {
     return true;
 }
 
-/* This visits every arena, but only when the alternative is to map new memory, which is slower. */
-static void ask_others(Call *call, Arena *arena) {
+/* This visits every arena, but only when the alternative is to map new memory, which is slower.
+ * hole_bytes is what the driver pool left unused when it last grew. */
+static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
     Pool *pool = arena->pool;
     Stranded stranded = {0};
     lock_take(&registry_lock);
@@ -144,14 +147,17 @@ static void ask_others(Call *call, Arena *arena) {
     bool over_cap = sum_exceeds(stranded.living, cap);
     bool too_many = over_cap && !any_finished;
     /* Past the cap every growth has to ask, since the pool would creep up by each that did not. */
-    if (over_cap)
-        pool->seen_reserved = 0;
+    pool->over_stranded_cap = over_cap;
 
     bool mostly_released = stranded.released > stranded.living.bytes / 2;
     /* Released streams may be alive, and a wait for their context could spoil a capture on one. */
     bool or_released = too_many && mostly_released && device_is_crowded(pool->device);
     if (too_many && !mostly_released)
         fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
+    /* Segments that were handed over can leave holes of the wrong sizes, and the driver remaps
+     * those only once this stream has passed their frees. */
+    if (over_cap && hole_bytes > cap / HOLES_PER_CAP)
+        stream_wait(arena->stream);
     for (const Holder *holder = stranded.holders; holder < end; holder++)
         stream_release(call, holder->stream);
     if (or_released ||
@@ -181,8 +187,9 @@ void handover_idle_segments(Call *call, Arena *arena, Growth growth, ProviderUsa
     if (pool->arena_count > 1 && !is_past_help(pool, growth.least.bytes, usage)) {
         take_from_others(arena, &growth, &taken);
         if (pool->room && growth.best.bytes &&
-            (has_grown || usage.used + growth.best.bytes > usage.reserved)) {
-            ask_others(call, arena);
+            (has_grown || pool->over_stranded_cap ||
+             usage.used + growth.best.bytes > usage.reserved)) {
+            ask_others(call, arena, has_grown ? sub_sat(usage.reserved, usage.used) : 0);
             take_from_others(arena, &growth, &taken);
         }
     }

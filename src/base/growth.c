@@ -7,7 +7,7 @@
 #define YOUNG_BYTES (8 * MIB)
 
 /* The limits on a pool's bets, as fractions of its room: one split span, all of them, and the holes
- * in them. Tighter limits pack no better, and soon make a training step call the driver. */
+ * in one heap's. Tighter limits pack no better, and soon make a training step call the driver. */
 #define ONE_SPAN_SHARE  64
 #define ALL_SPANS_SHARE 4
 #define HOLES_SHARE     100
@@ -51,12 +51,9 @@ static SpanPlan plan_in_room(Heap *heap, uint64_t needed, Supply supply) {
     uint64_t bytes =
         usual_span(needed, young ? min_u64(usual, round_up(held.bytes, HEAP_MIN_SPAN)) : usual);
 
-    /* The pool's other heaps are taken to have holes in the same proportion as this one. */
     uint64_t split = held.split_bytes + sub_sat(supply.split_bytes, heap->span_bytes[HEAP_LARGE]);
-    double holes =
-        held.split_bytes ? (double)held.holes * (double)split / (double)held.split_bytes : 0;
-    if (bytes <= largest && split + bytes <= supply.room / ALL_SPANS_SHARE &&
-        holes * HOLES_SHARE <= (double)supply.room)
+    bool few_holes = !held.split_bytes || held.holes <= supply.room / HOLES_SHARE;
+    if (bytes <= largest && split + bytes <= supply.room / ALL_SPANS_SHARE && few_holes)
         return (SpanPlan){HEAP_LARGE, bytes};
     if (needed <= MAX_GROUPED_BYTES && needed * GROUP_BLOCKS <= largest && !young)
         return (SpanPlan){HEAP_LARGE, needed * GROUP_BLOCKS};

@@ -11,8 +11,7 @@
 /* The CPU's threads each take a piece of a chunk at a time. */
 #define PIECES_PER_CHUNK 4
 #define BYTES_PER_WORKER (512 * KIB)
-#define MAX_SLABS        6
-#define MAX_SLOTS        (MAX_SLABS * SLAB_BYTES / SHORT_CHUNK)
+#define MAX_SLOTS        ((MAX_WORKERS + 1) * SLAB_BYTES / SHORT_CHUNK)
 
 /* A place in the ring, which holds one chunk after another. */
 typedef struct RingSlot {
@@ -154,7 +153,8 @@ bool staged_ring_copy(Call *call, StagedCopy copy) {
     ring.chunks = (copy.bytes - 1) / ring.chunk_bytes + 1;
     uint64_t slots_per_slab = SLAB_BYTES / ring.chunk_bytes;
     char *slab;
-    for (uint64_t slabs = min_u64(MAX_SLABS, workers_limit() / 2 + 1);
+    /* With a slab for each thread, one that falls behind seldom holds up the rest. */
+    for (uint32_t slabs = workers_limit() + 1;
          slabs && ring.slot_count < ring.chunks && (slab = staging_acquire(device)); slabs--)
         for (uint64_t i = 0; i < slots_per_slab; i++)
             ring.slots[ring.slot_count++].memory = slab + i * ring.chunk_bytes;

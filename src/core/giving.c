@@ -22,10 +22,10 @@ void giving_after_free(Arena *arena) {
         min_u64(giving->given_at ? giving->least_live : UINT64_MAX, arena->live_bytes);
     giving->given_bytes = bytes + (giving->given_at ? giving->given_bytes : 0);
     giving->given_at = os_now_ns();
-    giving->growths = arena->pool->growths;
 }
 
-/* growths is the pool's count before this arena's new segment. */
+/* growths is the pool's count before this arena's new segment. If no other arena has grown since
+ * this one last did, nobody wants its memory. */
 static bool was_wasted(const Arena *arena, uint64_t growths) {
     const Giving *giving = &arena->giving;
     const Pool *pool = arena->pool;
@@ -46,6 +46,7 @@ void giving_after_growth(Arena *arena) {
         giving_reset(arena);
     }
     giving->given_at = 0;
+    giving->growths = growths + 1;
     grown_last = arena;
 }
 

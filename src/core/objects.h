@@ -222,6 +222,8 @@ struct Pool {
     _Atomic uint64_t kept_bytes;    /* the sum of its arenas' */
     _Atomic uint64_t growths;       /* how many segments its heaps have added */
     _Atomic uint64_t seen_reserved; /* what its provider had reserved before the last of those */
+    atomic_bool
+        over_stranded_cap; /* too much was idle behind its streams when they were last asked */
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
@@ -254,9 +256,9 @@ typedef struct Giving {
     uint64_t below;       /* a free that names the stream gives, if it leaves fewer bytes live */
     uint64_t peak_bytes;  /* the most that its heap has held */
     uint64_t learned_for; /* that peak when a gift was last wasted, or 0 */
+    uint64_t growths;     /* the pool's count when the heap last grew */
     /* The gifts since the heap last grew. */
     uint64_t given_at; /* of the latest, in nanoseconds, or 0 if there has been none */
-    uint64_t growths;  /* the pool's count at that moment */
     uint64_t given_bytes, least_live;
 } Giving;
 

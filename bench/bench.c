@@ -1,10 +1,10 @@
-/* Times cupool beside the driver's pool and PyTorch's allocator, and prints Markdown tables.
- * Contenders take turns within each round, and each figure is a contender's best round, since
- * the machine's other work only ever adds time. */
+/* Times cupool beside the driver's pool and PyTorch's allocator, and prints Markdown tables. */
 #include "beside_copy.h"
 #include "contenders.h"
 #include "contention.h"
+#include "expandable.h"
 #include "random.h"
+#include "replay.h"
 #include "room.h"
 #include "servers.h"
 #include "timing.h"
@@ -15,65 +15,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ROUNDS       9
-#define WARM_REPLAYS 2
 #define PAIRS        100000
 #define PAIR_BYTES   4096
 #define THREADS      8
 #define THREAD_PAIRS 2000000
 
-static double best(const double times[ROUNDS]) {
-    double least = times[0];
-    for (int round = 1; round < ROUNDS; round++)
-        least = times[round] < least ? times[round] : least;
-    return least;
-}
-
-static double time_replay(const Contender *contender, const Step *steps, size_t count,
-                          uint64_t *slots) {
-    double start = now_ns();
-    contender->replay(steps, count, slots);
-    return now_ns() - start;
-}
-
 /* ---- Traces ---- */
-
-typedef struct Result {
-    double cold_ms, warm_ns, memory;
-} Result;
-
-/* Skips null contenders. */
-static void measure(const Trace *trace, const Contender *const *contenders, size_t count,
-                    Result *results) {
-    uint64_t *slots = table(trace->slots, sizeof *slots);
-    double(*cold)[ROUNDS] = table(count, sizeof *cold);
-    double(*warm)[ROUNDS] = table(count, sizeof *warm);
-    for (int round = 0; round < ROUNDS; round++) {
-        for (size_t i = 0; i < count; i++) {
-            const Contender *contender = contenders[i];
-            if (!contender)
-                continue;
-            double start = now_ns();
-            contender->open();
-            contender->replay(trace->steps, trace->count, slots);
-            contenders_synchronize();
-            cold[i][round] = (now_ns() - start) / 1e6;
-            contender->replay(trace->steps, trace->count, slots);
-            for (int replay = 0; replay < WARM_REPLAYS; replay++)
-                warm[i][round] += time_replay(contender, trace->steps, trace->count, slots) /
-                                  WARM_REPLAYS / (double)trace->allocations;
-            results[i].memory = (double)contender->peak_reserved() / (double)trace->peak_bytes;
-            contender->close();
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        results[i].cold_ms = best(cold[i]);
-        results[i].warm_ns = best(warm[i]);
-    }
-    free(slots);
-    free(cold);
-    free(warm);
-}
 
 enum { DRIVER, TORCH, RAW, NAMED, BUFFERS, DIRECT, CONTENDERS };
 
@@ -238,12 +185,13 @@ int main(int argc, char **argv) {
     bool transfers = take_option(&paths, "--transfers");
     bool contention = take_option(&paths, "--contention");
     bool allocation = take_option(&paths, "--allocation");
+    bool paged = take_option(&paths, "--expandable");
     bool loads = take_option(&paths, "--loads");
     int count = (int)(argv + argc - paths);
-    if (!count && !transfers && !contention && !loads) {
+    if (!count && !transfers && !contention && !paged && !loads) {
         (void)fprintf(stderr,
                       "usage: %s [--torch LIBRARY] [--transfers] [--contention] [--allocation] "
-                      "[--loads] [TRACE...]\n",
+                      "[--expandable] [--loads] [TRACE...]\n",
                       argv[0]);
         return 2;
     }
@@ -255,12 +203,14 @@ int main(int argc, char **argv) {
     must(cupool_device_get_info(device, &info));
     printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,
            info.driver_version % 1000 / 10, has_torch ? "" : "; PyTorch was not measured");
-    if (count && (allocation || !loads)) {
+    if (count && (allocation || !(paged || loads))) {
         report_traces(paths, count, contenders);
         report_pairs(contenders);
         report_crowded();
         report_threads();
     }
+    if (paged)
+        report_expandable(torch, paths, count);
     if (loads) {
         Subject subject = subject_start(device);
         report_servers(&subject);

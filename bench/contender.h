@@ -16,7 +16,7 @@ typedef struct Contender {
 
 /* What PyTorch has to set beside cupool. */
 typedef struct Torch {
-    const Contender *device, *pinned;
+    const Contender *device, *expandable, *pinned;
     /* Enqueues a copy a number of times, and runs between after each. */
     void (*copy)(uint64_t dst, bool to_gpu, uint64_t src, bool from_gpu, uint64_t bytes, int times,
                  void (*between)(void));

@@ -96,6 +96,16 @@ static void direct_open(void) {
     open_with(CUPOOL_POOL_DIRECT);
 }
 
+static void expandable_open(void) {
+    open_with(CUPOOL_POOL_EXPANDABLE);
+}
+
+static uint64_t pool_peak(void) {
+    cupool_pool_stats stats = {.struct_size = sizeof stats};
+    must(cupool_pool_get_stats(pool, &stats));
+    return stats.peak_reserved_bytes;
+}
+
 static void pool_close(void) {
     must(cupool_pool_trim(pool, 0));
     must(cupool_release(pool));
@@ -113,6 +123,8 @@ const Contender named = {"cupool, stream named", cached_open, named_replay, nati
                          pool_close};
 const Contender buffers = {"cupool buffers", cached_open, buffer_replay, native_peak, pool_close};
 const Contender direct = {"cupool direct", direct_open, named_replay, native_peak, pool_close};
+const Contender expandable = {"cupool expandable", expandable_open, raw_replay, pool_peak,
+                              pool_close};
 
 /* ---- Pinned memory ---- */
 
@@ -124,14 +136,8 @@ static void pinned_open(void) {
     must(cupool_pool_create(device, &options, &pool));
 }
 
-static uint64_t pinned_peak(void) {
-    cupool_pool_stats stats = {.struct_size = sizeof stats};
-    must(cupool_pool_get_stats(pool, &stats));
-    return stats.peak_reserved_bytes;
-}
-
 DEFINE_REPLAY(driver_pinned_replay, must_drive(cu.cuMemHostAlloc((void **)slot, step->bytes, 0)),
               must_drive(cu.cuMemFreeHost((void *)(uintptr_t)*slot)))
 
 const Contender driver_pinned = {"driver", nothing, driver_pinned_replay, NULL, nothing};
-const Contender pinned = {"cupool", pinned_open, raw_replay, pinned_peak, pool_close};
+const Contender pinned = {"cupool", pinned_open, raw_replay, pool_peak, pool_close};

@@ -46,10 +46,12 @@ static double time_in_room(Subject *subject, SubjectKind kind, const Trace *trac
 static void report_least_room(Subject *subject, const char *name, Trace trace) {
     uint64_t bare = load_least_room(subject, BARE_DRIVER, &trace);
     uint64_t ours = load_least_room(subject, CUPOOL, &trace);
+    uint64_t paged = load_least_room(subject, EXPANDABLE, &trace);
     uint64_t tight = bare + bare / 10;
-    if (bare && ours) {
-        printf("| %s | %.0f | %.0f | %.0f | %.2f |", name, (double)trace.peak_bytes / MIB,
-               (double)bare / MIB, (double)ours / MIB, (double)ours / (double)bare);
+    if (bare && ours && paged) {
+        printf("| %s | %.0f | %.0f | %.0f | %.2f | %.3f |", name, (double)trace.peak_bytes / MIB,
+               (double)bare / MIB, (double)ours / MIB, (double)ours / (double)bare,
+               (double)paged / (double)trace.peak_bytes);
         for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++) {
             double ns = time_in_room(subject, kind, &trace, tight);
             if (ns > 0)
@@ -59,15 +61,16 @@ static void report_least_room(Subject *subject, const char *name, Trace trace) {
         }
         printf("\n");
     } else {
-        printf("| %s | %.0f | does not fit this device | | | | |\n", name,
+        printf("| %s | %.0f | does not fit this device | | | | | | |\n", name,
                (double)trace.peak_bytes / MIB);
     }
     trace_free(&trace);
 }
 
 static void report_least_rooms(Subject *subject, char *const *paths, int count) {
-    printf("\n| load | peak live, MiB | least room: driver | cupool | ratio | nearly full, ns a "
-           "pair: driver | cupool |\n|---|--:|--:|--:|--:|--:|--:|\n");
+    printf("\n| load | peak live, MiB | least room: driver | cupool | ratio | expandable, over "
+           "peak live | nearly full, ns a "
+           "pair: driver | cupool | expandable |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n");
     for (int i = 0; i < count; i++) {
         Trace trace;
         char name[TRACE_NAME_BYTES];
@@ -99,13 +102,14 @@ static void report_turns(Subject *subject) {
                          {8, GIB, false, true},         {64, 512 * MIB, false, false},
                          {256, 512 * MIB, false, false}};
     printf("\n| streams in turn | live, MiB | frees | sync | reserved / live: driver | cupool "
-           "|\n|--:|--:|---|---|--:|--:|\n");
+           "| expandable |\n|--:|--:|---|---|--:|--:|--:|\n");
     for (const Turns *turns = all; turns < all + sizeof all / sizeof *all; turns++) {
         double live = (double)turns->bytes;
-        double bare = (double)load_turns(subject, BARE_DRIVER, *turns) / live;
-        printf("| %u | %.0f | %s | %s | %.2f | %.2f |\n", turns->streams, live / MIB,
-               turns->named ? "named" : "stream 0", turns->waits ? "native" : "none", bare,
-               (double)load_turns(subject, CUPOOL, *turns) / live);
+        printf("| %u | %.0f | %s | %s |", turns->streams, live / MIB,
+               turns->named ? "named" : "stream 0", turns->waits ? "native" : "none");
+        for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++)
+            printf(" %.2f |", (double)load_turns(subject, kind, *turns) / live);
+        printf("\n");
     }
     double bare = (double)load_one_block_each(subject, BARE_DRIVER, 32, MIB) / MIB;
     printf("\n| reserved, MiB | driver | cupool |\n|---|--:|--:|\n| one 1 MiB block on each of 32 "

@@ -157,8 +157,9 @@ void report_servers(Subject *subject) {
                  {"the same, with frees on stream 0", serve_borrowed_unnamed},
                  {"8 threads that use half of the device", serve_on_threads},
                  {"64 KiB allocated on one stream, and freed on another", pass_items}};
-    printf("\n| load | µs each: driver | cupool | ratio | reserved, MiB: driver | cupool "
-           "|\n|---|--:|--:|--:|--:|--:|\n");
+    printf("\n| load | µs each: driver | cupool | ratio | expandable | reserved, MiB: driver | "
+           "cupool | expandable "
+           "|\n|---|--:|--:|--:|--:|--:|--:|--:|\n");
     for (size_t i = 0; i < sizeof loads / sizeof *loads; i++) {
         Figures best[SUBJECT_KINDS] = {0};
         for (int round = 0; round < ROUNDS; round++) {
@@ -169,8 +170,10 @@ void report_servers(Subject *subject) {
                     best[kind] = figures;
             }
         }
-        printf("| %s | %.1f | %.1f | %.2f | %.0f | %.0f |\n", loads[i].name, best[BARE_DRIVER].time,
-               best[CUPOOL].time, best[CUPOOL].time / best[BARE_DRIVER].time,
-               best[BARE_DRIVER].reserved_mib, best[CUPOOL].reserved_mib);
+        printf("| %s | %.1f | %.1f | %.2f | %.1f | %.0f | %.0f | %.0f |\n", loads[i].name,
+               best[BARE_DRIVER].time, best[CUPOOL].time,
+               best[CUPOOL].time / best[BARE_DRIVER].time, best[EXPANDABLE].time,
+               best[BARE_DRIVER].reserved_mib, best[CUPOOL].reserved_mib,
+               best[EXPANDABLE].reserved_mib);
     }
 }

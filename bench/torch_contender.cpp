@@ -7,6 +7,7 @@ extern "C" {
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -32,6 +33,16 @@ uint64_t peak_reserved() {
 
 void close_pool() {
     allocator::emptyCache();
+}
+
+void open_expandable() {
+    open_pool();
+    allocator::setAllocatorSettings("expandable_segments:True");
+}
+
+void close_expandable() {
+    close_pool();
+    allocator::setAllocatorSettings("expandable_segments:False");
 }
 
 at::HostAllocator *host_allocator;
@@ -73,8 +84,10 @@ void copy(uint64_t dst, bool to_gpu, uint64_t src, bool from_gpu, uint64_t bytes
 
 extern "C" const Torch *torch_contender(void *native_stream) {
     static const Contender device = {"PyTorch", open_pool, replay, peak_reserved, close_pool};
+    static const Contender expandable = {"PyTorch expandable", open_expandable, replay,
+                                         peak_reserved, close_expandable};
     static const Contender pinned = {"PyTorch", open_pinned, replay_pinned, nullptr, close_pinned};
-    static const Torch torch = {&device, &pinned, copy};
+    static const Torch torch = {&device, &expandable, &pinned, copy};
     stream = static_cast<cudaStream_t>(native_stream);
     return &torch;
 }

@@ -1,4 +1,4 @@
-set(examples demo copies host_memory leaks running_out scope)
+set(examples demo copies host_memory leaks pause running_out scope)
 if(NOT WIN32)
   list(APPEND examples sharing)
 endif()

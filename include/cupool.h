@@ -89,6 +89,7 @@ typedef cupool_handle cupool_hook;
 #define CUPOOL_ERROR_EXITING           21 /* a GPU call while the process exits */
 #define CUPOOL_ERROR_DRIVER            22 /* any other failure of a driver call */
 #define CUPOOL_ERROR_BAD_DESCRIPTOR    23 /* short, damaged, or for something else */
+#define CUPOOL_ERROR_PAUSED            24 /* the pool is paused, and has no memory on the device */
 
 /* The loaded library's version, as major * 1000000 + minor * 1000 + patch. */
 CUPOOL_API uint32_t cupool_version(void);
@@ -263,6 +264,11 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 #define CUPOOL_POOL_LOCKED 128u
 /* Only ever reported: the pool came from cupool_pool_import. */
 #define CUPOOL_POOL_IMPORTED 256u
+/* Device memory in pages that the pool maps and unmaps itself, in place of a driver pool. It packs
+ * blocks more tightly, and can be paused. It is fixed when the pool is made, and cannot go with
+ * another kind of memory. CUPOOL_EXPANDABLE=1 in the environment makes each device's default pool
+ * so. During a graph capture it acts as CUPOOL_POOL_ORDINARY_IN_CAPTURE says. */
+#define CUPOOL_POOL_EXPANDABLE 512u
 
 /* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no
  * bytes. */
@@ -298,9 +304,11 @@ typedef struct cupool_pool_info {
     uint64_t headroom_ppm;      /* likewise */
 } cupool_pool_info;
 
+#define CUPOOL_STATS_PAUSED 1u
+
 typedef struct cupool_pool_stats {
     uint32_t struct_size;
-    uint32_t flags;               /* none yet */
+    uint32_t flags;               /* CUPOOL_STATS_ bits */
     uint64_t live_bytes;          /* asked for and not yet freed */
     uint64_t peak_live_bytes;     /* exact with one stream; with more, an upper bound */
     uint64_t queued_bytes;        /* freed, but waiting for a stream or a graph */
@@ -313,6 +321,8 @@ typedef struct cupool_pool_stats {
     uint64_t spilled_bytes;       /* live in spilled blocks, which no field above counts */
     uint64_t spilled_blocks;      /* live likewise */
     uint64_t spill_count;         /* blocks ever spilled */
+    uint64_t paused_bytes;        /* live in a paused pool; live_bytes counts them too */
+    uint64_t backup_bytes;        /* the host memory that holds a paused pool's contents */
 } cupool_pool_stats;
 
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
@@ -353,12 +363,29 @@ CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
  * for a stream just as another thread begins to capture on it. */
 CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
 
+/* For pause: the blocks' contents are dropped, and are undefined after the resume. */
+#define CUPOOL_PAUSE_DISCARD 1u
+
+/* Gives all of an expandable pool's device memory back, and keeps its contents in host memory. It
+ * first waits for all work in the GPU's contexts, so it is refused during a capture. It cannot see
+ * one on a non-blocking stream that is unknown to cupool or borrowed with no promise, and spoils
+ * that. Until the pool is resumed, its blocks can be freed but no work may touch them, and
+ * allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused pool changes
+ * nothing. A direct pool, and one on the host device, follow these rules but leave their live
+ * blocks where they are. */
+CUPOOL_API cupool_status cupool_pool_pause(cupool_pool pool, uint32_t flags);
+
+/* Brings a paused pool's live blocks back at the same addresses, and waits until they are there.
+ * When memory runs out it trims and calls the pressure callbacks as an allocation does. If it still
+ * fails, the pool stays paused with nothing lost. Resuming a running pool changes nothing. */
+CUPOOL_API cupool_status cupool_pool_resume(cupool_pool pool);
+
 #define CUPOOL_ACCESS_NONE       0u
 #define CUPOOL_ACCESS_READ_WRITE 1u
 
-/* Grants or withdraws another GPU's access to all of a driver pool's blocks, present and future.
- * Kernels need it; copies do not. A GPU that is no peer is refused. The access to any other pool's
- * memory cannot change. */
+/* Grants or withdraws another GPU's access to all blocks of a driver pool or an expandable one,
+ * present and future. Kernels need it; copies do not. A GPU that is no peer is refused. The access
+ * to any other pool's memory cannot change. */
 CUPOOL_API cupool_status cupool_pool_set_access(cupool_pool pool, int32_t ordinal, uint32_t access);
 
 /* Sets access to what a GPU, or with CUPOOL_HOST the CPU, may do with the pool's blocks. */

@@ -18,7 +18,7 @@ run_benchmarks() {
     local bench_dotnet=$1 torch=(--torch "$root/build/bench/libtorch_contender.so")
     shift
     build_torch_contender "${torch[1]}" || torch=()
-    [ $# -gt 0 ] || set -- --transfers --contention --allocation --loads "$root"/bench/traces/*.csv.gz
+    [ $# -gt 0 ] || set -- --transfers --contention --allocation --expandable --loads "$root"/bench/traces/*.csv.gz
     (cd "$caller" && "$root/build/bench/cupool_bench" "${torch[@]}" "$@")
     [ "$1" = --transfers ] || return 0
     echo

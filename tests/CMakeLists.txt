@@ -116,9 +116,9 @@ endif()
 
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
-  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c
-                        ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c ${INTERNALS}/base/lock.c
-                        ${INTERNALS}/base/ranges.c
+  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c unit/cgroup.c
+                        ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c ${INTERNALS}/base/heap_blocks.c
+                        ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
                         ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)
   target_compile_definitions(test_unit PRIVATE CUPOOL_CHECK_LOCKS)
   add_criterion_program(test_ffi compat/ffi/harness.c compat/ffi/exports.c)
@@ -133,7 +133,8 @@ endif()
 add_run(suites suites CUPOOL_SIM_SEED=1)
 add_run(suites_direct suites CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
 add_run(suites_cuda_12_0 suites CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
-foreach(example demo copies host_memory leaks running_out scope)
+add_run(suites_expandable suites CUPOOL_SIM_SEED=5 CUPOOL_EXPANDABLE=1)
+foreach(example demo copies host_memory leaks pause running_out scope)
   add_run(example_${example} ${example})
   add_run(example_${example}_on_the_host ${example} CUPOOL_SIM_DEVICES=0)
 endforeach()
@@ -151,9 +152,9 @@ endif()
 
 if(TARGET gpu_suites)
   add_dependencies(on_gpu cuda_sim exit_child import_child old_client cupool_model
-                   demo copies host_memory leaks running_out scope sharing)
-  # These two take most of the time in simulation, and the runs above have them.
-  set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too)
+                   demo copies host_memory leaks pause running_out scope sharing)
+  # These take most of the time in simulation, and the runs above have them.
+  set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/handover/ -/staging/)
   add_run(on_gpu "${CMAKE_CURRENT_SOURCE_DIR}/on_gpu;${PROJECT_BINARY_DIR};--simulated;${slow_tests}"
           CUPOOL_SIM_SEED=4)
   add_executable(runner_sample support/runner/sample.c)

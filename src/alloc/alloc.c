@@ -133,6 +133,8 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
                     "pool \"%s\" is another process's, and only that one can allocate from it; use "
                     "cupool_buffer_import",
                     pool->name);
+    if (!pool_check_running(call, pool))
+        return false;
     attempt->origin = pool->direct ? ORIGIN_DIRECT : ORIGIN_HEAP;
     attempt->on_side_stream = call->access == ACCESS_BLOCKED;
     if (call->access != ACCESS_CAPTURED)
@@ -161,6 +163,8 @@ static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest req
         /* A device that has faulted is not short of memory. */
         if (is_oom(call, &attempt) && device_ready(call, arena->pool->device))
             oom_explain(call, &attempt);
+        else if (!call->status && attempt.result == RESULT_PAUSED)
+            pool_fail_paused(call, arena->pool);
         else if (!call->status)
             driver_ok(call, attempt.result, "allocate");
         return NULL;

@@ -195,3 +195,57 @@ void handover_idle_segments(Call *call, Arena *arena, Growth growth, ProviderUsa
     }
     segments_free_named(call, &taken);
 }
+
+/* ---- Pages ---- */
+
+/* Under the stream's lock: has an arena give, and returns whether its stream has memory to free. */
+static bool ask_for_pages(Arena *arena) {
+    const Stream *stream = arena->stream;
+    if (!arena->giving.learned_for || !stream->users ||
+        !giving_can_afford(arena, arena->heap.free_bytes))
+        giving_reset(arena);
+    giving_after_free(arena);
+    return stream->pending_blocks.first || stream->frees.first;
+}
+
+/* Pages are unmapped only after their stream has passed them, which takes a fence. A stream that is
+ * sure to exist gets one here. One that is dead, or released and so perhaps dead, cannot, and costs
+ * a wait for its context once the pool's queued bytes pass the same caps as in ask_others. */
+void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
+    Pool *pool = arena->pool;
+    Holder holders[VISITS_PER_GROWTH];
+    size_t count = 0;
+    bool any_dead = false;
+    bool any_released = false;
+    if (pool->arena_count == 1 || (pool_room(pool) && is_past_help(pool, bytes, pool_usage(pool))))
+        return;
+    lock_take(&registry_lock);
+    for (uint64_t visits = min_u64(pool->arena_count, VISITS_PER_GROWTH); visits; visits--) {
+        Arena *other = LIST_FIRST(Arena, &pool->arenas);
+        Stream *stream = other->stream;
+        list_move(&pool->arenas, &pool->arenas, &other->link);
+        lock_take(&stream->lock);
+        if (other != arena && ask_for_pages(other)) {
+            const Block *last = stream->pending_blocks.first ? stream->pending_blocks.last : NULL;
+            bool exists = stream->owned || stream_is_legacy(stream) || arena_has_promise(other);
+            bool unfenced = last && last->epoch >= stream->fenced_epoch;
+            any_dead |= unfenced && stream->abandoned;
+            any_released |= unfenced && !exists && !stream->users;
+            stream->refs++;
+            holders[count++] = (Holder){stream, exists && last ? last->epoch + 1 : 0};
+        }
+        lock_drop(&stream->lock);
+    }
+    lock_drop(&registry_lock);
+
+    for (const Holder *holder = holders; holder < holders + count; holder++) {
+        fence_record_unnamed(holder->stream, holder->epoch);
+        drain_other(call, holder->stream, false);
+        stream_release(call, holder->stream);
+    }
+    uint64_t cap = pool->max_queued_bytes;
+    bool or_released = any_released && pool->queued_bytes > cap && device_is_crowded(pool->device);
+    if (or_released ||
+        (any_dead && cap != UINT64_MAX && pool->queued_bytes > min_u64(cap, MAX_DEAD_BYTES)))
+        reclaim_stranded(call, pool, or_released);
+}

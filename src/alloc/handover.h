@@ -10,3 +10,7 @@
  * may be in use, so that a later growth finds those finished. If too many bytes lie behind such
  * streams, it waits for some. usage is the driver pool's, or zero for any other provider. */
 void handover_idle_segments(Call *call, Arena *arena, Growth growth, ProviderUsage usage);
+
+/* The same for a paged pool. Other streams that are mostly empty retire their idle pages, and this
+ * unmaps those that the streams have passed. */
+void handover_pages(Call *call, Arena *arena, uint64_t bytes);

@@ -16,9 +16,13 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
     bool frequent = arena->alloc_count - arena->polled_at < AMPLE_ALLOCS;
     arena->polled_at = arena->alloc_count;
     arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
+    uint64_t slack = heap_bytes(heap) - arena->live_bytes;
+    /* It would grow by at least the request, so most polls need no plan. */
+    if (arena->frequent_polls < max_u64(bytes, HEAP_MIN_SPAN) / BYTES_PER_POLL ||
+        slack + bytes > MAX_SLACK)
+        return false;
     Supply supply = {.grows_minimally = arena->pool->provider.ops->grows_minimally};
     uint64_t more = growth_plan(heap, bytes, HEAP_UNIT, supply).best.bytes;
-    uint64_t slack = heap_bytes(heap) - arena->live_bytes;
     if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MAX_SLACK ||
         !arena_keeps_all(arena))
         return false;
@@ -29,8 +33,8 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
 bool host_blocks_poll(Call *call, Arena *arena, uint64_t bytes) {
     Stream *stream = arena->stream;
     lock_take(&stream->lock);
-    bool worth_it = stream->pending_host_blocks.first && !had_better_grow(arena, bytes);
-    bool unfenced = worth_it && stream->pending_host_blocks.last->epoch >= stream->fenced_epoch;
+    bool worth_it = stream->pending_blocks.first && !had_better_grow(arena, bytes);
+    bool unfenced = worth_it && stream->pending_blocks.last->epoch >= stream->fenced_epoch;
     lock_drop(&stream->lock);
     if (!worth_it)
         return false;

@@ -24,7 +24,8 @@ static Census take_census(Pool *pool) {
         cupool_pool_stats stats = {0};
         if (pool_competes_with(other, pool) && !pool_measure(other, &stats)) {
             census.other_pools += stats.reserved_bytes;
-            census.other_live += stats.live_bytes;
+            /* A paused pool's blocks are live, but not on the device. */
+            census.other_live += min_u64(stats.live_bytes, stats.reserved_bytes);
         }
     }
     /* What another thread trimmed during that walk would otherwise be counted nowhere. */
@@ -86,6 +87,8 @@ static const char *diagnose(const AllocAttempt *attempt, const Census *census) {
         return "the host had no memory to spill to either, so free some of both";
     if (attempt->oom_cause == OOM_CAPACITY)
         return "the request is larger than all of that, so check its size";
+    if (attempt->oom_cause == OOM_ADDRESSES)
+        return "the driver has no addresses left to reserve, so use fewer pools or streams";
     if (attempt->oom_cause == OOM_LIMIT)
         return attempt->bytes > attempt->arena->pool->limit_bytes
                    ? "the request alone is over the limit, so ask for less or raise it"

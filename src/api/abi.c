@@ -2,6 +2,7 @@
 
 #include "alloc/pressure.h"
 #include "api/device_open.h"
+#include "base/gate.h"
 #include "core/capture.h"
 #include "core/event.h"
 #include "core/pool.h"
@@ -18,6 +19,7 @@
 
 cupool_status call_end(Call *call) {
     ASSERT_NO_LOCKS();
+    gates_leave(call);
     bool may_have_resized = call->stream || call->pool;
     if (call->stream)
         stream_drop_user(call, call->stream);

@@ -94,6 +94,8 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
         return false;
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
+    if (UNLIKELY(arena && atomic_load_explicit(&arena->pool->paused, memory_order_relaxed)))
+        arena = NULL;
     if (UNLIKELY(arena && arena->pool->direct))
         return alloc_directly_and_unlock(arena, bytes, state, out);
     Block *block = NULL;

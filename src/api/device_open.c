@@ -13,6 +13,7 @@
 static CUresult start_gpu(Device *device) {
     cupool_device_info *info = &device->info;
     int pools = 0;
+    int virtual_memory = 0;
     int max_pitch = 0;
     size_t total = 0;
     const struct {
@@ -23,6 +24,7 @@ static CUresult start_gpu(Device *device) {
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &info->compute_minor},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools},
+        {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &virtual_memory},
         {CU_DEVICE_ATTRIBUTE_MAX_PITCH, &max_pitch},
     };
     CUresult result = driver.cuCtxGetDevice(&device->native);
@@ -43,6 +45,7 @@ static CUresult start_gpu(Device *device) {
     info->ordinal = device->native;
     info->total_bytes = total;
     info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
+    device->has_virtual_memory = virtual_memory;
     info->driver_version = driver.version;
     return result;
 }

@@ -9,6 +9,7 @@
 #include "core/pool_stats.h"
 #include "core/pool_wrap.h"
 #include "feature/live.h"
+#include "feature/pause.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>
@@ -147,6 +148,20 @@ cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
     BEGIN_CALL(call, __func__);
     if (use_pool(call, pool))
         driver_ok(call, reclaim(call, call->pool, false, keep_bytes), "trim the pool");
+    return call_end(call);
+}
+
+cupool_status cupool_pool_pause(cupool_pool pool, uint32_t flags) {
+    BEGIN_CALL(call, __func__);
+    if (check_flags(call, flags, CUPOOL_PAUSE_DISCARD) && use_pool(call, pool))
+        pool_pause(call, call->pool, !(flags & CUPOOL_PAUSE_DISCARD));
+    return call_end(call);
+}
+
+cupool_status cupool_pool_resume(cupool_pool pool) {
+    BEGIN_CALL(call, __func__);
+    if (use_pool(call, pool))
+        pool_resume(call, call->pool);
     return call_end(call);
 }
 

@@ -35,9 +35,10 @@ typedef struct Call {
     bool ordered;            /* the caller has ordered stream after the blocks' allocations */
     bool drain_is_due;       /* the stream has work waiting for a drain */
 
-    struct Slot *slot;         /* reserved for the handle that the call returns */
-    struct Stream *drain_list; /* streams to drain before it returns */
-    List callbacks;            /* segments whose release callbacks are due */
+    uint64_t gates, gate_sides; /* a bit for each GPU: is it inside that gate, and on which side */
+    struct Slot *slot;          /* reserved for the handle that the call returns */
+    struct Stream *drain_list;  /* streams to drain before it returns */
+    List callbacks;             /* segments whose release callbacks are due */
     char message[MESSAGE_BYTES];
 } Call;
 

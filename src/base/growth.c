@@ -1,4 +1,5 @@
 #include "base/growth.h"
+#include "base/heap_range.h"
 
 #define USUAL_SPAN   (64 * MIB)
 #define MINIMAL_STEP (64 * KIB)
@@ -85,4 +86,34 @@ Growth growth_plan(Heap *heap, uint64_t bytes, uint64_t alignment, Supply supply
     growth.other_bytes = sub_sat(round_up(held + growth.best.bytes, DRIVER_POOL_STEP),
                                  round_up(peak, DRIVER_POOL_STEP));
     return growth;
+}
+
+/* ---- Pages ---- */
+
+/* A range grows by at least this fraction of the heap, which is then the most that it wastes. */
+#define STEP_SHARE 128
+
+/* A hole is of use to others only in its whole pages, so it loses about one page. A page is
+ * therefore a small part of the room, and of the block that it is mapped for. Smaller blocks may
+ * come to pin it, so it is also no larger than the steps that a driver pool would lose. */
+#define PAGE_SHARE      256
+#define PAGES_PER_BLOCK 16
+
+/* Larger pages are faster to map. A pool bets this first share of its room on them. */
+#define SPARE_SHARE           8
+#define SPARE_PAGE_SHARE      1024
+#define SPARE_PAGES_PER_BLOCK 2
+
+/* Rounds down to a size of page. */
+static uint64_t page_size_near(uint64_t bytes) {
+    return MIN_PAGE << highest_bit((uint32_t)(bytes / MIN_PAGE) | 1);
+}
+
+PagePlan growth_plan_pages(const Heap *heap, Fit fit, uint64_t reserved, uint64_t room) {
+    uint64_t needed = fit.padded * HEAP_UNIT;
+    uint64_t wanted = reserved + needed <= room / SPARE_SHARE
+                          ? max_u64(needed / SPARE_PAGES_PER_BLOCK, room / SPARE_PAGE_SHARE)
+                          : min_u64(needed / PAGES_PER_BLOCK, DRIVER_POOL_STEP);
+    uint64_t page = page_size_near(min_u64(wanted, room / PAGE_SHARE));
+    return (PagePlan){min_u64(page_size_near(heap_bytes(heap) / STEP_SHARE), page), page};
 }

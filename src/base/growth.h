@@ -36,3 +36,13 @@ typedef struct Growth {
 
 /* The arguments are those of the heap_alloc that failed. */
 Growth growth_plan(Heap *heap, uint64_t bytes, uint64_t alignment, Supply supply);
+
+/* How a range grows. A page is mapped and unmapped only whole, at about the same cost whatever its
+ * size. So pages are large while there is room to spare, and small once the holes matter. */
+typedef struct PagePlan {
+    uint64_t step_bytes; /* what it grows by is rounded up to this */
+    uint64_t page_bytes; /* the largest page */
+} PagePlan;
+
+/* reserved is what the pool holds of its room. */
+PagePlan growth_plan_pages(const Heap *heap, Fit fit, uint64_t reserved, uint64_t room);

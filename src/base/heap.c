@@ -1,80 +1,13 @@
 #include "base/heap.h"
 
-#include <stdlib.h>
+#include "base/heap_blocks.h"
 
-#define LARGE_SHIFT 19
 #define SMALL_UNITS (1U << (LARGE_SHIFT - HEAP_UNIT_SHIFT))
-/* One granule covers any span. */
-#define WHOLE_SHIFT 40
 /* A whole span serves a request that leaves no more than this fraction of it unused. */
 #define WHOLE_SLACK    32
 #define FAST_BIN_DEPTH 8
-#define BATCH_RECORDS  127
 
-typedef struct RecordBatch {
-    Block blocks[BATCH_RECORDS];
-    struct RecordBatch *next;
-} RecordBatch;
-
-/* ---- Records ---- */
-
-static void record_put(Heap *heap, Block *record) {
-    record->next = heap->unused_records;
-    heap->unused_records = record;
-}
-
-static Block *record_take(Heap *heap) {
-    Block *record = heap->unused_records;
-    heap->unused_records = record->next;
-    return record;
-}
-
-static NOINLINE bool records_add(Heap *heap) {
-    RecordBatch *batch = os_record_alloc(sizeof *batch);
-    if (!batch)
-        return false;
-    batch->next = heap->batches;
-    heap->batches = batch;
-    for (int i = BATCH_RECORDS - 1; i >= 0; i--)
-        record_put(heap, &batch->blocks[i]);
-    return true;
-}
-
-static bool records_reserve(Heap *heap, int count) {
-    for (const Block *record = heap->unused_records; count > 0; count--, record = record->next)
-        if (UNLIKELY(!record))
-            return records_add(heap);
-    return true;
-}
-
-/* ---- Bins ---- */
-
-static unsigned bin_of(uint32_t units) {
-    unsigned shift = highest_bit(units | HEAP_STEPS) - HEAP_STEP_SHIFT;
-    return (shift << HEAP_STEP_SHIFT) + (units >> shift);
-}
-
-static void bins_insert(Bins *bins, Block *block) {
-    unsigned bin = bin_of(block->units);
-    block->binned = true;
-    block->bin = bin;
-    block->from = &bins->first[bin];
-    block->next = bins->first[bin];
-    block->next->from = &block->next;
-    bins->first[bin] = block;
-    bins->steps[bin / HEAP_STEPS] |= 1U << bin % HEAP_STEPS;
-    bins->levels |= 1U << bin / HEAP_STEPS;
-}
-
-static void bins_remove(Heap *heap, Bins *bins, Block *block) {
-    unsigned bin = block->bin;
-    unsigned level = bin / HEAP_STEPS;
-    block->binned = false;
-    block->next->from = block->from;
-    *block->from = block->next;
-    bins->steps[level] &= ~((uint32_t)(bins->first[bin] == &heap->sentinel) << bin % HEAP_STEPS);
-    bins->levels &= ~((uint32_t)!bins->steps[level] << level);
-}
+/* ---- Finding a free block ---- */
 
 /* Trying the request's own bin first finds a block just freed at the same size, which rounding
  * up to the next bin would miss. */
@@ -92,45 +25,6 @@ static Block *bins_find(const Bins *bins, uint32_t units) {
     level = lowest_bit(levels);
     uint32_t steps = here | (bins->steps[level] & (0U - none_here));
     return bins->first[level * HEAP_STEPS + lowest_bit(steps)];
-}
-
-/* ---- Splitting and merging ---- */
-
-/* Shortens a block to that many units, and returns the rest as a new block. */
-static Block *split(Heap *heap, Block *block, uint32_t units) {
-    Block *rest = record_take(heap);
-    rest->span = block->span;
-    rest->offset = block->offset + units;
-    rest->units = block->units - units;
-    rest->before = block;
-    rest->after = block->after;
-    rest->binned = false;
-    rest->after->before = rest;
-    block->after = rest;
-    block->units = units;
-    return rest;
-}
-
-static void absorb_next(Heap *heap, Block *block) {
-    Block *gone = block->after;
-    block->units += gone->units;
-    block->after = gone->after;
-    block->after->before = block;
-    record_put(heap, gone);
-}
-
-static void merge_and_bin(Heap *heap, Block *block) {
-    Bins *bins = &heap->bins[block->span->size_class];
-    if (block->after->binned) {
-        bins_remove(heap, bins, block->after);
-        absorb_next(heap, block);
-    }
-    if (block->before->binned) {
-        block = block->before;
-        bins_remove(heap, bins, block);
-        absorb_next(heap, block);
-    }
-    bins_insert(bins, block);
 }
 
 static Block *fast_bin_pop(Heap *heap, uint32_t units) {
@@ -259,30 +153,19 @@ Block *span_find(Span *span, uint64_t address) {
 }
 
 Block *span_next(const Span *span, const Block *after) {
-    for (uint64_t granule = after ? block_granule(after) + 1 : 0;
-         span->used && granule < span_granules(span); granule++)
-        if (span->starts[granule])
-            return span->starts[granule];
+    /* The sentinel has no span. */
+    for (Block *block = after ? after->after : span->first; block && block->span;
+         block = block->after)
+        if (*start_of(block) == block)
+            return block;
     return NULL;
 }
 
 /* ---- Spans ---- */
 
 bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
-    static const uint8_t shifts[] = {HEAP_UNIT_SHIFT, LARGE_SHIFT, WHOLE_SHIFT};
-    span->shift = shifts[size_class];
-    if (!records_reserve(heap, 3))
+    if (!heap_begin_span(heap, span, size_class))
         return false;
-    span->starts = calloc(span_granules(span), sizeof(Block *));
-    if (!span->starts)
-        return false;
-    span->size_class = (uint8_t)size_class;
-    span->used = span->recent = 0;
-    span->first = record_take(heap);
-    *span->first = (Block){.span = span,
-                           .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),
-                           .before = &heap->sentinel,
-                           .after = &heap->sentinel};
     bins_insert(&heap->bins[size_class], span->first);
     list_as_idle(heap, span);
     heap->free_bytes += span->bytes;
@@ -296,7 +179,7 @@ void heap_remove(Heap *heap, Span *span) {
     if (span->first->after != &heap->sentinel || !span->first->binned)
         fast_bins_flush(heap);
     bins_remove(heap, &heap->bins[span->size_class], span->first);
-    record_put(heap, span->first);
+    heap_end_span(heap, span);
     list_remove(&heap->idle, &span->link);
     heap->free_bytes -= span->bytes;
     heap->span_bytes[span->size_class] -= span->bytes;
@@ -304,9 +187,6 @@ void heap_remove(Heap *heap, Span *span) {
         heap->peak_small_bytes = min_u64(heap->peak_small_bytes, HEAP_MIN_SPAN);
     if (!heap_large_bytes(heap))
         heap->peak_large_bytes = min_u64(heap->peak_large_bytes, HEAP_MIN_SPAN);
-    free((void *)span->starts);
-    span->starts = NULL;
-    span->first = NULL;
 }
 
 static void unlist(Heap *heap, Span *span) {
@@ -329,15 +209,12 @@ Span *heap_first_idle(Heap *heap) {
 }
 
 void heap_init(Heap *heap) {
+    heap->gaps = &heap->sentinel;
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
         for (unsigned bin = 0; bin < HEAP_LEVELS * HEAP_STEPS; bin++)
             heap->bins[size_class].first[bin] = &heap->sentinel;
 }
 
 void heap_destroy(Heap *heap) {
-    while (heap->batches) {
-        RecordBatch *batch = heap->batches;
-        heap->batches = batch->next;
-        os_record_free(batch);
-    }
+    heap_free_records(heap);
 }

@@ -1,19 +1,35 @@
 #include "copy/pointer_info.h"
 
+#include "base/gate.h"
 #include "base/process.h"
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/device.h"
+#include "core/pool.h"
 #include "core/segment.h"
 #include "free/stream_use.h"
+#include "provider/reservations.h"
 
 #include <inttypes.h>
+
+/* Fails the call if the pool is paused. Otherwise a pause waits for the call. pool may be null. */
+static bool keep_from_pausing(Call *call, Pool *pool) {
+    if (!pool)
+        return true;
+    if (pool_is_paged(pool)) {
+        gate_enter(call, pool->device->info.ordinal);
+        if (call->stream && call->stream->device != pool->device)
+            pool->used_elsewhere = true;
+    }
+    return pool_check_running(call, pool);
+}
 
 static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
                                 PointerInfo *pointer) {
     const Device *device = segment->stream->device;
     const Block *block = block_in(call, segment, pointer->address);
-    bool ok = block && block_check_range(call, block, pointer->address, bytes);
+    bool ok = block && block_check_range(call, block, pointer->address, bytes) &&
+              keep_from_pausing(call, segment_pool(segment));
     pointer->memory = segment->memory;
     pointer->ordinal = device->info.ordinal;
     pointer->context = device->lost ? NULL : device->context;
@@ -48,7 +64,8 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
     pointer->context = found.context;
     pointer->overruns = !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
     /* The driver reports a freed block's address as ordinary pageable memory, so check for that. */
-    if (pointer_is_pageable(pointer) && address_is_reserved_by_pool(address))
+    if (pointer_is_pageable(pointer) &&
+        (address_is_reserved_by_pool(address) || reservations_hold(address)))
         return FAIL(call, INVALID_POINTER,
                     "%#" PRIx64
                     " is neither allocated nor host memory; it was probably freed already",

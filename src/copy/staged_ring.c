@@ -5,11 +5,16 @@
 #include "copy/staging_pool.h"
 #include "core/device.h"
 
-/* The GPU copies faster in large chunks, but starts later. Only a long copy gains by them. */
+#include <string.h>
+
+/* A short copy has small chunks, so that the GPU starts soon, and threads share each in pieces.
+ *
+ * In a long copy a thread takes a whole large chunk. memcpy is then faster than non-temporal stores
+ * for an upload, and in a download no two threads fault on the same fresh huge page. */
+#define LONG_COPY   (128 * MIB)
 #define SHORT_CHUNK MIB
-#define LONG_COPY   (64 * MIB)
-/* The CPU's threads each take a piece of a chunk at a time. */
-#define PIECES_PER_CHUNK 4
+#define SHORT_PIECE (256 * KIB)
+
 #define BYTES_PER_WORKER (512 * KIB)
 #define MAX_SLOTS        ((MAX_WORKERS + 1) * SLAB_BYTES / SHORT_CHUNK)
 
@@ -22,6 +27,7 @@ typedef struct RingSlot {
 
 typedef struct Ring {
     StagedCopy copy;
+    bool is_long;
     uint64_t chunk_bytes, chunks, slot_count;
     RingSlot slots[MAX_SLOTS];
 
@@ -48,14 +54,16 @@ static bool copy_piece(Ring *ring) {
     uint64_t offset = ring->next;
     uint64_t bytes;
     do {
-        bytes = min_u64(ring->chunk_bytes / PIECES_PER_CHUNK, sub_sat(ring->limit, offset));
+        bytes = min_u64(ring->is_long ? CHUNK_BYTES : SHORT_PIECE, sub_sat(ring->limit, offset));
         if (!bytes)
             return false;
     } while (!atomic_compare_exchange_weak(&ring->next, &offset, offset + bytes));
     RingSlot *slot = slot_for(ring, offset / ring->chunk_bytes);
     char *staged = slot->memory + offset % ring->chunk_bytes;
     char *host = ring->copy.host + offset;
-    if (ring->copy.upload)
+    if (ring->copy.upload && ring->is_long)
+        memcpy(staged, host, bytes);
+    else if (ring->copy.upload)
         os_memory_copy_past_cache(staged, host, bytes);
     else
         os_memory_copy_past_cache(host, staged, bytes);
@@ -119,8 +127,10 @@ static void lead(void *argument) {
     Ring *ring = argument;
     for (unsigned tries = 0;
          !ring->result && min_u64(ring->cpu_done, ring->gpu_done) < ring->chunks;) {
-        bool copied = copy_piece(ring);
-        if (copied || ring->gpu_done < ring->gpu_started)
+        /* A whole chunk takes so long that a busy GPU would run out of work meanwhile. */
+        bool gpu_busy = ring->gpu_done < ring->gpu_started;
+        bool copied = !(ring->is_long && gpu_busy) && copy_piece(ring);
+        if (copied || gpu_busy)
             tries = 0;
         else
             os_back_off(tries++);
@@ -149,7 +159,8 @@ static CUresult run(Ring *ring) {
 
 bool staged_ring_copy(Call *call, StagedCopy copy) {
     Device *device = copy.stream->device;
-    Ring ring = {.copy = copy, .chunk_bytes = copy.bytes < LONG_COPY ? SHORT_CHUNK : CHUNK_BYTES};
+    Ring ring = {.copy = copy, .is_long = copy.bytes >= LONG_COPY};
+    ring.chunk_bytes = ring.is_long ? CHUNK_BYTES : SHORT_CHUNK;
     ring.chunks = (copy.bytes - 1) / ring.chunk_bytes + 1;
     uint64_t slots_per_slab = SLAB_BYTES / ring.chunk_bytes;
     char *slab;

@@ -25,7 +25,7 @@ static atomic_bool unsupported;
 
 static bool pin(Slab *slab, Device *device) {
     if (!slab->memory)
-        slab->memory = os_memory_map_for_staging(SLAB_BYTES);
+        slab->memory = os_memory_map_huge(SLAB_BYTES);
     if (!slab->memory)
         return false;
     CUresult result = DEVICE_CALL(

@@ -70,7 +70,9 @@ void address_map_add(Segment *segment) {
     range->start = segment->span.base;
     range->end = range->start + segment->span.bytes;
     atomic_store_explicit(&segment->published_on, segment->stream, memory_order_release);
-    bool of_pool = segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT;
+    /* Most of a range is never used, so its hints are left to the searches that need them. */
+    bool of_pool = (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) &&
+                   !segment_is_paged(segment);
     for (uint64_t at = range->start >> HINT_SHIFT; of_pool && at <= (range->end - 1) >> HINT_SHIFT;
          at++) {
         const Pool *pool = segment->arena->pool;

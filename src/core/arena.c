@@ -132,35 +132,3 @@ void arena_remove_segment(Arena *arena, Segment *segment) {
     if (segment->span.size_class == HEAP_LARGE)
         arena->pool->split_bytes -= segment->span.bytes;
 }
-
-/* Brings the arena's share of the pool's idle bytes up to date, and returns their sum. Allocating
- * does not lower a share, so the sum can only be too high. */
-static uint64_t count_kept_bytes(Arena *arena) {
-    uint64_t change = arena->heap.free_bytes - arena->kept_bytes;
-    arena->kept_bytes += change;
-    return atomic_fetch_add(&arena->pool->kept_bytes, change) + change;
-}
-
-static bool should_retire(Arena *arena, Retire retire) {
-    const Pool *pool = arena->pool;
-    const Stream *stream = arena->stream;
-    if (pool->max_idle_bytes != UINT64_MAX && count_kept_bytes(arena) > pool->max_idle_bytes)
-        return true;
-    if (retire == RETIRE_ALL || pool->closed || pool->device->lost || stream_is_private(stream) ||
-        (!stream->native && !stream->users))
-        return true;
-    /* Each arena gets an equal share of the release threshold. */
-    return retire == RETIRE_AT_SYNC &&
-           heap_bytes(&arena->heap) > pool->release_threshold / pool->arena_count;
-}
-
-uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget) {
-    uint64_t retired = 0;
-    for (Span *span; should_retire(arena, retire) && retired < budget &&
-                     (span = heap_first_idle(&arena->heap));) {
-        retired += span->bytes;
-        arena_remove_segment(arena, segment_of(span));
-        stream_queue_free(segment_of(span));
-    }
-    return retired;
-}

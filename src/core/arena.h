@@ -6,15 +6,6 @@
 /* How many other streams a heap looks at for memory before it grows. */
 #define VISITS_PER_GROWTH 64
 
-/* Which wholly free segments an arena retires, that is, queues for its provider to free. Each level
- * includes those before it. */
-typedef enum {
-    RETIRE_NONE,
-    RETIRE_UNWANTED, /* of a closed pool or a private stream, or past the cap on idle bytes */
-    RETIRE_AT_SYNC,  /* past the release threshold */
-    RETIRE_ALL,
-} Retire;
-
 /* The pool's arena on a stream, with a ref added, or null if it has none. */
 Arena *arena_join(Stream *stream, const Pool *pool);
 
@@ -79,8 +70,5 @@ static inline bool arena_keeps_all(const Arena *arena) {
  * take out one that is wholly free. */
 bool arena_add_segment(Arena *arena, Segment *segment, HeapClass size_class);
 void arena_remove_segment(Arena *arena, Segment *segment);
-
-/* Retires wholly free segments until it has spent a budget of bytes, and returns their size. */
-uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget);
 
 void arena_drop_ref(Call *call, Arena *arena);

@@ -1,17 +1,35 @@
 #include "core/giving.h"
 
 #include "core/arena.h"
+#include "core/retire.h"
 #include "core/stream.h"
 
 /* A stream that comes back for its memory keeps this much, since asking the driver for it at every
  * turn would cost more than the memory is worth. */
 #define TRIFLE_BYTES (8 * MIB)
+/* Pages take far longer to give and get back. So the streams of a paged pool keep this fraction of
+ * the room between them. */
+#define PAGED_TRIFLE_SHARE 64
 /* A thread that is back on the same stream within this time never left it. It keeps its
  * memory, if all the streams could keep as much within a fraction of the room. */
 #define NO_PAUSE_NS 500000
 #define KEPT_SHARE  8
+/* Within that fraction, a paged pool's streams also keep their memory however long their threads
+ * pause, and even if one thread goes from stream to stream among this few. */
+#define FEW_STREAMS 4
 
 static _Thread_local const Arena *grown_last;
+
+static bool is_trifle(const Arena *arena, uint64_t bytes) {
+    const Pool *pool = arena->pool;
+    return bytes <= TRIFLE_BYTES ||
+           (pool_is_paged(pool) && bytes * pool->arena_count <= pool->room / PAGED_TRIFLE_SHARE);
+}
+
+bool giving_can_afford(const Arena *arena, uint64_t bytes) {
+    const Pool *pool = arena->pool;
+    return bytes <= TRIFLE_BYTES || bytes * pool->arena_count <= pool->room / KEPT_SHARE;
+}
 
 void giving_after_free(Arena *arena) {
     Giving *giving = &arena->giving;
@@ -29,9 +47,11 @@ void giving_after_free(Arena *arena) {
 static bool was_wasted(const Arena *arena, uint64_t growths) {
     const Giving *giving = &arena->giving;
     const Pool *pool = arena->pool;
-    bool affordable = giving->given_bytes * pool->arena_count <= pool->room / KEPT_SHARE;
-    return giving->given_bytes <= TRIFLE_BYTES || giving->growths == growths ||
-           (affordable && grown_last == arena && os_now_ns() - giving->given_at < NO_PAUSE_NS);
+    bool stayed = grown_last == arena;
+    bool keeps = pool_is_paged(pool) ? stayed || pool->arena_count <= FEW_STREAMS
+                                     : stayed && os_now_ns() - giving->given_at < NO_PAUSE_NS;
+    return is_trifle(arena, giving->given_bytes) || giving->growths == growths ||
+           (keeps && giving_can_afford(arena, giving->given_bytes));
 }
 
 void giving_after_growth(Arena *arena) {
@@ -58,8 +78,16 @@ static bool may_have_takers(const Arena *arena) {
            stream->device->stream_count > (stream->is_default ? 1U : 2U);
 }
 
+/* A stream that may be destroyed at any time gives even a trifle, which would be stranded. */
+static bool is_worth_giving(const Arena *arena) {
+    const Stream *stream = arena->stream;
+    if (!pool_is_paged(arena->pool))
+        return arena->pool->provider.ops->remaps;
+    return !stream_outlives_blocks(stream) || !is_trifle(arena, heap_bytes(&arena->heap));
+}
+
 void giving_reset(Arena *arena) {
-    bool gives = arena->pool->provider.ops->remaps && may_have_takers(arena);
+    bool gives = is_worth_giving(arena) && may_have_takers(arena);
     arena->giving.learned_for = 0;
     arena->giving.below = gives ? heap_bytes(&arena->heap) / 2 : 0;
 }

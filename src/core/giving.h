@@ -8,6 +8,9 @@
  * wasted, and it gives only at a lower level or not at all, until another stream makes the pool
  * grow.
  *
+ * A paged pool gives in the same way, but its pages are of use to others only once the stream has
+ * passed them.
+ *
  * These need the lock of the arena's stream. */
 #pragma once
 
@@ -17,6 +20,9 @@
 static inline bool giving_is_due(const Arena *arena, uint64_t bytes) {
     return arena->live_bytes - bytes < arena->giving.below;
 }
+
+/* Whether the pool has room for each of its streams to keep that many idle bytes. */
+bool giving_can_afford(const Arena *arena, uint64_t bytes);
 
 /* Retires the arena's idle segments, if that is due after a free that named its stream. */
 void giving_after_free(Arena *arena);

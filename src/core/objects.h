@@ -35,6 +35,7 @@ struct Device {
     cupool_device_info info;
     CUuuid uuid;
     uint64_t max_pitch;
+    bool has_virtual_memory;
     uint64_t host_bytes; /* the host's memory in all */
 
     /* Under registry_lock. */
@@ -158,11 +159,12 @@ struct Stream {
     uint64_t unfenced_bytes; /* of the uses queued since the latest fence; see MAX_UNFENCED_BYTES */
     /* Freed blocks that the CPU or another process can touch, oldest first. Each waits for the
      * stream to finish the work before its free. Nothing asks about them until a heap runs
-     * short. */
+     * short. The segments of an expandable pool wait here too, each as its single block, since the
+     * driver unmaps memory with no regard for streams. */
     struct {
         Block *first, *last;
         bool urgent; /* they are wanted sooner, so they are fenced and polled as uses are */
-    } pending_host_blocks;
+    } pending_blocks;
     Stream *next_to_drain;
     Cleanup cleanup; /* destroys the native stream, once the stream has ended */
 
@@ -202,6 +204,10 @@ struct Pool {
     Device *device;
     uint64_t id;
     bool direct, wrapped, owned;
+    /* Whether allocations, copies and fills are refused. It changes, but lies here because every
+     * allocation reads it with `direct`. A paged pool changes it only while its pages are frozen.
+     */
+    atomic_bool paused;
     OwnPool role; /* OWN_POOLS for any other */
     uint32_t fixed_flags;
     uint64_t token; /* names a shared pool among processes */
@@ -222,12 +228,13 @@ struct Pool {
     _Atomic uint64_t kept_bytes;    /* the sum of its arenas' */
     _Atomic uint64_t growths;       /* how many segments its heaps have added */
     _Atomic uint64_t seen_reserved; /* what its provider had reserved before the last of those */
-    atomic_bool
-        over_stranded_cap; /* too much was idle behind its streams when they were last asked */
+    /* Too much was idle behind its streams when they were last asked. */
+    atomic_bool over_stranded_cap;
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
+    atomic_bool used_elsewhere;      /* another device may have had work on its blocks */
     /* Set when an arena is destroyed before any sync has seen its cuMemFreeAsync calls.
      * cuMemPoolTrimTo skips that memory, so the next trim must synchronize the context. */
     atomic_bool has_unsynced_frees;
@@ -247,8 +254,8 @@ struct Pool {
     CUcontext last_context;
     unsigned long long last_context_id;
     int32_t last_ordinal;
-    uint64_t
-        finished_at; /* in nanoseconds, when the GPU was first known to be done with it; or 0 */
+    /* In nanoseconds, when the GPU was first known to be done with it; or 0. */
+    uint64_t finished_at;
 };
 
 /* What an arena has learned about giving its idle segments to other streams; see core/giving.h. */
@@ -274,7 +281,7 @@ struct Arena {
     Giving giving;
     uint64_t kept_bytes;     /* idle, when they were last counted towards max_idle_bytes */
     uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
-    uint64_t polled_at;      /* alloc_count when it last polled its pending host blocks */
+    uint64_t polled_at;      /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls; /* how many polls in a row came soon after the one before */
     uint64_t lapsed_at;   /* alloc_count plus 1 when its pool last closed; see arena_has_promise */
     uint64_t folded_peak; /* peak_live_bytes before the last fold */
@@ -286,6 +293,7 @@ struct Arena {
 typedef enum {
     ORIGIN_HEAP,       /* the pool's provider, to be split into blocks */
     ORIGIN_DIRECT,     /* the pool's provider, for one block */
+    ORIGIN_PAGES,      /* pages that were cut out of a heap's range, to be unmapped */
     ORIGIN_SPILLED,    /* the pool's spill provider, for one block */
     ORIGIN_GRAPH,      /* a graph's allocation node */
     ORIGIN_POOLED,     /* adopted from another driver pool */
@@ -320,6 +328,7 @@ typedef struct Segment {
     cupool_release_callback release;
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */
+    Block *claim;          /* for ORIGIN_PAGES: its place in the range */
     uint64_t serial;       /* names it among processes, once it is exported or imported */
     /* Under table_lock. */
     Range range;
@@ -357,6 +366,21 @@ static inline Pool *segment_pool(const Segment *segment) {
 static inline Provider *segment_provider(const Segment *segment) {
     Pool *pool = segment->arena->pool;
     return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
+}
+
+/* Whether the pool's memory is in pages. That of a direct or a host pool is not, even if the pool
+ * is expandable. */
+static inline bool pool_is_paged(const Pool *pool) {
+    return pool->provider.ops == &pages_ops;
+}
+
+static inline bool segment_is_paged(const Segment *segment) {
+    return segment->arena && segment_provider(segment)->ops == &pages_ops;
+}
+
+/* Whether its single block's bytes count as queued until the segment has been freed. */
+static inline bool segment_stays_queued(const Segment *segment) {
+    return segment->origin == ORIGIN_DIRECT || segment_is_paged(segment);
 }
 
 static inline Stream *block_stream(const Block *block) {

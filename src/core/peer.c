@@ -1,9 +1,11 @@
 #include "core/peer.h"
 
 #include "core/pool.h"
+#include "provider/pages.h"
 
 static bool can_change(const Pool *pool, int32_t ordinal) {
-    return pool->provider.native && ordinal != CUPOOL_HOST && ordinal != pool->device->info.ordinal;
+    return (pool->provider.native || (pool_is_paged(pool) && ordinal < MAX_PAGE_USERS)) &&
+           ordinal != CUPOOL_HOST && ordinal != pool->device->info.ordinal;
 }
 
 static bool has_fixed_access(const Pool *pool, int32_t ordinal) {
@@ -19,7 +21,9 @@ static bool has_fixed_access(const Pool *pool, int32_t ordinal) {
 
 bool peer_get_access(Call *call, Pool *pool, int32_t ordinal, uint32_t *access) {
     bool granted = has_fixed_access(pool, ordinal);
-    if (can_change(pool, ordinal)) {
+    if (can_change(pool, ordinal) && pool_is_paged(pool)) {
+        granted = pages_get_access(&pool->provider) >> ordinal & 1;
+    } else if (can_change(pool, ordinal)) {
         CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
         CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
         if (!driver_ok(call,
@@ -40,7 +44,7 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
         return grant == has_fixed_access(pool, ordinal) ||
                FAIL(call, NOT_SUPPORTED,
                     "device %d's access to pool \"%s\" is fixed; only another GPU's access to a "
-                    "driver pool can change",
+                    "driver pool or an expandable one can change",
                     ordinal, pool->name);
     if (!device_ready(call, device))
         return false;
@@ -57,7 +61,11 @@ bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access) {
     CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
                               grant ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                     : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    pool->used_elsewhere = true;
     if (!result)
-        result = DEVICE_CALL(device, driver.cuMemPoolSetAccess(pool->provider.native, &wanted, 1));
+        result =
+            DEVICE_CALL(device, pool_is_paged(pool)
+                                    ? pages_set_access(&pool->provider, ordinal, grant)
+                                    : driver.cuMemPoolSetAccess(pool->provider.native, &wanted, 1));
     return driver_ok(call, result, "set the pool's access");
 }

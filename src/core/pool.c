@@ -30,6 +30,13 @@ void pool_discard(Pool *pool) {
         os_record_free(pool);
 }
 
+bool pool_fail_paused(Call *call, const Pool *pool) {
+    return FAIL(call, PAUSED,
+                "pool \"%s\" is paused, so its blocks can only be freed; resume it first, with "
+                "cupool_pool_resume",
+                pool->name);
+}
+
 void pool_register(Pool *pool) {
     ASSERT_LOCKED(&registry_lock);
     list_append(&pool->device->pools, &pool->link);
@@ -49,7 +56,7 @@ void pool_schedule_streams(Call *call, Pool *pool) {
         if (pool->closed)
             arena->lapsed_at = arena->alloc_count + 1;
         if (arena->host_visible)
-            host_blocks_hurry(arena->stream);
+            pending_blocks_hurry(arena->stream);
         stream_schedule(call, arena->stream);
         lock_drop(&arena->stream->lock);
     }

@@ -10,7 +10,8 @@
                                   : DEVICE_CALL((pool)->device, expression))
 
 #define FIXED_FLAGS                                                                                \
-    (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED)
+    (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED |       \
+     CUPOOL_POOL_EXPANDABLE)
 
 static inline bool pool_is_in_host_memory(const Pool *pool) {
     uint32_t memory = pool->provider.ops->memory;
@@ -38,6 +39,13 @@ static inline uint64_t pool_total_bytes(const Pool *pool) {
 static inline uint64_t pool_capacity(const Pool *pool) {
     return pool_total_bytes(pool) +
            (pool->provider.ops->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
+}
+
+/* The first fails the call because the pool is paused, and the second does so only if it is. */
+bool pool_fail_paused(Call *call, const Pool *pool);
+
+static inline bool pool_check_running(Call *call, const Pool *pool) {
+    return !pool->paused || pool_fail_paused(call, pool);
 }
 
 /* A new pool is either discarded, or registered under registry_lock. */

@@ -11,12 +11,40 @@
 
 static _Atomic uint64_t last_id;
 
+static bool check_expandable(Call *call, const Device *device, const cupool_pool_options *options) {
+    const char *other = NULL;
+    if (options->flags & CUPOOL_POOL_SHAREABLE)
+        other = "CUPOOL_POOL_SHAREABLE";
+    else if (options->flags & CUPOOL_POOL_PLAIN)
+        other = "CUPOOL_POOL_PLAIN";
+    else if (options->flags & CUPOOL_POOL_LOCKED)
+        other = "CUPOOL_POOL_LOCKED";
+    else if (options->memory > CUPOOL_MEMORY_DEVICE &&
+             (device_is_gpu(device) || options->memory != CUPOOL_MEMORY_HOST))
+        other = options->memory == CUPOOL_MEMORY_HOST     ? "CUPOOL_MEMORY_HOST"
+                : options->memory == CUPOOL_MEMORY_PINNED ? "CUPOOL_MEMORY_PINNED"
+                                                          : "CUPOOL_MEMORY_MANAGED";
+    if (other)
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "CUPOOL_POOL_EXPANDABLE cannot go with %s, since an expandable pool maps device "
+            "memory of its own; choose one of them",
+            other);
+    return !device_is_gpu(device) || device->has_virtual_memory ||
+           FAIL(call, NOT_SUPPORTED,
+                "GPU %d (%s) has no virtual memory management, which an expandable pool needs; "
+                "clear CUPOOL_POOL_EXPANDABLE, or for the default pool unset CUPOOL_EXPANDABLE",
+                device->info.ordinal, device->info.name);
+}
+
 static bool check_kind(Call *call, const Device *device, const cupool_pool_options *options) {
     uint32_t flags = options->flags;
     uint32_t memory = options->memory;
     if (memory > CUPOOL_MEMORY_MANAGED)
         return FAIL(call, INVALID_ARGUMENT,
                     "the kind of memory is %" PRIu32 "; pass a CUPOOL_MEMORY_ value, or 0", memory);
+    if (flags & CUPOOL_POOL_EXPANDABLE)
+        return check_expandable(call, device, options);
     bool on_device = !memory || memory == CUPOOL_MEMORY_DEVICE;
     if ((flags & CUPOOL_POOL_LOCKED) && memory != CUPOOL_MEMORY_HOST &&
         (memory || device_is_gpu(device)))
@@ -40,7 +68,8 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
     return true;
 }
 
-static const ProviderOps *ops_for(const Device *device, const cupool_pool_options *options) {
+static const ProviderOps *ops_for(const Device *device, const cupool_pool_options *options,
+                                  bool direct) {
     if (options->flags & CUPOOL_POOL_IMPORTED)
         return &imported_ops;
     if (!device_is_gpu(device) || options->memory == CUPOOL_MEMORY_HOST)
@@ -49,7 +78,12 @@ static const ProviderOps *ops_for(const Device *device, const cupool_pool_option
         return &pinned_ops;
     if (options->memory == CUPOOL_MEMORY_MANAGED)
         return &managed_ops;
-    return options->flags & CUPOOL_POOL_PLAIN ? &plain_ops : &driver_pool_ops;
+    /* compute-sanitizer would see only the bounds of a page, so a direct pool has none. */
+    if ((options->flags & CUPOOL_POOL_EXPANDABLE) && !direct)
+        return &pages_ops;
+    bool plain =
+        (options->flags & CUPOOL_POOL_PLAIN) || !(device->info.features & CUPOOL_FEATURE_POOLS);
+    return plain ? &plain_ops : &driver_pool_ops;
 }
 
 Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options) {
@@ -61,14 +95,15 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
     if (!pool)
         return NULL;
     bool gpu = device_is_gpu(device);
-    const ProviderOps *ops = ops_for(device, options);
+    direct = direct ||
+             (options->flags & (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
+    const ProviderOps *ops = ops_for(device, options, direct);
     pool->device = device;
     pool->id = ++last_id;
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
     pool->role = OWN_POOLS;
-    pool->direct = direct || (options->flags &
-                              (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
+    pool->direct = direct;
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
     pool->provider.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
@@ -132,13 +167,22 @@ static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     return pool;
 }
 
-Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
-    static const cupool_pool_options options[] = {
+static Pool *build_own(Call *call, Device *device, OwnPool role) {
+    static const cupool_pool_options by_role[] = {
         [OWN_DEFAULT] = {.name = "default"},
         [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
         [OWN_STAGING] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
+    cupool_pool_options options = by_role[role];
+    bool expandable = false;
+    if (role == OWN_DEFAULT && !setting_read_switch(call, "CUPOOL_EXPANDABLE", &expandable))
+        return NULL;
+    options.flags = expandable ? CUPOOL_POOL_EXPANDABLE : 0;
+    return build(call, device, &options);
+}
+
+Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     Pool *pool = join_own(device, role, NULL);
-    Pool *fresh = pool ? NULL : build(call, device, &options[role]);
+    Pool *fresh = pool ? NULL : build_own(call, device, role);
     if (!fresh)
         return pool;
     fresh->role = role;

@@ -2,6 +2,7 @@
 
 #include "core/pool.h"
 #include "core/tracer.h"
+#include "provider/pages.h"
 
 void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
     ASSERT_LOCKED(&registry_lock);
@@ -39,7 +40,7 @@ ProviderUsage pool_usage(Pool *pool) {
 }
 
 uint64_t pool_room(Pool *pool) {
-    if (!pool->provider.ops->remaps)
+    if (!pool->provider.ops->remaps && !pool_is_paged(pool))
         return 0;
     uint64_t now = os_now_ns();
     if (!pool->room || now - pool->room_measured_at > MEASURE_LASTS_NS) {
@@ -63,6 +64,9 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     stats->spill_count = pool->spill_count;
     stats->reserved_bytes = usage.reserved;
     stats->peak_reserved_bytes = usage.peak;
+    stats->flags = pool->paused ? CUPOOL_STATS_PAUSED : 0;
+    stats->paused_bytes = stats->flags ? stats->live_bytes : 0;
+    stats->backup_bytes = pool_is_paged(pool) ? pages_backup_bytes(&pool->provider) : 0;
     /* Others may allocate from a wrapped pool too. */
     uint64_t busy =
         max_u64(stats->live_bytes + stats->queued_bytes, pool->wrapped ? usage.used : 0);

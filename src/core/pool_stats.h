@@ -6,8 +6,8 @@
 /* What is free of the memory that the pool draws on. */
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
-/* What a driver pool has reserved and what it could still get, but for its headroom. It is 0 for
- * any other pool. Asking the driver is slow, so the answer may be a millisecond old. */
+/* What a driver pool or a paged one has reserved and what it could still get, but for its headroom.
+ * It is 0 for any other pool. Asking the driver is slow, so the answer may be a millisecond old. */
 uint64_t pool_room(Pool *pool);
 
 /* What the pool's provider holds, or zeros if it cannot say. */

@@ -27,7 +27,7 @@ static Segment *take_record(void) {
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes) {
     ASSERT_LOCKED(&stream->lock);
-    bool mapped = bytes && origin != ORIGIN_BORROWED;
+    bool mapped = bytes && origin != ORIGIN_BORROWED && origin != ORIGIN_PAGES;
     bool adopting = mapped && !arena && origin != ORIGIN_LOAN;
     lock_take(&table_lock);
     if (adopting && address_map_overlaps(base, base + bytes)) {
@@ -53,12 +53,12 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
             foreign_bytes += bytes;
     }
     lock_drop(&table_lock);
-    if (!segment)
-        (void)FAIL_NO_RECORD(call);
-    else if (arena)
+    if (segment && arena)
         arena->refs++;
-    else
+    else if (segment)
         stream->refs++;
+    else if (call)
+        (void)FAIL_NO_RECORD(call);
     return segment;
 }
 

@@ -7,7 +7,7 @@
 extern _Atomic uint64_t foreign_bytes;
 
 /* Makes a segment and adds it to the address map, or fails the call. Memory that is being adopted
- * must not overlap any other segment. */
+ * must not overlap any other segment. call may be null for a pool's memory. */
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes);
 

@@ -261,9 +261,8 @@ static bool needs_fence_now(const Stream *stream) {
     return (has_unfenced_uses(stream) &&
             (!stream->fences.first || stream->unfenced_bytes >= MAX_UNFENCED_BYTES)) ||
            stream->sync_wanted_epoch > stream->fenced_epoch ||
-
-           (stream->pending_host_blocks.urgent &&
-            stream->pending_host_blocks.last->epoch >= stream->fenced_epoch);
+           (stream->pending_blocks.urgent &&
+            stream->pending_blocks.last->epoch >= stream->fenced_epoch);
 }
 
 bool stream_needs_fence(const Stream *stream) {
@@ -275,8 +274,8 @@ void stream_update_drain_state(Stream *stream) {
     const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->timeline.uses);
     if (stream->capture || stream->frees.first || needs_fence_now(stream) ||
         (oldest && stream_has_completed(stream, oldest->epoch)) ||
-        (stream->pending_host_blocks.urgent &&
-         stream_has_completed(stream, stream->pending_host_blocks.first->epoch)))
+        (stream->pending_blocks.urgent &&
+         stream_has_completed(stream, stream->pending_blocks.first->epoch)))
         stream->drain_state = DRAIN_NOW;
     else
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
@@ -315,14 +314,20 @@ bool stream_require_open(Call *call, const char *what) {
     return true;
 }
 
-void host_blocks_hurry(Stream *stream) {
-    stream->pending_host_blocks.urgent = stream->pending_host_blocks.first != NULL;
+void pending_blocks_hurry(Stream *stream) {
+    stream->pending_blocks.urgent = stream->pending_blocks.first != NULL;
     stream_update_drain_state(stream);
 }
 
 void stream_queue_free(Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;
+    if (segment_awaits_stream(segment)) {
+        segment->single.epoch = stream->timeline.epoch;
+        pending_blocks_add(stream, &segment->single);
+        pending_blocks_hurry(stream);
+        return;
+    }
     if (stream_has_completed(stream, segment->epoch))
         list_prepend(&stream->frees, &segment->link);
     else

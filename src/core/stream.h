@@ -51,7 +51,7 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
 /* Under its lock: whether anything waits for the stream to come further, and whether the newest of
  * those has no fence after it yet. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->timeline.uses.first || stream->pending_host_blocks.urgent ||
+    return stream->timeline.uses.first || stream->pending_blocks.urgent ||
            stream->sync_wanted_epoch;
 }
 
@@ -130,18 +130,24 @@ static inline bool stream_is_open_fast(const Stream *stream) {
 /* Whether any stream of the context is known to be capturing. */
 bool device_is_capturing(Call *call, Device *device);
 
-/* These three need the stream's lock. */
+/* These need the stream's lock. */
 
 /* Adds a freed block whose epoch is set, and which its pool counts as queued. */
-static inline void host_blocks_add(Stream *stream, Block *block) {
+static inline void pending_blocks_add(Stream *stream, Block *block) {
     block->next_pending = NULL;
-    *(stream->pending_host_blocks.first ? &stream->pending_host_blocks.last->next_pending
-                                        : &stream->pending_host_blocks.first) = block;
-    stream->pending_host_blocks.last = block;
+    *(stream->pending_blocks.first ? &stream->pending_blocks.last->next_pending
+                                   : &stream->pending_blocks.first) = block;
+    stream->pending_blocks.last = block;
 }
 
-/* Has the stream's pending host blocks fenced and polled, though no heap is short of them. */
-void host_blocks_hurry(Stream *stream);
+/* Has the stream's pending blocks fenced and polled, though no heap is short of them. */
+void pending_blocks_hurry(Stream *stream);
 
-/* Queues a segment for its provider to free when the stream is next drained. */
+/* Whether a segment cannot be freed in stream order, and its stream may still be using it. */
+static inline bool segment_awaits_stream(const Segment *segment) {
+    return segment_is_paged(segment) && !stream_has_completed(segment->stream, segment->epoch);
+}
+
+/* Queues a segment for its provider to free when the stream is next drained, or once the stream has
+ * passed it if it has to wait for that. */
 void stream_queue_free(Segment *segment);

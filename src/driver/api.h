@@ -76,6 +76,17 @@
     X(cuMemAdvise, 8000, (CUdeviceptr, size_t, CUmem_advise, CUdevice)) \
     X(cuMemFree, 3020, (CUdeviceptr)) \
     X(cuMemFreeHost, 2000, (void *)) \
+    X(cuMemGetAllocationGranularity, 10020, (size_t *, const CUmemAllocationProp *, \
+                                             CUmemAllocationGranularity_flags)) \
+    X(cuMemAddressReserve, 10020, (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
+    X(cuMemAddressFree, 10020, (CUdeviceptr, size_t)) \
+    X(cuMemCreate, 10020, (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, \
+                           unsigned long long)) \
+    X(cuMemRelease, 10020, (CUmemGenericAllocationHandle)) \
+    X(cuMemMap, 10020, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, \
+                        unsigned long long)) \
+    X(cuMemUnmap, 10020, (CUdeviceptr, size_t)) \
+    X(cuMemSetAccess, 10020, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
     X(cuPointerGetAttributes, 7000, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
     X(cuMemcpyAsync, 4000, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
     X(cuMemcpy2DAsync, 3020, (const CUDA_MEMCPY2D *, CUstream)) \
@@ -131,6 +142,7 @@
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16) \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+    X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
     X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115) \
     X(CU_STREAM_DEFAULT, 0) \
     X(CU_STREAM_NON_BLOCKING, 1) \
@@ -141,6 +153,7 @@
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1) \
     X(CU_GRAPH_USER_OBJECT_MOVE, 1) \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1) \
+    X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0) \
     X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1) \
     X(CU_MEM_ATTACH_GLOBAL, 1) \
     X(CU_MEMHOSTALLOC_PORTABLE, 1) \
@@ -179,7 +192,8 @@
 #define DRIVER_ENUMS(X) \
     X(CUresult) X(CUdevice_attribute) X(CUstreamCaptureStatus) X(CUstreamCaptureMode) \
     X(CUmemPool_attribute) X(CUmemAccess_flags) X(CUpointer_attribute) \
-    X(CUdriverProcAddressQueryResult) X(CUmemAllocationHandleType) X(CUmem_advise)
+    X(CUdriverProcAddressQueryResult) X(CUmemAllocationHandleType) X(CUmem_advise) \
+    X(CUmemAllocationGranularity_flags)
 
 /* Pointers to the driver's own objects. */
 #define DRIVER_OBJECTS(X) \

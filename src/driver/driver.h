@@ -29,8 +29,9 @@ bool driver_is_usable(void);
 /* Runs in a forked child. Returns whether the parent had called cuInit. */
 bool driver_after_fork(void);
 
-/* A CUresult of cupool's own: there was no host memory for bookkeeping. */
+/* CUresults of cupool's own: there was no host memory for bookkeeping, and the pool is paused. */
 #define RESULT_NO_RECORD (-1)
+#define RESULT_PAUSED    (-2)
 
 bool driver_error_is_fatal(CUresult result);
 

@@ -23,6 +23,7 @@ enum { DRIVER_CONSTANTS(X) };
 
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
+typedef unsigned long long CUmemGenericAllocationHandle;
 typedef uint64_t cuuint64_t;
 typedef void (*CUhostFn)(void *);
 
@@ -35,6 +36,12 @@ typedef struct CUmemPoolProps {
     CUmemLocation location;
     uint64_t unused[9];
 } CUmemPoolProps;
+
+typedef struct CUmemAllocationProp {
+    int32_t type, handle_types;
+    CUmemLocation location;
+    uint64_t unused[2];
+} CUmemAllocationProp;
 
 typedef struct CUmemAccessDesc {
     CUmemLocation location;

@@ -140,6 +140,8 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
             bytes = min_u64(round_up(bytes, MEMBER_ALIGN) + sizes[i], INT64_MAX);
     }
 
+    if (!workspace_check_running(call, &scope->workspace))
+        return false;
     lock_take(lock);
     if (scope->workspace.buffer)
         rewind_workspace(call, scope);

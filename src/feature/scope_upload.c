@@ -1,5 +1,6 @@
 #include "feature/scope_upload.h"
 
+#include "base/gate.h"
 #include "copy/copy.h"
 #include "copy/staging_pool.h"
 #include "core/address_map.h"
@@ -162,6 +163,8 @@ bool scope_upload(Call *call, const uint64_t *srcs, const uint64_t *sizes, uint6
         if (srcs[i] && sizes[i] && !check_source(call, host, srcs[i], sizes[i], &packed[i]) &&
             count > 1)
             call_add_context(call, "range %" PRIu64, i);
+    /* Allocating may run a callback that pauses a pool. Each copy checks its source again. */
+    gates_leave(call);
     if (!call->status && scope_add(call, sizes, count, addresses) &&
         !send_all(call, &(Upload){srcs, sizes, addresses, packed}, count)) {
         for (uint64_t i = count; i-- > 0;) {

@@ -3,6 +3,7 @@
 #include "base/process.h"
 #include "copy/pointer_info.h"
 #include "core/address_map.h"
+#include "core/pool.h"
 #include "core/segment.h"
 #include "feature/buffer.h"
 #include "free/drain.h"
@@ -21,6 +22,15 @@ bool workspace_follow(Call *call, const Workspace *workspace) {
     if (segment && !behind)
         lock_drop(&segment->stream->lock);
     return !behind || stream_uses_follow_and_unlock(call, behind);
+}
+
+bool workspace_check_running(Call *call, const Workspace *workspace) {
+    Segment *segment = workspace->buffer ? segment_lock_usable(workspace->start) : NULL;
+    if (!segment)
+        return true;
+    bool running = !segment->arena || pool_check_running(call, segment->arena->pool);
+    lock_drop(&segment->stream->lock);
+    return running;
 }
 
 bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer) {

@@ -21,3 +21,6 @@ bool workspace_take(Call *call, Workspace *workspace, cupool_buffer buffer);
 /* Makes the call's stream wait for those streams again. During a capture it cannot, and may return
  * false without failing the call. */
 bool workspace_follow(Call *call, const Workspace *workspace);
+
+/* Fails the call if the workspace lies in a paused pool. */
+bool workspace_check_running(Call *call, const Workspace *workspace);

@@ -63,8 +63,10 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
                 !(hold = hold_for_graph(call, segment)))
                 stream_queue_free(segment);
         } else {
-            if (segment->origin == ORIGIN_DIRECT)
+            if (segment_stays_queued(segment))
                 segment->arena->pool->queued_bytes -= segment->single.bytes;
+            if (segment->origin == ORIGIN_PAGES)
+                arena_vacate(call, segment->claim);
             segment_destroy(call, segment);
         }
         lock_drop(&home->lock);
@@ -121,7 +123,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
         ended = stream->capture;
         stream->capture = NULL;
     }
-    host_blocks_collect(call, stream);
+    pending_blocks_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
         arena_retire(arena, retire, UINT64_MAX);
     LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses) {
@@ -166,12 +168,12 @@ bool sync_and_drain(Call *call) {
     if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
         return false;
     lock_take(&call->stream->lock);
-    bool has_host_blocks = call->stream->pending_host_blocks.first != NULL;
+    bool has_pending = call->stream->pending_blocks.first != NULL;
     bool due =
-        has_host_blocks || call->stream->drain_state != DRAIN_NEVER || call->stream->fences.first;
+        has_pending || call->stream->drain_state != DRAIN_NEVER || call->stream->fences.first;
     lock_drop(&call->stream->lock);
     if (due)
-        drain_named(call, has_host_blocks ? RETIRE_AT_SYNC : RETIRE_NONE);
+        drain_named(call, has_pending ? RETIRE_AT_SYNC : RETIRE_NONE);
     return true;
 }
 
@@ -209,7 +211,7 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
         lock_take(&stream->lock);
         bool private = stream_is_private(stream);
         if (private || may_enqueue)
-            host_blocks_hurry(stream);
+            pending_blocks_hurry(stream);
         lock_drop(&stream->lock);
         Reach reach =
             stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
@@ -258,7 +260,8 @@ static void run_callback(Call *call, Segment *segment) {
 }
 
 void drain_scheduled(Call *call) {
-    while (call->drain_list || call->callbacks.first) {
+    /* A callback may pause a pool, and would wait for this very call while it is inside a gate. */
+    while (call->drain_list || (call->callbacks.first && !call->gates)) {
         Stream *stream = call->drain_list;
         if (stream) {
             lock_take(&stream->lock);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/retire.h"
 
 /* Drains the stream that the call names, as far as call->access allows. */
 void drain_named(Call *call, Retire retire);

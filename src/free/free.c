@@ -53,8 +53,8 @@ void block_free_and_unlock(Call *call, Block *block) {
     /* A segment with one block is freed at once if the call names its own stream, or for a graph's
      * memory any stream of that capture. */
     bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
-                          (segment->origin == ORIGIN_DIRECT && call->stream == stream &&
-                           call->access == ACCESS_OPEN));
+                          (segment->origin == ORIGIN_DIRECT && !segment_is_paged(segment) &&
+                           call->stream == stream && call->access == ACCESS_OPEN));
     if (now)
         segment_unpublish(segment);
     else if (!waits)

@@ -14,9 +14,11 @@ static inline bool block_try_free(Block *block, bool named) {
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
-    if (UNLIKELY(stream->capture ||
-                 (!arena_keeps_all(arena) && (segment->span.used == 1 || arena->host_visible)) ||
-                 (named && giving_is_due(arena, block->bytes) && segment->span.used == 1)))
+    if (UNLIKELY(
+            stream->capture ||
+            (!arena_keeps_all(arena) &&
+             (span_is_nearly_idle(&segment->span) || arena->host_visible)) ||
+            (named && giving_is_due(arena, block->bytes) && span_is_nearly_idle(&segment->span))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;
@@ -24,7 +26,7 @@ static inline bool block_try_free(Block *block, bool named) {
     if (UNLIKELY(arena->host_visible)) {
         block->epoch = stream->timeline.epoch;
         arena->pool->queued_bytes += block->bytes;
-        host_blocks_add(stream, block);
+        pending_blocks_add(stream, block);
     } else {
         heap_free(&arena->heap, block);
     }

@@ -128,7 +128,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
         Stream *stream = visit->stream;
         lock_take(&stream->lock);
         bool queued =
-            stream->timeline.uses.first || stream->frees.first || stream->pending_host_blocks.first;
+            stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first;
         lock_drop(&stream->lock);
         if (!queued)
             continue;
@@ -141,8 +141,10 @@ bool reclaim_oldest(Call *call, Pool *pool) {
             oldest_time = use->queued_at;
             visit->epoch = use->epoch + 1;
         }
-        /* Pending host blocks have no time of their own, and count as older than any use. */
-        const Block *block = pool->provider.host_visible ? stream->pending_host_blocks.first : NULL;
+        /* Pending blocks have no time of their own, and count as older than any use. */
+        const Block *block = pool->provider.host_visible || pool_is_paged(pool)
+                                 ? stream->pending_blocks.first
+                                 : NULL;
         while (block && segment_of(block->span)->arena->pool != pool)
             block = block->next_pending;
         if (block && stream->fences.first && block->epoch < stream->fenced_epoch &&
@@ -180,7 +182,7 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || !stream_has_completed(stream, segment->epoch);
         holds = holds || stream->last_free_epoch >= stream->synced_epoch;
-        for (Block *block = stream->pending_host_blocks.first; block && !holds;
+        for (Block *block = stream->pending_blocks.first; block && !holds;
              block = block->next_pending) {
             /* A closed pool's blocks count too, since nobody can trim that pool any more. */
             const Pool *owner = segment_of(block->span)->arena->pool;

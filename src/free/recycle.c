@@ -2,6 +2,7 @@
 
 #include "core/address_map.h"
 #include "core/arena.h"
+#include "core/retire.h"
 #include "core/segment.h"
 #include "core/stream.h"
 
@@ -34,8 +35,19 @@ static bool free_after_waiting(Cleanup *item, CleanupRun run) {
  * before another call names it. */
 static void schedule_if_useful(Call *call, Stream *stream) {
     const Segment *first = LIST_FIRST(Segment, &stream->frees);
-    if (!stream->users || stream_has_completed(stream, first->epoch) || stream->device->lost)
+    if (!stream->users || (first && stream_has_completed(stream, first->epoch)) ||
+        stream->device->lost)
         stream_schedule(call, stream);
+}
+
+static void recycle_in_heap(Call *call, Segment *segment, Block *block) {
+    Stream *stream = segment->stream;
+    bool may_leave_idle = span_is_nearly_idle(&segment->span);
+    heap_free(&segment->arena->heap, block);
+    if (may_leave_idle && arena_retire(segment->arena, RETIRE_UNWANTED, UINT64_MAX))
+        schedule_if_useful(call, stream);
+    else if (may_leave_idle && !stream->users)
+        stream_schedule(call, stream); /* the drain notices if its context has gone */
 }
 
 void block_recycle(Call *call, Block *block) {
@@ -44,11 +56,7 @@ void block_recycle(Call *call, Block *block) {
     Stream *stream = segment->stream;
     switch (segment->origin) {
     case ORIGIN_HEAP:
-        heap_free(&segment->arena->heap, block);
-        if (!segment->span.used && arena_retire(segment->arena, RETIRE_UNWANTED, UINT64_MAX))
-            schedule_if_useful(call, stream);
-        else if (!segment->span.used && !stream->users)
-            stream_schedule(call, stream); /* the drain notices if its context has gone */
+        recycle_in_heap(call, segment, block);
         break;
     case ORIGIN_DRIVER:
     case ORIGIN_REGISTERED:
@@ -65,6 +73,7 @@ void block_recycle(Call *call, Block *block) {
         /* fall through */
     case ORIGIN_SPILLED:
     case ORIGIN_DIRECT:
+    case ORIGIN_PAGES:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
         /* If the address map has dropped a graph's block, the driver has already reused its
@@ -92,8 +101,8 @@ void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
     if (segment_is_host_visible(segment) && !stream_has_completed(stream, block->epoch)) {
-        host_blocks_add(stream, block);
-        host_blocks_hurry(stream);
+        pending_blocks_add(stream, block);
+        pending_blocks_hurry(stream);
         if (!stream->users || stream->device->lost)
             stream_schedule(call, stream);
         return;
@@ -103,12 +112,16 @@ void block_end_wait(Call *call, Block *block) {
     block_recycle(call, block);
 }
 
-void host_blocks_collect(Call *call, Stream *stream) {
-    for (Block *block; (block = stream->pending_host_blocks.first) &&
-                       stream_has_completed(stream, block->epoch);) {
-        stream->pending_host_blocks.first = block->next_pending;
-        block_end_wait(call, block);
+void pending_blocks_collect(Call *call, Stream *stream) {
+    for (Block *block;
+         (block = stream->pending_blocks.first) && stream_has_completed(stream, block->epoch);) {
+        stream->pending_blocks.first = block->next_pending;
+        Segment *segment = segment_of(block->span);
+        if (segment_is_paged(segment))
+            stream_queue_free(segment);
+        else
+            block_end_wait(call, block);
     }
-    if (!stream->pending_host_blocks.first)
-        stream->pending_host_blocks.urgent = false;
+    if (!stream->pending_blocks.first)
+        stream->pending_blocks.urgent = false;
 }

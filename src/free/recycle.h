@@ -5,11 +5,11 @@
 #include "core/objects.h"
 
 /* Recycles a freed block whose uses have all completed. If the CPU can touch it and its own stream
- * is not known to have finished with it, it becomes a pending host block instead. */
+ * is not known to have finished with it, it becomes a pending block instead. */
 void block_end_wait(Call *call, Block *block);
 
 /* Recycles a freed block that has nothing to wait for. */
 void block_recycle(Call *call, Block *block);
 
-/* Recycles the pending host blocks that the stream has finished with. */
-void host_blocks_collect(Call *call, Stream *stream);
+/* Recycles the pending blocks that the stream has finished with. */
+void pending_blocks_collect(Call *call, Stream *stream);

@@ -69,12 +69,20 @@ void *os_memory_map_locked(uint64_t bytes);
 void os_memory_unmap_locked(void *memory, uint64_t bytes);
 /* Writes the name and value of the system's limit on locked memory, for an error message. */
 void os_memory_describe_lock_limit(char *text, size_t capacity);
-/* Memory for the staging pool. A forked child does not inherit it, and it is never unmapped. */
-void *os_memory_map_for_staging(uint64_t bytes);
+/* Memory for large copies, in huge pages if the system has them. A forked child does not inherit
+ * it. bytes is a multiple of 2 MiB. */
+void *os_memory_map_huge(uint64_t bytes);
+/* Gives part of that memory back, and keeps its addresses. The part must not be touched again. */
+void os_memory_discard(void *memory, uint64_t bytes);
 /* memcpy for bytes that the CPU will not read again soon. */
 void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
+
+/* How much more memory the processes of a cgroup can touch before the system kills one, or
+ * UINT64_MAX if it has no limit. A container sees its own cgroup at CONTAINER_CGROUP. */
+#define CONTAINER_CGROUP "/sys/fs/cgroup"
+uint64_t os_memory_left_in(const char *cgroup);
 
 /* A zeroed record that shares no cache line with another. */
 void *os_record_alloc(size_t bytes);

@@ -62,7 +62,7 @@ void os_memory_describe_lock_limit(char *text, size_t capacity) {
 
 /* After a fork, copy-on-write could move the parent to a new page while the GPU still uses the old
  * one. MADV_DONTFORK prevents that. */
-void *os_memory_map_for_staging(uint64_t bytes) {
+void *os_memory_map_huge(uint64_t bytes) {
     void *memory = os_memory_map(round_up(bytes, HUGE_PAGE));
     if (memory) {
         madvise(memory, bytes, MADV_DONTFORK);
@@ -71,21 +71,39 @@ void *os_memory_map_for_staging(uint64_t bytes) {
     return memory;
 }
 
+void os_memory_discard(void *memory, uint64_t bytes) {
+    madvise(memory, bytes, MADV_DONTNEED);
+}
+
+/* The number that follows a key at the start of a line in one of the kernel's files, or 0. */
+static uint64_t read_figure(const char *folder, const char *name, const char *key) {
+    char text[256];
+    uint64_t figure = 0;
+    (void)snprintf(text, sizeof text, "%s/%s", folder, name);
+    FILE *file = fopen(text, "re");
+    if (!file)
+        return 0;
+    while (fgets(text, sizeof text, file))
+        if (strncmp(text, key, strlen(key)) == 0)
+            figure = strtoull(text + strlen(key), NULL, 10);
+    (void)fclose(file);
+    return figure;
+}
+
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
     *total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;
-    *free_bytes = (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
-
     /* sysconf counts the file cache as used, though Linux gives it up on demand. */
-    FILE *file = fopen("/proc/meminfo", "re");
-    if (!file)
-        return;
-    static const char key[] = "MemAvailable:";
-    char line[128];
-    while (fgets(line, sizeof line, file))
-        if (strncmp(line, key, sizeof key - 1) == 0)
-            *free_bytes = strtoull(line + sizeof key - 1, NULL, 10) * KIB;
-    (void)fclose(file);
+    uint64_t available = read_figure("/proc", "meminfo", "MemAvailable:") * KIB;
+    *free_bytes = available ? available : (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
+}
+
+uint64_t os_memory_left_in(const char *cgroup) {
+    uint64_t limit = read_figure(cgroup, "memory.max", "");
+    uint64_t file_cache = read_figure(cgroup, "memory.stat", "active_file ") +
+                          read_figure(cgroup, "memory.stat", "inactive_file ");
+    return limit ? sub_sat(limit + file_cache, read_figure(cgroup, "memory.current", ""))
+                 : UINT64_MAX;
 }
 
 void *os_record_alloc(size_t bytes) {

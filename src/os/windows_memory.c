@@ -75,8 +75,18 @@ void os_memory_describe_lock_limit(char *text, size_t capacity) {
                    (unsigned long long)least);
 }
 
-void *os_memory_map_for_staging(uint64_t bytes) {
+void *os_memory_map_huge(uint64_t bytes) {
     return os_memory_map(round_up(bytes, LARGE));
+}
+
+void os_memory_discard(void *memory, uint64_t bytes) {
+    VirtualFree(memory, bytes, MEM_DECOMMIT);
+}
+
+/* Windows refuses to commit memory past a limit, so there is nothing to ask in advance. */
+uint64_t os_memory_left_in(const char *cgroup) {
+    (void)cgroup;
+    return UINT64_MAX;
 }
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {

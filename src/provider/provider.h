@@ -31,7 +31,8 @@ typedef struct Provider {
      * that would take it above ceiling. */
     _Atomic uint64_t threshold, ceiling;
     RangeCache *range_cache;
-    List imports; /* under table_lock */
+    List imports;        /* under table_lock */
+    struct Pages *pages; /* of an expandable pool; see provider/pages.h */
 } Provider;
 
 typedef struct ProviderUsage {
@@ -58,7 +59,7 @@ typedef struct ProviderOps {
 } ProviderOps;
 
 extern const ProviderOps driver_pool_ops, imported_ops, host_ops, locked_ops;
-extern const ProviderOps plain_ops, pinned_ops, managed_ops;
+extern const ProviderOps plain_ops, pinned_ops, managed_ops, pages_ops;
 
 /* cuMemPoolDestroy, for a pool that was created or imported. */
 CUresult driver_pool_destroy(Provider *provider);

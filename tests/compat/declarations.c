@@ -47,7 +47,9 @@ Test(declarations, enums_are_32_bits_and_objects_are_pointers) {
         offsetof(CUmemLocation, type), offsetof(CUmemLocation, id), sizeof(CUmemPoolProps),        \
         offsetof(CUmemPoolProps, location), (size_t)CU_STREAM_LEGACY,                              \
         (size_t)CU_STREAM_PER_THREAD, sizeof(CUmemAccessDesc), offsetof(CUmemAccessDesc, flags),   \
-        sizeof(CUuuid), sizeof(CUmemPoolPtrExportData), sizeof(CUDA_MEMCPY2D)
+        sizeof(CUuuid), sizeof(CUmemPoolPtrExportData), sizeof(CUDA_MEMCPY2D),                     \
+        sizeof(CUmemGenericAllocationHandle), sizeof(CUmemAllocationProp),                         \
+        offsetof(CUmemAllocationProp, type), offsetof(CUmemAllocationProp, location)
 
 /* Each field that we name differently: its struct, our name and theirs. */
 #define FIELDS(X)                                                                                  \

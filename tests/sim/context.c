@@ -107,6 +107,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     ENTER();
     if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
         *value = sim_has_pools;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
+        *value = sim_has_vmm;
     else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
         *value = INT32_MAX;
     else

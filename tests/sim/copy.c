@@ -3,6 +3,10 @@
 
 static CUresult check_range(const Stream *stream, uint64_t address, uint64_t bytes,
                             bool may_be_pageable, bool by_peer_call) {
+    if (is_virtual_address(address))
+        return virtual_is_usable(address, bytes, by_peer_call ? -1 : stream->context->ordinal)
+                   ? CUDA_SUCCESS
+                   : CUDA_ERROR_INVALID_VALUE;
     const Allocation *allocation = allocation_around(address);
     if (!allocation)
         return may_be_pageable && !is_device_address(address) ? CUDA_SUCCESS

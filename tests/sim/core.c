@@ -9,8 +9,8 @@
 #include <time.h>
 
 int sim_device_count;
-uint64_t sim_capacity;
-bool sim_has_pools, sim_has_peers;
+uint64_t sim_capacity, sim_max_reservation;
+bool sim_has_pools, sim_has_peers, sim_has_vmm;
 
 static atomic_bool locked;
 static bool started, forked, exiting;
@@ -96,7 +96,8 @@ static struct Entry *find(const char *name) {
 /* A program could do nothing about the failure of a call that cleans up or restores. */
 static bool may_run_out(const char *name) {
     return !strstr(name, "Destroy") && !strstr(name, "Release") && !strstr(name, "Pop") &&
-           !strstr(name, "Exchange") && !strstr(name, "Push") && strcmp(name, "cuCtxGetId") != 0;
+           !strstr(name, "Exchange") && !strstr(name, "Push") && strcmp(name, "cuCtxGetId") != 0 &&
+           strcmp(name, "cuMemAddressFree") != 0;
 }
 
 CUresult sim_enter(const char *name, struct Entry **known) {
@@ -144,6 +145,8 @@ CUresult cuInit(unsigned flags) {
         sim_capacity = (uint64_t)setting("CUPOOL_SIM_GIB", 12) << 30;
         sim_has_pools = setting("CUPOOL_SIM_POOLS", 1);
         sim_has_peers = setting("CUPOOL_SIM_PEERS", 1);
+        sim_has_vmm = setting("CUPOOL_SIM_VMM", 1);
+        sim_max_reservation = (uint64_t)setting("CUPOOL_SIM_MAX_RESERVATION_MIB", INT32_MAX) << 20;
         pthread_atfork(NULL, NULL, note_fork);
         (void)atexit(note_exit);
     }
@@ -232,6 +235,7 @@ static const char *leaks(void) {
     streams_list(out);
     graphs_list(out);
     memory_list(out);
+    virtual_list(out);
     unlock();
     (void)fclose(out);
     return text;

@@ -65,6 +65,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         op.kind = OP_FAULT;
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
+    if (is_virtual_address(op.src) && !stream->capture &&
+        !virtual_is_usable(op.src, op.bytes, stream->context->ordinal))
+        op.kind = OP_FAULT;
     return stream_submit(stream, op, true);
 }
 

@@ -53,7 +53,7 @@ static void count(const Allocation *allocation, uint64_t bytes) {
         plain_bytes[allocation->ordinal] += bytes;
 }
 
-static Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
+Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
     Allocation *allocation = sim_new(sizeof *allocation);
     *allocation =
         (Allocation){.kind = kind,
@@ -104,14 +104,23 @@ void allocation_end_if_unused(Allocation *allocation) {
 }
 
 /* Beyond the poison, a big allocation loses its pages and reads as zeros. */
-static void poison(const Allocation *allocation) {
-    char *bytes = (char *)(uintptr_t)(allocation->address + SPACE);
+void memory_poison(const Allocation *allocation, uint64_t bytes) {
+    char *memory = (char *)(uintptr_t)(allocation->address + SPACE);
     if (allocation->bytes >= BIG)
-        madvise(bytes + MAX_POISON, allocation->bytes / BIG * BIG - MAX_POISON, MADV_DONTNEED);
-    memset(bytes, POISON, allocation->bytes < MAX_POISON ? allocation->bytes : MAX_POISON);
+        madvise(memory + bytes, allocation->bytes / BIG * BIG - bytes, MADV_DONTNEED);
+    memset(memory, POISON, allocation->bytes < bytes ? allocation->bytes : bytes);
+}
+
+static const Allocation *mapping_around(uint64_t address) {
+    const Allocation *mapping = allocation_around(address);
+    if (!mapping)
+        misuse("the GPU touched an address that is not mapped");
+    return mapping;
 }
 
 static unsigned char *bytes_at(uint64_t address, uint64_t bytes) {
+    if (is_virtual_address(address))
+        address = virtual_translate(mapping_around(address), address);
     if (!is_device_address(address))
         return (unsigned char *)(uintptr_t)address;
     const Allocation *allocation = allocation_around(address);
@@ -123,7 +132,7 @@ static unsigned char *bytes_at(uint64_t address, uint64_t bytes) {
     return (unsigned char *)(uintptr_t)(address + SPACE);
 }
 
-void memory_run(const Op *op) {
+static void run_whole(const Op *op) {
     if (op->kind == OP_COPY) {
         memcpy(bytes_at(op->dst, op->bytes), bytes_at(op->src, op->bytes), op->bytes);
     } else if (op->kind == OP_SET) {
@@ -148,8 +157,33 @@ void memory_run(const Op *op) {
         op->allocation->mapped = op->kind == OP_ALLOC;
         if (op->kind == OP_FREE && op->allocation->pool)
             pool_finish_free(op->allocation);
-        poison(op->allocation);
+        memory_poison(op->allocation, MAX_POISON);
     }
+}
+
+/* How many of that many bytes from an address lie together in the simulator's own memory. */
+static uint64_t contiguous(uint64_t address, uint64_t bytes) {
+    if (!is_virtual_address(address))
+        return bytes;
+    const Allocation *mapping = mapping_around(address);
+    uint64_t left = mapping->address + mapping->bytes - address;
+    return left < bytes ? left : bytes;
+}
+
+/* Work that spans mappings runs in parts. */
+void memory_run(const Op *op) {
+    bool writes = op->kind == OP_COPY || op->kind == OP_SET;
+    Op part = *op;
+    uint64_t left = op->bytes;
+    do {
+        part.bytes = contiguous(part.src, writes ? contiguous(part.dst, left) : left);
+        run_whole(&part);
+        left -= part.bytes;
+        part.src += op->kind == OP_SET ? 0 : part.bytes;
+        part.dst += writes ? part.bytes : 0;
+        part.value += op->kind == OP_COUNT ? (uint32_t)(part.bytes / sizeof part.value) : 0;
+        part.pattern.phase += (uint32_t)part.bytes;
+    } while (left);
 }
 
 void memory_launch(const Op *op) {
@@ -210,14 +244,14 @@ static CUresult free_now(uint64_t address, MemoryKind least, MemoryKind most) {
     TRY(context_thread_state());
     TRY(captures_guard());
     if (!allocation || !allocation->live || allocation->address != address ||
-        allocation->kind < least || allocation->kind > most)
+        allocation->kind < least || allocation->kind > most || allocation->physical)
         misuse("a free of memory that is not allocated");
     if (allocation->context)
         TRY(context_wait(allocation->context));
     else if (!allocation->mapped)
         point_wait(allocation->made);
     if (allocation->kind < MEMORY_MANAGED)
-        poison(allocation);
+        memory_poison(allocation, MAX_POISON);
     allocation_end(allocation);
     return CUDA_SUCCESS;
 }
@@ -262,6 +296,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *wanted, voi
     ENTER();
     const Allocation *found = allocation_around(address);
     Allocation known = found && found->live ? *found : (Allocation){.ordinal = -2};
+    if (known.physical)
+        virtual_reservation(address, &known.address, &known.bytes);
     unsigned type = known.kind >= MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     for (unsigned i = 0; i < count; i++) {
         if (wanted[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)

@@ -129,6 +129,23 @@ static bool step(Queue *queue) {
     return true;
 }
 
+static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes) {
+    return a < b + b_bytes && b < a + a_bytes;
+}
+
+bool queues_will_touch(uint64_t address, uint64_t bytes) {
+    LIST_FOR_EACH (Queue, queue, &busy) {
+        LIST_FOR_EACH (Op, op, &queue->ops) {
+            bool only_reports = op->kind == OP_COUNT || op->kind == OP_PATTERN;
+            if (!queue->context->sticky &&
+                (overlap(op->src, op->bytes, address, bytes) ||
+                 overlap(op->dst, only_reports ? sizeof op->value : op->bytes, address, bytes)))
+                return true;
+        }
+    }
+    return false;
+}
+
 void queues_drift(void) {
     while (busy.first && sim_random(8) == 0) {
         for (uint32_t turns = sim_random(4); turns; turns--)

@@ -5,6 +5,8 @@
  *   CUPOOL_SIM_SEED     the interleaving                CUPOOL_SIM_VERSION  default 13000
  *   CUPOOL_SIM_DEVICES  0 to 2, default 2               CUPOOL_SIM_POOLS    0 for no pool support
  *   CUPOOL_SIM_PEERS    0 for devices that are no peers
+ *   CUPOOL_SIM_VMM      0 for no virtual memory management
+ *   CUPOOL_SIM_MAX_RESERVATION_MIB  the most addresses in one reservation, default no limit
  *   CUPOOL_SIM_GIB      the memory of each, default 12
  *
  * One lock guards everything. It is made of bare atomics, and the simulator is never built with a
@@ -129,8 +131,8 @@ struct CUgraphObject {
 /* ---- core.c ---- */
 
 extern int sim_device_count;
-extern uint64_t sim_capacity;
-extern bool sim_has_pools, sim_has_peers;
+extern uint64_t sim_capacity, sim_max_reservation;
+extern bool sim_has_pools, sim_has_peers, sim_has_vmm;
 
 _Noreturn void misuse(const char *what);
 void *sim_new(size_t bytes);
@@ -184,6 +186,9 @@ Point queue_join_all(Context *context);
 
 /* A point after two others, which holds up no stream. */
 Point queue_join(Context *context, Point one, Point other);
+
+/* Whether any work that has yet to run touches a range. */
+bool queues_will_touch(uint64_t address, uint64_t bytes);
 
 /* Runs an op or two, or none. */
 void queues_drift(void);
@@ -248,6 +253,7 @@ typedef enum {
     MEMORY_POOLED,
     MEMORY_GRAPH,
     MEMORY_PLAIN,
+    MEMORY_MAPPED, /* a mapping in a reservation; its bytes are those of another allocation */
     MEMORY_MANAGED,
     MEMORY_PINNED,
     MEMORY_REGISTERED
@@ -276,7 +282,9 @@ struct Allocation {
     Point freed; /* its record stays until the host has seen this */
     struct Shared *shared;
     uint64_t file_offset;
-    int advice[4]; /* by CUmem_range_attribute less 1, for the whole allocation */
+    struct Physical *physical; /* of a mapping */
+    bool granted[SIM_DEVICES]; /* likewise */
+    int advice[4];             /* by CUmem_range_attribute less 1, for the whole allocation */
 };
 
 static inline uint64_t align(uint64_t value, uint64_t multiple) {
@@ -284,6 +292,11 @@ static inline uint64_t align(uint64_t value, uint64_t multiple) {
 }
 
 Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes);
+Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes);
+
+/* Destroys the contents of device memory. */
+void memory_poison(const Allocation *allocation, uint64_t bytes);
+
 uint64_t memory_pinned_bytes(void);
 uint64_t memory_plain_bytes(int ordinal);
 void allocation_end(Allocation *allocation);
@@ -345,6 +358,22 @@ void memory_seen_on(Queue *queue);
 void memory_seen(void);
 
 void memory_list(FILE *out);
+
+/* ---- virtual.c ---- */
+
+bool is_virtual_address(uint64_t address);
+
+/* Where the bytes at an address of a mapping really are. */
+uint64_t virtual_translate(const Allocation *mapping, uint64_t address);
+
+/* Whether a range lies in one reservation and is all mapped. Unless the ordinal is negative, that
+ * device must have access. */
+bool virtual_is_usable(uint64_t address, uint64_t bytes, int ordinal);
+
+/* The reservation around an address that is in one. */
+void virtual_reservation(uint64_t address, uint64_t *base, uint64_t *bytes);
+
+void virtual_list(FILE *out);
 
 /* ---- share.c ---- */
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 GPU_TEST(capture, raw_blocks_become_the_graphs) {
+    need_driver_pool();
     CUstream native = native_of(rig->a);
     cupool_pointer_info info = {.struct_size = sizeof info};
     cupool_ptr result = raw_on(rig, rig->a, 128);
@@ -33,6 +34,7 @@ GPU_TEST(capture, raw_blocks_become_the_graphs) {
 }
 
 GPU_TEST(capture, a_graphs_block_can_be_freed_after_a_launch_or_with_none) {
+    need_driver_pool();
     CUstream native = native_of(rig->a);
     for (int launched = 0; launched < 2; launched++) {
         capture_begin(native);
@@ -101,8 +103,9 @@ GPU_TEST(capture, what_cannot_be_captured_is_refused_and_spoils_nothing) {
     OK(cupool_event_create(rig->device, 0, &inside));
     OK(cupool_event_record(outside, rig->b));
     capture_begin(native);
-    FAILS(cupool_buffer_alloc(rig->pool, 64, rig->a, &buffer), CAPTURE,
-          "CUPOOL_POOL_ORDINARY_IN_CAPTURE");
+    if (!is_paged(rig))
+        FAILS(cupool_buffer_alloc(rig->pool, 64, rig->a, &buffer), CAPTURE,
+              "CUPOOL_POOL_ORDINARY_IN_CAPTURE");
     FAILS(cupool_copy(ptr, ptr + 64, 64, rig->a, CUPOOL_COPY_WAIT), CAPTURE, "a copy that waits");
     FAILS(cupool_copy(ptr, HOST(&done), 4, rig->a, 0), CAPTURE, "a copy that waits");
     FAILS(cupool_fill(ptr, 0, 1, 1, rig->a, CUPOOL_COPY_WAIT), CAPTURE, "a fill that waits");
@@ -180,6 +183,7 @@ GPU_TEST(capture, a_block_freed_in_a_capture_follows_the_streams_earlier_work) {
 }
 
 GPU_TEST(capture, a_graphs_block_with_no_free_node_outlives_the_graph) {
+    need_driver_pool();
     CUstream native = native_of(rig->a);
     capture_begin(native);
     cupool_ptr ptr = raw_on(rig, rig->a, 64);

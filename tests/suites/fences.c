@@ -196,6 +196,7 @@ GPU_TEST(fences, staging_memory_is_pinned_again_after_every_reset, ALONE("resets
 /* ---- Graphs ---- */
 
 GPU_TEST(fences, ordinary_memory_in_a_capture_is_handed_out_only_once_it_exists) {
+    need_driver_pool();
     need_simulator();
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
     cupool_ptr ptr;
@@ -206,6 +207,7 @@ GPU_TEST(fences, ordinary_memory_in_a_capture_is_handed_out_only_once_it_exists)
 }
 
 GPU_TEST(fences, two_captures_in_a_row_hold_their_own_blocks) {
+    need_driver_pool();
     CUstream native = native_of(rig->a);
     cupool_ptr older = raw_on(rig, rig->a, 64);
     capture_begin(native);

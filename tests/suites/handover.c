@@ -13,7 +13,7 @@ static void stop(Subject *subject) {
 }
 
 static uint64_t driver_allocations(void) {
-    return cu.sim->calls("cuMemAllocFromPoolAsync");
+    return cu.sim->calls("cuMemAllocFromPoolAsync") + cu.sim->calls("cuMemCreate");
 }
 
 /* ---- Frees that name their stream ---- */
@@ -23,8 +23,12 @@ GPU_TEST(handover, streams_in_turn_reserve_about_what_one_of_them_uses) {
     Subject subject = start(rig);
     const Turns all[] = {
         {8, 300 * MIB, true, false}, {8, 300 * MIB, true, true}, {64, 200 * MIB, true, false}};
+    /* Pages pass on only once the GPU has caught up, so a paged pool is held to the turns that
+     * wait. */
     for (int i = 0; i < 3; i++)
-        CHECK(load_turns(&subject, CUPOOL, all[i]) <= all[i].bytes / 2 * 3);
+        if (!is_paged(rig) || all[i].waits)
+            CHECK(load_turns(&subject, rig_subject_kind(), all[i]) <=
+                  worth_giving(rig, all[i].bytes / 2 * (is_paged(rig) ? 5 : 3)));
     stop(&subject);
 }
 
@@ -35,13 +39,13 @@ GPU_TEST(handover, streams_that_free_on_stream_0_hold_little_more_than_the_cap) 
     size_t total;
     DRIVE(cuMemGetInfo(&free_now, &total));
     Turns turns = {.streams = 128, .bytes = total / 512};
-    CHECK(load_turns(&subject, CUPOOL, turns) <= total / 8 + total / 32);
+    CHECK(load_turns(&subject, rig_subject_kind(), turns) <= total / 8 + total / 32);
     stop(&subject);
 }
 
 GPU_TEST(handover, a_stream_with_one_block_holds_little_more) {
     Subject subject = start(rig);
-    CHECK(load_one_block_each(&subject, CUPOOL, 32, MIB) <= 64 * MIB);
+    CHECK(load_one_block_each(&subject, rig_subject_kind(), 32, MIB) <= 64 * MIB);
     stop(&subject);
 }
 
@@ -49,7 +53,7 @@ GPU_TEST(handover, a_borrowed_stream_for_each_request_leaves_a_bounded_amount) {
     need_cache(rig);
     Subject subject = start(rig);
     for (int named = 0; named < 2; named++) {
-        subject_open(&subject, CUPOOL);
+        subject_open(&subject, rig_subject_kind());
         for (uint32_t i = 0; i < 400; i++)
             load_request(&subject, i, named);
         /* Only the simulated driver is sure to reuse a dead stream's value, which shows that it
@@ -66,6 +70,7 @@ static void churn(const Rig *rig, cupool_stream stream, uint64_t bytes, int time
 }
 
 GPU_TEST(handover, a_stream_that_keeps_coming_back_stops_giving) {
+    need_driver_pool();
     need_simulator();
     need_cache(rig);
     churn(rig, rig->a, 100 * MIB, 2);
@@ -93,21 +98,27 @@ GPU_TEST(handover, streams_that_alternate_keep_their_small_heaps) {
 
 /* ---- Frees on stream 0 ---- */
 
+/* A paged heap grows by up to a 128th more than it needs. */
+static bool has_reserved(const Rig *rig, uint64_t bytes) {
+    return stats_of(rig->pool).reserved_bytes - bytes <= (is_paged(rig) ? bytes / 128 : 0);
+}
+
 GPU_TEST(handover, a_growing_stream_gets_what_another_has_finished_with_unasked) {
     need_cache(rig);
-    cupool_ptr idle = raw_on(rig, rig->a, 64 * MIB);
+    uint64_t bytes = worth_giving(rig, 64 * MIB);
+    cupool_ptr idle = raw_on(rig, rig->a, bytes);
     cupool_ptr grown[3];
     hold(native_of(rig->a));
     set_bytes(idle, 1, KIB, rig->a);
     OK(cupool_free(idle, 0));
     for (int i = 0; i < 2; i++)
-        grown[i] = raw_on(rig, rig->b, 64 * MIB);
-    EQUAL(stats_of(rig->pool).reserved_bytes, 192 * MIB);
+        grown[i] = raw_on(rig, rig->b, bytes);
+    CHECK(has_reserved(rig, 3 * bytes));
     CHECK(!gate_is_open() && driver_knows(idle));
     open_gate();
     NATIVE(cuStreamSynchronize(native_of(rig->a)));
-    grown[2] = raw_on(rig, rig->b, 64 * MIB);
-    EQUAL(stats_of(rig->pool).reserved_bytes, 192 * MIB);
+    grown[2] = raw_on(rig, rig->b, bytes);
+    CHECK(has_reserved(rig, 3 * bytes));
     for (int i = 0; i < 3; i++)
         OK(cupool_free(grown[i], 0));
 }
@@ -173,24 +184,31 @@ static void begin_capture(void) {
     capture_begin(capturing);
 }
 
-GPU_TEST(handover, asking_a_stream_for_its_memory_leaves_its_capture_valid) {
+static void ask_a_capturing_stream(Rig *rig, bool racing) {
     need_cache(rig);
+    uint64_t bytes = worth_giving(rig, 64 * MIB);
+    cupool_ptr grown[3];
     capturing = native_of(rig->a);
-    /* The capture begins beforehand, and in simulation also just as the fence is recorded. */
-    for (int racing = 0; racing <= (cu.sim != NULL); racing++) {
-        cupool_ptr grown[3];
-        OK(cupool_free(raw_on(rig, rig->a, 64 * MIB), 0));
-        if (racing)
-            cu.sim->before("cuEventRecord", begin_capture);
-        else
-            begin_capture();
-        for (int i = 0; i < 3; i++)
-            grown[i] = raw_on(rig, rig->b, 64 * MIB);
-        NATIVE(cuGraphDestroy(capture_end(capturing, 0)));
-        for (int i = 0; i < 3; i++)
-            OK(cupool_free(grown[i], 0));
-        OK(cupool_pool_trim(rig->pool, 0));
-    }
+    OK(cupool_free(raw_on(rig, rig->a, bytes), 0));
+    if (racing)
+        cu.sim->before("cuEventRecord", begin_capture);
+    else
+        begin_capture();
+    for (int i = 0; i < 3; i++)
+        grown[i] = raw_on(rig, rig->b, bytes);
+    NATIVE(cuGraphDestroy(capture_end(capturing, 0)));
+    for (int i = 0; i < 3; i++)
+        OK(cupool_free(grown[i], 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+}
+
+GPU_TEST(handover, asking_a_stream_for_its_memory_leaves_its_capture_valid) {
+    ask_a_capturing_stream(rig, false);
+}
+
+GPU_TEST(handover, a_capture_that_begins_just_as_its_stream_is_asked_stays_valid) {
+    need_simulator();
+    ask_a_capturing_stream(rig, true);
 }
 
 /* ---- Blocks that are freed on another stream ---- */
@@ -202,7 +220,7 @@ GPU_TEST(handover, small_frees_on_another_stream_share_fences_and_all_come_back)
     for (int i = 0; i < 1600; i++)
         OK(cupool_free(raw_on(rig, rig->a, 64 * KIB), rig->b));
     CHECK(cu.sim->calls("cuEventRecord") - records <= 200);
-    EQUAL(stats_of(rig->pool).reserved_bytes, 32 * MIB);
+    EQUAL(stats_of(rig->pool).reserved_bytes, (is_paged(rig) ? 2 : 32) * MIB);
     OK(cupool_pool_trim(rig->pool, 0));
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
 }

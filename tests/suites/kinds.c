@@ -254,6 +254,7 @@ GPU_TEST(kinds, plain_memory_makes_a_stream_wait_for_another_only_at_the_limit) 
 }
 
 Test(kinds, a_device_without_pools_works_if_the_caller_opts_in, ALONE("sets the environment")) {
+    need_driver_pool();
     setenv("CUPOOL_SIM_POOLS", "0", 1);
     need_simulator();
     CHECK(native_start());

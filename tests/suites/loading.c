@@ -84,6 +84,7 @@ Test(loading, a_driver_that_fails_to_start_is_tried_again, ALONE("sets the envir
 }
 
 Test(loading, a_device_without_pools_says_so, ALONE("sets the environment")) {
+    need_driver_pool();
     simulate_with("CUPOOL_SIM_POOLS", "0");
     cupool_device device;
     cupool_pool pool;

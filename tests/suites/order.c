@@ -141,9 +141,12 @@ GPU_TEST(order, memory_of_a_closed_default_stream_waits_for_its_work) {
     OK(cupool_release(rig->device));
     rig->device = 0;
     OK(cupool_release(buffer));
-    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+    EQUAL(stats_of(rig->pool).queued_bytes, is_paged(rig) ? 8 * MIB : 0);
     cupool_ptr ptr = raw_on(rig, rig->b, 8 * MIB);
     OK(cupool_fill(ptr, 2, 1, 8 * MIB, rig->b, CUPOOL_COPY_WAIT));
+    /* Each call gives the simulated driver a chance to run a free that was enqueued too soon. */
+    for (int i = 0; i < 100; i++)
+        OK(cupool_fill(ptr, 2, 1, 1, rig->b, CUPOOL_COPY_WAIT));
     open_gate();
     NATIVE(cuCtxSynchronize());
     CHECK(has_bytes(ptr, 2, 8 * MIB, rig->b));

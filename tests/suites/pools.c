@@ -87,17 +87,18 @@ ANY_TEST(pools, free_segments_go_back_before_the_heap_grows) {
 
 ANY_TEST(pools, a_synchronized_flushed_or_released_stream_offers_its_segments) {
     need_cache(rig);
+    uint64_t bytes = worth_giving(rig, 256 * MIB);
     for (int way = 0; way < 3; way++) {
         cupool_stream stream;
         OK(cupool_stream_create(rig->device, 0, &stream));
-        OK(cupool_free(raw_on(rig, stream, 256 * MIB), 0));
+        OK(cupool_free(raw_on(rig, stream, bytes), 0));
         OK(way == 0   ? cupool_stream_synchronize(stream)
            : way == 1 ? cupool_stream_flush(stream)
                       : cupool_release(stream));
         if (way && rig->ordinal != CUPOOL_HOST)
             NATIVE(cuCtxSynchronize());
-        OK(cupool_free(raw_on(rig, rig->b, 256 * MIB), 0));
-        EQUAL(stats_of(rig->pool).peak_reserved_bytes, 256 * MIB);
+        OK(cupool_free(raw_on(rig, rig->b, bytes), 0));
+        EQUAL(stats_of(rig->pool).peak_reserved_bytes, bytes);
         OK(cupool_release(way == 2 ? 0 : stream));
         OK(cupool_pool_trim(rig->pool, 0));
     }
@@ -159,6 +160,7 @@ ANY_TEST(pools, shorter_and_longer_structs_work) {
 }
 
 GPU_TEST(pools, settings_reach_the_drivers_pool) {
+    need_driver_pool();
     void *native;
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_NO_EVENT_REUSE |
                                                       CUPOOL_POOL_NO_INTERNAL_REUSE});
@@ -194,7 +196,8 @@ GPU_TEST(pools, a_wrapped_pool_is_direct_and_destroyed_only_if_owned) {
 GPU_TEST(pools, a_warm_pool_makes_no_driver_call_to_release) {
     need_simulator();
     need_cache(rig);
-    uint64_t segments = cu.sim->calls("cuMemAllocFromPoolAsync");
+    const char *growth_call = is_paged(rig) ? "cuMemCreate" : "cuMemAllocFromPoolAsync";
+    uint64_t segments = cu.sim->calls(growth_call);
     uint64_t records = cu.sim->calls("cuEventRecord");
     cupool_buffer buffer = buffer_on(rig, rig->a, 1000);
     cupool_ptr ptr = raw_on(rig, rig->a, 5 * MIB);
@@ -203,6 +206,6 @@ GPU_TEST(pools, a_warm_pool_makes_no_driver_call_to_release) {
     OK(cupool_free(ptr, 0));
     EQUAL(cu.sim->calls(NULL), calls);
     OK(cupool_free(raw_on(rig, rig->a, 5 * MIB), rig->a));
-    EQUAL(cu.sim->calls("cuMemAllocFromPoolAsync"), segments + 2);
+    EQUAL(cu.sim->calls(growth_call), segments + 2);
     EQUAL(cu.sim->calls("cuEventRecord"), records);
 }

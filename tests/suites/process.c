@@ -11,7 +11,7 @@ GPU_TEST(process, exit_with_live_objects_is_silent) {
     char command[PATH_MAX + 64];
     CHECK(rig->device);
     /* A real driver takes about a second to start in each child. */
-    for (int run = 0; run < (cu.sim ? 50 : 10); run++) {
+    for (int run = 0; run < (cu.sim ? 50 : 4); run++) {
         (void)snprintf(command, sizeof command, "'%s' %s 2>&1", sibling("exit_child"),
                        run % 2 ? "late" : "");
         char output[256] = {0};

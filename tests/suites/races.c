@@ -72,7 +72,7 @@ static void trim_to_nothing(void) {
 GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
     need_simulator();
     OK(cupool_free(raw_on(rig, rig->a, MIB), 0));
-    race_at("cuMemFreeAsync", rig, trim_to_nothing);
+    race_at(is_paged(rig) ? "cuMemUnmap" : "cuMemFreeAsync", rig, trim_to_nothing);
     trim_to_nothing();
     end_race();
 }

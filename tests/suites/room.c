@@ -2,18 +2,6 @@
 #include "loads/packing.h"
 #include "rig.h"
 
-/* Takes all but that much of the GPU's memory, until drop_ballast. */
-static CUdeviceptr leave_room(uint64_t room) {
-    native_enter();
-    CUdeviceptr ballast = ballast_take(room);
-    native_leave();
-    return ballast;
-}
-
-static void drop_ballast(CUdeviceptr ballast) {
-    NATIVE(cuMemFree(ballast));
-}
-
 static bool another_library_gets(uint64_t bytes) {
     CUdeviceptr ptr;
     native_enter();
@@ -40,6 +28,7 @@ GPU_TEST(room, a_block_that_stays_does_not_pin_a_large_temporary) {
 }
 
 GPU_TEST(room, a_huge_block_is_reused_only_by_one_of_about_its_size) {
+    need_driver_pool();
     need_cache(rig);
     CUdeviceptr ballast = leave_room(8 * GIB);
     cupool_alloc_options aligned = {.struct_size = sizeof aligned, .alignment = 2 * MIB};
@@ -69,10 +58,10 @@ GPU_TEST(room, equal_blocks_of_any_size_fill_the_device) {
         CUdeviceptr ballast = ballast_take(1024 * bytes);
         uint64_t room = free_on_device();
         double most = (double)(room - room % bytes) / (double)room;
-        CHECK(load_fill(&subject, CUPOOL, bytes) >= 0.96 * most);
+        CHECK(load_fill(&subject, rig_subject_kind(), bytes) >= 0.96 * most);
         ballast_drop(ballast);
     }
-    CHECK(load_fill(&subject, CUPOOL, 33 * MIB) >= 0.98);
+    CHECK(load_fill(&subject, rig_subject_kind(), 33 * MIB) >= 0.98);
     subject_stop(&subject);
     native_leave();
 }
@@ -86,7 +75,7 @@ static void check_fits_beside_the_driver(Subject *subject, Trace trace) {
     uint64_t reserved = subject_peak_reserved(subject);
     lane_close(lane, false);
     subject_close(subject);
-    CHECK(load_fits(subject, CUPOOL, &trace, reserved / 100 * 108));
+    CHECK(load_fits(subject, rig_subject_kind(), &trace, reserved / 100 * 108));
     trace_free(&trace);
 }
 
@@ -98,7 +87,7 @@ GPU_TEST(room, loads_finish_in_little_more_room_than_the_drivers_pool_needs) {
     Trace trace;
     CHECK(trace_read("../bench/traces/resnet50_train.csv.gz", &trace));
     /* The driver's pool needs 1.27 times this trace's peak, and is slow to simulate. */
-    CHECK(load_fits(&subject, CUPOOL, &trace, trace.peak_bytes / 10 * 12));
+    CHECK(load_fits(&subject, rig_subject_kind(), &trace, trace.peak_bytes / 10 * 12));
     trace_free(&trace);
     for (uint64_t seed = 1; seed <= 2; seed++) {
         check_fits_beside_the_driver(&subject,
@@ -176,6 +165,7 @@ GPU_TEST(room, a_free_that_is_queued_in_a_borrowed_pool_makes_room) {
 }
 
 GPU_TEST(room, after_a_sync_on_a_crowded_device_another_library_can_have_the_idle_memory) {
+    need_driver_pool();
     CUdeviceptr ballast = leave_room(4 * GIB);
     cupool_ptr blocks[100];
     for (int count = 1; count <= 100; count *= 100) {

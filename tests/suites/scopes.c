@@ -257,6 +257,7 @@ GPU_TEST(scopes, a_workspace_that_the_cpu_can_touch_is_reused_only_after_a_wait)
 }
 
 GPU_TEST(scopes, in_a_capture_members_are_the_graphs_and_uploads_are_refused) {
+    need_driver_pool();
     CUstream native = native_of(rig->a);
     cupool_ptr result = raw_on(rig, rig->a, 64);
     cupool_scope scope = scope_with(rig, 0, 0);

@@ -55,6 +55,10 @@ static void replay_checked(Rig *rig, const char *path) {
                                                             live->seed, lane);
         else
             visit_samples(rig, live, step->is_free);
+        /* On a busy stream a driver pool grows where it could remap, which is not the heap's doing.
+         */
+        if (real && step->is_free)
+            lane_wait(lane);
         if (step->is_free)
             OK(cupool_free(live->ptr, 0));
     }

@@ -58,6 +58,28 @@ void need_simulator(void) {
         rig_skip("it needs the simulated driver");
 }
 
+uint32_t rig_pool_flags(void) {
+    const char *value = getenv("CUPOOL_EXPANDABLE");
+    return value && strcmp(value, "1") == 0 ? CUPOOL_POOL_EXPANDABLE : 0;
+}
+
+bool is_paged(const Rig *rig) {
+    return rig_pool_flags() && rig->ordinal != CUPOOL_HOST && is_cached(rig);
+}
+
+SubjectKind rig_subject_kind(void) {
+    return rig_pool_flags() ? EXPANDABLE : CUPOOL;
+}
+
+uint64_t worth_giving(const Rig *rig, uint64_t bytes) {
+    return is_paged(rig) ? bytes + free_bytes(rig) / GIB * 16 * MIB : bytes;
+}
+
+void need_driver_pool(void) {
+    if (rig_pool_flags())
+        rig_skip("it needs a driver pool");
+}
+
 bool is_cached(const Rig *rig) {
     return !(info_of(rig->pool).flags & CUPOOL_POOL_DIRECT);
 }
@@ -158,7 +180,7 @@ void rig_run(void (*body)(Rig *), int32_t ordinal) {
         alarm(REAL_GPU_SECONDS);
     rig = (Rig){.ordinal = ordinal};
     OK(cupool_device_open(ordinal, &rig.device));
-    OK(cupool_pool_create(rig.device, NULL, &rig.pool));
+    rig.pool = pool_with(&rig, (cupool_pool_options){.flags = rig_pool_flags()});
     OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.a));
     OK(cupool_stream_create(rig.device, CUPOOL_STREAM_NON_BLOCKING, &rig.b));
     running = &rig;
@@ -239,7 +261,14 @@ cupool_pool pool_with(const Rig *rig, cupool_pool_options options) {
 
 void use_pool_with(Rig *rig, cupool_pool_options options) {
     OK(cupool_release(rig->pool));
+    if (!options.memory &&
+        !(options.flags & (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED)))
+        options.flags |= rig_pool_flags();
     rig->pool = pool_with(rig, options);
+}
+
+void use_expandable_pool(Rig *rig) {
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_EXPANDABLE});
 }
 
 Rig host_rig_with(cupool_pool_options options) {
@@ -255,7 +284,8 @@ const cupool_pool_options pool_kinds[POOL_KINDS] = {{0},
                                                     {.flags = CUPOOL_POOL_PLAIN},
                                                     {.memory = CUPOOL_MEMORY_PINNED},
                                                     {.memory = CUPOOL_MEMORY_MANAGED},
-                                                    {.limit_bytes = 1, .spill_bytes = GIB}};
+                                                    {.limit_bytes = 1, .spill_bytes = GIB},
+                                                    {.flags = CUPOOL_POOL_EXPANDABLE}};
 
 uint64_t free_bytes(const Rig *rig) {
     uint64_t bytes;

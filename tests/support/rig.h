@@ -7,6 +7,7 @@
 
 #include "alone.h"
 #include "cupool.h"
+#include "loads/subject.h"
 #include "native.h"
 
 #include <criterion/criterion.h>
@@ -52,6 +53,15 @@ void rig_skip(const char *why);
 void need_simulator(void);
 void need_cache(const Rig *rig);
 bool is_cached(const Rig *rig);
+
+/* With CUPOOL_EXPANDABLE=1 the rig's pool is expandable, as the default pools are. */
+uint32_t rig_pool_flags(void);
+bool is_paged(const Rig *rig);
+SubjectKind rig_subject_kind(void);
+void need_driver_pool(void);
+
+/* Those bytes, and for a paged pool the share of the room that its streams keep for themselves. */
+uint64_t worth_giving(const Rig *rig, uint64_t bytes);
 
 /* ---- Checks ---- */
 
@@ -102,11 +112,16 @@ cupool_pointer_info block_at(cupool_ptr ptr);
 cupool_pool pool_with(const Rig *rig, cupool_pool_options options);
 uint64_t free_bytes(const Rig *rig);
 
+/* Takes all but that much of the GPU's memory, until drop_ballast. */
+CUdeviceptr leave_room(uint64_t room);
+void drop_ballast(CUdeviceptr ballast);
+
 /* A second rig, on the host device, with one stream. */
 Rig host_rig_with(cupool_pool_options options);
 
-/* The options of a cached, a direct, a plain, a pinned, a managed and a spilling pool. */
-#define POOL_KINDS 6
+/* The options of a cached, a direct, a plain, a pinned, a managed, a spilling and an expandable
+ * pool. */
+#define POOL_KINDS 7
 extern const cupool_pool_options pool_kinds[POOL_KINDS];
 
 /* The entries in a folder, such as /proc/self/fd. */
@@ -115,8 +130,9 @@ uint64_t entries_in(const char *path);
 /* The path of a program that was built beside this one. It lasts until the next call. */
 const char *sibling(const char *name);
 
-/* Replaces the rig's pool. */
+/* These replace the rig's pool. */
 void use_pool_with(Rig *rig, cupool_pool_options options);
+void use_expandable_pool(Rig *rig);
 
 /* Releases the rig's handles, and sets them to 0. */
 void rig_release(Rig *rig);

@@ -1,4 +1,4 @@
-/* Work for the GPU that tests make natively: graphs, and a kernel. */
+/* Work for the GPU that tests make natively: graphs, ballast, and a kernel. */
 #include "rig.h"
 
 #include <stdio.h>
@@ -35,6 +35,20 @@ void destroy_and_see_memory_return(const Rig *rig, CUgraphExec executable) {
         OK(cupool_pool_trim(rig->pool, 0));
     }
     EQUAL(stats_of(rig->pool).queued_bytes, 0);
+}
+
+/* ---- Ballast ---- */
+
+CUdeviceptr leave_room(uint64_t room) {
+    native_enter();
+    CUdeviceptr ballast = ballast_take(room);
+    native_leave();
+    return ballast;
+}
+
+void drop_ballast(CUdeviceptr ballast) {
+    if (ballast)
+        NATIVE(cuMemFree(ballast));
 }
 
 /* ---- Patterns ---- */

@@ -78,4 +78,6 @@ public enum CuPoolStatus
     Driver = CUPOOL_ERROR_DRIVER,
     /// <summary>A descriptor that is short, damaged, or for something else.</summary>
     BadDescriptor = CUPOOL_ERROR_BAD_DESCRIPTOR,
+    /// <summary>The pool is paused, and has no memory on the device.</summary>
+    Paused = CUPOOL_ERROR_PAUSED,
 }

@@ -57,6 +57,9 @@ public readonly record struct PoolStatistics
         SpilledBytes = (long)raw.spilled_bytes;
         SpilledBlocks = (long)raw.spilled_blocks;
         SpillCount = (long)raw.spill_count;
+        IsPaused = (raw.flags & CUPOOL_STATS_PAUSED) != 0;
+        PausedBytes = (long)raw.paused_bytes;
+        BackupBytes = (long)raw.backup_bytes;
     }
 
     /// <summary>Asked for and not yet freed.</summary>
@@ -94,6 +97,15 @@ public readonly record struct PoolStatistics
 
     /// <summary>Blocks ever spilled.</summary>
     public long SpillCount { get; }
+
+    /// <summary>Whether the pool is paused.</summary>
+    public bool IsPaused { get; }
+
+    /// <summary>Live in a paused pool. <see cref="LiveBytes"/> counts them too.</summary>
+    public long PausedBytes { get; }
+
+    /// <summary>The host memory that holds a paused pool's contents.</summary>
+    public long BackupBytes { get; }
 }
 
 /// <summary>A live block.</summary>

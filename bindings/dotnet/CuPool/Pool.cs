@@ -118,6 +118,19 @@ public sealed unsafe partial class Pool : CuPoolObject
     /// <summary>Waits for queued frees, and gives unused memory back until about <paramref name="keepBytes"/> are reserved.</summary>
     public void Trim(long keepBytes = 0) => Check(cupool_pool_trim(Handle, Size(keepBytes)), this);
 
+    /// <summary>
+    /// Waits for the GPU, and gives all of an <see cref="PoolOptions.Expandable"/> pool's device memory back. Until
+    /// <see cref="Resume"/>, blocks can be freed but no kernel may touch them, and allocations, copies and fills
+    /// fail with <see cref="CuPoolStatus.Paused"/>.
+    /// </summary>
+    /// <param name="keep">Whether the contents go to host memory. Otherwise they are dropped.</param>
+    /// <exception cref="DeviceOutOfMemoryException">The host has no room for the contents. The pool is still running.</exception>
+    public void Pause(bool keep = true) => Check(cupool_pool_pause(Handle, keep ? 0 : CUPOOL_PAUSE_DISCARD), this);
+
+    /// <summary>Brings a paused pool's live blocks back at the same addresses, and waits until they are there.</summary>
+    /// <exception cref="DeviceOutOfMemoryException">There is no room, even after a collection. The pool stays paused, with nothing lost.</exception>
+    public void Resume() => Check(cupool_pool_resume(Handle), this);
+
     /// <summary>Whether a GPU's kernels, or with <see cref="Device.HostOrdinal"/> the CPU, may touch the pool's blocks.</summary>
     public bool GetAccess(int ordinal)
     {

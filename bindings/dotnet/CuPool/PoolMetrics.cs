@@ -14,6 +14,8 @@ internal static class PoolMetrics
         Level("idle", "Reserved, and neither live nor queued", pool => pool.IdleBytes);
         Level("reserved", "Taken from the system", pool => pool.ReservedBytes);
         Level("spilled", "Live in pinned host memory for lack of room", pool => pool.SpilledBytes);
+        Level("paused", "Live in a paused pool", pool => pool.PausedBytes);
+        Level("backup", "The host memory that holds a paused pool's contents", pool => pool.BackupBytes);
         Total("allocations", "Blocks ever allocated", pool => pool.AllocationCount);
         Total("frees", "Blocks ever freed", pool => pool.FreeCount);
         Total("spills", "Blocks ever spilled", pool => pool.SpillCount);

@@ -12,6 +12,12 @@ public sealed record PoolOptions
     /// <summary>The mode and policies.</summary>
     public PoolFlags Flags { get; init; }
 
+    /// <summary>
+    /// Whether it maps device memory in pages of its own, so that it packs blocks more tightly and can be
+    /// <see cref="Pool.Pause">paused</see>. Fixed.
+    /// </summary>
+    public bool Expandable { get; init; }
+
     /// <summary>The most that may be live, exactly. It is at least 1.</summary>
     public long? LimitBytes { get; init; }
 
@@ -37,7 +43,8 @@ public sealed record PoolOptions
     {
         Name = TextAt(info.name),
         Memory = (MemoryKind)info.memory,
-        Flags = (PoolFlags)info.flags,
+        Flags = (PoolFlags)(info.flags & ~CUPOOL_POOL_EXPANDABLE),
+        Expandable = (info.flags & CUPOOL_POOL_EXPANDABLE) != 0,
         LimitBytes = info.limit_bytes > long.MaxValue ? null : (long)info.limit_bytes,
         SpillBytes = (long)Math.Min(info.spill_bytes, long.MaxValue),
         HeadroomBytes = (long)Math.Min(info.headroom_bytes, long.MaxValue),
@@ -56,7 +63,7 @@ public sealed record PoolOptions
         {
             name = name,
             memory = (uint)(Memory ?? 0),
-            flags = (uint)Flags,
+            flags = (uint)Flags | (Expandable ? CUPOOL_POOL_EXPANDABLE : 0),
             limit_bytes = (ulong)(LimitBytes ?? 0),
             spill_bytes = Size(SpillBytes),
             headroom_bytes = Size(HeadroomBytes),

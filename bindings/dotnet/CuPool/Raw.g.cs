@@ -91,7 +91,7 @@ public unsafe struct cupool_pool_info
 public unsafe struct cupool_pool_stats
 {
     public uint struct_size;
-    /// <summary>none yet</summary>
+    /// <summary>CUPOOL_STATS_ bits</summary>
     public uint flags;
     /// <summary>asked for and not yet freed</summary>
     public ulong live_bytes;
@@ -117,6 +117,10 @@ public unsafe struct cupool_pool_stats
     public ulong spilled_blocks;
     /// <summary>blocks ever spilled</summary>
     public ulong spill_count;
+    /// <summary>live in a paused pool; live_bytes counts them too</summary>
+    public ulong paused_bytes;
+    /// <summary>the host memory that holds a paused pool's contents</summary>
+    public ulong backup_bytes;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -281,6 +285,8 @@ public static unsafe class Native
     public const int CUPOOL_ERROR_DRIVER = 22;
     /// <summary>short, damaged, or for something else</summary>
     public const int CUPOOL_ERROR_BAD_DESCRIPTOR = 23;
+    /// <summary>the pool is paused, and has no memory on the device</summary>
+    public const int CUPOOL_ERROR_PAUSED = 24;
     /// <summary>The ordinal of the host device, which needs no driver and finishes all work at
     /// once.</summary>
     public const int CUPOOL_HOST = -1;
@@ -322,9 +328,19 @@ public static unsafe class Native
     public const uint CUPOOL_POOL_LOCKED = 128;
     /// <summary>Only ever reported: the pool came from cupool_pool_import.</summary>
     public const uint CUPOOL_POOL_IMPORTED = 256;
+    /// <summary>Device memory in pages that the pool maps and unmaps itself, in place of a driver
+    /// pool. It packs blocks more tightly, and can be paused. It is fixed when the pool is made,
+    /// and cannot go with another kind of memory. CUPOOL_EXPANDABLE=1 in the environment makes each
+    /// device's default pool so. During a graph capture it acts as CUPOOL_POOL_ORDINARY_IN_CAPTURE
+    /// says.</summary>
+    public const uint CUPOOL_POOL_EXPANDABLE = 512;
     /// <summary>For release_threshold and the two caps after it, where 0 is the default and so
     /// cannot mean no bytes.</summary>
     public const uint CUPOOL_KEEP_NONE = 1;
+    public const uint CUPOOL_STATS_PAUSED = 1;
+    /// <summary>For pause: the blocks' contents are dropped, and are undefined after the
+    /// resume.</summary>
+    public const uint CUPOOL_PAUSE_DISCARD = 1;
     public const uint CUPOOL_ACCESS_NONE = 0;
     public const uint CUPOOL_ACCESS_READ_WRITE = 1;
     /// <summary>a buffer owns it, so cupool_free refuses it</summary>
@@ -577,9 +593,26 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_trim(ulong pool, ulong keep_bytes);
 
-    /// <summary>Grants or withdraws another GPU's access to all of a driver pool's blocks, present
-    /// and future. Kernels need it; copies do not. A GPU that is no peer is refused. The access to
-    /// any other pool's memory cannot change.</summary>
+    /// <summary>Gives all of an expandable pool's device memory back, and keeps its contents in
+    /// host memory. It first waits for all work in the GPU's contexts, so it is refused during a
+    /// capture. It cannot see one on a non-blocking stream that is unknown to cupool or borrowed
+    /// with no promise, and spoils that. Until the pool is resumed, its blocks can be freed but no
+    /// work may touch them, and allocations, copies and fills fail with CUPOOL_ERROR_PAUSED.
+    /// Pausing a paused pool changes nothing. A direct pool, and one on the host device, follow
+    /// these rules but leave their live blocks where they are.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_pause(ulong pool, uint flags);
+
+    /// <summary>Brings a paused pool's live blocks back at the same addresses, and waits until they
+    /// are there. When memory runs out it trims and calls the pressure callbacks as an allocation
+    /// does. If it still fails, the pool stays paused with nothing lost. Resuming a running pool
+    /// changes nothing.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_resume(ulong pool);
+
+    /// <summary>Grants or withdraws another GPU's access to all blocks of a driver pool or an
+    /// expandable one, present and future. Kernels need it; copies do not. A GPU that is no peer is
+    /// refused. The access to any other pool's memory cannot change.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_set_access(ulong pool, int ordinal, uint access);
 

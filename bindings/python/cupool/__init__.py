@@ -12,7 +12,7 @@ from . import raw
 from ._blocks import BlockInfo, advise, block_info, free, mark_used
 from ._buffer import Buffer
 from ._device import Device, DeviceInfo, device_count
-from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError
+from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError, PausedError
 from ._errors import check as _check
 from ._errors import integer as _integer
 from ._imports import from_cuda_array, from_dlpack
@@ -34,6 +34,7 @@ __all__ = [
     "Event",
     "LiveBlock",
     "OutOfMemoryError",
+    "PausedError",
     "Pool",
     "PoolSettings",
     "PoolStats",

@@ -30,6 +30,10 @@ class ClosedError(Error, ValueError):
     """An object was used after it was closed."""
 
 
+class PausedError(Error):
+    """An allocation, copy or fill needs a pool that is paused."""
+
+
 _TYPES: dict[int, type[Error]] = {
     raw.CUPOOL_ERROR_OUT_OF_MEMORY: OutOfMemoryError,
     raw.CUPOOL_ERROR_OUT_OF_RESOURCES: OutOfMemoryError,
@@ -41,6 +45,7 @@ _TYPES: dict[int, type[Error]] = {
     raw.CUPOOL_ERROR_WRONG_DEVICE: ArgumentError,
     raw.CUPOOL_ERROR_BAD_DESCRIPTOR: ArgumentError,
     raw.CUPOOL_ERROR_STALE_HANDLE: ClosedError,
+    raw.CUPOOL_ERROR_PAUSED: PausedError,
 }
 
 

@@ -253,6 +253,21 @@ class Pool(Resource):
         """Waits for queued frees, and gives unused memory back until about keep bytes are left."""
         check(raw.cupool_pool_trim(self._handle, integer(keep, "keep")), self)
 
+    def pause(self, keep: bool = True) -> None:
+        """Waits for the GPU, and gives all of an expandable pool's device memory back.
+
+        The contents go to host memory, or with keep=False are dropped. Until resume, blocks can be
+        freed but no kernel may touch them, and allocations, copies and fills raise PausedError.
+        """
+        check(raw.cupool_pool_pause(self._handle, 0 if keep else raw.CUPOOL_PAUSE_DISCARD), self)
+
+    def resume(self) -> None:
+        """Brings a paused pool's live blocks back at the same addresses.
+
+        If they do not fit, it raises OutOfMemoryError, and the pool stays paused with nothing lost.
+        """
+        check(raw.cupool_pool_resume(self._handle), self)
+
     def get_access(self, device: Location | Device) -> bool:
         """Whether a GPU's kernels, or the CPU, may touch the pool's blocks."""
         access = ctypes.c_uint32()

@@ -16,6 +16,7 @@ _ON = {
     "shareable": raw.CUPOOL_POOL_SHAREABLE,
     "plain": raw.CUPOOL_POOL_PLAIN,
     "locked": raw.CUPOOL_POOL_LOCKED,
+    "expandable": raw.CUPOOL_POOL_EXPANDABLE,
 }
 _OFF = {
     "event_reuse": raw.CUPOOL_POOL_NO_EVENT_REUSE,
@@ -47,6 +48,7 @@ class PoolSettings:
     shareable: bool = False
     plain: bool = False
     locked: bool = False
+    expandable: bool = False  # it packs blocks more tightly, and can be paused
     event_reuse: bool = True
     opportunistic_reuse: bool = True
     internal_reuse: bool = True
@@ -103,9 +105,14 @@ class PoolStats:
     spilled_bytes: int  # no other field counts spilled blocks
     spilled_blocks: int
     spill_count: int
+    paused: bool = False
+    paused_bytes: int = 0  # live in a paused pool; live_bytes counts them too
+    backup_bytes: int = 0  # the host memory that holds a paused pool's contents
 
 
 def stats_from_raw(stats: raw.cupool_pool_stats) -> PoolStats:
+    counts = [each.name for each in dataclasses.fields(PoolStats) if each.name != "paused"]
     return PoolStats(
-        **{each.name: getattr(stats, each.name) for each in dataclasses.fields(PoolStats)}
+        paused=bool(stats.flags & raw.CUPOOL_STATS_PAUSED),
+        **{name: getattr(stats, name) for name in counts},
     )

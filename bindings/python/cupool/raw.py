@@ -52,6 +52,7 @@ CUPOOL_ERROR_FORKED = 20
 CUPOOL_ERROR_EXITING = 21
 CUPOOL_ERROR_DRIVER = 22
 CUPOOL_ERROR_BAD_DESCRIPTOR = 23
+CUPOOL_ERROR_PAUSED = 24
 CUPOOL_HOST = -1
 CUPOOL_FEATURE_POOLS = 1
 CUPOOL_STREAM_NON_BLOCKING = 1
@@ -66,7 +67,10 @@ CUPOOL_POOL_SHAREABLE = 32
 CUPOOL_POOL_PLAIN = 64
 CUPOOL_POOL_LOCKED = 128
 CUPOOL_POOL_IMPORTED = 256
+CUPOOL_POOL_EXPANDABLE = 512
 CUPOOL_KEEP_NONE = 1
+CUPOOL_STATS_PAUSED = 1
+CUPOOL_PAUSE_DISCARD = 1
 CUPOOL_ACCESS_NONE = 0
 CUPOOL_ACCESS_READ_WRITE = 1
 CUPOOL_POINTER_IN_BUFFER = 1
@@ -185,6 +189,8 @@ class cupool_pool_stats(_c.Structure):
         ("spilled_bytes", _c.c_uint64),
         ("spilled_blocks", _c.c_uint64),
         ("spill_count", _c.c_uint64),
+        ("paused_bytes", _c.c_uint64),
+        ("backup_bytes", _c.c_uint64),
     )
 
 
@@ -591,9 +597,32 @@ cupool_pool_trim = _bind(
     _c.c_uint64,
 )
 
-# Grants or withdraws another GPU's access to all of a driver pool's blocks, present and future.
-# Kernels need it; copies do not. A GPU that is no peer is refused. The access to any other pool's
-# memory cannot change.
+# Gives all of an expandable pool's device memory back, and keeps its contents in host memory. It
+# first waits for all work in the GPU's contexts, so it is refused during a capture. It cannot see
+# one on a non-blocking stream that is unknown to cupool or borrowed with no promise, and spoils
+# that. Until the pool is resumed, its blocks can be freed but no work may touch them, and
+# allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused pool changes
+# nothing. A direct pool, and one on the host device, follow these rules but leave their live blocks
+# where they are.
+cupool_pool_pause = _bind(
+    "cupool_pool_pause",
+    cupool_status,
+    cupool_pool,
+    _c.c_uint32,
+)
+
+# Brings a paused pool's live blocks back at the same addresses, and waits until they are there.
+# When memory runs out it trims and calls the pressure callbacks as an allocation does. If it still
+# fails, the pool stays paused with nothing lost. Resuming a running pool changes nothing.
+cupool_pool_resume = _bind(
+    "cupool_pool_resume",
+    cupool_status,
+    cupool_pool,
+)
+
+# Grants or withdraws another GPU's access to all blocks of a driver pool or an expandable one,
+# present and future. Kernels need it; copies do not. A GPU that is no peer is refused. The access
+# to any other pool's memory cannot change.
 cupool_pool_set_access = _bind(
     "cupool_pool_set_access",
     cupool_status,

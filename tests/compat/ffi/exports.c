@@ -370,6 +370,20 @@ static void read_statistics(void) {
     cr_expect(!stats.reserved_bytes && !stats.peak_reserved_bytes && !stats.peak_live_bytes);
 }
 
+static void pause_a_pool(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_EXPANDABLE};
+    cupool_pool_stats stats = {.struct_size = sizeof stats};
+    cupool_pool expandable = 0;
+    EXERCISE(pool_create, device, AT(options), AT(expandable));
+    EXERCISE(pool_pause, expandable, 0);
+    EXERCISE(pool_get_stats, expandable, AT(stats));
+    cr_expect_eq(stats.flags, CUPOOL_STATS_PAUSED);
+    EXERCISE(pool_resume, expandable);
+    EXERCISE(pool_get_stats, expandable, AT(stats));
+    cr_expect_eq(stats.flags, 0);
+    EXERCISE(release, expandable);
+}
+
 static void *use_everything(void *current) {
     cr_assert_eq(cu.cuCtxSetCurrent(current), 0);
     harness_open();
@@ -387,6 +401,7 @@ static void *use_everything(void *current) {
     use_pressure();
     use_callbacks();
     read_statistics();
+    pause_a_pool();
     harness_check_coverage();
     return NULL;
 }

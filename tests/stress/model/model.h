@@ -272,7 +272,7 @@ Visit pool_visit(Pool *pool);
 Visit pool_visit_to_allocate(Pool *pool);
 bool visit_was_undisturbed(Visit visit);
 
-/* A driver pool of the device with the usual settings, for a crowded program. */
+/* A pool of the device with the usual settings, for a crowded program. */
 Handle *pool_make_common(const Handle *device);
 Handle *pool_pick(const Device *device);
 bool pool_is_driver_pool(const Pool *pool);

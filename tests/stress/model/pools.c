@@ -40,7 +40,8 @@ Handle *pool_pick(const Device *device) {
 }
 
 bool pool_is_driver_pool(const Pool *pool) {
-    return pool->memory == CUPOOL_MEMORY_DEVICE && !(pool->fixed_flags & CUPOOL_POOL_PLAIN);
+    return pool->memory == CUPOOL_MEMORY_DEVICE && !(pool->fixed_flags & CUPOOL_POOL_PLAIN) &&
+           !pool->paged;
 }
 
 bool pool_may_run_out(const Pool *pool) {
@@ -80,7 +81,11 @@ static cupool_pool_info info_of(cupool_pool pool) {
 
 /* A device's own pool may be one that the model knows already. */
 static Handle *add(cupool_pool value, Pool described) {
-    described.id = info_of(value).id;
+    cupool_pool_info info = info_of(value);
+    described.id = info.id;
+    described.paged =
+        described.device->context &&
+        (info.flags & (CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_DIRECT)) == CUPOOL_POOL_EXPANDABLE;
     Pool *pool = NULL;
     EACH (Pool, known, model.pools)
         pool = known->id == described.id ? known : pool;
@@ -103,7 +108,9 @@ Handle *pool_make_common(const Handle *device) {
                              .max_queued_bytes = one_in(2) ? model.crowd.room / 8 : 0,
                              .headroom_ppm = model.crowd.headroom_ppm}};
     cupool_pool value;
-    OK(cupool_pool_create, device->value, &pool.options, &value);
+    cupool_pool_options options = pool.options;
+    options.flags = pool.fixed_flags = one_in(2) ? CUPOOL_POOL_EXPANDABLE : 0;
+    OK(cupool_pool_create, device->value, &options, &value);
     return add(value, pool);
 }
 
@@ -113,6 +120,8 @@ void act_make_pool(void) {
     } kinds[] = {{CUPOOL_MEMORY_DEVICE, 0},
                  {CUPOOL_MEMORY_DEVICE, 0},
                  {CUPOOL_MEMORY_DEVICE, 0},
+                 {CUPOOL_MEMORY_DEVICE, CUPOOL_POOL_EXPANDABLE},
+                 {CUPOOL_MEMORY_DEVICE, CUPOOL_POOL_EXPANDABLE},
                  {CUPOOL_MEMORY_DEVICE, CUPOOL_POOL_PLAIN},
                  {CUPOOL_MEMORY_PINNED, 0},
                  {CUPOOL_MEMORY_MANAGED, 0},
@@ -287,7 +296,7 @@ void act_grant_access(void) {
         return;
     Pool *pool = handle->pool;
     bool own = ordinal == pool->device->ordinal;
-    bool can_change = pool_is_driver_pool(pool) && !own && ordinal != CUPOOL_HOST;
+    bool can_change = (pool_is_driver_pool(pool) || pool->paged) && !own && ordinal != CUPOOL_HOST;
     bool fixed = pool->memory == CUPOOL_MEMORY_DEVICE ? own
                  : pool->memory == CUPOOL_MEMORY_HOST ? ordinal == CUPOOL_HOST
                                                       : true;

@@ -292,8 +292,27 @@ static void sharing(void) {
     end();
 }
 
-const Scenario scenarios[] = {{"blocks", blocks},     {"foreign", foreign},
-                              {"kinds", kinds},       {"running_out", running_out},
-                              {"scopes", scopes},     {"copies", copies},
-                              {"two_gpus", two_gpus}, {"graphs", graphs},
-                              {"sharing", sharing},   {NULL, NULL}};
+static void expandable(void) {
+    const uint64_t sizes[] = {64, 3 * MIB, 2 * MIB};
+    cupool_ptr ptrs[3];
+    begin(POOL(.flags = CUPOOL_POOL_EXPANDABLE));
+    for (uint32_t i = 0; i < 3; i++) {
+        RETRY(cupool_alloc(pool, sizes[i], a, &ptrs[i]));
+        RETRY(cupool_fill(ptrs[i], 77 + i, 4, 64, a, 0));
+    }
+    RETRY(cupool_pool_set_access(pool, 1, CUPOOL_ACCESS_READ_WRITE));
+    RETRY(cupool_pool_pause(pool, 0));
+    OK(cupool_free(ptrs[1], 0));
+    RETRY(cupool_pool_resume(pool));
+    for (uint32_t i = 0; i < 3; i += 2) {
+        check_word(ptrs[i], 77 + i, a);
+        RETRY(cupool_free(ptrs[i], b));
+    }
+    end();
+}
+
+const Scenario scenarios[] = {
+    {"blocks", blocks},           {"foreign", foreign}, {"kinds", kinds},
+    {"running_out", running_out}, {"scopes", scopes},   {"copies", copies},
+    {"two_gpus", two_gpus},       {"graphs", graphs},   {"sharing", sharing},
+    {"expandable", expandable},   {NULL, NULL}};

@@ -31,9 +31,13 @@ void check_failure(cupool_status status, const char *call, int line) {
     const char *message = cupool_last_error();
     size_t name = strcspn(call, "(");
     bool clear = strncmp(message, call, name) == 0 && message[name] == ':' && strstr(message, "; ");
-    bool names_cause = cupool_last_driver_error() == fault->result &&
-                       (fault->result || (status == CUPOOL_ERROR_OUT_OF_RESOURCES &&
-                                          strstr(message, "host memory")));
+    /* A pause's backup is not bookkeeping. */
+    cupool_status for_the_host = strstr(message, "for its contents")
+                                     ? CUPOOL_ERROR_OUT_OF_MEMORY
+                                     : CUPOOL_ERROR_OUT_OF_RESOURCES;
+    bool names_cause =
+        cupool_last_driver_error() == fault->result &&
+        (fault->result || (status == for_the_host && strstr(message, "host memory")));
     if (!clear || !names_cause || reported)
         fail(call, line);
     reported = true;

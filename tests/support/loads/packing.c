@@ -4,8 +4,9 @@
 
 #include <stdlib.h>
 
-/* A driver pool reserves memory in steps of this. */
-#define STEP (UINT64_C(32) << 20)
+/* A driver pool reserves memory in steps of the first, and an expandable one of the second. */
+#define POOL_STEP (UINT64_C(32) << 20)
+#define PAGE_STEP (UINT64_C(2) << 20)
 
 static void *array_of(size_t count, size_t bytes) {
     void *items = calloc(count + 1, bytes);
@@ -147,17 +148,18 @@ bool load_fits(Subject *subject, SubjectKind kind, const Trace *trace, uint64_t 
 }
 
 uint64_t load_least_room(Subject *subject, SubjectKind kind, const Trace *trace) {
-    uint64_t most = free_on_device() / STEP;
-    uint64_t too_few = (trace->peak_bytes - 1) / STEP;
+    uint64_t step = kind == EXPANDABLE ? PAGE_STEP : POOL_STEP;
+    uint64_t most = free_on_device() / step;
+    uint64_t too_few = (trace->peak_bytes - 1) / step;
     uint64_t enough = too_few + too_few / 8 + 1;
-    for (; enough < most && !load_fits(subject, kind, trace, enough * STEP);
+    for (; enough < most && !load_fits(subject, kind, trace, enough * step);
          enough += enough / 4 + 1)
         too_few = enough;
-    if (enough >= most && !load_fits(subject, kind, trace, (enough = most) * STEP))
+    if (enough >= most && !load_fits(subject, kind, trace, (enough = most) * step))
         return 0;
     while (enough - too_few > 1 && enough - too_few > too_few / 100) {
         uint64_t middle = (too_few + enough) / 2;
-        *(load_fits(subject, kind, trace, middle * STEP) ? &enough : &too_few) = middle;
+        *(load_fits(subject, kind, trace, middle * step) ? &enough : &too_few) = middle;
     }
-    return enough * STEP;
+    return enough * step;
 }

@@ -47,9 +47,10 @@ void subject_stop(Subject *subject) {
 
 void subject_open(Subject *subject, SubjectKind kind) {
     subject->kind = kind;
-    if (kind == CUPOOL) {
-        require(cupool_pool_create(subject->device, NULL, &subject->pool));
-        require(cupool_pool_get_native(subject->pool, (void **)&subject->native));
+    if (kind != BARE_DRIVER) {
+        cupool_pool_options options = {.struct_size = sizeof options,
+                                       .flags = kind == EXPANDABLE ? CUPOOL_POOL_EXPANDABLE : 0};
+        require(cupool_pool_create(subject->device, &options, &subject->pool));
         return;
     }
     CUmemPoolProps props = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -70,7 +71,7 @@ bool subject_found_all_right(const Subject *subject) {
 void subject_close(Subject *subject) {
     if (!subject_found_all_right(subject))
         fail("a load failed", "a kernel found the wrong bytes in a block");
-    if (subject->kind == CUPOOL) {
+    if (subject->kind != BARE_DRIVER) {
         require(cupool_pool_trim(subject->pool, 0));
         require(cupool_release(subject->pool));
     } else {
@@ -80,6 +81,11 @@ void subject_close(Subject *subject) {
 }
 
 uint64_t subject_peak_reserved(const Subject *subject) {
+    if (subject->kind != BARE_DRIVER) {
+        cupool_pool_stats stats = {.struct_size = sizeof stats};
+        require(cupool_pool_get_stats(subject->pool, &stats));
+        return stats.peak_reserved_bytes;
+    }
     uint64_t bytes;
     DRIVE(cuMemPoolGetAttribute(subject->native, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &bytes));
     return bytes;
@@ -89,13 +95,13 @@ uint64_t subject_peak_reserved(const Subject *subject) {
 
 Lane lane_open(const Subject *subject, bool borrowed) {
     Lane lane = {0};
-    if (subject->kind == CUPOOL && !borrowed) {
+    if (subject->kind != BARE_DRIVER && !borrowed) {
         require(cupool_stream_create(subject->device, CUPOOL_STREAM_NON_BLOCKING, &lane.handle));
         require(cupool_stream_get_native(lane.handle, (void **)&lane.native));
         return lane;
     }
     DRIVE(cuStreamCreate(&lane.native, CU_STREAM_NON_BLOCKING));
-    if (subject->kind == CUPOOL)
+    if (subject->kind != BARE_DRIVER)
         require(cupool_stream_wrap(subject->device, lane.native, CUPOOL_BORROWED, 0, &lane.handle));
     return lane;
 }
@@ -118,7 +124,7 @@ void lane_follow(Lane follower, Lane leader, CUevent event) {
 /* ---- Blocks ---- */
 
 uint64_t subject_try_alloc(const Subject *subject, uint64_t bytes, Lane lane) {
-    if (subject->kind == CUPOOL) {
+    if (subject->kind != BARE_DRIVER) {
         cupool_ptr ptr;
         cupool_status status = cupool_alloc(subject->pool, bytes, lane.handle, &ptr);
         require(status == CUPOOL_ERROR_OUT_OF_MEMORY ? CUPOOL_OK : status);
@@ -134,12 +140,12 @@ uint64_t subject_alloc(const Subject *subject, uint64_t bytes, Lane lane) {
     uint64_t ptr = subject_try_alloc(subject, bytes, lane);
     if (!ptr)
         fail("a load ran out of memory",
-             subject->kind == CUPOOL ? cupool_last_error() : "in the driver's pool");
+             subject->kind != BARE_DRIVER ? cupool_last_error() : "in the driver's pool");
     return ptr;
 }
 
 void subject_free(const Subject *subject, uint64_t ptr, Lane lane, bool named) {
-    if (subject->kind == CUPOOL)
+    if (subject->kind != BARE_DRIVER)
         require(cupool_free(ptr, named ? lane.handle : 0));
     else
         DRIVE(cuMemFreeAsync(ptr, lane.native));

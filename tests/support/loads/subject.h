@@ -6,7 +6,7 @@
 #include "cupool.h"
 #include "native.h"
 
-typedef enum { BARE_DRIVER, CUPOOL, SUBJECT_KINDS } SubjectKind;
+typedef enum { BARE_DRIVER, CUPOOL, EXPANDABLE, SUBJECT_KINDS } SubjectKind;
 
 typedef struct Subject {
     SubjectKind kind;

@@ -1,0 +1,418 @@
+#include "provider/pages.h"
+
+#include "base/heap_range.h"
+#include "driver/driver.h"
+#include "provider/reservations.h"
+
+#include <stdlib.h>
+
+/* Allocations up to this size share a page. Only a capture makes them, outside the heaps. */
+#define MAX_SHARING_BYTES (MIN_PAGE / 4)
+
+typedef struct Page {
+    Range range;
+    const Reservation *reservation;
+    bool resident; /* it has memory on the device */
+    uint64_t backup_offset;
+} Page;
+
+typedef struct Pages {
+    int ordinal;
+    Reservations reservations;
+
+    /* Under table_lock. While the pages are frozen, only the thread that froze them changes the
+     * tree, so it reads it with no lock. */
+    Range *tree;
+    bool frozen;
+    _Atomic uint32_t unmapping; /* how many threads are freeing pages */
+    Reservation *shared;        /* the page that small allocations are taken from, or null */
+    uint64_t shared_bytes;      /* how much of it they have taken */
+
+    /* Held to map pages, and while they are frozen. It guards the rest. */
+    OsMutex mutex;
+    bool evicted;
+    _Atomic uint64_t access, backup_bytes;
+    char *backup;
+    uint64_t backup_extent; /* it stays the same while removed pages give their parts back */
+} Pages;
+
+static uint64_t size_of(const Page *page) {
+    return page->range.end - page->range.start;
+}
+
+/* The first page that has any of the addresses from start up to end, or null. */
+static Page *first_in(const Pages *pages, uint64_t start, uint64_t end) {
+    return CONTAINER_OF(Page, range, ranges_find(pages->tree, start, end, (RangeKey){0}));
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator. */
+#define FOR_EACH_PAGE(page, pages)                                                                 \
+    for (Page *page = first_in(pages, 0, UINT64_MAX); page;                                        \
+         page = first_in(pages, page->range.end, UINT64_MAX))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* ---- One page ---- */
+
+static CUmemAllocationProp memory_of(int ordinal) {
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+}
+
+static CUresult set_access(const Page *page, int ordinal, bool granted) {
+    CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
+                              granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                      : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    return driver.cuMemSetAccess(page->range.start, size_of(page), &wanted, 1);
+}
+
+static CUresult unmap_page(Provider *provider, Page *page) {
+    if (!page->resident)
+        return CUDA_SUCCESS;
+    CUresult result = driver.cuMemUnmap(page->range.start, size_of(page));
+    page->resident = result != CUDA_SUCCESS;
+    provider->reserved -= result ? 0 : size_of(page);
+    return result;
+}
+
+static CUresult map_page(Provider *provider, Page *page) {
+    const Pages *pages = provider->pages;
+    CUmemAllocationProp kind = memory_of(pages->ordinal);
+    CUmemGenericAllocationHandle memory;
+    CUresult result = driver.cuMemCreate(&memory, size_of(page), &kind, 0);
+    if (result)
+        return result;
+    result = driver.cuMemMap(page->range.start, size_of(page), 0, memory, 0);
+    /* The mapping keeps the memory alive, so unmapping is then all that it takes to free it. */
+    driver.cuMemRelease(memory);
+    if (result)
+        return result;
+    page->resident = true;
+    provider_count_growth(provider, size_of(page));
+    for (int ordinal = 0; ordinal < MAX_PAGE_USERS && !result; ordinal++)
+        if (pages->access >> ordinal & 1)
+            result = set_access(page, ordinal, true);
+    if (result)
+        unmap_page(provider, page);
+    return result;
+}
+
+/* ---- Adding and removing pages ---- */
+
+static CUresult add_page(Provider *provider, uint64_t start, uint64_t end) {
+    Pages *pages = provider->pages;
+    Page *page = malloc(sizeof *page);
+    if (!page)
+        return RESULT_NO_RECORD;
+    *page = (Page){.range = {.start = start, .end = end}};
+    CUresult result = map_page(provider, page);
+    if (result) {
+        free(page);
+        return result;
+    }
+    WITH_LOCK (&table_lock) {
+        page->reservation = reservation_around(start);
+        pages->tree = ranges_insert(pages->tree, &page->range);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end) {
+    Pages *pages = provider->pages;
+    for (;;) {
+        lock_take(&table_lock);
+        Page *page = first_in(pages, start, end);
+        lock_drop(&table_lock);
+        CUresult result = page ? unmap_page(provider, page) : CUDA_SUCCESS;
+        if (!page || result)
+            return result;
+        WITH_LOCK (&table_lock)
+            pages->tree = ranges_remove(pages->tree, &page->range);
+        if (pages->backup) {
+            os_memory_discard(pages->backup + page->backup_offset, size_of(page));
+            pages->backup_bytes -= size_of(page);
+        }
+        free(page);
+    }
+}
+
+CUresult pages_map(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes) {
+    Pages *pages = provider->pages;
+    uint64_t end = address + bytes;
+    mutex_take(&pages->mutex);
+    CUresult result = pages->evicted ? RESULT_PAUSED : CUDA_SUCCESS;
+    for (uint64_t at = address; at < end && !result; at += page_bytes)
+        result = add_page(provider, at, min_u64(at + page_bytes, end));
+    if (result)
+        remove_pages(provider, address, end);
+    os_mutex_drop(&pages->mutex);
+    return result;
+}
+
+/* Under table_lock. A page that has no memory can be split in two, so that a resume need not
+ * restore a part that was freed. */
+static void split_if_evicted(Pages *pages, uint64_t address) {
+    Page *page = pages->frozen ? NULL : first_in(pages, address, address + 1);
+    Page *rest =
+        page && page->range.start < address && !page->resident ? malloc(sizeof *rest) : NULL;
+    if (!rest)
+        return;
+    pages->tree = ranges_remove(pages->tree, &page->range);
+    *rest = (Page){.range = {.start = address, .end = page->range.end},
+                   .reservation = page->reservation,
+                   .backup_offset = page->backup_offset + (address - page->range.start)};
+    page->range.end = address;
+    pages->tree = ranges_insert(ranges_insert(pages->tree, &page->range), &rest->range);
+}
+
+bool pages_narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes) {
+    Pages *pages = provider->pages;
+    *start = round_up(*start, MIN_PAGE);
+    *end = *end / MIN_PAGE * MIN_PAGE;
+    if (*start >= *end)
+        return false;
+    lock_take(&table_lock);
+    split_if_evicted(pages, *start);
+    split_if_evicted(pages, *end);
+    const Range *first = &first_in(pages, *start, *end)->range;
+    *start = first->start == *start ? *start : first->end;
+    if (*start < *end) {
+        uint64_t last_byte = *start + min_u64(wanted_bytes, *end - *start) - 1;
+        const Range *last = &first_in(pages, last_byte, *end)->range;
+        *end = last->end <= *end ? last->end : last->start;
+    }
+    lock_drop(&table_lock);
+    return *start < *end;
+}
+
+CUresult pages_reserve_range(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
+                             uint64_t *address) {
+    Reservation *reservation;
+    CUresult result =
+        reservation_take(&provider->pages->reservations, *bytes, most_bytes, &reservation);
+    if (!result) {
+        *address = reservation->range.start;
+        *bytes = min_u64(reservation->range.end - *address,
+                         round_up(max_u64(*bytes, most_bytes), MIN_PAGE));
+    }
+    return result;
+}
+
+void pages_release_range(Provider *provider, uint64_t address) {
+    lock_take(&table_lock);
+    Reservation *reservation = reservation_around(address);
+    lock_drop(&table_lock);
+    reservation_return(&provider->pages->reservations, reservation);
+}
+
+/* ---- Memory outside the ranges ---- */
+
+static bool take_from_shared(Pages *pages, uint64_t bytes, uint64_t *address) {
+    lock_take(&table_lock);
+    bool fits = pages->shared && pages->shared_bytes + bytes <= MIN_PAGE;
+    if (fits) {
+        *address = pages->shared->range.start + pages->shared_bytes;
+        pages->shared_bytes += bytes;
+        pages->shared->users++;
+    }
+    lock_drop(&table_lock);
+    return fits;
+}
+
+static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
+                            uint64_t *address) {
+    (void)stream;
+    Pages *pages = provider->pages;
+    *bytes = round_up(*bytes, HEAP_UNIT);
+    bool shares = *bytes <= MAX_SHARING_BYTES;
+    if (shares && take_from_shared(pages, *bytes, address))
+        return CUDA_SUCCESS;
+    Reservation *reservation;
+    uint64_t page_bytes = round_up(*bytes, MIN_PAGE);
+    CUresult result = reservation_take(&pages->reservations, page_bytes, 0, &reservation);
+    if (result)
+        return result;
+    *address = reservation->range.start;
+    result = pages_map(provider, *address, page_bytes, page_bytes);
+    if (result) {
+        reservation_return(&pages->reservations, reservation);
+        return result;
+    }
+    WITH_LOCK (&table_lock) {
+        reservation->users = 1;
+        if (shares) {
+            pages->shared = reservation;
+            pages->shared_bytes = *bytes;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)stream;
+    Pages *pages = provider->pages;
+    lock_take(&table_lock);
+    Reservation *reservation = reservation_around(address);
+    uint32_t users = reservation->users;
+    bool unmaps = users <= 1 && !pages->frozen;
+    reservation->users -= users > 1;
+    pages->unmapping += unmaps;
+    if (unmaps && pages->shared == reservation)
+        pages->shared = NULL;
+    lock_drop(&table_lock);
+    if (!unmaps)
+        return users > 1 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+
+    CUresult result = remove_pages(provider, address, address + bytes);
+    pages->unmapping--;
+    if (!result && users)
+        reservation_return(&pages->reservations, reservation);
+    return result;
+}
+
+/* ---- All pages at once ---- */
+
+void pages_freeze(Provider *provider) {
+    Pages *pages = provider->pages;
+    mutex_take(&pages->mutex);
+    WITH_LOCK (&table_lock)
+        pages->frozen = true;
+    for (unsigned tries = 0; pages->unmapping; tries++)
+        os_back_off(tries);
+}
+
+void pages_thaw(Provider *provider) {
+    WITH_LOCK (&table_lock)
+        provider->pages->frozen = false;
+    os_mutex_drop(&provider->pages->mutex);
+}
+
+uint64_t pages_get_access(const Provider *provider) {
+    return provider->pages->access;
+}
+
+static CUresult set_all_access(const Pages *pages, int ordinal, bool granted) {
+    CUresult result = CUDA_SUCCESS;
+    FOR_EACH_PAGE (page, pages)
+        if (page->resident && !result)
+            result = set_access(page, ordinal, granted);
+    return result;
+}
+
+CUresult pages_set_access(Provider *provider, int ordinal, bool granted) {
+    Pages *pages = provider->pages;
+    uint64_t bit = UINT64_C(1) << ordinal;
+    pages_freeze(provider);
+    CUresult result = set_all_access(pages, ordinal, granted);
+    if (result)
+        set_all_access(pages, ordinal, pages->access & bit);
+    else
+        pages->access = granted ? pages->access | bit : pages->access & ~bit;
+    pages_thaw(provider);
+    return result;
+}
+
+uint64_t pages_total_bytes(const Provider *provider) {
+    uint64_t bytes = 0;
+    FOR_EACH_PAGE (page, provider->pages)
+        bytes += size_of(page);
+    return bytes;
+}
+
+CUresult pages_evict(Provider *provider) {
+    CUresult failure = CUDA_SUCCESS;
+    provider->pages->evicted = true;
+    FOR_EACH_PAGE (page, provider->pages) {
+        CUresult result = unmap_page(provider, page);
+        failure = failure ? failure : result;
+    }
+    return failure;
+}
+
+CUresult pages_restore(Provider *provider) {
+    CUresult result = CUDA_SUCCESS;
+    provider->pages->evicted = false;
+    FOR_EACH_PAGE (page, provider->pages)
+        if (!page->resident && !result)
+            result = map_page(provider, page);
+    if (result)
+        pages_evict(provider);
+    return result;
+}
+
+/* ---- The backup ---- */
+
+bool pages_make_backup(Provider *provider) {
+    Pages *pages = provider->pages;
+    uint64_t bytes = 0;
+    FOR_EACH_PAGE (page, pages) {
+        page->backup_offset = bytes;
+        bytes += size_of(page);
+    }
+    pages->backup = bytes ? os_memory_map_huge(bytes) : NULL;
+    pages->backup_bytes = pages->backup_extent = pages->backup ? bytes : 0;
+    return pages->backup || !bytes;
+}
+
+void pages_drop_backup(Provider *provider) {
+    Pages *pages = provider->pages;
+    if (pages->backup)
+        os_memory_unmap(pages->backup, pages->backup_extent);
+    pages->backup = NULL;
+    pages->backup_bytes = 0;
+}
+
+uint64_t pages_backup_bytes(const Provider *provider) {
+    return provider->pages->backup_bytes;
+}
+
+bool pages_next_run(const Provider *provider, PageRun *run) {
+    const Pages *pages = provider->pages;
+    const Page *first = first_in(pages, run->address + run->bytes, UINT64_MAX);
+    if (!first || !pages->backup)
+        return false;
+    uint64_t end = first->range.end;
+    for (const Page *next;
+         (next = first_in(pages, end, end + 1)) && next->reservation == first->reservation;)
+        end = next->range.end;
+    *run = (PageRun){first->range.start, end - first->range.start,
+                     pages->backup + first->backup_offset};
+    return true;
+}
+
+/* ---- The provider ---- */
+
+static CUresult create(Provider *provider, int ordinal) {
+    CUmemAllocationProp kind = memory_of(ordinal);
+    size_t granularity = 0;
+    CUresult result =
+        driver.cuMemGetAllocationGranularity(&granularity, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (result || granularity > MIN_PAGE || ordinal >= MAX_PAGE_USERS)
+        return result ? result : CUDA_ERROR_NOT_SUPPORTED;
+    provider->pages = calloc(1, sizeof *provider->pages);
+    if (!provider->pages)
+        return RESULT_NO_RECORD;
+    provider->pages->ordinal = ordinal;
+    provider->pages->access = UINT64_C(1) << ordinal;
+    return CUDA_SUCCESS;
+}
+
+/* A page is left only if the driver refused to unmap it, so this tries once more. */
+static CUresult destroy(Provider *provider) {
+    Pages *pages = provider->pages;
+    for (Page *page; (page = first_in(pages, 0, UINT64_MAX)); free(page)) {
+        unmap_page(provider, page);
+        pages->tree = ranges_remove(pages->tree, &page->range);
+    }
+    pages_drop_backup(provider);
+    reservations_free(&pages->reservations);
+    free(pages);
+    return CUDA_SUCCESS;
+}
+
+const ProviderOps pages_ops = {.memory = CUPOOL_MEMORY_DEVICE,
+                               .create = create,
+                               .destroy = destroy,
+                               .alloc = alloc_range,
+                               .free = free_range,
+                               .measure = provider_measure,
+                               .reset_peak = provider_reset_peak};

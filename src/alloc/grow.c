@@ -105,12 +105,12 @@ static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
 
 /* Looks for a block in memory that the pool already has, trying the cheapest ways first. */
 static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
-    Pool *pool = attempt->arena->pool;
+    Arena *arena = attempt->arena;
+    Pool *pool = arena->pool;
     bool cached = attempt->origin == ORIGIN_HEAP;
-    Block *block = carve_and_lock(attempt);
-    if (!block && cached && attempt->arena->host_visible && !attempt->on_side_stream &&
-        host_blocks_poll(call, attempt->arena, attempt->bytes))
-        block = carve_and_lock(attempt);
+    Block *block = cached && arena->host_visible && !attempt->on_side_stream
+                       ? host_blocks_carve_and_lock(call, arena, attempt->bytes, attempt->alignment)
+                       : carve_and_lock(attempt);
     if (!block && cached) {
         drain_schedule_orphans(call, VISITS_PER_GROWTH);
         drain_scheduled(call);

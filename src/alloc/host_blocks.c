@@ -1,7 +1,9 @@
 #include "alloc/host_blocks.h"
 
 #include "core/fence.h"
+#include "core/stream.h"
 #include "free/drain.h"
+#include "free/recycle.h"
 
 /* One query of the driver takes about as long as pinning this much memory. */
 #define BYTES_PER_POLL (4 * KIB)
@@ -30,19 +32,36 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
     return true;
 }
 
-bool host_blocks_poll(Call *call, Arena *arena, uint64_t bytes) {
-    Stream *stream = arena->stream;
-    lock_take(&stream->lock);
-    bool worth_it = stream->pending_blocks.first && !had_better_grow(arena, bytes);
-    bool unfenced = worth_it && stream->pending_blocks.last->epoch >= stream->fenced_epoch;
+/* Under the stream's lock, which it drops meanwhile: recycles the pending blocks that the stream
+ * has passed. */
+static void poll_and_relock(Call *call, Stream *stream) {
+    bool unfenced = stream->pending_blocks.last->epoch >= stream->fenced_epoch;
     lock_drop(&stream->lock);
-    if (!worth_it)
-        return false;
     /* A stream that is always busy never answers a query with success, but it does finish a
      * fence. */
     uint64_t epoch;
     if (unfenced && stream_query(stream) == CUDA_ERROR_NOT_READY)
         fence_record(stream, stream->native, &epoch);
+    lock_take(&stream->lock);
+    pending_blocks_collect(call, stream);
+    stream_update_drain_state(stream);
+    /* On an idle stream those blocks are usually all that is due, and a whole drain is slower. */
+    if (!stream->fences.first && stream->drain_state == DRAIN_NEVER)
+        return;
+    lock_drop(&stream->lock);
     drain_named(call, RETIRE_NONE);
-    return true;
+    lock_take(&stream->lock);
+}
+
+Block *host_blocks_carve_and_lock(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment) {
+    Stream *stream = arena->stream;
+    lock_take(&stream->lock);
+    Block *block = heap_alloc(&arena->heap, bytes, alignment);
+    if (!block && stream->pending_blocks.first && !had_better_grow(arena, bytes)) {
+        poll_and_relock(call, stream);
+        block = heap_alloc(&arena->heap, bytes, alignment);
+    }
+    if (!block)
+        lock_drop(&stream->lock);
+    return block;
 }

@@ -6,6 +6,7 @@
 
 #include "core/objects.h"
 
-/* Recycles the pending blocks of the open stream that the call names, for an arena that is
- * full. Returns false if there are none, or if the arena had better grow. */
-bool host_blocks_poll(Call *call, Arena *arena, uint64_t bytes);
+/* Carves a block from an arena of the open stream that the call names. If the arena is full, it
+ * first recycles the stream's pending blocks. Returns null if that is not enough, or if the arena
+ * had better grow. */
+Block *host_blocks_carve_and_lock(Call *call, Arena *arena, uint64_t bytes, uint64_t alignment);

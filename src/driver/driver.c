@@ -206,24 +206,28 @@ void driver_leave(DriverScope *scope) {
     open_scopes_here -= scope->entered;
 }
 
-/* The scopes of this thread's DRIVER_CALLs. The deepest nesting is three, in a copy between
- * GPUs. */
+typedef struct OpenCall {
+    DriverScope scope;
+    CUresult failure; /* from entering the scope, in which case the expression is skipped */
+} OpenCall;
+
+/* This thread's DRIVER_CALLs. The deepest nesting is three, in a copy between GPUs. */
 static _Thread_local struct {
-    DriverScope scopes[8];
-    CUresult failure; /* from entering the innermost scope, whose expression is then skipped */
+    OpenCall stack[8];
     unsigned depth;
 } calls_here;
 
 bool driver_call_begin(CUcontext context) {
     ASSERT_NO_LOCKS();
-    calls_here.failure = driver_enter(&calls_here.scopes[calls_here.depth++], context);
-    return !calls_here.failure;
+    OpenCall *call = &calls_here.stack[calls_here.depth++];
+    call->failure = driver_enter(&call->scope, context);
+    return !call->failure;
 }
 
 CUresult driver_call_end(CUresult result) {
-    driver_leave(&calls_here.scopes[--calls_here.depth]);
-    result = calls_here.failure ? calls_here.failure : result;
-    calls_here.failure = CUDA_SUCCESS;
+    OpenCall *call = &calls_here.stack[--calls_here.depth];
+    result = call->failure ? call->failure : result;
+    driver_leave(&call->scope);
     return result;
 }
 

@@ -307,8 +307,11 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     /* Without the mutex, a second thread would find nothing left to reclaim while this one still
      * waits for it, and would run out of memory too early. */
     mutex_take(&pool->device->reclaiming);
-    for (int round = 0; round < ROUNDS && !result; round++)
+    for (int round = 0; round < ROUNDS && !result; round++) {
         result = reclaim_round(call, &pass);
+        /* A destroyed graph dies when its last launch ends, which may have been in that wait. */
+        graph_uses_complete(call, pool->device);
+    }
     os_mutex_drop(&pool->device->reclaiming);
     pass_end(call, &pass);
     drain_scheduled(call);

@@ -206,6 +206,26 @@ GPU_TEST(fences, ordinary_memory_in_a_capture_is_handed_out_only_once_it_exists)
     NATIVE(cuGraphDestroy(capture_end(native_of(rig->a), 0)));
 }
 
+/* A real driver reports a graph's death on a thread of its own, at no fixed time. */
+GPU_TEST(fences, a_trim_gets_the_blocks_of_a_graph_that_dies_during_its_wait) {
+    need_simulator();
+    CUstream native = native_of(rig->a);
+    cupool_ptr used = raw_on(rig, rig->a, 64);
+    cupool_ptr other = raw_on(rig, rig->a, 64 * MIB);
+    capture_begin(native);
+    set_bytes(used, 1, 64, rig->a);
+    OK(cupool_free(used, rig->a));
+    CUgraphExec executable = instantiate(capture_end(native, 1));
+    hold(native);
+    NATIVE(cuGraphLaunch(executable, native));
+    NATIVE(cuGraphExecDestroy(executable));
+    OK(cupool_free(other, 0));
+    open_gate_soon();
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
 GPU_TEST(fences, two_captures_in_a_row_hold_their_own_blocks) {
     need_driver_pool();
     CUstream native = native_of(rig->a);

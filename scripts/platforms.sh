@@ -35,7 +35,7 @@ run_suites() {
     configure "build-$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$3"
     compile "build-$1"
     # The other modes differ only in code that is the same everywhere.
-    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$' </dev/null)
+    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$|_expandable$' </dev/null)
 }
 
 # run_wheel PLATFORM DRIVER PYTHON...

@@ -131,9 +131,14 @@ if(NOT WIN32)
 endif()
 
 add_run(suites suites CUPOOL_SIM_SEED=1)
-add_run(suites_direct suites CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
-add_run(suites_cuda_12_0 suites CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
-add_run(suites_expandable suites CUPOOL_SIM_SEED=5 CUPOOL_EXPANDABLE=1)
+# Simulating a copy of 4 GiB takes as long as all the other tests together, so only that run has it.
+set(other_suites "suites;--filter;!(*reach_past_4_gib)")
+add_run(suites_direct "${other_suites}" CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
+add_run(suites_expandable "${other_suites}" CUPOOL_SIM_SEED=5 CUPOOL_EXPANDABLE=1)
+# An older driver changes which calls are made, and brings no race of its own.
+if(NOT CUPOOL_SANITIZE MATCHES thread)
+  add_run(suites_cuda_12_0 "${other_suites}" CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
+endif()
 foreach(example demo copies host_memory leaks pause running_out scope)
   add_run(example_${example} ${example})
   add_run(example_${example}_on_the_host ${example} CUPOOL_SIM_DEVICES=0)

@@ -9,8 +9,9 @@ const char *__ubsan_default_options(void) {
     return "halt_on_error=1:abort_on_error=1:print_stacktrace=1";
 }
 
+/* By default it watches other threads for a second at each exit, and one test has fifty exits. */
 const char *__tsan_default_options(void) {
-    return "halt_on_error=1:abort_on_error=1:die_after_fork=0";
+    return "halt_on_error=1:abort_on_error=1:die_after_fork=0:atexit_sleep_ms=50";
 }
 
 /* The simulated driver's lock is invisible, so its own calls to libc would look like races. */

@@ -9,6 +9,8 @@ endforeach()
 # It forks thousands of times, and has no race to find.
 if(NOT CUPOOL_SANITIZE MATCHES thread)
   add_run(sweep cupool_sweep)
+  # Under a sanitizer it is the longest test, and CTest starts the costliest first.
+  set_tests_properties(sweep PROPERTIES COST 100)
 endif()
 if(NOT CUPOOL_SANITIZE)
   add_run(sweep_direct cupool_sweep CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)

@@ -1,6 +1,7 @@
 """PyTorch, CuPy, Numba and JAX. Each test has its own process, since installing is for good."""
 
 import ctypes
+import threading
 
 import cupool
 from cupool._ffi.native import native
@@ -16,6 +17,24 @@ def test_the_hooks_of_a_mem_pool_allocate_and_give_null_when_full(on_gpu):
     assert allocate(1, 0, None) is None and native().torch_hook(16, pool.handle) is None
     free(("cupool_python_torch_free", native().library))(ptr, 100, 0, on_gpu.a.native)
     assert pool.stats().live_bytes == 0 and allocate(1, 1, None) is None
+
+
+def test_a_mem_pools_hook_runs_the_pressure_callbacks_but_never_waits_for_the_gil(on_gpu):
+    pool, threads = cupool.Pool(on_gpu.device, limit=100), []
+    pool.collect_on_pressure = False
+    held = [pool.buffer(100)]
+    pool.pressure_callbacks.append(lambda *_: (threads.append(threading.get_ident()), held.clear()))
+    hook = native().torch_hook(14, pool.handle)
+    types = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+    ptr = ctypes.CFUNCTYPE(*types)(hook)(100, 0, None)
+    assert ptr and len(threads) == 1 and threads != [threading.get_ident()]
+
+    # This call keeps the GIL, as a thread that waits for PyTorch's lock does.
+    ran = threading.Event()
+    pool.pressure_callbacks[:] = [lambda *_: ran.set()]
+    assert ctypes.PYFUNCTYPE(*types)(hook)(100, 0, None) is None
+    assert ran.wait(30)
+    cupool.free(ptr)
 
 
 def test_round_trips_share_one_address_and_the_values(run):

@@ -1,5 +1,5 @@
 # What the Python package cannot do in Python. It needs no Python headers, and is no public ABI.
-add_library(cupool_python SHARED dlpack.c python.c torch.c)
+add_library(cupool_python SHARED dlpack.c gil.c python.c torch.c)
 target_link_libraries(cupool_python PRIVATE cupool)
 if(WIN32)
   set(packaged_name cupool.dll)

@@ -19,19 +19,16 @@ EXPORT void *cupool_python_address(Object *memory) {
     return address;
 }
 
-static void let_go(void *owner, cupool_ptr ptr, uint64_t bytes) {
-    (void)ptr;
-    (void)bytes;
-    int state = python.take_lock();
-    python.drop_reference(owner);
-    python.drop_lock(state);
+EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         cupool_ptr *out) {
+    return cupool_alloc(pool, bytes, stream, out);
 }
 
 /* Wraps memory in a buffer, or registers it if ownership is 0. It holds a reference to owner until
  * cupool and the GPU have finished with the memory. The caller does not hold the GIL. */
 EXPORT cupool_status cupool_python_wrap(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                         uint32_t ownership, Object *owner, cupool_buffer *out) {
-    cupool_buffer_wrap_options options = {sizeof options, 0, let_go, owner};
+    cupool_buffer_wrap_options options = {sizeof options, 0, gil_drop_reference, owner};
     cupool_status status = ownership
                                ? cupool_buffer_wrap_ex(ptr, bytes, stream, ownership, &options, out)
                                : cupool_buffer_register(ptr, bytes, stream, &options, out);

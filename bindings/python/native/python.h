@@ -33,8 +33,22 @@ typedef struct Python {
     int (*take_lock)(void);
     void (*drop_lock)(int state);
     Object *(*no_memory)(void);
+    unsigned long (*start_thread)(void (*function)(void *), void *argument);
+    void *(*new_mutex)(void);
+    int (*acquire_mutex)(void *mutex, long long microseconds, int interruptible);
+    void (*release_mutex)(void *mutex);
 } Python;
 
 extern Python python;
+
+/* While this is set, the thread holds a lock that others may wait for with the GIL; see gil.c. */
+extern _Thread_local bool gil_is_forbidden;
+
+/* A release callback that drops a reference to an object. The caller need not hold the GIL. */
+void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes);
+
+/* Allocates a raw block for a framework, on any thread and with or without the GIL. */
+EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         cupool_ptr *out);
 
 #endif

@@ -47,14 +47,16 @@ static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *
 static cupool_status allocate(cupool_pool pool, size_t bytes, void *native, cupool_ptr *out) {
     cupool_stream stream;
     cupool_status status = find_stream(pool, native, &stream);
-    return status ? status : cupool_alloc(pool, bytes, stream, out);
+    return status ? status : cupool_python_alloc(pool, bytes, stream, out);
 }
 
 EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *native) {
     (void)bytes;
     (void)device;
     (void)native;
+    gil_is_forbidden = true;
     cupool_free((uintptr_t)ptr, 0);
+    gil_is_forbidden = false;
 }
 
 /* ---- Under torch.cuda.MemPool, where null means out of memory ---- */
@@ -72,8 +74,10 @@ EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *
 static void *allocate_or_null(cupool_pool pool, size_t bytes, int device, void *native) {
     cupool_pool_info info = {.struct_size = sizeof info};
     cupool_ptr ptr = 0;
+    gil_is_forbidden = true;
     if (!cupool_pool_get_info(pool, &info) && info.ordinal == device)
         allocate(pool, bytes, native, &ptr);
+    gil_is_forbidden = false;
     return (void *)(uintptr_t)ptr;
 }
 

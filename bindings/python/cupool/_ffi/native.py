@@ -17,7 +17,7 @@ from ctypes import (
 )
 from typing import Any
 
-from .. import _library
+from .. import _library, raw
 
 _PYTHON_CALLS = (
     "PyCapsule_New",
@@ -30,6 +30,10 @@ _PYTHON_CALLS = (
     "PyGILState_Ensure",
     "PyGILState_Release",
     "PyErr_NoMemory",
+    "PyThread_start_new_thread",
+    "PyThread_allocate_lock",
+    "PyThread_acquire_lock_timed",
+    "PyThread_release_lock",
 )
 
 
@@ -72,6 +76,8 @@ class _Native:
         self.wrap = bind(
             "wrap", without, c_int32, c_uint64, c_uint64, c_uint64, c_uint32, py_object, word
         )
+        callback = raw.cupool_pressure_callback
+        self.guard_pressure = bind("guard_pressure", with_gil, callback, callback)
         self.torch_hook = bind("torch_hook", with_gil, c_void_p, c_int, c_uint64)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from .. import raw
 from .._errors import check
 from .handle import Handle, sized
+from .native import native
 
 PressureCallback = Callable[[int, int], object]
 
@@ -23,7 +24,8 @@ class PoolState:
         self.callbacks: list[PressureCallback] = []
         self.export: object = None
         self._hook = Handle()
-        options = sized(raw.cupool_pressure_options, relieve=_relieve, user_data=pool_id)
+        relieve = native().guard_pressure(_relieve)
+        options = sized(raw.cupool_pressure_options, relieve=relieve, user_data=pool_id)
         check(raw.cupool_pool_on_pressure(pool, options, self._hook))
 
 

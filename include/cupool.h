@@ -557,7 +557,8 @@ CUPOOL_API cupool_status cupool_buffer_mark_used_ex(cupool_buffer buffer, cupool
 CUPOOL_API cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream);
 
 /* Stops cupool from running callbacks, for good, and waits for any that are running. A managed
- * runtime calls this as the process ends. */
+ * runtime calls this as the process begins to exit, before it frees its own objects. So the first
+ * call also prints the list that CUPOOL_LEAKS asks for, and writes the trace's exit row. */
 CUPOOL_API cupool_status cupool_callbacks_disable(void);
 
 /* ---- Pressure callbacks ---- */

@@ -1,5 +1,7 @@
 /* Entry points that concern the library as a whole. */
+#include "core/tracer.h"
 #include "driver/callback.h"
+#include "feature/leaks.h"
 
 uint32_t cupool_version(void) {
     return CUPOOL_VERSION_MAJOR * 1000000U + CUPOOL_VERSION_MINOR * 1000U + CUPOOL_VERSION_PATCH;
@@ -7,6 +9,8 @@ uint32_t cupool_version(void) {
 
 cupool_status cupool_callbacks_disable(void) {
     callbacks_disable();
+    tracer_exit();
+    leaks_print();
     return CUPOOL_OK;
 }
 

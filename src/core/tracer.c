@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define PATH_BYTES   4096
 #define DETAIL_BYTES (MESSAGE_BYTES + 64)
@@ -19,6 +20,8 @@ static bool started;
 static char path[PATH_BYTES];
 static OsLog *file;
 static uint64_t start_ns;
+
+static atomic_bool exit_written;
 
 /* A field that is 0 or null is left empty. */
 typedef struct Row {
@@ -57,6 +60,8 @@ void tracer_start(void) {
     if (open) {
         start_ns = os_now_ns();
         tracing = true;
+        /* If this fails, the trace lacks only its exit row, as that of a killed process does. */
+        (void)atexit(tracer_exit);
     }
     os_mutex_drop(&tracer_mutex);
     if (wanted && !open)
@@ -103,6 +108,11 @@ static void write_row(Row row) {
     const char *why;
     if (!os_log_append(file, bytes, text.length, &why) && atomic_exchange(&tracing, false))
         complain(path, why);
+}
+
+void tracer_exit(void) {
+    if (tracer_is_on() && !atomic_exchange(&exit_written, true))
+        write_row((Row){.action = "exit"});
 }
 
 /* The stream is unlocked for the write. The block counts as freed meanwhile, so that no other call

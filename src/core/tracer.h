@@ -22,6 +22,10 @@ void tracer_start(void);
 /* Turns the trace off in a forked child. */
 void tracer_after_fork(void);
 
+/* Writes the row which says that the process has begun to exit, if the trace is on and has no such
+ * row yet. The trace goes on after it. */
+void tracer_exit(void);
+
 /* The rest are for a trace that is on. */
 
 /* Writes the row of a block's allocation or free. It needs the lock of the block's stream, and

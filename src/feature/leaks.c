@@ -25,6 +25,10 @@ typedef struct Leaks {
  * must not report its parent's blocks. */
 static _Atomic uint64_t watcher;
 
+/* Set only once the report is complete. If the process exits while another thread is still
+ * printing it, the exit handler prints it again in full. */
+static atomic_bool printed;
+
 static int compare(uint64_t a, uint64_t b) {
     return (a > b) - (a < b);
 }
@@ -112,8 +116,8 @@ static void print_group(const Group *group) {
                   all->stream_id, all->age_ms / 1000, all->age_ms % 1000 / 100);
 }
 
-static void print_leaks(void) {
-    if (watcher != os_process_id())
+void leaks_print(void) {
+    if (watcher != os_process_id() || printed)
         return;
     Leaks leaks = {0};
     live_visit(NULL, add, &leaks);
@@ -125,6 +129,7 @@ static void print_leaks(void) {
     for (size_t i = 0; i < leaks.count; i++)
         print_group(&leaks.groups[i]);
     free(leaks.groups);
+    printed = true;
 }
 
 bool leaks_watch(Call *call) {
@@ -133,7 +138,7 @@ bool leaks_watch(Call *call) {
     if (!setting_read_switch(call, "CUPOOL_LEAKS", &wanted))
         return false;
     if (!wanted || !atomic_compare_exchange_strong(&watcher, &nobody, os_process_id()) ||
-        atexit(print_leaks) == 0)
+        atexit(leaks_print) == 0)
         return true;
     watcher = 0;
     return FAIL_NO_RECORD(call);

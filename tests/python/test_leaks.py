@@ -65,7 +65,7 @@ for _ in range(300):
     pool.alloc(10, tag="red\\x1b[31m\\nline")
 pool.alloc(1 << 20)
 cupool.free(pool.alloc(5, tag="freed"))
-owned = pool.buffer(7, tag="collected")
+owned = pool.buffer(7, tag="owned")
 """
 
 
@@ -74,14 +74,40 @@ def test_leaks_are_printed_at_exit_in_groups(rig, lines):
     on_host = rig.device.ordinal < 0
     result = run(LEAKY, "host" if on_host else 0, LEAKS=1, SOURCE_LINES=lines)
     place = f'pool "default" on {"the host" if on_host else "GPU 0"}, stream 1'
-    at = [f"from <string>:{line}, " * lines for line in (7, 5, 6)]
+    at = [f"from <string>:{line}, " * lines for line in (7, 5, 6, 9)]
     assert result.returncode == 0
     assert re.sub(r", up to \d+\.\d s old", "", result.stderr).splitlines() == [
-        "cupool: live at exit: 1351576 bytes in 601 blocks",
+        "cupool: live at exit: 1351583 bytes in 602 blocks",
         f"       1048576 bytes in 1 block, {at[0]}{place}",
         f'        300000 bytes in 300 blocks, tag "small", {at[1]}{place}',
         f'          3000 bytes in 300 blocks, tag "red\\x1b[31m\\x0aline", {at[2]}{place}',
+        f'             7 bytes in 1 block, tag "owned", {at[3]}{place}',
     ]
+
+
+def test_the_exit_is_marked_before_python_frees_what_is_left(tmp_path):
+    code = """
+        import atexit
+        kept, tidied = pool.buffer(100), pool.buffer(20)
+        atexit.register(tidied.close)
+        raise SystemExit(3)
+    """
+    result = run(code, LEAKS=1, TRACE=tmp_path / "trace.csv")
+    assert result.returncode == 3
+    assert re.findall("live at exit: (.*)", result.stderr) == ["100 bytes in 1 block"]
+    rows = [row for row in rows_of(tmp_path / "trace.csv") if row["action"] != "reserved"]
+    assert [row["action"] + row["bytes"] for row in rows[3:]] == ["free20", "exit", "free100"]
+
+
+def test_the_c_library_s_exit_is_marked_if_no_runtime_has_marked_it(tmp_path):
+    code = """
+        import ctypes
+        kept = pool.buffer(100)
+        ctypes.CDLL(None).exit(0)
+    """
+    result = run(code, LEAKS=1, TRACE=tmp_path / "trace.csv")
+    assert re.findall("live at exit: (.*)", result.stderr) == ["100 bytes in 1 block"]
+    assert rows_of(tmp_path / "trace.csv")[-1]["action"] == "exit"
 
 
 def test_leaks_are_printed_only_when_asked_for():

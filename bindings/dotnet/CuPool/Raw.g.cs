@@ -740,7 +740,9 @@ public static unsafe class Native
     public static extern int cupool_buffer_release_on(ulong buffer, ulong stream);
 
     /// <summary>Stops cupool from running callbacks, for good, and waits for any that are running.
-    /// A managed runtime calls this as the process ends.</summary>
+    /// A managed runtime calls this as the process begins to exit, before it frees its own objects.
+    /// So the first call also prints the list that CUPOOL_LEAKS asks for, and writes the trace's
+    /// exit row.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_callbacks_disable();
 

@@ -868,7 +868,8 @@ cupool_buffer_release_on = _bind(
 )
 
 # Stops cupool from running callbacks, for good, and waits for any that are running. A managed
-# runtime calls this as the process ends.
+# runtime calls this as the process begins to exit, before it frees its own objects. So the first
+# call also prints the list that CUPOOL_LEAKS asks for, and writes the trace's exit row.
 cupool_callbacks_disable = _bind(
     "cupool_callbacks_disable",
     cupool_status,

@@ -11,7 +11,7 @@ from .source import Progress, Source
 from .table import OWN, PLAIN, RMM, Table, check_version
 
 _ACTIONS = {
-    **{name: name for name in ("alloc", "free", "reserved", "fail", "start")},
+    **{name: name for name in ("alloc", "free", "reserved", "fail", "start", "exit")},
     "allocate": "alloc",
     "allocate failure": "fail",
 }
@@ -140,7 +140,7 @@ class _Reader:
                 elif action == "start":
                     if not self._start(detail, line):
                         break
-                else:
+                elif action != "exit":
                     pool = pool or self._pool(*(cell[field][i] for field in _OF_A_POOL))
                     if action == "free":
                         if pointer := pointer or self._pointer(cell["pointer"][i]):

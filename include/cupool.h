@@ -399,9 +399,14 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 #define CUPOOL_POINTER_IN_SCOPE  4u /* a scope owns it, so cupool_free refuses it */
 #define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, but reused in stream order */
 
+/* The call never waits, and runs no callback. It gives a block only if its stream's heap has one at
+ * hand, and otherwise succeeds with a result of 0, as it always does with an alignment, a tag or a
+ * source. It is for a caller that holds a lock, and would drop it to allocate without the flag. */
+#define CUPOOL_ALLOC_TRY 1u
+
 typedef struct cupool_alloc_options {
     uint32_t struct_size;
-    uint32_t flags;     /* must be 0 */
+    uint32_t flags;     /* CUPOOL_ALLOC_ bits */
     uint64_t alignment; /* a power of two up to 2 MiB; default and least 512 */
     const char *tag;    /* what the block is for: UTF-8, at most 127 bytes, copied */
     const char *source; /* where it was asked for, such as "train.c:12"; likewise */
@@ -461,6 +466,11 @@ CUPOOL_API cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_
 
 /* The pool of the live block around ptr, or 0 for adopted foreign memory. */
 CUPOOL_API cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out);
+
+/* Says where any memory is: its device's ordinal and its CUPOOL_MEMORY_ value. For memory that
+ * cupool does not own it asks the driver, but does not start it. So until GPUs have been counted or
+ * opened, such memory is the host's, as is an address that the driver does not know. */
+CUPOOL_API cupool_status cupool_pointer_locate(cupool_ptr ptr, int32_t *ordinal, uint32_t *memory);
 
 /* Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks and marks the
  * range as cupool_copy does, and is refused during a capture. Any other memory is an error, except

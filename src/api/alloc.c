@@ -16,10 +16,12 @@
 
 /* ---- Allocating ---- */
 
+/* Returns whether to go on and allocate. The slow path may wait, so it declines every try. */
 static bool read_request(Call *call, const cupool_alloc_options *options, AllocRequest *request) {
     cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||
-        !check_flags(call, settings.flags, 0) || !check_name(call, settings.tag, "block's tag") ||
+        !check_flags(call, settings.flags, CUPOOL_ALLOC_TRY) ||
+        !check_name(call, settings.tag, "block's tag") ||
         !check_name(call, settings.source, "block's source"))
         return false;
     if (settings.alignment > HEAP_MAX_ALIGN || (settings.alignment & (settings.alignment - 1)))
@@ -28,7 +30,7 @@ static bool read_request(Call *call, const cupool_alloc_options *options, AllocR
                     settings.alignment);
     request->alignment = settings.alignment;
     request->label = (Label){settings.tag, settings.source};
-    return true;
+    return !(settings.flags & CUPOOL_ALLOC_TRY);
 }
 
 /* The pool's arena on the call's stream, with a ref added. An existing arena keeps its pool alive,
@@ -86,7 +88,7 @@ static NOINLINE bool alloc_directly_and_unlock(Arena *arena, uint64_t bytes, Blo
 }
 
 static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream handle,
-                              BlockState state, uint64_t *out) {
+                              BlockState state, bool may_wait, uint64_t *out) {
     Slot *slot = process_is_running() && !tracer_is_on() && out
                      ? handle_try_lock(handle, KIND_STREAM)
                      : NULL;
@@ -96,10 +98,10 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
     if (UNLIKELY(arena && atomic_load_explicit(&arena->pool->paused, memory_order_relaxed)))
         arena = NULL;
-    if (UNLIKELY(arena && arena->pool->direct))
+    if (UNLIKELY(arena && arena->pool->direct) && may_wait)
         return alloc_directly_and_unlock(arena, bytes, state, out);
     Block *block = NULL;
-    if (LIKELY(arena && (state == BLOCK_RAW || stream->unused_slots)))
+    if (LIKELY(arena && !arena->pool->direct && (state == BLOCK_RAW || stream->unused_slots)))
         block = alloc_try(stream, arena, bytes, state);
     if (LIKELY(block))
         *out = state == BLOCK_RAW ? block_address(block)
@@ -110,25 +112,36 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
 
 FLATTEN cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                    cupool_ptr *out) {
-    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, true, out)))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
 }
 
 FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                           cupool_buffer *out) {
-    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, true, out)))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
 }
 
-cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
-                              const cupool_alloc_options *options, cupool_ptr *out) {
+static inline bool is_plain_try(const cupool_alloc_options *options) {
+    return options && options->struct_size == sizeof *options &&
+           options->flags == CUPOOL_ALLOC_TRY && !options->alignment && !options->tag &&
+           !options->source;
+}
+
+FLATTEN cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                      const cupool_alloc_options *options, cupool_ptr *out) {
+    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_RAW, false, out))
+        return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
 }
 
-cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
-                                     const cupool_alloc_options *options, cupool_buffer *out) {
+FLATTEN cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                             const cupool_alloc_options *options,
+                                             cupool_buffer *out) {
+    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_BUFFER, false, out))
+        return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
 }
 

@@ -2,6 +2,7 @@
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "copy/managed.h"
+#include "copy/pointer_info.h"
 #include "core/block.h"
 #include "core/pool.h"
 #include "feature/format.h"
@@ -60,6 +61,15 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
         lock_drop(&block_stream(block)->lock);
     lock_drop(&registry_lock);
     issue_handle(call, KIND_POOL, pool, out);
+    return call_end(call);
+}
+
+cupool_status cupool_pointer_locate(cupool_ptr ptr, int32_t *ordinal, uint32_t *memory) {
+    BEGIN_CALL(call, __func__);
+    call->untraced = true;
+    bool has_memory = RESULT(call, memory);
+    if (RESULT(call, ordinal) && has_memory && check_range(call, ptr, 1, "ptr"))
+        pointer_locate(call, ptr, ordinal, memory);
     return call_end(call);
 }
 

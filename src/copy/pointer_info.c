@@ -51,6 +51,19 @@ bool pointer_ask_driver(Call *call, uint64_t address, DriverMemory *found) {
     return driver_ok(call, result, "identify the memory");
 }
 
+void pointer_locate(Call *call, uint64_t address, int32_t *ordinal, uint32_t *memory) {
+    Segment *segment = segment_lock_usable(address);
+    DriverMemory found;
+    if (segment) {
+        *ordinal = segment->stream->device->info.ordinal;
+        *memory = segment->memory;
+        lock_drop(&segment->stream->lock);
+    } else if (pointer_ask_driver(call, address, &found)) {
+        *ordinal = found.memory == CUPOOL_MEMORY_HOST ? CUPOOL_HOST : found.ordinal;
+        *memory = found.memory;
+    }
+}
+
 bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *pointer) {
     *pointer = (PointerInfo){.address = address};
     Segment *segment = segment_lock_usable(address);
@@ -63,6 +76,11 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
     pointer->ordinal = found.ordinal;
     pointer->context = found.context;
     pointer->overruns = !pointer_is_pageable(pointer) && address + bytes > found.base + found.bytes;
+    if (pointer->overruns && address_is_registered(address)) {
+        *pointer =
+            (PointerInfo){.address = address, .memory = CUPOOL_MEMORY_HOST, .straddles = true};
+        return true;
+    }
     /* The driver reports a freed block's address as ordinary pageable memory, so check for that. */
     if (pointer_is_pageable(pointer) &&
         (address_is_reserved_by_pool(address) || reservations_hold(address)))

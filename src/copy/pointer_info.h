@@ -13,6 +13,9 @@ typedef struct PointerInfo {
     /* The memory is not cupool's, and the range runs past the end of the driver's allocation. It
      * may still be valid, so the driver must get the whole copy and decide. */
     bool overruns;
+    /* The range starts in a registration that has been released, and runs past its end. It counts
+     * as pageable, but the driver takes it only in pieces until it has been unregistered. */
+    bool straddles;
     bool at_home; /* a block of the call's own stream, so it needs no stream use */
     bool of_host; /* a block of the host device, whose work is never outstanding */
 } PointerInfo;
@@ -32,6 +35,9 @@ static inline bool pointer_is_transient(const PointerInfo *pointer) {
 
 /* Asks the driver about an address, or fails the call. With no driver, all memory is pageable. */
 bool pointer_ask_driver(Call *call, uint64_t address, DriverMemory *found);
+
+/* Finds the device and the kind of any memory, or fails the call. */
+void pointer_locate(Call *call, uint64_t address, int32_t *ordinal, uint32_t *memory);
 
 /* Describes a range, or fails the call. If it starts in one of cupool's blocks, it must end
  * there. */

@@ -61,8 +61,27 @@ static CUresult enqueue_host_copy(const Copy *copy, CUstream on) {
 
 /* ---- On one GPU ---- */
 
+/* How many of the bytes at an address on one side of a copy the driver takes in one call. */
+static uint64_t piece_at(const PointerInfo *side, uint64_t address, uint64_t bytes) {
+    DriverMemory found;
+    if (!side->straddles || driver_describe(address, &found) || found.base + found.bytes <= address)
+        return bytes;
+    return min_u64(bytes, found.base + found.bytes - address);
+}
+
+static CUresult enqueue_row(const Copy *copy, uint64_t to, uint64_t from, CUstream on) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t done = 0, bytes; done < copy->width && !result; done += bytes) {
+        bytes = piece_at(&copy->to, to + done, copy->width - done);
+        bytes = piece_at(&copy->from, from + done, bytes);
+        result = driver.cuMemcpyAsync(to + done, from + done, bytes, on);
+    }
+    return result;
+}
+
 static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
-    if (copy->rows > 1 && max_u64(copy->to_pitch, copy->from_pitch) <= max_pitch) {
+    if (copy->rows > 1 && !copy->to.straddles && !copy->from.straddles &&
+        max_u64(copy->to_pitch, copy->from_pitch) <= max_pitch) {
         CUDA_MEMCPY2D rows = {.from = {.type = CU_MEMORYTYPE_UNIFIED,
                                        .address = copy->from.address,
                                        .pitch = copy->from_pitch},
@@ -75,8 +94,8 @@ static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
     }
     CUresult result = CUDA_SUCCESS;
     for (uint64_t row = 0; row < copy->rows && !result; row++)
-        result = driver.cuMemcpyAsync(copy->to.address + row * copy->to_pitch,
-                                      copy->from.address + row * copy->from_pitch, copy->width, on);
+        result = enqueue_row(copy, copy->to.address + row * copy->to_pitch,
+                             copy->from.address + row * copy->from_pitch, on);
     return result;
 }
 

@@ -188,11 +188,20 @@ Segment *segment_lock(uint64_t address) {
 
 Segment *segment_lock_usable(uint64_t address) {
     Segment *segment = segment_lock(address);
-    if (segment && is_dead(segment)) {
+    if (segment && (is_dead(segment) || (segment->origin == ORIGIN_REGISTERED &&
+                                         segment->single.state == BLOCK_FREED))) {
         lock_drop(&segment->stream->lock);
         return NULL;
     }
     return segment;
+}
+
+bool address_is_registered(uint64_t address) {
+    lock_take(&table_lock);
+    Range *range = ranges_find(owned, address, address + 1, (RangeKey){0});
+    bool registered = range && segment_of_range(range)->origin == ORIGIN_REGISTERED;
+    lock_drop(&table_lock);
+    return registered;
 }
 
 bool address_is_reserved_by_pool(uint64_t address) {

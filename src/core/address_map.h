@@ -52,12 +52,16 @@ static inline Segment *segment_lock_by_hint(uint64_t address) {
 Segment *segment_lock(uint64_t address);
 
 /* Does the same, but skips a pool's memory that has died with its context. That can still be freed,
- * but its addresses may be somebody else's by now. */
+ * but its addresses may be somebody else's by now. It also skips a registered range that has been
+ * released, which is the caller's own memory again. */
 Segment *segment_lock_usable(uint64_t address);
 
 /* Walks the segments that overlap a range, in order of address: the loans, or else those that
  * cupool owns. It returns the next with its stream locked, or null. position starts as zero. */
 Segment *segment_lock_next(bool loan, uint64_t start, uint64_t end, RangeKey *position);
+
+/* Whether an address is in a range that cupool has registered, and has yet to unregister. */
+bool address_is_registered(uint64_t address);
 
 /* Whether a driver pool of cupool's has had memory at an address. A driver pool keeps its addresses
  * until it is destroyed, so no host memory can lie there. */

@@ -46,6 +46,12 @@ bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_
     uint64_t offset = address - block_address(block);
     if (offset <= block->bytes && bytes <= block->bytes - offset)
         return true;
+    if (segment_of(block->span)->origin == ORIGIN_REGISTERED)
+        return FAIL(call, OUT_OF_BOUNDS,
+                    "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of the %" PRIu64
+                    " bytes that are registered at %#" PRIx64
+                    "; register all of the memory, or release that buffer first",
+                    bytes, offset, block->bytes, block_address(block));
     return FAIL(call, OUT_OF_BOUNDS,
                 "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of the %" PRIu64
                 "-byte block at %#" PRIx64 "; check the size and the offset",

@@ -29,6 +29,24 @@ ANY_TEST(pointers, a_block_gives_back_its_released_pool) {
     OK(cupool_free(raw_on(rig, rig->a, 100), 0));
 }
 
+ANY_TEST(pointers, a_try_gives_only_what_the_heap_has_at_hand) {
+    cupool_alloc_options try = {.struct_size = sizeof try, .flags = CUPOOL_ALLOC_TRY};
+    cupool_ptr ptr = 1;
+    cupool_buffer buffer = 1;
+    OK(cupool_alloc_ex(rig->pool, 100, rig->a, &try, &ptr));
+    OK(cupool_buffer_alloc_ex(rig->pool, 100, rig->a, &try, &buffer));
+    CHECK(!ptr && !buffer && !stats_of(rig->pool).reserved_bytes);
+
+    OK(cupool_release(buffer_on(rig, rig->a, 100)));
+    OK(cupool_buffer_alloc_ex(rig->pool, 100, rig->a, &try, &buffer));
+    OK(cupool_alloc_ex(rig->pool, 100, rig->a, &try, &ptr));
+    EQUAL(stats_of(rig->pool).live_blocks, is_cached(rig) ? 2 : 0);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(buffer));
+    OK(cupool_alloc_ex(rig->pool, UINT64_C(1) << 50, rig->a, &try, &ptr));
+    EQUAL(ptr, 0);
+}
+
 ANY_TEST(pointers, every_alignment_is_honoured) {
     cupool_ptr ptrs[22];
     cupool_alloc_options options = {.struct_size = sizeof options};

@@ -127,7 +127,7 @@ public unsafe struct cupool_pool_stats
 public unsafe struct cupool_alloc_options
 {
     public uint struct_size;
-    /// <summary>must be 0</summary>
+    /// <summary>CUPOOL_ALLOC_ bits</summary>
     public uint flags;
     /// <summary>a power of two up to 2 MiB; default and least 512</summary>
     public ulong alignment;
@@ -351,6 +351,11 @@ public static unsafe class Native
     public const uint CUPOOL_POINTER_IN_SCOPE = 4;
     /// <summary>pinned host memory, but reused in stream order</summary>
     public const uint CUPOOL_POINTER_SPILLED = 8;
+    /// <summary>The call never waits, and runs no callback. It gives a block only if its stream's
+    /// heap has one at hand, and otherwise succeeds with a result of 0, as it always does with an
+    /// alignment, a tag or a source. It is for a caller that holds a lock, and would drop it to
+    /// allocate without the flag.</summary>
+    public const uint CUPOOL_ALLOC_TRY = 1;
     /// <summary>The caller has ordered the stream after the block's allocation, as with an event.
     /// The mark then only delays the block's reuse: nothing waits, and no capture can be
     /// spoiled.</summary>
@@ -665,6 +670,13 @@ public static unsafe class Native
     /// <summary>The pool of the live block around ptr, or 0 for adopted foreign memory.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pointer_get_pool(ulong ptr, ulong* @out);
+
+    /// <summary>Says where any memory is: its device's ordinal and its CUPOOL_MEMORY_ value. For
+    /// memory that cupool does not own it asks the driver, but does not start it. So until GPUs
+    /// have been counted or opened, such memory is the host's, as is an address that the driver
+    /// does not know.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pointer_locate(ulong ptr, int* ordinal, uint* memory);
 
     /// <summary>Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks
     /// and marks the range as cupool_copy does, and is refused during a capture. Any other memory

@@ -77,6 +77,7 @@ CUPOOL_POINTER_IN_BUFFER = 1
 CUPOOL_POINTER_IN_GRAPH = 2
 CUPOOL_POINTER_IN_SCOPE = 4
 CUPOOL_POINTER_SPILLED = 8
+CUPOOL_ALLOC_TRY = 1
 CUPOOL_MARK_ORDERED = 1
 CUPOOL_ADVICE_READ_MOSTLY = 1
 CUPOOL_ADVICE_UNSET_READ_MOSTLY = 2
@@ -715,6 +716,17 @@ cupool_pointer_get_pool = _bind(
     cupool_status,
     cupool_ptr,
     _c.POINTER(cupool_pool),
+)
+
+# Says where any memory is: its device's ordinal and its CUPOOL_MEMORY_ value. For memory that
+# cupool does not own it asks the driver, but does not start it. So until GPUs have been counted or
+# opened, such memory is the host's, as is an address that the driver does not know.
+cupool_pointer_locate = _bind(
+    "cupool_pointer_locate",
+    cupool_status,
+    cupool_ptr,
+    _c.POINTER(_c.c_int32),
+    _c.POINTER(_c.c_uint32),
 )
 
 # Moves managed memory to a GPU or to CUPOOL_HOST, in the stream's order. It checks and marks the

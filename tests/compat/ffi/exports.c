@@ -130,6 +130,10 @@ static void use_pointers(void) {
     cr_expect(values[0] == 0xBEEF && values[49] == 0xBEEF);
     EXERCISE(pointer_get_info, plain + 1, AT(info));
     EXERCISE(pointer_get_pool, plain, AT(found));
+    int32_t ordinal;
+    uint32_t memory;
+    EXERCISE(pointer_locate, plain, AT(ordinal), AT(memory));
+    cr_expect(ordinal == info.ordinal && memory == info.memory);
     EXERCISE(pool_get_info, found, AT(pool_info));
     cr_expect(info.base == plain && info.bytes == sizeof values && info.pool_id == pool_info.id);
     cupool_live_block live[2] = {{.struct_size = sizeof *live}};

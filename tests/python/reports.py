@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cupool._cli.report import read
+from cupool._cli.report.growth import growing
 from cupool._cli.report.page import page
-from cupool._cli.report.reader import read
 
 TRACES = Path(__file__).parents[2] / "bench/traces"
 SAMPLES = Path(__file__).with_name("samples")
@@ -33,11 +34,13 @@ def command(*arguments, environment=None, **options):
 
 
 def ledger_of(trace):
-    return read(io.BytesIO(trace.encode() if isinstance(trace, str) else trace), lambda *_: None)
+    data = io.BytesIO(trace.encode() if isinstance(trace, str) else trace)
+    return read(io.BufferedReader(data), lambda _: None)
 
 
-def page_of(trace):
-    return page(ledger_of(trace), "trace.csv")
+def page_of(trace, name="trace.csv"):
+    ledger = ledger_of(trace)
+    return page(ledger, growing(ledger), name)
 
 
 def alloc(n, size, tag="", device=0, time=None):

@@ -173,7 +173,7 @@ def test_the_library_s_own_trace_is_read(place, request, child, tmp_path):
 def test_a_bad_row_is_named_on_stderr_and_in_the_page(tmp_path):
     (tmp_path / "t").write_bytes(gzip.compress(b"action,id,bytes\nalloc,1,5\nalloc,2,\x1b[2J\n"))
     result = command("report", "t", "-o", "page.html", cwd=tmp_path)
-    reason = "the size '\\x1b[2J' is not a whole number"
+    reason = "the size (not text) is not a whole number"
     assert result.returncode == 0 and f"t: line 3 left out: {reason}" in result.stderr
     assert f"Line 3: {reason}" in words_of((tmp_path / "page.html").read_text(encoding="utf-8"))
 
@@ -198,7 +198,7 @@ def test_the_trace_survives_while_its_variable_is_still_set(tmp_path):
         ("missing", "old.html", "cannot read missing: No such file"),
         ("folder", "old.html", "cannot read folder: it is a folder"),
         ("empty", "old.html", "cannot read empty: it is empty"),
-        ("old.html", "new.html", "cannot read old.html: it has no header"),
+        ("old.html", "new.html", "cannot read old.html: it is not a trace"),
         ("trace", "folder", "cannot write folder: it is a folder"),
         ("trace", "missing/new.html", "its folder does not exist"),
         ("trace", "trace", "it is the trace itself"),

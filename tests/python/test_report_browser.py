@@ -8,9 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from reports import HEAD, OWN, alloc, ledger_of
-
-from cupool._cli.report.page import page
+from reports import HEAD, OWN, alloc, page_of
 
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"""
@@ -30,7 +28,7 @@ function observe(frame) {
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     paper: view.getComputedStyle(all("section")[0]).backgroundColor,
     inks: all("h2, td, th, .faint, a").map(element => view.getComputedStyle(element).color),
-    charts: all("svg").map(svg => {
+    charts: all("figure svg").map(svg => {
       const frame = svg.getBoundingClientRect();
       return {
         top: svg.querySelector(".live.line").getBBox().y,
@@ -54,7 +52,7 @@ def look(tmp_path):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
 
     def run(trace, name="trace.csv", width=1200, dark=False):
-        (tmp_path / "page.html").write_text(page(ledger_of(trace), name), encoding="utf-8")
+        (tmp_path / "page.html").write_text(page_of(trace, name), encoding="utf-8")
         (tmp_path / "observer.html").write_text(OBSERVER.replace("WIDTH", str(width)))
         command = [chromium, *FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
         command.append(f"--blink-settings=preferredColorScheme={int(not dark)}")

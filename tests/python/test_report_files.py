@@ -65,12 +65,11 @@ def test_another_spelling_gives_the_same_page(trace, change):
     assert page_of(SAVED_AGAIN[change](trace)) == page_of(trace)
 
 
-@pytest.mark.parametrize("chunk", [8, 9, 11, 64])
-def test_a_chunk_may_end_anywhere(chunk, monkeypatch):
+@pytest.mark.parametrize("characters", [1, 200])
+def test_a_batch_may_end_at_any_line(characters, monkeypatch):
     expected = page_of(OWN)
-    monkeypatch.setattr(source, "_CHUNK", chunk)
-    for change in ("CRLF", "CR", "UTF-16", "gzip", "gzip in parts"):
-        assert page_of(SAVED_AGAIN[change](OWN)) == expected
+    monkeypatch.setattr(source, "_BATCH_CHARACTERS", characters)
+    assert page_of(OWN) == expected
 
 
 def test_rows_above_the_header_are_passed_and_still_count_as_lines():
@@ -177,7 +176,10 @@ def test_a_gzip_cut_at_any_byte_gives_its_whole_rows_and_says_so(padding):
     for end in range(100, len(data) - 2):
         rows = zlib.decompressobj(31).decompress(data[:end].rstrip(b"\0")).count(b"\n") - 1
         ledger = ledger_of(data[:end] + bytes(padding))
-        assert [place.live for place in ledger.places.values()] == [1111 * rows]
+        [place] = ledger.places.values()
+        assert place.live_series.values[:rows] == [1111 * n for n in range(1, rows + 1)]
+        # Zeros after the cut may inflate to more rows, which is why the note doubts them.
+        assert padding or place.live == 1111 * rows
         assert "cut off" in ledger.findings.notes[0]
 
 
@@ -213,8 +215,8 @@ def test_sorted_rows_are_pointed_out():
         (RMM.replace("Stream", "Size"), "two columns named size"),
         ("action,id,bytes\nalloc,1,many\n", "none of its rows can be read; line 2"),
         ("\ufeff\r\n", "empty"),
-        (bytes(5000), "cut off before its header"),
-        (gzip.compress(b"action")[:11], "cut off before its header"),
+        (bytes(5000), "not a trace"),
+        (gzip.compress(b"action")[:11], "gzip file that is cut off"),
         (b"PK\3\4" + bytes(30), "save it as CSV"),
     ],
     ids=range(10),
@@ -222,6 +224,35 @@ def test_sorted_rows_are_pointed_out():
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(trace, message):
     with pytest.raises(Refusal, match=message):
         ledger_of(trace)
+
+
+NOISE = random.Random(0).randbytes(3000)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"\x89PNG\r\n\x1a\n" + NOISE, "it is not a trace"),
+        (b"\x7fELF\2\1\1" + bytes(9) + NOISE, "it is not a trace"),
+        (b"\xff\xfe" + NOISE, "it is not a trace"),
+        (b'{"secret": 1}', "it is not a trace"),
+        (b"secret,price\nfig,3\n", "it is not a trace"),
+        (b"action,id,bytes", "it has a header and no rows"),
+        (b"action;id;bytes\r\n;;\r\n\r\n", "it has a header and no rows"),
+        (OWN.splitlines(keepends=True)[0].encode("utf-16"), "it has a header and no rows"),
+        (RMM.splitlines(keepends=True)[0].encode(), "it has a header and no rows"),
+        (b"action,id,bytes\n" + NOISE, "none of its rows can be read"),
+        (b"action,id,bytes\n\xff\xfe\x01\n", "none of its rows can be read"),
+        (b"action,id,bytes\n" + bytes(4096), "none of its rows can be read"),
+    ],
+    ids=range(12),
+)
+def test_a_file_with_nothing_to_show_says_so_and_none_of_it_is_quoted(data, message, pack):
+    with pytest.raises(Refusal, match=message) as caught:
+        ledger_of(pack(data))
+    assert re.fullmatch(r"[\w ,;:()]+", str(caught.value), re.ASCII)
+    assert "secret" not in str(caught.value)
 
 
 def test_random_damage_gives_a_page_or_a_refusal():

@@ -18,7 +18,8 @@ def _main() -> int:
     report.add_argument(
         "trace",
         metavar="TRACE",
-        help="a file from CUPOOL_TRACE, one of action,id,bytes, or an RMM log; gzipped or not",
+        help="a file from CUPOOL_TRACE, a PyTorch memory snapshot, a file of action,id,bytes, or "
+        "an RMM log; it may be gzipped",
     )
     report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
     about = "print the versions, the driver, and what each device has and supports"

@@ -1,17 +1,19 @@
-"""python -m cupool report: source, table and reader fill a ledger, from which the page is made."""
+"""python -m cupool report: a trace or a snapshot fills a ledger, from which the page is made."""
 
 import contextlib
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterator
 
-from . import words
+from . import reader, snapshot, words
+from .growth import Growing, growing
 from .ledger import Ledger
 from .markup import printable
 from .page import ordered, page, when
 from .problems import Refusal
-from .reader import read
+from .source import GZIP_ERRORS, Progress, unpacked
 
 _QUIET_BYTES = 1 << 20
 _LINES_SHOWN = 20
@@ -24,8 +26,7 @@ def _warn(message: str) -> None:
 class _Progress:
     """One changing line on a terminal, and a line for each tenth elsewhere."""
 
-    def __init__(self, total: int) -> None:
-        self._total = total
+    def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
         self._shown = ""
 
@@ -35,18 +36,30 @@ class _Progress:
             print(line, end="", file=sys.stderr, flush=True)
             self._shown = message
 
-    def reading(self, done: int, text: int) -> None:
-        if text < _QUIET_BYTES:
+    def reading(self, file: io.BufferedReader, done: int) -> None:
+        """Shows a share of the file if its position tells one, and otherwise the bytes done."""
+        if done < _QUIET_BYTES:
             return
-        if self._total:
-            percent = min(100, 100 * done // self._total)
+        total = os.fstat(file.fileno()).st_size
+        if file.seekable() and file.tell() < total:
+            percent = 100 * file.tell() // total
             self.show(f"reading: {percent if self._terminal else percent // 10 * 10}%")
-        else:
-            self.show(f"reading: {words.size(1 << text.bit_length() - 1)}")
+        elif not self._shown.endswith("%"):
+            self.show(f"reading: {words.size(1 << done.bit_length() - 1)}")
 
     def next_step(self, message: str) -> None:
         if self._shown and (message or self._terminal):
             self.show(message)
+
+
+def read(file: io.BufferedReader, progress: Progress) -> Ledger:
+    try:
+        content = unpacked(file)
+        if snapshot.is_pickle(content.peek(2)):
+            return snapshot.read(content, progress)
+        return reader.read(content, progress)
+    except GZIP_ERRORS:
+        raise Refusal("it is a gzip file that is cut off or damaged") from None
 
 
 @contextlib.contextmanager
@@ -57,6 +70,8 @@ def _explained(action: str, path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Refusal(f"cannot {action} {path}: {error.strerror or error}") from None
+    except MemoryError:
+        raise Refusal(f"cannot {action} {path}: there is not enough memory") from None
     except Refusal as error:
         raise Refusal(f"cannot {action} {path}: {error}") from None
 
@@ -95,12 +110,12 @@ def _write(output: str, content: bytes) -> None:
             os.remove(draft)
 
 
-def _summarize(ledger: Ledger, trace: str) -> None:
+def _summarize(ledger: Ledger, grown: Growing, trace: str) -> None:
     for note in ledger.findings.notes:
         _warn(f"{trace}: {note}")
     for fate, problems in ledger.findings.kinds():
         for line, reason in problems.described[:_LINES_SHOWN]:
-            _warn(f"{trace}: line {line} {fate}: {reason}")
+            _warn(f"{trace}: {ledger.findings.unit} {line} {fate}: {reason}")
         if problems.count > _LINES_SHOWN:
             _warn(f"{trace}: {problems.count - _LINES_SHOWN:,} more {fate}; see the page")
     for place in ordered(ledger)[:_LINES_SHOWN]:
@@ -108,20 +123,25 @@ def _summarize(ledger: Ledger, trace: str) -> None:
         if place.peak:
             peak += f" at {when(ledger, place.peak_line, place.peak_time)}"
         _warn(
-            f"{place.name}: {peak}; {words.size(place.live)} never freed; "
+            f"{place.name}: {peak}; {words.size(place.left_bytes)} {ledger.ending.title.lower()}; "
             f"{words.counted(len(place.refusals.values), 'failed allocation')}"
         )
+    for field, (largest, _) in grown.items():
+        for growth in largest:
+            name = f"blocks of {growth.key:,} bytes" if field == "size" else f"{field} {growth.key}"
+            _warn(f"keeps growing: {name}, up to {words.size(max(growth.levels))}")
 
 
 def run(trace: str, output: str) -> int:
-    progress = _Progress(os.path.getsize(trace) if os.path.isfile(trace) else 0)
+    progress = _Progress()
     try:
         with _explained("write", output):
             _check_output(output, trace)
         with _explained("read", trace), open(trace, "rb") as file:
-            ledger = read(file, progress.reading)
+            ledger = read(file, lambda done: progress.reading(file, done))
         progress.next_step("drawing")
-        content = page(ledger, os.path.basename(trace)).encode()
+        grown = growing(ledger)
+        content = page(ledger, grown, os.path.basename(trace)).encode()
         with _explained("write", output):
             _write(output, content)
     except Refusal as error:
@@ -129,6 +149,6 @@ def run(trace: str, output: str) -> int:
         _warn(f"cupool report: {error}")
         return 1
     progress.next_step("")
-    _summarize(ledger, trace)
+    _summarize(ledger, grown, trace)
     _warn(f"wrote {output}")
     return 0

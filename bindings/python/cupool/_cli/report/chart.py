@@ -1,4 +1,4 @@
-"""Draws a place's live and reserved bytes as SVG."""
+"""Draws bytes over time as SVG: a chart for each place, and a sparkline for what keeps growing."""
 
 import bisect
 import math
@@ -10,6 +10,7 @@ from .ledger import Ledger, Place, Series
 _WIDTH, _HEIGHT = 1000, 220
 _LEFT, _TOP, _RIGHT, _BOTTOM = 72, 28, 28, 28
 _STRIP = 10
+_SPARK_WIDTH, _SPARK_HEIGHT = 200, 22
 
 
 class _Axis:
@@ -17,6 +18,7 @@ class _Axis:
 
     def __init__(self, ledger: Ledger) -> None:
         self.timed = ledger.timed
+        self._unit = ledger.findings.unit
         self.start = 0 if ledger.timed else ledger.first_line - 1
         self.span = max(1, (ledger.last_time if ledger.timed else ledger.last_line) - self.start)
 
@@ -34,7 +36,7 @@ class _Axis:
 
     def label(self, x: int) -> str:
         position = self.start + x * self.span // _WIDTH
-        return words.duration(position) if self.timed else f"line {position:,}"
+        return words.duration(position) if self.timed else f"{self._unit} {position:,}"
 
     def ticks(self) -> Iterator[tuple[float, str]]:
         unit, name = words.time_unit(self.span) if self.timed else (1, "")
@@ -102,6 +104,8 @@ def chart(ledger: Ledger, place: Place) -> str:
             path = _path(axis, series, top)
             parts.append(f'<path class="{name} area" d="{path}V{_HEIGHT}Z"/>')
             parts.append(f'<path class="{name} line" d="{path}"/>')
+    if ledger.exit:
+        parts.append(f'<path class="exit" d="M{axis.x(*ledger.exit)} 0V{_HEIGHT}"/>')
     marks = "".join(f"M{x} 0V{_HEIGHT}" for x, values in axis.columns(place.refusals) if values)
     if marks:
         parts.append(f'<path class="failed" d="{marks}"/>')
@@ -117,3 +121,18 @@ def chart(ledger: Ledger, place: Place) -> str:
     box = f"{-_LEFT} {-_TOP} {_LEFT + _WIDTH + _RIGHT} {_TOP + _HEIGHT + _BOTTOM}"
     label = f"{place.name}: live bytes peak at {words.size(place.peak)}"
     return f'<svg viewBox="{box}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
+
+
+def sparkline(lines: list[int], levels: list[int], last_line: int) -> str:
+    """Draws levels in the order of the file, up to last_line. Each pixel shows its highest."""
+    top, level, done = max(levels), 0, 0
+    steps = []
+    for x in range(_SPARK_WIDTH):
+        end = bisect.bisect_right(lines, (x + 1) * last_line // _SPARK_WIDTH)
+        highest = max(level, max(levels[done:end], default=0))
+        steps.append(f"V{_SPARK_HEIGHT - highest * _SPARK_HEIGHT / top:.1f}h1")
+        level, done = levels[end - 1] if end else 0, end
+    return (
+        f'<svg class="sparkline" viewBox="0 0 {_SPARK_WIDTH} {_SPARK_HEIGHT}" aria-hidden="true">'
+        f'<path d="M0 {_SPARK_HEIGHT}{"".join(steps)}V{_SPARK_HEIGHT}Z"/></svg>'
+    )

@@ -1,8 +1,10 @@
 """Replays allocations and frees, and keeps what the page shows."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from .problems import Findings, Unreadable
 
@@ -11,6 +13,24 @@ from .problems import Findings, Unreadable
 Block = tuple[int, str, str, "Pool", int, int, str]
 
 _FAILURES_AT_EACH_END = 25
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The moment at which the page shows what was left, in the page's words."""
+
+    title: str
+    moment: str
+    nothing: str
+
+
+END_OF_FILE = Ending("Never freed", "still live where the file ends", "Every block was freed.")
+EXIT = Ending(
+    "Live at exit",
+    "when the program began to exit",
+    "Every block had been freed when the program began to exit.",
+)
+SNAPSHOT = Ending("Live at the snapshot", "when the snapshot was taken", "No block was live.")
 
 
 class Series(list[int]):
@@ -45,8 +65,16 @@ class Place:
         self.freed_since_peak: list[Block] = []
         """The blocks that were live at the peak and have been freed since."""
         self.never_freed: list[Block] = []
+        self.left: list[Block] = []
+        """The blocks that were live at the ledger's ending."""
+        self.changed_blocks: list[Block] = []
+        """The block that was allocated or freed at each change of live_series."""
         self.live_series, self.reserved_series, self.refusals = Series(), Series(), Series()
         self.pools: list[Pool] = []
+
+    @cached_property
+    def left_bytes(self) -> int:
+        return sum(block[0] for block in self.left)
 
     @property
     def name(self) -> str:
@@ -99,9 +127,12 @@ class Failures:
 
 
 class Ledger:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, format: str) -> None:
         self.findings = findings
-        self.format = ""
+        self.format = format
+        self.ending = END_OF_FILE
+        self.exit: tuple[int, int] | None = None
+        """The line and the time at which the program began to exit, if the file says."""
         self.rows = self.first_line = self.last_line = self.last_time = 0
         self.timed = False
         self.places: dict[tuple[int | None, str], Place] = {}
@@ -124,13 +155,15 @@ class Ledger:
         place = pool.place
         if (older := place.blocks.setdefault(pointer, block)) is not block:
             if "graph" not in older[6]:
-                reason = f"it replaces the block of line {older[4]}, which had not been freed"
+                where = f"{self.findings.unit} {older[4]}"
+                reason = f"it replaces the block of {where}, which had not been freed"
                 self.findings.doubted.add(line, reason)
             self.free(older[3], pointer, line, time)
             place.blocks[pointer] = block
         place.allocations += 1
         place.live = live = place.live + size
         place.live_series.extend((line, time, live))
+        place.changed_blocks.append(block)
         if live > place.peak:
             place.peak, place.peak_line, place.peak_time = live, line, time
             place.freed_since_peak.clear()
@@ -141,6 +174,7 @@ class Ledger:
         place = block[3].place
         place.live -= block[0]
         place.live_series.extend((line, time, place.live))
+        place.changed_blocks.append(block)
         if block[4] <= place.peak_line:
             place.freed_since_peak.append(block)
         return block
@@ -159,7 +193,18 @@ class Ledger:
         if failure.pool:
             failure.pool.place.refusals.extend((failure.line, failure.time, failure.bytes))
 
+    def _live_blocks(self) -> Iterator[Block]:
+        return chain.from_iterable(blocks.values() for blocks in self._devices.values())
+
+    def begin_exit(self, line: int, time: int) -> None:
+        if not self.exit:
+            self.ending, self.exit = EXIT, (line, time)
+            for block in self._live_blocks():
+                block[3].place.left.append(block)
+
     def close(self) -> None:
-        for blocks in self._devices.values():
-            for block in blocks.values():
-                block[3].place.never_freed.append(block)
+        for block in self._live_blocks():
+            block[3].place.never_freed.append(block)
+        if not self.exit:
+            for place in self.places.values():
+                place.left = place.never_freed

@@ -6,9 +6,11 @@ from importlib import resources
 from typing import Any
 
 from . import cells, markup, words
-from .chart import chart
+from .chart import chart, sparkline
+from .growth import Growing
 from .ledger import Failures, Ledger, Place, Pool
 from .markup import faint, size, table, text
+from .table import OWN
 from .tally import Grouping, Holding, holdings
 
 # These limits, with those on tables and texts, keep the page of any trace under 5 MB.
@@ -29,7 +31,10 @@ def ordered(ledger: Ledger) -> list[Place]:
 
 
 def when(ledger: Ledger, line: int, time: int) -> str:
-    return f"{words.duration(time)}, line {line}" if ledger.timed else f"line {line}"
+    if not line:
+        return "the start"
+    position = f"{ledger.findings.unit} {line}"
+    return f"{words.duration(time)}, {position}" if ledger.timed else position
 
 
 def _pool(pool: Pool) -> str:
@@ -55,6 +60,30 @@ def _grouping(field: str, grouping: Grouping, total: int) -> str:
     return table(f"by-{field}", (_HEADS[field], "#Blocks", "#Bytes", "#Share"), rows)
 
 
+def _growing(ledger: Ledger, grown: Growing) -> str:
+    if not grown:
+        return ""
+    end = ledger.exit[0] if ledger.exit else ledger.last_line
+    parts = []
+    for field, (largest, count) in grown.items():
+        rows = []
+        for growth in largest:
+            name, levels = _key(field, growth.key), growth.levels
+            if len(ledger.places) > 1:
+                name += f" {faint(growth.place.name)}"
+            left, blocks = growth.held_at(end)
+            trend = sparkline(growth.lines, levels, end)
+            rows.append((name, trend, size(max(levels)), size(left), f"{blocks:,}"))
+        heads = _HEADS[field], "Over the run", "#Peak", f"#{ledger.ending.title}", "#Blocks"
+        parts.append(table(f"growing-{field}", heads, rows))
+        if count > len(rows):
+            parts.append(f"<p>{faint(f'{count - len(rows):,} more grew by less.')}</p>")
+    if "source" not in grown and ledger.format == OWN.name:
+        hint = "With CUPOOL_SOURCE_LINES=1, a trace of Python or C# names the lines that allocate."
+        parts.append(f"<p>{faint(hint)}</p>")
+    return f'<section id="growing"><h2>What keeps growing</h2>{"".join(parts)}</section>\n'
+
+
 def _holding(ledger: Ledger, held: Holding) -> str:
     parts = []
     for field, grouping in held.by.items():
@@ -74,9 +103,12 @@ def _caption(ledger: Ledger, place: Place) -> str:
         keys.append('<span class="key reserved">Reserved</span>')
     if place.refusals.values:
         keys.append('<span class="key failed">Failed allocation</span>')
+    if ledger.exit:
+        keys.append('<span class="key exit">Exit begins</span>')
     notes = []
     if not ledger.timed:
-        notes.append("The file has no usable times, so the axis is its lines, in order.")
+        unit = ledger.findings.unit
+        notes.append(f"The file has no usable times, so the axis is its {unit}s, in order.")
     if not place.reserved_series.values:
         notes.append("The file has no reserved bytes for this memory.")
     elif silent := sum(pool.reserved is None for pool in place.pools):
@@ -87,11 +119,15 @@ def _caption(ledger: Ledger, place: Place) -> str:
 def _place(ledger: Ledger, place: Place, number: int) -> str:
     halves = []
     peak_at = f", at {when(ledger, place.peak_line, place.peak_time)}"
+    ending = ledger.ending
+    left_at = f", {ending.moment}"
+    if ledger.exit and place.live:
+        left_at += f"; {size(place.live)} never freed"
     for name, title, suffix, empty, held in zip(
-        ("at-peak", "never-freed"),
-        ("Live at the peak", "Never freed"),
-        (peak_at, ", still live where the file ends"),
-        ("Nothing was allocated.", "Every block was freed."),
+        ("at-peak", ending.title.lower().replace(" ", "-")),
+        ("Live at the peak", ending.title),
+        (peak_at, left_at),
+        ("Nothing was allocated.", ending.nothing),
         holdings(place),
         strict=True,
     ):
@@ -127,12 +163,13 @@ def _places(ledger: Ledger) -> tuple[str, str]:
                 f'<a href="#place-{number}">{place.name}</a>' if place in sections else place.name,
                 size(place.peak),
                 size(max(reserved)) if reserved else faint("unknown"),
-                size(place.live),
+                size(place.left_bytes),
                 f"{place.allocations:,}",
                 f'<a class="bad" href="#failed-allocations">{failed:,}</a>' if failed else "0",
             )
         )
-    heads = "Place", "#Peak live", "#Peak reserved", "#Never freed", "#Allocations", "#Failed"
+    left = f"#{ledger.ending.title}"
+    heads = "Place", "#Peak live", "#Peak reserved", left, "#Allocations", "#Failed"
     overview = table("overview", heads, rows)
     if len(sections) < len(places):
         overview += f"<p>Of {len(places):,} places, the {len(sections)} largest have a chart.</p>"
@@ -175,14 +212,15 @@ def _failures(ledger: Ledger, failures: Failures, noun: str) -> str:
 
 
 def _findings(ledger: Ledger) -> str:
+    unit, row = ledger.findings.unit, ledger.findings.row
     parts = [f"<p>{text(note, 1000)}</p>" for note in ledger.findings.notes]
     for fate, problems in ledger.findings.kinds():
-        items = [f"Line {line}: {text(reason, 200)}" for line, reason in problems.described]
+        items = [f"{unit.title()} {at}: {text(reason, 200)}" for at, reason in problems.described]
         if further := problems.further_lines():
-            items.append(f"Also lines {further}")
+            items.append(f"Also {unit}s {further}")
         parts.append(
             f"<details{' open' * (problems.count <= 5)}>"
-            f"<summary>{words.counted(problems.count, 'row')} {fate}</summary>"
+            f"<summary>{words.counted(problems.count, row)} {fate}</summary>"
             f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul></details>"
         )
     if not parts:
@@ -190,9 +228,9 @@ def _findings(ledger: Ledger) -> str:
     return f'<section id="problems"><h2>Problems in the file</h2>{"".join(parts)}</section>\n'
 
 
-def page(ledger: Ledger, name: str) -> str:
+def page(ledger: Ledger, grown: Growing, name: str) -> str:
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    facts = [text(name), ledger.format, words.counted(ledger.rows, "row")]
+    facts = [text(name), ledger.format, words.counted(ledger.rows, ledger.findings.row)]
     if ledger.timed:
         facts.append(words.duration(ledger.last_time))
     overview, places = _places(ledger)
@@ -209,7 +247,7 @@ def page(ledger: Ledger, name: str) -> str:
 </head>
 <body>
 <header><h1>Where the memory went</h1><p>{" · ".join(facts)}</p></header>
-{_findings(ledger)}{overview}
+{_findings(ledger)}{_growing(ledger, grown)}{overview}
 {_failures(ledger, ledger.failed_allocations, "failed allocation")}{places}
 {_failures(ledger, ledger.failed_calls, "other failed call")}</body>
 </html>

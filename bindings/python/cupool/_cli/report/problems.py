@@ -15,7 +15,10 @@ class Unreadable(Exception):
 
 
 def quoted(cell: str) -> str:
-    """A cell as a message shows it: short, and harmless to a terminal."""
+    """A cell as a message shows it. Binary data and control characters are never quoted."""
+    # Bytes that could not be decoded have been spelled out as \xff.
+    if not "".join(cell.split()).isprintable() or "\\x" in cell:
+        return "(not text)"
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
 
 
@@ -48,11 +51,18 @@ class Problems:
 class Findings:
     """Faulty rows by what became of them, and notes on the whole file."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "line") -> None:
+        self.unit = unit
+        """What the file's positions count: lines of a trace, or events of a snapshot."""
         self.skipped = Problems()
         self.doubted = Problems()
         self.unknown = Problems()
         self.notes: list[str] = []
+
+    @property
+    def row(self) -> str:
+        """The word for what is at one position."""
+        return "row" if self.unit == "line" else self.unit
 
     def kinds(self) -> list[tuple[str, Problems]]:
         kinds = [

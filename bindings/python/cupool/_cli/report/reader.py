@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Sequence
-from typing import BinaryIO
 
 from . import cells
 from .ledger import Failure, Ledger, Pool
 from .problems import Findings, Refusal, Unreadable, quoted
-from .source import Progress, Source
+from .source import Bytes, Progress, Source
 from .table import OWN, PLAIN, RMM, Table, check_version
 
 _ACTIONS = {
@@ -140,7 +139,9 @@ class _Reader:
                 elif action == "start":
                     if not self._start(detail, line):
                         break
-                elif action != "exit":
+                elif action == "exit":
+                    ledger.begin_exit(line, time)
+                else:
                     pool = pool or self._pool(*(cell[field][i] for field in _OF_A_POOL))
                     if action == "free":
                         if pointer := pointer or self._pointer(cell["pointer"][i]):
@@ -185,17 +186,18 @@ class _Reader:
         return True
 
 
-def read(file: BinaryIO, progress: Progress) -> Ledger:
+def read(file: Bytes, progress: Progress) -> Ledger:
     findings = Findings()
     table = Table(Source(file, findings, progress), findings)
-    ledger = Ledger(findings)
-    ledger.format = table.format.name
+    ledger = Ledger(findings, table.format.name)
     reader = _Reader(table, ledger)
     for lines, columns in table.batches():
         if not reader.replay(lines, columns):
             break
     ledger.close()
-    if not ledger.rows and findings.skipped.count:
-        line, reason = findings.skipped.described[0]
-        raise Refusal(f"none of its rows can be read; line {line}: {reason}")
+    if not ledger.rows:
+        if problems := findings.skipped.described or findings.unknown.described:
+            line, reason = problems[0]
+            raise Refusal(f"none of its rows can be read; line {line}: {reason}")
+        raise Refusal("it has a header and no rows")
     return ledger

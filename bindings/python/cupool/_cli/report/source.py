@@ -1,21 +1,22 @@
-"""Turns a file into lines of text, whatever its compression, encoding and line ends."""
+"""Opens a file that may be gzipped, and reads its lines. It never seeks, so a pipe will do."""
 
-import codecs
-import itertools
-import re
+import gzip
+import io
+import json
 import zlib
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from functools import partial
 
 from .problems import Findings, Refusal
 
-# A progress callback is given the bytes read from the file, and the bytes of text that they gave.
-Progress = Callable[[int, int], None]
+# A progress callback is given how many bytes have been read so far, counted after decompression.
+Progress = Callable[[int], None]
+Bytes = io.BufferedReader | gzip.GzipFile
 
-_CHUNK = 1 << 16
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+
+_BATCH_CHARACTERS = 1 << 16
 _LONGEST_LINE = 1 << 20
-_GZIP = b"\x1f\x8b"
-_GZIP_TRAILER = 8
 _OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -25,119 +26,49 @@ _OTHER_KINDS = {
 }
 
 
-def _encoding_of(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([^\0]\0){4}", start):
-        return "utf-16-le"
-    if re.match(rb"(\0[^\0]){4}", start):
-        return "utf-16-be"
-    return "utf-8-sig"
+def unpacked(file: io.BufferedReader) -> Bytes:
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
 
 
 class Source:
-    """A trace's lines. It never seeks, so the file may be a pipe."""
+    """The lines of a trace."""
 
-    def __init__(self, file: BinaryIO, findings: Findings, progress: Progress) -> None:
-        self._file = file
+    def __init__(self, file: Bytes, findings: Findings, progress: Progress) -> None:
+        start = file.peek(8)
+        for magic, kind in _OTHER_KINDS.items():
+            if start.startswith(magic):
+                raise Refusal(f"it is {kind}")
+        self._text = io.TextIOWrapper(file, json.detect_encoding(start), "backslashreplace")
         self._findings = findings
         self._progress = progress
-        self._done = 0
         self.unfinished = ""
-        """The text after the last line end. This and cut_off are set once all lines are read."""
-        self.cut_off = False
+        """The text after the last line end. It is set once all lines have been read."""
 
-    def _chunks(self) -> Iterator[bytes]:
-        while chunk := self._file.read(_CHUNK):
-            self._done += len(chunk)
-            yield chunk
-
-    def _cut(self, note: str) -> None:
-        self.cut_off = True
-        self._findings.notes.append(note)
-
-    def _inflated(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Decompresses gzip up to the first damaged byte.
-
-        The gzip module is not used, since it drops the text that comes just before the damage.
-        """
-        inflater = zlib.decompressobj(zlib.MAX_WBITS + 16)
-        # A crash may leave zeros at the end of the file, which would inflate to plausible text. So
-        # zeros are held back until other data follows them.
-        zeros = 0
-        data = b""
-        before = inflater.copy()
+    def _lines(self) -> Iterator[str]:
+        """Yields the complete lines. Only the start of a very long line is kept."""
+        start = ""
         try:
-            for chunk in chunks:
-                if not (body := chunk.rstrip(b"\0")):
-                    zeros += len(chunk)
-                    continue
-                data, zeros = bytes(min(zeros, _LONGEST_LINE)) + body, len(chunk) - len(body)
-                while data := data.lstrip(b"\0") if inflater.eof else data:
-                    if inflater.eof:
-                        inflater = zlib.decompressobj(zlib.MAX_WBITS + 16)
-                    before = inflater.copy()
-                    yield inflater.decompress(data)
-                    data = inflater.unused_data
-        except zlib.error as error:
-            try:
-                for i in range(len(data)):
-                    yield before.decompress(data[i : i + 1])
-            except zlib.error:
-                pass
-            self._cut(
-                f"The compressed data is damaged ({error}). It was read as far as it goes, "
+            for piece in iter(partial(self._text.readline, _LONGEST_LINE), ""):
+                if piece[-1] == "\n":
+                    yield start or piece[:-1]
+                    start = ""
+                else:
+                    start = start or piece
+            self.unfinished = start
+        except GZIP_ERRORS:
+            self._findings.notes.append(
+                "The compressed file is cut off or damaged. It was read as far as it goes, "
                 "and rows may be wrong or missing."
             )
-            return
-        try:
-            inflater.decompress(bytes(min(zeros, 2 * _GZIP_TRAILER)))
-        except zlib.error:
-            pass
-        else:
-            if inflater.eof:
-                return
-        self._cut("The compressed file is cut off. It was read as far as it goes.")
-
-    def _text(self) -> Iterator[str]:
-        chunks = self._chunks()
-        first = next(chunks, b"")
-        if first.startswith(_GZIP):
-            chunks = self._inflated(itertools.chain([first], chunks))
-            first = b""
-            while len(first) < 8 and (more := next(chunks, None)) is not None:
-                first += more
-        for magic, kind in _OTHER_KINDS.items():
-            if first.startswith(magic):
-                raise Refusal(f"it is {kind}")
-        decoder = codecs.getincrementaldecoder(_encoding_of(first))("backslashreplace")
-        text = 0
-        for chunk in itertools.chain([first], chunks):
-            for start in range(0, len(chunk), _CHUNK):
-                self._progress(self._done, text + start)
-                yield decoder.decode(chunk[start : start + _CHUNK])
-            text += len(chunk)
-        yield decoder.decode(b"", final=True)
 
     def batches(self) -> Iterator[list[str]]:
-        """The complete lines, many at a time. A run of NULs becomes one."""
-        rest = ""
-        for more in self._text():
-            text = rest + more
-            if "\0" in text:
-                text = re.sub("\0+", "\0", text)
-            held = "\r" if text.endswith("\r") else ""
-            if "\r" in text:
-                text = text.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n")
-            *lines, rest = text.split("\n")
-            rest = rest[:_LONGEST_LINE] + held
-            yield lines
-        if rest.endswith("\r"):
-            yield [rest[:-1]]
-        elif rest.endswith("\0"):
-            self._cut("The file ends in zero bytes, as after a crash. It was read up to them.")
-            self.unfinished = rest[:-1]
-        else:
-            self.unfinished = rest
+        """Yields the complete lines, many at a time."""
+        batch: list[str] = []
+        done, due = 0, _BATCH_CHARACTERS
+        for line in self._lines():
+            batch.append(line)
+            if (done := done + len(line) + 1) >= due:
+                self._progress(done)
+                yield batch
+                batch, due = [], done + _BATCH_CHARACTERS
+        yield batch

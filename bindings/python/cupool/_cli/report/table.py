@@ -107,13 +107,14 @@ class Table:
             nearest = missing[0 if "timeus" in names else 1 if "thread" in names else 2]
             lack = lack or f"the header on line {number} lacks the column {' and '.join(nearest)}"
         check_version("\n".join(lines))
+        if self._findings.notes:
+            raise Refusal("it is a gzip file that is cut off or damaged before a trace's header")
         if not any(line.strip() for line in lines):
-            cause = "it is cut off before its header" if self._source.cut_off else "it is empty"
-            raise Refusal(cause)
+            raise Refusal("it is empty")
         raise Refusal(
-            f"{lack or f'it has no header, and starts with {quoted(lines[0])}'}; pass a file from "
-            "CUPOOL_TRACE, one with the columns action,id,bytes, or an RMM log "
-            "(Thread,Time,Action,Pointer,Size,Stream)"
+            f"{lack or 'it is not a trace, since it has no header of one'}; pass a file from "
+            "CUPOOL_TRACE, a PyTorch memory snapshot, a file with the columns action,id,bytes, or "
+            "an RMM log (Thread,Time,Action,Pointer,Size,Stream)"
         )
 
     def _row(self, line: str) -> list[str]:
@@ -150,8 +151,8 @@ class Table:
             short = len(row) < self.width
         except Unreadable:
             short = True
-        if short or self._source.cut_off:
-            self._findings.skipped.add(number, f"it is cut off: {quoted(line)}")
+        if short:
+            self._findings.skipped.add(number, "it is cut off")
             return
         self._doubt_end(row, number, "it has no line end")
         yield number, row

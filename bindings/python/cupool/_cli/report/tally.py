@@ -1,4 +1,4 @@
-"""Groups the blocks that were live at the peak, and those that were never freed."""
+"""Groups the blocks that were live at the peak, and those that were left at the end."""
 
 import heapq
 from collections import Counter
@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 
 _SHOWN = 10
 _BYTES, _TAG, _SOURCE, _POOL = map(itemgetter, range(4))
-_FIELDS = {"tag": _TAG, "source": _SOURCE, "size": _BYTES, "pool": _POOL}
+_FIELDS = {"source": _SOURCE, "tag": _TAG, "size": _BYTES, "pool": _POOL}
 
 
 @dataclass
@@ -45,7 +45,8 @@ def _keys(field: str, blocks: list[Block]) -> list[Any]:
     return cells.texts(keys) if field in ("tag", "source") else list(keys)
 
 
-def _add(sums: dict[Any, int], keys: list[Any], sizes: Iterable[int]) -> dict[Any, int]:
+def _sums(keys: list[Any], sizes: list[int]) -> dict[Any, int]:
+    sums: dict[Any, int] = {}
     get = sums.get
     for key, size in zip(keys, sizes, strict=True):
         sums[key] = get(key, 0) + size
@@ -75,25 +76,19 @@ def _top(sums: dict[Any, int], keys: list[Any], total: int) -> Grouping:
     return Grouping([Group(key, size, counts[key]) for key, size in largest.items()], rest)
 
 
-def holdings(place: Place) -> tuple[Holding, Holding]:
-    """What was live at the peak, and at the end. The blocks that they share are summed once."""
-    shared = [block for block in place.never_freed if block[4] <= place.peak_line]
-    later = [block for block in place.never_freed if block[4] > place.peak_line]
-    shared_sizes = list(map(_BYTES, shared))
-    shared_largest = _largest(shared, shared_sizes)
-    parts = place.freed_since_peak, later
-    results = []
-    for own, total in zip(parts, (place.peak, place.live), strict=True):
-        blocks = shared_largest + own
-        largest = _largest(blocks, list(map(_BYTES, blocks)))
-        results.append(Holding(total, len(shared) + len(own), {}, largest))
+def _holding(place: Place, blocks: list[Block]) -> Holding:
+    sizes = list(map(_BYTES, blocks))
+    held = Holding(sum(sizes), len(blocks), {}, _largest(blocks, sizes))
     for field in _FIELDS:
-        if field == "pool" and len(place.pools) == 1:
-            continue
-        shared_keys = _keys(field, shared)
-        shared_sums = _add({}, shared_keys, shared_sizes)
-        for result, own in zip(results, parts, strict=True):
-            keys = _keys(field, own)
-            sums = _add(shared_sums.copy(), keys, map(_BYTES, own)) if own else shared_sums
-            result.by[field] = _top(sums, shared_keys + keys, result.bytes)
-    return results[0], results[1]
+        if field != "pool" or len(place.pools) > 1:
+            keys = _keys(field, blocks)
+            held.by[field] = _top(_sums(keys, sizes), keys, held.bytes)
+    return held
+
+
+def holdings(place: Place) -> tuple[Holding, Holding]:
+    """What was live at the peak, and what was left. After a leak they are often the same."""
+    kept = [block for block in place.never_freed if block[4] <= place.peak_line]
+    blocks = sorted(kept + place.freed_since_peak, key=itemgetter(4))
+    at_peak = _holding(place, blocks)
+    return at_peak, at_peak if blocks == place.left else _holding(place, place.left)

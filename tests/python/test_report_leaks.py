@@ -1,0 +1,200 @@
+"""Finding a leak in the report: what was live at exit, and what keeps growing."""
+
+import random
+import re
+import textwrap
+
+import pytest
+from reports import HEAD, alloc, command, page_of, rows_of, words_of
+
+
+class Program:
+    """Writes the trace of a made-up program."""
+
+    def __init__(self):
+        self.rows = []
+
+    def alloc(self, source, size, tag=""):
+        n = len(self.rows) + 1
+        self.rows.append(f"alloc,{n},0,device,1,,2,{n:#x},{size},{tag},{source},\n")
+        return n, size
+
+    def free(self, *blocks):
+        for n, size in blocks:
+            self.rows.append(f"free,{len(self.rows) + 1},0,device,1,,2,{n:#x},{size},,,\n")
+
+    def step(self, source="model"):
+        """A forward pass that holds its activations, and a backward pass that frees them."""
+        for block in reversed([self.alloc(source, 10**6) for _ in range(10)]):
+            self.free(self.alloc("backward", 10**6), block)
+
+    def page(self):
+        return page_of(HEAD + "".join(self.rows))
+
+    def growing(self, field="source"):
+        page = self.page()
+        found = f'class="growing-{field}"' in page
+        return [row[0] for row in rows_of(page, f"growing-{field}")] if found else []
+
+
+@pytest.fixture
+def program():
+    made = Program()
+    for _ in range(20):
+        made.alloc("weights", 10**7)
+    return made
+
+
+@pytest.mark.parametrize("steps", [4, 5, 6, 7, 9, 13, 30, 500])
+def test_a_small_leak_is_found_among_the_large_temporaries_of_its_own_line(program, steps):
+    for _ in range(steps):
+        program.step()
+        program.alloc("model", 512)
+    assert program.growing() == ["model"]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 4, 5, 8, 100])
+def test_steps_that_free_what_they_allocate_do_not_grow(program, steps):
+    for _ in range(2 + steps):
+        program.step()
+    assert 'id="growing"' not in program.page()
+
+
+def test_each_shape_of_leak_is_found_with_the_largest_first(program):
+    joined, local = program.alloc("concatenated", 1), []
+    for step in range(200):
+        program.step()
+        joined, older = program.alloc("concatenated", 5000 * (step + 1)), joined
+        program.free(older)
+        local.append(program.alloc("freed on return", 4000))
+        if step < 120:
+            program.alloc("only in training", 3000)
+        if step >= 130:
+            program.alloc("only in evaluation", 2000)
+        if step % 40 == 39:
+            program.alloc("each epoch", 1000)
+    program.free(*local)
+    assert program.growing() == [
+        "concatenated",
+        "freed on return",
+        "only in training",
+        "only in evaluation",
+        "each epoch",
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_memory_that_levels_off_or_is_given_back_does_not_grow(program, seed):
+    pick = random.Random(seed)
+    held = {name: [] for name in ("cache", "ring", "two epochs", "five epochs")}
+    for step in range(200):
+        program.step()
+        for name, most in (("cache", 100), ("ring", 10)):
+            held[name].append(program.alloc(name, pick.randrange(1, 999) if most == 10 else 500))
+            if len(held[name]) > most:
+                program.free(held[name].pop(0))
+        for name, period in (("two epochs", 100), ("five epochs", 40)):
+            if step % period == 0:
+                program.free(*held[name])
+                held[name].clear()
+            held[name].append(program.alloc(name, 700))
+    assert program.growing() == []
+
+
+def test_lines_tags_and_the_sizes_of_unnamed_blocks_are_judged_apart(program):
+    for step in range(30):
+        program.step()
+        program.alloc("one line", 100, tag=f"step {step}")
+        program.alloc(f"line {step}", 200, tag="<one tag>")
+        program.alloc("", 300)
+    found = [program.growing(field) for field in ("source", "tag", "size")]
+    assert found == [["one line"], ["<one tag>"], ["300"]] and "<one tag>" not in program.page()
+
+
+def test_only_the_ten_largest_are_listed(program):
+    for _ in range(30):
+        for line in range(1, 14):
+            program.alloc(line, line)
+    assert program.growing() == [str(line) for line in range(13, 3, -1)]
+    assert "3 more grew by less" in program.page()
+
+
+def test_rows_after_the_exit_are_read_but_do_not_change_what_was_live_at_it():
+    after = "exit,3,,,,,,,,,,\nfree,4,0,device,1,,2,0x100,100,,,\n" + alloc(5, 9000, "late")
+    page = page_of(HEAD + alloc(1, 100, "a") + alloc(2, 20, "b") + after)
+    assert rows_of(page, "overview") == [
+        ["GPU 0, device memory", "9020", "unknown", "120", "3", "0"]
+    ]
+    assert [row[0] for row in rows_of(page, "live-at-exit", "by-tag")] == ["a", "b"]
+    assert [row[0] for row in rows_of(page, "at-peak", "by-tag")] == ["late", "b"]
+    assert "120 in 2 blocks, when the program began to exit; 9020 never freed" in words_of(page)
+    assert 'id="problems"' not in page
+
+
+@pytest.fixture
+def traced(tmp_path, monkeypatch):
+    """Turns the trace on for child processes, and returns a function that makes its page."""
+    monkeypatch.setenv("CUPOOL_TRACE", str(tmp_path / "trace.csv"))
+    monkeypatch.setenv("CUPOOL_SOURCE_LINES", "1")
+
+    def report():
+        result = command("report", tmp_path / "trace.csv", "-o", tmp_path / "page.html")
+        assert result.returncode == 0, result.stderr
+        return (tmp_path / "page.html").read_text(encoding="utf-8"), result.stderr
+
+    return report
+
+
+def check_three_leaks(code, page, printed, leaked):
+    """The page must begin with the three lines that the code marks, and what each has leaked."""
+    lines = enumerate(textwrap.dedent(code).splitlines(), 1)
+    sources = [f"<string>:{number}" for number, line in lines if "# leak" in line]
+    assert re.search("<section[^>]*>", page)[0] == '<section id="growing">'
+    rows = rows_of(page, "growing-source")
+    assert [row[0].split()[0] for row in rows] == sources
+    assert re.findall(r"keeps growing: source (\S+),", printed) == sources
+    at_exit = {row[0]: row[1:3] for row in rows_of(page, "live-at-exit", "by-source")}
+    for source, row, size in zip(sources, rows, leaked, strict=True):
+        assert at_exit[source] == [row[4], row[3]]
+        # CuPy rounds a size up to 512 bytes.
+        assert row[4] == "30" and size <= int(row[3]) // 30 < size + 512
+
+
+def test_the_page_of_a_leaking_program_begins_with_its_three_lines(gpu, traced, child):
+    code = """
+        import cupool
+        pool = cupool.Device(0).pool
+        weights, history, masks, sums = [pool.buffer(1 << 22) for _ in range(8)], [], [], []
+        for _ in range(30):
+            hidden, logits = pool.buffer(1 << 22), pool.buffer(1 << 20)  # leak
+            gradients = [pool.buffer(1 << 22) for _ in weights]
+            del hidden
+            history.append(logits)
+            masks.append(pool.buffer(800_000, tag="masks"))  # leak
+            sums.append(pool.buffer(400_000))  # leak
+    """
+    child(code)
+    page, printed = traced()
+    check_three_leaks(code, page, printed, [1 << 20, 800_000, 400_000])
+    assert [row[0] for row in rows_of(page, "growing-tag")] == ["masks"]
+
+
+def test_the_page_of_a_pytorch_and_cupy_loop_begins_with_its_three_leaking_lines(run, traced):
+    code = """
+        import cupy, torch, cupool
+        pool = cupool.Pool(cupool.Device(0), name="job")
+        cupool.torch.install(pool), cupool.cupy.install(pool)
+        model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU()).cuda()
+        optimizer, history, masks, sums = torch.optim.AdamW(model.parameters()), [], [], []
+        # The first product allocates cuBLAS's workspaces, which stay live but are no leak.
+        model(torch.randn(512, 512).cuda()).sum().backward()
+        for _ in range(30):
+            logits = model(torch.randn(512, 512).cuda())  # leak
+            optimizer.zero_grad(), logits.square().mean().backward(), optimizer.step()
+            history.append(logits.detach())
+            masks.append(cupy.zeros(100_000))  # leak
+            sums.append(masks[-1][:50_000] + 1)  # leak
+        print("done")
+    """
+    run("torch cupy", code)
+    check_three_leaks(code, *traced(), [1 << 20, 800_000, 400_000])

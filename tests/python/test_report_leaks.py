@@ -47,6 +47,8 @@ def program():
 
 @pytest.mark.parametrize("steps", [4, 5, 6, 7, 9, 13, 30, 500])
 def test_a_small_leak_is_found_among_the_large_temporaries_of_its_own_line(program, steps):
+    # Like cuBLAS's workspace, this comes from the same line and is no leak.
+    program.alloc("model", 1 << 25)
     for _ in range(steps):
         program.step()
         program.alloc("model", 512)

@@ -8,11 +8,32 @@ import random
 import struct
 
 import pytest
-from reports import command, faults, ledger_of, page_of, rows_of, words_of
+from reports import SAMPLES, command, faults, ledger_of, page_of, rows_of, words_of
 
 from cupool._cli.report.problems import Refusal
 
 PACKAGES = "/env/lib/python3.12/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("name", "peak_reserved"), [("cpp", 92274688), ("expandable", 111149056), ("short", 92274688)]
+)
+def test_a_recorded_snapshot_shows_its_two_leaks_and_pytorch_s_own_figures(
+    name, peak_reserved, tmp_path
+):
+    result = command("report", SAMPLES / f"snapshot_{name}.pickle.gz", "-o", tmp_path / "page.html")
+    assert result.returncode == 0
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    [[place, *figures, _, failed]] = rows_of(page, "overview")
+    assert (place, failed) == ("GPU 0, device memory", "1") and 'id="problems"' not in page
+    assert list(map(int, figures)) == [90383240, peak_reserved, 86588928]
+    # Line 14 also holds cuBLAS's workspace of 32 MiB.
+    assert [[row[0], *row[3:]] for row in rows_of(page, "growing-source")] == [
+        ["/tmp/demo/train.py:14", str(44 << 20), "13"],
+        ["/tmp/demo/train.py:19", "4800000", "12"],
+    ]
+    assert "86588928 in 28 blocks, when the snapshot was taken" in words_of(page)
+    assert f"{4 << 40} at " in words_of(page) and "source /tmp/demo/train.py:21" in words_of(page)
 
 
 def frames(*files):

@@ -24,6 +24,10 @@ _MIN_RISES = 3
 _MIN_SHARE_OF_RUN = 0.25
 
 
+def _sign(change: int) -> int:
+    return (change > 0) - (change < 0)
+
+
 @dataclass
 class Growth:
     """The history of the blocks in one place that share a source, a tag or a size."""
@@ -44,7 +48,7 @@ class Growth:
     def held_at(self, line: int) -> tuple[int, int]:
         """The bytes and the number of blocks that are live after a line of the file."""
         changes = self.changes[: bisect.bisect_right(self.lines, line)]
-        return sum(changes), sum((change > 0) - (change < 0) for change in changes)
+        return sum(changes), sum(map(_sign, changes))
 
 
 # For each field that has any, those that grew the most, and how many there are in all.
@@ -56,6 +60,10 @@ def _floors(lines: list[int], held: list[int], parts: int) -> list[int]:
     span = lines[-1] - lines[0] + 1
     cuts = [bisect.bisect_left(lines, lines[0] + span * i / parts) for i in range(parts + 1)]
     return [min(held[start:end]) for start, end in pairwise(cuts) if start < end]
+
+
+def _always_rises(floors: list[int]) -> bool:
+    return len(floors) > _MIN_RISES and all(a < b for a, b in pairwise(floors))
 
 
 def _rising_floor(growth: Growth, min_span: float) -> int:
@@ -72,10 +80,10 @@ def _rising_floor(growth: Growth, min_span: float) -> int:
         rising = len(set(floors)) > _MIN_RISES and floors[-1] > floors[-3]
     else:
         # In a run of few steps, a part may lie within one step, where temporaries raise its floor.
-        # Longer parts avoid that. But so few can rise by chance, so they must rise steeply.
+        # Longer parts avoid that. But so few can rise by chance, so the number of blocks must too.
+        counts = list(compress(accumulate(map(_sign, growth.changes), initial=0), allocates))
         floors = _floors(lines, held, _MIN_RISES + 1)
-        rises = list(map(sub, floors[1:], floors))
-        rising = len(rises) == _MIN_RISES and min(rises) > 0 and sum(rises[1:]) >= rises[0]
+        rising = _always_rises(floors) and _always_rises(_floors(lines, counts, _MIN_RISES + 1))
     return floors[-1] if rising else 0
 
 

@@ -49,6 +49,7 @@ typedef cupool_handle cupool_buffer;
 typedef cupool_handle cupool_event;
 typedef cupool_handle cupool_scope;
 typedef cupool_handle cupool_hook;
+typedef cupool_handle cupool_graph_heap;
 
 /* Ownership is always stated: 0 is neither, and is refused. */
 #define CUPOOL_OWNED    1u /* cupool destroys or frees it when nothing needs it any more */
@@ -247,8 +248,8 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 /* One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the environment
  * makes every pool so, for compute-sanitizer. Fixed when the pool is made. */
 #define CUPOOL_POOL_DIRECT 1u
-/* On a capturing stream, serve ordinary memory instead of the graph's. Such a block is not reused
- * while the graph lives. */
+/* On a capturing stream, serve ordinary memory from a graph heap, in place of the graph's
+ * allocation nodes. See "Graph heaps" below. */
 #define CUPOOL_POOL_ORDINARY_IN_CAPTURE 2u
 /* Each turns off one way in which the driver's pool reuses memory freed on another stream. */
 #define CUPOOL_POOL_NO_EVENT_REUSE         4u  /* when an event already orders the two */
@@ -323,6 +324,8 @@ typedef struct cupool_pool_stats {
     uint64_t spill_count;         /* blocks ever spilled */
     uint64_t paused_bytes;        /* live in a paused pool; live_bytes counts them too */
     uint64_t backup_bytes;        /* the host memory that holds a paused pool's contents */
+    uint64_t graph_bytes;         /* reserved, and held by graph heaps; live blocks there too */
+    uint64_t retry_count;         /* how often an allocation had to trim and try again */
 } cupool_pool_stats;
 
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
@@ -406,10 +409,12 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 
 typedef struct cupool_alloc_options {
     uint32_t struct_size;
-    uint32_t flags;     /* CUPOOL_ALLOC_ bits */
-    uint64_t alignment; /* a power of two up to 2 MiB; default and least 512 */
-    const char *tag;    /* what the block is for: UTF-8, at most 127 bytes, copied */
-    const char *source; /* where it was asked for, such as "train.c:12"; likewise */
+    uint32_t flags;               /* CUPOOL_ALLOC_ bits */
+    uint64_t alignment;           /* a power of two up to 2 MiB; default and least 512 */
+    const char *tag;              /* what the block is for: UTF-8, at most 127 bytes, copied */
+    const char *source;           /* where it was asked for, such as "train.c:12"; likewise */
+    cupool_graph_heap graph_heap; /* to allocate from; see cupool_graph_heap_create */
+    cupool_ptr address; /* in that heap, where such a block has been before; default anywhere */
 } cupool_alloc_options;
 
 typedef struct cupool_pointer_info {
@@ -424,8 +429,8 @@ typedef struct cupool_pointer_info {
 } cupool_pointer_info;
 
 /* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
- * Zero bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or
- * limit counts; ordinary memory there is waited for, on a stream of its own.
+ * Zero bytes give pointer 0. On a capturing stream the block is a node of the graph, which no
+ * statistic or limit counts; ordinary memory there is waited for, on a stream of its own.
  * It waits when the bytes that are queued, or idle behind other streams, are past their cap, and
  * does slow frees before it would add to many that are due. When memory runs out it trims the
  * device's pools if that can help, calls the pool's pressure callbacks and starts again, spills if
@@ -570,6 +575,29 @@ CUPOOL_API cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_s
  * runtime calls this as the process begins to exit, before it frees its own objects. So the first
  * call also prints the list that CUPOOL_LEAKS asks for, and writes the trace's exit row. */
 CUPOOL_API cupool_status cupool_callbacks_disable(void);
+
+/* ---- Graph heaps ----
+ *
+ * Ordinary memory that is allocated during a capture comes from a heap that the graph holds. A
+ * block that is freed on its own stream, and is marked for no other, is reused at once within the
+ * capture, so every launch may overwrite it. Nothing else gets the heap's memory until the graph
+ * and its executables are destroyed. Each graph has its own heap, unless it joins a shared one.
+ * Pools that are shareable, or whose memory the CPU can touch, hold each block until the graph dies
+ * instead, and so does a direct pool outside a shared heap. */
+
+/* Creates a heap for graphs to share; flags must be 0. It keeps its memory until its last handle is
+ * released and its graphs have died. Like any heap, it reuses a block only for the same pool and
+ * stream, so capture its graphs on one stream.
+ * An allocation that names the heap in its options comes from it even outside a capture, and in one
+ * it joins the capture to the heap. Such an allocation may ask for the address of a freed block, to
+ * make that block live again as a graph left it; it waits for the block's uses if it has to. */
+CUPOOL_API cupool_status cupool_graph_heap_create(uint32_t flags, cupool_graph_heap *out);
+
+/* Makes the capture under way on the stream take ordinary memory from the heap, whatever its pools'
+ * flags, while the heap has a handle and until another capture joins it. This promises that the
+ * heap's graphs never run at the same time. A block that was freed, or was not yet allocated, when
+ * one of them was captured may be overwritten by each launch of that one. */
+CUPOOL_API cupool_status cupool_graph_heap_join(cupool_graph_heap heap, cupool_stream stream);
 
 /* ---- Pressure callbacks ---- */
 
@@ -738,6 +766,29 @@ typedef struct cupool_live_block {
  * or frees meanwhile may be left out. It works on a lost device too. */
 CUPOOL_API cupool_status cupool_pool_list_blocks(cupool_pool pool, cupool_live_block *blocks,
                                                  uint64_t capacity, uint64_t *count);
+
+#define CUPOOL_SEGMENT_SMALL 1u /* it is for small blocks */
+#define CUPOOL_SEGMENT_GRAPH 2u /* a graph heap holds it */
+
+/* A piece of a pool's memory. Its three kinds of block add up to its size. */
+typedef struct cupool_segment_info {
+    uint32_t struct_size;
+    uint32_t flags;         /* CUPOOL_SEGMENT_ bits */
+    cupool_ptr base;        /* its start */
+    uint64_t bytes;         /* its size */
+    uint64_t stream_id;     /* of the stream that it serves */
+    uint64_t live_bytes;    /* as given, with their rounding */
+    uint64_t live_blocks;   /* not yet freed */
+    uint64_t queued_bytes;  /* likewise as given */
+    uint64_t queued_blocks; /* freed, but waiting for a stream or a graph */
+    uint64_t idle_bytes;    /* the rest */
+    uint64_t idle_blocks;   /* the holes that those lie in */
+} cupool_segment_info;
+
+/* Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable pool has one for
+ * each run of mapped pages. What a driver pool has reserved and not handed out is in none. */
+CUPOOL_API cupool_status cupool_pool_list_segments(cupool_pool pool, cupool_segment_info *segments,
+                                                   uint64_t capacity, uint64_t *count);
 
 #define CUPOOL_TYPE_INT8     1u
 #define CUPOOL_TYPE_UINT8    2u

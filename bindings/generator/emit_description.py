@@ -3,7 +3,7 @@
 from header import Abi, Member, Type
 
 FFI = {"int32_t": "sint32", "uint32_t": "uint32", "uint64_t": "uint64"}
-KINDS = ("handle", "device", "pool", "stream", "event", "buffer", "scope")
+KINDS = ("handle", "device", "pool", "stream", "event", "buffer", "graph_heap", "scope")
 
 PREAMBLE = """\
 /* Generated from cupool.h by bindings/generator. Do not edit. Define the macros, then include. */

@@ -1,5 +1,6 @@
 #include "alloc/alloc.h"
 
+#include "alloc/for_graphs.h"
 #include "alloc/oom.h"
 #include "alloc/pressure.h"
 #include "core/label.h"
@@ -37,12 +38,14 @@ static Block *alloc_within_limit_and_lock(Call *call, AllocAttempt *attempt) {
     if (!admitted)
         return note_oom(attempt, OOM_LIMIT);
 
-    Block *block = grow_and_lock(call, attempt);
+    Block *block =
+        attempt->address ? for_graphs_place_and_lock(call, attempt) : grow_and_lock(call, attempt);
     if (!block)
         lock_take(lock);
     arena->pending_bytes -= bytes;
     if (block) {
         arena_count_alloc(arena, bytes);
+        arena->graph_freed_bytes = sub_sat(arena->graph_freed_bytes, bytes);
     } else {
         arena_unadmit(arena, bytes);
         lock_drop(lock);
@@ -64,6 +67,7 @@ static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
     if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
         return NULL;
     attempt->overshot = false;
+    pool->retries++;
     reclaim(call, pool, true, 0);
     block = device_ready(call, pool->device) ? alloc_within_limit_and_lock(call, attempt) : NULL;
     if (block || !attempt->overshot)
@@ -122,8 +126,10 @@ static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
     return block;
 }
 
+/* Decides where the block comes from. If that is a graph heap, the attempt moves to its arena, and
+ * has a ref on it. */
 static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
-    const Pool *pool = attempt->arena->pool;
+    Pool *pool = attempt->arena->pool;
     if (attempt->bytes > MAX_REQUEST)
         return FAIL(call, OVERFLOW,
                     "%" PRIu64 " bytes would wrap when rounded up; check for a negative size",
@@ -133,31 +139,38 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
                     "pool \"%s\" is another process's, and only that one can allocate from it; use "
                     "cupool_buffer_import",
                     pool->name);
-    if (!pool_check_running(call, pool))
-        return false;
-    attempt->origin = pool->direct ? ORIGIN_DIRECT : ORIGIN_HEAP;
-    attempt->on_side_stream = call->access == ACCESS_BLOCKED;
-    if (call->access != ACCESS_CAPTURED)
-        return true;
-    attempt->on_side_stream =
+    bool captured = call->access == ACCESS_CAPTURED;
+    bool ordinary =
         (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) || pool->provider.ops != &driver_pool_ops;
-    attempt->origin = attempt->on_side_stream ? ORIGIN_DIRECT : ORIGIN_GRAPH;
-    return state != BLOCK_BUFFER || attempt->on_side_stream ||
-           FAIL(call, CAPTURE,
-                "the stream is capturing a graph, whose memory a buffer cannot own; use "
-                "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
+    GraphHeap *graph_heap = NULL;
+    if (!pool_check_running(call, pool) ||
+        !for_graphs_choose_heap(call, pool, &ordinary, &graph_heap))
+        return false;
+    attempt->on_side_stream = captured ? ordinary : call->access == ACCESS_BLOCKED;
+    attempt->origin = graph_heap                 ? ORIGIN_HEAP
+                      : captured && !ordinary    ? ORIGIN_GRAPH
+                      : captured || pool->direct ? ORIGIN_DIRECT
+                                                 : ORIGIN_HEAP;
+    if (attempt->origin == ORIGIN_GRAPH && state == BLOCK_BUFFER)
+        return FAIL(call, CAPTURE,
+                    "the stream is capturing a graph, whose memory a buffer cannot own; use "
+                    "cupool_alloc, or a pool with CUPOOL_POOL_ORDINARY_IN_CAPTURE");
+    return !graph_heap || (attempt->arena = arena_open(call, pool, graph_heap));
 }
 
-static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest request) {
-    AllocAttempt attempt = {
-        .arena = arena, .bytes = request.bytes, .alignment = max_u64(request.alignment, HEAP_UNIT)};
-    if (!plan(call, &attempt, request.state))
-        return NULL;
+/* A graph holds a spilled block only if it was allocated during the capture. */
+static bool may_spill(const Call *call, const AllocAttempt *attempt) {
+    return attempt->origin != ORIGIN_GRAPH && !attempt->address &&
+           (call->capture || !attempt->arena->graph_heap);
+}
+
+static Block *alloc_as_planned_and_lock(Call *call, AllocAttempt attempt, AllocRequest request) {
+    Arena *arena = attempt.arena;
     Block *block = alloc_under_pressure_and_lock(call, &attempt);
     Provider *provider = &arena->pool->provider;
     if (!block && attempt.refused && provider->ops->remaps && !device_check(arena->pool->device))
         DEVICE_CALL(arena->pool->device, provider->ops->trim(provider, attempt.reserved_before));
-    if (!block && is_oom(call, &attempt) && attempt.origin != ORIGIN_GRAPH)
+    if (!block && is_oom(call, &attempt) && may_spill(call, &attempt))
         block = spill_and_lock(call, &attempt);
     if (!block) {
         /* A device that has faulted is not short of memory. */
@@ -181,8 +194,27 @@ static Block *alloc_untraced_and_lock(Call *call, Arena *arena, AllocRequest req
     return NULL;
 }
 
+/* Drops a ref on the arena that gave a block, or failed to. */
+static Block *leave_arena(Call *call, Arena *arena, Block *block) {
+    if (block)
+        arena_drop_ref(call, arena);
+    else
+        WITH_LOCK (&call->stream->lock)
+            arena_drop_ref(call, arena);
+    return block;
+}
+
 Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request) {
-    Block *block = alloc_untraced_and_lock(call, arena, request);
+    AllocAttempt attempt = {.arena = arena,
+                            .bytes = request.bytes,
+                            .alignment = max_u64(request.alignment, HEAP_UNIT),
+                            .address = request.address};
+    Block *block = NULL;
+    if (plan(call, &attempt, request.state)) {
+        block = alloc_as_planned_and_lock(call, attempt, request);
+        if (attempt.arena != arena)
+            leave_arena(call, attempt.arena, block);
+    }
     if (!block && tracer_is_on()) {
         tracer_failure(call, arena->pool, request.bytes, request.label);
         call->untraced = true;
@@ -191,14 +223,6 @@ Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request) {
 }
 
 Block *alloc_from_pool_and_lock(Call *call, Pool *pool, AllocRequest request) {
-    Arena *arena = arena_open(call, pool);
-    if (!arena)
-        return NULL;
-    Block *block = alloc_and_lock(call, arena, request);
-    if (block)
-        arena_drop_ref(call, arena);
-    else
-        WITH_LOCK (&call->stream->lock)
-            arena_drop_ref(call, arena);
-    return block;
+    Arena *arena = arena_open(call, pool, NULL);
+    return arena ? leave_arena(call, arena, alloc_and_lock(call, arena, request)) : NULL;
 }

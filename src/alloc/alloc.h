@@ -34,6 +34,7 @@ static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, Blo
 /* What a caller asks for. */
 typedef struct AllocRequest {
     uint64_t bytes, alignment; /* bytes is not 0; an alignment below HEAP_UNIT means HEAP_UNIT */
+    uint64_t address;          /* in the graph heap that the call names, or 0 */
     BlockState state;
     Label label;
 } AllocRequest;

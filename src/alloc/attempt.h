@@ -9,6 +9,7 @@ typedef enum { OOM_MEMORY, OOM_CAPACITY, OOM_LIMIT, OOM_HEADROOM, OOM_ADDRESSES 
 typedef struct AllocAttempt {
     Arena *arena;
     uint64_t bytes, alignment;
+    uint64_t address; /* that the block must have, or 0 */
     Origin origin;
     bool on_side_stream; /* a capture forbids enqueueing on the stream */
     CUresult result;     /* why the last try failed */

@@ -71,7 +71,8 @@ static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
     if (pool_is_paged(pool) &&
         heap_fit(attempt->bytes, attempt->alignment).size_class == HEAP_LARGE)
         return grow_range_and_lock(call, attempt);
-    Supply supply = {pool_room(pool), pool->split_bytes, pool->provider.ops->grows_minimally};
+    Supply supply = {pool_room(pool), pool->split_bytes, pool->provider.ops->grows_minimally,
+                     arena->graph_heap != NULL};
     lock_take(&arena->stream->lock);
     Growth growth = growth_plan(&arena->heap, attempt->bytes, attempt->alignment, supply);
     lock_drop(&arena->stream->lock);

@@ -20,6 +20,8 @@
  * calls for them. An arena's own segments for blocks of the same size all go, since none of them
  * fitted. Another stream gives no more than is needed. */
 static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
+    if (arena_is_held(arena))
+        return;
     HEAP_FOR_EACH_IDLE (span, &arena->heap) {
         Segment *segment = segment_of(span);
         bool same = (span->size_class == HEAP_SMALL) == (wanted->best.size_class == HEAP_SMALL);
@@ -123,7 +125,7 @@ static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
     lock_take(&registry_lock);
     LIST_FOR_EACH (Arena, other, &pool->arenas) {
         bool promising = false;
-        if (other != arena)
+        if (other != arena && !arena_is_held(other))
             WITH_LOCK (&other->stream->lock)
                 promising = survey(other, &stranded);
         if (promising) {

@@ -5,6 +5,7 @@
 #include "base/gate.h"
 #include "core/capture.h"
 #include "core/event.h"
+#include "core/graph_heap.h"
 #include "core/pool.h"
 #include "core/tracer.h"
 #include "feature/scope.h"
@@ -32,6 +33,8 @@ cupool_status call_end(Call *call) {
         scope_drop_user(call, call->scope);
     if (call->pool)
         pool_drop_user(call, call->pool);
+    if (call->graph_heap)
+        graph_heap_drop_user(call, call->graph_heap);
     if (call->event)
         event_drop_user(call->event);
     if (call->device)
@@ -184,6 +187,8 @@ static void add_user(Kind kind, void *object) {
         ((Scope *)object)->users++;
     else if (kind == KIND_HOOK)
         ((Hook *)object)->users++;
+    else if (kind == KIND_GRAPH_HEAP)
+        ((GraphHeap *)object)->users++;
     else
         ((Device *)object)->users++;
 }
@@ -199,6 +204,8 @@ void drop_user(Call *call, Kind kind, void *object) {
         scope_drop_user(call, object);
     else if (kind == KIND_HOOK)
         hook_drop_user(object);
+    else if (kind == KIND_GRAPH_HEAP)
+        graph_heap_drop_user(call, object);
     else
         device_drop_user(call, object);
 }

@@ -63,6 +63,10 @@ static inline bool use_event(Call *call, cupool_event handle) {
     return (call->event = use_object(call, handle, KIND_EVENT)) != NULL;
 }
 
+static inline bool use_graph_heap(Call *call, cupool_graph_heap handle) {
+    return (call->graph_heap = use_object(call, handle, KIND_GRAPH_HEAP)) != NULL;
+}
+
 /* This also sets call->stream to the scope's stream. */
 bool use_scope(Call *call, cupool_scope handle);
 
@@ -107,7 +111,7 @@ bool reserve_handle(Call *call, cupool_handle *out);
  * object is null, the call has already failed and this does nothing. */
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out);
 
-/* An object's device, or null for a hook. */
+/* An object's device, or null for a hook or a graph heap. */
 Device *device_of(Kind kind, void *object);
 
 void drop_user(Call *call, Kind kind, void *object);

@@ -28,9 +28,19 @@ static bool read_request(Call *call, const cupool_alloc_options *options, AllocR
         return FAIL(call, INVALID_ARGUMENT,
                     "the alignment is %" PRIu64 "; pass a power of two up to 2 MiB, or 0",
                     settings.alignment);
+    if (settings.address && !settings.graph_heap)
+        return FAIL(
+            call, INVALID_ARGUMENT,
+            "only a graph heap can allocate at an address; name one, or leave the address 0");
+    if (settings.address & (max_u64(settings.alignment, HEAP_UNIT) - 1))
+        return FAIL(call, INVALID_ARGUMENT,
+                    "the address %#" PRIx64 " lacks the alignment; pass one that a block has had",
+                    settings.address);
+    request->address = settings.address;
     request->alignment = settings.alignment;
     request->label = (Label){settings.tag, settings.source};
-    return !(settings.flags & CUPOOL_ALLOC_TRY);
+    return !(settings.flags & CUPOOL_ALLOC_TRY) &&
+           (!settings.graph_heap || use_graph_heap(call, settings.graph_heap));
 }
 
 /* The pool's arena on the call's stream, with a ref added. An existing arena keeps its pool alive,
@@ -39,7 +49,7 @@ static Arena *use_arena(Call *call, cupool_pool pool) {
     Arena *arena = arena_join(call->stream, handle_peek(pool, KIND_POOL));
     if (arena || !use_pool(call, pool))
         return arena;
-    return check_same_device(call) ? arena_open(call, call->pool) : NULL;
+    return check_same_device(call) ? arena_open(call, call->pool, NULL) : NULL;
 }
 
 /* Gives the caller a new block's address or buffer. The block may be null. */

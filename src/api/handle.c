@@ -71,6 +71,7 @@ cupool_status cupool_get_device(cupool_handle handle, cupool_device *out) {
     else
         call_fail(call, device ? CUPOOL_ERROR_STALE_HANDLE : CUPOOL_ERROR_WRONG_HANDLE_KIND,
                   "the handle %s; pass a live one of another kind",
-                  device ? "has just been released" : "is a hook, which has no device");
+                  device ? "has just been released"
+                         : "is a hook or a graph heap, which has no device");
     return call_end(call);
 }

@@ -8,12 +8,10 @@
 #include "core/pool_settings.h"
 #include "core/pool_stats.h"
 #include "core/pool_wrap.h"
-#include "feature/live.h"
 #include "feature/pause.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #define POOL_FLAGS                                                                                 \
     (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | REUSE_FLAGS |                          \
@@ -96,44 +94,6 @@ cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_stats *stats) 
     if (check_struct(call, stats, "stats") && use_pool(call, pool) &&
         driver_ok(call, pool_measure(call->pool, &found), "read the pool's statistics"))
         write_struct(stats, &found, sizeof found);
-    return call_end(call);
-}
-
-typedef struct Listing {
-    char *blocks;
-    uint32_t struct_size;
-    uint64_t capacity, count;
-} Listing;
-
-static void list_block(void *argument, const cupool_live_block *block) {
-    Listing *listing = argument;
-    if (listing->count < listing->capacity) {
-        char *item = listing->blocks + listing->count * listing->struct_size;
-        memcpy(item, &listing->struct_size, sizeof listing->struct_size);
-        write_struct(item, block, sizeof *block);
-    }
-    listing->count++;
-}
-
-static bool check_listing(Call *call, Listing *listing) {
-    if (!listing->capacity)
-        return true;
-    if (!check_struct(call, listing->blocks, "blocks"))
-        return false;
-    memcpy(&listing->struct_size, listing->blocks, sizeof listing->struct_size);
-    return listing->capacity <= INT64_MAX / listing->struct_size ||
-           FAIL(call, OVERFLOW, "no array has %" PRIu64 " items; check for a negative capacity",
-                listing->capacity);
-}
-
-cupool_status cupool_pool_list_blocks(cupool_pool pool, cupool_live_block *blocks,
-                                      uint64_t capacity, uint64_t *count) {
-    BEGIN_CALL(call, __func__);
-    Listing listing = {.blocks = (char *)blocks, .capacity = capacity};
-    if (RESULT(call, count) && check_listing(call, &listing) && (!pool || use_pool(call, pool))) {
-        live_visit(call->pool, list_block, &listing);
-        *count = listing.count;
-    }
     return call_end(call);
 }
 

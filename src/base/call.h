@@ -29,6 +29,7 @@ typedef struct Call {
     struct Pool *pool;
     struct Event *event;
     struct Scope *scope;
+    struct GraphHeap *graph_heap;
     struct Stream *stream;
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */

@@ -18,6 +18,9 @@
 #define MAX_GROUPED_BYTES (2 * MIB)
 #define GROUP_BLOCKS      16
 
+/* A graph's heap grows by about this fraction of what it has. */
+#define GRAPH_SHARE 4
+
 static uint64_t minimal_span(uint64_t needed) {
     return round_up(max_u64(needed, HEAP_MIN_SPAN), MINIMAL_STEP);
 }
@@ -73,8 +76,25 @@ static Growth plan_large(Heap *heap, uint64_t needed, Supply supply) {
                     .least = {HEAP_LARGE, minimal_span(needed)}};
 }
 
+/* A graph's heap keeps every span, so each must be fit to split, and a program may have thousands
+ * of graphs, so each starts small. */
+static Growth plan_for_graphs(const Heap *heap, Fit fit) {
+    uint64_t needed = fit.padded * HEAP_UNIT;
+    if (fit.size_class == HEAP_SMALL) {
+        uint64_t bytes = round_up(max_u64(needed, heap->span_bytes[HEAP_SMALL]), MINIMAL_STEP);
+        SpanPlan span = {HEAP_SMALL, bytes > HEAP_MIN_SPAN / 4 ? HEAP_MIN_SPAN : bytes};
+        return (Growth){.best = span, .least = span};
+    }
+    uint64_t usual = min_u64(heap_large_bytes(heap) / GRAPH_SHARE, USUAL_SPAN);
+    return (Growth){
+        .best = {HEAP_LARGE, round_up(max_u64(usual / needed, 1) * needed, HEAP_MIN_SPAN)},
+        .least = {HEAP_LARGE, needed}};
+}
+
 Growth growth_plan(Heap *heap, uint64_t bytes, uint64_t alignment, Supply supply) {
     Fit fit = heap_fit(bytes, alignment);
+    if (supply.for_graphs)
+        return plan_for_graphs(heap, fit);
     bool is_small = fit.size_class == HEAP_SMALL;
     SpanPlan small_span = {HEAP_SMALL, HEAP_MIN_SPAN};
     Growth growth = is_small ? (Growth){.best = small_span, .least = small_span}

@@ -20,6 +20,7 @@ typedef struct Supply {
     uint64_t split_bytes; /* in the HEAP_LARGE spans of all of the pool's heaps */
     /* A large span is about the size of the request, or at most an eighth of those so far. */
     bool grows_minimally;
+    bool for_graphs; /* the heap can give no span back for as long as it is used */
 } Supply;
 
 typedef struct SpanPlan {

@@ -22,6 +22,7 @@ typedef enum {
     KIND_BUFFER,
     KIND_SCOPE,
     KIND_HOOK,
+    KIND_GRAPH_HEAP,
     KIND_COUNT
 } Kind;
 

@@ -60,15 +60,8 @@ static Block *carve(Heap *heap, Fit fit, uint64_t alignment) {
     }
     if (UNLIKELY(!block || !records_reserve(heap, alignment > HEAP_UNIT ? 2 : 1)))
         return NULL;
-    bins_remove(heap, bins, block);
     uint64_t lead = alignment > HEAP_UNIT ? -block_address(block) & (alignment - 1) : 0;
-    if (lead) {
-        block = split(heap, block, (uint32_t)(lead >> HEAP_UNIT_SHIFT));
-        bins_insert(bins, block->before);
-    }
-    if (block->units > fit.units)
-        bins_insert(bins, split(heap, block, fit.units));
-    return block;
+    return cut_out(heap, bins, block, (uint32_t)(lead >> HEAP_UNIT_SHIFT), fit.units);
 }
 
 static Block *take_whole(Heap *heap, Fit fit, uint64_t alignment) {
@@ -88,6 +81,13 @@ static Block **start_of(const Block *block) {
     return &block->span->starts[block_granule(block)];
 }
 
+static Block *hand_out(Heap *heap, Block *block, uint32_t units) {
+    *start_of(block) = block;
+    block->span->used++;
+    heap->free_bytes -= (uint64_t)units << HEAP_UNIT_SHIFT;
+    return block;
+}
+
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
     Fit fit = heap_fit(bytes, alignment);
     Block *block;
@@ -97,10 +97,22 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
         block = carve(heap, fit, alignment);
     if (UNLIKELY(!block) && !(block = take_whole(heap, fit, alignment)))
         return NULL;
-    *start_of(block) = block;
-    block->span->used++;
-    heap->free_bytes -= (uint64_t)fit.units << HEAP_UNIT_SHIFT;
-    return block;
+    return hand_out(heap, block, fit.units);
+}
+
+Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes) {
+    Fit fit = heap_fit(bytes, HEAP_UNIT);
+    uint64_t offset = (address - span->base) >> HEAP_UNIT_SHIFT;
+    fast_bins_flush(heap);
+    Block *block = span->first;
+    while (block->offset + block->units <= offset)
+        block = block->after;
+    if (span->size_class != fit.size_class || !block->binned ||
+        offset + fit.units > block->offset + block->units)
+        return NULL;
+    Bins *bins = &heap->bins[fit.size_class];
+    return hand_out(heap, cut_out(heap, bins, block, (uint32_t)offset - block->offset, fit.units),
+                    fit.units);
 }
 
 static NOINLINE void list_as_idle(Heap *heap, Span *span) {

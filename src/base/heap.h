@@ -21,6 +21,10 @@ void heap_init(Heap *heap);
 Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 void heap_free(Heap *heap, Block *block);
 
+/* Allocates at an address of a span that is not whole. Returns null if those bytes are not all
+ * free, or the span is for blocks of the other size. heap_prepare_claim comes first. */
+Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes);
+
 /* Adds a span whose base and bytes are set. If this succeeds, the request that it was planned for
  * cannot fail. */
 bool heap_add(Heap *heap, Span *span, HeapClass size_class);

@@ -76,6 +76,19 @@ static inline Block *split(Heap *heap, Block *block, uint32_t units) {
     return rest;
 }
 
+/* Takes that many units out of a binned block, after its first lead units. The rest stays binned.
+ */
+static inline Block *cut_out(Heap *heap, Bins *bins, Block *block, uint32_t lead, uint32_t units) {
+    bins_remove(heap, bins, block);
+    if (lead) {
+        block = split(heap, block, lead);
+        bins_insert(bins, block->before);
+    }
+    if (block->units > units)
+        bins_insert(bins, split(heap, block, units));
+    return block;
+}
+
 static inline void absorb_next(Heap *heap, Block *block) {
     Block *gone = block->after;
     block->units += gone->units;

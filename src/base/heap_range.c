@@ -104,14 +104,8 @@ Block *heap_next_free(const Heap *heap, const Block *after) {
 }
 
 Block *heap_claim_free(Heap *heap, Block *block, uint64_t start, uint64_t end) {
-    Bins *bins = &heap->bins[HEAP_LARGE];
-    bins_remove(heap, bins, block);
-    if (start > block_address(block)) {
-        block = split(heap, block, units_in(start - block_address(block)));
-        bins_insert(bins, block->before);
-    }
-    if (block_extent(block) > end - start)
-        bins_insert(bins, split(heap, block, units_in(end - start)));
+    block = cut_out(heap, &heap->bins[HEAP_LARGE], block, units_in(start - block_address(block)),
+                    units_in(end - start));
     heap->free_bytes -= end - start;
     heap->span_bytes[HEAP_LARGE] -= end - start;
     return block;

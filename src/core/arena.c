@@ -1,32 +1,50 @@
 #include "core/arena.h"
 
+#include "core/graph_heap.h"
 #include "core/pool.h"
 #include "core/stream.h"
 
-Arena *arena_join(Stream *stream, const Pool *pool) {
+static Arena *find(Stream *stream, const Pool *pool, const GraphHeap *graph_heap) {
+    if (!graph_heap)
+        return arena_find(stream, pool);
+    Arena *arena = stream->arenas;
+    while (arena && (arena->graph_heap != graph_heap || arena->pool != pool))
+        arena = arena->next;
+    return arena;
+}
+
+static Arena *join(Stream *stream, const Pool *pool, const GraphHeap *graph_heap) {
     lock_take(&stream->lock);
-    Arena *arena = arena_find(stream, pool);
+    Arena *arena = find(stream, pool, graph_heap);
     if (arena)
         arena->refs++;
     lock_drop(&stream->lock);
     return arena;
 }
 
-Arena *arena_open(Call *call, Pool *pool) {
+Arena *arena_join(Stream *stream, const Pool *pool) {
+    return join(stream, pool, NULL);
+}
+
+Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap) {
     Stream *stream = call->stream;
-    Arena *known = arena_join(stream, pool);
+    Arena *known = join(stream, pool, graph_heap);
     Arena *fresh = known ? NULL : call_alloc(call, sizeof *fresh);
     if (!fresh)
         return known;
 
     lock_take(&registry_lock);
     lock_take(&stream->lock);
-    Arena *arena = arena_find(stream, pool);
+    Arena *arena = find(stream, pool, graph_heap);
     if (!arena) {
         arena = fresh;
         fresh = NULL;
         heap_init(&arena->heap);
+        arena->key = graph_heap ? (void *)graph_heap : pool;
         arena->pool = pool;
+        arena->graph_heap = graph_heap;
+        if (graph_heap)
+            graph_heap->refs++;
         arena->stream = stream;
         arena->host_visible = pool->provider.host_visible;
         arena->counted = pool->limit_bytes != UINT64_MAX;
@@ -54,7 +72,7 @@ static bool has_unsynced_frees(const Arena *arena) {
 static bool is_spent(const Arena *arena) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
-    if (arena->refs || (stream->users && !pool->closed))
+    if (arena->refs || (stream->users && !pool->closed && !arena->graph_heap))
         return false;
     /* An owned stream is synced before it goes. Keeping the arena of any other that is sure to
      * exist lets the next trim sync that stream, where it would otherwise wait for the whole
@@ -111,6 +129,8 @@ void arenas_prune(Stream *stream) {
         lock_drop(&registry_lock);
         if (arena) {
             pool_drop_ref(arena->pool);
+            if (arena->graph_heap)
+                graph_heap_drop_ref(arena->graph_heap);
             heap_destroy(&arena->heap);
             os_record_free(arena);
         }

@@ -6,13 +6,15 @@
 /* How many other streams a heap looks at for memory before it grows. */
 #define VISITS_PER_GROWTH 64
 
-/* The pool's arena on a stream, with a ref added, or null if it has none. */
+/* The pool's ordinary arena on a stream, with a ref added, or null if it has none. */
 Arena *arena_join(Stream *stream, const Pool *pool);
 
-/* The pool's arena on the stream that the call names, with a ref added, or fails the call. */
-Arena *arena_open(Call *call, Pool *pool);
+/* The pool's arena on the stream that the call names, with a ref added, or fails the call. The
+ * graph heap is held, or is null for the ordinary arena. */
+Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap);
 
-/* Destroys the stream's arenas that are empty, and whose pool or stream is closed. */
+/* Destroys the stream's arenas that are empty, and whose pool or stream is closed or that are a
+ * graph heap's. */
 void arenas_prune(Stream *stream);
 
 /* The rest need the stream's lock. */
@@ -20,11 +22,11 @@ void arenas_prune(Stream *stream);
 static inline Arena *arena_find(Stream *stream, const Pool *pool) {
     ASSERT_LOCKED(&stream->lock);
     Arena *first = stream->arenas;
-    if (LIKELY(!first || first->pool == pool))
+    if (LIKELY(!first || first->key == pool))
         return first;
     for (Arena *before = first; before->next; before = before->next) {
         Arena *arena = before->next;
-        if (arena->pool == pool) {
+        if (arena->key == pool) {
             before->next = arena->next;
             arena->next = first;
             stream->arenas = arena;

@@ -26,20 +26,26 @@ static void on_graph_death(void *argument) {
     capture_drop(capture);
 }
 
-/* Has the driver report the graph's death. A user object adds no node to the graph, and lives as
- * long as the graph or any executable made from it. */
-static CUresult attach(CUgraph graph, Capture *capture) {
+/* A user object adds no node to the graph, and lives as long as the graph or any executable made
+ * from it. */
+static CUresult attach(CUgraph graph, CUhostFn on_death, void *argument, bool *created) {
     CUuserObject object;
-    capture->timeline.refs++;
-    CUresult result = driver.cuUserObjectCreate(&object, capture, on_graph_death, 1,
+    CUresult result = driver.cuUserObjectCreate(&object, argument, on_death, 1,
                                                 CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
-    if (result) {
-        capture->timeline.refs--;
-        return result;
-    }
-    result = driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
-    if (result)
+    *created = !result;
+    if (!result)
+        result = driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (result && *created)
         driver.cuUserObjectRelease(object, 1);
+    return result;
+}
+
+CUresult capture_on_death(const Capture *capture, Device *device, CUhostFn on_death,
+                          void *argument) {
+    bool created = false;
+    CUresult result = DEVICE_CALL(device, attach(capture->graph, on_death, argument, &created));
+    if (!created)
+        on_death(argument);
     return result;
 }
 
@@ -67,9 +73,12 @@ CUresult capture_follow(Call *call) {
     Capture *capture = call->capture = malloc(sizeof *capture);
     if (!capture)
         return RESULT_NO_RECORD;
-    *capture = (Capture){
-        .timeline.refs = 1, .id = id, .context = device->context, .context_id = device->context_id};
-    result = DEVICE_CALL(device, attach(graph, capture));
+    *capture = (Capture){.timeline.refs = 2,
+                         .id = id,
+                         .graph = graph,
+                         .context = device->context,
+                         .context_id = device->context_id};
+    result = capture_on_death(capture, device, on_graph_death, capture);
     if (result)
         return result;
     capture->timeline.refs++;

@@ -87,7 +87,7 @@ static bool is_worth_giving(const Arena *arena) {
 }
 
 void giving_reset(Arena *arena) {
-    bool gives = is_worth_giving(arena) && may_have_takers(arena);
+    bool gives = !arena->graph_heap && is_worth_giving(arena) && may_have_takers(arena);
     arena->giving.learned_for = 0;
     arena->giving.below = gives ? heap_bytes(&arena->heap) / 2 : 0;
 }

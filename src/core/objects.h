@@ -5,7 +5,8 @@
  * when both are zero, and until then a new handle can open it again.
  *
  *   Block -> Segment -> Arena -> Pool ---> Device
- *     |                   '----> Stream -> Device
+ *     |                   |----> Stream -> Device
+ *     |                   '----> GraphHeap, if graphs use its memory
  *     '-> StreamUse -> Timeline, of a Stream or a Capture
  *
  * docs/architecture.md follows a block through these objects. */
@@ -93,12 +94,25 @@ typedef struct Timeline {
 typedef struct Capture {
     Timeline timeline;
     cuuint64_t id;
+    CUgraph graph;                  /* valid only while the capture is under way */
+    struct GraphHeap *_Atomic heap; /* likewise: the graph's own, or null */
     CUcontext context;
     unsigned long long context_id;
     Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
     /* A release cannot fail for want of memory, so the use that it may need is allocated ahead. */
     struct StreamUse *_Atomic reserved_use;
 } Capture;
+
+/* Keeps arenas for the graphs that use their memory; see core/graph_heap.h. */
+typedef struct GraphHeap {
+    _Atomic uint32_t holds;        /* one for each live graph, and one for all of its users */
+    _Atomic uint32_t refs;         /* one for each arena, and one for all of its holds */
+    _Atomic cuuint64_t capture_id; /* of the last capture to join it, or 0 */
+    bool shared;                   /* it has had a handle; otherwise it is one graph's own */
+    /* Under registry_lock. */
+    Link link;
+    uint32_t users;
+} GraphHeap;
 
 /* Says that a block is used on a stream or by a graph. When the block is freed, each of its uses
  * joins the queue of its timeline, and the last one to complete lets the block be reused. */
@@ -227,6 +241,7 @@ struct Pool {
     _Atomic uint64_t split_bytes;   /* in its heaps' HEAP_LARGE segments */
     _Atomic uint64_t kept_bytes;    /* the sum of its arenas' */
     _Atomic uint64_t growths;       /* how many segments its heaps have added */
+    _Atomic uint64_t retries;       /* how many allocations have had to reclaim */
     _Atomic uint64_t seen_reserved; /* what its provider had reserved before the last of those */
     /* Too much was idle behind its streams when they were last asked. */
     atomic_bool over_stranded_cap;
@@ -269,20 +284,24 @@ typedef struct Giving {
     uint64_t given_bytes, least_live;
 } Giving;
 
-/* What one pool holds on one stream. That stream's lock guards every field but link. */
+/* What one pool holds on one stream, for ordinary use or for one graph heap. That stream's lock
+ * guards every field but link. */
 struct Arena {
+    const void *key; /* its graph heap if it has one, and otherwise its pool */
     Pool *pool;
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
-    uint32_t refs;     /* segments, and calls that are allocating */
-    bool host_visible; /* copied from its pool's provider */
-    bool counted;      /* towards the pool's limit; changing it takes registry_lock too */
+    uint32_t refs;         /* segments, and calls that are allocating */
+    bool host_visible;     /* copied from its pool's provider */
+    bool counted;          /* towards the pool's limit; changing it takes registry_lock too */
+    GraphHeap *graph_heap; /* holds a ref; null for an ordinary arena */
     Giving giving;
-    uint64_t kept_bytes;     /* idle, when they were last counted towards max_idle_bytes */
-    uint64_t pending_bytes;  /* of allocations that the limit has admitted, and are under way */
-    uint64_t polled_at;      /* alloc_count when it last polled its pending blocks */
-    uint32_t frequent_polls; /* how many polls in a row came soon after the one before */
+    uint64_t graph_freed_bytes; /* back in the heap and not reused, though a graph may use them */
+    uint64_t kept_bytes;        /* idle, when they were last counted towards max_idle_bytes */
+    uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
+    uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
+    uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
     uint64_t lapsed_at;   /* alloc_count plus 1 when its pool last closed; see arena_has_promise */
     uint64_t folded_peak; /* peak_live_bytes before the last fold */
     Link link;            /* in the pool, under registry_lock */
@@ -351,6 +370,11 @@ static inline bool timeline_has_ended(const Timeline *timeline) {
 /* Whether the GPU is known to have finished a stream's work of an epoch. */
 static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
     return epoch < stream->timeline.completed_epoch;
+}
+
+/* Whether a graph may use any of the arena's memory, so that it must keep all of it. */
+static inline bool arena_is_held(const Arena *arena) {
+    return arena->graph_heap && arena->graph_heap->holds && !arena->pool->device->lost;
 }
 
 static inline Segment *segment_of(Span *span) {

@@ -13,6 +13,10 @@ void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
         stats->live_bytes += arena->live_bytes;
         stats->alloc_count += arena->alloc_count;
         stats->free_count += arena->free_count;
+        if (arena_is_held(arena)) {
+            stats->graph_bytes += heap_bytes(&arena->heap);
+            stats->queued_bytes += arena->graph_freed_bytes;
+        }
         arena->folded_peak = arena->peak_live_bytes;
         arena->peak_live_bytes = arena->live_bytes;
         lock_drop(&arena->stream->lock);
@@ -58,7 +62,8 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
         pool_sum_arenas(pool, stats);
     ProviderUsage usage = {0};
     CUresult result = POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage));
-    stats->queued_bytes = pool->queued_bytes;
+    stats->queued_bytes += pool->queued_bytes;
+    stats->retry_count = pool->retries;
     stats->spilled_bytes = pool->spilled_bytes;
     stats->spilled_blocks = pool->spilled_blocks;
     stats->spill_count = pool->spill_count;

@@ -18,6 +18,8 @@ static uint64_t count_kept_bytes(Arena *arena) {
 static uint64_t excess_of(Arena *arena, Retire retire) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
+    if (arena->graph_heap)
+        return arena_is_held(arena) ? 0 : UINT64_MAX;
     uint64_t max_idle = pool->max_idle_bytes;
     uint64_t excess = max_idle == UINT64_MAX ? 0 : sub_sat(count_kept_bytes(arena), max_idle);
     if (retire == RETIRE_ALL || pool->closed || pool->device->lost || stream_is_private(stream) ||

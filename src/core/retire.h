@@ -8,7 +8,8 @@
 /* Which idle memory an arena retires. Each level includes those before it. */
 typedef enum {
     RETIRE_NONE,
-    RETIRE_UNWANTED, /* of a closed pool or a private stream, or past the cap on idle bytes */
+    RETIRE_UNWANTED, /* of a closed pool, a private stream or a dead graph, or past max_idle_bytes
+                      */
     RETIRE_AT_SYNC,  /* past the release threshold */
     RETIRE_ALL,
 } Retire;

@@ -154,7 +154,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
                     "the block is not from pool \"%s\"; pass the pool that cupool_pool_import gave "
                     "for its exporter",
                     pool->name);
-    Arena *arena = stream_require_open(call, "an import") ? arena_open(call, pool) : NULL;
+    Arena *arena = stream_require_open(call, "an import") ? arena_open(call, pool, NULL) : NULL;
     if (!arena)
         return false;
     uint64_t bytes = descriptor->offset + descriptor->bytes;

@@ -4,6 +4,7 @@
 #include "core/address_map.h"
 #include "core/capture.h"
 #include "core/fence.h"
+#include "core/graph_heap.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "core/teardown.h"
@@ -246,6 +247,7 @@ void drain_schedule_orphans(Call *call, uint32_t visits) {
     }
     lock_drop(&registry_lock);
     stream_uses_complete(call, &completed);
+    graph_heaps_schedule_ended(call);
 }
 
 static void run_callback(Call *call, Segment *segment) {

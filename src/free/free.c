@@ -1,6 +1,7 @@
 #include "free/free.h"
 
 #include "core/address_map.h"
+#include "core/graph_heap.h"
 #include "core/label.h"
 #include "core/segment.h"
 #include "free/drain.h"
@@ -30,6 +31,7 @@ void block_free_and_unlock(Call *call, Block *block) {
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     /* If there is no memory for that use, the block is never reused, which is safe. */
     bool stranded = !call->stream && may_be_capturing(stream) &&
+                    !block_is_temporary(block, stream->capture) &&
                     !stream_use_add(block, &stream->capture->timeline);
 
     if (block->labelled_or_traced)

@@ -15,7 +15,7 @@ static inline bool block_try_free(Block *block, bool named) {
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
     if (UNLIKELY(
-            stream->capture ||
+            stream->capture || arena->graph_heap ||
             (!arena_keeps_all(arena) &&
              (span_is_nearly_idle(&segment->span) || arena->host_visible)) ||
             (named && giving_is_due(arena, block->bytes) && span_is_nearly_idle(&segment->span))))

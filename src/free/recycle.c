@@ -43,6 +43,8 @@ static void schedule_if_useful(Call *call, Stream *stream) {
 static void recycle_in_heap(Call *call, Segment *segment, Block *block) {
     Stream *stream = segment->stream;
     bool may_leave_idle = span_is_nearly_idle(&segment->span);
+    if (segment->arena->graph_heap)
+        segment->arena->graph_freed_bytes += block->bytes;
     heap_free(&segment->arena->heap, block);
     if (may_leave_idle && arena_retire(segment->arena, RETIRE_UNWANTED, UINT64_MAX))
         schedule_if_useful(call, stream);

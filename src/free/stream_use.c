@@ -3,6 +3,7 @@
 #include "base/process.h"
 #include "core/capture.h"
 #include "core/fence.h"
+#include "core/graph_heap.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "free/recycle.h"
@@ -85,7 +86,8 @@ static bool use_for_call(Call *call, Block *block, StreamUse **use) {
                     "the memory is ordered on GPU %d, and the stream is the host's; pass a stream "
                     "of that GPU",
                     home->device->info.ordinal);
-    if (!stream->native || (stream == home && !call->capture) ||
+    if (!stream->native ||
+        (stream == home && (!call->capture || block_is_temporary(block, call->capture))) ||
         segment_is_of_graph(segment_of(block->span), call->capture))
         return true;
     /* The stream may still be using the block in work from before the capture. */
@@ -116,6 +118,10 @@ static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
 
 static bool is_after_allocation(const Stream *stream, const Block *block) {
     const Timeline *home = &block_stream(block)->timeline;
+    const Arena *arena = segment_of(block->span)->arena;
+    /* The memory of a graph's own heap was waited for, and only that graph has used it since. */
+    if (arena && arena->graph_heap && !arena->graph_heap->shared)
+        return true;
     return stream == home->stream || block->epoch < home->completed_epoch ||
            (home->follower_serial == stream->serial && block->epoch < home->followed_epoch);
 }
@@ -248,4 +254,5 @@ void graph_uses_complete(Call *call, const Device *device) {
     List completed = {0};
     graph_uses_take_completed(device, &completed);
     stream_uses_complete(call, &completed);
+    graph_heaps_schedule_ended(call);
 }

@@ -30,7 +30,8 @@ void stream_uses_complete(Call *call, List *uses);
 void stream_use_release(Call *call, StreamUse *use);
 void stream_uses_release(Call *call, StreamUse *uses);
 
-/* Completes the uses of every graph that has died. If the device is lost, so have its graphs. */
+/* Completes the uses of every graph that has died, and has the call drain its heap's streams. If
+ * the device is lost, so have its graphs. */
 void graph_uses_complete(Call *call, const Device *device);
 
 /* ---- For callers that hold a lock, and end the uses later ---- */

@@ -30,11 +30,12 @@ CUgraphExec instantiate(CUgraph graph) {
 /* The driver reports a graph's death from a thread of its own. */
 void destroy_and_see_memory_return(const Rig *rig, CUgraphExec executable) {
     NATIVE(cuGraphExecDestroy(executable));
-    for (int i = 0; i < 1000 && stats_of(rig->pool).queued_bytes; i++) {
+    for (int i = 0; i < 1000 && stats_of(rig->pool).queued_bytes + stats_of(rig->pool).graph_bytes;
+         i++) {
         usleep(1000);
         OK(cupool_pool_trim(rig->pool, 0));
     }
-    EQUAL(stats_of(rig->pool).queued_bytes, 0);
+    EQUAL(stats_of(rig->pool).queued_bytes + stats_of(rig->pool).graph_bytes, 0);
 }
 
 /* ---- Ballast ---- */

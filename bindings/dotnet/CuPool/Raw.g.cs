@@ -121,6 +121,10 @@ public unsafe struct cupool_pool_stats
     public ulong paused_bytes;
     /// <summary>the host memory that holds a paused pool's contents</summary>
     public ulong backup_bytes;
+    /// <summary>reserved, and held by graph heaps; live blocks there too</summary>
+    public ulong graph_bytes;
+    /// <summary>how often an allocation had to trim and try again</summary>
+    public ulong retry_count;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -135,6 +139,10 @@ public unsafe struct cupool_alloc_options
     public byte* tag;
     /// <summary>where it was asked for, such as "train.c:12"; likewise</summary>
     public byte* source;
+    /// <summary>to allocate from; see cupool_graph_heap_create</summary>
+    public ulong graph_heap;
+    /// <summary>in that heap, where such a block has been before; default anywhere</summary>
+    public ulong address;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -223,6 +231,32 @@ public unsafe struct cupool_live_block
     public fixed byte source[128];
 }
 
+[StructLayout(LayoutKind.Sequential)]
+public unsafe struct cupool_segment_info
+{
+    public uint struct_size;
+    /// <summary>CUPOOL_SEGMENT_ bits</summary>
+    public uint flags;
+    /// <summary>its start</summary>
+    public ulong @base;
+    /// <summary>its size</summary>
+    public ulong bytes;
+    /// <summary>of the stream that it serves</summary>
+    public ulong stream_id;
+    /// <summary>as given, with their rounding</summary>
+    public ulong live_bytes;
+    /// <summary>not yet freed</summary>
+    public ulong live_blocks;
+    /// <summary>likewise as given</summary>
+    public ulong queued_bytes;
+    /// <summary>freed, but waiting for a stream or a graph</summary>
+    public ulong queued_blocks;
+    /// <summary>the rest</summary>
+    public ulong idle_bytes;
+    /// <summary>the holes that those lie in</summary>
+    public ulong idle_blocks;
+}
+
 /// <summary>cupool's C ABI, under the names in cupool.h.</summary>
 public static unsafe class Native
 {
@@ -307,8 +341,8 @@ public static unsafe class Native
     /// environment makes every pool so, for compute-sanitizer. Fixed when the pool is
     /// made.</summary>
     public const uint CUPOOL_POOL_DIRECT = 1;
-    /// <summary>On a capturing stream, serve ordinary memory instead of the graph's. Such a block
-    /// is not reused while the graph lives.</summary>
+    /// <summary>On a capturing stream, serve ordinary memory from a graph heap, in place of the
+    /// graph's allocation nodes. See "Graph heaps" below.</summary>
     public const uint CUPOOL_POOL_ORDINARY_IN_CAPTURE = 2;
     /// <summary>when an event already orders the two</summary>
     public const uint CUPOOL_POOL_NO_EVENT_REUSE = 4;
@@ -386,6 +420,10 @@ public static unsafe class Native
     /// <summary>The caller has ordered the stream after the allocation of the blocks on both sides,
     /// so they are marked as with CUPOOL_MARK_ORDERED.</summary>
     public const uint CUPOOL_COPY_ORDERED = 8;
+    /// <summary>it is for small blocks</summary>
+    public const uint CUPOOL_SEGMENT_SMALL = 1;
+    /// <summary>a graph heap holds it</summary>
+    public const uint CUPOOL_SEGMENT_GRAPH = 2;
     public const uint CUPOOL_TYPE_INT8 = 1;
     public const uint CUPOOL_TYPE_UINT8 = 2;
     public const uint CUPOOL_TYPE_INT16 = 3;
@@ -627,12 +665,12 @@ public static unsafe class Native
     public static extern int cupool_pool_get_access(ulong pool, int ordinal, uint* access);
 
     /// <summary>Allocates a block that is the caller's until cupool_free, and usable in the
-    /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is the graph's,
-    /// which no statistic or limit counts; ordinary memory there is waited for, on a stream of its
-    /// own. It waits when the bytes that are queued, or idle behind other streams, are past their
-    /// cap, and does slow frees before it would add to many that are due. When memory runs out it
-    /// trims the device's pools if that can help, calls the pool's pressure callbacks and starts
-    /// again, spills if the pool may, and only then fails.</summary>
+    /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is a node of the
+    /// graph, which no statistic or limit counts; ordinary memory there is waited for, on a stream
+    /// of its own. It waits when the bytes that are queued, or idle behind other streams, are past
+    /// their cap, and does slow frees before it would add to many that are due. When memory runs
+    /// out it trims the device's pools if that can help, calls the pool's pressure callbacks and
+    /// starts again, spills if the pool may, and only then fails.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_alloc(ulong pool, ulong bytes, ulong stream, ulong* @out);
 
@@ -758,6 +796,23 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_callbacks_disable();
 
+    /// <summary>Creates a heap for graphs to share; flags must be 0. It keeps its memory until its
+    /// last handle is released and its graphs have died. Like any heap, it reuses a block only for
+    /// the same pool and stream, so capture its graphs on one stream. An allocation that names the
+    /// heap in its options comes from it even outside a capture, and in one it joins the capture to
+    /// the heap. Such an allocation may ask for the address of a freed block, to make that block
+    /// live again as a graph left it; it waits for the block's uses if it has to.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_graph_heap_create(uint flags, ulong* @out);
+
+    /// <summary>Makes the capture under way on the stream take ordinary memory from the heap,
+    /// whatever its pools' flags, while the heap has a handle and until another capture joins it.
+    /// This promises that the heap's graphs never run at the same time. A block that was freed, or
+    /// was not yet allocated, when one of them was captured may be overwritten by each launch of
+    /// that one.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_graph_heap_join(ulong heap, ulong stream);
+
     /// <summary>Adds a callback after the pool's others, until the hook is released. A hook keeps
     /// nothing alive. If the call fails, neither callback is run.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
@@ -871,6 +926,12 @@ public static unsafe class Native
     /// too.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_list_blocks(ulong pool, cupool_live_block* blocks, ulong capacity, ulong* count);
+
+    /// <summary>Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable
+    /// pool has one for each run of mapped pages. What a driver pool has reserved and not handed
+    /// out is in none.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_list_segments(ulong pool, cupool_segment_info* segments, ulong capacity, ulong* count);
 
     /// <summary>Writes count elements of any memory as terminated text, such as "1, 2.5, nan", in
     /// every locale alike. It checks the range and waits as a download does. shown is how many

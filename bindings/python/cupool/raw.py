@@ -18,6 +18,7 @@ cupool_buffer = _c.c_uint64
 cupool_event = _c.c_uint64
 cupool_scope = _c.c_uint64
 cupool_hook = _c.c_uint64
+cupool_graph_heap = _c.c_uint64
 
 CUPOOL_OWNED = 1
 CUPOOL_BORROWED = 2
@@ -91,6 +92,8 @@ CUPOOL_COPY_WAIT = 1
 CUPOOL_COPY_ASYNC_HOST = 2
 CUPOOL_COPY_NO_WAIT = 4
 CUPOOL_COPY_ORDERED = 8
+CUPOOL_SEGMENT_SMALL = 1
+CUPOOL_SEGMENT_GRAPH = 2
 CUPOOL_TYPE_INT8 = 1
 CUPOOL_TYPE_UINT8 = 2
 CUPOOL_TYPE_INT16 = 3
@@ -192,6 +195,8 @@ class cupool_pool_stats(_c.Structure):
         ("spill_count", _c.c_uint64),
         ("paused_bytes", _c.c_uint64),
         ("backup_bytes", _c.c_uint64),
+        ("graph_bytes", _c.c_uint64),
+        ("retry_count", _c.c_uint64),
     )
 
 
@@ -202,6 +207,8 @@ class cupool_alloc_options(_c.Structure):
         ("alignment", _c.c_uint64),
         ("tag", _c.c_char_p),
         ("source", _c.c_char_p),
+        ("graph_heap", cupool_graph_heap),
+        ("address", cupool_ptr),
     )
 
 
@@ -260,6 +267,22 @@ class cupool_live_block(_c.Structure):
         ("pool_name", _c.c_char * 128),
         ("tag", _c.c_char * 128),
         ("source", _c.c_char * 128),
+    )
+
+
+class cupool_segment_info(_c.Structure):
+    _fields_ = (
+        ("struct_size", _c.c_uint32),
+        ("flags", _c.c_uint32),
+        ("base", cupool_ptr),
+        ("bytes", _c.c_uint64),
+        ("stream_id", _c.c_uint64),
+        ("live_bytes", _c.c_uint64),
+        ("live_blocks", _c.c_uint64),
+        ("queued_bytes", _c.c_uint64),
+        ("queued_blocks", _c.c_uint64),
+        ("idle_bytes", _c.c_uint64),
+        ("idle_blocks", _c.c_uint64),
     )
 
 
@@ -642,11 +665,12 @@ cupool_pool_get_access = _bind(
 )
 
 # Allocates a block that is the caller's until cupool_free, and usable in the stream's order. Zero
-# bytes give pointer 0. On a capturing stream the block is the graph's, which no statistic or limit
-# counts; ordinary memory there is waited for, on a stream of its own. It waits when the bytes that
-# are queued, or idle behind other streams, are past their cap, and does slow frees before it would
-# add to many that are due. When memory runs out it trims the device's pools if that can help, calls
-# the pool's pressure callbacks and starts again, spills if the pool may, and only then fails.
+# bytes give pointer 0. On a capturing stream the block is a node of the graph, which no statistic
+# or limit counts; ordinary memory there is waited for, on a stream of its own. It waits when the
+# bytes that are queued, or idle behind other streams, are past their cap, and does slow frees
+# before it would add to many that are due. When memory runs out it trims the device's pools if that
+# can help, calls the pool's pressure callbacks and starts again, spills if the pool may, and only
+# then fails.
 cupool_alloc = _bind(
     "cupool_alloc",
     cupool_status,
@@ -887,6 +911,30 @@ cupool_callbacks_disable = _bind(
     cupool_status,
 )
 
+# Creates a heap for graphs to share; flags must be 0. It keeps its memory until its last handle is
+# released and its graphs have died. Like any heap, it reuses a block only for the same pool and
+# stream, so capture its graphs on one stream. An allocation that names the heap in its options
+# comes from it even outside a capture, and in one it joins the capture to the heap. Such an
+# allocation may ask for the address of a freed block, to make that block live again as a graph left
+# it; it waits for the block's uses if it has to.
+cupool_graph_heap_create = _bind(
+    "cupool_graph_heap_create",
+    cupool_status,
+    _c.c_uint32,
+    _c.POINTER(cupool_graph_heap),
+)
+
+# Makes the capture under way on the stream take ordinary memory from the heap, whatever its pools'
+# flags, while the heap has a handle and until another capture joins it. This promises that the
+# heap's graphs never run at the same time. A block that was freed, or was not yet allocated, when
+# one of them was captured may be overwritten by each launch of that one.
+cupool_graph_heap_join = _bind(
+    "cupool_graph_heap_join",
+    cupool_status,
+    cupool_graph_heap,
+    cupool_stream,
+)
+
 # Adds a callback after the pool's others, until the hook is released. A hook keeps nothing alive.
 # If the call fails, neither callback is run.
 cupool_pool_on_pressure = _bind(
@@ -1097,6 +1145,17 @@ cupool_pool_list_blocks = _bind(
     cupool_status,
     cupool_pool,
     _c.POINTER(cupool_live_block),
+    _c.c_uint64,
+    _c.POINTER(_c.c_uint64),
+)
+
+# Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable pool has one for
+# each run of mapped pages. What a driver pool has reserved and not handed out is in none.
+cupool_pool_list_segments = _bind(
+    "cupool_pool_list_segments",
+    cupool_status,
+    cupool_pool,
+    _c.POINTER(cupool_segment_info),
     _c.c_uint64,
     _c.POINTER(_c.c_uint64),
 )

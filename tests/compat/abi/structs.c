@@ -130,7 +130,7 @@ GPU_TEST(structs, options_of_every_length_are_read_no_further_than_their_end) {
 
 /* ---- Results ---- */
 
-typedef enum { DEVICE_INFO, POOL_INFO, STATS, POINTER_INFO, LIVE_BLOCK } Writer;
+typedef enum { DEVICE_INFO, POOL_INFO, STATS, POINTER_INFO, LIVE_BLOCK, SEGMENT } Writer;
 
 #define RESULT(type)                                                                               \
     { #type, sizeof(type) }
@@ -140,7 +140,7 @@ static const struct {
 } writers[] = {
     [DEVICE_INFO] = RESULT(cupool_device_info), [POOL_INFO] = RESULT(cupool_pool_info),
     [STATS] = RESULT(cupool_pool_stats),        [POINTER_INFO] = RESULT(cupool_pointer_info),
-    [LIVE_BLOCK] = RESULT(cupool_live_block),
+    [LIVE_BLOCK] = RESULT(cupool_live_block),   [SEGMENT] = RESULT(cupool_segment_info),
 };
 
 static void fetch(const Rig *rig, cupool_ptr ptr, Writer writer, uint8_t *theirs, uint32_t size) {
@@ -150,6 +150,7 @@ static void fetch(const Rig *rig, cupool_ptr ptr, Writer writer, uint8_t *theirs
        : writer == POOL_INFO    ? cupool_pool_get_info(rig->pool, out)
        : writer == STATS        ? cupool_pool_get_stats(rig->pool, out)
        : writer == POINTER_INFO ? cupool_pointer_get_info(ptr, out)
+       : writer == SEGMENT      ? cupool_pool_list_segments(rig->pool, out, 1, &count)
                                 : cupool_pool_list_blocks(rig->pool, out, 1, &count));
     /* It differs from call to call. */
     if (writer == LIVE_BLOCK && size > offsetof(cupool_live_block, age_ms))

@@ -388,6 +388,26 @@ static void pause_a_pool(void) {
     EXERCISE(release, expandable);
 }
 
+static void share_a_graph_heap(void) {
+    uint64_t heap = 0;
+    uint64_t ptr = 0;
+    uint64_t count = 0;
+    CUstream native = NULL;
+    CUgraph graph = NULL;
+    cupool_segment_info segment = {.struct_size = sizeof segment};
+    EXERCISE(graph_heap_create, 0, AT(heap));
+    EXERCISE(stream_get_native, stream, AT(native));
+    cr_assert_eq(cu.cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_RELAXED), 0);
+    EXERCISE(graph_heap_join, heap, stream);
+    EXERCISE(alloc, pool, 100, stream, AT(ptr));
+    EXERCISE(pool_list_segments, pool, AT(segment), 1, AT(count));
+    cr_expect(count == 1 && segment.base == ptr && (segment.flags & CUPOOL_SEGMENT_GRAPH));
+    EXERCISE(free, ptr, stream);
+    cr_assert_eq(cu.cuStreamEndCapture(native, &graph), 0);
+    cr_assert_eq(cu.cuGraphDestroy(graph), 0);
+    EXERCISE(release, heap);
+}
+
 static void *use_everything(void *current) {
     cr_assert_eq(cu.cuCtxSetCurrent(current), 0);
     harness_open();
@@ -406,6 +426,7 @@ static void *use_everything(void *current) {
     use_callbacks();
     read_statistics();
     pause_a_pool();
+    share_a_graph_heap();
     harness_check_coverage();
     return NULL;
 }

@@ -19,6 +19,7 @@ typedef enum {
     STREAM,
     EVENT,
     BUFFER,
+    GRAPH_HEAP,
     SCOPE,
     RESULT32,
     RESULT64,
@@ -124,6 +125,7 @@ static void make_one_of_each(uint64_t *handles) {
     CALL(event_create, handles[DEVICE], 0, AT(handles[EVENT]));
     CALL(buffer_alloc, handles[POOL], 1, handles[STREAM], AT(handles[BUFFER]));
     CALL(scope_create, handles[POOL], handles[STREAM], 0, AT(handles[SCOPE]));
+    CALL(graph_heap_create, 0, AT(handles[GRAPH_HEAP]));
     handles[HANDLE] = handles[BUFFER];
 }
 

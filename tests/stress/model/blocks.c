@@ -17,7 +17,7 @@ Block *block_add(Block described) {
         block->home ? block->home->serial : 0);
     EACH (Block, other, model.blocks)
         if (block->ptr < other->ptr + other->bytes && other->ptr < block->ptr + block->bytes &&
-            other != block->parent)
+            other != block->parent && !capture_may_reuse(other, block))
             FAIL("block %" PRIu32 " at %#" PRIx64 " overlaps block %" PRIu32 " at %#" PRIx64,
                  block->serial, block->ptr, other->serial, other->ptr);
     set_add(&model.blocks, block);

@@ -12,6 +12,16 @@ static _Thread_local struct {
     bool blind;
 } mine;
 
+/* Graphs that share this heap are launched one after another, and keep nothing in it. */
+static cupool_graph_heap shared_heap;
+static Moment shared_launched;
+
+bool capture_may_reuse(const Block *old, const Block *block) {
+    return mine.graph && block->home == mine.handle->stream && old->captured && old->graph &&
+           old->owner == OWNER_NONE && old->pool == block->pool && old->home == block->home &&
+           (old->graph == mine.graph || (old->graph->shares && mine.graph->shares));
+}
+
 bool capture_is_mine(void) {
     return mine.graph != NULL;
 }
@@ -50,6 +60,11 @@ void act_capture(void) {
     CHECK(!cu.cuCtxPushCurrent(device->context));
     EQUAL((uint64_t)cu.cuStreamBeginCapture(stream->native, (CUstreamCaptureMode)below(3)), 0);
     CHECK(!cu.cuCtxPopCurrent(&popped));
+    mine.graph->shares = model.captures == 1 && one_in(2);
+    if (mine.graph->shares && !shared_heap)
+        OK(cupool_graph_heap_create, 0, &shared_heap);
+    if (mine.graph->shares)
+        OK(cupool_graph_heap_join, shared_heap, handle->value);
 }
 
 /* Only calls that name the stream may have added nodes. */
@@ -160,7 +175,9 @@ static void allocate(void) {
     const Pool *pool = handle->pool;
     const cupool_pool_options *options = &pool->options;
     mine.handle->stream->pools |= pool->bit;
-    if (pool_is_driver_pool(pool) && !(options->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE)) {
+    bool shares = mine.graph->shares;
+    if (!shares && pool_is_driver_pool(pool) &&
+        !(options->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE)) {
         /* A real driver gives a graph no memory that can be shared. */
         if (!(pool->fixed_flags & CUPOOL_POOL_SHAREABLE))
             use_own_memory(handle);
@@ -169,15 +186,19 @@ static void allocate(void) {
     if (model.blind_captures &&
         (options->limit_bytes || options->max_queued_bytes || pool_may_run_out(pool)))
         return;
-    Block *block = block_allocate(handle, mine.handle, one_in(2) ? OWNER_RAW : OWNER_BUFFER);
+    Block *block =
+        block_allocate(handle, mine.handle, shares || one_in(2) ? OWNER_RAW : OWNER_BUFFER);
     if (!block)
         return;
     enlist(block);
+    block->captured = true;
     Run run = {0, lesser(block->bytes, model.window), pattern_new()};
     if (kernel_reaches(block, mine.handle->stream)) {
         add_kernel(block->ptr, run, 0);
         add_kernel(block->ptr, run, block->serial);
     }
+    if (block->owner == OWNER_RAW && (shares || one_in(2)))
+        block_free(block, one_in(2) ? mine.handle : NULL);
 }
 
 static void try_what_would_spoil_it(const Handle *stream) {
@@ -241,6 +262,8 @@ void act_launch_graph(void) {
         return;
     Stream *stream = handle->stream;
     order_after(stream, graph->launched);
+    if (graph->shares)
+        order_after(stream, shared_launched);
     for (unsigned i = 0; i < graph->block_count && !graph->launched.stream; i++) {
         const Block *block = graph->blocks[i];
         order_after(stream, (Moment){block->home, block->born});
@@ -249,6 +272,8 @@ void act_launch_graph(void) {
     SAY("    on stream %" PRIu32, stream->serial);
     NATIVE(graph->device, cuGraphLaunch(graph->executable, stream->native));
     graph->launched = moment_next(stream);
+    if (graph->shares)
+        shared_launched = graph->launched;
 }
 
 void graph_destroy(Graph *graph) {
@@ -257,12 +282,19 @@ void graph_destroy(Graph *graph) {
         Block *block = graph->blocks[i];
         SAY("    block %" PRIu32 " leaves its graph", block->serial);
         block->graph = NULL;
+        block->captured = false;
         if (block->owner == OWNER_NONE)
             set_remove(&model.blocks, block);
         else if (graph->launched.stream)
             use_add(block, (Use){graph->launched, true, true});
     }
     NATIVE(graph->device, cuGraphExecDestroy(graph->executable));
+    if (!model.graphs.count && !model.captures) {
+        cupool_graph_heap heap = shared_heap;
+        shared_heap = 0;
+        shared_launched = (Moment){0};
+        OK(cupool_release, heap);
+    }
 }
 
 void act_destroy_graph(void) {

@@ -336,6 +336,8 @@ void scope_drop_handle(Scope *scope);
 
 /* Whether this thread is capturing. */
 bool capture_is_mine(void);
+/* Whether this thread's capture may be given the memory of another block for a new one. */
+bool capture_may_reuse(const Block *old, const Block *block);
 void capture_go_on(bool must_end);
 void graph_destroy(Graph *graph);
 

@@ -147,6 +147,7 @@ struct Block {
     Scope *scope;
     Block *parent; /* a workspace or a batch */
     Graph *graph;  /* which alone uses it, and keeps it from reuse */
+    bool captured; /* it was allocated during that graph's capture */
     unsigned holders, pins, claimed;
     unsigned leaving; /* releases of its handles that are under way */
     Run runs[RUNS];   /* the contents that are known */
@@ -159,6 +160,7 @@ struct Block {
 struct Graph {
     Device *device;
     CUgraphExec executable;
+    bool shares; /* it has joined the program's graph heap */
     Block *blocks[GRAPH_BLOCKS];
     unsigned block_count;
     size_t nodes;

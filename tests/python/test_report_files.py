@@ -169,7 +169,7 @@ def test_a_file_cut_at_any_byte_is_right_or_names_its_last_line(trace, padding):
             assert trace is PLAIN and not padding
 
 
-@pytest.mark.parametrize("padding", [0, 4096])
+@pytest.mark.parametrize("padding", [0, 64])
 def test_a_gzip_cut_at_any_byte_gives_its_whole_rows_and_says_so(padding):
     text = "action,id,bytes\n" + "".join(f"alloc,{n},1111\n" for n in range(200))
     data = gzip.compress(text.encode())

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Part of ./dev: the tests.
 
-dotnet_tests=(tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/Demo examples/dotnet/Ilgpu)
+dotnet_tests=(tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/{Demo,Ilgpu,ManagedCuda})
 
 # run_pytest DRIVER
 run_pytest() {

@@ -67,6 +67,18 @@ def snippets(language):
     return found
 
 
+def is_an_excerpt(place, code):
+    """C# that begins "// From PATH" is compiled as part of that file, which must still have it."""
+    match = re.fullmatch(r"// From (\S+)\n(.*)", code, re.S)
+    if match and match[2] not in (ROOT / match[1]).read_text(encoding="utf-8"):
+        sys.exit(f"{place}: error: this is no longer what {match[1]} says")
+    return bool(match)
+
+
 if __name__ == "__main__":
-    blocks = [f"{{\n{code.replace('using CuPool;', '')}}}" for code in snippets("csharp").values()]
+    blocks = [
+        f"{{\n{code.replace('using CuPool;', '')}}}"
+        for place, code in snippets("csharp").items()
+        if not is_an_excerpt(place, code)
+    ]
     Path(sys.argv[1]).write_text(CSHARP % ("\n".join(blocks), len(blocks)), encoding="utf-8")

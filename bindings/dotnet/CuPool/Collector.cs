@@ -1,23 +1,45 @@
 namespace CuPool;
 
-/// <summary>Collects garbage for an allocation that is short of memory.</summary>
-internal static class Collector
+/// <summary>
+/// Collects garbage for one pool's allocations that are short of memory. The library asks for up to three
+/// rounds that free nothing, and a full collection is slow, so this skips those that can find nothing new.
+/// </summary>
+/// <remarks>A pool's callbacks never overlap, so this needs no lock.</remarks>
+/// <param name="countActivity">The pool's allocations and frees so far, or null if it cannot be asked.</param>
+internal sealed class Collector(Func<long?> countActivity)
 {
-    private static readonly TimeSpan patience = TimeSpan.FromSeconds(1);
-    private static Thread? waiter;
+    private const int MaxFruitlessRounds = 3;
 
-    /// <summary>
-    /// This thread may be the finalizer's, or hold a lock that a finalizer wants. So another thread
-    /// waits for the finalizers, and this one gives up on it in the end.
-    /// </summary>
-    public static void Collect()
+    // A finalizer may drop the last reference to a buffer, which only the next collection finds. But the
+    // runtime has finalizers that run after every full collection, such as ArrayPool's, and those release
+    // nothing. It reports only how many objects await finalization, so their number has to be learned. It is
+    // the count of the last collection of a shortage in which nothing was freed.
+    private long recurringFinalizers;
+
+    // The lowest count seen, which may or may not be that number.
+    private long fewestFinalizers = long.MaxValue;
+
+    // The pool's activity at a collection after which another would find nothing.
+    private long? settledAt;
+    private int fruitlessRounds;
+
+    /// <summary>Collects, unless this allocation's last round did so and nothing has changed since.</summary>
+    public void Relieve(uint round, bool referencesMayHaveChanged)
     {
-        GC.Collect();
-        if (waiter is { } earlier && !earlier.Join(patience))
+        long? activity = countActivity();
+        if (round > 0 && !referencesMayHaveChanged && activity is not null && activity == settledAt)
             return;
-        var thread = new Thread(GC.WaitForPendingFinalizers) { IsBackground = true, Name = "CuPool finalizer wait" };
-        thread.UnsafeStart();
-        waiter = thread;
-        thread.Join(patience);
+        if (GC.GetGCMemoryInfo(GCKind.FullBlocking) is { Index: > 0 } earlier)
+            fewestFinalizers = Math.Min(fewestFinalizers, earlier.FinalizationPendingCount);
+
+        GC.Collect();
+        long finalizers = GC.GetGCMemoryInfo(GCKind.FullBlocking).FinalizationPendingCount;
+        bool fruitless = FinalizerWait.Run() && countActivity() == activity;
+        fruitlessRounds = !fruitless ? 0 : round == 0 ? 1 : fruitlessRounds + 1;
+        bool settled = fruitless && (finalizers <= (round == 0 ? recurringFinalizers : fewestFinalizers) ||
+            fruitlessRounds == MaxFruitlessRounds);
+        settledAt = settled ? activity : null;
+        if (settled)
+            recurringFinalizers = fewestFinalizers = finalizers;
     }
 }

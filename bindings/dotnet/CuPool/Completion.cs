@@ -3,42 +3,54 @@ using System.Buffers;
 namespace CuPool;
 
 /// <summary>A task that ends when a stream has passed an event, and what it holds until then.</summary>
+/// <remarks>Cancelling ends only the task. The event is still watched, and everything is held until it has passed.</remarks>
 internal sealed unsafe class Completion
 {
     // Up to this, an array goes through a pinned block of its own. A stream can have far more such copies
-    // to come than relayed ones.
-    private const int MostBounced = 4 << 20;
+    // pending than staged ones.
+    private const int MaxBounced = 4 << 20;
 
     private readonly TaskCompletionSource source = new(TaskCreationOptions.RunContinuationsAsynchronously);
     private readonly DeviceStream stream;
+    private readonly CancellationToken token;
+    private CancellationTokenRegistration cancellation;
     private DeviceEvent? passed;
     private Exception? failure;
     private MemoryHandle pin;
     private DeviceBuffer<byte>? download;
 
-    private Completion(DeviceStream stream) => this.stream = stream;
+    private Completion(DeviceStream stream, CancellationToken token) => (this.stream, this.token) = (stream, token);
 
     /// <summary>The native context and stream.</summary>
     public (nint, nint) Queue { get; private set; }
 
     /// <summary>A task for the work so far on a stream.</summary>
-    public static Task After(DeviceStream stream)
+    public static Task After(DeviceStream stream, CancellationToken token)
     {
-        if (stream.Query())
+        bool finished = stream.Query();
+        if (token.IsCancellationRequested)
+            return Task.FromCanceled(token);
+        if (finished)
             return Task.CompletedTask;
         using Device device = Device.Of(stream);
-        return new Completion(stream).Start(device);
+        return new Completion(stream, token).Start(device);
     }
 
     /// <summary>Enqueues a copy to or from host memory, and takes over the pin on that.</summary>
-    public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, bool ordered, DeviceStream stream)
+    public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, bool ordered, DeviceStream stream,
+        CancellationToken token)
     {
-        var completion = new Completion(stream) { pin = pin };
+        var completion = new Completion(stream, token) { pin = pin };
         Device? device = null;
         try
         {
             // This refuses a capture, where the graph would keep the address long after the pin.
             stream.Query();
+            if (token.IsCancellationRequested)
+            {
+                pin.Dispose();
+                return Task.FromCanceled(token);
+            }
             device = Device.Of(stream);
             completion.Enqueue(device, buffer, bytes, upload, OrderedIf(ordered));
             return completion.Start(device);
@@ -73,7 +85,7 @@ internal sealed unsafe class Completion
     }
 
     /// <summary>Fails the task, and keeps what it holds.</summary>
-    public void Abandon() => source.SetException(
+    public void Abandon() => source.TrySetException(
         new CuPoolException("The process is exiting; await GPU work before then.", CuPoolStatus.Exiting, 0));
 
     private static bool IsReachedByGpus(DevicePointer host)
@@ -93,7 +105,7 @@ internal sealed unsafe class Completion
     private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload, CopyMode order)
     {
         var host = new DevicePointer((ulong)pin.Pointer);
-        if (bytes > MostBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host) ||
+        if (bytes > MaxBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host) ||
             TakeBounce(device, bytes) is not { } bounce)
         {
             stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.AsyncRelayed | order);
@@ -119,6 +131,7 @@ internal sealed unsafe class Completion
             passed = device.CreateEvent();
             passed.Record(stream);
             Queue = (device.Native, stream.Native);
+            cancellation = token.UnsafeRegister(static (source, token) => ((TaskCompletionSource)source!).TrySetCanceled(token), source);
             if (device.Info.Ordinal != Device.HostOrdinal && Watcher.Add(this))
                 return source.Task;
             passed.Synchronize();
@@ -141,6 +154,7 @@ internal sealed unsafe class Completion
             Buffer.MemoryCopy((void*)download.Pointer.Address, pin.Pointer, download.Length, download.Length);
         download?.Dispose();
         passed?.Dispose();
+        cancellation.Unregister();
         try
         {
             pin.Dispose();
@@ -150,8 +164,8 @@ internal sealed unsafe class Completion
             failure ??= unpinning;
         }
         if (failure is null)
-            source.SetResult();
+            source.TrySetResult();
         else
-            source.SetException(failure);
+            source.TrySetException(failure);
     }
 }

@@ -8,19 +8,6 @@ public static unsafe class CuPoolLibrary
     /// <summary>The name of the <see cref="System.Diagnostics.Metrics.Meter"/> that has the pools' statistics.</summary>
     public const string MeterName = "CuPool";
 
-    static CuPoolLibrary() => AppDomain.CurrentDomain.ProcessExit += (_, _) =>
-    {
-        // Both wait for a callback under way, which may be the very thing that is ending the process.
-        var stopping = new Thread(() =>
-        {
-            Watcher.Stop();
-            cupool_callbacks_disable();
-        });
-        stopping.IsBackground = true;
-        stopping.UnsafeStart();
-        stopping.Join(TimeSpan.FromSeconds(2));
-    };
-
     /// <summary>
     /// Raised with what a pressure handler or a release callback has thrown. Those run inside native
     /// calls, on any thread, so the exception has nowhere else to go.
@@ -51,11 +38,6 @@ public static unsafe class CuPoolLibrary
     /// <summary>Caps <see cref="CopyWorkers"/>, down to 0. <see cref="int.MaxValue"/> leaves it to the cores, as at first.</summary>
     public static void LimitCopyWorkers(int count) => Check(cupool_workers_set_limit((uint)Size(count)));
 
-    /// <summary>Runs the static constructor, once.</summary>
-    internal static void Start()
-    {
-    }
-
     internal static void RunCallback(Action callback)
     {
         try
@@ -72,13 +54,13 @@ public static unsafe class CuPoolLibrary
     internal static ulong WithRelease(Action? released, WrapCall call)
     {
         var options = Sized<cupool_buffer_wrap_options>();
-        GCHandle root = released is null ? default : GCHandle.Alloc(released);
+        nint root = released is null ? 0 : Lifetime.Root(released);
         options.release = released is null ? null : &Release;
-        options.user_data = (void*)GCHandle.ToIntPtr(root);
+        options.user_data = (void*)root;
         ulong buffer;
         int status = call(&options, &buffer);
-        if (status != CUPOOL_OK && root.IsAllocated)
-            root.Free();
+        if (status != CUPOOL_OK && root != 0)
+            Lifetime.Unroot(root);
         Check(status);
         return buffer;
     }
@@ -96,12 +78,10 @@ public static unsafe class CuPoolLibrary
     }
 
     [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
-    private static void Release(void* state, ulong address, ulong bytes)
+    private static void Release(void* root, ulong address, ulong bytes)
     {
-        var root = GCHandle.FromIntPtr((nint)state);
-        var released = (Action)root.Target!;
-        root.Free();
-        RunCallback(released);
+        RunCallback((Action)GCHandle.FromIntPtr((nint)root).Target!);
+        Lifetime.Unroot((nint)root);
     }
 
     internal delegate int WrapCall(cupool_buffer_wrap_options* options, ulong* buffer);

@@ -11,7 +11,7 @@ public sealed unsafe class Device : CuPoolObject
 
     private Device(ulong handle) : base(handle)
     {
-        CuPoolLibrary.Start();
+        Lifetime.Start();
         var info = Sized<cupool_device_info>();
         Check(cupool_device_get_info(handle, &info), this);
         Info = new DeviceInfo(info);
@@ -148,13 +148,14 @@ public sealed unsafe class Device : CuPoolObject
     /// A promise that it outlives every pool and block that uses it, so that cupool may wait for it in
     /// place of the whole context. A later wrap of the same stream without it withdraws the promise.
     /// </param>
-    public DeviceStream WrapStream(nint native, Ownership ownership, bool outlivesPool = false)
-    {
-        ulong wrapped;
-        uint flags = outlivesPool ? CUPOOL_STREAM_OUTLIVES_POOL : 0;
-        Check(cupool_stream_wrap(Handle, (void*)native, (uint)ownership, flags, &wrapped), this);
-        return new DeviceStream(wrapped);
-    }
+    public DeviceStream WrapStream(nint native, Ownership ownership, bool outlivesPool = false) =>
+        WrapStream(native, ownership, outlivesPool ? CUPOOL_STREAM_OUTLIVES_POOL : 0);
+
+    /// <summary>
+    /// Wraps a <c>CUstream</c> as borrowed, and leaves any earlier promise that it outlives its pools as it is.
+    /// This is for a library that is handed its caller's stream, and does not know how long that lives.
+    /// </summary>
+    public DeviceStream BorrowStream(nint native) => WrapStream(native, Ownership.Borrowed, CUPOOL_STREAM_KEEP_PROMISE);
 
     /// <summary>Creates an event, without timing.</summary>
     public DeviceEvent CreateEvent()
@@ -183,6 +184,13 @@ public sealed unsafe class Device : CuPoolObject
 
     /// <summary>The device's name.</summary>
     public override string ToString() => Info.Name;
+
+    private DeviceStream WrapStream(nint native, Ownership ownership, uint flags)
+    {
+        ulong wrapped;
+        Check(cupool_stream_wrap(Handle, (void*)native, (uint)ownership, flags, &wrapped), this);
+        return new DeviceStream(wrapped);
+    }
 
     private static Pool OpenPinnedPool(ulong device)
     {

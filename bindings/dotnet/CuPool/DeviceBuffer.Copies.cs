@@ -55,22 +55,44 @@ public sealed unsafe partial class DeviceBuffer<T>
     public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null) => CopyFromAsync(source, stream, ordered: false);
 
     /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, bool ordered)
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, bool ordered) =>
+        CopyFromAsync(source, stream, CancellationToken.None, ordered);
+
+    /// <summary>
+    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
+    /// cancellation leave the source alone until you have synchronized the stream.
+    /// </summary>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, CancellationToken cancellationToken, bool ordered = false) =>
+        CopyFromAsync(source, null, cancellationToken, ordered);
+
+    /// <inheritdoc cref="CopyFromAsync(ReadOnlyMemory{T}, CancellationToken, bool)"/>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, CancellationToken cancellationToken, bool ordered = false)
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
-        return use.Stream.CopyAsync(use.Pointer, source, ordered);
+        return use.Stream.CopyAsync(use.Pointer, source, cancellationToken, ordered);
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
     public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null) => CopyToAsync(destination, stream, ordered: false);
 
     /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, bool ordered)
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, bool ordered) =>
+        CopyToAsync(destination, stream, CancellationToken.None, ordered);
+
+    /// <summary>
+    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
+    /// cancellation leave the destination alone until you have synchronized the stream.
+    /// </summary>
+    public Task CopyToAsync(Memory<T> destination, CancellationToken cancellationToken, bool ordered = false) =>
+        CopyToAsync(destination, null, cancellationToken, ordered);
+
+    /// <inheritdoc cref="CopyToAsync(Memory{T}, CancellationToken, bool)"/>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, CancellationToken cancellationToken, bool ordered = false)
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
-        return use.Stream.CopyAsync(destination[..(int)Length], use.Pointer, ordered);
+        return use.Stream.CopyAsync(destination[..(int)Length], use.Pointer, cancellationToken, ordered);
     }
 
     /// <summary>Sets every element to a value.</summary>

@@ -149,6 +149,12 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         handle.SetHandleAsInvalid();
     }
 
+    /// <summary>
+    /// Such as "DeviceBuffer&lt;Single&gt;[1000] at 0x7f0000000000, device memory on GPU 0". It does not wait
+    /// for the GPU; <see cref="Format"/> shows the elements.
+    /// </summary>
+    public override string ToString() => $"DeviceBuffer<{typeof(T).Name}>[{Length}] {Describe.Address(pointer, IsDisposed)}";
+
     private DeviceBuffer<TOther> View<TOther>(ulong offset, ulong bytes) where TOther : unmanaged
     {
         ulong view;
@@ -173,4 +179,7 @@ public sealed class BufferLease : CuPoolObject
             return pointer;
         }
     }
+
+    /// <summary>Its address, and what memory that is.</summary>
+    public override string ToString() => $"BufferLease {Describe.Address(pointer, IsDisposed)}";
 }

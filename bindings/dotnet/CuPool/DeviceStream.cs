@@ -37,7 +37,10 @@ public sealed unsafe class DeviceStream : CuPoolObject
     }
 
     /// <summary>A task that ends with the work enqueued so far. One thread watches all such tasks.</summary>
-    public Task SynchronizeAsync() => Completion.After(this);
+    public Task SynchronizeAsync() => SynchronizeAsync(CancellationToken.None);
+
+    /// <summary>The same, with a token that cancels the wait. The stream's work goes on.</summary>
+    public Task SynchronizeAsync(CancellationToken cancellationToken) => Completion.After(this, cancellationToken);
 
     /// <summary>Whether all of the stream's work has finished.</summary>
     public bool Query()
@@ -87,7 +90,15 @@ public sealed unsafe class DeviceStream : CuPoolObject
 
     /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
     public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, bool ordered) where T : unmanaged =>
-        Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, ordered, this);
+        CopyAsync(destination, source, CancellationToken.None, ordered);
+
+    /// <summary>
+    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
+    /// cancellation leave the source alone until you have synchronized the stream.
+    /// </summary>
+    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, CancellationToken cancellationToken,
+        bool ordered = false) where T : unmanaged =>
+        Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, ordered, this, cancellationToken);
 
     /// <summary>Enqueues a copy from an address. The destination is kept alive, and is ready when the task ends.</summary>
     public Task CopyAsync<T>(Memory<T> destination, DevicePointer source) where T : unmanaged =>
@@ -95,7 +106,15 @@ public sealed unsafe class DeviceStream : CuPoolObject
 
     /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
     public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, bool ordered) where T : unmanaged =>
-        Completion.OfCopy(source, destination.Pin(), (long)BytesOf<T>(destination.Length), upload: false, ordered, this);
+        CopyAsync(destination, source, CancellationToken.None, ordered);
+
+    /// <summary>
+    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
+    /// cancellation leave the destination alone until you have synchronized the stream.
+    /// </summary>
+    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, CancellationToken cancellationToken,
+        bool ordered = false) where T : unmanaged =>
+        Completion.OfCopy(source, destination.Pin(), (long)BytesOf<T>(destination.Length), upload: false, ordered, this, cancellationToken);
 
     /// <summary>Copies rows of <paramref name="width"/> bytes, whose starts lie a pitch of bytes apart.</summary>
     public void Copy2D(DevicePointer destination, long destinationPitch, DevicePointer source, long sourcePitch,
@@ -154,6 +173,15 @@ public sealed unsafe class DeviceStream : CuPoolObject
             Check(cupool_format(source.Address, Size(length), (uint)type, Handle, text, (ulong)capacity, &shown), this);
             return TextAt(text);
         }
+    }
+
+    /// <summary>Such as "stream 3", with its <see cref="Id"/>.</summary>
+    public override string ToString()
+    {
+        ulong id;
+        int status = cupool_stream_get_id(UncheckedHandle, &id);
+        GC.KeepAlive(this);
+        return status == CUPOOL_OK ? $"stream {id}" : "stream disposed";
     }
 
     internal static DeviceStream OpenDefault(ulong device)

@@ -58,6 +58,9 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
     /// <summary>Frees the block, which is handed out again only once the GPU has finished with it.</summary>
     public void Dispose() => Dispose(disposing: true);
 
+    /// <summary>Its element type, length and address, and what memory that is.</summary>
+    public override string ToString() => $"HostMemory<{typeof(T).Name}>[{length}] {Describe.Address(new((ulong)start), disposed)}";
+
     /// <inheritdoc/>
     protected override void Dispose(bool disposing)
     {

@@ -186,8 +186,17 @@ public sealed unsafe partial class Pool : CuPoolObject
         stream?.Dispose();
     }
 
-    /// <summary>The pool's name.</summary>
-    public override string ToString() => Name;
+    /// <summary>Such as "model (device memory on GPU 0, 4096 bytes live, 33554432 reserved)". It does not wait for the GPU.</summary>
+    public override string ToString()
+    {
+        var info = Sized<cupool_pool_info>();
+        var stats = Sized<cupool_pool_stats>();
+        bool open = cupool_pool_get_info(UncheckedHandle, &info) == CUPOOL_OK && cupool_pool_get_stats(UncheckedHandle, &stats) == CUPOOL_OK;
+        GC.KeepAlive(this);
+        string paused = (stats.flags & CUPOOL_STATS_PAUSED) != 0 ? ", paused" : "";
+        return !open ? $"{Name} (disposed)"
+            : $"{Name} ({Describe.Place(info.memory, info.ordinal)}, {stats.live_bytes} bytes live, {stats.reserved_bytes} reserved{paused})";
+    }
 
     private DeviceStream OpenStream()
     {

@@ -26,6 +26,9 @@ internal static class PoolMetrics
     {
     }
 
+    /// <summary>Withdraws the instruments, which the runtime's list of meters would keep loaded.</summary>
+    public static void Stop() => meter.Dispose();
+
     private static void Level(string name, string description, Func<PoolStatistics, long> read) =>
         meter.CreateObservableUpDownCounter($"cupool.pool.{name}", () => Observe(read), "By", description);
 

@@ -20,19 +20,21 @@ public sealed class PressureEventArgs : EventArgs
 /// <summary>What every object for one native pool shares: its pressure hook, and its place in the metrics.</summary>
 internal sealed unsafe class PoolState
 {
-    // By id. It also guards each state's handles. No finalizer takes it.
+    // By id. It also guards each state's handles. No thread waits for a finalizer while it holds it.
     private static readonly Dictionary<long, WeakReference<PoolState>> states = [];
     private static int countAtSweep;
 
     // Some may have been released. The library refuses those, and none keeps the pool open.
     private readonly List<ulong> handles = [];
     private readonly long id;
+    private readonly Collector collector;
     private int liveHandles;
     private OwnedHandle? hook;
 
     private PoolState(Pool pool, int ordinal)
     {
         id = pool.Id;
+        collector = new Collector(() => Measure() is { } now ? now.AllocationCount + now.FreeCount : null);
         Tags = [new("cupool.pool.name", pool.Name), new("cupool.pool.id", id), new("cupool.device", ordinal)];
     }
 
@@ -51,7 +53,8 @@ internal sealed unsafe class PoolState
             {
                 state = new PoolState(pool, ordinal);
                 known = new WeakReference<PoolState>(state);
-                state.Hook(pool, known);
+                if (!Lifetime.IsUnloading)
+                    state.Hook(pool, known);
                 states[pool.Id] = known;
                 Sweep();
             }
@@ -68,26 +71,42 @@ internal sealed unsafe class PoolState
     /// <summary>The figures of each pool that is still open.</summary>
     public static List<(PoolState State, PoolStatistics Statistics)> MeasureAll()
     {
-        var all = new List<(PoolState State, ulong[] Handles)>();
+        var measured = new List<(PoolState, PoolStatistics)>();
+        foreach (PoolState state in All())
+            if (state.Measure() is { } statistics)
+                measured.Add((state, statistics));
+        return measured;
+    }
+
+    /// <summary>
+    /// For an unload. A hook keeps this assembly loaded until its state is collected, and that never happens
+    /// to the state of a pool in a static field.
+    /// </summary>
+    public static void UnhookAll() => All().ForEach(state => state.hook?.Dispose());
+
+    private static List<PoolState> All()
+    {
+        var all = new List<PoolState>();
         lock (states)
         {
             foreach (WeakReference<PoolState> known in states.Values)
                 if (known.TryGetTarget(out PoolState? state))
-                    all.Add((state, [.. state.handles]));
+                    all.Add(state);
         }
-        var measured = new List<(PoolState, PoolStatistics)>();
+        return all;
+    }
+
+    /// <summary>Null if every object for the pool has been disposed.</summary>
+    private PoolStatistics? Measure()
+    {
+        ulong[] candidates;
+        lock (states)
+            candidates = handles.ToArray();
         var stats = Sized<cupool_pool_stats>();
-        foreach ((PoolState state, ulong[] handles) in all)
-        {
-            foreach (ulong handle in handles)
-            {
-                if (cupool_pool_get_stats(handle, &stats) != CUPOOL_OK)
-                    continue;
-                measured.Add((state, new PoolStatistics(stats)));
-                break;
-            }
-        }
-        return measured;
+        foreach (ulong handle in candidates)
+            if (cupool_pool_get_stats(handle, &stats) == CUPOOL_OK)
+                return new PoolStatistics(stats);
+        return null;
     }
 
     private static bool IsLive(ulong handle)
@@ -108,23 +127,23 @@ internal sealed unsafe class PoolState
 
     private void Hook(Pool pool, WeakReference<PoolState> self)
     {
-        var root = GCHandle.Alloc(self);
+        nint root = Lifetime.Root(self);
         var options = Sized<cupool_pressure_options>() with
         {
             relieve = &Relieve,
             release = &Unroot,
-            user_data = (void*)GCHandle.ToIntPtr(root),
+            user_data = (void*)root,
         };
         ulong added;
         int status = cupool_pool_on_pressure(pool.Handle, &options, &added);
         if (status != CUPOOL_OK)
-            root.Free();
+            Lifetime.Unroot(root);
         Check(status, pool);
         hook = new OwnedHandle(added);
     }
 
     [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
-    private static void Unroot(void* root, ulong address, ulong bytes) => GCHandle.FromIntPtr((nint)root).Free();
+    private static void Unroot(void* root, ulong address, ulong bytes) => Lifetime.Unroot((nint)root);
 
     [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
     private static void Relieve(void* root, ulong bytes, uint round)
@@ -132,10 +151,11 @@ internal sealed unsafe class PoolState
         if (!((WeakReference<PoolState>)GCHandle.FromIntPtr((nint)root).Target!).TryGetTarget(out PoolState? state))
             return;
         var shortage = new PressureEventArgs(state.id, (long)bytes, (int)round);
-        foreach (Delegate handler in state.Pressure?.GetInvocationList() ?? [])
+        Delegate[] handlers = state.Pressure?.GetInvocationList() ?? [];
+        foreach (Delegate handler in handlers)
             CuPoolLibrary.RunCallback(() => ((EventHandler<PressureEventArgs>)handler)(null, shortage));
         if (state.Collects)
-            CuPoolLibrary.RunCallback(Collector.Collect);
+            CuPoolLibrary.RunCallback(() => state.collector.Relieve(round, referencesMayHaveChanged: handlers.Length > 0));
         GC.KeepAlive(state.hook);
     }
 }

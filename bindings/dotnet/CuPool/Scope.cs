@@ -88,10 +88,13 @@ public sealed unsafe class Scope : CuPoolObject
     }
 
     /// <summary>A task that ends with the work enqueued so far on the scope's stream.</summary>
-    public Task SynchronizeAsync()
+    public Task SynchronizeAsync() => SynchronizeAsync(CancellationToken.None);
+
+    /// <summary>The same, with a token that cancels the wait. The stream's work goes on.</summary>
+    public Task SynchronizeAsync(CancellationToken cancellationToken)
     {
         ObjectDisposedException.ThrowIf(IsDisposed, this);
-        return Stream.SynchronizeAsync();
+        return Stream.SynchronizeAsync(cancellationToken);
     }
 
     /// <summary>Frees a member early.</summary>

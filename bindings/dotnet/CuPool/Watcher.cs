@@ -28,7 +28,10 @@ internal static class Watcher
             if (stopped)
                 return false;
             if (!running)
+            {
                 new Thread(Watch) { IsBackground = true, Name = "CuPool watcher" }.UnsafeStart();
+                Lifetime.Hold();
+            }
             running = arrived = true;
             arrivals.Add(completion);
             Monitor.Pulse(arrivals);
@@ -60,6 +63,13 @@ internal static class Watcher
             watched.ForEach(completion => completion.Abandon());
             watched.Clear();
         }
+    }
+
+    /// <summary>Has an idle thread look at <see cref="Lifetime.IsUnloading"/>.</summary>
+    public static void Wake()
+    {
+        lock (arrivals)
+            Monitor.Pulse(arrivals);
     }
 
     private static bool Admit()
@@ -116,10 +126,12 @@ internal static class Watcher
     {
         lock (arrivals)
         {
-            if (!arrived)
+            if (!arrived && !(idle && Lifetime.IsUnloading))
                 Monitor.Wait(arrivals, idle ? idleLife : TimeSpan.FromMilliseconds(1));
             running = !idle || arrived;
             arrived = false;
+            if (!running)
+                Lifetime.Release();
             return running;
         }
     }

@@ -4,6 +4,17 @@ using CuPool;
 using Microsoft.Win32.SafeHandles;
 using TensorLibrary;
 
+if (args is ["unload", string objects, string copy])
+{
+    PluginHost.RunAndUnload(objects, ownCopy: copy == "own");
+    return;
+}
+if (args is ["exit-with-plugin"])
+{
+    PluginHost.StallAndKeep();
+    return;
+}
+
 using Device device = Device.Open(0);
 if (args is ["import", string file, string pool, string block])
 {

@@ -117,6 +117,47 @@ public class PoolTests
     }
 
     [Fact]
+    public void A_tensor_librarys_allocator_leaves_its_share_free_and_counts_its_cache_as_room()
+    {
+        using var rig = new Rig();
+        (long free, long total) = rig.Device.GetMemory();
+        using var allocator = new DeviceAllocator(rig.Device.Native, memoryRatio: 1 - (double)(free - (1024 * MiB)) / total);
+        float before = allocator.GetAllocatedMemoryRatio();
+        IDeviceMemory first = allocator.Allocate(640 * MiB);
+        Assert.ThrowsAny<OutOfMemoryException>(() => allocator.Allocate(640 * MiB));
+        first.Free();
+        Assert.InRange(allocator.Pool.GetStatistics().ReservedBytes, 640 * MiB, 1024 * MiB);
+        Assert.InRange((allocator.GetAllocatedMemoryRatio() - before) * total, -64.0 * MiB, 64.0 * MiB);
+    }
+
+    [Fact]
+    public void Borrowing_a_stream_leaves_a_promise_that_wrapping_it_withdraws()
+    {
+        using var rig = new Rig();
+        nint native = Create(rig.Device.Native);
+        DeviceBuffer<int> buffer;
+        using (DeviceStream promised = rig.Device.WrapStream(native, Ownership.Borrowed, outlivesPool: true))
+            buffer = rig.Pool.AllocateBuffer<int>(1, promised);
+        rig.Device.BorrowStream(native).Dispose();
+        buffer.Fill(1);
+        rig.Device.WrapStream(native, Ownership.Borrowed).Dispose();
+        Assert.Equal(CuPoolStatus.Ownership, Assert.Throws<CuPoolException>(() => buffer.Fill(1)).Status);
+        buffer.Dispose();
+        Cuda.Check(Destroy(native));
+
+        static unsafe nint Create(nint context)
+        {
+            nint stream;
+            Cuda.CurrentContext = context;
+            Cuda.Check(((delegate* unmanaged<nint*, uint, int>)Cuda.Find("cuStreamCreate", 2000))(&stream, 1));
+            Cuda.CurrentContext = 0;
+            return stream;
+        }
+
+        static unsafe int Destroy(nint stream) => ((delegate* unmanaged<nint, int>)Cuda.Find("cuStreamDestroy", 4000))(stream);
+    }
+
+    [Fact]
     public void Every_status_has_a_name()
     {
         IEnumerable<string> native = typeof(Raw.Native).GetFields().Where(field => field.Name.StartsWith("CUPOOL_ERROR_"))
@@ -133,30 +174,29 @@ public class PoolTests
         Cuda.CurrentContext = context;
         nint kernel = Cuda.LoadCountWrong();
         Cuda.CurrentContext = 0;
-        double before = allocator.UsedRatio;
-        Storage large = allocator.Allocate(2048L * MiB), wrong = allocator.Allocate(4);
-        Assert.InRange((allocator.UsedRatio - before) * rig.Device.Info.TotalBytes, 2000.0 * MiB, 2200.0 * MiB);
-        allocator.Pool.Stream.Fill(wrong.Pointer, 0, 1);
+        double before = allocator.GetAllocatedMemoryRatio();
+        IDeviceMemory large = allocator.Allocate(2048L * MiB), wrong = allocator.Allocate(4);
+        Assert.InRange((allocator.GetAllocatedMemoryRatio() - before) * rig.Device.Info.TotalBytes, 2000.0 * MiB, 2200.0 * MiB);
+        allocator.Pool.Stream.Fill((DevicePointer)wrong.Address, 0, 1);
 
         await Task.WhenAll(Enumerable.Range(0, 40).Select(step => Task.Run(() =>
         {
             nint current = Cuda.CurrentContext = step % 2 == 0 ? 0 : unrelated;
-            Storage tensor = allocator.Allocate(400);
-            allocator.Pool.Stream.Copy<int>(tensor.Pointer, Count(step, 100));
+            IDeviceMemory tensor = allocator.Allocate(400);
+            allocator.Pool.Stream.Copy<int>((DevicePointer)tensor.Address, Count(step, 100));
             Assert.Equal(current, Cuda.CurrentContext);
             Cuda.CurrentContext = context;
-            Cuda.CountWrong(kernel, tensor.Pointer.Address, 400, step == 7 ? 0 : step, wrong.Pointer.Address);
+            Cuda.CountWrong(kernel, tensor.Address, 400, step == 7 ? 0 : step, wrong.Address);
             Cuda.CurrentContext = 0;
-            tensor.AddReference();
             for (int i = 0; i < step % 3; i++)
                 tensor.Free();
             GC.KeepAlive(tensor);
         })));
-        Assert.Equal("100", allocator.Pool.Stream.Format(wrong.Pointer, 1, ElementType.Int32));
+        Assert.Equal("100", allocator.Pool.Stream.Format((DevicePointer)wrong.Address, 1, ElementType.Int32));
         CollectAll();
         Assert.Equal(2, allocator.Pool.GetStatistics().LiveBlocks);
 
-        Apart(() => allocator.Allocate(1).Pointer);
+        Apart(() => allocator.Allocate(1).Address);
         Cuda.DestroyContext(context);
         CuPoolException lost = Assert.Throws<CuPoolException>(() => allocator.Allocate(1));
         Assert.Equal((CuPoolStatus.DeviceLost, 709), (lost.Status, lost.DriverError));

@@ -1,3 +1,5 @@
+using System.Buffers;
+using System.Runtime.InteropServices;
 using static CuPool.Tests.Rig;
 
 namespace CuPool.Tests;
@@ -34,6 +36,51 @@ public class PressureTests
         Assert.Contains("\"small\"", Assert.Throws<DeviceOutOfMemoryException>(() => rig.Pool.Allocate(1)).Message);
         rig.Pool.CollectOnPressure = true;
         rig.Pool.Free(rig.Pool.Allocate(1));
+    }
+
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void A_failure_with_no_garbage_costs_one_collection(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 1 });
+        using DeviceBuffer<byte> all = rig.Pool.AllocateBuffer<byte>(1);
+        // This pool has a finalizer that runs after every full collection.
+        ArrayPool<Guid>.Shared.Return(ArrayPool<Guid>.Shared.Rent(1));
+        CollectAll();
+        int[] collections = new int[9];
+        for (int i = 0; i < collections.Length; i++)
+        {
+            int before = GC.CollectionCount(GC.MaxGeneration);
+            Assert.Throws<DeviceOutOfMemoryException>(() => rig.Pool.Allocate(1));
+            collections[i] = GC.CollectionCount(GC.MaxGeneration) - before;
+        }
+        // The first failure has yet to learn of that finalizer, and the test runner's threads make garbage too.
+        Assert.InRange(collections.Count(count => count == 1), 6, 8);
+    }
+
+    [Theory, InlineData(1), InlineData(2)]
+    public void A_buffer_that_only_finalizers_let_go_is_found(int depth)
+    {
+        using var rig = new Rig(Host, new PoolOptions { LimitBytes = 1 });
+        using (rig.Pool.AllocateBuffer<byte>(1))
+            Assert.Throws<DeviceOutOfMemoryException>(() => rig.Pool.Allocate(1));
+        for (int i = 0; i < 5; i++)
+        {
+            Apart(() => Chain(depth).GetHashCode());
+            rig.Pool.Free(rig.Pool.Allocate(1));
+        }
+        Assert.Equal(0, rig.LiveBytes);
+
+        object Chain(int links) => links == 0 ? rig.Pool.AllocateBuffer<byte>(1) : new OnFinalize(GCHandle.Alloc(Chain(links - 1)).Free);
+    }
+
+    [Fact]
+    public void What_a_handler_drops_in_a_later_round_is_collected()
+    {
+        using var rig = new Rig(Host, new PoolOptions { LimitBytes = 1 });
+        List<object> cache = Apart(() => new List<object> { rig.Pool.AllocateBuffer<byte>(1) });
+        rig.Pool.Pressure += (_, shortage) => cache.RemoveAll(_ => shortage.Round == 2);
+        rig.Pool.Free(rig.Pool.Allocate(1));
+        Assert.Empty(cache);
     }
 
     [Fact]

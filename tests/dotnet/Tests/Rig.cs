@@ -39,6 +39,8 @@ public sealed unsafe class Rig : IDisposable
 
     public static TheoryData<int> Devices => [Gpu, Host];
 
+    public static bool IsSimulated => Environment.GetEnvironmentVariable("CUPOOL_DRIVER") is { Length: > 0 };
+
     public Device Device { get; }
 
     public Pool Pool { get; }

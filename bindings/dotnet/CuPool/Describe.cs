@@ -7,12 +7,14 @@ internal static unsafe class Describe
     public static string Place(uint memory, int ordinal) =>
         $"{((MemoryKind)memory).ToString().ToLowerInvariant()} memory{(ordinal == Device.HostOrdinal ? "" : $" on GPU {ordinal}")}";
 
-    /// <summary>Such as "at 0x7f0000000000, device memory on GPU 0". Memory that cupool does not own has only an address.</summary>
+    /// <summary>Such as "at 0x7f0000000000, device memory on GPU 0".</summary>
     public static string Address(DevicePointer pointer, bool disposed)
     {
-        var info = Sized<cupool_pointer_info>();
         if (disposed)
             return "disposed";
-        return cupool_pointer_get_info(pointer.Address, &info) == CUPOOL_OK ? $"at {pointer}, {Place(info.memory, info.ordinal)}" : $"at {pointer}";
+        int ordinal = 0;
+        uint memory = 0;
+        bool found = !pointer.IsNull && cupool_pointer_locate(pointer.Address, &ordinal, &memory) == CUPOOL_OK;
+        return found ? $"at {pointer}, {Place(memory, ordinal)}" : $"at {pointer}";
     }
 }

@@ -18,6 +18,18 @@ public readonly unsafe record struct DevicePointer(ulong Address) : IComparable<
         return new BlockInfo(info);
     }
 
+    /// <summary>
+    /// Says where any memory is, even if cupool does not own it. An address that the driver does not know is taken
+    /// for pageable memory of <see cref="Device.HostOrdinal"/>, as is all foreign memory until a GPU has been opened.
+    /// </summary>
+    public (int Ordinal, MemoryKind Memory) Locate()
+    {
+        int ordinal;
+        uint memory;
+        Check(cupool_pointer_locate(Address, &ordinal, &memory));
+        return (ordinal, (MemoryKind)memory);
+    }
+
     /// <summary>Opens the pool of the live block around the address. Null for adopted memory.</summary>
     public Pool? OpenPool()
     {

@@ -30,7 +30,7 @@ public enum PoolFlags
     None = 0,
     /// <summary>One driver call for each allocation and free. Fixed when the pool is made.</summary>
     Direct = (int)CUPOOL_POOL_DIRECT,
-    /// <summary>On a capturing stream, serve ordinary memory instead of the graph's.</summary>
+    /// <summary>On a capturing stream, serve ordinary memory that the graph holds, in place of its allocation nodes. Buffers need this.</summary>
     OrdinaryInCapture = (int)CUPOOL_POOL_ORDINARY_IN_CAPTURE,
     /// <summary>The driver does not reuse another stream's memory when an event orders the two.</summary>
     NoEventReuse = (int)CUPOOL_POOL_NO_EVENT_REUSE,

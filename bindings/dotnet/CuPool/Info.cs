@@ -60,6 +60,8 @@ public readonly record struct PoolStatistics
         IsPaused = (raw.flags & CUPOOL_STATS_PAUSED) != 0;
         PausedBytes = (long)raw.paused_bytes;
         BackupBytes = (long)raw.backup_bytes;
+        GraphBytes = (long)raw.graph_bytes;
+        RetryCount = (long)raw.retry_count;
     }
 
     /// <summary>Asked for and not yet freed.</summary>
@@ -106,6 +108,12 @@ public readonly record struct PoolStatistics
 
     /// <summary>The host memory that holds a paused pool's contents.</summary>
     public long BackupBytes { get; }
+
+    /// <summary>Reserved, and held for graphs. This includes the live blocks in that memory.</summary>
+    public long GraphBytes { get; }
+
+    /// <summary>How often an allocation had to trim and try again.</summary>
+    public long RetryCount { get; }
 }
 
 /// <summary>A live block.</summary>

@@ -84,6 +84,26 @@ internal static unsafe class Interop
 
     public static uint MarkFlags(bool ordered) => ordered ? CUPOOL_MARK_ORDERED : 0;
 
+    /// <summary>Calls a function that fills an array of structs and counts how many there are, until they all fit.</summary>
+    public static TItem[] ListAll<TRaw, TItem>(Pool? pool, delegate*<ulong, TRaw*, ulong, ulong*, int> list, Func<TRaw, TItem> convert)
+        where TRaw : unmanaged
+    {
+        for (ulong count = 0; ;)
+        {
+            // Other threads may allocate between two calls.
+            var raw = new TRaw[count + count / 8 + 16];
+            raw[0] = Sized<TRaw>();
+            fixed (TRaw* first = raw)
+                Check(list(pool?.Handle ?? 0, first, (ulong)raw.Length, &count), pool);
+            if (count > (ulong)raw.Length)
+                continue;
+            var items = new TItem[count];
+            for (int i = 0; i < items.Length; i++)
+                items[i] = convert(raw[i]);
+            return items;
+        }
+    }
+
     /// <summary>A zeroed struct of the ABI, with the size that each begins with.</summary>
     public static T Sized<T>() where T : unmanaged
     {

@@ -5,19 +5,19 @@ public sealed unsafe class LiveBlock
 {
     private readonly uint flags;
 
-    private LiveBlock(cupool_live_block* raw)
+    private LiveBlock(cupool_live_block raw)
     {
-        flags = raw->flags;
-        Start = new DevicePointer(raw->@base);
-        Bytes = (long)raw->bytes;
-        PoolId = (long)raw->pool_id;
-        PoolName = TextAt(raw->pool_name);
-        StreamId = (long)raw->stream_id;
-        Tag = TextAt(raw->tag);
-        Source = TextAt(raw->source);
-        Age = TimeSpan.FromMilliseconds((double)raw->age_ms);
-        Ordinal = raw->ordinal;
-        Memory = (MemoryKind)raw->memory;
+        flags = raw.flags;
+        Start = new DevicePointer(raw.@base);
+        Bytes = (long)raw.bytes;
+        PoolId = (long)raw.pool_id;
+        PoolName = TextAt(raw.pool_name);
+        StreamId = (long)raw.stream_id;
+        Tag = TextAt(raw.tag);
+        Source = TextAt(raw.source);
+        Age = TimeSpan.FromMilliseconds((double)raw.age_ms);
+        Ordinal = raw.ordinal;
+        Memory = (MemoryKind)raw.memory;
     }
 
     /// <inheritdoc cref="BlockInfo.Start"/>
@@ -69,23 +69,5 @@ public sealed unsafe class LiveBlock
     public override string ToString() =>
         $"{Bytes} bytes at {Start}, tag \"{Tag}\", from \"{Source}\", pool \"{PoolName}\", stream {StreamId}, {Age.TotalSeconds:F1} s old";
 
-    internal static LiveBlock[] Of(Pool? pool)
-    {
-        for (ulong count = 0; ;)
-        {
-            // Other threads may allocate between two calls.
-            var raw = new cupool_live_block[count + count / 8 + 16];
-            raw[0] = Sized<cupool_live_block>();
-            fixed (cupool_live_block* first = raw)
-            {
-                Check(cupool_pool_list_blocks(pool?.Handle ?? 0, first, (ulong)raw.Length, &count), pool);
-                if (count > (ulong)raw.Length)
-                    continue;
-                var blocks = new LiveBlock[count];
-                for (int i = 0; i < blocks.Length; i++)
-                    blocks[i] = new LiveBlock(first + i);
-                return blocks;
-            }
-        }
-    }
+    internal static LiveBlock[] Of(Pool? pool) => ListAll<cupool_live_block, LiveBlock>(pool, &cupool_pool_list_blocks, raw => new(raw));
 }

@@ -19,7 +19,22 @@ public sealed unsafe partial class Pool
 
     /// <summary>The same, with a tag of up to 127 bytes that says what it is for, in <see cref="GetLiveBlocks"/>, the list of leaks and the trace.</summary>
     public DevicePointer Allocate(string? tag, long bytes, DeviceStream? stream = null, int alignment = 0) =>
-        new(AllocateWithOptions(tag, Size(bytes), stream ?? Stream, alignment, owned: false));
+        new(AllocateWithOptions(tag, Size(bytes), stream ?? Stream, new() { alignment = Size(alignment) }, owned: false));
+
+    /// <summary>
+    /// Allocates a raw block only if the stream's cache has one at hand. It never waits, collects or raises
+    /// <see cref="Pressure"/>, so it suits a caller that holds a lock. False does not mean that there is no room:
+    /// leave the lock and call <see cref="Allocate(long, DeviceStream?, int)"/>. The block has no source line.
+    /// </summary>
+    public bool TryAllocateCached(long bytes, out DevicePointer pointer, DeviceStream? stream = null)
+    {
+        stream ??= Stream;
+        var options = Sized<cupool_alloc_options>() with { flags = CUPOOL_ALLOC_TRY };
+        ulong address;
+        Check(cupool_alloc_ex(Handle, Size(bytes), stream.Handle, &options, &address), this, stream);
+        pointer = new DevicePointer(address);
+        return address != 0 || bytes == 0;
+    }
 
     /// <summary>
     /// Frees a raw block of any pool, even after this object is disposed. With no stream it follows the
@@ -44,7 +59,7 @@ public sealed unsafe partial class Pool
     public DeviceBuffer<T> AllocateBuffer<T>(string? tag, long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged
     {
         stream ??= Stream;
-        return new DeviceBuffer<T>(AllocateWithOptions(tag, BytesOf<T>(length), stream, alignment, owned: true), stream);
+        return new DeviceBuffer<T>(AllocateWithOptions(tag, BytesOf<T>(length), stream, new() { alignment = Size(alignment) }, owned: true), stream);
     }
 
     /// <summary>Allocates a buffer, copies the values into it, and waits.</summary>
@@ -85,12 +100,12 @@ public sealed unsafe partial class Pool
         return new HostMemory<T>(AllocateBuffer<T>(length, stream));
     }
 
-    private ulong AllocateWithOptions(string? tag, ulong bytes, DeviceStream stream, int alignment, bool owned)
+    internal ulong AllocateWithOptions(string? tag, ulong bytes, DeviceStream stream, cupool_alloc_options options, bool owned)
     {
         ulong result;
         fixed (byte* text = NameBytes(tag), source = NameBytes(SourceLine.OfCaller()))
         {
-            var options = Sized<cupool_alloc_options>() with { alignment = Size(alignment), tag = text, source = source };
+            options = options with { struct_size = (uint)sizeof(cupool_alloc_options), tag = text, source = source };
             Check(owned
                 ? cupool_buffer_alloc_ex(Handle, bytes, stream.Handle, &options, &result)
                 : cupool_alloc_ex(Handle, bytes, stream.Handle, &options, &result), this, stream);

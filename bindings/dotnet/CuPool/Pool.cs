@@ -112,6 +112,10 @@ public sealed unsafe partial class Pool : CuPoolObject
     /// <summary>Its blocks that have not been freed, in order of address.</summary>
     public IReadOnlyList<LiveBlock> GetLiveBlocks() => LiveBlock.Of(this);
 
+    /// <summary>Its segments, which show how fragmented it is. An expandable pool has one for each run of mapped pages.</summary>
+    public IReadOnlyList<SegmentInfo> GetSegments() =>
+        ListAll<cupool_segment_info, SegmentInfo>(this, &cupool_pool_list_segments, raw => new(raw));
+
     /// <summary>Starts both peaks again from the present values.</summary>
     public void ResetPeaks() => Check(cupool_pool_reset_peaks(Handle), this);
 

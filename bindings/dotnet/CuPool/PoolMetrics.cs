@@ -16,9 +16,11 @@ internal static class PoolMetrics
         Level("spilled", "Live in pinned host memory for lack of room", pool => pool.SpilledBytes);
         Level("paused", "Live in a paused pool", pool => pool.PausedBytes);
         Level("backup", "The host memory that holds a paused pool's contents", pool => pool.BackupBytes);
+        Level("graph", "Reserved, and held for graphs", pool => pool.GraphBytes);
         Total("allocations", "Blocks ever allocated", pool => pool.AllocationCount);
         Total("frees", "Blocks ever freed", pool => pool.FreeCount);
         Total("spills", "Blocks ever spilled", pool => pool.SpillCount);
+        Total("retries", "Allocations that had to trim and try again", pool => pool.RetryCount, "{retry}");
     }
 
     /// <summary>Runs the static constructor, once.</summary>
@@ -32,8 +34,8 @@ internal static class PoolMetrics
     private static void Level(string name, string description, Func<PoolStatistics, long> read) =>
         meter.CreateObservableUpDownCounter($"cupool.pool.{name}", () => Observe(read), "By", description);
 
-    private static void Total(string name, string description, Func<PoolStatistics, long> read) =>
-        meter.CreateObservableCounter($"cupool.pool.{name}", () => Observe(read), "{block}", description);
+    private static void Total(string name, string description, Func<PoolStatistics, long> read, string unit = "{block}") =>
+        meter.CreateObservableCounter($"cupool.pool.{name}", () => Observe(read), unit, description);
 
     private static IEnumerable<Measurement<long>> Observe(Func<PoolStatistics, long> read) =>
         PoolState.MeasureAll().Select(pool => new Measurement<long>(read(pool.Statistics), pool.State.Tags));

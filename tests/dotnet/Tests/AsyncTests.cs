@@ -168,11 +168,12 @@ public class AsyncTests
     {
         using var rig = new Rig();
         using DeviceBuffer<int> buffer = rig.Pool.AllocateBuffer<int>(1, rig.A);
-        InCapture(rig, () =>
+        using var graph = new Graph(rig, () =>
         {
             Assert.Equal(CuPoolStatus.Capture, Assert.Throws<CuPoolException>(() => { _ = buffer.CopyFromAsync(new int[1]); }).Status);
             Assert.Equal(CuPoolStatus.Capture, Assert.Throws<CuPoolException>(() => { _ = rig.A.SynchronizeAsync(); }).Status);
         });
+        Assert.Equal(0, graph.Nodes);
     }
 
     [Fact]
@@ -253,19 +254,5 @@ public class AsyncTests
         wrapped.Synchronize();
         rig.B.Synchronize();
         Assert.True(own.Query() && same.Query());
-    }
-
-    private static unsafe void InCapture(Rig rig, Action work)
-    {
-        nint stream = rig.A.Native, graph;
-        nuint nodes = 0;
-        Cuda.CurrentContext = rig.Device.Native;
-        Cuda.Check(((delegate* unmanaged<nint, int, int>)Cuda.Find("cuStreamBeginCapture", 10010))(stream, 0));
-        work();
-        Cuda.Check(((delegate* unmanaged<nint, nint*, int>)Cuda.Find("cuStreamEndCapture", 10000))(stream, &graph));
-        Cuda.Check(((delegate* unmanaged<nint, nint, nuint*, int>)Cuda.Find("cuGraphGetNodes", 10000))(graph, 0, &nodes));
-        Cuda.Check(((delegate* unmanaged<nint, int>)Cuda.Find("cuGraphDestroy", 10000))(graph));
-        Cuda.CurrentContext = 0;
-        Assert.Equal(0U, nodes);
     }
 }

@@ -33,6 +33,19 @@ public class LeakTests
         Assert.Throws<ObjectDisposedException>(rig.Pool.GetLiveBlocks);
     }
 
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Segments_show_the_holes_between_blocks(int ordinal)
+    {
+        using var rig = new Rig(ordinal);
+        DeviceBuffer<byte>[] blocks = [.. Rig.Count(0, 3).Select(_ => rig.Pool.AllocateBuffer<byte>(1000, rig.A))];
+        blocks[1].Dispose();
+        SegmentInfo segment = Assert.Single(rig.Pool.GetSegments());
+        Assert.Equal((blocks[0].Pointer, rig.A.Id, true, false), (segment.Start, segment.StreamId, segment.IsForSmallBlocks, segment.IsInGraphHeap));
+        Assert.Equal((2048, 2, 0, 0), (segment.LiveBytes, segment.LiveBlocks, segment.QueuedBytes, segment.QueuedBlocks));
+        Assert.Equal((segment.Bytes - 2048, 2), (segment.IdleBytes, segment.IdleBlocks));
+        Array.ForEach(blocks, block => block.Dispose());
+    }
+
     [Fact]
     public void Leaks_are_printed_at_exit_with_the_line_that_allocated_them()
     {

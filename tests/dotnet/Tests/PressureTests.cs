@@ -83,6 +83,37 @@ public class PressureTests
         Assert.Empty(cache);
     }
 
+    [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
+    public void Trying_the_cache_neither_grows_the_pool_nor_raises_pressure(int ordinal)
+    {
+        using var rig = new Rig(ordinal, new PoolOptions { LimitBytes = 100 });
+        int raised = 0;
+        rig.Pool.Pressure += (_, _) => raised++;
+        Assert.False(rig.Pool.TryAllocateCached(100, out DevicePointer pointer, rig.A));
+        Assert.Equal(0, rig.Pool.GetStatistics().ReservedBytes);
+        rig.Pool.Free(rig.Pool.Allocate(100, rig.A));
+        Assert.True(rig.Pool.TryAllocateCached(100, out pointer, rig.A));
+        Assert.Equal((ordinal, rig.Pool.Memory), pointer.Locate());
+        Assert.False(rig.Pool.TryAllocateCached(1, out _, rig.A));
+        Assert.True(rig.Pool.TryAllocateCached(0, out DevicePointer none, rig.A) && none.IsNull);
+        Assert.Equal(0, raised);
+        rig.Pool.Free(pointer);
+    }
+
+    [Fact]
+    public void An_allocation_that_has_to_trim_is_counted()
+    {
+        using var rig = new Rig();
+        rig.Pool.Options = new PoolOptions { HeadroomBytes = rig.Device.GetMemory().FreeBytes - (1024 * MiB) };
+        using (Pool other = rig.Device.CreatePool())
+        {
+            other.Free(other.Allocate(768 * MiB, rig.B));
+            Assert.Equal(0, rig.Pool.GetStatistics().RetryCount);
+            rig.Pool.Free(rig.Pool.Allocate(768 * MiB, rig.A));
+        }
+        Assert.Equal(1, rig.Pool.GetStatistics().RetryCount);
+    }
+
     [Fact]
     public void A_finalizer_that_runs_short_gets_an_exception()
     {

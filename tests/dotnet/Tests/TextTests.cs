@@ -34,6 +34,21 @@ public class TextTests
     }
 
     [Fact]
+    public unsafe void Memory_that_cupool_does_not_own_can_be_located()
+    {
+        using var rig = new Rig();
+        ulong address;
+        Cuda.CurrentContext = rig.Device.Native;
+        Cuda.Check(((delegate* unmanaged<ulong*, nuint, int>)Cuda.Find("cuMemAlloc", 3020))(&address, 8));
+        using (var borrowed = DeviceBuffer<int>.Wrap(new(address), 2, rig.A, Ownership.Borrowed))
+            Assert.Equal($"DeviceBuffer<Int32>[2] at 0x{address:x}, device memory on GPU 0", borrowed.ToString());
+        Assert.Equal((Gpu, MemoryKind.Device), new DevicePointer(address + 4).Locate());
+        Assert.Equal((Host, MemoryKind.Host), new DevicePointer((ulong)&address).Locate());
+        Cuda.Check(((delegate* unmanaged<ulong, int>)Cuda.Find("cuMemFree", 3020))(address));
+        Cuda.CurrentContext = 0;
+    }
+
+    [Fact]
     public void So_do_an_empty_buffer_and_a_paused_pool()
     {
         using var rig = new Rig(Host, new PoolOptions { Expandable = true });

@@ -93,6 +93,7 @@ static Block *alloc_under_pressure_and_lock(Call *call, AllocAttempt *attempt) {
         drain_scheduled(call);
         block = alloc_or_reclaim_and_lock(call, attempt);
     }
+    pressure_end(pool, &pressure);
     return block;
 }
 

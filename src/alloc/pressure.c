@@ -5,16 +5,21 @@
 
 #define MAX_ROUNDS    16
 #define MAX_FRUITLESS 3
-/* How long a thread waits while another runs the callbacks. That thread's callback may in turn be
- * waiting for this one, so the wait has to end. */
+/* How long a thread waits for another's round of callbacks. That callback may in turn be waiting
+ * for this thread, so the wait has to end. */
 #define PATIENCE_NS UINT64_C(5000000000)
-#define RETRY_NS    UINT64_C(10000000)
+/* For the same reason, a waiting thread tries its allocation again now and then. That can take the
+ * memory which the round has just freed, so the time doubles with each round that the first thread
+ * in the queue needs. */
+#define RETRY_NS      UINT64_C(10000000)
+#define MAX_DOUBLINGS 6
 
 /* Under registry_lock, oldest first. */
 static List hooks;
 static uint64_t last_serial;
 
-static _Thread_local bool in_callback;
+/* The allocation that this thread has in a queue. Those made inside it run no callbacks. */
+static _Thread_local const Pressure *queued_here;
 
 Hook *hook_create(Call *call, const Pool *pool, const cupool_pressure_options *options) {
     Hook *hook = call_alloc(call, sizeof *hook);
@@ -80,13 +85,25 @@ static bool run_hooks(const Pool *pool, uint64_t bytes, uint32_t round) {
     return any;
 }
 
-static bool wait_for_other_thread(Pool *pool, Pressure *pressure) {
-    uint64_t now = os_now_ns();
-    if (!pressure->patience_ends)
-        pressure->patience_ends = now + PATIENCE_NS;
-    for (unsigned tries = 0; pool->relieving && os_now_ns() - now < RETRY_NS; tries++)
+/* Under table_lock. */
+static bool has_turn(const Pool *pool, const Pressure *pressure) {
+    return pool->pressure_queue.first == &pressure->link;
+}
+
+/* Returns true when it is this thread's turn or time to try again, and false if the round under way
+ * has taken too long. */
+static bool wait_in_queue(Pool *pool, const Pressure *pressure) {
+    uint64_t began = os_now_ns();
+    for (unsigned tries = 0;; tries++) {
+        lock_take(&table_lock);
+        bool turn = has_turn(pool, pressure);
+        uint64_t retry_at = pool->pressure_retry_at;
+        lock_drop(&table_lock);
+        uint64_t now = os_now_ns();
+        if (turn || now >= max_u64(began + RETRY_NS, retry_at))
+            return turn || now < max_u64(pressure->queued_at, retry_at) + PATIENCE_NS;
         os_back_off(tries);
-    return now < pressure->patience_ends;
+    }
 }
 
 static uint64_t count_frees(Pool *pool) {
@@ -97,19 +114,37 @@ static uint64_t count_frees(Pool *pool) {
 }
 
 bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
+    if ((queued_here && queued_here != pressure) || pressure->rounds == MAX_ROUNDS ||
+        pressure->fruitless == MAX_FRUITLESS)
+        return false;
     lock_take(&registry_lock);
     bool hooked = next_hook(pool, 0) != NULL;
     lock_drop(&registry_lock);
-    if (!hooked || in_callback || pressure->rounds == MAX_ROUNDS ||
-        pressure->fruitless == MAX_FRUITLESS)
+    if (!hooked)
         return false;
-    if (atomic_exchange(&pool->relieving, true))
-        return wait_for_other_thread(pool, pressure);
+    uint64_t now = os_now_ns();
+    lock_take(&table_lock);
+    if (!queued_here) {
+        queued_here = pressure;
+        pressure->queued_at = now;
+        list_append(&pool->pressure_queue, &pressure->link);
+    }
+    bool turn = has_turn(pool, pressure);
+    if (turn)
+        pool->pressure_retry_at = now + (RETRY_NS << min_u64(pressure->rounds, MAX_DOUBLINGS));
+    lock_drop(&table_lock);
+    if (!turn)
+        return wait_in_queue(pool, pressure);
     uint64_t frees = count_frees(pool);
-    in_callback = true;
     bool any = run_hooks(pool, bytes, pressure->rounds++);
-    in_callback = false;
-    pool->relieving = false;
     pressure->fruitless += count_frees(pool) == frees;
     return any;
+}
+
+void pressure_end(Pool *pool, Pressure *pressure) {
+    if (queued_here != pressure)
+        return;
+    queued_here = NULL;
+    WITH_LOCK (&table_lock)
+        list_remove(&pool->pressure_queue, &pressure->link);
 }

@@ -34,7 +34,7 @@ static void in_child(void) {
     LIST_FOR_EACH (Device, device, &devices) {
         device->reclaiming = (OsMutex){0};
         LIST_FOR_EACH (Pool, pool, &device->pools)
-            pool->relieving = false;
+            pool->pressure_queue = (List){0};
     }
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;

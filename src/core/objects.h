@@ -248,8 +248,8 @@ struct Pool {
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
-    atomic_bool exported, relieving; /* some thread is running its pressure callbacks */
-    atomic_bool used_elsewhere;      /* another device may have had work on its blocks */
+    atomic_bool exported;
+    atomic_bool used_elsewhere; /* another device may have had work on its blocks */
     /* Set when an arena is destroyed before any sync has seen its cuMemFreeAsync calls.
      * cuMemPoolTrimTo skips that memory, so the next trim must synchronize the context. */
     atomic_bool has_unsynced_frees;
@@ -260,6 +260,11 @@ struct Pool {
     List arenas;
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
+
+    /* Under table_lock: the allocations that are short of memory, and when those that wait may next
+     * try again. See alloc/pressure.h. */
+    List pressure_queue;
+    uint64_t pressure_retry_at;
 
     /* Under tracer_mutex: the reserved bytes that the trace last gave. */
     uint64_t traced_bytes;

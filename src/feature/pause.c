@@ -208,8 +208,10 @@ bool pool_resume(Call *call, Pool *pool) {
     uint64_t needed = try_resume(call, pool, false);
     if (needed)
         needed = try_resume(call, pool, true);
-    for (Pressure pressure = {0}; needed && pressure_relieve(pool, needed, &pressure);)
+    Pressure pressure = {0};
+    while (needed && pressure_relieve(pool, needed, &pressure))
         needed = try_resume(call, pool, true);
+    pressure_end(pool, &pressure);
     if (!needed)
         return !call->status;
     uint64_t free_bytes = 0;

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <unistd.h>
 
 static cupool_status try_alloc(const Rig *rig, uint64_t bytes) {
     cupool_ptr ptr;
@@ -215,6 +216,33 @@ static void outlast_a_blocked_callback(Rig *rig) {
 
 RIG_TEST(limits, a_callback_may_wait_for_a_thread_that_runs_short_too, CUPOOL_HOST,
          outlast_a_blocked_callback)
+
+/* A collection that takes a while, and then pauses again after freeing, as one that waits for
+ * finalizers does. Any thread that tries again in that pause can take all that it freed. */
+static void collect_slowly(void *argument, uint64_t bytes, uint32_t round) {
+    (void)bytes;
+    (void)round;
+    finalize(argument, 0);
+    usleep(25000);
+}
+
+static void litter_one_at_a_time(void *argument, int index) {
+    Collector *collector = argument;
+    for (int i = 0; i < 16; i++)
+        collector->garbage[index][i] = buffer_on(collector->rig, collector->rig->a, 1);
+}
+
+static void share_a_slow_collector(Rig *rig) {
+    use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1});
+    Collector collector = {.rig = rig};
+    attach(&collector, collect_slowly);
+    on_threads(4, litter_one_at_a_time, &collector);
+    OK(cupool_release(collector.hook));
+    finalize(&collector, 0);
+}
+
+RIG_TEST(limits, a_thread_is_not_robbed_of_what_each_of_its_rounds_frees, CUPOOL_HOST,
+         share_a_slow_collector)
 
 /* ---- Spilling ---- */
 

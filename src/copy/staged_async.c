@@ -1,12 +1,22 @@
 #include "copy/staged_async.h"
 
 #include "alloc/alloc.h"
+#include "core/device.h"
 #include "core/pool_create.h"
 #include "free/free.h"
 
-#define MIN_CHUNK (16 * MIB)
-/* Each chunk needs a host function, and cuLaunchHostFunc blocks once a stream has 56 pending. */
-#define MAX_CHUNKS 16
+/* A stream does one thing at a time, so on one stream the CPU and the GPU would take turns to be
+ * idle. A larger copy is therefore spread over lanes. Three keep both busy, even while the driver
+ * is slow to start a host function. */
+#define MAX_SINGLE_LANE (16 * MIB)
+#define LANES           3
+
+/* Each chunk costs a host function, whose start takes as long as copying a few MiB. So chunks grow
+ * with the copy, up to the size at which that no longer shows. Past it they grow only because
+ * cuLaunchHostFunc blocks once a stream has 56 pending. */
+#define MIN_CHUNK           (4 * MIB)
+#define AMPLE_CHUNK         (16 * MIB)
+#define MAX_CHUNKS_PER_LANE 16
 
 /* Sets call->pool to the device's staging pool, reopening the device if need be. */
 static bool use_staging_pool(Call *call) {
@@ -20,39 +30,78 @@ static bool use_staging_pool(Call *call) {
     return call->pool != NULL;
 }
 
-static bool stage_part(Call *call, const Copy *part, uint64_t staging) {
-    Copy in = *part;
-    Copy out = *part;
+/* The chunks of a copy take turns on its lanes. A lane is a stream, with its own part of the pinned
+ * block. */
+typedef struct Lanes {
+    uint64_t count, chunk_bytes, staging;
+    CUstream streams[LANES];
+} Lanes;
+
+static CUresult stage_chunk(const Copy *chunk, uint64_t staging, const Device *device,
+                            CUstream on) {
+    Copy in = *chunk;
+    Copy out = *chunk;
     in.to = out.from = (PointerInfo){.address = staging, .memory = CUPOOL_MEMORY_PINNED};
-    in.to_pitch = out.from_pitch = part->width;
-    return transfer_enqueue(call, &in) && transfer_enqueue(call, &out);
+    in.to_pitch = out.from_pitch = chunk->width;
+    CUresult result = transfer_enqueue_on(&in, device, on);
+    return result ? result : transfer_enqueue_on(&out, device, on);
+}
+
+static CUresult stage_chunks(const Copy *copy, const Lanes *lanes, const Device *device) {
+    uint64_t bytes = lanes->chunk_bytes;
+    uint64_t rows = max_u64(bytes / copy->width, 1);
+    uint64_t turn = 0;
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; !result && row < copy->rows; row += rows) {
+        for (uint64_t offset = 0; !result && offset < copy->width; offset += bytes) {
+            Copy chunk = *copy;
+            chunk.to.address += row * copy->to_pitch + offset;
+            chunk.from.address += row * copy->from_pitch + offset;
+            chunk.width = min_u64(bytes, copy->width - offset);
+            chunk.rows = min_u64(rows, copy->rows - row);
+            uint64_t lane = turn++ % lanes->count;
+            result =
+                stage_chunk(&chunk, lanes->staging + lane * bytes, device, lanes->streams[lane]);
+        }
+    }
+    return result;
+}
+
+/* The first lane is the caller's stream, and the others are side streams. */
+static CUresult stage_on_lanes(const Copy *copy, Lanes *lanes, const Stream *stream) {
+    lanes->streams[0] = stream->native;
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t i = 1; !result && i < lanes->count; i++)
+        result = transfer_fork(stream, stream->device->context, &lanes->streams[i]);
+    if (!result)
+        result = stage_chunks(copy, lanes, stream->device);
+    for (uint64_t i = 1; i < lanes->count && lanes->streams[i]; i++)
+        transfer_join(stream, lanes->streams[i]);
+    return result;
+}
+
+static Lanes plan_lanes(uint64_t bytes) {
+    if (bytes <= MAX_SINGLE_LANE)
+        return (Lanes){.count = 1, .chunk_bytes = bytes};
+    uint64_t share = (bytes - 1) / MAX_CHUNKS_PER_LANE + 1;
+    uint64_t chunk =
+        max_u64(min_u64(max_u64(share, MIN_CHUNK), AMPLE_CHUNK), (share - 1) / LANES + 1);
+    return (Lanes){.count = LANES, .chunk_bytes = round_up(chunk, MIB)};
 }
 
 bool staged_copy_async(Call *call, const Copy *copy) {
-    uint64_t bytes = copy->width * copy->rows;
-    uint64_t chunk =
-        min_u64(bytes, max_u64(MIN_CHUNK, round_up((bytes - 1) / MAX_CHUNKS + 1, MIB)));
-    AllocRequest request = {.bytes = chunk, .state = BLOCK_RAW};
+    Stream *stream = call->stream;
+    Lanes lanes = plan_lanes(copy->width * copy->rows);
+    AllocRequest request = {.bytes = lanes.count * lanes.chunk_bytes, .state = BLOCK_RAW};
     Block *block =
         use_staging_pool(call) ? alloc_from_pool_and_lock(call, call->pool, request) : NULL;
     if (!block)
         return false;
-    uint64_t staging = block_address(block);
-    lock_drop(&call->stream->lock);
-
-    uint64_t rows = max_u64(chunk / copy->width, 1);
-    bool ok = true;
-    for (uint64_t row = 0; ok && row < copy->rows; row += rows) {
-        for (uint64_t offset = 0; ok && offset < copy->width; offset += chunk) {
-            Copy part = *copy;
-            part.to.address += row * copy->to_pitch + offset;
-            part.from.address += row * copy->from_pitch + offset;
-            part.width = min_u64(chunk, copy->width - offset);
-            part.rows = min_u64(rows, copy->rows - row);
-            ok = stage_part(call, &part, staging);
-        }
-    }
-    lock_take(&call->stream->lock);
+    lanes.staging = block_address(block);
+    lock_drop(&stream->lock);
+    bool ok =
+        driver_ok(call, DEVICE_CALL(stream->device, stage_on_lanes(copy, &lanes, stream)), "copy");
+    lock_take(&stream->lock);
     block_free_and_unlock(call, block);
     return ok;
 }

@@ -16,7 +16,10 @@ void transfer_by_cpu(const Copy *copy) {
 
 /* ---- Within host memory ---- */
 
-#define SHARE_BYTES MIB
+/* Threads claim small shares, so that they all finish at about the same time. */
+#define SHARE_BYTES      (256 * KIB)
+#define BYTES_PER_WORKER (512 * KIB)
+#define MIN_SHARED       (2 * MIB)
 
 typedef struct HostCopyJob {
     Copy copy;
@@ -37,9 +40,9 @@ static void copy_shares(void *argument) {
 
 static void run_host_copy(void *argument) {
     HostCopyJob *job = argument;
-    if (job->next == 0 && job->copy.rows == 1 && job->copy.width >= 4 * SHARE_BYTES)
-        workers_run((uint32_t)min_u64(job->copy.width / SHARE_BYTES / 2, MAX_WORKERS), copy_shares,
-                    copy_shares, job);
+    if (job->next == 0 && job->copy.rows == 1 && job->copy.width >= MIN_SHARED)
+        workers_run((uint32_t)min_u64(job->copy.width / BYTES_PER_WORKER - 1, MAX_WORKERS),
+                    copy_shares, copy_shares, job);
     else
         transfer_by_cpu(&job->copy);
     free(job);
@@ -99,17 +102,12 @@ static CUresult enqueue(const Copy *copy, uint64_t max_pitch, CUstream on) {
     return result;
 }
 
-/* ---- Between GPUs ---- */
-
-/* Only cuMemcpyPeerAsync can copy the memory of another GPU's driver pool without access to it. */
-static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, CUstream on) {
-    CUresult result = CUDA_SUCCESS;
-    for (uint64_t row = 0; row < copy->rows && !result; row++)
-        result = driver.cuMemcpyPeerAsync(copy->to.address + row * copy->to_pitch, to,
-                                          copy->from.address + row * copy->from_pitch, from,
-                                          copy->width, on);
-    return result;
+CUresult transfer_enqueue_on(const Copy *copy, const Device *device, CUstream on) {
+    return copy_is_within_host_memory(copy) ? enqueue_host_copy(copy, on)
+                                            : enqueue(copy, device->max_pitch, on);
 }
+
+/* ---- On a side stream ---- */
 
 /* Makes `to`, a stream of `context`, wait for `from`, a stream of the current context. */
 static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
@@ -124,22 +122,47 @@ static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
     return result;
 }
 
-/* cuMemcpyPeerAsync refuses host memory, which a spilled block is. So the other GPU makes the copy
- * on a temporary stream, which events tie into this stream's order. The other GPU's context is
- * current. */
-static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
-    const Device *device = stream->device;
+CUresult transfer_fork(const Stream *stream, CUcontext there, CUstream *out) {
     CUstream side_stream;
     CUresult result = driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING);
     if (result)
         return result;
-    result = DRIVER_CALL(device->context, hand_over(stream->native, there, side_stream));
-    if (!result)
-        result = enqueue(copy, device->max_pitch, side_stream);
-    CUresult back = hand_over(side_stream, device->context, stream->native);
-    if (back)
+    result = DRIVER_CALL(stream->device->context, hand_over(stream->native, there, side_stream));
+    if (result)
+        driver.cuStreamDestroy(side_stream);
+    else
+        *out = side_stream;
+    return result;
+}
+
+void transfer_join(const Stream *stream, CUstream side_stream) {
+    const Device *device = stream->device;
+    if (hand_over(side_stream, device->context, stream->native))
         driver.cuStreamSynchronize(side_stream);
     driver.cuStreamDestroy(side_stream);
+}
+
+/* ---- Between GPUs ---- */
+
+/* Only cuMemcpyPeerAsync can copy the memory of another GPU's driver pool without access to it. */
+static CUresult enqueue_between(const Copy *copy, CUcontext to, CUcontext from, CUstream on) {
+    CUresult result = CUDA_SUCCESS;
+    for (uint64_t row = 0; row < copy->rows && !result; row++)
+        result = driver.cuMemcpyPeerAsync(copy->to.address + row * copy->to_pitch, to,
+                                          copy->from.address + row * copy->from_pitch, from,
+                                          copy->width, on);
+    return result;
+}
+
+/* cuMemcpyPeerAsync refuses host memory, which a spilled block is. So the other GPU makes the copy
+ * on a side stream. The other GPU's context is current. */
+static CUresult enqueue_there(const Copy *copy, CUcontext there, const Stream *stream) {
+    CUstream side_stream;
+    CUresult result = transfer_fork(stream, there, &side_stream);
+    if (result)
+        return result;
+    result = enqueue(copy, stream->device->max_pitch, side_stream);
+    transfer_join(stream, side_stream);
     return result;
 }
 
@@ -191,9 +214,9 @@ bool transfer_enqueue(Call *call, const Copy *copy) {
     Stream *stream = call->stream;
     if (pointer_is_remote(call, &copy->to) || pointer_is_remote(call, &copy->from))
         return transfer_between(call, copy);
-    bool by_cpu = call->access == ACCESS_OPEN && copy_is_within_host_memory(copy);
-    CUresult result = DEVICE_CALL(
-        stream->device, by_cpu ? enqueue_host_copy(copy, stream->native)
-                               : enqueue(copy, stream->device->max_pitch, stream->native));
+    CUresult result =
+        DEVICE_CALL(stream->device, call->access == ACCESS_OPEN
+                                        ? transfer_enqueue_on(copy, stream->device, stream->native)
+                                        : enqueue(copy, stream->device->max_pitch, stream->native));
     return driver_ok(call, result, "copy");
 }

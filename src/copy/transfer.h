@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy/pointer_info.h"
+#include "core/objects.h"
 
 /* Rows of width bytes. With one row, the pitches are the width. */
 typedef struct Copy {
@@ -34,5 +35,15 @@ bool transfer_check_reach(Call *call, const PointerInfo *remote);
 
 /* Enqueues the copy on the GPU stream that the call names, or fails the call. */
 bool transfer_enqueue(Call *call, const Copy *copy);
+
+/* The same for a copy that involves no other GPU, on any stream of the device that is not
+ * capturing. The device's context is current. */
+CUresult transfer_enqueue_on(const Copy *copy, const Device *device, CUstream on);
+
+/* A side stream is a temporary stream that does part of another stream's work. transfer_fork
+ * creates one in the context `there`, which is current, and makes it wait for the stream's work so
+ * far. transfer_join makes the stream wait for it in turn, and destroys it. */
+CUresult transfer_fork(const Stream *stream, CUcontext there, CUstream *out);
+void transfer_join(const Stream *stream, CUstream side_stream);
 
 void transfer_by_cpu(const Copy *copy);

@@ -49,6 +49,49 @@ GPU_TEST(async, rows_are_relayed_through_one_block) {
     free(sent);
 }
 
+/* Its chunks are spread over side streams, which must follow the stream's earlier work, and which
+ * its later work must follow. */
+GPU_TEST(async, a_large_copy_keeps_its_place_in_its_streams_order) {
+    const uint64_t bytes = 50 * MIB + 12;
+    uint32_t *first = new_pattern(1, bytes);
+    uint32_t *second = new_pattern(2, bytes);
+    cupool_ptr ptr = raw_on(rig, rig->a, bytes);
+    cupool_ptr saved = raw_on(rig, rig->a, bytes);
+    set_pattern(ptr, 3, bytes, rig->a);
+    hold(native_of(rig->a));
+    OK(cupool_copy(saved, ptr, bytes, rig->a, 0));
+    OK(cupool_copy(ptr, HOST(first), bytes, rig->a, CUPOOL_COPY_NO_WAIT));
+    OK(cupool_copy(HOST(second), ptr, bytes, rig->a, CUPOOL_COPY_NO_WAIT));
+    set_bytes(ptr, 0, bytes, rig->a);
+    for (int i = 0; i < 100; i++)
+        OK(cupool_stream_query(rig->b, &(uint32_t){0}));
+    open_gate();
+    OK(cupool_stream_synchronize(rig->a));
+    CHECK(memcmp(first, second, bytes) == 0 && second[0] == 1);
+    CHECK(has_pattern(saved, 3, bytes, rig->a) && has_bytes(ptr, 0, bytes, rig->a));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_free(saved, 0));
+    free(first);
+    free(second);
+}
+
+GPU_TEST(async, a_large_copy_that_fails_part_way_leaves_no_stream_behind) {
+    need_simulator();
+    const uint64_t bytes = 20 * MIB;
+    uint32_t *sent = new_pattern(1, bytes);
+    cupool_ptr ptr = raw_on(rig, rig->a, bytes);
+    const char *calls[] = {"cuStreamCreate", "cuStreamWaitEvent", "cuLaunchHostFunc",
+                           "cuMemcpyAsync"};
+    OK(cupool_copy(ptr, HOST(sent), bytes, rig->a, CUPOOL_COPY_NO_WAIT));
+    for (unsigned i = 0; i < 4; i++) {
+        cu.sim->fail(calls[i], i / 2, CUDA_ERROR_INVALID_VALUE);
+        FAILS(cupool_copy(ptr, HOST(sent), bytes, rig->a, CUPOOL_COPY_NO_WAIT), DRIVER, "copy");
+    }
+    CHECK(has_pattern(ptr, 1, bytes, rig->a));
+    OK(cupool_free(ptr, 0));
+    free(sent);
+}
+
 ANY_TEST(async, a_buffer_leads_back_to_its_stream_and_device) {
     cupool_buffer buffer = buffer_on(rig, rig->a, 100);
     CUstream native = native_of(rig->a);

@@ -8,8 +8,9 @@ namespace CuPool;
 /// </summary>
 internal static class Watcher
 {
-    // It spins this long after anything happens, as the driver's own wait would, and then sleeps.
-    private static readonly TimeSpan eagerness = TimeSpan.FromMilliseconds(2);
+    // It spins this long after anything happens, as the driver's own wait would. Then it sleeps for a
+    // millisecond at a time, which adds at most a tenth to a longer wait.
+    private static readonly TimeSpan eagerness = TimeSpan.FromMilliseconds(10);
     private static readonly TimeSpan idleLife = TimeSpan.FromSeconds(2);
 
     // Each list is its own lock, and watched comes first. It is held for the polls, and arrivals never is.

@@ -332,7 +332,8 @@ typedef struct cupool_pool_stats {
  * can touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
  * memory dies with the device's context, and is always ordinary memory in a capture. On the host
  * device, host memory stands in for every kind. If 32 released pools still hold memory, or they
- * have left the driver no room for another, it waits for the whole GPU. */
+ * have left the driver no room for another, it waits for the whole GPU. Managed memory is refused
+ * on a GPU with no concurrent managed access. */
 CUPOOL_API cupool_status cupool_pool_create(cupool_device device,
                                             const cupool_pool_options *options, cupool_pool *out);
 
@@ -537,7 +538,7 @@ CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, c
 /* Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
  * it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
  * says when the range is the caller's again; it must stay allocated until then. If the call fails,
- * the callback is not run. */
+ * the callback is not run. Refused on a GPU that cannot use registered memory's host address. */
 CUPOOL_API cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes,
                                                 cupool_stream stream,
                                                 const cupool_buffer_wrap_options *options,
@@ -604,7 +605,8 @@ CUPOOL_API cupool_status cupool_graph_heap_join(cupool_graph_heap heap, cupool_s
 /* Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock
  * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there
  * are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on
- * one thread at a time, for which another waits up to 5 seconds. Their own allocations run none. */
+ * one thread at a time, and another waits up to 5 seconds for each round. Their own allocations run
+ * none. */
 typedef void (*cupool_pressure_callback)(void *user_data, uint64_t bytes, uint32_t round);
 
 typedef struct cupool_pressure_options {
@@ -703,7 +705,7 @@ CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr)
  * copy, so the call need not wait for it. */
 #define CUPOOL_COPY_ASYNC_HOST 2u
 /* The same, and the driver does not wait for pageable memory either: it is staged through a pinned
- * block in the stream's order, which is slower. Not for a fill. */
+ * block in the stream's order. Not for a fill. */
 #define CUPOOL_COPY_NO_WAIT 4u
 /* The caller has ordered the stream after the allocation of the blocks on both sides, so they are
  * marked as with CUPOOL_MARK_ORDERED. */

@@ -14,6 +14,8 @@ static CUresult start_gpu(Device *device) {
     cupool_device_info *info = &device->info;
     int pools = 0;
     int virtual_memory = 0;
+    int concurrent_managed_access = 0;
+    int registered_address = 0;
     int max_pitch = 0;
     size_t total = 0;
     const struct {
@@ -25,6 +27,8 @@ static CUresult start_gpu(Device *device) {
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools},
         {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &virtual_memory},
+        {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, &concurrent_managed_access},
+        {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, &registered_address},
         {CU_DEVICE_ATTRIBUTE_MAX_PITCH, &max_pitch},
     };
     CUresult result = driver.cuCtxGetDevice(&device->native);
@@ -46,6 +50,8 @@ static CUresult start_gpu(Device *device) {
     info->total_bytes = total;
     info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
     device->has_virtual_memory = virtual_memory;
+    device->has_concurrent_managed_access = concurrent_managed_access;
+    device->can_use_registered_address = registered_address;
     info->driver_version = driver.version;
     return result;
 }

@@ -39,6 +39,8 @@ bool copy_check(Call *call, Copy *copy) {
     if (!pointer_find(call, to->address, copy_extent(copy, copy->to_pitch), to) ||
         !pointer_find(call, from->address, copy_extent(copy, copy->from_pitch), from))
         return false;
+    if (!pointer_check_cpu_access(call, to) || !pointer_check_cpu_access(call, from))
+        return false;
     const PointerInfo *far = pointer_is_remote(call, to) ? to : from;
     const PointerInfo *near = far == to ? from : to;
     bool between_gpus = pointer_is_remote(call, far) && !pointer_is_remote(call, near) &&

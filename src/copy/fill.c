@@ -33,9 +33,13 @@ bool fill_range(Call *call, uint64_t dst, uint32_t value, uint32_t width, uint64
                 uint32_t flags) {
     Stream *stream = call->stream;
     PointerInfo to;
-    if (!pointer_find(call, dst, bytes, &to) || !pointer_check_local(call, &to))
+    if (!pointer_find(call, dst, bytes, &to) || !pointer_check_local(call, &to) ||
+        !pointer_check_cpu_access(call, &to))
         return false;
-    bool by_cpu = !stream->native || pointer_is_pageable(&to);
+    /* Foreign pinned memory may be registered, and so have another address on some GPUs. */
+    bool out_of_reach = to.memory == CUPOOL_MEMORY_PINNED && !to.pooled &&
+                        !stream->device->can_use_registered_address;
+    bool by_cpu = !stream->native || pointer_is_pageable(&to) || out_of_reach;
     bool waits = by_cpu || (flags & CUPOOL_COPY_WAIT) ||
                  (!(flags & CUPOOL_COPY_ASYNC_HOST) && pointer_is_transient(&to));
     if (!stream_may_enqueue(call, waits, "a fill that waits") ||

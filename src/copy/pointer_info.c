@@ -34,6 +34,7 @@ static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
     pointer->ordinal = device->info.ordinal;
     pointer->context = device->lost ? NULL : device->context;
     pointer->owned = true;
+    pointer->pooled = segment_pool(segment) != NULL;
     pointer->spilled = segment->origin == ORIGIN_SPILLED && device_is_gpu(device);
     pointer->at_home = segment->stream == call->stream && !call->capture;
     pointer->of_host = !device_is_gpu(device);
@@ -102,6 +103,30 @@ bool pointer_check_local(Call *call, const PointerInfo *pointer) {
                 "%#" PRIx64
                 " is memory of GPU %d, and the stream is not; pass a stream of that GPU",
                 pointer->address, pointer->ordinal);
+}
+
+bool pointer_check_cpu_access(Call *call, const PointerInfo *pointer) {
+    /* Such a GPU has no managed pools, so this can only be foreign memory. Its device may not be
+     * open. */
+    if (call->stream->native || pointer->memory != CUPOOL_MEMORY_MANAGED || pointer->pooled ||
+        !driver_is_usable())
+        return true;
+    DriverMemory found;
+    int concurrent = 0;
+    if (!pointer_ask_driver(call, pointer->address, &found))
+        return false;
+    return driver_ok(
+               call,
+               DRIVER_CALL(NULL, driver.cuDeviceGetAttribute(
+                                     &concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                     found.ordinal)),
+               "identify the memory") &&
+           (concurrent ||
+            FAIL(call, NOT_SUPPORTED,
+                 "%#" PRIx64
+                 " is managed memory, and GPU %d has no concurrent managed access, so the CPU "
+                 "would crash on it while any kernel runs; pass a stream of that GPU",
+                 pointer->address, found.ordinal));
 }
 
 static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {

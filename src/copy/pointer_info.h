@@ -10,6 +10,7 @@ typedef struct PointerInfo {
     int32_t ordinal;   /* of the device that it was allocated through */
     CUcontext context; /* likewise; null if there is none, or it is gone */
     bool owned, spilled;
+    bool pooled; /* one of cupool's pools allocated it */
     /* The memory is not cupool's, and the range runs past the end of the driver's allocation. It
      * may still be valid, so the driver must get the whole copy and decide. */
     bool overruns;
@@ -47,6 +48,9 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
  * call if it is. */
 bool pointer_is_remote(const Call *call, const PointerInfo *pointer);
 bool pointer_check_local(Call *call, const PointerInfo *pointer);
+
+/* Fails the call if it is on a host stream, and the CPU could crash on the memory. */
+bool pointer_check_cpu_access(Call *call, const PointerInfo *pointer);
 
 /* Does range_order where it is needed. waits says that the call will wait for the work to
  * finish. */

@@ -37,6 +37,10 @@ struct Device {
     CUuuid uuid;
     uint64_t max_pitch;
     bool has_virtual_memory;
+    /* Windows and WSL may lack these two. Without the first, the CPU crashes on any managed memory
+     * while any kernel runs. Without the second, registered memory has another address on the GPU.
+     */
+    bool has_concurrent_managed_access, can_use_registered_address;
     uint64_t host_bytes; /* the host's memory in all */
 
     /* Under registry_lock. */

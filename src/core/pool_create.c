@@ -45,6 +45,13 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
                     "the kind of memory is %" PRIu32 "; pass a CUPOOL_MEMORY_ value, or 0", memory);
     if (flags & CUPOOL_POOL_EXPANDABLE)
         return check_expandable(call, device, options);
+    if (memory == CUPOOL_MEMORY_MANAGED && device_is_gpu(device) &&
+        !device->has_concurrent_managed_access)
+        return FAIL(call, NOT_SUPPORTED,
+                    "GPU %d (%s) has no concurrent managed access, so the CPU would crash on a "
+                    "managed block while any kernel runs; use a pool of CUPOOL_MEMORY_PINNED, or "
+                    "device memory and copies",
+                    device->info.ordinal, device->info.name);
     bool on_device = !memory || memory == CUPOOL_MEMORY_DEVICE;
     if ((flags & CUPOOL_POOL_LOCKED) && memory != CUPOOL_MEMORY_HOST &&
         (memory || device_is_gpu(device)))
@@ -106,6 +113,7 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
     pool->direct = direct;
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
+    pool->provider.ordinal = device->info.ordinal;
     pool->provider.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
     pool->provider.host_visible =
         gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);

@@ -118,8 +118,10 @@ Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle
     if (pool->owned)
         pool_register(pool);
     lock_drop(&registry_lock);
-    if (!result && !mismatched)
+    if (!result && !mismatched) {
+        DEVICE_CALL(device, driver_pool_withdraw_grants(&pool->provider));
         return pool;
+    }
     pool_discard(pool);
     if (!driver_ok(call, result, "import the pool") && call->status != CUPOOL_ERROR_DRIVER)
         return NULL;

@@ -87,7 +87,7 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     if (driver_error_is_fatal(result))
         return result;
     if (is_empty(native) && is_left_alone(pool))
-        return driver.cuMemPoolDestroy(native);
+        return driver_pool_destroy(&pool->provider);
     uint64_t none = 0;
     driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
     pool->last_context = device->context;

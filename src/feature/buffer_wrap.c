@@ -167,6 +167,13 @@ bool buffer_register(Call *call, uint64_t ptr, uint64_t bytes,
                      const cupool_buffer_wrap_options *options, cupool_buffer *out) {
     if (!bytes || !call->stream->native)
         return buffer_wrap(call, ptr, bytes, false, options, out);
+    const Device *device = call->stream->device;
+    if (!device->can_use_registered_address)
+        return FAIL(
+            call, NOT_SUPPORTED,
+            "GPU %d (%s) cannot use the host pointer for registered memory, so a kernel would "
+            "fault on the buffer's address; allocate from a pool of CUPOOL_MEMORY_PINNED instead",
+            device->info.ordinal, device->info.name);
     lock_take(&table_lock);
     bool ours = address_map_overlaps(ptr, ptr + bytes);
     lock_drop(&table_lock);

@@ -17,15 +17,32 @@ static CUresult get(Provider *provider, CUmemPool_attribute attribute, void *val
     return driver.cuMemPoolGetAttribute(provider->native, attribute, value);
 }
 
+CUresult driver_pool_withdraw_grants(const Provider *provider) {
+    CUresult result = CUDA_SUCCESS;
+    for (int peer = 0; peer < driver.device_count; peer++) {
+        CUmemAccessDesc none = {{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_NONE};
+        CUmemAccess_flags granted = none.flags;
+        if (peer != provider->ordinal &&
+            !driver.cuMemPoolGetAccess(&granted, provider->native, &none.location) &&
+            granted != none.flags)
+            result = driver.cuMemPoolSetAccess(provider->native, &none, 1);
+    }
+    return result;
+}
+
 static CUresult create(Provider *provider, int ordinal) {
     CUmemPoolProps props = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
                             .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
     if (provider->shareable)
         props.handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    return driver.cuMemPoolCreate(&provider->native, &props);
+    CUresult result = driver.cuMemPoolCreate(&provider->native, &props);
+    if (!result)
+        driver_pool_withdraw_grants(provider);
+    return result;
 }
 
 CUresult driver_pool_destroy(Provider *provider) {
+    driver_pool_withdraw_grants(provider);
     return driver.cuMemPoolDestroy(provider->native);
 }
 

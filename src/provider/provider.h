@@ -21,6 +21,7 @@ typedef struct RangeCache {
 typedef struct Provider {
     const struct ProviderOps *ops;
     CUmemoryPool native;
+    int ordinal; /* of its device */
     bool shareable;
     /* The CPU or another process can touch the memory, and neither follows stream order. So a freed
      * block is reused only once its stream has completed the free, and ops->free gets only memory
@@ -61,8 +62,14 @@ typedef struct ProviderOps {
 extern const ProviderOps driver_pool_ops, imported_ops, host_ops, locked_ops;
 extern const ProviderOps plain_ops, pinned_ops, managed_ops, pages_ops;
 
-/* cuMemPoolDestroy, for a pool that was created or imported. */
+/* Withdraws the peers' access to a pool that was created or imported, and destroys it. */
 CUresult driver_pool_destroy(Provider *provider);
+
+/* The driver may give a new pool the handle of a destroyed one, and with it that one's grants of
+ * peer access. So they are withdrawn before a pool is destroyed, for the sake of other libraries,
+ * and from each new pool, which may have inherited another library's. A stray grant harms
+ * nothing but isolation, so callers go on after a failure. */
+CUresult driver_pool_withdraw_grants(const Provider *provider);
 
 /* Reads back what driver_pool_ops.configure sets. */
 CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags);

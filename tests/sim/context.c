@@ -109,6 +109,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = sim_has_pools;
     else if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
         *value = sim_has_vmm;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)
+        *value = sim_has_concurrent_managed;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
+        *value = sim_has_host_pointers;
     else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
         *value = INT32_MAX;
     else

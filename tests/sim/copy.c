@@ -116,6 +116,8 @@ static CUresult find_managed(uint64_t address, uint64_t bytes, CUdevice device, 
     if (!*out || (*out)->kind != MEMORY_MANAGED || !bytes ||
         address + bytes > (*out)->address + (*out)->bytes)
         return CUDA_ERROR_INVALID_VALUE;
+    if (!sim_has_concurrent_managed && device != CU_DEVICE_CPU)
+        return CUDA_ERROR_INVALID_DEVICE;
     return device == CU_DEVICE_CPU ? CUDA_SUCCESS : device_check(device);
 }
 

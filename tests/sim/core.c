@@ -10,7 +10,7 @@
 
 int sim_device_count;
 uint64_t sim_capacity, sim_max_reservation;
-bool sim_has_pools, sim_has_peers, sim_has_vmm;
+bool sim_has_pools, sim_has_peers, sim_has_vmm, sim_has_concurrent_managed, sim_has_host_pointers;
 
 static atomic_bool locked;
 static bool started, forked, exiting;
@@ -146,6 +146,8 @@ CUresult cuInit(unsigned flags) {
         sim_has_pools = setting("CUPOOL_SIM_POOLS", 1);
         sim_has_peers = setting("CUPOOL_SIM_PEERS", 1);
         sim_has_vmm = setting("CUPOOL_SIM_VMM", 1);
+        sim_has_concurrent_managed = setting("CUPOOL_SIM_CONCURRENT_MANAGED", 1);
+        sim_has_host_pointers = setting("CUPOOL_SIM_HOST_POINTERS", 1);
         sim_max_reservation = (uint64_t)setting("CUPOOL_SIM_MAX_RESERVATION_MIB", INT32_MAX) << 20;
         pthread_atfork(NULL, NULL, note_fork);
         (void)atexit(note_exit);

@@ -61,6 +61,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         !function->read != !parameters || extra)
         return CUDA_ERROR_INVALID_VALUE;
     Op op = parameters ? function->read(parameters) : (Op){.kind = OP_FAULT};
+    op.is_kernel = true;
     if (op.kind != OP_NOTHING && !allocation_around(op.src))
         op.kind = OP_FAULT;
     Stream *stream;

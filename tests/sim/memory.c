@@ -69,7 +69,9 @@ Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64
 
 Allocation *allocation_new(MemoryKind kind, int ordinal, uint64_t bytes) {
     void *host = NULL;
-    if (kind >= MEMORY_MANAGED && posix_memalign(&host, 512, bytes) != 0)
+    if (kind == MEMORY_MANAGED && !sim_has_concurrent_managed)
+        host = managed_map(bytes);
+    else if (kind >= MEMORY_MANAGED && posix_memalign(&host, 512, bytes) != 0)
         misuse("out of host memory");
     return allocation_at(kind, ordinal, host ? (uintptr_t)host : find_room(bytes), bytes);
 }
@@ -85,7 +87,9 @@ uint64_t memory_plain_bytes(int ordinal) {
 void allocation_end(Allocation *allocation) {
     if (allocation->shared)
         share_end(allocation);
-    if (allocation->kind == MEMORY_MANAGED || allocation->kind == MEMORY_PINNED)
+    if (allocation->kind == MEMORY_MANAGED && !sim_has_concurrent_managed)
+        managed_unmap(allocation);
+    else if (allocation->kind == MEMORY_MANAGED || allocation->kind == MEMORY_PINNED)
         free((void *)(uintptr_t)allocation->address);
     if (allocation->pool)
         allocation->pool->held -= allocation->bytes;
@@ -132,7 +136,15 @@ static unsigned char *bytes_at(uint64_t address, uint64_t bytes) {
     return (unsigned char *)(uintptr_t)(address + SPACE);
 }
 
+static bool is_registered(uint64_t address) {
+    const Allocation *allocation = allocation_around(address);
+    return allocation && allocation->kind == MEMORY_REGISTERED;
+}
+
 static void run_whole(const Op *op) {
+    if (!sim_has_host_pointers && op->kind != OP_COPY && op->bytes &&
+        (is_registered(op->src) || is_registered(op->dst)))
+        misuse("a kernel or a fill used the host address of registered memory");
     if (op->kind == OP_COPY) {
         memcpy(bytes_at(op->dst, op->bytes), bytes_at(op->src, op->bytes), op->bytes);
     } else if (op->kind == OP_SET) {

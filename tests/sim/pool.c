@@ -134,9 +134,17 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return CUDA_SUCCESS;
 }
 
+/* A real pool has been seen to keep the grants of the destroyed one whose handle it got. Here each
+ * new pool does. */
+static bool left_granted[SIM_DEVICES][SIM_DEVICES];
+
 Pool *pool_new(int ordinal) {
     Pool *pool = sim_new(sizeof *pool);
     *pool = (Pool){.alive = true, .ordinal = ordinal, .reuse = {1, 1, 1}};
+    for (int peer = 0; peer < SIM_DEVICES; peer++) {
+        pool->granted[peer] = left_granted[ordinal][peer];
+        left_granted[ordinal][peer] = false;
+    }
     list_append(&pools, &pool->link);
     return pool;
 }
@@ -210,6 +218,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     if (pool->reserved && pool->used_at > pool->used_in->waited_at && !pool->used_in->sticky)
         misuse("a pool was destroyed with memory reserved, and no wait for the GPU since its use");
     pool->alive = false;
+    for (int peer = 0; peer < SIM_DEVICES; peer++)
+        left_granted[pool->ordinal][peer] |= pool->granted[peer];
     if (pool->shareable || pool->imported)
         close(pool->file);
     shrink(pool, 0);

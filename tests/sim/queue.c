@@ -20,7 +20,9 @@ __attribute__((weak)) void __tsan_release(void *address);
 
 static void run(const Op *op) {
     if (op->kind != OP_CALL) {
+        managed_set_gpu_working(true);
         memory_run(op);
+        managed_set_gpu_working(false);
         return;
     }
     SHOW_ORDER(acquire);
@@ -71,6 +73,8 @@ void queue_push(Queue *queue, Op op) {
     list_append(&queue->ops, &copy->link);
     queue->submitted++;
     queue->calls += op.kind == OP_CALL;
+    if (op.is_kernel)
+        managed_count_kernel(1);
     set_unjoined(queue, queue != queue->context->joint);
 }
 
@@ -117,6 +121,8 @@ static bool step(Queue *queue) {
     list_remove(&queue->ops, &op->link);
     queue->done++;
     queue->calls -= op->kind == OP_CALL;
+    if (op->is_kernel)
+        managed_count_kernel(-1);
     if (!queue->ops.first)
         list_remove(&busy, &queue->link);
     if (op->graph)

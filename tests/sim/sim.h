@@ -7,6 +7,8 @@
  *   CUPOOL_SIM_PEERS    0 for devices that are no peers
  *   CUPOOL_SIM_VMM      0 for no virtual memory management
  *   CUPOOL_SIM_MAX_RESERVATION_MIB  the most addresses in one reservation, default no limit
+ *   CUPOOL_SIM_CONCURRENT_MANAGED   0: managed memory faults on the CPU while a kernel is to come
+ *   CUPOOL_SIM_HOST_POINTERS        0: only copies can use registered memory's host address
  *   CUPOOL_SIM_GIB      the memory of each, default 12
  *
  * One lock guards everything. It is made of bare atomics, and the simulator is never built with a
@@ -76,6 +78,7 @@ typedef enum {
 typedef struct Op {
     Link link;
     OpKind kind;
+    bool is_kernel;
     Point after;
     uint64_t dst, src, bytes;
     uint32_t value, width;
@@ -132,7 +135,8 @@ struct CUgraphObject {
 
 extern int sim_device_count;
 extern uint64_t sim_capacity, sim_max_reservation;
-extern bool sim_has_pools, sim_has_peers, sim_has_vmm;
+extern bool sim_has_pools, sim_has_peers, sim_has_vmm, sim_has_concurrent_managed,
+    sim_has_host_pointers;
 
 _Noreturn void misuse(const char *what);
 void *sim_new(size_t bytes);
@@ -313,6 +317,17 @@ void memory_run(const Op *op);
 void memory_launch(const Op *op);
 
 void memory_end_with(const Context *context);
+
+/* ---- managed.c: only for GPUs with no concurrent managed access ---- */
+
+void *managed_map(uint64_t bytes);
+void managed_unmap(const Allocation *allocation);
+
+/* Counts a kernel that has been enqueued, or with -1 one that has run. */
+void managed_count_kernel(int change);
+
+/* Lets the simulator itself touch managed memory, or ends that. */
+void managed_set_gpu_working(bool working);
 
 /* ---- addresses.c ---- */
 

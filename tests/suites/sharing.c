@@ -282,6 +282,52 @@ GPU_TEST(sharing, a_peer_is_granted_access_and_copies_work_with_or_without) {
     OK(cupool_release(other));
 }
 
+static const CUmemAccessDesc for_gpu_1 = {{CU_MEM_LOCATION_TYPE_DEVICE, 1},
+                                          CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+static CUmemoryPool new_native_pool(void) {
+    CUmemoryPool native;
+    NATIVE(
+        cuMemPoolCreate(&native, &(CUmemPoolProps){.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                   .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}}));
+    return native;
+}
+
+/* It leaves a grant behind for the next pool. */
+static bool a_new_native_pool_has_a_grant(void) {
+    CUmemoryPool native = new_native_pool();
+    CUmemLocation location = for_gpu_1.location;
+    CUmemAccess_flags flags;
+    NATIVE(cuMemPoolGetAccess(&flags, native, &location));
+    NATIVE(cuMemPoolSetAccess(native, &for_gpu_1, 1));
+    NATIVE(cuMemPoolDestroy(native));
+    return flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+
+GPU_TEST(sharing, a_grant_does_not_pass_from_a_released_pool_to_a_new_one) {
+    need_simulator();
+    CHECK(!a_new_native_pool_has_a_grant() && a_new_native_pool_has_a_grant());
+    for (int busy = 0; busy < 2; busy++) {
+        cupool_pool pool = pool_with(rig, (cupool_pool_options){0});
+        CHECK(!access_of(pool, 1));
+        OK(cupool_pool_set_access(pool, 1, CUPOOL_ACCESS_READ_WRITE));
+        /* A pool whose free is still to come is destroyed later, as a zombie. */
+        if (busy) {
+            cupool_ptr ptr;
+            hold(native_of(rig->a));
+            OK(cupool_alloc(pool, MIB, rig->a, &ptr));
+            OK(cupool_free(ptr, rig->a));
+        }
+        OK(cupool_release(pool));
+        open_gate();
+        OK(cupool_pool_trim(rig->pool, 0));
+        CHECK(!a_new_native_pool_has_a_grant());
+    }
+    cupool_pool last = pool_with(rig, (cupool_pool_options){0});
+    CHECK(!access_of(last, 1));
+    OK(cupool_release(last));
+}
+
 GPU_TEST(sharing, a_spilled_block_is_copied_to_another_gpu_like_any_other) {
     need_simulator();
     use_pool_with(rig, (cupool_pool_options){.limit_bytes = 1, .spill_bytes = MIB});

@@ -415,7 +415,7 @@ public static unsafe class Native
     /// passed the copy, so the call need not wait for it.</summary>
     public const uint CUPOOL_COPY_ASYNC_HOST = 2;
     /// <summary>The same, and the driver does not wait for pageable memory either: it is staged
-    /// through a pinned block in the stream's order, which is slower. Not for a fill.</summary>
+    /// through a pinned block in the stream's order. Not for a fill.</summary>
     public const uint CUPOOL_COPY_NO_WAIT = 4;
     /// <summary>The caller has ordered the stream after the allocation of the blocks on both sides,
     /// so they are marked as with CUPOOL_MARK_ORDERED.</summary>
@@ -592,7 +592,7 @@ public static unsafe class Native
     /// and plain device memory dies with the device's context, and is always ordinary memory in a
     /// capture. On the host device, host memory stands in for every kind. If 32 released pools
     /// still hold memory, or they have left the driver no room for another, it waits for the whole
-    /// GPU.</summary>
+    /// GPU. Managed memory is refused on a GPU with no concurrent managed access.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_create(ulong device, cupool_pool_options* options, ulong* @out);
 
@@ -752,7 +752,8 @@ public static unsafe class Native
     /// <summary>Registers the caller's host memory as pinned, for as long as the buffer lives.
     /// Copies then treat it as cupool's own. After the last handle, unregistering is a slow free,
     /// and the release callback says when the range is the caller's again; it must stay allocated
-    /// until then. If the call fails, the callback is not run.</summary>
+    /// until then. If the call fails, the callback is not run. Refused on a GPU that cannot use
+    /// registered memory's host address.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_register(ulong ptr, ulong bytes, ulong stream, cupool_buffer_wrap_options* options, ulong* @out);
 

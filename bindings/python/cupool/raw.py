@@ -119,7 +119,8 @@ cupool_release_callback = _c.CFUNCTYPE(
 # Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock is
 # held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there are up
 # to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on one
-# thread at a time, for which another waits up to 5 seconds. Their own allocations run none.
+# thread at a time, and another waits up to 5 seconds for each round. Their own allocations run
+# none.
 cupool_pressure_callback = _c.CFUNCTYPE(
     None,
     _c.c_void_p,
@@ -547,7 +548,8 @@ cupool_event_synchronize = _bind(
 # touch is handed out only once the GPU has finished with it. Pinned, managed and plain device
 # memory dies with the device's context, and is always ordinary memory in a capture. On the host
 # device, host memory stands in for every kind. If 32 released pools still hold memory, or they have
-# left the driver no room for another, it waits for the whole GPU.
+# left the driver no room for another, it waits for the whole GPU. Managed memory is refused on a
+# GPU with no concurrent managed access.
 cupool_pool_create = _bind(
     "cupool_pool_create",
     cupool_status,
@@ -828,7 +830,7 @@ cupool_buffer_wrap_ex = _bind(
 # Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
 # it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
 # says when the range is the caller's again; it must stay allocated until then. If the call fails,
-# the callback is not run.
+# the callback is not run. Refused on a GPU that cannot use registered memory's host address.
 cupool_buffer_register = _bind(
     "cupool_buffer_register",
     cupool_status,

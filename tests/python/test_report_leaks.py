@@ -187,12 +187,12 @@ def test_the_page_of_a_pytorch_and_cupy_loop_begins_with_its_three_leaking_lines
         pool = cupool.Pool(cupool.Device(0), name="job")
         cupool.torch.install(pool), cupool.cupy.install(pool)
         model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU()).cuda()
-        optimizer, history, masks, sums = torch.optim.AdamW(model.parameters()), [], [], []
+        history, masks, sums = [], [], []
         # The first product allocates cuBLAS's workspaces, which stay live but are no leak.
         model(torch.randn(512, 512).cuda()).sum().backward()
         for _ in range(30):
             logits = model(torch.randn(512, 512).cuda())  # leak
-            optimizer.zero_grad(), logits.square().mean().backward(), optimizer.step()
+            model.zero_grad(), logits.square().mean().backward()
             history.append(logits.detach())
             masks.append(cupy.zeros(100_000))  # leak
             sums.append(masks[-1][:50_000] + 1)  # leak

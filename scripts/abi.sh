@@ -6,6 +6,7 @@ command_abi() {
     [[ $* =~ ^(record)?$ ]] || die "abi takes \"record\" or nothing, not \"$*\""
     need python3:python3 nm:binutils
     build_dotnet tests/compat/abi/dotnet
+    compile build --target cupool_python
     dotnet build/dotnet/Facts.dll >build/dotnet/facts.txt
     PYTHONPATH=$PYTHONPATH:$root/bindings/generator \
         python3 tests/compat/abi/check.py build/libcupool.so build/dotnet/facts.txt ${1:+--record}

@@ -22,8 +22,9 @@ def test_the_hooks_of_a_mem_pool_allocate_and_give_null_when_full(on_gpu):
 def test_a_mem_pools_hook_runs_the_pressure_callbacks_but_never_waits_for_the_gil(on_gpu):
     pool, threads = cupool.Pool(on_gpu.device, limit=100), []
     pool.collect_on_pressure = False
-    held = [pool.buffer(100)]
-    pool.pressure_callbacks.append(lambda *_: (threads.append(threading.get_ident()), held.clear()))
+    held = pool.buffer(100)
+    pool.pressure_callbacks.append(lambda *_: threads.append(threading.get_ident()))
+    pool.pressure_callbacks.append(lambda *_: held.close())
     hook = native().torch_hook(14, pool.handle)
     types = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
     ptr = ctypes.CFUNCTYPE(*types)(hook)(100, 0, None)

@@ -1,13 +1,14 @@
 """Raw blocks, which are plain ints."""
 
-from ctypes import c_uint64
+import ctypes
 from dataclasses import dataclass
 
-from . import _library, raw
+from . import raw
 from ._device import Device, Location, ordinal_of
-from ._errors import Error, check, choice, failure, integer
+from ._errors import Error, check, choice, integer
+from ._ffi.builtin import builtin, provide
 from ._ffi.handle import Resource, blank, sized
-from ._interop.operands import Memory, common_size, operand
+from ._interop.operands import Memory, common_size, keeps_no_view, operand
 from ._interop.streams import AnyStream
 from ._stream import Stream, mark_flags, stream_for
 
@@ -23,9 +24,6 @@ _ADVICE = {
     for name, value in vars(raw).items()
     if name.startswith("CUPOOL_ADVICE_")
 }
-
-_free = _library.bind_untyped("cupool_free")
-_OWN_STREAM = c_uint64()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,19 +51,15 @@ def _stream_beside(ptr: int, stream: AnyStream) -> Stream:
     return stream_for(stream, Device(block_info(ptr).ordinal) if owner.closed else owner)
 
 
+provide(stream_beside=_stream_beside)
+
+
+@builtin
 def free(ptr: int, stream: AnyStream = None) -> None:
     """Frees a raw block of any pool.
 
     With no stream, the free is ordered on the block's own stream, and the call never waits.
     """
-    if ptr.__class__ is not int or ptr >> 64:
-        ptr = integer(ptr, "ptr")
-    if stream is None:
-        if status := _free(c_uint64(ptr), _OWN_STREAM):
-            raise failure(status)
-    elif ptr:
-        on = _stream_beside(ptr, stream)
-        check(raw.cupool_free(ptr, on._handle), on)
 
 
 def mark_used(ptr: int, stream: AnyStream, *, ordered: bool = False) -> None:
@@ -115,6 +109,18 @@ def home_of(ptr: int) -> tuple[str, int] | tuple[None, None]:
     return "device" if info.spilled and info.ordinal >= 0 else info.kind, info.ordinal
 
 
+def locate(ptr: int) -> tuple[str, int]:
+    """Returns the same for any memory. Until CUDA has started, all foreign memory is the host's."""
+    kind, ordinal = home_of(ptr)
+    if kind is not None and ordinal is not None:
+        return kind, ordinal
+    found, memory = ctypes.c_int32(), ctypes.c_uint32()
+    if not ptr or raw.cupool_pointer_locate(ptr, found, memory):
+        return "host", raw.CUPOOL_HOST
+    return KIND_NAMES[memory.value], found.value
+
+
+@keeps_no_view
 def advise(
     memory: Memory, advice: str, device: Location | Device = 0, nbytes: int | None = None
 ) -> None:

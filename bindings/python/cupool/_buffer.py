@@ -1,24 +1,27 @@
 """Buffers."""
 
-import contextlib
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from . import raw
-from ._blocks import KINDS, home_of
+from ._blocks import KINDS, home_of, locate
 from ._device import Device
 from ._errors import check, choice, integer, refusal
-from ._ffi.handle import Handle, Resource, blank, ownership, release
+from ._ffi.bases import BufferBase
+from ._ffi.builtin import builtin, provide
+from ._ffi.handle import Closable, Handle, blank, ownership
 from ._ffi.native import native
 from ._interop import array_interface, dlpack, dtypes, views
 from ._interop.dtypes import DType, Shape
-from ._interop.layout import Layout
-from ._interop.operands import Memory, Operand, host_view, sized_operand
+from ._interop.layout import Layout, for_export
+from ._interop.operands import Memory, keeps_no_view, sized_operand
 from ._interop.streams import LEGACY_STREAM, PER_THREAD_STREAM, AnyStream
 from ._stream import Stream, mark_flags, stream_for
 
 _REGISTER = 0
+# PyBUF_FORMAT: a consumer of the buffer protocol that leaves it out wants plain bytes.
+_WANTS_FORMAT = 4
 
 
 class _Keeper:
@@ -36,7 +39,13 @@ class _Keeper:
             self.on_release()
 
 
-class Buffer(Resource):
+def kind_on_gpu(ptr: int) -> str:
+    """The kind of foreign memory that a GPU uses: the GPU's own, unless the driver knows better."""
+    kind = locate(ptr)[0]
+    return "device" if kind == "host" else kind
+
+
+class Buffer(BufferBase, Closable):
     """Bytes in a block of memory, with a dtype and shape for export.
 
     An owned block is freed when its last buffer, slice and export have gone, in its stream's order.
@@ -44,26 +53,23 @@ class Buffer(Resource):
     mark_used does, and takes the same ordered.
     """
 
-    __slots__ = ("_dtype", "_exported", "_kind", "_nbytes", "_readonly", "_shape", "_stream")
-    _dtype: DType
+    __slots__ = ("__weakref__", "_exported", "_reopened")
     _exported: object
-    _kind: str
-    _nbytes: int
-    _readonly: bool
-    _shape: tuple[int, ...]
+    _reopened: Stream
     _stream: Stream
 
-    def __init__(self, nbytes: int, stream: Stream, kind: str) -> None:
+    def __init__(self, handle: Handle, nbytes: int, stream: Stream, kind: str) -> None:
         """Not for callers: use Pool.buffer, Pool.upload or Buffer.wrap."""
-        self._handle = Handle()
-        self._nbytes = nbytes
-        self._stream = stream
-        self._kind = kind
-        self._dtype = dtypes.BYTE
-        self._shape = (nbytes,)
-        self._readonly = False
+        self._nbytes, self._stream, self._kind = nbytes, stream, kind
+        self._take_over(handle)
+
+    def _take_over(self, handle: Handle) -> None:
+        # If Ctrl-C comes between these two, both release the handle, and cupool refuses the second.
+        self._handle = handle.value
+        handle.value = 0
 
     @classmethod
+    @keeps_no_view
     def wrap(
         cls,
         ptr: int,
@@ -79,8 +85,8 @@ class Buffer(Resource):
 
         Owned memory must be the start of a raw block or of a driver allocation, unless on_release
         is given to free it. Once the buffer has gone and the GPU has finished with the memory,
-        on_release is called and the reference to owner is dropped. kind is needed only for foreign
-        memory that is not the device's own.
+        on_release is called and the reference to owner is dropped. kind is needed only for pageable
+        memory on a GPU's stream.
         """
         ptr, nbytes, flag = integer(ptr, "ptr"), integer(nbytes, "nbytes"), ownership(owned)
         if owned and owner is not None and on_release is None:
@@ -88,10 +94,11 @@ class Buffer(Resource):
         if kind is not None:
             choice(kind, "kind", KINDS)
         buffer = cls._foreign(ptr, nbytes, stream, flag, owner, on_release)
-        buffer._kind = home_of(ptr)[0] or kind or ("device" if stream.native else "host")
+        buffer._kind = home_of(ptr)[0] or kind or (kind_on_gpu(ptr) if stream.native else "host")
         return buffer
 
     @classmethod
+    @keeps_no_view
     def register(
         cls, memory: Memory, stream: Stream, *, on_release: Callable[[], object] | None = None
     ) -> "Buffer":
@@ -100,11 +107,12 @@ class Buffer(Resource):
         After the buffer has gone, the next synchronize or trim unpins the memory and calls
         on_release.
         """
-        view = host_view(memory, "memory", writable=True)
-        address = native().address(view)
-        buffer = cls._foreign(address, view.nbytes, stream, _REGISTER, view, on_release)
+        ptr, nbytes, view = sized_operand(memory, "memory", writable=True)
+        if isinstance(memory, Buffer):
+            view = memory._typed_view()
+        buffer = cls._foreign(ptr, nbytes, stream, _REGISTER, view, on_release)
         buffer._kind = "pinned" if stream.native else "host"
-        buffer._dtype, buffer._shape = dtypes.of_view(view)
+        buffer._items = dtypes.of_view(view)
         return buffer
 
     @classmethod
@@ -123,25 +131,25 @@ class Buffer(Resource):
             )
         if on_release is not None and not callable(on_release):
             raise TypeError(f"on_release must be callable, not {type(on_release).__name__}")
-        kind, gpu = home_of(ptr)
+        kind, gpu = locate(ptr)
         if kind == "device" and gpu != stream.device.ordinal:
             raise refusal(f"the memory is on GPU {gpu}, and the stream is not; pass one that is")
-        buffer = cls(nbytes, stream, "host")
-        on, out = stream._handle, buffer._handle
+        on, out = stream._handle, Handle()
         if owner is None and on_release is None:
             check(raw.cupool_buffer_wrap(ptr, nbytes, on, flag, out), stream)
         else:
             keeper = _Keeper(owner)
             check(native().wrap(ptr, nbytes, on, flag, keeper, out), stream)
             keeper.on_release = on_release
-        return buffer
+        return cls(out, nbytes, stream, "host")
 
     @property
-    def ptr(self) -> int:
-        """The address. It keeps nothing alive."""
-        ptr, nbytes = ctypes.c_uint64(), ctypes.c_uint64()
-        check(raw.cupool_buffer_get_range(self._handle, ptr, nbytes), self)
-        return ptr.value
+    def _dtype(self) -> DType:
+        dtype: DType = self._items[0] if self._items else dtypes.BYTE
+        return dtype
+
+    def _layout(self) -> Layout:
+        return Layout(self.ptr, self._dtype, self.shape, self._readonly)
 
     @property
     def nbytes(self) -> int:
@@ -154,7 +162,8 @@ class Buffer(Resource):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        shape: tuple[int, ...] = self._items[1] if self._items else (self._nbytes,)
+        return shape
 
     @property
     def kind(self) -> str:
@@ -172,46 +181,35 @@ class Buffer(Resource):
 
     @property
     def stream(self) -> Stream:
-        if self._stream.closed:
+        return self._reopen_stream() if self._stream.closed else self._stream
+
+    def _reopen_stream(self) -> Stream:
+        """Returns another object for the buffer's stream, once the caller has closed the first."""
+        again: Stream | None = getattr(self, "_reopened", None)
+        if again is None or again.closed:
             again = blank(Stream)
             check(raw.cupool_buffer_get_stream(self._handle, again._handle), self)
-            self._stream = again
-        return self._stream
+            self._reopened = again
+        return again
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
         return ctypes.c_void_p(self.ptr)
 
-    def _operand(self, name: str, writable: bool) -> Operand:
-        if writable and self._readonly:
-            raise refusal(f"{name} is read-only; pass writable memory")
-        holder = self._share()
-        return Operand(self.ptr, self._nbytes, holder)
-
     def _on(self, stream: AnyStream) -> Stream:
         return self.stream if stream is None else stream_for(stream, self)
 
-    @contextlib.contextmanager
-    def _in_order_with(
-        self, other: Memory, stream: AnyStream, wait: bool, ordered: bool
-    ) -> Iterator[Stream]:
-        """Yields the stream for a copy between this buffer and other.
+    def _lead(self, other: Stream, wait: bool) -> Stream | None:
+        """Puts the work so far on the buffer's stream before a copy on another stream.
 
-        If the caller names no stream and other is a buffer on another one, the copy is ordered
-        after the earlier work of both streams, and before their later work, unless the caller has
-        ordered them.
+        Returns the buffer's stream if its later work must then be made to wait for the copy.
         """
-        on = self._on(stream)
-        implicit = stream is None and not ordered
-        apart = implicit and isinstance(other, Buffer) and other.stream is not on
-        by_events = apart and not wait and on.native and other.stream.native
-        if by_events:
-            on.wait_stream(other.stream)
-        elif apart:
-            other._wait()
-        yield on
-        if by_events:
-            other.stream.wait_stream(on)
+        own = self.stream
+        if wait or not other.native or not own.native:
+            self._wait()
+            return None
+        other.wait_stream(own)
+        return own
 
     def _wait(self) -> None:
         """Waits for the buffer's stream, with an empty copy.
@@ -221,9 +219,10 @@ class Buffer(Resource):
         self.stream.copy(0, 0, 0)
 
     def _view(self, offset: int, nbytes: int) -> "Buffer":
-        view = Buffer(nbytes, self._stream, self._kind)
+        handle = Handle()
+        check(raw.cupool_buffer_view(self._handle, offset, nbytes, handle), self)
+        view = Buffer(handle, nbytes, self._stream, self._kind)
         view._readonly = self._readonly
-        check(raw.cupool_buffer_view(self._handle, offset, nbytes, view._handle), self)
         return view
 
     def __len__(self) -> int:
@@ -248,17 +247,16 @@ class Buffer(Resource):
         if dtypes.size_of(kind, sizes) != self._nbytes:
             raise refusal(f"shape {sizes} of {kind.name} is not {self._nbytes} bytes; slice first")
         view = self._view(0, self._nbytes)
-        view._dtype, view._shape = kind, sizes
+        view._items = kind, sizes
         return view
 
+    @builtin
     def copy_from(
         self, source: Memory, stream: AnyStream = None, *, wait: bool = True, ordered: bool = False
     ) -> None:
         """Copies a Buffer, or anything with the buffer protocol, to the start of this one."""
-        of = sized_operand(source, "source")
-        with self._in_order_with(source, stream, wait, ordered) as on:
-            on.copy(self, of.address, of.nbytes, wait=wait, ordered=ordered)
 
+    @builtin
     def copy_to(
         self,
         destination: Memory,
@@ -268,15 +266,10 @@ class Buffer(Resource):
         ordered: bool = False,
     ) -> None:
         """Copies all of this buffer to the start of the destination."""
-        to = sized_operand(destination, "destination", writable=True)
-        to.require(self._nbytes, "destination")
-        with self._in_order_with(destination, stream, wait, ordered) as on:
-            on.copy(to.address, self, wait=wait, ordered=ordered)
 
+    @builtin
     def tobytes(self, stream: AnyStream = None, *, ordered: bool = False) -> bytes:
-        copy = bytearray(self._nbytes if self._handle else 0)
-        self._on(stream).copy(copy, self, len(copy), ordered=ordered)
-        return bytes(copy)
+        """Waits for the stream, and returns a copy of the bytes."""
 
     def __bytes__(self) -> bytes:
         return self.tobytes()
@@ -315,37 +308,40 @@ class Buffer(Resource):
         """
         ptr = ctypes.c_uint64()
         check(raw.cupool_buffer_detach(self._handle, ptr), self)
-        self._handle.value = 0
+        self._handle = 0
         return ptr.value
 
+    @builtin
     def close(self, stream: AnyStream = None) -> None:
         """Releases the buffer without waiting. With a stream, the free follows its work too."""
-        if stream is None:
-            release(self._handle)
-        elif self._handle:
-            on = stream_for(stream, self)
-            check(raw.cupool_buffer_release_on(self._handle, on._handle), on)
-        self._handle.value = 0
 
     def view(self) -> memoryview:
         """Waits for the stream, and gives the bytes of memory that the CPU can touch."""
+        return self._view_as(dtypes.BYTE, (self._nbytes,))
+
+    def _typed_view(self) -> memoryview:
+        if self.dtype not in views.FORMATS:
+            raise BufferError(f"a memoryview cannot describe {self!r}; use its view method")
+        return self._view_as(self._dtype, self.shape)
+
+    def _view_as(self, dtype: DType, shape: tuple[int, ...]) -> memoryview:
         if self._kind == "device":
             raise BufferError("the CPU cannot touch a device buffer; use copy_to or tobytes")
         holder = dlpack.keep_alive(self._share())
         self._wait()
-        return views.of_bytes(self.ptr, self._nbytes, self._readonly, holder)
+        return views.view_of(Layout(self.ptr, dtype, shape, self._readonly), holder)
 
     def __buffer__(self, flags: int) -> memoryview:
-        view = views.typed(self.view(), self._dtype, self._shape)
-        if view is None:
-            raise BufferError(f"a memoryview cannot describe {self!r}; use its view method")
-        return view
+        return self._typed_view() if flags & _WANTS_FORMAT else self.view()
+
+    def __release_buffer__(self, view: memoryview) -> None:
+        """Without this method, numpy.frombuffer would keep the Buffer in place of its view."""
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
         if self._kind == "device":
             raise AttributeError("a device buffer has no __array_interface__")
-        return {**array_interface.describe(self._dtype, self._shape), "data": self.view()}
+        return {**array_interface.describe(self._dtype, self.shape), "data": self.view()}
 
     def __array__(self, *args: object, **kwargs: object) -> Any:
         """NumPy comes here only where there is no interface, and must not make an object array."""
@@ -357,11 +353,11 @@ class Buffer(Resource):
             raise AttributeError("a buffer of pageable memory has no __cuda_array_interface__")
         if not self._dtype.typestr:
             raise AttributeError(f"__cuda_array_interface__ has no {self.dtype}; use DLPack")
-        entries, stream = array_interface.describe(self._dtype, self._shape), self.stream
+        entries, stream = array_interface.describe(self._dtype, self.shape), self.stream
+        address = for_export(self._layout()).ptr
         # A consumer keeps only a reference to this object, and never says when it has finished. So
         # the memory and the stream must last as long as the object does, even after close.
         self._exported = dlpack.keep_alive(self._share()), stream._share()
-        address = self.ptr if self._nbytes else 0
         return {**entries, "data": (address, self._readonly), "stream": stream.native}
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -394,17 +390,16 @@ class Buffer(Resource):
                 "legacy DLPack cannot say that the buffer is read-only; pass max_version"
             )
 
-        handle = buffer._share()
+        layout, handle = for_export(buffer._layout()), buffer._share()
         if to_cpu:
             buffer._wait()
         else:
             buffer._order_consumer(stream)
-        layout = Layout(buffer.ptr, buffer._dtype, buffer._shape, buffer._readonly)
         return dlpack.make_capsule(handle, layout, place, versioned=versioned, copied=copied)
 
     def _copy_for_export(self, to_cpu: bool) -> "Buffer":
         device = Device("host") if to_cpu else self.device
-        copy = device.pool.empty(self._shape, self.dtype, None if to_cpu else self.stream)
+        copy = device.pool.empty(self.shape, self.dtype, None if to_cpu else self.stream)
         self.copy_to(copy)
         return copy
 
@@ -424,4 +419,7 @@ class Buffer(Resource):
 
     def __repr__(self) -> str:
         state = "closed " if self.closed else ""
-        return f"<{state}cupool.Buffer of {self.dtype}{list(self._shape)}, {self._kind}>"
+        return f"<{state}cupool.Buffer of {self.dtype}{list(self.shape)}, {self._kind}>"
+
+
+provide(buffer_type=Buffer)

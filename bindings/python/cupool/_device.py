@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import raw
 from ._errors import check, integer, refusal
-from ._ffi.handle import Handle, Resource, blank, ownership, require, sized
+from ._ffi.handle import Closable, Handle, Resource, blank, ownership, require, sized
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -64,7 +64,7 @@ class Device(Resource):
         return device._describe()
 
     @classmethod
-    def _of(cls, member: Resource) -> "Device":
+    def _of(cls, member: Closable) -> "Device":
         device = blank(cls)
         check(raw.cupool_get_device(member._handle, device._handle), member)
         return device._describe()

@@ -3,12 +3,13 @@
 from typing import Any
 
 from . import raw
-from ._blocks import home_of
-from ._buffer import Buffer
-from ._device import Device
+from ._blocks import home_of, locate
+from ._buffer import Buffer, kind_on_gpu
+from ._device import Device, device_count
 from ._errors import integer, refusal
 from ._interop import array_interface, dlpack, dtypes
 from ._interop.layout import Layout
+from ._interop.operands import keeps_no_view
 from ._interop.streams import PER_THREAD_STREAM, AnyStream
 from ._stream import Stream, stream_for
 
@@ -17,7 +18,7 @@ def _borrow(layout: Layout, stream: Stream, kind: str, owner: object) -> Buffer:
     nbytes, ptr = dtypes.size_of(layout.dtype, layout.shape), integer(layout.ptr, "ptr")
     buffer = Buffer._foreign(ptr, nbytes, stream, raw.CUPOOL_BORROWED, owner)
     buffer._kind = home_of(ptr)[0] or kind
-    buffer._dtype, buffer._shape, buffer._readonly = layout.dtype, layout.shape, layout.readonly
+    buffer._items, buffer._readonly = (layout.dtype, layout.shape), layout.readonly
     buffer.mark_used(stream)
     return buffer
 
@@ -26,6 +27,14 @@ def _stream_on(device: Device, stream: AnyStream) -> Stream:
     return stream_for(0 if stream is None else stream, device)
 
 
+def _device_of(ptr: int) -> Device:
+    if (ordinal := home_of(ptr)[1]) is None:
+        device_count()  # starts the driver, which only the producer may have used so far
+        ordinal = max(locate(ptr)[1], 0)
+    return Device(ordinal)
+
+
+@keeps_no_view
 def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     """Borrows an array's memory, usable in the order of a stream: by default its device's own."""
     if not hasattr(array, "__dlpack__"):
@@ -54,17 +63,18 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     return _borrow(layout, on, kind, capsule)
 
 
+@keeps_no_view
 def from_cuda_array(
     array: Any, stream: AnyStream = None, *, device: Device | None = None
 ) -> Buffer:
     """Borrows what has __cuda_array_interface__, usable in the order of a stream.
 
     The interface does not name its GPU. That is the stream's, or else device, or else the one that
-    cupool allocated the memory on, or else GPU 0.
+    the memory is on, which the driver is asked for. An empty array is on GPU 0.
     """
     layout, producer = array_interface.read_cuda_array(array)
-    on = stream if isinstance(stream, Stream) else None
-    on = on or _stream_on(device or Device(home_of(layout.ptr)[1] or 0), stream)
+    ptr = integer(layout.ptr, "ptr")
+    on = stream if isinstance(stream, Stream) else _stream_on(device or _device_of(ptr), stream)
     if producer is not None and producer != on.native:
         on.wait_stream(0 if producer == PER_THREAD_STREAM else producer)
-    return _borrow(layout, on, "device", array)
+    return _borrow(layout, on, kind_on_gpu(ptr), array)

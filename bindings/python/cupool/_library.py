@@ -27,6 +27,13 @@ path = os.environ.get("CUPOOL_LIBRARY") or (
 _library = load(path)
 
 
+def find_private() -> str:
+    """The path of the package's private library: in the package, or else beside cupool's."""
+    name = file_name("cupool_python")
+    packaged = os.path.join(os.path.dirname(__file__), name)
+    return packaged if os.path.exists(packaged) else os.path.join(os.path.dirname(path), name)
+
+
 def bind(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     function = _library[name]
     function.restype = result

@@ -2,28 +2,55 @@
 
 import ctypes
 import dataclasses
-from ctypes import byref, c_uint64
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from . import _library, _settings, raw
+from . import _settings, raw
 from ._blocks import KIND_NAMES
 from ._buffer import Buffer
 from ._device import Device, Location, handle_of, ordinal_of
-from ._errors import check, encoded, failure, integer
+from ._errors import check, encoded, integer
+from ._ffi.builtin import builtin
 from ._ffi.handle import Handle, Resource, blank, ownership, require, sized
-from ._ffi.pressure import PoolState, PressureCallback, state_of
-from ._ffi.source_line import SOURCE_LINES, source_line
+from ._ffi.pressure import PoolState, PressureCallback, finish_deferred_frees, state_of
 from ._interop import dtypes
 from ._interop.dtypes import Shape
-from ._interop.operands import Memory, host_view
+from ._interop.operands import Memory
 from ._interop.streams import AnyStream
+from ._labels import thread_tag
 from ._live import LiveBlock, blocks_of
 from ._scope import Scope
 from ._settings import PoolSettings, PoolStats
 from ._stream import Stream, stream_for
 
-_alloc = _library.bind_untyped("cupool_alloc")
-_buffer_alloc = _library.bind_untyped("cupool_buffer_alloc")
+
+class SettingsByName(TypedDict, total=False):
+    """The fields of PoolSettings, as a type checker must be told of keyword arguments."""
+
+    name: str | None
+    kind: str | None
+    limit: int | None
+    spill: int
+    headroom: int
+    headroom_fraction: float
+    release_threshold: int | None
+    max_idle: int | None
+    max_queued: int | None
+    direct: bool
+    ordinary_in_capture: bool
+    shareable: bool
+    plain: bool
+    locked: bool
+    expandable: bool
+    event_reuse: bool
+    opportunistic_reuse: bool
+    internal_reuse: bool
+
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+else:
+    # Python 3.10 has no Unpack, so at run time the settings are annotated as Any.
+    Unpack = {SettingsByName: Any}
 
 
 class Pool(Resource):
@@ -33,20 +60,21 @@ class Pool(Resource):
     their pool.
     """
 
-    __slots__ = ("_id", "_kind", "_state", "_stream")
+    __slots__ = ("_id", "_reopened", "_state")
     _id: int
-    _kind: str
+    _reopened: Stream
     _state: PoolState
-    _stream: Stream
 
-    def __init__(self, device: Device, **settings: Any) -> None:
+    def __init__(self, device: Device, **settings: Unpack[SettingsByName]) -> None:
         self._handle = Handle()
         options = _settings.to_raw(PoolSettings(**settings))
         check(raw.cupool_pool_create(handle_of(device), options, self._handle), device)
         self._describe()
 
     @classmethod
-    def wrap(cls, device: Device, pool: int, *, owned: bool, **settings: Any) -> "Pool":
+    def wrap(
+        cls, device: Device, pool: int, *, owned: bool, **settings: Unpack[SettingsByName]
+    ) -> "Pool":
         """Wraps a CUmemoryPool, in direct mode. With no settings, its attributes are unchanged."""
         options = _settings.to_raw(PoolSettings(**settings)) if settings else None
         native = integer(pool, "pool")
@@ -75,15 +103,17 @@ class Pool(Resource):
         self._id = info.id
         self._kind = KIND_NAMES[info.memory]
         self._state = state_of(self._handle, info.id)
-        self._stream = stream_for(0, self)
+        self._default_stream = self._reopened = stream_for(0, self)
         return self
 
+    def _reopen_stream(self) -> Stream:
+        """Returns an open object for the default stream. A caller may close a buffer's stream."""
+        if self._reopened.closed:
+            self._reopened = stream_for(0, self)
+        return self._reopened
+
     def _on(self, stream: AnyStream) -> Stream:
-        if stream is not None:
-            return stream_for(stream, self)
-        if self._stream.closed:
-            self._stream = stream_for(0, self)
-        return self._stream
+        return self._reopen_stream() if stream is None else stream_for(stream, self)
 
     @property
     def id(self) -> int:
@@ -111,7 +141,7 @@ class Pool(Resource):
     def settings(self) -> PoolSettings:
         return _settings.from_raw(self._info())
 
-    def configure(self, **settings: Any) -> None:
+    def configure(self, **settings: Unpack[SettingsByName]) -> None:
         """Changes these settings, and leaves the others. The name, kind and mode are fixed."""
         options = _settings.to_raw(dataclasses.replace(self.settings, **settings))
         check(raw.cupool_pool_configure(self._handle, options), self)
@@ -134,6 +164,7 @@ class Pool(Resource):
         """
         return self._state.callbacks
 
+    @builtin
     def alloc(
         self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0, tag: str | None = None
     ) -> int:
@@ -141,43 +172,12 @@ class Pool(Resource):
 
         A tag says what it is for, in live_blocks, the list of leaks and the trace.
         """
-        ptr = c_uint64()
-        on = self._stream
-        plain = not alignment and tag is None and not SOURCE_LINES
-        if plain and stream is None and nbytes.__class__ is int and not nbytes >> 64:
-            if not (status := _alloc(self._handle, c_uint64(nbytes), on._handle, byref(ptr))):
-                return ptr.value
-            if not on.closed:
-                raise failure(status, self)
-        self._allocate(raw.cupool_alloc_ex, nbytes, self._on(stream), alignment, tag, ptr)
-        return ptr.value
 
+    @builtin
     def buffer(
         self, nbytes: int, stream: AnyStream = None, *, alignment: int = 0, tag: str | None = None
     ) -> Buffer:
         """Allocates an owned buffer, which is not cleared."""
-        if nbytes.__class__ is not int or nbytes >> 64:
-            nbytes = integer(nbytes, "nbytes")
-        on = self._stream if stream is None and self._stream._handle else self._on(stream)
-        buffer = Buffer(nbytes, on, self._kind)
-        if alignment or tag is not None or SOURCE_LINES:
-            self._allocate(raw.cupool_buffer_alloc_ex, nbytes, on, alignment, tag, buffer._handle)
-        elif status := _buffer_alloc(
-            self._handle, c_uint64(nbytes), on._handle, byref(buffer._handle)
-        ):
-            raise failure(status, self, on)
-        return buffer
-
-    def _allocate(
-        self, call: Any, nbytes: int, on: Stream, alignment: int, tag: str | None, out: c_uint64
-    ) -> None:
-        options = sized(
-            raw.cupool_alloc_options,
-            alignment=integer(alignment, "alignment"),
-            tag=encoded(tag, "tag"),
-            source=source_line(),
-        )
-        check(call(self._handle, integer(nbytes, "nbytes"), on._handle, options, out), self, on)
 
     def empty(
         self, shape: Shape, dtype: object, stream: AnyStream = None, *, tag: str | None = None
@@ -185,9 +185,10 @@ class Pool(Resource):
         """Allocates an owned buffer with a shape and a dtype for export. It is not cleared."""
         kind, sizes = dtypes.named(dtype), dtypes.checked_shape(shape)
         buffer = self.buffer(dtypes.size_of(kind, sizes), stream, tag=tag)
-        buffer._dtype, buffer._shape = kind, sizes
+        buffer._items = kind, sizes
         return buffer
 
+    @builtin
     def upload(
         self,
         source: Memory,
@@ -200,18 +201,6 @@ class Pool(Resource):
 
         With ordered=True the copy does not wait for the stream of a source that is a Buffer.
         """
-        if isinstance(source, Buffer):
-            dtype, shape = source._dtype, source.shape
-        else:
-            source = host_view(source, "source")
-            dtype, shape = dtypes.of_view(source)
-        buffer = self.empty(shape, dtype.name, stream, tag=tag)
-        try:
-            buffer.copy_from(source, ordered=ordered)
-        except BaseException:
-            buffer.close()
-            raise
-        return buffer
 
     def scope(
         self,
@@ -223,6 +212,8 @@ class Pool(Resource):
     ) -> Scope:
         """Returns a scope, which owns the temporaries of one operation and tags them with its name.
 
+        With no name, it takes the tag of the cupool.tag block that it is made in.
+
         With a workspace, the temporaries are carved from that buffer. When it is full, an
         allocation fails unless overflow_to_pool is set.
         """
@@ -230,7 +221,7 @@ class Pool(Resource):
         scope = Scope(on, self._state)
         options = sized(
             raw.cupool_scope_options,
-            name=encoded(name),
+            name=encoded(thread_tag() if name is None else name),
             workspace=0 if workspace is None else require(workspace, Buffer, "workspace").handle,
             flags=raw.CUPOOL_SCOPE_OVERFLOW_TO_POOL if overflow_to_pool else 0,
         )
@@ -251,6 +242,7 @@ class Pool(Resource):
 
     def trim(self, keep: int = 0) -> None:
         """Waits for queued frees, and gives unused memory back until about keep bytes are left."""
+        finish_deferred_frees()
         check(raw.cupool_pool_trim(self._handle, integer(keep, "keep")), self)
 
     def pause(self, keep: bool = True) -> None:

@@ -8,7 +8,7 @@ from ._blocks import block_info, free
 from ._buffer import Buffer
 from ._errors import Error, check, integer
 from ._ffi.handle import Handle, Resource, blank
-from ._interop.operands import Memory, common_size, operand, sized_operand
+from ._interop.operands import Memory, common_size, keeps_no_view, operand, sized_operand
 from ._stream import Stream, words
 
 
@@ -29,6 +29,7 @@ class Scope(Resource):
         check(raw.cupool_scope_alloc(self._handle, integer(nbytes, "nbytes"), ptr), self)
         return ptr.value
 
+    @keeps_no_view
     def upload(self, source: Memory, nbytes: int | None = None) -> int:
         """Allocates a member and copies the source into it. With None it only allocates.
 
@@ -39,11 +40,12 @@ class Scope(Resource):
         check(raw.cupool_scope_upload(self._handle, of.address, size, ptr), self)
         return ptr.value
 
+    @keeps_no_view
     def upload_batch(self, sources: Iterable[Memory]) -> list[int]:
         """Uploads many ranges, packed into one block and one transfer for every 2 MiB."""
         ranges = [sized_operand(source, "a source") for source in sources]
         ptrs = words(each.address for each in ranges)
-        sizes = words(each.nbytes or 0 for each in ranges)
+        sizes = words(each.nbytes for each in ranges)
         check(raw.cupool_scope_upload_batch(self._handle, ptrs, sizes, len(ranges), ptrs), self)
         return list(ptrs)
 

@@ -11,8 +11,8 @@ from ._blocks import block_info
 from ._buffer import Buffer
 from ._device import Device, device_count
 from ._errors import Error, check, integer, refusal
-from ._ffi.handle import require
-from ._interop.operands import Memory, host_view
+from ._ffi.handle import Handle, require
+from ._interop.operands import Memory, keeps_no_view, sized_operand
 from ._interop.streams import AnyStream
 from ._pool import Pool
 
@@ -25,9 +25,15 @@ def export_pool(pool: Pool) -> tuple[bytes, int]:
     return descriptor.raw, file.value
 
 
+def _read(descriptor: Memory) -> bytes:
+    checked = sized_operand(descriptor, "descriptor")
+    return bytes(descriptor if isinstance(descriptor, Buffer) else checked.holder)
+
+
+@keeps_no_view
 def import_pool(device: Device, descriptor: Memory, file: int) -> Pool:
     """Opens another process's pool on the same GPU. The file descriptor stays the caller's."""
-    data = bytes(host_view(descriptor, "descriptor"))
+    data = _read(descriptor)
     return Pool._from_call(raw.cupool_pool_import, device, data, len(data), integer(file, "file"))
 
 
@@ -38,14 +44,14 @@ def export_block(ptr: int) -> bytes:
     return descriptor.raw
 
 
+@keeps_no_view
 def import_buffer(pool: Pool, descriptor: Memory, stream: AnyStream = None) -> Buffer:
     """Opens an exported block of an imported pool."""
-    data, on = bytes(host_view(descriptor, "descriptor")), pool._on(stream)
-    buffer = Buffer(0, on, pool.kind)
-    status = raw.cupool_buffer_import(pool._handle, data, len(data), on._handle, buffer._handle)
-    check(status, pool, on)
+    data, handle = _read(descriptor), Handle()
+    on = pool._on(stream)
+    check(raw.cupool_buffer_import(pool._handle, data, len(data), on._handle, handle), pool, on)
+    buffer = Buffer(handle, 0, on, pool.kind)
     buffer._nbytes = block_info(buffer.ptr).nbytes
-    buffer._shape = (buffer._nbytes,)
     return buffer
 
 

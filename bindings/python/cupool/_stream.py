@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from . import raw
 from ._device import Device, Location, handle_of, ordinal_of
 from ._errors import check, integer, refusal
-from ._ffi.handle import Handle, Resource, blank, ownership, require
+from ._ffi.builtin import builtin, provide
+from ._ffi.handle import Closable, Handle, Resource, blank, ownership, require
 from ._interop import dtypes
-from ._interop.operands import Memory, common_size, operand
+from ._interop.operands import Memory, common_size, keeps_no_view, operand
 from ._interop.streams import AnyStream, native_of
 
 
-def stream_for(stream: AnyStream, member: Resource) -> "Stream":
+def stream_for(stream: AnyStream, member: Closable) -> "Stream":
     """Borrows another library's stream on the device of one of our objects.
 
     The caller has said nothing of how long the stream lives, so an earlier promise stands.
@@ -122,6 +123,7 @@ class Stream(Resource):
             event.record(other)
             self.wait_event(event)
 
+    @builtin
     def copy(
         self,
         destination: Memory,
@@ -132,10 +134,8 @@ class Stream(Resource):
         ordered: bool = False,
     ) -> None:
         """Copies nbytes, or else all of the source, in whichever direction that is."""
-        to, of = operand(destination, "destination", True), operand(source, "source")
-        size, flags = common_size(to, of, nbytes), _copy_flags(wait, ordered)
-        check(raw.cupool_copy(to.address, of.address, size, self._handle, flags), self)
 
+    @keeps_no_view
     def copy_2d(
         self,
         destination: Memory,
@@ -154,14 +154,15 @@ class Stream(Resource):
         of_pitch = integer(source_pitch, "source_pitch")
         width, rows = integer(width, "width"), integer(rows, "rows")
         if width and rows:
-            to.require((rows - 1) * to_pitch + width, "destination")
-            of.require((rows - 1) * of_pitch + width, "source")
+            to.require((rows - 1) * to_pitch + width, as_source=False)
+            of.require((rows - 1) * of_pitch + width, as_source=True)
         flags = _copy_flags(wait, ordered)
         status = raw.cupool_copy_2d(
             to.address, to_pitch, of.address, of_pitch, width, rows, self._handle, flags
         )
         check(status, self)
 
+    @keeps_no_view
     def copy_batch(
         self,
         copies: Iterable[tuple[Memory, Memory] | tuple[Memory, Memory, int]],
@@ -180,6 +181,7 @@ class Stream(Resource):
         status = raw.cupool_copy_batch(to, of, words(sizes), len(sizes), self._handle, flags)
         check(status, self)
 
+    @builtin
     def fill(
         self,
         destination: Memory,
@@ -191,11 +193,8 @@ class Stream(Resource):
         ordered: bool = False,
     ) -> None:
         """Fills with an unsigned integer that is 1, 2 or 4 bytes wide."""
-        to = operand(destination, "destination", True)
-        value, width = integer(value, "value", bits=32), integer(width, "width", bits=32)
-        size, flags = common_size(to, to, nbytes), _copy_flags(wait, ordered)
-        check(raw.cupool_fill(to.address, value, width, size, self._handle, flags), self)
 
+    @keeps_no_view
     def prefetch(
         self, memory: Memory, device: Location | Device, nbytes: int | None = None
     ) -> None:
@@ -204,6 +203,7 @@ class Stream(Resource):
         size = common_size(of, of, nbytes)
         check(raw.cupool_managed_prefetch(of.address, size, ordinal_of(device), self._handle), self)
 
+    @keeps_no_view
     def format(
         self, source: Memory, dtype: object, count: int | None = None, *, limit: int = 1000
     ) -> str:
@@ -220,6 +220,9 @@ class Stream(Resource):
         )
         check(status, self)
         return text.value.decode()
+
+
+provide(stream_type=Stream, stream_for=stream_for)
 
 
 class Event(Resource):

@@ -1,5 +1,6 @@
 # What the Python package cannot do in Python. It needs no Python headers, and is no public ABI.
-add_library(cupool_python SHARED dlpack.c gil.c python.c torch.c)
+add_library(cupool_python SHARED alloc.c builtin.c copy.c cupy.c dlpack.c gil.c label.c operand.c
+                                 python.c torch.c types.c wrap.c)
 target_link_libraries(cupool_python PRIVATE cupool)
 if(WIN32)
   set(packaged_name cupool.dll)

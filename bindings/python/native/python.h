@@ -1,9 +1,10 @@
-/* The few calls of Python's stable ABI that this library makes. The package passes their
- * addresses to cupool_python_start, so the library links to no Python. */
+/* The part of Python's stable ABI that this library uses. The package passes the calls' addresses
+ * to cupool_python_start, so the library links to no Python, and one build serves every version. */
 #ifndef CUPOOL_PYTHON_H
 #define CUPOOL_PYTHON_H
 
 #include <cupool.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,31 +16,147 @@
 
 typedef struct Object Object;
 
-/* Py_buffer, of which only the first field is read. */
+/* Py_buffer. */
 typedef struct View {
     void *address;
-    void *rest[15];
+    Object *exporter;
+    ptrdiff_t bytes, item_bytes;
+    int readonly, dimensions;
+    const char *format;
+    const ptrdiff_t *shape, *strides, *suboffsets;
+    void *internal;
 } View;
 
-/* In the order of _PYTHON_CALLS in _ffi/native.py. */
+/* PyBUF_FULL_RO, which accepts any layout. */
+#define VIEW_ANY 0x11c
+
+/* Each call's name here, its name in Python, its result and its parameters. */
+#define PYTHON_CALLS(X)                                                                            \
+    X(add_reference, Py_IncRef, void, (Object *))                                                  \
+    X(drop_reference, Py_DecRef, void, (Object *))                                                 \
+    X(is_running, Py_IsInitialized, int, (void))                                                   \
+    X(take_lock, PyGILState_Ensure, int, (void))                                                   \
+    X(drop_lock, PyGILState_Release, void, (int))                                                  \
+    X(thread_state, PyGILState_GetThisThreadState, void *, (void))                                 \
+    X(leave, PyEval_SaveThread, void *, (void))                                                    \
+    X(reenter, PyEval_RestoreThread, void, (void *))                                               \
+    X(start_thread, PyThread_start_new_thread, unsigned long, (void (*)(void *), void *))          \
+    X(new_mutex, PyThread_allocate_lock, void *, (void))                                           \
+    X(acquire_mutex, PyThread_acquire_lock_timed, int, (void *, long long, int))                   \
+    X(release_mutex, PyThread_release_lock, void, (void *))                                        \
+    X(no_memory, PyErr_NoMemory, Object *, (void))                                                 \
+    X(error, PyErr_Occurred, Object *, (void))                                                     \
+    X(error_is, PyErr_ExceptionMatches, int, (Object *))                                           \
+    X(clear_error, PyErr_Clear, void, (void))                                                      \
+    X(set_error, PyErr_SetObject, void, (Object *, Object *))                                      \
+    X(format_error, PyErr_Format, Object *, (Object *, const char *, ...))                         \
+    X(fetch_error, PyErr_Fetch, void, (Object **, Object **, Object **))                           \
+    X(restore_error, PyErr_Restore, void, (Object *, Object *, Object *))                          \
+    X(attribute, PyObject_GetAttrString, Object *, (Object *, const char *))                       \
+    X(call, PyObject_CallFunctionObjArgs, Object *, (Object *, ...))                               \
+    X(call_with, PyObject_CallFunction, Object *, (Object *, const char *, ...))                   \
+    X(call_method, PyObject_CallMethod, Object *, (Object *, const char *, const char *, ...))     \
+    X(build, Py_BuildValue, Object *, (const char *, ...))                                         \
+    X(is_true, PyObject_IsTrue, int, (Object *))                                                   \
+    X(is_index, PyIndex_Check, int, (Object *))                                                    \
+    X(to_size, PyLong_AsSize_t, size_t, (Object *))                                                \
+    X(to_integer, PyLong_AsUnsignedLongLong, unsigned long long, (Object *))                       \
+    X(new_integer, PyLong_FromUnsignedLongLong, Object *, (unsigned long long))                    \
+    X(new_bytes, PyBytes_FromStringAndSize, Object *, (const char *, ptrdiff_t))                   \
+    X(bytes_of, PyBytes_AsString, char *, (Object *))                                              \
+    X(format, PyUnicode_FromFormat, Object *, (const char *, ...))                                 \
+    X(format_list, PyUnicode_FromFormatV, Object *, (const char *, va_list))                       \
+    X(compare, PyUnicode_Compare, int, (Object *, Object *))                                       \
+    X(text_of, PyUnicode_AsUTF8AndSize, const char *, (Object *, ptrdiff_t *))                     \
+    X(encode, PyUnicode_AsEncodedString, Object *, (Object *, const char *, const char *))         \
+    X(tuple_size, PyTuple_Size, ptrdiff_t, (Object *))                                             \
+    X(tuple_item, PyTuple_GetItem, Object *, (Object *, ptrdiff_t))                                \
+    X(dict_item, PyDict_GetItem, Object *, (Object *, Object *))                                   \
+    X(dict_next, PyDict_Next, int, (Object *, ptrdiff_t *, Object **, Object **))                  \
+    X(item_named, PyMapping_GetItemString, Object *, (Object *, const char *))                     \
+    X(set_contains, PySet_Contains, int, (Object *, Object *))                                     \
+    X(get_buffer, PyObject_GetBuffer, int, (Object *, View *, int))                                \
+    X(release_buffer, PyBuffer_Release, void, (View *))                                            \
+    X(is_contiguous, PyBuffer_IsContiguous, int, (const View *, char))                             \
+    X(new_memoryview, PyMemoryView_FromObject, Object *, (Object *))                               \
+    X(capsule_new, PyCapsule_New, Object *, (void *, const char *, void (*)(Object *)))            \
+    X(capsule_is_valid, PyCapsule_IsValid, int, (Object *, const char *))                          \
+    X(capsule_get_pointer, PyCapsule_GetPointer, void *, (Object *, const char *))                 \
+    X(new_function, PyCFunction_NewEx, Object *, (void *, Object *, Object *))                     \
+    X(new_method, PyDescr_NewMethod, Object *, (Object *, void *))                                 \
+    X(new_type, PyType_FromSpec, Object *, (void *))                                               \
+    X(is_subtype, PyType_IsSubtype, int, (Object *, Object *))                                     \
+    X(new_object, PyType_GenericAlloc, Object *, (Object *, ptrdiff_t))                            \
+    X(untrack, PyObject_GC_UnTrack, void, (Object *))                                              \
+    X(free_object, PyObject_GC_Del, void, (Object *))                                              \
+    X(is_finalized, PyObject_GC_IsFinalized, int, (Object *))                                      \
+    X(current_frame, PyEval_GetFrame, Object *, (void))                                            \
+    X(line_of, PyFrame_GetLineNumber, int, (Object *))
+
+/* The objects that the package hands over by these names, with provide in _ffi/builtin.py. */
+#define PACKAGE_OBJECTS(X)                                                                         \
+    X(none)                                                                                        \
+    X(int_type)                                                                                    \
+    X(type_error)                                                                                  \
+    X(value_error)                                                                                 \
+    X(buffer_type)                                                                                 \
+    X(stream_type)                                                                                 \
+    X(bare_address)                                                                                \
+    X(encoded)                                                                                     \
+    X(failure)                                                                                     \
+    X(integer)                                                                                     \
+    X(items_of_view)                                                                               \
+    X(refusal)                                                                                     \
+    X(stream_beside)                                                                               \
+    X(stream_for)                                                                                  \
+    X(installed_folders)                                                                           \
+    X(skipped_packages)                                                                            \
+    X(all_frames)
+
 typedef struct Python {
-    Object *(*capsule_new)(void *pointer, const char *name, void (*destructor)(Object *));
-    int (*capsule_is_valid)(Object *capsule, const char *name);
-    void *(*capsule_get_pointer)(Object *capsule, const char *name);
-    int (*get_buffer)(Object *object, View *view, int flags);
-    void (*release_buffer)(View *view);
-    void (*add_reference)(Object *object);
-    void (*drop_reference)(Object *object);
-    int (*take_lock)(void);
-    void (*drop_lock)(int state);
-    Object *(*no_memory)(void);
-    unsigned long (*start_thread)(void (*function)(void *), void *argument);
-    void *(*new_mutex)(void);
-    int (*acquire_mutex)(void *mutex, long long microseconds, int interruptible);
-    void (*release_mutex)(void *mutex);
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments make a declarator. */
+#define X(name, symbol, result, parameters) result(*name) parameters;
+    PYTHON_CALLS(X)
+#undef X
 } Python;
 
+typedef struct Package {
+#define X(name) Object *name;
+    PACKAGE_OBJECTS(X)
+#undef X
+} Package;
+
 extern Python python;
+extern Package package;
+
+/* The size of an object's header, which is larger in a free-threaded Python. It ends with the
+ * object's type, and the object's own fields follow it. */
+extern size_t header_bytes;
+
+static inline void *fields_of(Object *object) {
+    return (char *)object + header_bytes;
+}
+
+static inline Object *type_of(Object *object) {
+    return ((Object **)fields_of(object))[-1];
+}
+
+static inline bool is_instance(Object *object, Object *type) {
+    return type_of(object) == type || python.is_subtype(type_of(object), type);
+}
+
+/* Returns a new reference. */
+static inline Object *hold(Object *object) {
+    python.add_reference(object);
+    return object;
+}
+
+/* Lets other threads run during the one statement that follows, which must not jump out. The
+ * argument names a variable for the thread's state. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator. */
+#define WITHOUT_GIL(state)                                                                         \
+    for (void *state = python.leave(); state; python.reenter(state), state = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* While this is set, the thread holds a lock that others may wait for with the GIL; see gil.c. */
 extern _Thread_local bool gil_is_forbidden;
@@ -47,7 +164,8 @@ extern _Thread_local bool gil_is_forbidden;
 /* A release callback that drops a reference to an object. The caller need not hold the GIL. */
 void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes);
 
-/* Allocates a raw block for a framework, on any thread and with or without the GIL. */
+/* Allocates a raw block for a framework, on any thread and with or without the GIL. The block gets
+ * the thread's tag and the source line; see label.c. */
 EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                          cupool_ptr *out);
 

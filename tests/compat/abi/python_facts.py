@@ -51,7 +51,7 @@ def of_member(path, member):
     elif isinstance(member, classmethod | staticmethod):
         skip = isinstance(member, classmethod)
         yield from of_callable(path, "method of the class", member.__func__, skip)
-    elif inspect.isfunction(member):
+    elif inspect.isroutine(member):
         yield from of_callable(path, "method", member, 1)
     else:
         yield f"{path}: attribute"

@@ -4,12 +4,15 @@ import atexit
 import ctypes
 import functools
 import types
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import _library, raw
 from .._errors import check, closed
+from .bases import ResourceBase
 
-Self = TypeVar("Self", bound="Resource")
+Self = TypeVar("Self", bound="Closable")
+Made = TypeVar("Made", bound="Resource")
 Struct = TypeVar("Struct", bound=ctypes.Structure)
 
 release = _library.bind_untyped("cupool_release")
@@ -29,31 +32,27 @@ class Handle(ctypes.c_uint64):
     __del__: Any = property(functools.partial(types.MethodType, release))
 
 
-class Resource:
+class Closable:
     """An object with a native handle.
 
     The library keeps alive whatever a handle depends on. So these objects may be closed in any
     order, on any thread, or be left to the collector.
     """
 
-    __slots__ = ("__weakref__", "_handle")
-    _handle: Handle
+    __slots__ = ()
+    _handle: Any  # a Handle, or a Buffer's int
+    close: Callable[..., None]
 
     @property
     def handle(self) -> int:
         """The handle, for cupool.raw. Keep this object alive while you use it."""
-        if not self._handle:
+        if not (handle := self._handle):
             raise closed(self)
-        return self._handle.value
+        return handle if isinstance(handle, int) else int(handle.value)
 
     @property
     def closed(self) -> bool:
         return not self._handle
-
-    def close(self) -> None:
-        """Releases the handle. It never waits for the GPU, and a second call does nothing."""
-        release(self._handle)
-        self._handle.value = 0
 
     def __enter__(self: Self) -> Self:
         return self
@@ -69,13 +68,25 @@ class Resource:
         check(raw.cupool_share(self._handle, shared), self)
         return shared
 
+
+class Resource(ResourceBase, Closable):
+    """Any such object but a Buffer, which holds its handle without a Handle."""
+
+    __slots__ = ("__weakref__",)
+    _handle: Handle
+
+    def close(self) -> None:
+        """Releases the handle. It never waits for the GPU, and a second call does nothing."""
+        release(self._handle)
+        self._handle.value = 0
+
     def _get_native(self, call: Any) -> int:
         native = ctypes.c_void_p()
         check(call(self._handle, native), self)
         return native.value or 0
 
 
-def blank(kind: type[Self]) -> Self:
+def blank(kind: type[Made]) -> Made:
     """Makes an object with an empty handle for a native call to fill. __init__ does not run."""
     made = object.__new__(kind)
     made._handle = Handle()

@@ -1,13 +1,15 @@
-"""The package's own native library, which lies beside cupool's and is loaded on first use."""
+"""The package's own native library, which holds its built-in functions."""
 
 import ctypes
 import functools
-import os
 from ctypes import (
     POINTER,
+    c_char_p,
     c_int,
     c_int32,
     c_int64,
+    c_size_t,
+    c_ssize_t,
     c_uint8,
     c_uint16,
     c_uint32,
@@ -18,23 +20,6 @@ from ctypes import (
 from typing import Any
 
 from .. import _library, raw
-
-_PYTHON_CALLS = (
-    "PyCapsule_New",
-    "PyCapsule_IsValid",
-    "PyCapsule_GetPointer",
-    "PyObject_GetBuffer",
-    "PyBuffer_Release",
-    "Py_IncRef",
-    "Py_DecRef",
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "PyErr_NoMemory",
-    "PyThread_start_new_thread",
-    "PyThread_allocate_lock",
-    "PyThread_acquire_lock_timed",
-    "PyThread_release_lock",
-)
 
 
 class Tensor(ctypes.Structure):
@@ -58,19 +43,35 @@ def address_of(function: Any) -> int | None:
     return ctypes.cast(function, c_void_p).value
 
 
+def _require_main_interpreter() -> None:
+    """The library's state, its callbacks and its exit handler are the whole process's."""
+    current = ctypes.PYFUNCTYPE(c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))
+    number = ctypes.PYFUNCTYPE(c_int64, c_void_p)(("PyInterpreterState_GetID", ctypes.pythonapi))
+    if number(current()) != 0:
+        raise ImportError(
+            "cupool cannot be imported in a subinterpreter; use the main interpreter, or a process"
+        )
+
+
 class _Native:
     def __init__(self) -> None:
-        path = os.path.join(os.path.dirname(_library.path), _library.file_name("cupool_python"))
-        self.library = _library.load(path)
-        calls = [address_of(ctypes.pythonapi[name]) for name in _PYTHON_CALLS]
-        self.library.cupool_python_start((c_void_p * len(calls))(*calls))
+        _require_main_interpreter()
+        self.library = _library.load(_library.find_private())
 
         def bind(name: str, make_type: Any, *types: Any) -> Any:
             return make_type(*types)((f"cupool_python_{name}", self.library))
 
         with_gil, without = ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE
         word, tensor = POINTER(c_uint64), POINTER(Tensor)
-        self.address = bind("address", with_gil, c_uint64, py_object)
+        names = bind("calls", with_gil, c_char_p)().decode().split()
+        calls = (c_void_p * len(names))(*(address_of(ctypes.pythonapi[name]) for name in names))
+        bind("start", with_gil, None, c_void_p, c_size_t)(calls, object.__basicsize__)
+
+        self.provide = bind("provide", with_gil, None, c_char_p, py_object)
+        self.make_type = bind("make_type", with_gil, py_object, c_void_p)
+        declared = (*[py_object] * 4, c_ssize_t, py_object, py_object, c_int)
+        self.define = bind("define", with_gil, py_object, c_void_p, *declared)
+        self.set_tag = bind("set_tag", with_gil, None, c_char_p)
         self.export = bind("export", with_gil, py_object, word, tensor, c_int, c_uint64)
         self.peek = bind("peek", with_gil, tensor, py_object, word)
         self.wrap = bind(

@@ -6,6 +6,7 @@ from typing import NamedTuple, SupportsIndex
 
 from .. import raw
 from .._errors import integer, refusal
+from .._ffi.builtin import provide
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -60,6 +61,9 @@ def of_view(view: memoryview) -> tuple[DType, tuple[int, ...]]:
     """Returns a view's dtype and shape. Records and big-endian numbers count as bytes."""
     found = _BY_FORMAT.get((view.format.lstrip("@=<"), view.itemsize))
     return (found, view.shape or ()) if found else (BYTE, (view.nbytes,))
+
+
+provide(items_of_view=of_view)
 
 
 def checked_shape(shape: Shape) -> tuple[int, ...]:

@@ -16,6 +16,21 @@ class Layout(NamedTuple):
     readonly: bool
 
 
+def for_export(layout: Layout) -> Layout:
+    """Checks an array for a consumer that may run kernels on it. An empty one gets no address.
+
+    A kernel faults on a misaligned element, and the whole context is then lost.
+    """
+    if 0 in layout.shape:
+        return layout._replace(ptr=0)
+    if excess := layout.ptr % layout.dtype.itemsize:
+        raise BufferError(
+            f"the buffer is not aligned for {layout.dtype.name}: its address is {excess} past a "
+            f"multiple of {layout.dtype.itemsize}; export a copy, which Pool.upload makes"
+        )
+    return layout
+
+
 def require_row_major(shape: Sequence[int], strides: Sequence[int], step: int) -> None:
     """Refuses an array with gaps, or in another order. step is the stride of one element."""
     for size, stride in zip(reversed(shape), reversed(strides), strict=True):

@@ -1,70 +1,92 @@
-"""What a copy can be given: an address, a Buffer, or anything with the buffer protocol."""
+"""What a copy can be given: an address, a Buffer, or anything with the buffer protocol.
 
-import re
-from typing import Any, NamedTuple
+native/operand.c checks them. This is for the calls that are not built in.
+"""
 
-from .._errors import integer, refusal
-from .._ffi.handle import Resource
-from .._ffi.native import native
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from .._errors import integer
+from .._ffi.builtin import builtin, provide
 
 Memory = Any
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# As in native/operand.h.
+_UNSIZED = (1 << 64) - 1
+_MUST_BE_WRITABLE, _MAY_BE_ADDRESS = 1, 2
+
+
+@builtin
+def describe(memory: Memory, name: str, flags: int) -> tuple[int, int, Any]:
+    """Returns the fields of an Operand."""
+
+
+@builtin
+def checked_size(destination: int, source: int, nbytes: int | None) -> int:
+    """Returns the size of a copy between two sizes."""
 
 
 class Operand(NamedTuple):
     address: int
-    nbytes: int | None  # None for a bare address
-    holder: object  # keeps the memory alive and in place
+    nbytes: int  # _UNSIZED for a bare address
+    holder: Any  # a memoryview or a Buffer, which keeps the memory alive and in place
 
-    def require(self, nbytes: int, name: str) -> None:
-        if self.nbytes is not None and nbytes > self.nbytes:
-            raise refusal(
-                f"{name} has {self.nbytes} bytes, and {nbytes} are needed; check the sizes"
-            )
+    def require(self, nbytes: int, *, as_source: bool) -> None:
+        sizes = (_UNSIZED, self.nbytes) if as_source else (self.nbytes, _UNSIZED)
+        checked_size(*sizes, min(nbytes, _UNSIZED))
 
 
-def host_view(memory: Memory, name: str, writable: bool = False) -> memoryview:
-    try:
-        view = memoryview(memory)
-    except TypeError:
+def _bare_address(memory: Memory, name: str) -> int | None:
+    """Returns the address that something with __index__ stands for, or None if it is an array."""
+    if isinstance(memory, int) and not isinstance(memory, bool):
+        return integer(memory, name)
+    # A NumPy integer also has the buffer protocol, so it could mean an address or its own bytes.
+    integral = getattr(getattr(memory, "dtype", None), "kind", "i") in ("i", "u")
+    if integral and getattr(memory, "ndim", 0) == 0:
         kind = type(memory).__name__
-        raise TypeError(f"{name} must have the buffer protocol, and a {kind} does not") from None
-    except ValueError as error:
-        raise refusal(f"{name} gave no bytes ({error}); view it as integers") from None
-    if not view.c_contiguous:
-        raise refusal(f"{name} is not contiguous in row-major order; pass a contiguous copy")
-    # "O" is the code for a Python object, except within a record's field name, as in ":Offset:".
-    if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
-        raise refusal(f"{name} holds Python objects; pass numbers or bytes")
-    if writable and view.readonly:
-        raise refusal(f"{name} is read-only; pass writable memory")
-    return view
+        del memory
+        raise TypeError(f"{name} is a {kind}; pass an address as an int")
+    return None
+
+
+provide(bare_address=_bare_address)
 
 
 def sized_operand(memory: Memory, name: str, writable: bool = False) -> Operand:
-    if isinstance(memory, Resource) and hasattr(memory, "_operand"):
-        found: Operand = memory._operand(name, writable)
-        return found
-    view = host_view(memory, name, writable)
-    return Operand(native().address(view), view.nbytes, view)
+    return Operand(*describe(memory, name, writable * _MUST_BE_WRITABLE))
 
 
 def operand(memory: Memory, name: str, writable: bool = False) -> Operand:
-    if isinstance(memory, int) and not isinstance(memory, bool):
-        return Operand(integer(memory, name), None, None)
-    # A NumPy integer also has the buffer protocol, so it could mean an address or its own bytes.
-    integral = getattr(getattr(memory, "dtype", None), "kind", "i") in ("i", "u")
-    if integral and hasattr(memory, "__index__") and getattr(memory, "ndim", 0) == 0:
-        raise TypeError(f"{name} is a {type(memory).__name__}; pass an address as an int")
-    return sized_operand(memory, name, writable)
+    return Operand(*describe(memory, name, writable * _MUST_BE_WRITABLE | _MAY_BE_ADDRESS))
 
 
 def common_size(target: Operand, source: Operand, nbytes: int | None) -> int:
     """Returns the checked size of a copy: nbytes, or else the source's size, or the target's."""
-    if nbytes is None:
-        nbytes = target.nbytes if source.nbytes is None else source.nbytes
-    if nbytes is None:
-        raise TypeError("nbytes is needed where both sides are addresses")
-    nbytes = integer(nbytes, "nbytes")
-    source.require(nbytes, "source")
-    target.require(nbytes, "destination")
-    return nbytes
+    return checked_size(target.nbytes, source.nbytes, nbytes)
+
+
+def keeps_no_view(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Makes a function let go of the caller's memory when it fails, as a built-in does.
+
+    An exception keeps the variables of the frames that it has left. While one of those is a view of
+    an mmap, closing that raises BufferError, which would hide the exception.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            del args, kwargs
+            for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
+                if frame.f_globals.get("__name__", "").startswith("cupool."):
+                    with contextlib.suppress(RuntimeError):
+                        frame.clear()
+            raise
+
+    return call

@@ -1,32 +1,28 @@
 """Makes memoryviews of memory that the CPU can touch."""
 
-import ctypes
+import struct
 from typing import Any
 
-from .dtypes import DType
+from .._ffi.bases import Exporter
+from . import dtypes
+from .layout import Layout
 
-# The struct module's code for each dtype that a memoryview can be cast to.
-_FORMATS = {
-    **{"int8": "b", "int16": "h", "int32": "i", "int64": "q"},
-    **{"uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q"},
-    **{"float16": "e", "float32": "f", "float64": "d", "bool": "?"},
+# The buffer protocol's code for each dtype that has one.
+FORMATS = {
+    **{"int8": b"b", "int16": b"h", "int32": b"i", "int64": b"q"},
+    **{"uint8": b"B", "uint16": b"H", "uint32": b"I", "uint64": b"Q"},
+    **{"float16": b"e", "float32": b"f", "float64": b"d", "bool": b"?"},
+    **{"complex64": b"Zf", "complex128": b"Zd"},
 }
 
 
-def of_bytes(ptr: int, nbytes: int, readonly: bool, holder: object) -> memoryview:
-    """Returns a view of the bytes at an address. The view keeps holder alive."""
-    kind = ctypes.c_ubyte * nbytes
-    array: Any = kind.from_address(ptr) if nbytes else kind()
-    array.holder = holder
-    view = memoryview(array).cast("B")
-    return view.toreadonly() if readonly else view
-
-
-def typed(view: Any, dtype: DType, shape: tuple[int, ...]) -> memoryview | None:
-    """Gives a view of bytes a dtype and a shape. Returns None if a memoryview cannot have them."""
-    if dtype.name in _FORMATS and view.nbytes:
-        view = view.cast(_FORMATS[dtype.name], shape)
-    elif dtype.name != "uint8" or len(shape) != 1:
-        return None
-    result: memoryview = view
-    return result
+def view_of(layout: Layout, holder: object) -> memoryview:
+    """Returns a view of an array whose dtype is in FORMATS. The view keeps holder alive."""
+    dtype, shape = layout.dtype, layout.shape
+    exporter = Exporter()
+    exporter._address, exporter._nbytes = layout.ptr, dtypes.size_of(dtype, shape)
+    exporter._format, exporter._itemsize = FORMATS[dtype.name], dtype.itemsize
+    exporter._shape, exporter._ndim = struct.pack(f"{len(shape)}n", *shape), len(shape)
+    exporter._holder, exporter._readonly = holder, layout.readonly
+    described: Any = exporter
+    return memoryview(described)

@@ -1,0 +1,76 @@
+"""The tags and source lines that blocks get as they are allocated. native/label.c applies them."""
+
+import contextlib
+import os
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator
+
+from . import raw
+from ._errors import encoded, refusal
+from ._ffi.builtin import provide
+from ._ffi.native import native
+
+_MAX_BYTES = raw.cupool_live_block.tag.size - 1
+
+# A block's source is never a line of these packages, wherever they lie, nor of the standard
+# library. NumPy is here because its functions pass CuPy's arrays on to CuPy.
+_FRAMEWORKS = (
+    *("cupool", "numpy"),
+    *("torch", "functorch", "torchaudio", "torchvision", "triton"),
+    *("cupy", "cupy_backends", "cupyx"),
+    *("numba", "numba_cuda"),
+)
+
+
+class _OpenTags(threading.local):
+    """A thread's tags, outermost first. Tasks and generators may end theirs in any order."""
+
+    def __init__(self) -> None:
+        self.names: dict[object, str] = {}
+
+
+_open = _OpenTags()
+
+
+def thread_tag() -> str | None:
+    return next(reversed(_open.names.values()), None)
+
+
+def _apply() -> None:
+    native().set_tag((thread_tag() or "").encode())
+
+
+@contextlib.contextmanager
+def tag(name: str) -> Iterator[None]:
+    """Tags the blocks that this thread allocates in a with block, a framework's among them.
+
+    The innermost block's tag applies, unless a call is given one of its own.
+    """
+    if (text := encoded(name, "tag")) is None:
+        raise TypeError("tag must be a str, not None")
+    if len(text) > _MAX_BYTES:
+        raise refusal(f"the tag is longer than {_MAX_BYTES} bytes; shorten it")
+    names, key = _open.names, object()
+    try:
+        names[key] = name
+        _apply()
+        yield
+    finally:
+        names.pop(key, None)
+        _apply()
+
+
+_setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"
+if _setting not in ("0", "1"):
+    raise ImportError(f"CUPOOL_SOURCE_LINES is {_setting!r}; set it to 1 or 0, or unset it")
+if _setting == "1":
+    # The last holds the scripts that start installed programs.
+    _folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("scripts"))
+    provide(installed_folders=tuple(each + os.sep for each in _folders))
+    provide(skipped_packages=frozenset((*_FRAMEWORKS, *sys.stdlib_module_names)))
+    # Without the GIL, other threads' frames change while they are read.
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        provide(all_frames=sys._current_frames)

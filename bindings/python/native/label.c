@@ -1,0 +1,151 @@
+/* Finds the user's line for a block.
+ *
+ * This runs inside PyTorch's allocator too, from where no exception can be raised. So it reads the
+ * frames through the C API and runs no Python code, in which a signal's handler could raise one. */
+#include "label.h"
+
+#include <string.h>
+
+_Thread_local char thread_tag[LABEL_BYTES];
+
+/* The package has checked that the tag fits. */
+EXPORT void cupool_python_set_tag(const char *tag) {
+    memcpy(thread_tag, tag, strlen(tag) + 1);
+}
+
+/* Returns an attribute, and drops the reference to its object. Null gives null. */
+static Object *step(Object *object, const char *attribute) {
+    Object *next = object ? python.attribute(object, attribute) : NULL;
+    python.drop_reference(object);
+    return next;
+}
+
+/* Copies the start of the name of a frame's module. It is empty if the module has none. */
+static void read_module_name(Object *frame, char name[LABEL_BYTES]) {
+    Object *globals = python.attribute(frame, "f_globals");
+    Object *found = globals ? python.item_named(globals, "__name__") : NULL;
+    const char *text = found ? python.text_of(found, NULL) : NULL;
+    name[0] = 0;
+    if (text)
+        strncat(name, text, LABEL_BYTES - 1);
+    python.clear_error();
+    python.drop_reference(found);
+    python.drop_reference(globals);
+}
+
+static bool is_skipped(Object *frame) {
+    char name[LABEL_BYTES];
+    read_module_name(frame, name);
+    name[strcspn(name, ".")] = 0;
+    Object *root = python.format("%s", name);
+    bool skipped = root && python.set_contains(package.skipped_packages, root) == 1;
+    python.drop_reference(root);
+    python.clear_error();
+    return skipped;
+}
+
+static Object *file_of(Object *frame) {
+    return step(python.attribute(frame, "f_code"), "co_filename");
+}
+
+static bool is_installed(Object *frame) {
+    Object *file = file_of(frame);
+    Object *found =
+        file ? python.call_method(file, "startswith", "(O)", package.installed_folders) : NULL;
+    bool installed = found && python.is_true(found);
+    python.drop_reference(found);
+    python.drop_reference(file);
+    python.clear_error();
+    return installed;
+}
+
+/* Returns a reference to the innermost of the user's frames, from this one outwards, or null. If
+ * the whole program is an installed package, it settles for the innermost that is not skipped. */
+static Object *users_frame(Object *frame) {
+    Object *installed = NULL;
+    for (frame = frame ? hold(frame) : NULL; frame && frame != package.none;
+         frame = step(frame, "f_back")) {
+        if (is_skipped(frame))
+            continue;
+        if (!is_installed(frame)) {
+            python.drop_reference(installed);
+            return frame;
+        }
+        installed = installed ? installed : hold(frame);
+    }
+    python.drop_reference(frame);
+    return installed;
+}
+
+/* PyTorch runs a backward pass on a thread of its own, which has none of the user's frames. The
+ * line to blame is on the thread that is waiting for the pass, inside torch.autograd. */
+static Object *frame_awaiting_backward(void) {
+    static const char autograd[] = "torch.autograd";
+    Object *frames = package.all_frames ? python.call(package.all_frames, NULL) : NULL;
+    Object *found = NULL;
+    Object *frame;
+    for (ptrdiff_t at = 0; frames && !found && python.dict_next(frames, &at, NULL, &frame);) {
+        char name[LABEL_BYTES];
+        read_module_name(frame, name);
+        if (strncmp(name, autograd, sizeof autograd - 1) == 0)
+            found = users_frame(frame);
+    }
+    python.drop_reference(frames);
+    return found;
+}
+
+/* Writes a frame's "file:line". A path that is too long is cut at its start, between characters. */
+static void write_line(Object *frame, char *source) {
+    Object *file = file_of(frame);
+    Object *line = file ? python.format("%U:%d", file, python.line_of(frame)) : NULL;
+    Object *bytes = line ? python.encode(line, "utf-8", "replace") : NULL;
+    if (bytes) {
+        const char *text = python.bytes_of(bytes);
+        for (size_t left = strlen(text); left >= LABEL_BYTES || (*text & 0xc0) == 0x80; left--)
+            text++;
+        memcpy(source, text, strlen(text) + 1);
+    }
+    python.drop_reference(bytes);
+    python.drop_reference(line);
+    python.drop_reference(file);
+}
+
+/* Leaves source empty if there is no such line, and any exception under way as it is. */
+static void find_source(char *source) {
+    Object *error[3];
+    python.fetch_error(&error[0], &error[1], &error[2]);
+    Object *frame = users_frame(python.current_frame());
+    if (!frame && !python.error())
+        frame = frame_awaiting_backward();
+    source[0] = 0;
+    if (frame && !python.error())
+        write_line(frame, source);
+    python.drop_reference(frame);
+    python.restore_error(error[0], error[1], error[2]);
+}
+
+void label_options(cupool_alloc_options *options, char *source) {
+    if (!options->tag && thread_tag[0])
+        options->tag = thread_tag;
+    if (package.skipped_packages) {
+        find_source(source);
+        options->source = source;
+    }
+}
+
+EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         cupool_ptr *out) {
+    if (!label_is_wanted())
+        return cupool_alloc(pool, bytes, stream, out);
+    char source[LABEL_BYTES];
+    cupool_alloc_options options = {.struct_size = sizeof options, .tag = thread_tag};
+    /* A thread that Python does not know has no frames, and may hold locks that nothing expects to
+     * be held while it waits for the GIL. */
+    if (package.skipped_packages && !gil_is_forbidden && python.is_running() &&
+        python.thread_state()) {
+        int state = python.take_lock();
+        label_options(&options, source);
+        python.drop_lock(state);
+    }
+    return cupool_alloc_ex(pool, bytes, stream, &options, out);
+}

@@ -83,3 +83,9 @@ foreach(library cupool cupool_static)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE ${system_libraries})
 endforeach()
+
+# The Python package compiles PyTorch's allocator against the header beside its library.
+configure_file(include/cupool.h cupool.h COPYONLY)
+if(SKBUILD)
+  install(FILES include/cupool.h DESTINATION cupool COMPONENT python)
+endif()

@@ -24,6 +24,7 @@ run_benchmarks() {
     echo
     build/bench/scale/cupool_scale
     python3 bench/python/bench.py
+    python3 bench/python/torch_bench.py
     "$bench_dotnet"
 }
 

@@ -15,6 +15,9 @@ import pytest
 
 import cupool
 
+# test_torch.py runs these in processes of their own.
+collect_ignore = ["under_torch"]
+
 # Streams that share a hardware queue would be held by each other's gates.
 os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

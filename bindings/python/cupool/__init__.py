@@ -15,6 +15,7 @@ from ._device import Device, DeviceInfo, device_count
 from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError, PausedError
 from ._errors import check as _check
 from ._errors import integer as _integer
+from ._graphs import GraphHeap
 from ._imports import from_cuda_array, from_dlpack
 from ._live import LiveBlock, live_blocks
 from ._pool import Pool
@@ -32,6 +33,7 @@ __all__ = [
     "DeviceInfo",
     "Error",
     "Event",
+    "GraphHeap",
     "LiveBlock",
     "OutOfMemoryError",
     "PausedError",

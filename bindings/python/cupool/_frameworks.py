@@ -1,9 +1,11 @@
 """What the three framework modules share: which pool serves which GPU."""
 
 import dataclasses
+import warnings
 
+from . import raw
 from ._device import Device
-from ._errors import refusal
+from ._errors import Error, refusal
 from ._ffi.handle import require
 from ._pool import Pool
 
@@ -28,20 +30,55 @@ def keep(pool: Pool) -> Pool:
 
 
 class Routes(dict[int, Pool]):
-    """The pool for each GPU's ordinal. A GPU that was given none gets its default pool."""
+    """The pool for each GPU's ordinal. A GPU that was given none gets its default pool.
 
-    def __init__(self, pools: tuple[Pool, ...]) -> None:
+    A framework expects its GPUs to reach each other's memory once it has enabled peer access, but
+    that switch does not cover a pool. So each GPU in use is granted access to the others' pools.
+    needs_peers says that the framework cannot copy a pool's memory between GPUs without that.
+    """
+
+    def __init__(self, pools: tuple[Pool, ...], needs_peers: bool = True) -> None:
         ordinals = [check_pool(pool) for pool in pools]
         if len(set(ordinals)) < len(ordinals):
             raise refusal("two pools are on the same GPU; pass one for each")
-        super().__init__(zip(ordinals, map(keep, pools), strict=True))
+        super().__init__()
+        self._needs_peers = needs_peers
+        self._all: dict[Pool, int] = {}
+        self.update(zip(ordinals, map(self.add, pools), strict=True))
+
+    def add(self, pool: Pool) -> Pool:
+        """Keeps a pool that the framework will allocate from, and returns the kept object."""
+        own, ordinal = keep(pool), check_pool(pool)
+        self._all[own] = ordinal
+        for other, other_ordinal in tuple(self._all.items()):
+            if other_ordinal != ordinal:
+                self._grant(own, other_ordinal)
+                self._grant(other, ordinal)
+        return own
+
+    def _grant(self, pool: Pool, ordinal: int) -> None:
+        if pool.kind != "device" or pool.settings.plain:
+            return
+        try:
+            pool.set_access(ordinal, True)
+        except Error as error:
+            if error.status != raw.CUPOOL_ERROR_NOT_SUPPORTED:
+                raise
+            if self._needs_peers:
+                warnings.warn(
+                    f"GPU {ordinal} is no peer of GPU {pool.device.ordinal}, so this framework cannot "
+                    "copy arrays of cupool's between them; give install a plain Pool for each",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
 
     def __missing__(self, ordinal: int) -> Pool:
-        return self.setdefault(ordinal, keep(Device(ordinal).pool))
+        return self.setdefault(ordinal, self.add(Device(ordinal).pool))
 
     def renew(self, ordinal: int) -> None:
         """Replaces a pool whose context was reset by one with the same settings."""
         old = self[ordinal]
-        self[ordinal] = Pool(Device(ordinal), **dataclasses.asdict(old.settings))
+        del self._all[old]
+        self[ordinal] = self.add(Pool(Device(ordinal), **dataclasses.asdict(old.settings)))
         self[ordinal].collect_on_pressure = old.collect_on_pressure
         self[ordinal].pressure_callbacks.extend(old.pressure_callbacks)

@@ -108,6 +108,8 @@ class PoolStats:
     paused: bool = False
     paused_bytes: int = 0  # live in a paused pool; live_bytes counts them too
     backup_bytes: int = 0  # the host memory that holds a paused pool's contents
+    graph_bytes: int = 0  # reserved, and held for graphs; the live blocks there count too
+    retry_count: int = 0  # how often an allocation had to trim and try again
 
 
 def stats_from_raw(stats: raw.cupool_pool_stats) -> PoolStats:

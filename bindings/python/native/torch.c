@@ -1,11 +1,11 @@
 /* PyTorch's allocator hooks. They run on any thread, without the GIL. */
 #include "python.h"
 
+#include "../cupool/_torch/hooks.h"
+
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define MAX_DEVICES 64
 
 /* ---- Streams ---- */
 
@@ -21,7 +21,8 @@ typedef struct Known {
 
 static Known *_Atomic known[64];
 
-static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *out) {
+EXPORT cupool_status cupool_python_torch_stream(cupool_pool pool, void *native, uint32_t flags,
+                                                cupool_stream *out) {
     Known *_Atomic *list = &known[(uintptr_t)native * UINT64_C(0x9e3779b97f4a7c15) >> 58];
     for (const Known *each = *list; each; each = each->next) {
         if (each->pool == pool && each->native == native) {
@@ -32,8 +33,7 @@ static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *
     cupool_device device;
     cupool_status status = cupool_get_device(pool, &device);
     if (!status)
-        status =
-            cupool_stream_wrap(device, native, CUPOOL_BORROWED, CUPOOL_STREAM_KEEP_PROMISE, out);
+        status = cupool_stream_wrap(device, native, CUPOOL_BORROWED, flags, out);
     cupool_release(device);
     Known *fresh = status ? NULL : malloc(sizeof *fresh);
     if (fresh) {
@@ -42,6 +42,20 @@ static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *
             continue;
     }
     return status;
+}
+
+EXPORT void *cupool_python_torch_native_stream(uint64_t stream_id) {
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+        uint64_t id;
+        for (const Known *each = known[i]; each; each = each->next)
+            if (!cupool_stream_get_id(each->stream, &id) && id == stream_id)
+                return each->native;
+    }
+    return NULL;
+}
+
+static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *out) {
+    return cupool_python_torch_stream(pool, native, CUPOOL_STREAM_KEEP_PROMISE, out);
 }
 
 static cupool_status allocate(cupool_pool pool, size_t bytes, void *native, cupool_ptr *out) {
@@ -99,7 +113,8 @@ EXPORT Allocate *cupool_python_torch_hook(int index, cupool_pool pool) {
     return NULL;
 }
 
-/* ---- As the global allocator, where a failure has to be thrown ---- */
+/* ---- As the global allocator when the C++ one cannot be built, where a failure has to be thrown
+ * ---- */
 
 typedef struct Location {
     const char *function, *file;
@@ -123,6 +138,16 @@ static _Atomic cupool_pool pools[MAX_DEVICES];
 
 EXPORT void cupool_python_torch_start(const Torch *calls) {
     torch = *calls;
+}
+
+EXPORT cupool_pool cupool_python_torch_pool(int device) {
+    if ((unsigned)device >= MAX_DEVICES)
+        return 0;
+    /* Threads that race here agree on the first handle, so that it can stand for the pool. */
+    cupool_pool none = 0;
+    if (!pools[device])
+        atomic_compare_exchange_strong(&pools[device], &none, torch.pool_for(device));
+    return pools[device];
 }
 
 /* PyTorch exports no function that throws c10::OutOfMemoryError, so this does by hand what a C++
@@ -152,12 +177,11 @@ static void throw_failure(cupool_status status) {
 
 EXPORT void *cupool_python_torch_alloc(size_t bytes, int device, void *native) {
     cupool_ptr ptr = 0;
-    if ((unsigned)device < MAX_DEVICES && !pools[device])
-        pools[device] = torch.pool_for(device);
-    if ((unsigned)device >= MAX_DEVICES || !pools[device])
+    cupool_pool pool = cupool_python_torch_pool(device);
+    if (!pool)
         torch.fail(__func__, "cupool", 0,
                    "cupool could not open a pool on this GPU; pass one to install");
-    cupool_status status = allocate(pools[(unsigned)device % MAX_DEVICES], bytes, native, &ptr);
+    cupool_status status = allocate(pool, bytes, native, &ptr);
     if (status)
         throw_failure(status);
     return (void *)(uintptr_t)ptr;
@@ -177,7 +201,7 @@ EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
             status = find_stream(pool, native, &stream);
     }
     if (!status)
-        status = cupool_pointer_mark_used((uintptr_t)ptr, stream);
+        status = cupool_pointer_mark_used_ex((uintptr_t)ptr, stream, CUPOOL_MARK_ORDERED);
     if (status)
         throw_failure(status);
 }

@@ -1,0 +1,75 @@
+"""Measures PyTorch programs on cupool and on PyTorch's three allocators, and prints a table.
+
+Its arguments choose the work. With none it does all.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ALLOCATORS = {
+    "PyTorch": "",
+    "expandable_segments": "expandable_segments:True",
+    "cudaMallocAsync": "backend:cudaMallocAsync",
+    "cupool": "",
+    "cupool, expandable": "",
+}
+# Each work's label and how many times it runs. The allocators take turns, and the best time counts.
+WORK = {
+    "train": ("GPT-2, 30 training steps", 2),
+    "generate": ("GPT-2, generate", 2),
+    "one_graph": ("a training step in one graph, 10 times", 1),
+    "six_graphs": ("six graphs that share a pool, twice", 1),
+    "three_streams": ("100 steps on three streams", 1),
+    "small_tensors": ("a million small tensors", 2),
+}
+
+
+def start(allocator):
+    command = [sys.executable, Path(__file__).with_name("torch_work.py"), allocator]
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]}
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
+
+
+def measure(worker, name):
+    print(name, file=worker.stdin, flush=True)
+    return json.loads(worker.stdout.readline())
+
+
+def print_rows(name, workers):
+    label, rounds = WORK[name]
+    turns = [[measure(worker, name) for worker in workers.values()] for _ in range(rounds)]
+    expected = (turns[0][0] or {}).get("results")
+    for allocator, runs in zip(workers, zip(*turns, strict=True), strict=True):
+        if None in runs:
+            print(f"| {label} | {allocator} | failed | | |", flush=True)
+            continue
+        seconds, most = min(each["seconds"] for each in runs), max(each["bytes"] for each in runs)
+        same = "yes" if all(each["results"] == expected for each in runs) else "no"
+        print(
+            f"| {label} | {allocator} | {seconds:.3f} | {most >> 20} | {same if expected else ''} |",
+            flush=True,
+        )
+
+
+def main():
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        print("\nPyTorch was not measured, since it or Transformers is not installed")
+        return
+    workers = {allocator: start(allocator) for allocator in ALLOCATORS}
+    for worker in workers.values():
+        worker.stdout.readline()
+    print("\n| work | allocator | seconds | device memory, MiB | PyTorch's results |")
+    print("|---|---|--:|--:|---|")
+    for name in sys.argv[1:] or WORK:
+        print_rows(name, workers)
+    for worker in workers.values():
+        worker.communicate()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The C++ allocator for PyTorch, and the code that builds it."""

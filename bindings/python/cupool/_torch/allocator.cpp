@@ -1,0 +1,603 @@
+// PyTorch's CUDA allocator over cupool. It translates calls and keeps PyTorch's own books, and
+// leaves every decision about memory to the library. build.py compiles it for the user's PyTorch.
+#include "history.h"
+#include "private_pools.h"
+#include "statistics.h"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <mutex>
+
+namespace cupool {
+namespace {
+
+using c10::cuda::CUDAStream;
+using Route = PrivatePools::Route;
+
+void delete_block(void *ptr);
+
+cupool_pool main_pool(DeviceIndex device) {
+    cupool_pool pool = cupool_python_torch_pool(device);
+    TORCH_CHECK(pool, "cupool could not open a pool on GPU ", int{device}, ": ",
+                cupool_last_error());
+    return pool;
+}
+
+DeviceIndex current_device() {
+    DeviceIndex device = 0;
+    C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
+    return device;
+}
+
+// PyTorch never destroys a stream of its own, so cupool can wait for one without waiting for the
+// whole context. An external stream has no such promise.
+cupool_stream wrap(cupool_pool pool, CUDAStream stream) {
+    bool external = stream == c10::cuda::getStreamFromExternal(stream, stream.device_index());
+    cupool_stream handle = 0;
+    check(cupool_python_torch_stream(
+        pool, stream.stream(), external ? CUPOOL_STREAM_KEEP_PROMISE : CUPOOL_STREAM_OUTLIVES_POOL,
+        &handle));
+    return handle;
+}
+
+bool is_capturing(CUDAStream stream) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+    return status != cudaStreamCaptureStatusNone;
+}
+
+// The live blocks of a private pool, as torch.compile's graphs save and restore them.
+struct Checkpoint : AllocatorState {
+    MempoolId_t owner;
+    std::vector<Block> blocks;
+};
+
+class Allocator final : public CUDAAllocator {
+    struct Gpu {
+        Statistics statistics;
+        std::vector<cupool_pool> pools; // that PyTorch has used there
+        double fraction = 1;
+        uint64_t own_limit = 0; // the main pool's before any fraction was set, or 0
+    };
+
+    // It guards all below. cupool may run Python's collector, which frees tensors, so the mutex is
+    // never held across a call that allocates, frees or trims.
+    std::mutex mutex;
+    using Guard = std::lock_guard<std::mutex>;
+    std::array<Gpu, MAX_DEVICES> gpus;
+    ska::flat_hash_map<void *, Block> blocks;
+    PrivatePools private_pools;
+    History history;
+    std::vector<OutOfMemoryObserver> observers;
+    std::atomic<int> device_count{0};
+
+    Gpu &gpu(DeviceIndex device) {
+        TORCH_CHECK(device >= 0 && device < device_count, "Invalid device argument ", int{device},
+                    ": did you call init?");
+        return gpus[device];
+    }
+
+    void note_pool(DeviceIndex device, cupool_pool pool) {
+        std::vector<cupool_pool> &pools = gpus[device].pools;
+        if (std::find(pools.begin(), pools.end(), pool) == pools.end())
+            pools.push_back(pool);
+    }
+
+    std::vector<cupool_pool> pools_on(DeviceIndex device) {
+        Guard guard(mutex);
+        return gpu(device).pools;
+    }
+
+    size_t reserved_on(DeviceIndex device) {
+        size_t bytes = 0;
+        for (cupool_pool pool : pools_on(device))
+            bytes += stats_of(pool).reserved_bytes;
+        return bytes;
+    }
+
+    void tell_profiler(const Block &block, int sign, size_t allocated) {
+        if (c10::memoryProfilingEnabled())
+            c10::reportMemoryUsageToProfiler(
+                block.ptr, sign * static_cast<int64_t>(round_up(block.bytes)), allocated,
+                reserved_on(block.device), c10::Device(c10::kCUDA, block.device));
+    }
+
+    [[noreturn]] void throw_out_of_memory(Block block) {
+        std::string message = cupool_last_error();
+        auto [free_bytes, total_bytes] = memory_of(block.device);
+        block.ptr = reinterpret_cast<void *>(free_bytes); // as PyTorch's own traces have it
+        std::unique_lock lock(mutex);
+        Statistics &statistics = gpus[block.device].statistics;
+        statistics.count_oom();
+        history.add(TraceEntry::OOM, "oom", block, block.context);
+        size_t allocated = statistics.allocated_bytes();
+        std::vector<OutOfMemoryObserver> to_call = observers;
+        lock.unlock();
+        c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(block.bytes), allocated,
+                                         reserved_on(block.device),
+                                         c10::Device(c10::kCUDA, block.device));
+        for (const OutOfMemoryObserver &observer : to_call)
+            observer(block.device, block.bytes, total_bytes, free_bytes);
+        C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. " + message);
+    }
+
+    static std::pair<size_t, size_t> memory_of(DeviceIndex device) {
+        cupool_device handle = 0;
+        uint64_t free_bytes = 0;
+        uint64_t total_bytes = 0;
+        check(cupool_get_device(main_pool(device), &handle));
+        cupool_status status = cupool_device_get_memory(handle, &free_bytes, &total_bytes);
+        cupool_release(handle);
+        check(status);
+        return {free_bytes, total_bytes};
+    }
+
+    void *alloc_by(const Route &route, size_t bytes, CUDAStream stream, void *address = nullptr) {
+        DeviceIndex device = stream.device_index();
+        Block block{nullptr, bytes,       device,
+                    stream,  route.owner, history.gather(RecordContext::STATE)};
+        cupool_pool pool = route.region ? route.region : main_pool(device);
+        auto options = sized<cupool_alloc_options>();
+        options.graph_heap = route.region && !is_capturing(stream) ? 0 : route.heap;
+        options.address = reinterpret_cast<cupool_ptr>(address);
+        cupool_ptr ptr = 0;
+        cupool_status status =
+            options.graph_heap ? cupool_alloc_ex(pool, bytes, wrap(pool, stream), &options, &ptr)
+                               : cupool_python_alloc(pool, bytes, wrap(pool, stream), &ptr);
+        if (status == CUPOOL_ERROR_OUT_OF_MEMORY)
+            throw_out_of_memory(block);
+        check(status);
+        block.ptr = reinterpret_cast<void *>(ptr);
+
+        std::unique_lock lock(mutex);
+        Statistics &statistics = gpus[device].statistics;
+        note_pool(device, pool);
+        statistics.count(bytes, false);
+        blocks[block.ptr] = block;
+        if (route.heap)
+            private_pools.note(block);
+        history.add(TraceEntry::ALLOC, "alloc", block, block.context);
+        size_t allocated = statistics.allocated_bytes();
+        lock.unlock();
+        tell_profiler(block, 1, allocated);
+        return block.ptr;
+    }
+
+    void *alloc_on(size_t bytes, CUDAStream stream) {
+        TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
+                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
+        Route route;
+        if (private_pools.any_filter) {
+            Guard guard(mutex);
+            route = private_pools.route_for(stream.device_index(), stream);
+        }
+        return bytes ? alloc_by(route, bytes, stream) : nullptr;
+    }
+
+    std::vector<Block> blocks_of(DeviceIndex device, MempoolId_t owner) {
+        std::vector<Block> found;
+        Guard guard(mutex);
+        for (const auto &[ptr, block] : blocks)
+            if (block.device == device && block.owner == owner)
+                found.push_back(block);
+        return found;
+    }
+
+    static c10::DataPtr own(void *ptr, DeviceIndex device) {
+        return {ptr, ptr, delete_block, c10::Device(c10::kCUDA, device)};
+    }
+
+  public:
+    void set_region(DeviceIndex device, MempoolId_t id, cupool_pool pool) {
+        Guard guard(mutex);
+        private_pools.set_region(device, id, pool);
+    }
+
+    std::string name() override {
+        return "cupool";
+    }
+    void init(int count) override {
+        device_count = std::min(count, MAX_DEVICES);
+    }
+    bool initialized() override {
+        return device_count > 0;
+    }
+
+    // ---- Blocks ----
+
+    c10::DataPtr allocate(size_t bytes) override {
+        DeviceIndex device = current_device();
+        return own(alloc_on(bytes, c10::cuda::getCurrentCUDAStream(device)), device);
+    }
+
+    void *raw_alloc(size_t bytes) override {
+        return alloc_on(bytes, c10::cuda::getCurrentCUDAStream(current_device()));
+    }
+
+    void *raw_alloc_with_stream(size_t bytes, cudaStream_t native) override {
+        CUDAStream current = c10::cuda::getCurrentCUDAStream(current_device());
+        return alloc_on(bytes, native == current.stream() ? current
+                                                          : c10::cuda::getStreamFromExternal(
+                                                                native, current.device_index()));
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override {
+        return delete_block;
+    }
+
+    void raw_delete(void *ptr) override {
+        if (!ptr)
+            return;
+        Context context = history.gather(RecordContext::ALL);
+        std::unique_lock lock(mutex);
+        auto found = blocks.find(ptr);
+        TORCH_CHECK(found != blocks.end(), "invalid device pointer: ", ptr);
+        Block block = std::move(found->second);
+        blocks.erase(found);
+        Statistics &statistics = gpus[block.device].statistics;
+        statistics.count(block.bytes, true);
+        history.add(TraceEntry::FREE_REQUESTED, "free_requested", block,
+                    context ? context : block.context);
+        history.add(TraceEntry::FREE_COMPLETED, "free_completed", block,
+                    context ? context : block.context);
+        size_t allocated = statistics.allocated_bytes();
+        lock.unlock();
+        cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
+        tell_profiler(block, -1, allocated);
+    }
+
+    // A tensor may lie in any of cupool's blocks, through DLPack. Other memory needs no mark.
+    using CUDAAllocator::recordStream;
+    void recordStream(const c10::DataPtr &data, CUDAStream stream) override {
+        cupool_status status = cupool_pointer_mark_used_ex(
+            reinterpret_cast<cupool_ptr>(data.get()),
+            wrap(main_pool(stream.device_index()), stream), CUPOOL_MARK_ORDERED);
+        check(status == CUPOOL_ERROR_INVALID_POINTER ? CUPOOL_OK : status);
+    }
+
+    void *getBaseAllocation(void *ptr, size_t *size) override {
+        auto info = sized<cupool_pointer_info>();
+        check(cupool_pointer_get_info(reinterpret_cast<cupool_ptr>(ptr), &info));
+        if (size)
+            *size = info.bytes;
+        return reinterpret_cast<void *>(info.base);
+    }
+
+    void copy_data(void *to, const void *from, size_t bytes) const override {
+        C10_CUDA_CHECK(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToDevice));
+    }
+
+    // ---- Several GPUs ----
+
+    // Opening both pools grants each GPU access to the other's. The runtime's own switch is for
+    // tensors that lie in other memory.
+    void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override {
+        main_pool(device);
+        main_pool(peer);
+        c10::DeviceGuard guard(c10::Device(c10::kCUDA, device));
+        cudaError_t result = cudaDeviceEnablePeerAccess(peer, 0);
+        if (result == cudaErrorPeerAccessAlreadyEnabled)
+            (void)cudaGetLastError();
+        else
+            C10_CUDA_CHECK(result);
+    }
+
+    // Without access to a pool, only the peer call can copy its memory.
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
+                            size_t bytes, cudaStream_t stream, bool has_access) override {
+        return has_access || to_device == from_device
+                   ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream)
+                   : cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
+    }
+
+    // ---- Room ----
+
+    void emptyCache(MempoolId_t /*id*/) override {
+        for (DeviceIndex device = 0; device < device_count; device++) {
+            for (cupool_pool pool : pools_on(device))
+                check(cupool_pool_trim(pool, 0));
+            Guard guard(mutex);
+            gpus[device].statistics.count_trim();
+        }
+    }
+
+    // cuDNN asks how large a workspace it could have.
+    void cacheInfo(DeviceIndex device, size_t *largest) override {
+        cupool_pool pool = main_pool(device);
+        cupool_pool_info info = info_of(pool);
+        cupool_pool_stats stats = stats_of(pool);
+        uint64_t room = memory_of(device).first + stats.reserved_bytes;
+        for (const auto &segment : list(cupool_pool_list_segments, pool))
+            if ((segment.flags & CUPOOL_SEGMENT_GRAPH) || segment.idle_bytes < segment.bytes)
+                room -= std::min(room, segment.bytes);
+        room = std::min(room, info.limit_bytes - std::min(info.limit_bytes, stats.live_bytes));
+        *largest = std::max<size_t>(*largest, room);
+    }
+
+    double getMemoryFraction(DeviceIndex device) override {
+        Guard guard(mutex);
+        return gpu(device).fraction;
+    }
+
+    void setMemoryFraction(double fraction, DeviceIndex device) override {
+        TORCH_CHECK(fraction >= 0 && fraction <= 1, "the fraction is ", fraction, "; pass 0 to 1");
+        cupool_pool pool = main_pool(device);
+        cupool_pool_info info = info_of(pool);
+        auto share =
+            static_cast<uint64_t>(fraction * static_cast<double>(memory_of(device).second));
+        std::unique_lock lock(mutex);
+        Gpu &state = gpu(device);
+        if (state.fraction == 1)
+            state.own_limit = info.limit_bytes;
+        state.fraction = fraction;
+        // A limit of 0 would mean none.
+        uint64_t limit =
+            fraction == 1 ? state.own_limit : std::clamp<uint64_t>(share, 1, state.own_limit);
+        lock.unlock();
+        auto options = sized<cupool_pool_options>();
+        options.flags = info.flags;
+        options.release_threshold = info.release_threshold;
+        options.max_idle_bytes = info.max_idle_bytes;
+        options.max_queued_bytes = info.max_queued_bytes;
+        options.limit_bytes = limit;
+        options.spill_bytes = info.spill_bytes;
+        options.headroom_bytes = info.headroom_bytes;
+        options.headroom_ppm = static_cast<uint32_t>(info.headroom_ppm);
+        check(cupool_pool_configure(pool, &options));
+    }
+
+    // ---- Statistics and snapshots ----
+
+    DeviceStats getDeviceStats(DeviceIndex device) override {
+        Statistics::Sample sample(pools_on(device));
+        Guard guard(mutex);
+        return gpus[device].statistics.read(sample);
+    }
+
+    void resetAccumulatedStats(DeviceIndex device) override {
+        Statistics::Sample sample(pools_on(device));
+        Guard guard(mutex);
+        gpus[device].statistics.reset_totals(sample);
+    }
+
+    void resetPeakStats(DeviceIndex device) override {
+        for (cupool_pool pool : pools_on(device))
+            check(cupool_pool_reset_peaks(pool));
+        Statistics::Sample sample(pools_on(device));
+        Guard guard(mutex);
+        gpus[device].statistics.reset_peaks(sample);
+    }
+
+#if TORCH_MINOR >= 11
+    SnapshotInfo snapshot(MempoolId_t id, bool with_traces) override {
+#else
+    SnapshotInfo snapshot(MempoolId_t id) override {
+        bool with_traces = true;
+#endif
+        SnapshotInfo made{};
+        for (DeviceIndex device = 0; device < device_count; device++) {
+            for (cupool_pool pool : pools_on(device)) {
+                std::vector<SegmentInfo> segments = describe_segments(pool);
+                Guard guard(mutex);
+                for (SegmentInfo &segment : segments) {
+                    size_t at = segment.address;
+                    for (BlockInfo &block : segment.blocks) {
+                        auto found = blocks.find(reinterpret_cast<void *>(at));
+                        if (found != blocks.end() && block.allocated)
+                            block.context_when_allocated = found->second.context;
+                        at += block.size;
+                    }
+                    segment.owner_private_pool_id = private_pools.owner_of(segment, pool);
+                    if (id == no_pool || id == segment.owner_private_pool_id)
+                        made.segments.push_back(std::move(segment));
+                }
+            }
+        }
+        made.device_traces.resize(device_count);
+        made.config_metadata.max_split_size = SIZE_MAX;
+        Guard guard(mutex);
+        if (with_traces)
+            history.copy_to(made);
+        return made;
+    }
+
+    bool isHistoryEnabled() override {
+        return history.enabled;
+    }
+
+#if TORCH_MINOR >= 11
+    void recordHistory(bool on, CreateContextFn recorder, size_t max_entries, RecordContext when,
+                       bool clear, const std::vector<std::string> &skipped) override {
+#else
+    void recordHistory(bool on, CreateContextFn recorder, size_t max_entries, RecordContext when,
+                       bool clear) override {
+        std::vector<std::string> skipped;
+#endif
+        Guard guard(mutex);
+        history.configure(on, recorder, max_entries, when, clear, skipped);
+    }
+
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &pairs) override {
+        DeviceIndex device = current_device();
+        Guard guard(mutex);
+        history.annotate(device, pairs);
+    }
+
+    void pushCompileContext(std::string &text) override {
+        compile_contexts.push_back(text);
+    }
+
+    void popCompileContext() override {
+        if (!compile_contexts.empty())
+            compile_contexts.pop_back();
+    }
+
+#if TORCH_MINOR >= 10
+    void setUserMetadata(const std::string &text) override {
+        user_metadata = text;
+    }
+    std::string getUserMetadata() override {
+        return user_metadata;
+    }
+#endif
+#if TORCH_MINOR >= 14
+    bool supportsUserMetadata() override {
+        return true;
+    }
+#endif
+
+    void attachOutOfMemoryObserver(OutOfMemoryObserver observer) override {
+        Guard guard(mutex);
+        observers.push_back(std::move(observer));
+    }
+
+#if TORCH_MINOR >= 12
+    // Only a setting of PyTorch's own allocator rejects a request untried, so this has no events.
+    void attachOomRejectionObserver(OomRejectionObserver /*observer*/) override {
+    }
+#endif
+
+    // ---- Private pools ----
+
+#if TORCH_MINOR >= 11
+    using PoolAllocator = std::shared_ptr<CUDAAllocator>;
+#else
+    using PoolAllocator = CUDAAllocator *;
+#endif
+    void createOrIncrefPool(DeviceIndex device, MempoolId_t id, PoolAllocator other) override {
+        if (other && &*other != this)
+            refuse("a MemPool with another allocator",
+                   "use cupool.torch.mem_pool, or do not install cupool");
+        Guard guard(mutex);
+        private_pools.add_use(device, id);
+    }
+
+    void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
+                             std::function<bool(cudaStream_t)> filter) override {
+        Guard guard(mutex);
+        private_pools.begin(device, id, std::move(filter));
+    }
+
+    void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
+        Guard guard(mutex);
+        private_pools.end(device, id);
+    }
+
+    void releasePool(DeviceIndex device, MempoolId_t id) override {
+        std::unique_lock lock(mutex);
+        cupool_graph_heap heap = private_pools.drop_use(device, id);
+        lock.unlock();
+        cupool_release(heap);
+    }
+
+    int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {
+        Guard guard(mutex);
+        return private_pools.use_count(device, id);
+    }
+
+    bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
+                                  const std::unordered_set<void *> &expected) override {
+        std::unordered_set<void *> live;
+        for (const Block &block : blocks_of(device, id))
+            live.insert(block.ptr);
+        return live == expected;
+    }
+
+    std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device,
+                                                       MempoolId_t id) override {
+        auto checkpoint = std::make_shared<Checkpoint>();
+        checkpoint->owner = id;
+        checkpoint->blocks = blocks_of(device, id);
+        return checkpoint;
+    }
+
+    CheckpointDelta setCheckpointPoolState(DeviceIndex device,
+                                           std::shared_ptr<AllocatorState> state) override {
+        const auto &checkpoint = dynamic_cast<const Checkpoint &>(*state);
+        std::unique_lock lock(mutex);
+        Route route = private_pools.route_to(device, checkpoint.owner);
+        lock.unlock();
+        CheckpointDelta delta;
+        for (const Block &block : blocks_of(device, checkpoint.owner)) {
+            raw_delete(block.ptr);
+            delta.ptrs_freed.push_back(block.ptr);
+        }
+        for (const Block &block : checkpoint.blocks) {
+            CUDAStream stream = c10::cuda::getStreamFromExternal(block.stream, device);
+            delta.dataptrs_allocd.push_back(
+                own(alloc_by(route, block.bytes, stream, block.ptr), device));
+        }
+        return delta;
+    }
+
+    // ---- What is left out ----
+
+#if TORCH_MINOR >= 11
+    void setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*id*/, bool on) override {
+#else
+    void setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*id*/) override {
+        bool on = true;
+#endif
+        if (on)
+            refuse("a MemPool's use_on_oom",
+                   "use cupool.torch.mem_pool, whose pool is trimmed for the others");
+    }
+
+#if TORCH_MINOR >= 10
+    void setNoSplit(DeviceIndex /*device*/, MempoolId_t /*id*/) override {
+        refuse("a MemPool's no_split", "use cupool.torch.mem_pool with a direct pool");
+    }
+
+    std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex /*device*/) override {
+        refuse("listing expandable segments", "use torch.cuda.memory_snapshot");
+    }
+#endif
+
+    bool isEnabled() const override {
+        return true;
+    }
+
+    void enable(bool on) override {
+        if (!on)
+            refuse("turning the cache off while it runs", "set CUPOOL_DIRECT=1 before starting");
+    }
+
+    void attachAllocatorTraceTracker(AllocatorTraceTracker /*tracker*/) override {
+        refuse("trace trackers, which register tensors with NCCL",
+               "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, and register no MemPool");
+    }
+
+    ShareableHandle shareIpcHandle(void * /*ptr*/) override {
+        refuse("sending a CUDA tensor to another process",
+               "send a cupool.Buffer of a shareable pool, or a CPU tensor");
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string /*handle*/) override {
+        refuse("receiving a CUDA tensor from another process",
+               "send a cupool.Buffer of a shareable pool, or a CPU tensor");
+    }
+};
+
+// It is never destroyed, since tensors are freed until the process ends.
+Allocator *instance;
+
+void delete_block(void *ptr) {
+    instance->raw_delete(ptr);
+}
+
+} // namespace
+} // namespace cupool
+
+// Makes cupool the allocator, for torch.cuda and for torch.accelerator.
+extern "C" C10_EXPORT void cupool_torch_install() {
+    cupool::instance = new cupool::Allocator;
+    c10::cuda::CUDACachingAllocator::allocator = cupool::instance;
+    c10::SetAllocator(c10::kCUDA, cupool::instance);
+}
+
+// Makes a new MemPool stand for a pool, whose handle is never released.
+extern "C" C10_EXPORT void cupool_torch_set_region(int device, uint64_t first, uint64_t second,
+                                                   cupool_pool pool) {
+    cupool::instance->set_region(static_cast<c10::DeviceIndex>(device), {first, second}, pool);
+}

@@ -310,7 +310,8 @@ def test_the_promises_name_only_tests_that_exist():
         for path in tests.glob(files):
             known.update(map(separator.join, re.findall(pattern, path.read_text(), re.MULTILINE)))
     for path in tests.glob("dotnet/Tests/*Tests.cs"):
-        methods = re.findall(r"\[(?:Fact|Theory).*\s+public [\w ]+ (\w+)\(", path.read_text())
+        marked = r"\[(?:Fact|Theory).*(?:\s+\[.*)*\s+public [\w ]+ (\w+)\("
+        methods = re.findall(marked, path.read_text())
         known.update(f"{path.stem}.{name}" for name in methods)
 
     page = tests.parent / "docs/promises.md"

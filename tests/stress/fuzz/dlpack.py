@@ -199,10 +199,16 @@ def check_buffer(it, buffer):
     if not must_be_accepted(it):
         return
     assert buffer.tobytes() == CONTENTS[it.offset : it.offset + nbytes]
-    capsule = buffer.__dlpack__(max_version=(1, 0), stream=-1)
+    misaligned = bool(nbytes and ptr % (it.type[1] // 8))
+    try:
+        capsule = buffer.__dlpack__(max_version=(1, 0), stream=-1)
+    except BufferError:
+        assert misaligned
+        return
+    assert not misaligned
     again = Versioned.from_address(open_capsule(capsule, VERSIONED))
     tensor = again.tensor
-    assert (again.flags, tensor.data + tensor.byte_offset) == (readonly, ptr)
+    assert (again.flags, tensor.data + tensor.byte_offset) == (readonly, ptr if nbytes else 0)
     assert (tensor.code, tensor.bits, tensor.lanes, tensor.ndim) == (*it.type, it.ndim)
     shape, strides = ((c_int64 * it.ndim).from_address(at) for at in (tensor.shape, tensor.strides))
     assert list(shape) == it.shape

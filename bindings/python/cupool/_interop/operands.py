@@ -70,6 +70,16 @@ def common_size(target: Operand, source: Operand, nbytes: int | None) -> int:
     return checked_size(target.nbytes, source.nbytes, nbytes)
 
 
+def _clear_our_frames(error: BaseException) -> None:
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").startswith("cupool."):
+            # A frame that is still running refuses.
+            with contextlib.suppress(RuntimeError):
+                frame.clear()
+                # A debugger leaves a copy of the variables here, and reading it renews it.
+                _ = frame.f_locals
+
+
 def keeps_no_view(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes a function let go of the caller's memory when it fails, as a built-in does.
 
@@ -83,10 +93,7 @@ def keeps_no_view(function: Callable[Parameters, Result]) -> Callable[Parameters
             return function(*args, **kwargs)
         except BaseException as error:
             del args, kwargs
-            for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
-                if frame.f_globals.get("__name__", "").startswith("cupool."):
-                    with contextlib.suppress(RuntimeError):
-                        frame.clear()
+            _clear_our_frames(error)
             raise
 
     return call

@@ -3,9 +3,36 @@
 
 dotnet_tests=(tests/dotnet/Tests tests/dotnet/Manual examples/dotnet/{Demo,Ilgpu,ManagedCuda})
 
-# run_pytest DRIVER
+# run_pytest DRIVER [OPTION...]
 run_pytest() {
-    CUPOOL_DRIVER=$1 CUPOOL_LIBRARY=$python_library PYTHONPATH=$python_path "$python" -m pytest -q tests/python
+    CUPOOL_DRIVER=$1 CUPOOL_LIBRARY=$python_library PYTHONPATH=$python_path "$python" -m pytest -q tests/python "${@:2}"
+}
+
+# The same wheel on the newest Python and the newest free-threaded one. The second leaves out the tests
+# that never reach the built-in functions, and both the one that takes 8 GiB.
+run_pytest_on_newer_pythons() {
+    local python options=(-k 'not test_sizes_pass_32_bits')
+    python=$root/.tools/python-newest/bin/python
+    "$python" -VV && run_pytest "$1" "${options[@]}" || return
+    python=$root/.tools/python-free-threaded/bin/python
+    "$python" -VV && run_pytest "$1" "${options[@]}" --ignore-glob '*/test_report*' --ignore-glob '*/test_manual.py'
+}
+
+# The newer ones run beside the oldest, which takes as long as both.
+run_pytest_on_each_python() {
+    local newer status=0
+    if ! can_have "the newer Pythons" "install micromamba to fetch them" has_conda; then
+        run_pytest "$1"
+        return
+    fi
+    from_conda_forge python-newest 'python>=3.15' numpy pytest
+    from_conda_forge python-free-threaded python-freethreading numpy pytest
+    run_pytest_on_newer_pythons "$1" >build/newer-pythons.log 2>&1 &
+    newer=$!
+    run_pytest "$1" || status=$?
+    wait $newer || status=$?
+    cat build/newer-pythons.log
+    return $status
 }
 
 # The tests use the wheel if it can be built, and otherwise the sources.
@@ -64,7 +91,7 @@ command_test() {
     compile build
     run_ctest build
     prepare_python
-    run_pytest "$simulator"
+    run_pytest_on_each_python "$simulator"
     if can_have_dotnet; then
         dotnet=true
         build_dotnet "${dotnet_tests[@]}"

@@ -17,6 +17,7 @@ from ._errors import check as _check
 from ._errors import integer as _integer
 from ._graphs import GraphHeap
 from ._imports import from_cuda_array, from_dlpack
+from ._labels import tag
 from ._live import LiveBlock, live_blocks
 from ._pool import Pool
 from ._scope import Scope
@@ -57,6 +58,7 @@ __all__ = [
     "mark_used",
     "raw",
     "set_copy_workers",
+    "tag",
 ]
 
 __version__ = ".".join(str(raw.cupool_version() // unit % 1000) for unit in (1_000_000, 1000, 1))
@@ -79,5 +81,8 @@ def set_copy_workers(count: int) -> None:
 
 def __getattr__(name: str) -> _Any:
     if name in ("torch", "cupy", "numba"):
-        return _importlib.import_module(f"{__name__}.{name}")
+        try:
+            return _importlib.import_module(f"{__name__}.{name}")
+        except (ImportError, OSError) as error:
+            raise AttributeError(f"cupool.{name} needs {name} ({error}); install it") from error
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

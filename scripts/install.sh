@@ -73,3 +73,14 @@ need_cublas() {
         cuda-crt-dev_linux-64 cuda-cccl_linux-64 || return
     cublas=$root/.tools/cublas/targets/x86_64-linux
 }
+
+# Sets libtorch to the folders of the oldest and newest PyTorch that the C++ allocator supports. The
+# CPU builds have the CUDA allocator's headers too.
+need_libtorch() {
+    local version
+    libtorch=()
+    for version in 2.9 2.14; do
+        from_conda_forge "libtorch-$version" --no-deps "libtorch=$version=cpu*" libstdcxx libgcc || return
+        libtorch+=("$root/.tools/libtorch-$version")
+    done
+}

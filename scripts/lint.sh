@@ -10,6 +10,7 @@ command_lint() {
     .tools/lint/bin/python scripts/layers/check.py
     sources '*.c' '*.h' '*.cpp' | xargs clang-format-14 --dry-run --Werror
     tidy_c
+    tidy_torch
     .tools/lint/bin/ruff check --quiet
     .tools/lint/bin/ruff format --check --quiet
     .tools/lint/bin/mypy

@@ -17,6 +17,13 @@ pack_programs() {
         xargs cp -t "$pack/build/lib"
 }
 
+# The tests and benchmarks use the wheel if it can be built, and otherwise the sources.
+pack_wheel() {
+    has_conda || return 0
+    package_python
+    quietly "$python" -m pip install --no-index --no-compile --target "$pack/build/wheel" build/packages/cupool-*.whl
+}
+
 pack_dotnet_programs() {
     local home runtime
     build_dotnet "${dotnet_tests[@]}" bench/dotnet
@@ -38,6 +45,7 @@ command_pack() {
     sources -z | tar --create --null --files-from - --ignore-failed-read --warning=no-failed-read |
         tar --extract -C "$pack"
     pack_programs
+    pack_wheel
     [ $# -gt 0 ] || pack_dotnet_programs
     tar --create -C build --owner=0 --group=0 --numeric-owner "${pack#build/}" | xz -3 -T0 >"$pack.tar.xz"
     rm -rf "$pack"
@@ -67,6 +75,7 @@ bench_dotnet_from_pack() {
 
 command_run() {
     [ -d build/lib ] || die "run is for the folder that ./dev pack makes; here, use ./dev test or ./dev bench"
+    [ ! -d build/wheel ] || export CUPOOL_LIBRARY='' PYTHONPATH=$root/build/wheel
     case ${1:-} in
     c) with_packed_libraries tests/on_gpu build "${@:2}" ;;
     python) python3 -m pytest -q tests/python "${@:2}" ;;

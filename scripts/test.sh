@@ -18,7 +18,7 @@ run_pytest_on_newer_pythons() {
     "$python" -VV && run_pytest "$1" "${options[@]}" --ignore-glob '*/test_report*' --ignore-glob '*/test_manual.py'
 }
 
-# The newer ones run beside the oldest, which takes as long as both.
+# The newer ones run beside the oldest, which takes longer than both, and builds PyTorch's allocator.
 run_pytest_on_each_python() {
     local newer status=0
     if ! can_have "the newer Pythons" "install micromamba to fetch them" has_conda; then
@@ -29,7 +29,9 @@ run_pytest_on_each_python() {
     from_conda_forge python-free-threaded python-freethreading numpy pytest
     run_pytest_on_newer_pythons "$1" >build/newer-pythons.log 2>&1 &
     newer=$!
-    run_pytest "$1" || status=$?
+    need_cublas
+    need_libtorch
+    TEST_LIBTORCH=${libtorch[*]} CUDA_HOME=$cublas run_pytest "$1" || status=$?
     wait $newer || status=$?
     cat build/newer-pythons.log
     return $status

@@ -2,7 +2,7 @@
 # Part of ./dev: static analysis of the C sources, for each system.
 
 # Takes files on its input, and clang-tidy's options.
-tidy() { xargs -P "$(nproc)" -I FILE clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics FILE "$@"; }
+tidy() { xargs -P "$(nproc)" -I {} clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics {} "$@"; }
 
 # Needs the tests configured in build/.
 tidy_c() {
@@ -15,4 +15,13 @@ tidy_c() {
         tidy -- "${windows[@]}" -include tests/platform/windows/posix.h
     need_cublas
     sources 'examples/cublas/*.c' | tidy -- -std=c11 -Iinclude -isystem "$cublas/include"
+}
+
+# One pass over each C++ file, with the oldest PyTorch's headers.
+tidy_torch() {
+    need_cublas
+    need_libtorch
+    sources 'bindings/python/*.cpp' 'tests/python/*.cpp' |
+        tidy --header-filter=/_torch/ -- -std=c++17 -Iinclude -DTORCH_MINOR=9 -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
+            -isystem "${libtorch[0]}/include" -isystem "$cublas/include"
 }

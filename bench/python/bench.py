@@ -4,11 +4,8 @@ Contenders take turns within each round, and each figure is a contender's best r
 """
 
 import importlib.util
-import json
-import subprocess
 import sys
 import timeit
-from pathlib import Path
 
 import cupool
 
@@ -167,26 +164,5 @@ def calls_and_uploads():
         large_uploads(device.pool, numpy, torch, cupy)
 
 
-def training():
-    runs = {"PyTorch": [], "cupool": []}
-    for _ in range(2):
-        for allocator, results in runs.items():
-            command = [sys.executable, Path(__file__).with_name("train.py"), allocator]
-            results.append(json.loads(subprocess.check_output(command)))
-    print(
-        "\n| training, 50 steps | seconds | peak reserved, MiB | last loss | every loss the same |"
-    )
-    print("|---|--:|--:|--:|---|")
-    for allocator, results in runs.items():
-        same = all(each["losses"] == runs["PyTorch"][0]["losses"] for each in results)
-        seconds = min(each["seconds"] for each in results)
-        reserved, loss = max(each["reserved"] for each in results) >> 20, results[0]["losses"][-1]
-        print(
-            f"| {allocator} | {seconds:.2f} | {reserved} | {loss:.6f} | {'yes' if same else 'no'} |"
-        )
-
-
 if __name__ == "__main__":
-    if importlib.util.find_spec("torch"):
-        training()
     calls_and_uploads()

@@ -24,7 +24,7 @@ WORK = {
     "one_graph": ("a training step in one graph, 10 times", 1),
     "six_graphs": ("six graphs that share a pool, twice", 1),
     "three_streams": ("100 steps on three streams", 1),
-    "small_tensors": ("a million small tensors", 2),
+    "small_tensors": ("a million small tensors", 3),
 }
 
 
@@ -50,10 +50,8 @@ def print_rows(name, workers):
             continue
         seconds, most = min(each["seconds"] for each in runs), max(each["bytes"] for each in runs)
         same = "yes" if all(each["results"] == expected for each in runs) else "no"
-        print(
-            f"| {label} | {allocator} | {seconds:.3f} | {most >> 20} | {same if expected else ''} |",
-            flush=True,
-        )
+        cells = label, allocator, f"{seconds:.3f}", most >> 20, same if expected else ""
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def main():

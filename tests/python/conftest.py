@@ -15,8 +15,8 @@ import pytest
 
 import cupool
 
-# test_torch.py runs these in processes of their own.
-collect_ignore = ["under_torch"]
+# Other tests use these, in processes of their own.
+collect_ignore = ["torch_stand_in", "under_torch"]
 
 # Streams that share a hardware queue would be held by each other's gates.
 os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"

@@ -1,7 +1,10 @@
 """PyTorch, CuPy, Numba and JAX. Each test has its own process, since installing is for good."""
 
 import ctypes
+import os
 import threading
+
+import pytest
 
 import cupool
 from cupool._ffi.native import native
@@ -190,3 +193,30 @@ def test_numba_goes_on_after_resetting_the_context(run):
         print("done")
     """
     run("numba", code)
+
+
+@pytest.mark.parametrize(("peers", "plain"), [("1", False), ("0", False), ("0", True)])
+def test_a_frameworks_gpus_reach_each_others_pools_or_it_warns(child, monkeypatch, peers, plain):
+    if not os.environ.get("CUPOOL_DRIVER"):
+        pytest.skip("it needs two simulated GPUs")
+    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
+    monkeypatch.setenv("CUPOOL_SIM_PEERS", peers)
+    code = f"""
+        import ctypes, os, warnings, cupool
+        from cupool._frameworks import Routes
+
+        gpus = [cupool.Device(0), cupool.Device(1)]
+        with warnings.catch_warnings(record=True) as caught:
+            routes = Routes(tuple(cupool.Pool(gpu, plain=True) for gpu in gpus if {plain}))
+            blocks = [routes[ordinal].alloc(64) for ordinal in (0, 1)]
+        for gpu in gpus:
+            gpu.stream.synchronize()
+        # CuPy copies between GPUs with this call, whether or not they are peers.
+        driver = ctypes.CDLL(os.environ["CUPOOL_DRIVER"])
+        driver.cuCtxSetCurrent(ctypes.c_void_p(gpus[0].native))
+        if any("a plain Pool" in str(each.message) for each in caught):
+            print("warned")
+        else:
+            print(driver.cuMemcpyAsync(*map(ctypes.c_uint64, (*blocks, 64, 1))))
+    """
+    assert child(code).strip() == ("0" if peers == "1" or plain else "warned")

@@ -91,6 +91,9 @@ def test_without_a_compiler_the_plain_hooks_serve(run):
         assert pool.stats().live_bytes == 4 << 20 and ones.sum() == 1 << 20
         with pytest.raises(torch.OutOfMemoryError):
             torch.empty(1 << 40, device="cuda")
+        for lost in (torch.cuda.memory_allocated, torch.cuda.memory_snapshot, torch.cuda.MemPool):
+            with pytest.raises(RuntimeError, match="does not yet support"):
+                lost()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             result = ones + 1 + 1 + 1 + 1

@@ -66,8 +66,8 @@ class Routes(dict[int, Pool]):
                 raise
             if self._needs_peers:
                 warnings.warn(
-                    f"GPU {ordinal} is no peer of GPU {pool.device.ordinal}, so this framework cannot "
-                    "copy arrays of cupool's between them; give install a plain Pool for each",
+                    f"GPU {ordinal} is no peer of GPU {pool.device.ordinal}, so this framework "
+                    "cannot copy a pool's arrays between them; give install a plain Pool for each",
                     RuntimeWarning,
                     stacklevel=1,
                 )

@@ -31,10 +31,15 @@ _SYMBOLS = (
     "_ZTIN3c1016OutOfMemoryErrorE",
 )
 
+_SETTERS = (
+    "_accelerator_setAllocatorSettings",
+    "_cuda_cudaCachingAllocator_set_allocator_settings",
+)
+
 _LOST_WITHOUT_BUILD = (
     "memory statistics and snapshots, set_per_process_memory_fraction, cudnn.benchmark, "
-    "Transformers' device_map, MemPools, graphs that share a pool, torch.compile's reduce-overhead, "
-    "and copies between GPUs that are not peers"
+    "Transformers' device_map, MemPools, graphs that share a pool, torch.compile's "
+    "reduce-overhead, and copies between GPUs that are not peers"
 )
 
 
@@ -68,23 +73,35 @@ def _forever(pool: Pool) -> int:
     return handle.value
 
 
-def _warn_of_ignored_settings() -> None:
+def _warn_of_unread(settings: str, stacklevel: int) -> None:
     """The pinned_ options are for PyTorch's host allocator, which stays as it is."""
-    ignored = [
-        f"{name}={option.strip()}"
-        for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-        for option in os.environ.get(name, "").split(",")
-        if option.strip() and not option.strip().startswith("pinned_")
-    ]
-    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
-        ignored.append("PYTORCH_NO_CUDA_MEMORY_CACHING")
-    if ignored:
+    options = [each.strip() for each in settings.split(",")]
+    if unread := [each for each in options if each and not each.startswith("pinned_")]:
         warnings.warn(
-            f"cupool does not read {', '.join(ignored)}; set CUPOOL_EXPANDABLE=1 for expandable "
-            "segments or CUPOOL_DIRECT=1 for no cache, or pass install a Pool with your settings",
+            f"cupool does not read PyTorch's {','.join(unread)}; set CUPOOL_EXPANDABLE=1 for "
+            "expandable segments or CUPOOL_DIRECT=1 for no cache, or give install a Pool",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
+
+
+def _watch_settings() -> None:
+    """Warns of settings for PyTorch's own allocator, in the environment and whenever they are set.
+
+    PyTorch tells no other allocator of them, so this has to wrap its function.
+    """
+    given = [os.environ.get(name, "") for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")]
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0":
+        given.append("PYTORCH_NO_CUDA_MEMORY_CACHING")
+    _warn_of_unread(",".join(given), 4)
+
+    def set_settings(original: Any, settings: str) -> Any:
+        _warn_of_unread(settings, 3)
+        return original(settings)
+
+    for name in _SETTERS:
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, functools.partial(set_settings, getattr(torch._C, name)))
 
 
 def _plug_in_hooks() -> Any:
@@ -134,7 +151,7 @@ def install(*pools: Pool) -> None:
             RuntimeWarning,
             stacklevel=2,
         )
-    _warn_of_ignored_settings()
+    _watch_settings()
     if installation.compiled:
         installation.compiled.cupool_torch_install()
     else:

@@ -4,6 +4,8 @@
  * frames through the C API and runs no Python code, in which a signal's handler could raise one. */
 #include "label.h"
 
+#include "../cupool/_torch/hooks.h"
+
 #include <string.h>
 
 _Thread_local char thread_tag[LABEL_BYTES];
@@ -134,11 +136,15 @@ void label_options(cupool_alloc_options *options, char *source) {
 }
 
 EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         cupool_graph_heap heap, cupool_ptr address,
                                          cupool_ptr *out) {
-    if (!label_is_wanted())
+    if (!label_is_wanted() && !heap)
         return cupool_alloc(pool, bytes, stream, out);
     char source[LABEL_BYTES];
-    cupool_alloc_options options = {.struct_size = sizeof options, .tag = thread_tag};
+    cupool_alloc_options options = {.struct_size = sizeof options,
+                                    .tag = thread_tag[0] ? thread_tag : NULL,
+                                    .graph_heap = heap,
+                                    .address = address};
     /* A thread that Python does not know has no frames, and may hold locks that nothing expects to
      * be held while it waits for the GIL. */
     if (package.skipped_packages && !gil_is_forbidden && python.is_running() &&

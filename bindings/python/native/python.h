@@ -164,9 +164,4 @@ extern _Thread_local bool gil_is_forbidden;
 /* A release callback that drops a reference to an object. The caller need not hold the GIL. */
 void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes);
 
-/* Allocates a raw block for a framework, on any thread and with or without the GIL. The block gets
- * the thread's tag and the source line; see label.c. */
-EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
-                                         cupool_ptr *out);
-
 #endif

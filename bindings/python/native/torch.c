@@ -61,7 +61,7 @@ static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *
 static cupool_status allocate(cupool_pool pool, size_t bytes, void *native, cupool_ptr *out) {
     cupool_stream stream;
     cupool_status status = find_stream(pool, native, &stream);
-    return status ? status : cupool_python_alloc(pool, bytes, stream, out);
+    return status ? status : cupool_python_alloc(pool, bytes, stream, 0, 0, out);
 }
 
 EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *native) {

@@ -145,3 +145,5 @@ def test_what_is_left_out_says_so(pool):
     ):
         with pytest.raises(RuntimeError, match=r"cupool does not support .*; "):
             attempt()
+    with pytest.warns(RuntimeWarning, match="cupool does not read"):
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:False")

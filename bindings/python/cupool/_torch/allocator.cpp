@@ -70,7 +70,7 @@ class Allocator final : public CUDAAllocator {
     PrivatePools private_pools;
     History history;
     std::vector<OutOfMemoryObserver> observers;
-    std::atomic<int> device_count{0};
+    std::atomic<DeviceIndex> device_count{0};
 
     Gpu &gpu(DeviceIndex device) {
         TORCH_CHECK(device >= 0 && device < device_count, "Invalid device argument ", int{device},
@@ -138,13 +138,10 @@ class Allocator final : public CUDAAllocator {
         Block block{nullptr, bytes,       device,
                     stream,  route.owner, history.gather(RecordContext::STATE)};
         cupool_pool pool = route.region ? route.region : main_pool(device);
-        auto options = sized<cupool_alloc_options>();
-        options.graph_heap = route.region && !is_capturing(stream) ? 0 : route.heap;
-        options.address = reinterpret_cast<cupool_ptr>(address);
+        cupool_graph_heap heap = route.region && !is_capturing(stream) ? 0 : route.heap;
         cupool_ptr ptr = 0;
-        cupool_status status =
-            options.graph_heap ? cupool_alloc_ex(pool, bytes, wrap(pool, stream), &options, &ptr)
-                               : cupool_python_alloc(pool, bytes, wrap(pool, stream), &ptr);
+        cupool_status status = cupool_python_alloc(pool, bytes, wrap(pool, stream), heap,
+                                                   reinterpret_cast<cupool_ptr>(address), &ptr);
         if (status == CUPOOL_ERROR_OUT_OF_MEMORY)
             throw_out_of_memory(block);
         check(status);
@@ -168,7 +165,7 @@ class Allocator final : public CUDAAllocator {
         TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
                          "CUDA out of memory. Tried to allocate more than 1EB memory.");
         Route route;
-        if (private_pools.any_filter) {
+        if (private_pools.may_route()) {
             Guard guard(mutex);
             route = private_pools.route_for(stream.device_index(), stream);
         }
@@ -198,7 +195,7 @@ class Allocator final : public CUDAAllocator {
         return "cupool";
     }
     void init(int count) override {
-        device_count = std::min(count, MAX_DEVICES);
+        device_count = static_cast<DeviceIndex>(std::min(count, MAX_DEVICES));
     }
     bool initialized() override {
         return device_count > 0;
@@ -350,13 +347,13 @@ class Allocator final : public CUDAAllocator {
     // ---- Statistics and snapshots ----
 
     DeviceStats getDeviceStats(DeviceIndex device) override {
-        Statistics::Sample sample(pools_on(device));
+        auto sample = Statistics::take_sample(pools_on(device));
         Guard guard(mutex);
         return gpus[device].statistics.read(sample);
     }
 
     void resetAccumulatedStats(DeviceIndex device) override {
-        Statistics::Sample sample(pools_on(device));
+        auto sample = Statistics::take_sample(pools_on(device));
         Guard guard(mutex);
         gpus[device].statistics.reset_totals(sample);
     }
@@ -364,7 +361,7 @@ class Allocator final : public CUDAAllocator {
     void resetPeakStats(DeviceIndex device) override {
         for (cupool_pool pool : pools_on(device))
             check(cupool_pool_reset_peaks(pool));
-        Statistics::Sample sample(pools_on(device));
+        auto sample = Statistics::take_sample(pools_on(device));
         Guard guard(mutex);
         gpus[device].statistics.reset_peaks(sample);
     }
@@ -403,7 +400,7 @@ class Allocator final : public CUDAAllocator {
     }
 
     bool isHistoryEnabled() override {
-        return history.enabled;
+        return history.is_enabled();
     }
 
 #if TORCH_MINOR >= 11

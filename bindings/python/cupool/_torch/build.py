@@ -77,7 +77,7 @@ def _cached_path(torch: Any, command: list[str]) -> Path:
 
 
 def _compile(command: list[str], path: Path) -> None:
-    """Processes that start together each build a copy, and rename it into place once it is whole."""
+    """Processes that start together each build a copy, and rename it into place when whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         print(

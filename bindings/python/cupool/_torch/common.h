@@ -15,7 +15,7 @@ using namespace c10::cuda::CUDACachingAllocator;
 
 using Context = std::shared_ptr<c10::GatheredContext>;
 
-inline const MempoolId_t no_pool{0, 0};
+inline constexpr MempoolId_t no_pool{0, 0};
 
 inline void check(cupool_status status) {
     TORCH_CHECK(status == CUPOOL_OK, cupool_last_error());

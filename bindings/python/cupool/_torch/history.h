@@ -20,6 +20,7 @@ class History {
     std::vector<std::string> skipped;
     std::array<std::deque<TraceEntry>, MAX_DEVICES> traces;
     std::deque<Annotation> annotations;
+    std::atomic<bool> enabled{false};
     std::atomic<CreateContextFn> recorder{nullptr};
     std::atomic<RecordContext> detail{RecordContext::NEVER};
 
@@ -32,7 +33,9 @@ class History {
     }
 
   public:
-    std::atomic<bool> enabled{false};
+    bool is_enabled() const {
+        return enabled;
+    }
 
     void configure(bool on, CreateContextFn new_recorder, size_t entries, RecordContext when,
                    bool clear, const std::vector<std::string> &skip) {
@@ -47,19 +50,20 @@ class History {
         annotations.clear();
     }
 
-    // The caller's traceback, if that much detail is wanted. It takes the GIL, so this alone is
+    // The caller's traceback, if that much detail is wanted. It takes the GIL, so this is
     // called with no lock held.
     Context gather(RecordContext level) const {
         CreateContextFn function = detail >= level ? recorder.load() : nullptr;
         return function ? function() : nullptr;
     }
 
-    void add(TraceEntry::Action action, const char *name, const Block &block, Context context) {
+    void add(TraceEntry::Action action, const char *name, const Block &block,
+             const Context &context) {
         if (!enabled || std::find(skipped.begin(), skipped.end(), name) != skipped.end())
             return;
         TraceEntry entry(action, block.device, reinterpret_cast<size_t>(block.ptr), block.bytes,
                          block.stream, block.owner, 0,
-                         detail >= RecordContext::ALLOC ? std::move(context) : nullptr,
+                         detail >= RecordContext::ALLOC ? context : nullptr,
                          compile_contexts.empty() ? "N/A" : compile_contexts.back());
 #if TORCH_MINOR >= 10
         entry.user_metadata_ = user_metadata;

@@ -22,8 +22,10 @@ EXPORT cupool_status cupool_python_torch_stream(cupool_pool pool, void *native, 
 /* The CUstream of a stream that has been wrapped so, or else null. */
 EXPORT void *cupool_python_torch_native_stream(uint64_t stream_id);
 
-/* Allocates a raw block, with this thread's tag and source line. */
+/* Allocates a raw block, with this thread's tag and source line. heap and address are as in
+ * cupool_alloc_options, and may be 0. */
 EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                         cupool_graph_heap heap, cupool_ptr address,
                                          cupool_ptr *out);
 
 #endif

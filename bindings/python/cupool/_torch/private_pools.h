@@ -22,6 +22,7 @@ class PrivatePools {
 
     std::map<Key, Entry> entries;
     std::vector<std::pair<Key, std::function<bool(cudaStream_t)>>> filters;
+    std::atomic<bool> any_filter{false};
 
   public:
     struct Route {
@@ -30,8 +31,10 @@ class PrivatePools {
         cupool_pool region = 0;
     };
 
-    // It may be read with no lock, to skip route_for.
-    std::atomic<bool> any_filter{false};
+    // This alone may be called with no lock, to skip route_for.
+    bool may_route() const {
+        return any_filter;
+    }
 
     void add_use(DeviceIndex device, MempoolId_t id) {
         Entry &entry = entries[{device, id}];

@@ -56,28 +56,30 @@ class Statistics {
     struct Sample {
         Sums segments{}, reserved{}, holes{}, hole_bytes{}, queued{}, queued_bytes{};
         uint64_t peak_reserved = 0, retries = 0;
-
-        explicit Sample(const std::vector<cupool_pool> &pools) {
-            for (cupool_pool pool : pools) {
-                uint64_t small_bytes = 0;
-                for (const auto &segment : list(cupool_pool_list_segments, pool)) {
-                    bool split = segment.idle_bytes < segment.bytes;
-                    add(segments, segment, 1);
-                    add(holes, segment, split ? segment.idle_blocks : 0);
-                    add(hole_bytes, segment, split ? segment.idle_bytes : 0);
-                    add(queued, segment, segment.queued_blocks);
-                    add(queued_bytes, segment, segment.queued_bytes);
-                    small_bytes += segment.flags & CUPOOL_SEGMENT_SMALL ? segment.bytes : 0;
-                }
-                cupool_pool_stats now = stats_of(pool);
-                reserved[ALL] += now.reserved_bytes;
-                reserved[SMALL] += std::min(small_bytes, now.reserved_bytes);
-                peak_reserved += now.peak_reserved_bytes;
-                retries += now.retry_count;
-            }
-            reserved[LARGE] = reserved[ALL] - reserved[SMALL];
-        }
     };
+
+    static Sample take_sample(const std::vector<cupool_pool> &pools) {
+        Sample sample;
+        for (cupool_pool pool : pools) {
+            uint64_t small_bytes = 0;
+            for (const auto &segment : list(cupool_pool_list_segments, pool)) {
+                bool split = segment.idle_bytes < segment.bytes;
+                add(sample.segments, segment, 1);
+                add(sample.holes, segment, split ? segment.idle_blocks : 0);
+                add(sample.hole_bytes, segment, split ? segment.idle_bytes : 0);
+                add(sample.queued, segment, segment.queued_blocks);
+                add(sample.queued_bytes, segment, segment.queued_bytes);
+                small_bytes += segment.flags & CUPOOL_SEGMENT_SMALL ? segment.bytes : 0;
+            }
+            cupool_pool_stats now = stats_of(pool);
+            sample.reserved[ALL] += now.reserved_bytes;
+            sample.reserved[SMALL] += std::min(small_bytes, now.reserved_bytes);
+            sample.peak_reserved += now.peak_reserved_bytes;
+            sample.retries += now.retry_count;
+        }
+        sample.reserved[LARGE] = sample.reserved[ALL] - sample.reserved[SMALL];
+        return sample;
+    }
 
     Statistics() {
         stats.max_split_size = -1;

@@ -1,0 +1,189 @@
+"""Builds the C++ allocator against real headers of PyTorch, and drives it on simulated GPUs.
+
+TEST_LIBTORCH lists conda prefixes with a CPU build of libtorch, and CUDA_HOME has CUDA's headers.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+STAND_IN = Path(__file__).with_name("torch_stand_in")
+PREFIXES = os.environ.get("TEST_LIBTORCH", "").split()
+# A CPU build lacks the one header that CMake writes for a CUDA one.
+CXX = "c++ -Wall -Wextra -Werror -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
+START = "import cupool, pytest, torch; from torch import act; MIB = 1 << 20\n"
+
+
+class Site:
+    """A folder with a torch package in it, and a cache of its own."""
+
+    def __init__(self, folder, prefix):
+        self.folder, package = folder, folder / "torch"
+        version = next(prefix.glob("conda-meta/libtorch-*")).name.split("-")[1]
+        (package / "lib").mkdir(parents=True)
+        (package / "version").write_text(version)
+        (package / "lib/libc10.so").symlink_to(prefix / "lib/libc10.so")
+        shutil.copy(STAND_IN / "__init__.py", package)
+        command = [*CXX.split(), "-std=c++20", "-shared", "-fPIC", STAND_IN / "c10_cuda.cpp"]
+        command += [f"-isystem{each}/include" for each in (prefix, os.environ["CUDA_HOME"])]
+        command += [f"-DTORCH_MINOR={version.split('.')[1]}", prefix / "lib/libc10.so"]
+        command += [f"-Wl,-rpath,{prefix}/lib,-soname,libc10_cuda.so"]
+        subprocess.run([*command, "-o", package / "lib/libc10_cuda.so"], check=True)
+
+    def start(self, code, **variables):
+        path = os.pathsep.join([str(self.folder), *sys.path])
+        ours = {"PYTHONPATH": path, "XDG_CACHE_HOME": str(self.folder), "CXX": CXX}
+        return subprocess.Popen(
+            [sys.executable, "-c", START + textwrap.dedent(code)],
+            env=os.environ | ours | {"CUPOOL_SIM_DEVICES": "2"} | variables,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, code, **variables):
+        """Runs code that must succeed, and print nothing."""
+        process = self.start(code, **variables)
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+@pytest.fixture(scope="module", params=PREFIXES or [""], ids=os.path.basename)
+def site(request, tmp_path_factory):
+    """Two processes build the allocator at once, and every later one finds it in the cache."""
+    if not request.param or not os.environ.get("CUPOOL_DRIVER"):
+        pytest.skip("it needs the simulated driver, and PyTorch's headers in TEST_LIBTORCH")
+    made = Site(tmp_path_factory.mktemp("a site"), Path(request.param))
+    processes = [made.start("cupool.torch.install(); act('init', 2)") for _ in range(2)]
+    for process in processes:
+        said = process.communicate()[1]
+        assert process.returncode == 0 and said.count("\n") == 1, said
+        assert said.startswith("cupool: building")
+    assert len(list((made.folder / "cupool").iterdir())) == 1
+    return made
+
+
+def test_it_counts_limits_and_trims(site):
+    code = """
+        pool = cupool.Pool(cupool.Device(0), limit=1 << 30, headroom=MIB)
+        cupool.torch.install(pool)
+        act("init", 2)
+        with cupool.tag("weights"):
+            ptr = act("alloc", 1000)
+        assert act("allocated") == 1024 and act("segments") == 1 and act("alloc", 0) == 0
+        assert act("reserved") == pool.stats().reserved_bytes > 0
+        assert [(each.ptr, each.tag) for each in pool.live_blocks()] == [(ptr, "weights")]
+        act("free", ptr)
+        with pytest.raises(RuntimeError, match="invalid device pointer"):
+            act("free", ptr)
+        act("empty_cache")
+        assert act("allocated") == act("reserved") == 0
+
+        settings = pool.settings
+        act("set_percent", 1)
+        with pytest.raises(RuntimeError, match=r"CUDA out of memory.* over the limit"):
+            act("alloc", pool.device.info.total_bytes // 99)
+        act("set_percent", 100)
+        assert pool.settings == settings
+    """
+    site.run(code)
+
+
+@pytest.mark.parametrize("peers", ["0", "1"])
+@pytest.mark.parametrize("expandable", ["0", "1"])
+def test_a_tensor_is_copied_to_another_gpu_and_recorded_there(site, peers, expandable):
+    code = """
+        import os
+        cupool.torch.install()
+        act("init", 2)
+        gpus, peers = [cupool.Device(0), cupool.Device(1)], os.environ["CUPOOL_SIM_PEERS"] == "1"
+        source = act("alloc", 4096)
+        gpus[0].stream.fill(source, 7, 4096)
+        act("use", 1)
+        target = act("alloc", 4096)
+        assert cupool.block_info(target).ordinal == 1
+        gpus[1].stream.synchronize()
+        act("use", 0)
+        if peers:
+            act("enable_peer", 1)
+        assert act("copy_to_other_gpu", target, source, peers) == 0
+        gpus[0].stream.synchronize()
+        landed = bytearray(4096)
+        gpus[1].stream.copy(landed, target, 4096)
+        assert set(landed) == {7}
+
+        act("use", 1)
+        act("record", source)
+        act("use", 0)
+        act("free", source)
+        assert act("allocated") == 0 and act("active") == 4096
+        act("empty_cache")
+        assert act("active") == 0
+    """
+    site.run(code, CUPOOL_SIM_PEERS=peers, CUPOOL_EXPANDABLE=expandable)
+
+
+def test_a_private_pool_returns_to_a_saved_state(site):
+    code = """
+        cupool.torch.install()
+        act("init", 2)
+        pool = cupool.Device(0).pool
+        act("begin_pool", 1)
+        first, second = act("alloc", 4 * MIB), act("alloc", 100)
+        act("save", 1)
+        act("free", first)
+        act("alloc", 3 * MIB)
+        act("end_pool", 1)
+        act("restore")
+        live = {each.ptr: each.nbytes for each in pool.live_blocks()}
+        assert live == {first: 4 * MIB, second: 100}
+        for ptr in live:
+            act("free", ptr)
+        act("empty_cache")
+        assert pool.stats().graph_bytes >= 4 * MIB
+        act("release_pool", 1)
+        act("empty_cache")
+        assert act("reserved") == 0
+    """
+    site.run(code)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("os.environ['CXX'] = 'no-such-compiler'", "no-such-compiler"),
+        ("os.environ['CXX'] = 'c++ -include absent.h'", "absent.h"),
+        ("os.environ['XDG_CACHE_HOME'] = torch.__file__", "Not a directory"),
+        ("os.environ['CXX'] = 'sh -c \"exec sleep 9\"'; build.MAX_SECONDS = 0.1", "took more than"),
+        ("torch.__version__ = '2.8.0+cu128'", "needs PyTorch 2.9"),
+    ],
+)
+def test_a_failed_build_warns_once_and_leaves_the_plain_hooks(site, change, cause):
+    code = f"""
+        import io, os, sys
+        from cupool._torch import build
+        {change}
+        sys.stderr = io.StringIO()
+        with pytest.warns(RuntimeWarning, match="{cause}.* do not work: memory") as caught:
+            cupool.torch.install()
+        sys.stderr = sys.__stderr__
+        assert len(caught) == 1 and torch._C._cuda_changeCurrentAllocator.called
+        with pytest.raises(cupool.Error, match="mend what install warned of"):
+            cupool.torch.mem_pool(cupool.Device(0).pool)
+    """
+    site.run(code)
+
+
+def test_settings_for_pytorchs_own_allocator_are_not_ignored_in_silence(site):
+    code = """
+        with pytest.warns(RuntimeWarning, match="'s expandable_segments:True; set CUPOOL_EXP"):
+            cupool.torch.install()
+        with pytest.warns(RuntimeWarning, match="max_split_size_mb"):
+            torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")
+    """
+    site.run(
+        code, PYTORCH_CUDA_ALLOC_CONF="pinned_reserve_segment_size_mb:8, expandable_segments:True"
+    )

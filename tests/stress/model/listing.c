@@ -49,6 +49,15 @@ static void check_entry(const Block *block, const cupool_live_block *entries, ui
     let_go(kept);
 }
 
+static void check_segments(cupool_pool pool) {
+    enum { ROOM = 8 };
+    cupool_segment_info segments[ROOM] = {{.struct_size = sizeof *segments}};
+    uint64_t count;
+    OK(cupool_pool_list_segments, pool, segments, ROOM, &count);
+    for (const cupool_segment_info *each = segments; each < segments + lesser(count, ROOM); each++)
+        EQUAL(each->live_bytes + each->queued_bytes + each->idle_bytes, each->bytes);
+}
+
 /* Among other threads, only a block that stays live is sure to be listed. */
 void act_list_blocks(void) {
     bool alone = one_in(2) && be_alone();
@@ -75,4 +84,6 @@ void act_list_blocks(void) {
         check_entry(claimed, entries, count);
     }
     free(entries);
+    if (handle)
+        check_segments(handle->value);
 }

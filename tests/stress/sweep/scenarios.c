@@ -267,6 +267,39 @@ static void graphs(void) {
     end();
 }
 
+/* One graph has its own heap, and two share one. Each passes a word through a temporary. */
+static void graph_heaps(void) {
+    void *native;
+    cupool_graph_heap heap;
+    cupool_ptr result;
+    begin(POOL(.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE));
+    RETRY(cupool_stream_get_native(a, &native));
+    RETRY(cupool_graph_heap_create(0, &heap));
+    RETRY(cupool_alloc(pool, 256, a, &result));
+    for (uint32_t i = 0; i < 3; i++) {
+        CUgraph graph;
+        CUgraphExec executable;
+        cupool_ptr temporary;
+        NATIVE(cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        if (i)
+            RETRY(cupool_graph_heap_join(heap, a));
+        RETRY(cupool_alloc(pool, 256, a, &temporary));
+        RETRY(cupool_fill(temporary, i, 4, 256, a, 0));
+        NATIVE(cuMemcpyAsync(result, temporary, 4, native));
+        OK(cupool_free(temporary, 0));
+        NATIVE(cuStreamEndCapture(native, &graph));
+        NATIVE(cuGraphInstantiateWithFlags(&executable, graph, 0));
+        NATIVE(cuGraphDestroy(graph));
+        RETRY(cupool_pool_trim(pool, 0));
+        NATIVE(cuGraphLaunch(executable, native));
+        check_word(result, i, a);
+        NATIVE(cuGraphExecDestroy(executable));
+    }
+    OK(cupool_free(result, 0));
+    OK(cupool_release(heap));
+    end();
+}
+
 static void sharing(void) {
     char descriptor[CUPOOL_DESCRIPTOR_BYTES];
     uint64_t file;
@@ -312,7 +345,7 @@ static void expandable(void) {
 }
 
 const Scenario scenarios[] = {
-    {"blocks", blocks},           {"foreign", foreign}, {"kinds", kinds},
-    {"running_out", running_out}, {"scopes", scopes},   {"copies", copies},
-    {"two_gpus", two_gpus},       {"graphs", graphs},   {"sharing", sharing},
-    {"expandable", expandable},   {NULL, NULL}};
+    {"blocks", blocks},           {"foreign", foreign},         {"kinds", kinds},
+    {"running_out", running_out}, {"scopes", scopes},           {"copies", copies},
+    {"two_gpus", two_gpus},       {"graphs", graphs},           {"sharing", sharing},
+    {"expandable", expandable},   {"graph_heaps", graph_heaps}, {NULL, NULL}};

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import pytest
-from reports import HEAD, alloc, command, page_of, rows_of, words_of
+from reports import HEAD, SAMPLES, alloc, command, page_of, rows_of, words_of
 
 
 class Program:
@@ -131,6 +131,18 @@ def test_rows_after_the_exit_are_read_but_do_not_change_what_was_live_at_it():
     assert [row[0] for row in rows_of(page, "at-peak", "by-tag")] == ["late", "b"]
     assert "120 in 2 blocks, when the program began to exit; 9020 never freed" in words_of(page)
     assert 'id="problems"' not in page
+
+
+def test_a_recorded_run_of_pytorch_and_cupy_shows_its_three_leaks_and_nothing_else():
+    page = page_of((SAMPLES / "three_leaks.csv.gz").read_bytes())
+    # Line 10 also holds two workspaces of cuBLAS, which take 33 MiB.
+    assert [[row[0], *row[3:]] for row in rows_of(page, "growing-source")] == [
+        ["/tmp/demo/three_leaks.py:10", "66060288", "32"],
+        ["/tmp/demo/three_leaks.py:13", "24000000", "30"],
+        ["/tmp/demo/three_leaks.py:14", "12000000", "30"],
+    ]
+    # CUPOOL_LEAKS printed these figures in the same run.
+    assert "144019712 in 109 blocks, when the program began to exit" in words_of(page)
 
 
 @pytest.fixture

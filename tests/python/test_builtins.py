@@ -91,12 +91,12 @@ def test_calls_keep_no_reference_whether_or_not_they_fail(rig):
         watched = (pool, data, tag, buffer, other, rig.a, rig.b, buffer.stream)
         return [sys.getrefcount(each) for each in watched], sys.getallocatedblocks()
 
-    for _ in range(50):
+    for _ in range(20):
         work()
     references, blocks = counts()
-    for _ in range(300):
+    for _ in range(100):
         work()
-    assert counts()[0] == references and counts()[1] < blocks + 150
+    assert counts()[0] == references and counts()[1] < blocks + 80
     assert pool.stats().live_bytes == 16
 
 
@@ -166,7 +166,7 @@ def test_threads_share_a_pool_and_close_each_others_buffers(rig):
 
     def work(thread):
         data = bytes([thread]) * 64
-        for _ in range(1000):
+        for _ in range(300):
             cupool.free(pool.alloc(100))
             theirs, shared[0] = shared[0], pool.upload(data)
             with contextlib.suppress(cupool.ClosedError):

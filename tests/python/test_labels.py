@@ -17,8 +17,8 @@ def tags_of(pool):
 def allocate_as_pytorch(pool, nbytes, stream):
     """Calls the function that all of PyTorch's allocations go through, without the GIL."""
     ptr, word = ctypes.c_uint64(), ctypes.c_uint64
-    handles = word(pool.handle), word(nbytes), word(stream.handle)
-    assert native().library.cupool_python_alloc(*handles, ctypes.byref(ptr)) == 0
+    given = word(pool.handle), word(nbytes), word(stream.handle), word(), word()
+    assert native().library.cupool_python_alloc(*given, ctypes.byref(ptr)) == 0
     return cupool.Buffer.wrap(ptr.value, nbytes, stream, owned=True)
 
 
@@ -71,10 +71,10 @@ def test_a_source_line_is_the_users_on_any_thread(child, monkeypatch):
 
         device, word = cupool.Device("host"), ctypes.c_uint64
         pool, allocate = device.pool, native().library.cupool_python_alloc
-        names = globals() | {"__name__": "torch.autograd.graph"}
+        names = globals() | {"__name__": "torch.autograd.graph", "out": (word * 1)()}
         exec(compile("""if True:
             def empty(nbytes, memo=None):
-                allocate(word(pool.handle), word(nbytes), word(device.stream.handle), (word * 1)())
+                allocate(*map(word, (pool.handle, nbytes, device.stream.handle, 0, 0)), out)
             def backward(nbytes):
                 done = threading.Lock()
                 done.acquire()

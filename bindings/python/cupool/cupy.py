@@ -64,7 +64,9 @@ def install(*pools: Pool) -> None:
 
     def open_lane(key: int, ordinal: int, theirs: Any) -> _Lane:
         pool = routes[ordinal]
-        is_cupys = type(theirs) is cuda.Stream and not hasattr(theirs, "_foreign_stream_ref")
+        # Stream.from_external gives a Stream that holds another library's object here.
+        foreign = getattr(theirs, "_foreign_stream_ref", None)
+        is_cupys = type(theirs) is cuda.Stream and foreign is None
         watcher = weakref.ref(theirs, lambda _: (lanes_if_in_use() or _Lanes()).pop(key, None))
         lane = _Lane(pool, stream_for(theirs.ptr, pool), is_cupys and theirs.ptr != 0, watcher)
         return lanes.setdefault(key, lane)

@@ -39,6 +39,7 @@ class Stream(ExternalStream):
         made = ctypes.c_void_p()
         assert null or _driver.cuStreamCreate(ctypes.byref(made), int(non_blocking)) == 0
         super().__init__(made.value or 0)
+        self._foreign_stream_ref = None
 
     def __del__(self):
         assert not self.ptr or _driver.cuStreamDestroy(ctypes.c_void_p(self.ptr)) == 0

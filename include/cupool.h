@@ -404,8 +404,8 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 #define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, but reused in stream order */
 
 /* The call never waits, and runs no callback. It gives a block only if its stream's heap has one at
- * hand, and otherwise succeeds with a result of 0, as it always does with an alignment, a tag or a
- * source. It is for a caller that holds a lock, and would drop it to allocate without the flag. */
+ * hand, and otherwise succeeds with a result of 0, as it always does with any other option
+ * set. It is for a caller that holds a lock, and would drop it to allocate without the flag. */
 #define CUPOOL_ALLOC_TRY 1u
 
 typedef struct cupool_alloc_options {

@@ -137,7 +137,7 @@ FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupo
 static inline bool is_plain_try(const cupool_alloc_options *options) {
     return options && options->struct_size == sizeof *options &&
            options->flags == CUPOOL_ALLOC_TRY && !options->alignment && !options->tag &&
-           !options->source;
+           !options->source && !options->graph_heap && !options->address;
 }
 
 FLATTEN cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,

@@ -212,6 +212,10 @@ ANY_TEST(graph_heaps, a_heap_gives_a_block_again_at_its_address) {
     }
     cupool_ptr ordinary = raw_on(rig, rig->a, 64);
     FAILS(alloc_in(rig, heap, 64, ordinary + 512, &ptr), INVALID_POINTER, "free bytes at");
+    cupool_alloc_options trying = {
+        .struct_size = sizeof trying, .flags = CUPOOL_ALLOC_TRY, .graph_heap = heap};
+    OK(cupool_alloc_ex(rig->pool, 64, rig->a, &trying, &ptr));
+    EQUAL(ptr, 0);
     OK(cupool_free(ordinary, 0));
     /* The heap is released last, and the memory still goes. */
     rig_release(rig);

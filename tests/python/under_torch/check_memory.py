@@ -1,10 +1,12 @@
 """Statistics, limits, snapshots, MemPools, and what is refused."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
+from torch.cuda import _gpu_trace
 
 import cupool
 
@@ -112,10 +114,10 @@ def test_a_plain_mem_pool_keeps_its_memory_to_itself():
     torch.cuda.empty_cache()
     assert empty(64 * MIB).data_ptr() != address
     assert address in [segment["address"] for segment in private.snapshot()]
+    torch.cuda.empty_cache()
     reserved = torch.cuda.memory_reserved()
     del private
-    torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() <= reserved - 128 * MIB
+    assert torch.cuda.memory_reserved() <= reserved - 64 * MIB
 
 
 def test_a_region_takes_its_blocks_from_its_pool(pool):
@@ -134,6 +136,36 @@ def test_a_region_takes_its_blocks_from_its_pool(pool):
         empty(65 * MIB)
 
 
+def test_each_thread_enters_and_leaves_a_region_by_itself(pool):
+    other = cupool.Pool(pool.device)
+    first, region = cupool.torch.mem_pool(other), cupool.torch.mem_pool(other)
+    mine, theirs = torch.cuda.use_mem_pool(region), torch.cuda.use_mem_pool(region)
+    with ThreadPoolExecutor(1) as thread:
+        with mine:
+            thread.submit(theirs.__enter__).result()
+        tensors = empty(8), thread.submit(empty, 8).result()
+        thread.submit(theirs.__exit__, None, None, None).result()
+    assert [cupool.block_info(each.data_ptr()).pool_id for each in tensors] == [pool.id, other.id]
+    assert len(first.snapshot()) == len(region.snapshot()) == 1
+
+
+def test_a_regions_id_outlives_its_mem_pool(pool):
+    other = cupool.Pool(pool.device)
+    region = cupool.torch.mem_pool(other).id
+    torch._C._cuda_beginAllocateCurrentThreadToPool(0, region)
+    inside = empty(8)
+    torch._C._cuda_endAllocateToPool(0, region)
+    torch._C._cuda_releasePool(0, region)
+    assert cupool.block_info(inside.data_ptr()).pool_id == other.id
+
+
+def test_the_end_of_an_unused_mem_pool_leaves_the_cache():
+    empty(256 * MIB)
+    reserved = torch.cuda.memory_reserved()
+    torch.cuda.MemPool()
+    assert torch.cuda.memory_reserved() == reserved
+
+
 def test_what_is_left_out_says_so(pool):
     tensor, foreign = empty(8), torch._C._cuda_customAllocator(1, 1)
     for attempt in (
@@ -147,3 +179,12 @@ def test_what_is_left_out_says_so(pool):
             attempt()
     with pytest.warns(RuntimeWarning, match="cupool does not read"):
         torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+
+
+def test_the_sanitizer_hears_of_allocations():
+    """Tracing cannot be turned off again, so this comes last."""
+    made, freed = [], []
+    _gpu_trace.register_callback_for_memory_allocation(made.append)
+    _gpu_trace.register_callback_for_memory_deallocation(freed.append)
+    torch._C._activate_gpu_trace()
+    assert [empty(8).data_ptr()] == made == freed

@@ -5,6 +5,7 @@
 #include "statistics.h"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/GPUTrace.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <mutex>
@@ -56,7 +57,8 @@ struct Checkpoint : AllocatorState {
 class Allocator final : public CUDAAllocator {
     struct Gpu {
         Statistics statistics;
-        std::vector<cupool_pool> pools; // that PyTorch has used there
+        std::vector<cupool_pool> pools;   // that PyTorch has used there
+        MempoolId_t last_ended = no_pool; // of the private pools that had memory
         double fraction = 1;
         uint64_t own_limit = 0; // the main pool's before any fraction was set, or 0
     };
@@ -96,7 +98,15 @@ class Allocator final : public CUDAAllocator {
         return bytes;
     }
 
-    void tell_profiler(const Block &block, int sign, size_t allocated) {
+    // Tells PyTorch's sanitizer and profiler of an allocation, or with a negative sign of a free.
+    void announce(const Block &block, int sign, size_t allocated) {
+        auto address = reinterpret_cast<uintptr_t>(block.ptr);
+        if (const c10::impl::PyInterpreter *tracer = c10::impl::GPUTrace::get_trace()) {
+            if (sign > 0)
+                (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+            else
+                (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
+        }
         if (c10::memoryProfilingEnabled())
             c10::reportMemoryUsageToProfiler(
                 block.ptr, sign * static_cast<int64_t>(round_up(block.bytes)), allocated,
@@ -152,12 +162,12 @@ class Allocator final : public CUDAAllocator {
         note_pool(device, pool);
         statistics.count(bytes, false);
         blocks[block.ptr] = block;
-        if (route.heap)
+        if (heap)
             private_pools.note(block);
         history.add(TraceEntry::ALLOC, "alloc", block, block.context);
         size_t allocated = statistics.allocated_bytes();
         lock.unlock();
-        tell_profiler(block, 1, allocated);
+        announce(block, 1, allocated);
         return block.ptr;
     }
 
@@ -179,6 +189,24 @@ class Allocator final : public CUDAAllocator {
             if (block.device == device && block.owner == owner)
                 found.push_back(block);
         return found;
+    }
+
+    // Gives back the memory of a MemPool that has ended. It runs in a destructor, so it cannot
+    // throw.
+    void trim_after(DeviceIndex device, MempoolId_t id) {
+        std::unique_lock lock(mutex);
+        cupool_pool region = private_pools.region_of(device, id);
+        bool had_blocks = gpus[device].last_ended == id;
+        lock.unlock();
+        if (region || had_blocks)
+            cupool_pool_trim(region ? region : cupool_python_torch_pool(device), 0);
+    }
+
+    bool is_on_own_stream(void *ptr, CUDAStream stream) {
+        Guard guard(mutex);
+        auto found = blocks.find(ptr);
+        return found != blocks.end() && found->second.stream == stream.stream() &&
+               found->second.device == stream.device_index();
     }
 
     static c10::DataPtr own(void *ptr, DeviceIndex device) {
@@ -240,13 +268,15 @@ class Allocator final : public CUDAAllocator {
                     context ? context : block.context);
         size_t allocated = statistics.allocated_bytes();
         lock.unlock();
+        announce(block, -1, allocated);
         cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
-        tell_profiler(block, -1, allocated);
     }
 
     // A tensor may lie in any of cupool's blocks, through DLPack. Other memory needs no mark.
     using CUDAAllocator::recordStream;
     void recordStream(const c10::DataPtr &data, CUDAStream stream) override {
+        if (is_on_own_stream(data.get(), stream))
+            return;
         cupool_status status = cupool_pointer_mark_used_ex(
             reinterpret_cast<cupool_ptr>(data.get()),
             wrap(main_pool(stream.device_index()), stream), CUPOOL_MARK_ORDERED);
@@ -290,8 +320,12 @@ class Allocator final : public CUDAAllocator {
 
     // ---- Room ----
 
-    void emptyCache(MempoolId_t /*id*/) override {
+    void emptyCache(MempoolId_t id) override {
         for (DeviceIndex device = 0; device < device_count; device++) {
+            if (id != no_pool) {
+                trim_after(device, id);
+                continue;
+            }
             for (cupool_pool pool : pools_on(device))
                 check(cupool_pool_trim(pool, 0));
             Guard guard(mutex);
@@ -385,7 +419,7 @@ class Allocator final : public CUDAAllocator {
                             block.context_when_allocated = found->second.context;
                         at += block.size;
                     }
-                    segment.owner_private_pool_id = private_pools.owner_of(segment, pool);
+                    segment.owner_private_pool_id = private_pools.owner_of(segment, pool, id);
                     if (id == no_pool || id == segment.owner_private_pool_id)
                         made.segments.push_back(std::move(segment));
                 }
@@ -483,9 +517,11 @@ class Allocator final : public CUDAAllocator {
 
     void releasePool(DeviceIndex device, MempoolId_t id) override {
         std::unique_lock lock(mutex);
-        cupool_graph_heap heap = private_pools.drop_use(device, id);
+        PrivatePools::Ended ended = private_pools.drop_use(device, id);
+        if (ended.had_blocks)
+            gpus[device].last_ended = id;
         lock.unlock();
-        cupool_release(heap);
+        cupool_release(ended.heap);
     }
 
     int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {

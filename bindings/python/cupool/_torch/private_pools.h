@@ -5,6 +5,7 @@
 
 #include <map>
 #include <set>
+#include <thread>
 
 namespace cupool {
 
@@ -16,12 +17,18 @@ class PrivatePools {
     struct Entry {
         int use_count = 0;
         cupool_graph_heap heap = 0;
-        cupool_pool region = 0;
         std::set<size_t> addresses; // that its heap has given, which tell its segments
     };
 
+    struct Filter {
+        Key key;
+        std::function<bool(cudaStream_t)> wants;
+        std::thread::id thread;
+    };
+
     std::map<Key, Entry> entries;
-    std::vector<std::pair<Key, std::function<bool(cudaStream_t)>>> filters;
+    std::map<Key, cupool_pool> regions; // an id outlives its MemPool, so these stay for good
+    std::vector<Filter> filters;
     std::atomic<bool> any_filter{false};
 
   public:
@@ -43,15 +50,19 @@ class PrivatePools {
         entry.use_count++;
     }
 
-    // Returns a handle that the caller must release once it holds no lock, or 0.
-    cupool_graph_heap drop_use(DeviceIndex device, MempoolId_t id) {
+    struct Ended {
+        cupool_graph_heap heap = 0; // for the caller to release, once it holds no lock
+        bool had_blocks = false;
+    };
+
+    Ended drop_use(DeviceIndex device, MempoolId_t id) {
         auto found = entries.find({device, id});
         TORCH_CHECK(found != entries.end(), "cupool has no private pool of that id to release");
         if (--found->second.use_count)
-            return 0;
-        cupool_graph_heap heap = found->second.heap;
+            return {};
+        Ended ended{found->second.heap, !found->second.addresses.empty()};
         entries.erase(found);
-        return heap;
+        return ended;
     }
 
     int use_count(DeviceIndex device, MempoolId_t id) const {
@@ -60,52 +71,65 @@ class PrivatePools {
     }
 
     void set_region(DeviceIndex device, MempoolId_t id, cupool_pool pool) {
-        entries.at({device, id}).region = pool;
+        regions[{device, id}] = pool;
+    }
+
+    cupool_pool region_of(DeviceIndex device, MempoolId_t id) const {
+        auto found = regions.find({device, id});
+        return found == regions.end() ? 0 : found->second;
     }
 
     void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
         add_use(device, id);
-        filters.emplace_back(Key{device, id}, std::move(filter));
+        filters.push_back({{device, id}, std::move(filter), std::this_thread::get_id()});
         any_filter = true;
     }
 
+    // Several threads may be inside one pool, so each ends its own filter if it has one.
     void end(DeviceIndex device, MempoolId_t id) {
-        auto found = std::find_if(filters.rbegin(), filters.rend(), [&](const auto &each) {
-            return each.first == Key{device, id};
-        });
-        TORCH_CHECK(found != filters.rend(), "nothing is being allocated to that private pool");
-        filters.erase(std::next(found).base());
+        auto found = filters.end();
+        auto is_mine = [](const Filter &filter) {
+            return filter.thread == std::this_thread::get_id();
+        };
+        for (auto each = filters.begin(); each != filters.end(); ++each)
+            if (each->key == Key{device, id} && (found == filters.end() || is_mine(*each)))
+                found = each;
+        TORCH_CHECK(found != filters.end(), "nothing is being allocated to that private pool");
+        filters.erase(found);
         any_filter = !filters.empty();
     }
 
     Route route_to(DeviceIndex device, MempoolId_t id) const {
         auto found = entries.find({device, id});
         return found == entries.end() ? Route{}
-                                      : Route{id, found->second.heap, found->second.region};
+                                      : Route{id, found->second.heap, region_of(device, id)};
     }
 
     // The innermost pool that wants the stream's allocations. A capture that failed may leave a
     // filter behind its pool, and that is skipped.
     Route route_for(DeviceIndex device, cudaStream_t stream) const {
-        for (auto each = filters.rbegin(); each != filters.rend(); ++each) {
-            const auto &[key, wants] = *each;
-            if (key.first == device && entries.count(key) && wants(stream))
-                return route_to(device, key.second);
-        }
+        for (auto each = filters.rbegin(); each != filters.rend(); ++each)
+            if (each->key.first == device && entries.count(each->key) && each->wants(stream))
+                return route_to(device, each->key.second);
         return {};
     }
 
+    // Notes a block that came from a private pool's heap.
     void note(const Block &block) {
         auto found = entries.find({block.device, block.owner});
-        if (found != entries.end() && !found->second.region)
+        if (found != entries.end())
             found->second.addresses.insert(reinterpret_cast<size_t>(block.ptr));
     }
 
-    MempoolId_t owner_of(const SegmentInfo &segment, cupool_pool pool) const {
+    // Several regions may stand for one pool, and then the one that is asked about has it all.
+    MempoolId_t owner_of(const SegmentInfo &segment, cupool_pool pool, MempoolId_t asked) const {
+        if (region_of(segment.device, asked) == pool)
+            return asked;
         for (const auto &[key, entry] : entries) {
             auto address = entry.addresses.lower_bound(segment.address);
-            if (entry.region == pool || (address != entry.addresses.end() &&
-                                         *address < segment.address + segment.total_size))
+            if (region_of(key.first, key.second) == pool ||
+                (address != entry.addresses.end() &&
+                 *address < segment.address + segment.total_size))
                 return key.second;
         }
         return no_pool;

@@ -43,11 +43,12 @@ public abstract class CuPoolObject : IDisposable
 
 /// <summary>
 /// The library checks every handle, so a call needs no reference count to be safe from a release on
-/// another thread: it fails with a stale handle.
+/// another thread: it fails with a stale handle. So does the second of two releases that race. That is why
+/// this is no <see cref="SafeHandle"/>, whose count would slow the making of every buffer.
 /// </summary>
-internal sealed class OwnedHandle : SafeHandle
+internal sealed class OwnedHandle : CriticalHandle
 {
-    public OwnedHandle(ulong value) : base(0, ownsHandle: true) => SetHandle((nint)value);
+    public OwnedHandle(ulong value) : base(0) => SetHandle((nint)value);
 
     public ulong Value => (ulong)handle;
 

@@ -9,7 +9,7 @@ namespace CuPool;
 /// </remarks>
 public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
 {
-    private readonly OwnedHandle handle;
+    private readonly ulong handle;
     private readonly T* start;
     private readonly int length;
     private volatile bool disposed;
@@ -20,8 +20,7 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
         {
             ulong shared;
             Check(cupool_share(buffer.Handle, &shared));
-            handle = new OwnedHandle(shared);
-            GC.SuppressFinalize(handle);
+            handle = shared;
             start = (T*)buffer.Pointer.Address;
             length = (int)buffer.Length;
         }
@@ -64,24 +63,26 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
     /// <inheritdoc/>
     protected override void Dispose(bool disposing)
     {
+        if (disposed)
+            return;
         disposed = true;
-        handle.Dispose();
+        cupool_release(handle);
     }
 
     /// <summary>One pin. Its handle is a struct, so copies of it may be disposed too.</summary>
     private sealed class Hold : IPinnable
     {
-        private OwnedHandle? held;
+        private ulong held;
 
-        public Hold(OwnedHandle handle)
+        public Hold(ulong handle)
         {
-            bool added = false;
-            handle.DangerousAddRef(ref added);
-            held = handle;
+            ulong shared;
+            Check(cupool_share(handle, &shared));
+            held = shared;
         }
 
         MemoryHandle IPinnable.Pin(int elementIndex) => throw new NotSupportedException("Pin the memory itself.");
 
-        public void Unpin() => Interlocked.Exchange(ref held, null)?.DangerousRelease();
+        public void Unpin() => cupool_release(Interlocked.Exchange(ref held, 0));
     }
 }

@@ -1,14 +1,19 @@
 using System.Runtime.CompilerServices;
 using System.Runtime.Loader;
 using CuPool;
+using TensorLibrary;
 
 /// <summary>Loads this program a second time, as a plugin in a collectible load context.</summary>
 internal static class PluginHost
 {
     private static AssemblyLoadContext? loaded;
 
-    public static void RunAndUnload(string whatItDoesWithItsObjects, bool ownCopy)
+    public static unsafe void RunAndUnload(string whatItDoesWithItsObjects, bool ownCopy)
     {
+        // A real driver takes seconds to end a context and start it again.
+        nint primary;
+        Cuda.Check(((delegate* unmanaged<nint*, int, int>)Cuda.Find("cuDevicePrimaryCtxRetain", 7000))(&primary, 0));
+
         WeakReference context = RunAndBeginToUnload(whatItDoesWithItsObjects, ownCopy);
         for (int i = 0; i < 1000 && context.IsAlive; i++)
         {

@@ -3,12 +3,13 @@
 
 has_header() { echo "#include <$1>" | cc -E - >/dev/null 2>&1; }
 
-# Each argument is a program or a header, a colon, and the Debian package that has it.
+# Each argument is a program, a header or a full path, a colon, and the Debian package that has it.
 need() {
     local item missing=() as_root=()
     for item in "$@"; do
         case ${item%:*} in
         *.h) has_header "${item%:*}" ;;
+        /*) [ -e "${item%:*}" ] ;;
         *) has "${item%:*}" ;;
         esac || missing+=("${item#*:}")
     done
@@ -26,15 +27,18 @@ need() {
 
 # Installs conda-forge packages into .tools/NAME. It fails if there is no program to do it with.
 from_conda_forge() {
-    local prefix=$root/.tools/$1 tool
+    local prefix=$root/.tools/$1 tool output
     shift
     [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
     for tool in micromamba mamba conda; do
         has $tool || continue
+        # A minimal Debian has no certificates, and micromamba brings none.
+        ! has apt-get || need /etc/ssl/certs/ca-certificates.crt:ca-certificates
         echo "dev: installing $*"
         rm -rf "$prefix"
-        $tool create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null ||
-            die "$tool could not install $*"
+        # With -q, micromamba would not say why it failed.
+        output=$($tool create -y -p "$prefix" --override-channels -c conda-forge "$@" 2>&1) ||
+            die "$tool could not install $*: $output"
         echo "$*" >"$prefix/.packages"
         return 0
     done

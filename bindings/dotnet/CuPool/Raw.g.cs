@@ -386,9 +386,9 @@ public static unsafe class Native
     /// <summary>pinned host memory, but reused in stream order</summary>
     public const uint CUPOOL_POINTER_SPILLED = 8;
     /// <summary>The call never waits, and runs no callback. It gives a block only if its stream's
-    /// heap has one at hand, and otherwise succeeds with a result of 0, as it always does with an
-    /// alignment, a tag or a source. It is for a caller that holds a lock, and would drop it to
-    /// allocate without the flag.</summary>
+    /// heap has one at hand, and otherwise succeeds with a result of 0, as it always does with any
+    /// other option set. It is for a caller that holds a lock, and would drop it to allocate
+    /// without the flag.</summary>
     public const uint CUPOOL_ALLOC_TRY = 1;
     /// <summary>The caller has ordered the stream after the block's allocation, as with an event.
     /// The mark then only delays the block's reuse: nothing waits, and no capture can be

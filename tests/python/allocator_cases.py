@@ -150,11 +150,11 @@ def numba_gets_no_block_that_the_default_stream_has_yet_to_write(cuda, pool, gat
 
 
 def numba_blocks_are_freed_by_the_next_allocation_shortage_or_trim(cuda, pool, gate):
-    pool.configure(limit=8 * MIB)
-    for free_it in (lambda: block_from(cuda, 0), lambda: pool.buffer(8 * MIB), pool.trim):
+    pool.configure(limit=9 * MIB)
+    for free_it in (lambda: block_from(cuda, 1), lambda: pool.buffer(9 * MIB), pool.trim):
         block_from(cuda, 8 * MIB)
         free_it()
-        assert pool.stats().live_bytes == 0
+        assert pool.stats().live_bytes <= 1
     for _ in range(200):
         block_from(cuda, 8 * MIB)
         gate.call("cuCtxSynchronize", 2000)

@@ -383,7 +383,7 @@ static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
 
 /* Whether a graph may use any of the arena's memory, so that it must keep all of it. */
 static inline bool arena_is_held(const Arena *arena) {
-    return arena->graph_heap && arena->graph_heap->holds && !arena->pool->device->lost;
+    return arena->graph_heap && arena->graph_heap->holds && !arena->stream->device->lost;
 }
 
 static inline Segment *segment_of(Span *span) {

@@ -69,7 +69,7 @@ static void visit_whole(const Segment *segment, SegmentVisitor *visit, void *arg
 void segments_visit(const Pool *pool, SegmentVisitor *visit, void *argument) {
     RangeKey position = {0};
     for (Segment *segment; (segment = segment_lock_next(false, 0, UINT64_MAX, &position));) {
-        bool wanted = segment_pool(segment) == pool &&
+        bool wanted = segment->arena && segment->arena->pool == pool &&
                       (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT);
         if (wanted)
             (segment->span.first ? visit_runs : visit_whole)(segment, visit, argument);

@@ -50,7 +50,7 @@ GPU_TEST(graph_heaps, a_capture_reuses_its_temporaries_however_they_are_freed) {
         cupool_ptr result = raw_on(rig, rig->a, UINT64_C(64) * STEPS);
         cupool_ptr first = 0;
         capture_begin(native);
-        for (uint8_t i = 0; i < STEPS; i++) {
+        for (uint8_t i = 0; i < (uint8_t)STEPS; i++) {
             cupool_buffer buffer = i % 4 ? 0 : buffer_on(rig, rig->a, sizes[size]);
             cupool_ptr ptr = buffer ? address_of(buffer) : raw_on(rig, rig->a, sizes[size]);
             first = first ? first : ptr;
@@ -69,7 +69,7 @@ GPU_TEST(graph_heaps, a_capture_reuses_its_temporaries_however_they_are_freed) {
         CHECK(stats.graph_bytes >= sizes[size] && stats.graph_bytes <= sizes[size] + 64 * KIB);
 
         NATIVE(cuGraphLaunch(executable, native));
-        for (uint8_t i = 0; i < STEPS; i++)
+        for (uint8_t i = 0; i < (uint8_t)STEPS; i++)
             CHECK(has_bytes(result + UINT64_C(64) * i, i, 64, rig->a));
         OK(cupool_free(result, rig->a));
         see_nothing_reserved(rig, executable);
@@ -157,7 +157,7 @@ GPU_TEST(graph_heaps, graphs_that_share_a_heap_take_the_memory_of_one) {
     cupool_ptr results[GRAPHS];
     cupool_ptr last = 0;
     FAILS(cupool_graph_heap_join(heap, rig->a), INVALID_ARGUMENT, "begin the capture");
-    for (uint8_t i = 0; i < GRAPHS; i++) {
+    for (uint8_t i = 0; i < (uint8_t)GRAPHS; i++) {
         capture_begin(native);
         OK(cupool_graph_heap_join(heap, rig->a));
         /* One graph's temporary is freed in its capture, after it, or in the next. */
@@ -174,7 +174,7 @@ GPU_TEST(graph_heaps, graphs_that_share_a_heap_take_the_memory_of_one) {
     }
     OK(cupool_release(heap));
     CHECK(stats_of(rig->pool).graph_bytes <= 33 * MIB);
-    for (uint8_t i = 0; i < GRAPHS; i++) {
+    for (uint8_t i = 0; i < (uint8_t)GRAPHS; i++) {
         OK(cupool_pool_trim(rig->pool, 0));
         CHECK(stats_of(rig->pool).reserved_bytes >= 32 * MIB);
         NATIVE(cuGraphLaunch(executables[i], native));

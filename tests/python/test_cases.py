@@ -305,7 +305,7 @@ def test_the_promises_name_only_tests_that_exist():
     known = set()
     for files, pattern, separator in [
         ("**/*.c", r"^(?:Test|\w+_TEST)\((\w+),\s+(\w+)", "/"),
-        ("python/test_*.py", r"^def (test)_(\w+)", "_"),
+        ("python/**/*.py", r"^def (test)_(\w+)", "_"),
     ]:
         for path in tests.glob(files):
             known.update(map(separator.join, re.findall(pattern, path.read_text(), re.MULTILINE)))

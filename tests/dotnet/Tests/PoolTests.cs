@@ -122,12 +122,13 @@ public class PoolTests
         using var rig = new Rig();
         (long free, long total) = rig.Device.GetMemory();
         using var allocator = new DeviceAllocator(rig.Device.Native, memoryRatio: 1 - (double)(free - (1024 * MiB)) / total);
-        float before = allocator.GetAllocatedMemoryRatio();
         IDeviceMemory first = allocator.Allocate(640 * MiB);
         Assert.ThrowsAny<OutOfMemoryException>(() => allocator.Allocate(640 * MiB));
+        // Measured only now, since the failure may have taken back what earlier tests left.
+        float before = allocator.GetAllocatedMemoryRatio();
         first.Free();
         Assert.InRange(allocator.Pool.GetStatistics().ReservedBytes, 640 * MiB, 1024 * MiB);
-        Assert.InRange((allocator.GetAllocatedMemoryRatio() - before) * total, -64.0 * MiB, 64.0 * MiB);
+        Assert.InRange((before - allocator.GetAllocatedMemoryRatio()) * total, 576.0 * MiB, 704.0 * MiB);
     }
 
     [Fact]

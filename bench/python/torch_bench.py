@@ -19,7 +19,7 @@ ALLOCATORS = {
 }
 # Each work's label and how many times it runs. The allocators take turns, and the best time counts.
 WORK = {
-    "train": ("GPT-2, 30 training steps", 2),
+    "train": ("GPT-2, 30 training steps", 3),
     "generate": ("GPT-2, generate", 2),
     "one_graph": ("a training step in one graph, 10 times", 1),
     "six_graphs": ("six graphs that share a pool, twice", 1),

@@ -67,7 +67,10 @@ static double now(void) {
 static void print_failure(const char *name, int code) {
     if (code == 1)
         printf("FAIL %s: a check failed\n", name);
-#ifndef _WIN32
+#ifdef _WIN32
+    else if (code == -1)
+        printf("FAIL %s: its process could not be started\n", name);
+#else
     else if (code == -SIGALRM)
         printf("FAIL %s: it hung\n", name);
 #endif

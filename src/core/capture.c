@@ -81,6 +81,7 @@ CUresult capture_follow(Call *call) {
     result = capture_on_death(capture, device, on_graph_death, capture);
     if (result)
         return result;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the call's own ref keeps the record alive. */
     capture->timeline.refs++;
     lock_take(&stream->lock);
     Capture *previous = stream->capture;

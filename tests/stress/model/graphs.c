@@ -166,6 +166,7 @@ static void use_own_memory(const Handle *pool) {
     if (!named)
         OK(cupool_stream_flush, stream);
     mine.graph->nodes += 2;
+    mine.graph->allocates = true;
 }
 
 static void allocate(void) {
@@ -270,7 +271,15 @@ void act_launch_graph(void) {
         order_for(stream, block, true);
     }
     SAY("    on stream %" PRIu32, stream->serial);
-    NATIVE(graph->device, cuGraphLaunch(graph->executable, stream->native));
+    gpu_enter(graph->device);
+    CUresult result = cu.cuGraphLaunch(graph->executable, stream->native);
+    gpu_leave(CUDA_SUCCESS, "cuGraphLaunch", __FILE__, __LINE__);
+    if (result)
+        FAIL("cuGraphLaunch gave %d for a graph of %zu nodes and %u blocks, with %s, %s, that %s",
+             result, graph->nodes, graph->block_count,
+             graph->shares ? "the shared heap" : "no shared heap",
+             graph->allocates ? "with allocation nodes" : "with no allocation node",
+             graph->launched.stream ? "has run before" : "has never run");
     graph->launched = moment_next(stream);
     if (graph->shares)
         shared_launched = graph->launched;

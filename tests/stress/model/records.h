@@ -160,7 +160,8 @@ struct Block {
 struct Graph {
     Device *device;
     CUgraphExec executable;
-    bool shares; /* it has joined the program's graph heap */
+    bool allocates; /* it has allocation nodes */
+    bool shares;    /* it has joined the program's graph heap */
     Block *blocks[GRAPH_BLOCKS];
     unsigned block_count;
     size_t nodes;

@@ -75,8 +75,8 @@ class Allocator final : public CUDAAllocator {
     std::atomic<DeviceIndex> device_count{0};
 
     Gpu &gpu(DeviceIndex device) {
-        TORCH_CHECK(device >= 0 && device < device_count, "Invalid device argument ", int{device},
-                    ": did you call init?");
+        TORCH_CHECK(device >= 0 && device < device_count, "PyTorch has not started GPU ",
+                    int{device}, "; check the index, and call torch.cuda.init first");
         return gpus[device];
     }
 
@@ -173,7 +173,7 @@ class Allocator final : public CUDAAllocator {
 
     void *alloc_on(size_t bytes, CUDAStream stream) {
         TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
-                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
+                         "CUDA out of memory. No GPU has ", bytes, " bytes; check the size");
         Route route;
         if (private_pools.may_route()) {
             Guard guard(mutex);

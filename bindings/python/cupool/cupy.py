@@ -1,5 +1,6 @@
 """cupool under CuPy. The allocator itself is a built-in, in native/cupy.c."""
 
+import functools
 import types
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from ._stream import Stream, stream_for
 
 __all__ = ["install"]
 
+# Py_TPFLAGS_BASETYPE, which an older CuPy's MemoryPointer lacks.
+_ALLOWS_SUBCLASSES = 1 << 10
+
 
 class _Lane(NamedTuple):
     """How to allocate on one of CuPy's streams, on one GPU."""
@@ -24,6 +28,7 @@ class _Lane(NamedTuple):
     # CuPy destroys the native stream only with its object. A block that keeps that object alive can
     # name the stream in its free, so a stream that is dropped leaves no memory behind.
     stream_is_cupys: bool
+    pointer_type: type
     watcher: "weakref.ref[Any]"
 
 
@@ -37,7 +42,6 @@ class _Hooks(NamedTuple):
     get_device: Callable[[], int]
     get_stream: Callable[[], Any]
     memory_type: type
-    pointer_type: type
     lanes: _Lanes
     open_lane: Callable[[int, int, Any], _Lane]
     raise_as_cupys: Callable[[object, Pool, int], None]
@@ -54,12 +58,56 @@ def _raise_as_cupys(error: object, pool: Pool, nbytes: int) -> None:
         raise cupy.cuda.memory.OutOfMemoryError(nbytes, live, limit) from error
 
 
+@functools.cache
+def _non_peers(ordinal: int) -> frozenset[int]:
+    runtime = cupy.cuda.runtime
+    others = set(range(runtime.getDeviceCount())) - {ordinal}
+    return frozenset(each for each in others if not runtime.deviceCanAccessPeer(ordinal, each))
+
+
+def _peer_copying_pointer_type() -> type | None:
+    """A MemoryPointer that copies from a GPU that is no peer, or None if CuPy allows no subclass.
+
+    CuPy makes every copy between GPUs with cudaMemcpy, through the target's pointer. Between GPUs
+    that are not peers, only cudaMemcpyPeer can copy a pool's memory.
+    """
+    cuda = cupy.cuda
+    if not cuda.MemoryPointer.__flags__ & _ALLOWS_SUBCLASSES:
+        return None
+
+    class MemoryPointer(cuda.MemoryPointer):  # type: ignore[misc, name-defined]
+        __slots__ = ()
+
+        def __add__(self, offset: int) -> "MemoryPointer":
+            return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+        __radd__ = __add__
+
+        def copy_from_device(self, src: Any, size: int) -> None:
+            if size and src.device_id in _non_peers(self.device_id):
+                cuda.runtime.memcpyPeer(self.ptr, self.device_id, src.ptr, src.device_id, size)
+            else:
+                super().copy_from_device(src, size)
+
+        def copy_from_device_async(self, src: Any, size: int, stream: Any = None) -> None:
+            if size and src.device_id in _non_peers(self.device_id):
+                on = cuda.get_current_stream() if stream is None else stream
+                cuda.runtime.memcpyPeerAsync(
+                    self.ptr, self.device_id, src.ptr, src.device_id, size, on.ptr
+                )
+            else:
+                super().copy_from_device_async(src, size, stream)
+
+    return MemoryPointer
+
+
 def install(*pools: Pool) -> None:
     """Makes cupool CuPy's allocator, until the next cupy.cuda.set_allocator.
 
     Each GPU gets the given pool that is on it, or else its default pool.
     """
-    routes, lanes, cuda = Routes(pools), _Lanes(), cupy.cuda
+    peer_copying = _peer_copying_pointer_type()
+    routes, lanes, cuda = Routes(pools, needs_peers=not peer_copying), _Lanes(), cupy.cuda
     lanes_if_in_use = weakref.ref(lanes)
 
     def open_lane(key: int, ordinal: int, theirs: Any) -> _Lane:
@@ -68,14 +116,16 @@ def install(*pools: Pool) -> None:
         foreign = getattr(theirs, "_foreign_stream_ref", None)
         is_cupys = type(theirs) is cuda.Stream and foreign is None
         watcher = weakref.ref(theirs, lambda _: (lanes_if_in_use() or _Lanes()).pop(key, None))
-        lane = _Lane(pool, stream_for(theirs.ptr, pool), is_cupys and theirs.ptr != 0, watcher)
+        # CuPy's own type is faster, so it serves wherever it can.
+        pointer_type = peer_copying if peer_copying and _non_peers(ordinal) else cuda.MemoryPointer
+        stream = stream_for(theirs.ptr, pool)
+        lane = _Lane(pool, stream, is_cupys and theirs.ptr != 0, pointer_type, watcher)
         return lanes.setdefault(key, lane)
 
     hooks = _Hooks(
         cuda.runtime.getDevice,
         cuda.get_current_stream,
         cuda.UnownedMemory,
-        cuda.MemoryPointer,
         lanes,
         open_lane,
         _raise_as_cupys,

@@ -2,10 +2,10 @@
 #include "alloc.h"
 
 /* The items of _Hooks in cupy.py. */
-enum { GET_DEVICE, GET_STREAM, MEMORY_TYPE, POINTER_TYPE, LANES, OPEN_LANE, RAISE_AS_CUPYS };
+enum { GET_DEVICE, GET_STREAM, MEMORY_TYPE, LANES, OPEN_LANE, RAISE_AS_CUPYS };
 
 /* The items of _Lane there, which says how to allocate on one of CuPy's streams on one GPU. */
-enum { POOL, STREAM, STREAM_IS_CUPYS };
+enum { POOL, STREAM, STREAM_IS_CUPYS, POINTER_TYPE };
 
 /* Lanes are keyed by the address of CuPy's stream object, shifted to make room for the ordinal. */
 #define ORDINAL_BITS 8
@@ -57,14 +57,15 @@ static Object *allocate_in(Object *hooks, Object *lane, Object *stream, Object *
 }
 
 /* Makes a cupy.cuda.MemoryPointer, which owns the buffer. */
-static Object *point_at(Object *hooks, Object *buffer, Object *nbytes, Object *device) {
+static Object *point_at(Object *hooks, Object *lane, Object *buffer, Object *nbytes,
+                        Object *device) {
     Object *ptr = buffer_get_ptr(buffer, NULL);
     Object *memory =
         ptr ? python.call(python.tuple_item(hooks, MEMORY_TYPE), ptr, nbytes, buffer, device, NULL)
             : NULL;
     Object *offset = memory ? python.new_integer(0) : NULL;
     Object *pointer =
-        offset ? python.call(python.tuple_item(hooks, POINTER_TYPE), memory, offset, NULL) : NULL;
+        offset ? python.call(python.tuple_item(lane, POINTER_TYPE), memory, offset, NULL) : NULL;
     python.drop_reference(offset);
     python.drop_reference(memory);
     python.drop_reference(ptr);
@@ -79,7 +80,7 @@ static Object *cupy_allocate(Object *self, Object **arguments) {
     Object *stream = device ? python.call(python.tuple_item(hooks, GET_STREAM), NULL) : NULL;
     Object *lane = stream ? find_lane(hooks, device, stream) : NULL;
     Object *buffer = lane ? allocate_in(hooks, lane, stream, arguments[1]) : NULL;
-    Object *pointer = buffer ? point_at(hooks, buffer, arguments[1], device) : NULL;
+    Object *pointer = buffer ? point_at(hooks, lane, buffer, arguments[1], device) : NULL;
     python.drop_reference(buffer);
     python.drop_reference(lane);
     python.drop_reference(stream);

@@ -1,19 +1,36 @@
 """As much of CuPy as its allocator meets, for the simulated driver, where CuPy cannot run."""
 
 import ctypes
+import functools
 import os
 import threading
 from types import SimpleNamespace
 
 _driver = ctypes.CDLL(os.environ["CUPOOL_DRIVER"])
-_context = ctypes.c_void_p()
-assert not _driver.cuInit(0) and not _driver.cuDevicePrimaryCtxRetain(ctypes.byref(_context), 0)
+_count = ctypes.c_int()
+assert not _driver.cuInit(0) and not _driver.cuDeviceGetCount(ctypes.byref(_count))
+
+
+@functools.cache
+def _context(ordinal):
+    context = ctypes.c_uint64()
+    assert _driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal) == 0
+    return context.value
+
+
+def _call(name, *numbers):
+    if result := getattr(_driver, name)(*map(ctypes.c_uint64, numbers)):
+        raise RuntimeError(f"{name} gave {result}")
 
 
 class _Current(threading.local):
     def __init__(self):
-        assert _driver.cuCtxSetCurrent(_context) == 0
         self.streams = []
+        self.use(0)
+
+    def use(self, ordinal):
+        _call("cuCtxSetCurrent", _context(ordinal))
+        self.ordinal = ordinal
 
 
 _current = _Current()
@@ -45,6 +62,30 @@ class Stream(ExternalStream):
         assert not self.ptr or _driver.cuStreamDestroy(ctypes.c_void_p(self.ptr)) == 0
 
 
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+
+    def copy_from_device(self, src, size):
+        _call("cuMemcpyAsync", self.ptr, src.ptr, size, 0)
+
+    def copy_from_device_async(self, src, size, stream=None):
+        _call("cuMemcpyAsync", self.ptr, src.ptr, size, (stream or cuda.get_current_stream()).ptr)
+
+
+def _copy_peer(dst, to, src, source, size, stream=0):
+    _call("cuMemcpyPeerAsync", dst, _context(to), src, _context(source), size, stream)
+
+
+def _can_access_peer(ordinal, peer):
+    can = ctypes.c_int()
+    assert _driver.cuDeviceCanAccessPeer(ctypes.byref(can), ordinal, peer) == 0
+    return can.value
+
+
 class OutOfMemoryError(MemoryError):
     pass
 
@@ -57,12 +98,19 @@ _null = Stream(null=True)
 cuda = SimpleNamespace(
     ExternalStream=ExternalStream,
     Stream=Stream,
-    MemoryPointer=lambda mem, offset: SimpleNamespace(mem=mem, ptr=mem.ptr + offset),
+    MemoryPointer=MemoryPointer,
     UnownedMemory=lambda ptr, size, owner, gpu: SimpleNamespace(
         ptr=ptr, size=size, owner=owner, device_id=gpu
     ),
     get_current_stream=lambda: [_null, *_current.streams][-1],
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-    runtime=SimpleNamespace(getDevice=lambda: 0),
+    runtime=SimpleNamespace(
+        deviceCanAccessPeer=_can_access_peer,
+        getDevice=lambda: _current.ordinal,
+        getDeviceCount=lambda: _count.value,
+        memcpyPeer=_copy_peer,
+        memcpyPeerAsync=_copy_peer,
+        setDevice=_current.use,
+    ),
     set_allocator=_set_allocator,
 )

@@ -23,7 +23,8 @@ typedef struct Request {
 
 static bool allocate_with_options(Allocator allocator, const Request *request, uint64_t *out) {
     char source[LABEL_BYTES];
-    cupool_alloc_options options = {.struct_size = sizeof options, .alignment = request->alignment};
+    cupool_alloc_options options = {
+        .struct_size = sizeof options, .alignment = request->alignment, .tag = label_tag()};
     Object *tag = NULL;
     if (request->tag != package.none) {
         tag = python.call_with(package.encoded, "Os", request->tag, "tag");
@@ -31,7 +32,7 @@ static bool allocate_with_options(Allocator allocator, const Request *request, u
             return false;
         options.tag = python.bytes_of(tag);
     }
-    label_options(&options, source);
+    options.source = label_source(source);
     cupool_status status = CUPOOL_OK;
     WITHOUT_GIL (thread)
         status = allocator.with_options(resource_handle(request->pool), request->bytes,

@@ -113,7 +113,9 @@ static void write_line(Object *frame, char *source) {
 }
 
 /* Leaves source empty if there is no such line, and any exception under way as it is. */
-static void find_source(char *source) {
+const char *label_source(char source[LABEL_BYTES]) {
+    if (!package.skipped_packages)
+        return NULL;
     Object *error[3];
     python.fetch_error(&error[0], &error[1], &error[2]);
     Object *frame = users_frame(python.current_frame());
@@ -124,15 +126,7 @@ static void find_source(char *source) {
         write_line(frame, source);
     python.drop_reference(frame);
     python.restore_error(error[0], error[1], error[2]);
-}
-
-void label_options(cupool_alloc_options *options, char *source) {
-    if (!options->tag && thread_tag[0])
-        options->tag = thread_tag;
-    if (package.skipped_packages) {
-        find_source(source);
-        options->source = source;
-    }
+    return source;
 }
 
 EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
@@ -141,16 +135,14 @@ EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupoo
     if (!label_is_wanted() && !heap)
         return cupool_alloc(pool, bytes, stream, out);
     char source[LABEL_BYTES];
-    cupool_alloc_options options = {.struct_size = sizeof options,
-                                    .tag = thread_tag[0] ? thread_tag : NULL,
-                                    .graph_heap = heap,
-                                    .address = address};
+    cupool_alloc_options options = {
+        .struct_size = sizeof options, .tag = label_tag(), .graph_heap = heap, .address = address};
     /* A thread that Python does not know has no frames, and may hold locks that nothing expects to
      * be held while it waits for the GIL. */
     if (package.skipped_packages && !gil_is_forbidden && python.is_running() &&
         python.thread_state()) {
         int state = python.take_lock();
-        label_options(&options, source);
+        options.source = label_source(source);
         python.drop_lock(state);
     }
     return cupool_alloc_ex(pool, bytes, stream, &options, out);

@@ -15,8 +15,12 @@ static inline bool label_is_wanted(void) {
     return thread_tag[0] || package.skipped_packages;
 }
 
-/* Gives options the thread's tag if they have none, and the source line, which it writes into
- * source. The caller holds the GIL. */
-void label_options(cupool_alloc_options *options, char *source);
+static inline const char *label_tag(void) {
+    return thread_tag[0] ? thread_tag : NULL;
+}
+
+/* Writes the user's line into source and returns that, or returns null if lines are not wanted. The
+ * caller holds the GIL. */
+const char *label_source(char source[LABEL_BYTES]);
 
 #endif

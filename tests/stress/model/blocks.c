@@ -255,6 +255,10 @@ void act_ask_pointer(void) {
     EQUAL(info.pool_id, block->pool ? block->pool->id : 0);
     EQUAL(info.memory, block->memory);
     EQUAL(info.flags, block_flags(block));
+    int32_t ordinal;
+    uint32_t memory;
+    OK(cupool_pointer_locate, ptr, &ordinal, &memory);
+    CHECK(ordinal == info.ordinal && memory == info.memory);
     if (!has_room(POOL) || !one_in(4))
         return;
     OK(cupool_pointer_get_pool, ptr, &pool);

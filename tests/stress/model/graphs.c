@@ -273,10 +273,13 @@ void act_launch_graph(void) {
     SAY("    on stream %" PRIu32, stream->serial);
     gpu_enter(graph->device);
     CUresult result = cu.cuGraphLaunch(graph->executable, stream->native);
+    /* A sync tells a fault on the GPU, which is sticky, from a launch that the driver refused. */
+    CUresult synced = result ? cu.cuStreamSynchronize(stream->native) : CUDA_SUCCESS;
     gpu_leave(CUDA_SUCCESS, "cuGraphLaunch", __FILE__, __LINE__);
     if (result)
-        FAIL("cuGraphLaunch gave %d for a graph of %zu nodes and %u blocks, with %s, %s, that %s",
-             result, graph->nodes, graph->block_count,
+        FAIL("cuGraphLaunch gave %d, and then a sync %d, for a graph of %zu nodes and %u blocks, "
+             "with %s, %s, that %s",
+             result, synced, graph->nodes, graph->block_count,
              graph->shares ? "the shared heap" : "no shared heap",
              graph->allocates ? "with allocation nodes" : "with no allocation node",
              graph->launched.stream ? "has run before" : "has never run");

@@ -19,14 +19,16 @@
 #define GROUP_BLOCKS      16
 
 /* A graph's heap grows by about this fraction of what it has. */
-#define GRAPH_SHARE 4
+#define GRAPH_SHARE 8
 
 static uint64_t minimal_span(uint64_t needed) {
     return round_up(max_u64(needed, HEAP_MIN_SPAN), MINIMAL_STEP);
 }
 
+/* A block of exactly one driver step would pin two in a usual span. The workspace that cuBLAS keeps
+ * for each stream is such a block. */
 static uint64_t usual_span(uint64_t needed, uint64_t usual) {
-    return needed < usual
+    return needed < usual && needed != DRIVER_POOL_STEP
                ? usual
                : round_up(needed, usual < DRIVER_POOL_STEP ? HEAP_MIN_SPAN : DRIVER_POOL_STEP);
 }

@@ -254,6 +254,18 @@ GPU_TEST(graph_heaps, many_small_graphs_take_little) {
     see_nothing_reserved(rig, instantiate(graphs[0]));
 }
 
+GPU_TEST(graph_heaps, a_heap_grows_ahead_by_at_most_an_eighth) {
+    need_driver_pool();
+    use_ordinary_memory(rig, 0);
+    CUstream native = native_of(rig->a);
+    capture_begin(native);
+    cupool_ptr blocks[] = {raw_on(rig, rig->a, 160 * MIB), raw_on(rig, rig->a, MIB)};
+    CHECK(stats_of(rig->pool).graph_bytes <= 180 * MIB);
+    for (int i = 0; i < 2; i++)
+        OK(cupool_free(blocks[i], 0));
+    see_nothing_reserved(rig, instantiate(capture_end(native, 0)));
+}
+
 GPU_TEST(graph_heaps, a_dead_graphs_memory_serves_the_next_with_no_trim) {
     use_ordinary_memory(rig, 0);
     CUstream native = native_of(rig->a);

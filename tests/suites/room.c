@@ -27,6 +27,17 @@ GPU_TEST(room, a_block_that_stays_does_not_pin_a_large_temporary) {
     drop_ballast(ballast);
 }
 
+/* cuBLAS keeps such a workspace for each stream that PyTorch multiplies on. */
+GPU_TEST(room, a_block_of_one_driver_step_pins_only_that) {
+    need_driver_pool();
+    need_cache(rig);
+    cupool_ptr workspace = raw_on(rig, rig->a, 32 * MIB);
+    OK(cupool_free(raw_on(rig, rig->a, 24 * MIB), 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 32 * MIB);
+    OK(cupool_free(workspace, 0));
+}
+
 GPU_TEST(room, a_huge_block_is_reused_only_by_one_of_about_its_size) {
     need_driver_pool();
     need_cache(rig);

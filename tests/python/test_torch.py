@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).with_name("under_torch")
-RUNS = list(
-    itertools.product(
+RUNS = [
+    *itertools.product(
         sorted(path.stem for path in FOLDER.glob("check_*.py")),
         ("default", "expandable", "pytorch"),
-    )
-)
+    ),
+    ("without_a_compiler", "hooks"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -79,26 +80,21 @@ def test_running_out_in_a_mem_pool_does_not_deadlock_with_a_thread_that_polls(ru
     run("torch", code)
 
 
-def test_without_a_compiler_the_plain_hooks_serve(run):
-    code = """
+def test_nccls_registration_and_a_mem_pool_of_managed_memory_are_refused(run, tmp_path):
+    code = f"""
         import os, pytest, torch, cupool
 
-        os.environ["CXX"] = "no-such-compiler"
-        with pytest.warns(RuntimeWarning, match="no-such-compiler.*do not work: memory statistics"):
-            cupool.torch.install()
-        pool, ones = cupool.Device(0).pool, torch.ones(1 << 20, device="cuda")
-        ones.record_stream(torch.cuda.Stream())
-        assert pool.stats().live_bytes == 4 << 20 and ones.sum() == 1 << 20
-        with pytest.raises(torch.OutOfMemoryError):
-            torch.empty(1 << 40, device="cuda")
-        for lost in (torch.cuda.memory_allocated, torch.cuda.memory_snapshot, torch.cuda.MemPool):
-            with pytest.raises(RuntimeError, match="does not yet support"):
-                lost()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            result = ones + 1 + 1 + 1 + 1
-        graph.replay()
-        assert result.max() == 5 and pool.stats().graph_bytes <= 12 << 20
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+        cupool.torch.install(cupool.Pool(cupool.Device(0), kind="managed"))
+        store = "file://{tmp_path}/store"
+        torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
+        with pytest.raises(RuntimeError, match="cupool does not support .*; unset TORCH_NCCL"):
+            torch.distributed.all_reduce(torch.ones(8, device="cuda"))
+        torch.distributed.destroy_process_group()
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+            with pytest.raises(RuntimeError, match="cupool.*; use a pool of the GPU's own memory"):
+                torch.ones(8, device="cuda")
+        assert torch.ones(8, device="cuda").sum() == 8
         print("done")
     """
     run("torch", code)

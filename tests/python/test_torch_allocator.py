@@ -189,3 +189,22 @@ def test_settings_for_pytorchs_own_allocator_are_not_ignored_in_silence(site):
     site.run(
         code, PYTORCH_CUDA_ALLOC_CONF="pinned_reserve_segment_size_mb:8, expandable_segments:True"
     )
+
+
+def test_nccls_tracker_is_refused_but_never_inside_its_constructor(site):
+    code = """
+        import os
+
+        cupool.torch.install()
+        act("init", 1)
+        refused = "cupool does not support trace trackers"
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "0"
+        with pytest.raises(RuntimeError, match=refused):
+            act("attach_tracker")
+        assert act("segments") == 0
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+        act("attach_tracker")
+        with pytest.raises(RuntimeError, match=refused):
+            act("segments")
+    """
+    site.run(code)

@@ -150,6 +150,8 @@ uint64_t act(const std::string &verb, uint64_t a, uint64_t b, uint64_t c) {
             .current;
     } else if (verb == "segments") {
         return caching::snapshot().segments.size();
+    } else if (verb == "attach_tracker") {
+        allocator->attachAllocatorTraceTracker({});
     } else if (verb == "set_percent") {
         allocator->setMemoryFraction(static_cast<double>(a) / 100, active_gpu);
     } else if (verb == "empty_cache") {

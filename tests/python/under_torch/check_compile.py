@@ -8,25 +8,11 @@ from torch import nn
 from torch._inductor import cudagraph_trees
 
 
-def train(model, forward):
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    torch.manual_seed(1)
-    losses = []
-    for _ in range(6):
-        optimizer.zero_grad()
-        loss = forward(torch.randn(64, 128, device="cuda")).square().mean()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
-
-
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_a_compiled_model_trains_as_an_eager_one_does(mode):
-    eager = nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)).cuda()
-    model = copy.deepcopy(eager)
-    losses = train(model, torch.compile(model, mode=mode))
-    assert losses == pytest.approx(train(eager, eager), rel=1e-3)
+def test_a_compiled_model_trains_as_an_eager_one_does(train, mode):
+    eager = nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 256)).cuda()
+    compiled = torch.compile(copy.deepcopy(eager), mode=mode)
+    assert train(compiled) == pytest.approx(train(eager), rel=1e-3)
 
 
 def test_graphs_that_branch_restore_the_allocators_state():

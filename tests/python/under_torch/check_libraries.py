@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch import nn
+from torch import distributed, nn
 
 
 def test_cudnn_benchmarks_its_algorithms():
@@ -72,21 +72,15 @@ def test_lightning_monitors_the_device(tmp_path):
     assert sizes and min(sizes) > 0
 
 
-def train(model):
-    optimizer = torch.optim.AdamW(model.parameters(), 0.01)
-    torch.manual_seed(1)
-    losses = []
-    for _ in range(4):
-        optimizer.zero_grad()
-        loss = model(torch.randn(32, 256, device="cuda")).square().mean()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
+@pytest.fixture(scope="module")
+def one_rank(tmp_path_factory):
+    store, gpu = tmp_path_factory.mktemp("nccl") / "store", torch.device("cuda:0")
+    distributed.init_process_group("nccl", f"file://{store}", rank=0, world_size=1, device_id=gpu)
+    yield distributed.group.WORLD._get_backend(gpu)
+    distributed.destroy_process_group()
 
 
-def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(tmp_path):
-    from torch import distributed
+def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank):
     from torch.distributed import fsdp
 
     def shard_each_layer(model):
@@ -96,13 +90,14 @@ def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(tmp_path):
 
     model = nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).cuda()
     expected = train(copy.deepcopy(model))
-    distributed.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        for wrap in (
-            nn.parallel.DistributedDataParallel,
-            fsdp.FullyShardedDataParallel,
-            shard_each_layer,
-        ):
-            assert train(wrap(copy.deepcopy(model))) == pytest.approx(expected, rel=1e-4)
-    finally:
-        distributed.destroy_process_group()
+    for wrap in (
+        nn.parallel.DistributedDataParallel,
+        fsdp.FullyShardedDataParallel,
+        shard_each_layer,
+    ):
+        assert train(wrap(copy.deepcopy(model))) == pytest.approx(expected, rel=1e-4)
+
+
+def test_registering_a_mem_pool_with_nccl_is_refused(pool, one_rank):
+    with pytest.raises(RuntimeError, match=r"cupool does not support .*register no MemPool"):
+        one_rank.register_mem_pool(torch.cuda.MemPool())

@@ -147,23 +147,11 @@ def new_model():
     return nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).cuda()
 
 
-def train(stages, steps=4):
-    optimizer = torch.optim.SGD([each for stage in stages for each in stage.parameters()], 0.1)
-    torch.manual_seed(1)
-    losses = []
-    for _ in range(steps):
-        optimizer.zero_grad()
-        loss = stages[1](stages[0](torch.randn(64, 256, device="cuda"))).square().mean()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses
-
-
-def test_graphed_callables_train_as_eager_ones_do():
+def test_graphed_callables_train_as_eager_ones_do(train):
     samples = [(torch.randn(64, 256, device="cuda", requires_grad=each),) for each in (False, True)]
     graphed = torch.cuda.make_graphed_callables((new_model(), new_model()), tuple(samples))
-    assert train(graphed) == pytest.approx(train((new_model(), new_model())), rel=1e-4)
+    expected = train(nn.Sequential(new_model(), new_model()))
+    assert train(nn.Sequential(*graphed)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_model_and_its_graph_survive_a_pause_of_the_whole_pool(pool):

@@ -1,7 +1,7 @@
 """Checks that test_torch.py runs in processes of their own, since installing is for good.
 
-ALLOCATOR is "default", "expandable" or "pytorch". Most checks are ordinary PyTorch code, and
-passing on PyTorch's own allocator shows that they ask only for what it does.
+ALLOCATOR is "default", "expandable", "hooks" or "pytorch". Most checks are ordinary PyTorch code,
+and passing on PyTorch's own allocator shows that they ask only for what it does.
 """
 
 import gc
@@ -16,6 +16,11 @@ ALLOCATOR = os.environ["ALLOCATOR"]
 POOL = None
 if ALLOCATOR != "pytorch":
     POOL = cupool.Pool(cupool.Device(0), expandable=ALLOCATOR == "expandable")
+if ALLOCATOR == "hooks":
+    os.environ["CXX"] = "no-such-compiler"
+    with pytest.warns(RuntimeWarning, match="no-such-compiler.*do not work: memory statistics"):
+        cupool.torch.install(POOL)
+elif POOL:
     cupool.torch.install(POOL)
     assert torch.cuda.get_allocator_backend() == "cupool"
 
@@ -23,6 +28,25 @@ if ALLOCATOR != "pytorch":
 @pytest.fixture
 def pool():
     return POOL or pytest.skip("it is for cupool alone")
+
+
+@pytest.fixture
+def train():
+    """Gives the losses of a few steps, on the same batches of 256 features each time."""
+
+    def losses_of(model):
+        optimizer = torch.optim.AdamW(model.parameters(), 0.001)
+        torch.manual_seed(1)
+        losses = []
+        for _ in range(6):
+            optimizer.zero_grad()
+            loss = model(torch.randn(64, 256, device="cuda")).square().mean()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses
+
+    return losses_of
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,9 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/flat_hash_map.h>
 
+#include <cstdlib>
 #include <mutex>
+#include <string_view>
 
 namespace cupool {
 namespace {
@@ -48,6 +50,20 @@ bool is_capturing(CUDAStream stream) {
     return status != cudaStreamCaptureStatusNone;
 }
 
+bool nccl_registers_all_tensors() {
+    auto is_on = [](const char *name) {
+        const char *value = std::getenv(name);
+        return value && *value && std::string_view(value) != "0";
+    };
+    return is_on("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK") ||
+           is_on("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+}
+
+[[noreturn]] void refuse_trackers() {
+    refuse("trace trackers, which register tensors with NCCL",
+           "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, and register no MemPool");
+}
+
 // The live blocks of a private pool, as torch.compile's graphs save and restore them.
 struct Checkpoint : AllocatorState {
     MempoolId_t owner;
@@ -73,6 +89,7 @@ class Allocator final : public CUDAAllocator {
     History history;
     std::vector<OutOfMemoryObserver> observers;
     std::atomic<DeviceIndex> device_count{0};
+    std::atomic<bool> refuses_snapshots{false};
 
     Gpu &gpu(DeviceIndex device) {
         TORCH_CHECK(device >= 0 && device < device_count, "PyTorch has not started GPU ",
@@ -406,6 +423,8 @@ class Allocator final : public CUDAAllocator {
     SnapshotInfo snapshot(MempoolId_t id) override {
         bool with_traces = true;
 #endif
+        if (refuses_snapshots)
+            refuse_trackers();
         SnapshotInfo made{};
         for (DeviceIndex device = 0; device < device_count; device++) {
             for (cupool_pool pool : pools_on(device)) {
@@ -596,9 +615,12 @@ class Allocator final : public CUDAAllocator {
             refuse("turning the cache off while it runs", "set CUPOOL_DIRECT=1 before starting");
     }
 
+    // An exception in the constructor of NCCL's process group aborts the process. A communicator
+    // takes a snapshot before it registers anything, so that is where the refusal comes instead.
     void attachAllocatorTraceTracker(AllocatorTraceTracker /*tracker*/) override {
-        refuse("trace trackers, which register tensors with NCCL",
-               "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, and register no MemPool");
+        if (!nccl_registers_all_tensors())
+            refuse_trackers();
+        refuses_snapshots = true;
     }
 
     ShareableHandle shareIpcHandle(void * /*ptr*/) override {

@@ -1,6 +1,7 @@
 """torch.compile, by default and with CUDA graphs."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ from torch._inductor import cudagraph_trees
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_a_compiled_model_trains_as_an_eager_one_does(train, mode):
-    eager = nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 256)).cuda()
+    eager = nn.Sequential(nn.Linear(128, 512), nn.GELU(), nn.Linear(512, 128)).cuda()
     compiled = torch.compile(copy.deepcopy(eager), mode=mode)
+    train = functools.partial(train, shape=(64, 128), steps=6)
     assert train(compiled) == pytest.approx(train(eager), rel=1e-3)
 
 

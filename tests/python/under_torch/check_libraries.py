@@ -1,6 +1,7 @@
 """cuDNN, Transformers, Lightning, DDP and FSDP."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -89,6 +90,7 @@ def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank)
         return model
 
     model = nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).cuda()
+    train = functools.partial(train, shape=(32, 256), method=torch.optim.AdamW, rate=0.01)
     expected = train(copy.deepcopy(model))
     for wrap in (
         nn.parallel.DistributedDataParallel,

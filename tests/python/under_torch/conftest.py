@@ -32,15 +32,18 @@ def pool():
 
 @pytest.fixture
 def train():
-    """Gives the losses of a few steps, on the same batches of 256 features each time."""
+    """Gives the losses of a few steps, on the same batches each time.
 
-    def losses_of(model):
-        optimizer = torch.optim.AdamW(model.parameters(), 0.001)
+    SGD is the default, since AdamW would hide a gradient of the wrong size.
+    """
+
+    def losses_of(model, *, shape=(64, 256), steps=4, method=torch.optim.SGD, rate=0.1):
+        optimizer = method(model.parameters(), rate)
         torch.manual_seed(1)
         losses = []
-        for _ in range(6):
+        for _ in range(steps):
             optimizer.zero_grad()
-            loss = model(torch.randn(64, 256, device="cuda")).square().mean()
+            loss = model(torch.randn(shape, device="cuda")).square().mean()
             loss.backward()
             optimizer.step()
             losses.append(loss.item())

@@ -71,6 +71,29 @@ def test_cupy_copies_between_gpus_whether_or_not_they_are_peers(
     assert child(code).split() == ["efghabef", str(peers == "1")]
 
 
+def test_a_cupy_that_allows_no_subclass_is_warned_of_gpus_that_are_not_peers(
+    gpu, child, monkeypatch
+):
+    if not os.environ.get("CUPOOL_DRIVER"):
+        pytest.skip("it needs two simulated GPUs")
+    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
+    monkeypatch.setenv("CUPOOL_SIM_PEERS", "0")
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(HERE / "stand_ins")!r})
+        import cupool, cupy, pytest
+
+        # Like that CuPy's MemoryPointer, slice takes two arguments and allows no subclass.
+        cupy.cuda.MemoryPointer = slice
+        cupool.cupy.install()
+        first = cupy.cuda.alloc(8)
+        cupy.cuda.runtime.setDevice(1)
+        with pytest.warns(RuntimeWarning, match="no peer.*a plain Pool"):
+            print(type(first).__name__, type(cupy.cuda.alloc(8)).__name__)
+    """
+    assert child(code).split() == ["slice", "slice"]
+
+
 def test_cupy_sends_each_of_its_copies_through_the_targets_pointer(run):
     """With one GPU, this declares that it is not its own peer."""
     code = """

@@ -211,7 +211,7 @@ def test_a_frameworks_gpus_reach_each_others_pools_or_it_warns(child, monkeypatc
             blocks = [routes[ordinal].alloc(64) for ordinal in (0, 1)]
         for gpu in gpus:
             gpu.stream.synchronize()
-        # Numba copies between GPUs with this call, whether or not they are peers.
+        # This stands for a framework that never makes the peer call.
         driver = ctypes.CDLL(os.environ["CUPOOL_DRIVER"])
         driver.cuCtxSetCurrent(ctypes.c_void_p(gpus[0].native))
         if any("a plain Pool" in str(each.message) for each in caught):

@@ -27,6 +27,8 @@ typedef struct Family {
     cupool_buffer buffer;
     cupool_ptr ptr;
     atomic_bool churning, done;
+    uint64_t heap_calls_in_the_race;
+    int child_status;
 } Family;
 
 static bool host_works(void) {
@@ -58,38 +60,78 @@ static int live_as_a_child(const Family *family) {
     return host_works() ? 0 : 3;
 }
 
+/* AddressSanitizer does not lock its allocator around a fork. If another thread is inside malloc or
+ * free at that moment, the child can hang in its own next call. The sanitizers call these hooks, so
+ * that a thread which races a fork can prove that it stays out of both. */
+static _Thread_local uint64_t heap_calls;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the runtimes' names. */
+void __sanitizer_malloc_hook(const volatile void *memory, size_t bytes) {
+    (void)memory;
+    (void)bytes;
+    heap_calls++;
+}
+
+void __sanitizer_free_hook(const volatile void *memory) {
+    (void)memory;
+    heap_calls++;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+/* A direct pool calls malloc for each block, so only a cached one allocates here. */
+static void take_each_lock(const Family *family, bool cached) {
+    const Rig *rig = family->rig;
+    cupool_handle shared[2];
+    if (cached)
+        OK(cupool_release(buffer_on(rig, rig->a, 100)));
+    OK(cupool_share(family->buffer, &shared[0]));
+    OK(cupool_share(rig->pool, &shared[1]));
+    OK(cupool_release(shared[0]));
+    OK(cupool_release(shared[1]));
+}
+
+static void churn(Family *family) {
+    bool cached = is_cached(family->rig);
+    /* The first wait for a lock would read the CPU quota with fopen, which calls malloc. The
+     * library reads it only once, so have it do that before the forks begin. */
+    uint32_t workers;
+    OK(cupool_workers_get_limit(&workers));
+    take_each_lock(family, cached);
+    heap_calls = 0;
+    family->churning = true;
+    while (!family->done)
+        take_each_lock(family, cached);
+    family->heap_calls_in_the_race = heap_calls;
+}
+
 static void fork_or_churn(void *argument, int index) {
     Family *family = argument;
-    const Rig *rig = family->rig;
-    /* Once warm, this takes each of the library's locks but never calls malloc, whose lock a
-     * sanitizer would leave held in the child. */
-    for (bool cached = is_cached(rig); index && !family->done; family->churning = true) {
-        cupool_handle shared[2];
-        if (cached)
-            OK(cupool_release(buffer_on(rig, rig->a, 100)));
-        OK(cupool_share(family->buffer, &shared[0]));
-        OK(cupool_share(rig->pool, &shared[1]));
-        OK(cupool_release(shared[0]));
-        OK(cupool_release(shared[1]));
+    if (index) {
+        churn(family);
+        return;
     }
     while (!family->churning)
         usleep(100);
-    for (int i = 0; !index && i < 20; i++) {
-        int status = -1;
+    for (int i = 0; i < 20 && !family->child_status; i++) {
         pid_t child = fork();
         if (child == 0)
             _exit(live_as_a_child(family));
-        waitpid(child, &status, 0);
-        EQUAL((uint64_t)status, 0);
+        CHECK(waitpid(child, &family->child_status, 0) == child);
     }
     family->done = true;
 }
 
 ANY_TEST(process, a_child_forked_mid_call_drops_everything_and_harms_nothing, ALONE("forks")) {
-    Family family = {rig, buffer_on(rig, rig->a, 4096), raw_on(rig, rig->a, 4096), false, false};
+    Family family = {
+        .rig = rig, .buffer = buffer_on(rig, rig->a, 4096), .ptr = raw_on(rig, rig->a, 4096)};
     set_bytes(address_of(family.buffer), 1, 4096, rig->b);
     set_bytes(family.ptr, 2, 4096, rig->a);
+    /* The simulated driver calls free when it finishes work, on whichever thread called it. */
+    OK(cupool_stream_synchronize(rig->a));
+    OK(cupool_stream_synchronize(rig->b));
     on_threads(2, fork_or_churn, &family);
+    EQUAL(family.heap_calls_in_the_race, 0);
+    EQUAL((uint64_t)family.child_status, 0);
     CHECK(has_bytes(address_of(family.buffer), 1, 4096, rig->b) &&
           has_bytes(family.ptr, 2, 4096, rig->a));
     OK(cupool_release(family.buffer));

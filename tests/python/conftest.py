@@ -31,6 +31,18 @@ def gpu():
         pytest.skip(f"there is no GPU, real or simulated: {error}")
 
 
+@pytest.fixture
+def simulator(gpu):
+    if not os.environ.get("CUPOOL_DRIVER"):
+        pytest.skip("it needs the simulated driver")
+
+
+@pytest.fixture
+def two_gpus(simulator, monkeypatch):
+    """Gives two simulated GPUs to the processes that a test starts."""
+    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
+
+
 def rig_on(device):
     streams = [cupool.Stream(device, non_blocking=True) for _ in range(2)]
     return SimpleNamespace(device=device, pool=cupool.Pool(device), a=streams[0], b=streams[1])

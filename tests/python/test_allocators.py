@@ -1,6 +1,5 @@
 """CuPy's and Numba's allocators: under the frameworks on a real GPU, and else under stand-ins."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -25,9 +24,9 @@ def test_a_frameworks_blocks_are_safe_on_its_streams(run, name):
 @pytest.mark.parametrize(
     ("name", "count", "version"), [("cupy", 5, 13000), ("numba", 4, 13000), ("numba", 4, 12000)]
 )
-def test_a_stand_ins_blocks_are_safe_on_its_streams(gpu, child, monkeypatch, name, count, version):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs the simulated driver")
+def test_a_stand_ins_blocks_are_safe_on_its_streams(
+    simulator, child, monkeypatch, name, count, version
+):
     monkeypatch.setenv("CUPOOL_SIM_VERSION", str(version))
     assert child(cases_of(name, HERE / "stand_ins")) == f"{count} done\n"
 
@@ -35,11 +34,8 @@ def test_a_stand_ins_blocks_are_safe_on_its_streams(gpu, child, monkeypatch, nam
 @pytest.mark.parametrize("expandable", ["0", "1"])
 @pytest.mark.parametrize("peers", ["0", "1"])
 def test_cupy_copies_between_gpus_whether_or_not_they_are_peers(
-    gpu, child, monkeypatch, peers, expandable
+    two_gpus, child, monkeypatch, peers, expandable
 ):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs two simulated GPUs")
-    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
     monkeypatch.setenv("CUPOOL_SIM_PEERS", peers)
     monkeypatch.setenv("CUPOOL_EXPANDABLE", expandable)
     code = f"""
@@ -72,11 +68,8 @@ def test_cupy_copies_between_gpus_whether_or_not_they_are_peers(
 
 
 def test_a_cupy_that_allows_no_subclass_is_warned_of_gpus_that_are_not_peers(
-    gpu, child, monkeypatch
+    two_gpus, child, monkeypatch
 ):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs two simulated GPUs")
-    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
     monkeypatch.setenv("CUPOOL_SIM_PEERS", "0")
     code = f"""
         import sys

@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import mmap
-import os
 import sys
 from types import SimpleNamespace
 
@@ -104,10 +103,7 @@ def test_the_driver_says_what_kind_foreign_memory_is(on_gpu, gate):
         gate.call(*free, ptr.value)
 
 
-def test_the_driver_says_which_gpu_foreign_memory_is_on(gpu, child, monkeypatch):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs the simulated driver, for a second GPU")
-    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
+def test_the_driver_says_which_gpu_foreign_memory_is_on(two_gpus, child):
     code = """
         import ctypes, os, types, cupool
 

@@ -32,12 +32,6 @@ def made_natively(gate, name, version, *arguments):
     return made.value
 
 
-@pytest.fixture
-def simulator(gpu):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs the simulated driver")
-
-
 @pytest.mark.parametrize("close", [True, False], ids=["closed", "dropped"])
 def test_every_order_of_release_is_right(rig, close):
     for order in itertools.permutations(["device", "pool", "stream", "buffer", "view"]):

@@ -1,7 +1,6 @@
 """PyTorch, CuPy, Numba and JAX. Each test has its own process, since installing is for good."""
 
 import ctypes
-import os
 import threading
 
 import pytest
@@ -196,10 +195,9 @@ def test_numba_goes_on_after_resetting_the_context(run):
 
 
 @pytest.mark.parametrize(("peers", "plain"), [("1", False), ("0", False), ("0", True)])
-def test_a_frameworks_gpus_reach_each_others_pools_or_it_warns(child, monkeypatch, peers, plain):
-    if not os.environ.get("CUPOOL_DRIVER"):
-        pytest.skip("it needs two simulated GPUs")
-    monkeypatch.setenv("CUPOOL_SIM_DEVICES", "2")
+def test_a_frameworks_gpus_reach_each_others_pools_or_it_warns(
+    two_gpus, child, monkeypatch, peers, plain
+):
     monkeypatch.setenv("CUPOOL_SIM_PEERS", peers)
     code = f"""
         import ctypes, os, warnings, cupool

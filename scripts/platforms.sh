@@ -29,13 +29,19 @@ need_for() {
     from_conda_forge "$2-$1" --platform "${conda_names[$1]}" "${@:3}"
 }
 
-# run_suites PLATFORM PREFIX EMULATOR: tests the libraries that ./dev package has built.
+# A suite prints a line for each of its hundreds of tests, which would bury the one that failed.
+hide_passes() { sed '/^PASS /d'; }
+
+# run_suites PLATFORM PREFIX [EMULATOR...]: tests the libraries that ./dev package has built.
 run_suites() {
+    local emulator
+    emulator=$(IFS=';' && echo "${*:3}")
     echo "dev: the suites on $1"
-    configure "build-$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$3"
+    configure "build-$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$emulator"
     compile "build-$1"
     # The other modes differ only in code that is the same everywhere.
-    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$|_expandable$' </dev/null)
+    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$|_expandable$' </dev/null) |
+        hide_passes
 }
 
 # run_wheel PLATFORM DRIVER PYTHON...
@@ -62,7 +68,7 @@ run_nuget() {
 test_linux_x64() {
     local driver=$root/build-linux-x64/tests/libcuda_sim.so
     need_for linux-x64 python python zlib libffi
-    run_suites linux-x64 "$root/.tools/python-linux-x64" ''
+    run_suites linux-x64 "$root/.tools/python-linux-x64"
     run_wheel linux-x64 "$driver" "$python"
     run_nuget linux-x64 "$driver" dotnet
 }
@@ -82,13 +88,21 @@ test_linux_arm64() {
         echo "dev: the host's memory and staging with pages of $page bytes"
         for names in _on_the_host regist every_size_arrives; do
             (cd tests && CUPOOL_DRIVER=$driver qemu-aarch64 -p $page $glibc/lib/ld-linux-aarch64.so.1 --inhibit-rpath '' \
-                --library-path "$glibc/lib:../build-linux-arm64:$prefix/lib" ../build-linux-arm64/tests/test_suites $names)
+                --library-path "$glibc/lib:../build-linux-arm64:$prefix/lib" ../build-linux-arm64/tests/test_suites $names) |
+                hide_passes
         done
     done
 }
 
 test_windows() {
     local prefix=$root/.tools/python-win-x64 driver=$root/build-win-x64/libcuda_sim.dll
+    # Wine needs one page at a fixed address, and Debian's build does not reserve it. Linux places a
+    # process's heap at random, and one process in several thousand then fails to start.
+    local wine=(setarch --addr-no-randomize wine)
+    if ! setarch --addr-no-randomize true; then
+        echo "dev: addresses stay random here, as in most containers, so Wine may fail to start a test"
+        wine=(wine)
+    fi
     need wine:wine /usr/lib/wine/wine64:wine64
     need_for win-x64 python python zlib libffi
     need_for win-x64 dotnet dotnet-runtime=8
@@ -97,10 +111,10 @@ test_windows() {
         WINEDLLOVERRIDES='winedbg.exe,winemenubuilder.exe,mshtml=d'
     # Wine sometimes fails to end .NET's diagnostic threads, and the process then never exits.
     export DOTNET_EnableDiagnostics=0
-    quietly wine winecfg -v win10
-    run_suites win-x64 "$prefix/Library" wine
-    run_wheel win-x64 "$driver" wine "$prefix/python.exe"
-    run_nuget win-x64 "$driver" wine .tools/dotnet-win-x64/dotnet/dotnet.exe
+    quietly "${wine[@]}" winecfg -v win10
+    run_suites win-x64 "$prefix/Library" "${wine[@]}"
+    run_wheel win-x64 "$driver" "${wine[@]}" "$prefix/python.exe"
+    run_nuget win-x64 "$driver" "${wine[@]}" .tools/dotnet-win-x64/dotnet/dotnet.exe
 }
 
 command_platforms() {

@@ -75,6 +75,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device_prepare_cleanup(device);
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
+    lock_count_processors();
     if (!context)
         start_host(device);
     if (!context || driver_ok(call, DRIVER_CALL(context, start_gpu(device)), "open the device"))

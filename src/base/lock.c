@@ -19,6 +19,12 @@
 _Alignas(CACHE_LINE) Lock registry_lock;
 _Alignas(CACHE_LINE) Lock table_lock;
 
+static _Atomic uint32_t processors;
+
+void lock_count_processors(void) {
+    processors = os_processors_available();
+}
+
 static bool is_free_for(Lock *lock, uint64_t since) {
     uint64_t claim = lock->claim;
     return (!claim || claim >= since) && !lock->held;
@@ -36,9 +42,6 @@ static bool spin(Lock *lock, uint64_t since, unsigned tries) {
 }
 
 NOINLINE void lock_wait(Lock *lock) {
-    static _Atomic uint32_t processors;
-    if (!processors)
-        processors = os_processors_available();
     uint64_t since = os_now_ns();
     bool slept = false;
     lock->waiters++;

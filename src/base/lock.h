@@ -38,6 +38,10 @@ void lock_check_held(const Lock *lock);
 #define ASSERT_LOCKED(lock) LOCK_CHECK(lock_check_held(lock))
 #define ASSERT_NO_LOCKS()   ASSERT_LOCKED(NULL)
 
+/* Tells waiters how many processors they share, which decides how long they spin. Counting them may
+ * read a file, so it is done when a device is opened and never in a wait. */
+void lock_count_processors(void);
+
 void lock_wait(Lock *lock);
 void lock_wake(Lock *lock);
 

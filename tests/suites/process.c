@@ -92,10 +92,6 @@ static void take_each_lock(const Family *family, bool cached) {
 
 static void churn(Family *family) {
     bool cached = is_cached(family->rig);
-    /* The first wait for a lock would read the CPU quota with fopen, which calls malloc. The
-     * library reads it only once, so have it do that before the forks begin. */
-    uint32_t workers;
-    OK(cupool_workers_get_limit(&workers));
     take_each_lock(family, cached);
     heap_calls = 0;
     family->churning = true;

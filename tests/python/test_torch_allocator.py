@@ -173,6 +173,7 @@ def test_a_failed_build_warns_once_and_leaves_the_plain_hooks(site, change, caus
             cupool.torch.install()
         sys.stderr = sys.__stderr__
         assert len(caught) == 1 and torch._C._cuda_changeCurrentAllocator.called
+        assert "graphs that share a pool still run" in str(caught[0].message)
         with pytest.raises(cupool.Error, match="mend what install warned of"):
             cupool.torch.mem_pool(cupool.Device(0).pool)
     """
@@ -192,18 +193,25 @@ def test_settings_for_pytorchs_own_allocator_are_not_ignored_in_silence(site):
 
 
 def test_nccls_tracker_is_refused_but_never_inside_its_constructor(site):
+    """NCCL's constructor attaches a tracker only if PyTorch reads the variable as on."""
     code = """
         import os
+        from unittest import mock
 
         cupool.torch.install()
         act("init", 1)
         refused = "cupool does not support trace trackers"
-        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "0"
-        with pytest.raises(RuntimeError, match=refused):
-            act("attach_tracker")
+        older = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+        newer = f"TORCH_{older}"
+        off = [{newer: value} for value in ("0", "n", "No", "f", "FALSE")]
+        for variables in ({}, *off, {older: "false"}, {newer: "0", older: "1"}):
+            with mock.patch.dict(os.environ, variables), pytest.raises(RuntimeError, match=refused):
+                act("attach_tracker")
         assert act("segments") == 0
-        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
-        act("attach_tracker")
+        on = [{newer: value} for value in ("1", "y", "Yes", "t", "TRUE")]
+        for variables in (*on, {older: "true"}, {newer: "1", older: "0"}):
+            with mock.patch.dict(os.environ, variables):
+                act("attach_tracker")
         with pytest.raises(RuntimeError, match=refused):
             act("segments")
     """

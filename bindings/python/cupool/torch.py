@@ -38,8 +38,8 @@ _SETTERS = (
 
 _LOST_WITHOUT_BUILD = (
     "memory statistics and snapshots, set_per_process_memory_fraction, cudnn.benchmark, "
-    "Transformers' device_map, MemPools, graphs that share a pool, torch.compile's "
-    "reduce-overhead, and copies between GPUs that are not peers"
+    "Transformers' device_map, MemPools, torch.compile's reduce-overhead, and copies between GPUs "
+    "that are not peers; graphs that share a pool still run, but each takes memory of its own"
 )
 
 

@@ -50,13 +50,13 @@ bool is_capturing(CUDAStream stream) {
     return status != cudaStreamCaptureStatusNone;
 }
 
+// PyTorch reads the older name only if the newer one is unset. It takes 1, y, yes, t and true for
+// on, in any case, and rejects any value that is not one of these or their opposites.
 bool nccl_registers_all_tensors() {
-    auto is_on = [](const char *name) {
-        const char *value = std::getenv(name);
-        return value && *value && std::string_view(value) != "0";
-    };
-    return is_on("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK") ||
-           is_on("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+    const char *value = std::getenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+    if (!value)
+        value = std::getenv("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK");
+    return value && std::string_view(value).find_first_of("1yYtT") == 0;
 }
 
 [[noreturn]] void refuse_trackers() {

@@ -20,7 +20,7 @@ bool for_graphs_choose_heap(Call *call, const Pool *pool, bool *ordinary, GraphH
         return FAIL(
             call, NOT_SUPPORTED,
             "the CPU or another process can touch the memory of pool \"%s\", so a graph heap "
-            "cannot reuse it; use a pool of the GPU's own memory",
+            "cannot reuse it; use a pool of the GPU's own memory that is not shareable",
             pool->name);
     *ordinary = *ordinary || shared;
     *heap = reusable ? shared : NULL;

@@ -80,21 +80,38 @@ def test_running_out_in_a_mem_pool_does_not_deadlock_with_a_thread_that_polls(ru
     run("torch", code)
 
 
-def test_nccls_registration_and_a_mem_pool_of_managed_memory_are_refused(run, tmp_path):
+def test_nccls_registration_of_every_tensor_is_refused(run, tmp_path):
     code = f"""
         import os, pytest, torch, cupool
 
-        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
-        cupool.torch.install(cupool.Pool(cupool.Device(0), kind="managed"))
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "true"
+        cupool.torch.install()
         store = "file://{tmp_path}/store"
         torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
         with pytest.raises(RuntimeError, match="cupool does not support .*; unset TORCH_NCCL"):
             torch.distributed.all_reduce(torch.ones(8, device="cuda"))
         torch.distributed.destroy_process_group()
-        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
-            with pytest.raises(RuntimeError, match="cupool.*; use a pool of the GPU's own memory"):
-                torch.ones(8, device="cuda")
         assert torch.ones(8, device="cuda").sum() == 8
+        print("done")
+    """
+    run("torch", code)
+
+
+@pytest.mark.parametrize("options", ["kind='managed'", "shareable=True"])
+def test_private_pools_are_refused_on_a_managed_or_shareable_pool(run, options):
+    code = f"""
+        import pytest, torch, cupool
+
+        cupool.torch.install(cupool.Pool(cupool.Device(0), {options}))
+        refused = "cupool.*; use a pool of the GPU's own memory that is not shareable"
+        ones = torch.ones(8, device="cuda")
+        with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+            with pytest.raises(RuntimeError, match=refused):
+                ones * 2
+        graphed = torch.compile(lambda value: value * 2, mode="reduce-overhead")
+        with pytest.raises(RuntimeError, match=refused):
+            graphed(ones)
+        assert (ones * 2).sum() == 16
         print("done")
     """
     run("torch", code)

@@ -81,7 +81,8 @@ def one_rank(tmp_path_factory):
     distributed.destroy_process_group()
 
 
-def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank):
+@pytest.mark.parametrize(("method", "rate"), [(torch.optim.SGD, 0.1), (torch.optim.AdamW, 0.01)])
+def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank, method, rate):
     from torch.distributed import fsdp
 
     def shard_each_layer(model):
@@ -90,7 +91,7 @@ def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank)
         return model
 
     model = nn.Sequential(nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)).cuda()
-    train = functools.partial(train, shape=(32, 256), method=torch.optim.AdamW, rate=0.01)
+    train = functools.partial(train, shape=(32, 256), method=method, rate=rate)
     expected = train(copy.deepcopy(model))
     for wrap in (
         nn.parallel.DistributedDataParallel,

@@ -38,8 +38,9 @@ _SETTERS = (
 
 _LOST_WITHOUT_BUILD = (
     "memory statistics and snapshots, set_per_process_memory_fraction, cudnn.benchmark, "
-    "Transformers' device_map, MemPools, torch.compile's reduce-overhead, and copies between GPUs "
-    "that are not peers; graphs that share a pool still run, but each takes memory of its own"
+    "Transformers' device_map, MemPools, torch.compile's reduce-overhead, NCCL's registration of "
+    "tensors, and copies between GPUs that are not peers; graphs that share a pool still run, but "
+    "each takes memory of its own"
 )
 
 

@@ -5,7 +5,7 @@ import functools
 
 import pytest
 import torch
-from torch import distributed, nn
+from torch import nn
 
 
 def test_cudnn_benchmarks_its_algorithms():
@@ -71,14 +71,6 @@ def test_lightning_monitors_the_device(tmp_path):
         value for name, value in logged.items() if name.endswith("allocated_bytes.all.current")
     ]
     assert sizes and min(sizes) > 0
-
-
-@pytest.fixture(scope="module")
-def one_rank(tmp_path_factory):
-    store, gpu = tmp_path_factory.mktemp("nccl") / "store", torch.device("cuda:0")
-    distributed.init_process_group("nccl", f"file://{store}", rank=0, world_size=1, device_id=gpu)
-    yield distributed.group.WORLD._get_backend(gpu)
-    distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize(("method", "rate"), [(torch.optim.SGD, 0.1), (torch.optim.AdamW, 0.01)])

@@ -9,6 +9,7 @@ import os
 
 import pytest
 import torch
+from torch import distributed
 
 import cupool
 
@@ -50,6 +51,14 @@ def train():
         return losses
 
     return losses_of
+
+
+@pytest.fixture(scope="module")
+def one_rank(tmp_path_factory):
+    store, gpu = tmp_path_factory.mktemp("nccl") / "store", torch.device("cuda:0")
+    distributed.init_process_group("nccl", f"file://{store}", rank=0, world_size=1, device_id=gpu)
+    yield distributed.group.WORLD._get_backend(gpu)
+    distributed.destroy_process_group()
 
 
 @pytest.fixture(autouse=True)

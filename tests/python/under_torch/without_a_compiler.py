@@ -34,6 +34,12 @@ def test_graphs_that_share_a_pool_run_but_share_no_memory(pool):
     assert given.mean() == 4 and pool.stats().graph_bytes >= 3 * given.nbytes
 
 
+def test_nccl_works_with_unregistered_tensors(one_rank):
+    ones = torch.ones(MIB, device="cuda")
+    torch.distributed.all_reduce(ones)
+    assert ones.sum() == MIB
+
+
 def test_the_memory_fraction_has_no_effect():
     torch.cuda.set_per_process_memory_fraction(0.0)
     assert torch.ones(16 * MIB, device="cuda").all()

@@ -7,12 +7,22 @@
 #include "free/drain.h"
 #include "free/reclaim.h"
 
+#define MAX_DEAD_BYTES (512 * MIB)
+/* The driver's holes have a cap, which is this fraction of the one on what is queued. */
+#define HOLES_PER_CAP 8
+
 /* Memory on dead streams can never be reused where it lies, so it has a much smaller cap than what
  * is queued, unless the pool has no cap on that. A smaller one makes a server wait for its whole
  * context too often. */
-#define MAX_DEAD_BYTES (512 * MIB)
-/* The driver's holes have a cap too, which is this fraction of the one on what is queued. */
-#define HOLES_PER_CAP 8
+static uint64_t dead_bytes_cap(uint64_t queued_cap) {
+    return queued_cap == UINT64_MAX ? UINT64_MAX : min_u64(queued_cap, MAX_DEAD_BYTES);
+}
+
+/* Under the stream's lock: whether the arena's own pool can be sure that the native stream exists.
+ */
+static bool is_sure_of_stream(const Arena *arena) {
+    return arena->stream->owned || stream_is_legacy(arena->stream) || arena_has_promise(arena);
+}
 
 /* ---- Taking what is ready ---- */
 
@@ -102,7 +112,7 @@ static bool survey(Arena *arena, Stranded *stranded) {
         bytes += stream_has_completed(stream, segment_of(span)->epoch) ? 0 : span->bytes;
         epoch = max_u64(epoch, segment_of(span)->epoch + 1);
     }
-    bool exists = stream->owned || stream_is_legacy(stream) || arena_has_promise(arena);
+    bool exists = is_sure_of_stream(arena);
     bool holds = exists && bytes && giving_is_due(arena, 0);
     if (stream->abandoned) {
         sum_add(&stranded->dead, bytes);
@@ -162,8 +172,7 @@ static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
         stream_wait(arena->stream);
     for (const Holder *holder = stranded.holders; holder < end; holder++)
         stream_release(call, holder->stream);
-    if (or_released ||
-        (cap != UINT64_MAX && sum_exceeds(stranded.dead, min_u64(cap, MAX_DEAD_BYTES))))
+    if (or_released || sum_exceeds(stranded.dead, dead_bytes_cap(cap)))
         reclaim_stranded(call, pool, or_released);
 }
 
@@ -229,7 +238,7 @@ void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
         lock_take(&stream->lock);
         if (other != arena && ask_for_pages(other)) {
             const Block *last = stream->pending_blocks.first ? stream->pending_blocks.last : NULL;
-            bool exists = stream->owned || stream_is_legacy(stream) || arena_has_promise(other);
+            bool exists = is_sure_of_stream(other);
             bool unfenced = last && last->epoch >= stream->fenced_epoch;
             any_dead |= unfenced && stream->abandoned;
             any_released |= unfenced && !exists && !stream->users;
@@ -247,7 +256,6 @@ void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
     }
     uint64_t cap = pool->max_queued_bytes;
     bool or_released = any_released && pool->queued_bytes > cap && device_is_crowded(pool->device);
-    if (or_released ||
-        (any_dead && cap != UINT64_MAX && pool->queued_bytes > min_u64(cap, MAX_DEAD_BYTES)))
+    if (or_released || (any_dead && pool->queued_bytes > dead_bytes_cap(cap)))
         reclaim_stranded(call, pool, or_released);
 }

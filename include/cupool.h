@@ -18,6 +18,8 @@
  * frees     after waiting for the whole GPU. A released shareable pool needs that wait too. Those
  *           are left to cupool_stream_synchronize, trim, running out and the next open, which then
  *           wait likewise.
+ * The GPU   Memory that streams may be using unknown to cupool comes back only after the GPU: once
+ *           all the work that its context had at the free has finished. See "Captures".
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H
@@ -50,6 +52,7 @@ typedef cupool_handle cupool_event;
 typedef cupool_handle cupool_scope;
 typedef cupool_handle cupool_hook;
 typedef cupool_handle cupool_graph_heap;
+typedef cupool_handle cupool_announcement;
 
 /* Ownership is always stated: 0 is neither, and is refused. */
 #define CUPOOL_OWNED    1u /* cupool destroys or frees it when nothing needs it any more */
@@ -111,7 +114,7 @@ CUPOOL_API int32_t cupool_last_driver_error(void);
 /* Releases a handle of any kind; 0 is a no-op. It never waits for the GPU and enqueues nothing on
  * a stream that the caller can reach, so it is safe in a finalizer, during a graph capture, after
  * the device is lost, in a forked child and at exit. It fails only for a handle that is not live.
- * An owned buffer's memory is freed with its last handle, in the order of the buffer's stream. */
+ * An owned buffer's memory is freed with its last handle, as by cupool_free with stream 0. */
 CUPOOL_API cupool_status cupool_release(cupool_handle handle);
 
 /* Makes a second handle to the same object. */
@@ -173,6 +176,20 @@ CUPOOL_API cupool_status cupool_device_pinned_pool(cupool_device device, cupool_
 /* The device's default stream: on a GPU, its context's legacy stream. */
 CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *out);
 
+/* ---- Captures ----
+ *
+ * To learn when the whole GPU has passed some memory, cupool records an event after its context's
+ * work, which would spoil any graph capture there. It does so only in an allocation that has room
+ * to grow, a synchronize or a wrap of memory, only while memory waits for the GPU, and never while
+ * it knows of a capture. It sees a capture on its own streams, on promised and blocking ones, and
+ * on any that a call has named during the capture. After one that nobody announced, it records no
+ * more such events. An allocation then waits for the GPU instead, once much memory does. */
+
+/* Says that a capture is about to begin in the device's context, on any stream. No call spoils it
+ * until the announcement is released. */
+CUPOOL_API cupool_status cupool_device_announce_capture(cupool_device device,
+                                                        cupool_announcement *out);
+
 /* ---- Streams ---- */
 
 /* For create: the stream does not synchronize with the legacy stream. */
@@ -192,8 +209,8 @@ CUPOOL_API cupool_status cupool_stream_create(cupool_device device, uint32_t fla
 /* Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made from it. A
  * borrowed stream is touched only by calls that are passed its handle, so it may be destroyed
  * before that handle or its blocks are released. Wrapping a live stream again finds its cached
- * memory again. 0 and CU_STREAM_LEGACY give the default stream; CU_STREAM_PER_THREAD is refused,
- * being another stream on each thread. */
+ * memory again. 0 and CU_STREAM_LEGACY give the default stream. The handle for CU_STREAM_PER_THREAD
+ * stands in each call for the calling thread's stream, which is borrowed with no promise. */
 CUPOOL_API cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ownership,
                                             uint32_t flags, cupool_stream *out);
 
@@ -270,6 +287,10 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
  * another kind of memory. CUPOOL_EXPANDABLE=1 in the environment makes each device's default pool
  * so. During a graph capture it acts as CUPOOL_POOL_ORDINARY_IN_CAPTURE says. */
 #define CUPOOL_POOL_EXPANDABLE 512u
+/* Blocks may be used on streams that they are not marked for, as under PyTorch. A freed block's own
+ * stream may still reuse it at once, but any other stream, and the system, gets it only after the
+ * GPU. Once it is set, it stays set. */
+#define CUPOOL_POOL_UNMARKED_STREAMS 1024u
 
 /* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no
  * bytes. */
@@ -361,22 +382,20 @@ CUPOOL_API cupool_status cupool_pool_get_stats(cupool_pool pool, cupool_pool_sta
 CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
 
 /* Finishes the device's queued frees, and gives the pool's unused memory back to the system until
- * about keep_bytes are reserved. It waits for the streams that hold such memory, and skips those
- * that are capturing. For a borrowed stream with no promise it waits for the whole context. That
- * spoils a capture on a non-blocking stream of that kind, which cupool cannot see; so does waiting
- * for a stream just as another thread begins to capture on it. */
+ * about keep_bytes are reserved. It waits for the streams that hold such memory. It waits for
+ * the whole GPU if one of those is capturing or is borrowed with no promise, or if the memory comes
+ * back only after the GPU. It spoils no capture. */
 CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
 
 /* For pause: the blocks' contents are dropped, and are undefined after the resume. */
 #define CUPOOL_PAUSE_DISCARD 1u
 
 /* Gives all of an expandable pool's device memory back, and keeps its contents in host memory. It
- * first waits for all work in the GPU's contexts, so it is refused during a capture. It cannot see
- * one on a non-blocking stream that is unknown to cupool or borrowed with no promise, and spoils
- * that. Until the pool is resumed, its blocks can be freed but no work may touch them, and
- * allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused pool changes
- * nothing. A direct pool, and one on the host device, follow these rules but leave their live
- * blocks where they are. */
+ * first waits for all work in the GPU's contexts. It spoils no capture, but is refused while it can
+ * tell that one is under way. Until the pool is resumed, its blocks can be freed but no work may
+ * touch them, and allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused
+ * pool changes nothing. A direct pool, and one on the host device, follow these rules but leave
+ * their live blocks where they are. */
 CUPOOL_API cupool_status cupool_pool_pause(cupool_pool pool, uint32_t flags);
 
 /* Brings a paused pool's live blocks back at the same addresses, and waits until they are there.
@@ -445,18 +464,19 @@ CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupoo
 
 /* Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
  * marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
- * cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
- * graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
- * earlier call on the stream in that capture, and the node a later one.
- * A free that names the block's own stream may pass that stream's idle memory to the pool's others.
- * Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and so is a
- * second free, until the address is reused. */
+ * cupool_release. An older block is held until the graph dies if one of those streams is capturing,
+ * and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
+ * that capture if it is borrowed with no promise, and the node needs a later call to name it if
+ * this is not the thread that last did. A free that names the block's own stream may pass that
+ * stream's idle memory to the pool's others. Pointer 0 is a no-op. An unknown, interior or
+ * buffer-owned pointer is an error, and so is a second free, until the address is reused. */
 CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
 
 /* Marks the block around ptr as used on another stream. That stream first waits for the
  * allocation, and the block's free follows it. If the block's own stream is borrowed with no
- * promise, the stream waits for the whole context; before CUDA 12.5 the host does. On a capturing
- * stream it holds the block until the graph dies. Pointer 0 is a no-op. */
+ * promise, the stream waits for the whole context; before CUDA 12.5, or beside a capture that
+ * cupool knows of, the host does. On a capturing stream it holds the block until the graph dies.
+ * Pointer 0 is a no-op. */
 CUPOOL_API cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream stream);
 
 /* The caller has ordered the stream after the block's allocation, as with an event. The mark then
@@ -466,6 +486,10 @@ CUPOOL_API cupool_status cupool_pointer_mark_used(cupool_ptr ptr, cupool_stream 
 /* cupool_pointer_mark_used with CUPOOL_MARK_ flags. */
 CUPOOL_API cupool_status cupool_pointer_mark_used_ex(cupool_ptr ptr, cupool_stream stream,
                                                      uint32_t flags);
+
+/* Says that any stream may use the block around ptr, as after it is handed to another library. Once
+ * it is freed, nobody gets it until after the GPU. Nothing waits. Pointer 0 is a no-op. */
+CUPOOL_API cupool_status cupool_pointer_mark_exported(cupool_ptr ptr);
 
 /* Describes the live block around ptr. Memory that cupool does not own is an error. */
 CUPOOL_API cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info);
@@ -529,7 +553,8 @@ CUPOOL_API cupool_status cupool_buffer_wrap(cupool_ptr ptr, uint64_t bytes, cupo
 
 /* cupool_buffer_wrap with options. With a release callback, CUPOOL_OWNED adopts foreign memory of
  * any origin, and CUPOOL_BORROWED tells its owner when cupool has finished with it. If the call
- * fails, the callback is not run. */
+ * fails, the callback is not run. Before it adopts memory or takes a callback, it does the slow
+ * frees if many are due. */
 CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, cupool_stream stream,
                                                uint32_t ownership,
                                                const cupool_buffer_wrap_options *options,
@@ -538,7 +563,8 @@ CUPOOL_API cupool_status cupool_buffer_wrap_ex(cupool_ptr ptr, uint64_t bytes, c
 /* Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
  * it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
  * says when the range is the caller's again; it must stay allocated until then. If the call fails,
- * the callback is not run. Refused on a GPU that cannot use registered memory's host address. */
+ * the callback is not run. It first does the slow frees, if many are due. Refused on a GPU that
+ * cannot use registered memory's host address. */
 CUPOOL_API cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes,
                                                 cupool_stream stream,
                                                 const cupool_buffer_wrap_options *options,
@@ -567,6 +593,9 @@ CUPOOL_API cupool_status cupool_buffer_mark_used(cupool_buffer buffer, cupool_st
 /* cupool_buffer_mark_used with CUPOOL_MARK_ flags. */
 CUPOOL_API cupool_status cupool_buffer_mark_used_ex(cupool_buffer buffer, cupool_stream stream,
                                                     uint32_t flags);
+
+/* cupool_pointer_mark_exported for a buffer, which may be borrowed. */
+CUPOOL_API cupool_status cupool_buffer_mark_exported(cupool_buffer buffer);
 
 /* Releases the handle, and makes the memory's free follow the stream, as cupool_free does. Buffer
  * 0 is a no-op. */
@@ -670,7 +699,7 @@ CUPOOL_API cupool_status cupool_scope_create(cupool_pool pool, cupool_stream str
                                              const cupool_scope_options *options,
                                              cupool_scope *out);
 
-/* Allocates a member, as cupool_alloc does. */
+/* Allocates a member, as cupool_alloc does. In a capture it is ordinary memory, from any pool. */
 CUPOOL_API cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, cupool_ptr *out);
 
 /* Allocates a member and copies src into it; with src 0 it only allocates. Host memory that cupool

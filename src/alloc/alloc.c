@@ -64,6 +64,7 @@ static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
     Block *block = alloc_within_limit_and_lock(call, attempt);
     if (block || !is_oom(call, attempt) || attempt->oom_cause == OOM_LIMIT)
         return block;
+    attempt->has_run_out = true;
     if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
         return NULL;
     attempt->overshot = false;
@@ -114,6 +115,7 @@ static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
     if (pinned > before && pinned + bytes > pool->spill_bytes)
         reclaim(call, pool, false, UINT64_MAX);
     AllocAttempt spill = *attempt;
+    spill.has_run_out = true;
     spill.origin = ORIGIN_SPILLED;
     Block *block = device_ready(call, pool->device) ? grow_and_lock(call, &spill) : NULL;
     if (block) {
@@ -141,8 +143,10 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
                     "cupool_buffer_import",
                     pool->name);
     bool captured = call->access == ACCESS_CAPTURED;
-    bool ordinary =
-        (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) || pool->provider.ops != &driver_pool_ops;
+    /* A scope may be released where it cannot add the free nodes that a graph's own memory needs.
+     */
+    bool ordinary = state >= BLOCK_MEMBER || (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) ||
+                    pool->provider.ops != &driver_pool_ops;
     GraphHeap *graph_heap = NULL;
     if (!pool_check_running(call, pool) ||
         !for_graphs_choose_heap(call, pool, &ordinary, &graph_heap))

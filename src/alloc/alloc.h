@@ -11,7 +11,7 @@ static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, Blo
     block->epoch = stream_epoch_now(stream);
     block->handle_count = 1;
     block->state = (uint8_t)state;
-    block->labelled_or_traced = false;
+    block->extras = 0;
 }
 
 /* Under the stream's lock: the common case, which may decline for any reason. */

@@ -19,7 +19,7 @@ typedef struct AllocAttempt {
      * notes what a cached pool had reserved before the first refusal. */
     bool refused;
     uint64_t reserved_before;
-    bool spill_failed;
+    bool has_run_out, spill_failed;
     bool sparing; /* it has overshot or been refused before, so a heap grows by as little as will do
                    */
 } AllocAttempt;

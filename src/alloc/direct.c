@@ -37,7 +37,7 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
     Stream *stream = arena->stream;
     Pool *pool = arena->pool;
     if (pool->provider.ops != &driver_pool_ops || arena->counted || pool->headroom_bytes ||
-        stream_is_awaited(stream) || stream->capture ||
+        stream_is_awaited(stream) || stream->capture || pool->device->gpu.waiting_bytes ||
         bytes - 1 >= pool->device->info.total_bytes || !stream_is_open_fast(stream))
         return NULL;
     List frees = stream->frees;
@@ -92,7 +92,9 @@ FLATTEN Block *direct_try_alloc(Call *call, Arena *arena, uint64_t bytes, BlockS
 FLATTEN bool direct_try_free(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
     Block *block = &segment->single;
-    if (segment_provider(segment)->ops != &driver_pool_ops || !stream_may_skip_drain(stream) ||
+    if (segment_provider(segment)->ops != &driver_pool_ops ||
+        pool_is_unmarked(segment->arena->pool) || stream_is_per_thread(stream) ||
+        !stream_may_skip_drain(stream) ||
         !(driver.version >= HARMLESS_REFUSAL_VERSION ? device_is_healthy(stream->device)
                                                      : stream_is_open_fast(stream)))
         return false;

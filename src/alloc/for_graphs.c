@@ -5,6 +5,7 @@
 #include "core/device.h"
 #include "core/graph_heap.h"
 #include "free/reclaim.h"
+#include "free/stream_use.h"
 
 #include <inttypes.h>
 
@@ -44,6 +45,7 @@ static Block *try_place_and_lock(Call *call, const AllocAttempt *attempt) {
 }
 
 Block *for_graphs_place_and_lock(Call *call, const AllocAttempt *attempt) {
+    graph_uses_end_in_heap(call, attempt->arena);
     Block *block = try_place_and_lock(call, attempt);
     /* The block that was there may still be waiting for its uses. */
     if (!block && !call->status &&

@@ -8,6 +8,8 @@
 #include "core/segment.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
+#include "free/settle.h"
+#include "free/stream_use.h"
 
 static Block *carve_and_lock(AllocAttempt *attempt) {
     Arena *arena = attempt->arena;
@@ -55,7 +57,7 @@ static bool alloc_span(Call *call, AllocAttempt *attempt, Growth growth, SpanPla
     uint64_t retired = 0;
     if (!attempt->on_side_stream && remaps) {
         WITH_LOCK (&call->stream->lock)
-            retired = arena_retire(attempt->arena, RETIRE_ALL, UINT64_MAX);
+            retired = arena_retire(attempt->arena, RETIRE_SPARE, UINT64_MAX);
         drain_named(call, RETIRE_NONE);
     }
     bool worth_it = retired || growth.least.bytes < span->bytes;
@@ -112,8 +114,19 @@ static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
     Block *block = cached && arena->host_visible && !attempt->on_side_stream
                        ? host_blocks_carve_and_lock(call, arena, attempt->bytes, attempt->alignment)
                        : carve_and_lock(attempt);
-    if (!block && cached) {
+    if (block || attempt->origin == ORIGIN_GRAPH)
+        return block;
+    if (arena->graph_heap && arena->graph_heap->shared)
+        graph_uses_end_in_heap(call, arena);
+    settle_poll(call, pool->device);
+    /* A direct pool comes here often, so it looks at other streams only when it must. */
+    if (cached || call->capture || pool->queued_bytes || pool->device->gpu.waiting_bytes) {
         drain_schedule_orphans(call, VISITS_PER_GROWTH);
+        drain_scheduled(call);
+        block = carve_and_lock(attempt);
+        if (block)
+            return block;
+        settle_before_growth(call, arena, attempt->bytes, attempt->has_run_out);
         drain_scheduled(call);
         block = carve_and_lock(attempt);
     }

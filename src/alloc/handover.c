@@ -5,23 +5,15 @@
 #include "core/giving.h"
 #include "core/stream.h"
 #include "free/drain.h"
-#include "free/reclaim.h"
 
-#define MAX_DEAD_BYTES (512 * MIB)
 /* The driver's holes have a cap, which is this fraction of the one on what is queued. */
 #define HOLES_PER_CAP 8
 
-/* Memory on dead streams can never be reused where it lies, so it has a much smaller cap than what
- * is queued, unless the pool has no cap on that. A smaller one makes a server wait for its whole
- * context too often. */
-static uint64_t dead_bytes_cap(uint64_t queued_cap) {
-    return queued_cap == UINT64_MAX ? UINT64_MAX : min_u64(queued_cap, MAX_DEAD_BYTES);
-}
-
-/* Under the stream's lock: whether the arena's own pool can be sure that the native stream exists.
- */
-static bool is_sure_of_stream(const Arena *arena) {
-    return arena->stream->owned || stream_is_legacy(arena->stream) || arena_has_promise(arena);
+/* Under the stream's lock: whether a fence on the stream could free the arena's idle memory. Any
+ * other waits for the GPU's timeline, which free/settle.c moves on. */
+static bool may_be_fenced(const Arena *arena) {
+    return !pool_is_unmarked(arena->pool) &&
+           (arena->stream->owned || stream_is_legacy(arena->stream) || arena_has_promise(arena));
 }
 
 /* ---- Taking what is ready ---- */
@@ -30,14 +22,14 @@ static bool is_sure_of_stream(const Arena *arena) {
  * calls for them. An arena's own segments for blocks of the same size all go, since none of them
  * fitted. Another stream gives no more than is needed. */
 static void take_segments(Arena *arena, uint64_t before, Growth *wanted, List *taken) {
-    if (arena_is_held(arena))
+    if (arena->graph_heap)
         return;
     HEAP_FOR_EACH_IDLE (span, &arena->heap) {
         Segment *segment = segment_of(span);
         bool same = (span->size_class == HEAP_SMALL) == (wanted->best.size_class == HEAP_SMALL);
         uint64_t *lack = same ? &wanted->best.bytes : &wanted->other_bytes;
         bool own = before == UINT64_MAX;
-        if (segment->epoch >= before || !(*lack || (same && own)))
+        if (segment->epoch >= before || segment_awaits_gpu(segment) || !(*lack || (same && own)))
             continue;
         *lack = sub_sat(*lack, span->bytes);
         arena_remove_segment(arena, segment);
@@ -76,27 +68,10 @@ typedef struct Holder {
     uint64_t epoch;
 } Holder;
 
-typedef struct Sum {
-    uint64_t bytes, largest;
-} Sum;
-
-static void sum_add(Sum *sum, uint64_t bytes) {
-    sum->bytes += bytes;
-    sum->largest = max_u64(sum->largest, bytes);
-}
-
-/* The largest is left out, so that one stream's cache, however large, makes no other stream wait.
- */
-static bool sum_exceeds(Sum sum, uint64_t cap) {
-    return sum.bytes - sum.largest > cap;
-}
-
-/* The idle bytes that lie behind other streams' work, as far as cupool knows. */
+/* The idle bytes that lie behind other streams' work, on streams that can be fenced and whose heaps
+ * are mostly empty. */
 typedef struct Stranded {
-    Sum dead;   /* on borrowed streams that are known to be gone */
-    Sum living; /* on streams that are sure to exist and have mostly empty heaps, and the next kind
-                 */
-    uint64_t released; /* on borrowed streams with no promise and no handle, which may be gone */
+    uint64_t bytes, largest;
     Holder holders[VISITS_PER_GROWTH];
     size_t count;
 } Stranded;
@@ -109,16 +84,15 @@ static bool survey(Arena *arena, Stranded *stranded) {
     uint64_t epoch = 0;
     giving_reset(arena);
     HEAP_FOR_EACH_IDLE (span, &arena->heap) {
-        bytes += stream_has_completed(stream, segment_of(span)->epoch) ? 0 : span->bytes;
-        epoch = max_u64(epoch, segment_of(span)->epoch + 1);
+        const Segment *segment = segment_of(span);
+        if (!stream_has_completed(stream, segment->epoch) || segment_awaits_gpu(segment))
+            bytes += span->bytes;
+        epoch = max_u64(epoch, segment->epoch + 1);
     }
-    bool exists = is_sure_of_stream(arena);
-    bool holds = exists && bytes && giving_is_due(arena, 0);
-    if (stream->abandoned) {
-        sum_add(&stranded->dead, bytes);
-    } else if (holds || (!exists && !stream->users)) {
-        sum_add(&stranded->living, bytes);
-        stranded->released += holds ? 0 : bytes;
+    bool holds = may_be_fenced(arena) && bytes && giving_is_due(arena, 0);
+    if (holds) {
+        stranded->bytes += bytes;
+        stranded->largest = max_u64(stranded->largest, bytes);
     }
     if (!holds || stranded->count == VISITS_PER_GROWTH)
         return epoch && !bytes;
@@ -135,7 +109,7 @@ static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
     lock_take(&registry_lock);
     LIST_FOR_EACH (Arena, other, &pool->arenas) {
         bool promising = false;
-        if (other != arena && !arena_is_held(other))
+        if (other != arena && !other->graph_heap)
             WITH_LOCK (&other->stream->lock)
                 promising = survey(other, &stranded);
         if (promising) {
@@ -156,15 +130,12 @@ static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
         oldest = holder->epoch < oldest->epoch ? holder : oldest;
     }
     uint64_t cap = pool->max_queued_bytes;
-    bool over_cap = sum_exceeds(stranded.living, cap);
-    bool too_many = over_cap && !any_finished;
+    /* The largest is left out, so that one stream's cache, however large, makes no other wait. */
+    bool over_cap = stranded.bytes - stranded.largest > cap;
     /* Past the cap every growth has to ask, since the pool would creep up by each that did not. */
     pool->over_stranded_cap = over_cap;
 
-    bool mostly_released = stranded.released > stranded.living.bytes / 2;
-    /* Released streams may be alive, and a wait for their context could spoil a capture on one. */
-    bool or_released = too_many && mostly_released && device_is_crowded(pool->device);
-    if (too_many && !mostly_released)
+    if (over_cap && !any_finished)
         fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
     /* Segments that were handed over can leave holes of the wrong sizes, and the driver remaps
      * those only once this stream has passed their frees. */
@@ -172,8 +143,6 @@ static void ask_others(Call *call, Arena *arena, uint64_t hole_bytes) {
         stream_wait(arena->stream);
     for (const Holder *holder = stranded.holders; holder < end; holder++)
         stream_release(call, holder->stream);
-    if (or_released || sum_exceeds(stranded.dead, dead_bytes_cap(cap)))
-        reclaim_stranded(call, pool, or_released);
 }
 
 /* Whether a request is more than the pool could get, whatever its streams gave. Summing also keeps
@@ -219,15 +188,12 @@ static bool ask_for_pages(Arena *arena) {
     return stream->pending_blocks.first || stream->frees.first;
 }
 
-/* Pages are unmapped only after their stream has passed them, which takes a fence. A stream that is
- * sure to exist gets one here. One that is dead, or released and so perhaps dead, cannot, and costs
- * a wait for its context once the pool's queued bytes pass the same caps as in ask_others. */
+/* Pages are unmapped only after their stream has passed them, which takes a fence. A stream that
+ * can be fenced gets one here. */
 void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
     Pool *pool = arena->pool;
     Holder holders[VISITS_PER_GROWTH];
     size_t count = 0;
-    bool any_dead = false;
-    bool any_released = false;
     if (pool->arena_count == 1 || (pool_room(pool) && is_past_help(pool, bytes, pool_usage(pool))))
         return;
     lock_take(&registry_lock);
@@ -238,12 +204,8 @@ void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
         lock_take(&stream->lock);
         if (other != arena && ask_for_pages(other)) {
             const Block *last = stream->pending_blocks.first ? stream->pending_blocks.last : NULL;
-            bool exists = is_sure_of_stream(other);
-            bool unfenced = last && last->epoch >= stream->fenced_epoch;
-            any_dead |= unfenced && stream->abandoned;
-            any_released |= unfenced && !exists && !stream->users;
             stream->refs++;
-            holders[count++] = (Holder){stream, exists && last ? last->epoch + 1 : 0};
+            holders[count++] = (Holder){stream, may_be_fenced(other) && last ? last->epoch + 1 : 0};
         }
         lock_drop(&stream->lock);
     }
@@ -254,8 +216,4 @@ void handover_pages(Call *call, Arena *arena, uint64_t bytes) {
         drain_other(call, holder->stream, false);
         stream_release(call, holder->stream);
     }
-    uint64_t cap = pool->max_queued_bytes;
-    bool or_released = any_released && pool->queued_bytes > cap && device_is_crowded(pool->device);
-    if (or_released || (any_dead && pool->queued_bytes > dead_bytes_cap(cap)))
-        reclaim_stranded(call, pool, or_released);
 }

@@ -5,6 +5,7 @@
 #include "core/pool_stats.h"
 #include "core/segment.h"
 #include "core/zombie.h"
+#include "provider/unmaps.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -49,7 +50,7 @@ static bool borrowed_pools_have_queued_frees(void) {
 
 bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
     /* Released and borrowed pools may give back any amount. */
-    if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count ||
+    if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count || unmaps_are_due() ||
         range_cache_has_any(&pool->device->range_cache) || borrowed_pools_have_queued_frees())
         return false;
     Census census = take_census(pool);

@@ -5,6 +5,7 @@
 #include "base/gate.h"
 #include "core/capture.h"
 #include "core/event.h"
+#include "core/gpu_timeline.h"
 #include "core/graph_heap.h"
 #include "core/pool.h"
 #include "core/tracer.h"
@@ -194,10 +195,12 @@ static void add_user(Kind kind, void *object) {
 }
 
 void drop_user(Call *call, Kind kind, void *object) {
+    if (kind == KIND_ANNOUNCEMENT)
+        ((Device *)object)->gpu.announced_captures--;
     if (kind == KIND_STREAM)
         stream_drop_user(call, object);
     else if (kind == KIND_POOL)
-        pool_drop_user(call, object);
+        pool_drop_holder(call, object);
     else if (kind == KIND_EVENT)
         event_drop_user(object);
     else if (kind == KIND_SCOPE)
@@ -210,6 +213,12 @@ void drop_user(Call *call, Kind kind, void *object) {
         device_drop_user(call, object);
 }
 
+/* Under the stream's lock. */
+static void name_stream(Call *call, Stream *stream) {
+    stream->thread = thread_serial();
+    call->drain_is_due = !stream_may_skip_drain(stream);
+}
+
 void *use_object(Call *call, cupool_handle handle, Kind kind) {
     Slot *slot = handle_lock(call, handle, kind);
     if (!slot)
@@ -217,9 +226,28 @@ void *use_object(Call *call, cupool_handle handle, Kind kind) {
     void *object = slot_object(slot);
     add_user(kind, object);
     if (kind == KIND_STREAM)
-        call->drain_is_due = !stream_may_skip_drain(object);
+        name_stream(call, object);
     lock_drop(slot_guard(slot));
     return object;
+}
+
+static bool is_another_threads(Stream *stream) {
+    if (!stream_is_per_thread(stream))
+        return false;
+    lock_take(&stream->lock);
+    bool another = stream->id != thread_serial();
+    lock_drop(&stream->lock);
+    return another;
+}
+
+bool use_stream(Call *call, cupool_stream handle) {
+    Stream *stream = call->stream = use_object(call, handle, KIND_STREAM);
+    if (!stream || !is_another_threads(stream))
+        return stream != NULL;
+    call->stream = stream_of_this_thread(call, stream->device);
+    call->drain_is_due = true;
+    stream_drop_user(call, stream);
+    return call->stream != NULL;
 }
 
 bool use_scope(Call *call, cupool_scope handle) {
@@ -230,9 +258,11 @@ bool use_scope(Call *call, cupool_scope handle) {
     call->scope->users++;
     call->stream = call->scope->stream;
     call->stream->users++;
-    call->drain_is_due = !stream_may_skip_drain(call->stream);
+    name_stream(call, call->stream);
     lock_drop(slot_guard(slot));
-    return true;
+    return !is_another_threads(call->stream) ||
+           FAIL(call, INVALID_ARGUMENT,
+                "it is on another thread's default stream; use it on the thread that created it");
 }
 
 bool check_same_device(Call *call) {
@@ -257,7 +287,7 @@ Device *device_of(Kind kind, void *object) {
         return ((Pool *)object)->device;
     if (kind == KIND_EVENT)
         return ((Event *)object)->device;
-    return kind == KIND_DEVICE ? object : NULL;
+    return kind == KIND_DEVICE || kind == KIND_ANNOUNCEMENT ? object : NULL;
 }
 
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
@@ -266,6 +296,10 @@ void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
     Stream *stream = stream_of(kind, object);
     const Device *device = device_of(kind, object);
     Lock *guard = stream ? &stream->lock : &registry_lock;
+    if (kind == KIND_POOL)
+        ((Pool *)object)->holders++;
+    if (kind == KIND_ANNOUNCEMENT)
+        gpu_announce_capture(object);
     WITH_LOCK (guard)
         *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
     call->slot = NULL;

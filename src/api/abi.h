@@ -55,9 +55,8 @@ static inline bool use_pool(Call *call, cupool_pool handle) {
     return (call->pool = use_object(call, handle, KIND_POOL)) != NULL;
 }
 
-static inline bool use_stream(Call *call, cupool_stream handle) {
-    return (call->stream = use_object(call, handle, KIND_STREAM)) != NULL;
-}
+/* A handle to the per-thread default stream stands for the calling thread's. */
+bool use_stream(Call *call, cupool_stream handle);
 
 static inline bool use_event(Call *call, cupool_event handle) {
     return (call->event = use_object(call, handle, KIND_EVENT)) != NULL;

@@ -169,6 +169,7 @@ static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
     if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
         return CUPOOL_OK;
     BEGIN_CALL(call, "cupool_free");
+    call->is_release = !stream;
     Block *block = !stream || use_stream_to_free(call, stream) ? block_lock(call, ptr) : NULL;
     if (block) {
         Stream *home = block_stream(block);
@@ -189,7 +190,7 @@ static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
     Stream *home = segment->stream;
     const Block *block = &segment->single;
     bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->uses &&
-                !block->labelled_or_traced && block_address(block) == ptr &&
+                !block->extras && block_address(block) == ptr &&
                 handle_peek(stream, KIND_STREAM) == home && direct_try_free(call, segment);
     lock_drop(&home->lock);
     drain_scheduled(call);

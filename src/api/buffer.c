@@ -108,6 +108,14 @@ cupool_status cupool_buffer_mark_used_ex(cupool_buffer buffer, cupool_stream str
     return mark(__func__, buffer, stream, flags);
 }
 
+cupool_status cupool_buffer_mark_exported(cupool_buffer buffer) {
+    BEGIN_CALL(call, __func__);
+    Slot *slot = handle_lock(call, buffer, KIND_BUFFER);
+    if (slot)
+        buffer_export_and_unlock(slot);
+    return call_end(call);
+}
+
 cupool_status cupool_buffer_release_on(cupool_buffer buffer, cupool_stream stream) {
     if (!buffer || handle_is_cut_off(buffer))
         return CUPOOL_OK;

@@ -78,3 +78,10 @@ cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *
         issue_handle(call, KIND_STREAM, stream_default(call->device), out);
     return call_end(call);
 }
+
+cupool_status cupool_device_announce_capture(cupool_device device, cupool_announcement *out) {
+    BEGIN_CALL(call, __func__);
+    if (reserve_handle(call, out))
+        issue_handle(call, KIND_ANNOUNCEMENT, use_object(call, device, KIND_DEVICE), out);
+    return call_end(call);
+}

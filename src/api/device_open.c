@@ -6,6 +6,8 @@
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "free/drain.h"
+#include "free/settle.h"
+#include "provider/unmaps.h"
 
 #include <stdio.h>
 
@@ -59,6 +61,7 @@ static CUresult start_gpu(Device *device) {
 static void start_host(Device *device) {
     cupool_device_info *info = &device->info;
     info->total_bytes = device->host_bytes;
+    device->gpu.completed_epoch = UINT64_MAX;
     info->ordinal = CUPOOL_HOST;
     info->features = CUPOOL_FEATURE_POOLS;
     info->multiprocessors = os_processor_count();
@@ -123,9 +126,11 @@ static Device *open_context(Call *call, CUcontext context) {
     /* Releases may have left work on closed devices, which no call will ever name again. */
     drain_schedule_orphans(call, UINT32_MAX);
     drain_scheduled(call);
+    settle_closed_devices(call);
     if (process_is_running()) {
         devices_queue_closed();
         cleanup_run(call, NULL, AT_OPEN);
+        unmaps_finish();
     }
     return device;
 }
@@ -217,7 +222,7 @@ void device_drop_user(Call *call, Device *device) {
 
     for (OwnPool role = 0; role < OWN_POOLS; role++)
         if (pools[role])
-            pool_drop_user(call, pools[role]);
+            pool_drop_holder(call, pools[role]);
     if (stream)
         stream_drop_user(call, stream);
     drain_schedule_orphans(call, UINT32_MAX);

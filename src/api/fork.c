@@ -32,7 +32,7 @@ static void in_child(void) {
     if (driver_after_fork())
         process_state = PROCESS_FORKED;
     LIST_FOR_EACH (Device, device, &devices) {
-        device->reclaiming = (OsMutex){0};
+        device->reclaiming = device->gpu.mutex = (OsMutex){0};
         LIST_FOR_EACH (Pool, pool, &device->pools)
             pool->pressure_queue = (List){0};
     }

@@ -8,6 +8,7 @@ static NOINLINE cupool_status release_slow(cupool_handle handle) {
     if (!handle || handle_is_cut_off(handle))
         return CUPOOL_OK;
     BEGIN_CALL(call, "cupool_release");
+    call->is_release = true;
     Slot *slot = handle_lock(call, handle, KIND_ANY);
     if (slot && handle_kind(handle) == KIND_BUFFER) {
         buffer_release_and_unlock(call, slot);

@@ -27,6 +27,14 @@ cupool_status cupool_pointer_mark_used_ex(cupool_ptr ptr, cupool_stream stream, 
     return mark(__func__, ptr, stream, flags);
 }
 
+cupool_status cupool_pointer_mark_exported(cupool_ptr ptr) {
+    BEGIN_CALL(call, __func__);
+    Block *block = ptr ? block_lock(call, ptr) : NULL;
+    if (block)
+        block_export_and_unlock(block);
+    return call_end(call);
+}
+
 cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info) {
     BEGIN_CALL(call, __func__);
     call->untraced = true;

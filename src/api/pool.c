@@ -14,8 +14,8 @@
 #include <inttypes.h>
 
 #define POOL_FLAGS                                                                                 \
-    (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | REUSE_FLAGS |                          \
-     (FIXED_FLAGS & ~CUPOOL_POOL_IMPORTED))
+    (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | CUPOOL_POOL_UNMARKED_STREAMS |         \
+     REUSE_FLAGS | (FIXED_FLAGS & ~CUPOOL_POOL_IMPORTED))
 
 static bool read_pool_options(Call *call, const cupool_pool_options *theirs,
                               cupool_pool_options *ours) {

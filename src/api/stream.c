@@ -30,15 +30,14 @@ cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_
 
 static Stream *wrap(Call *call, CUstream native, bool owned, uint32_t flags) {
     bool is_default = !native || (native == CU_STREAM_LEGACY && device_is_gpu(call->device));
-    if (is_default && owned)
+    bool is_per_thread = native == CU_STREAM_PER_THREAD && device_is_gpu(call->device);
+    if ((is_default || is_per_thread) && owned)
         return FAIL_NULL(call, OWNERSHIP,
                          "the default stream cannot be owned; pass CUPOOL_BORROWED");
     if (is_default)
         return stream_default(call->device);
-    if (native == CU_STREAM_PER_THREAD)
-        return FAIL_NULL(call, INVALID_ARGUMENT,
-                         "the per-thread default stream is another stream on each thread, such as "
-                         "a finalizer's; create a stream for each thread instead");
+    if (is_per_thread)
+        return stream_of_this_thread(call, call->device);
     return check_native(call, native, "stream")
                ? stream_wrap(call, call->device, native, owned, flags)
                : NULL;
@@ -55,11 +54,22 @@ cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ow
     return call_end(call);
 }
 
+/* The caller may now begin a capture on the stream, or be about to end one that only a finalizer
+ * has met so far. */
+static CUstream expose(Call *call, Stream *stream) {
+    WITH_LOCK (&stream->lock) {
+        stream->exposed = stream->native && !stream_is_legacy(stream);
+        if (stream->unattached)
+            stream_schedule(call, stream);
+    }
+    return stream->native;
+}
+
 cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
     BEGIN_CALL(call, __func__);
     if (RESULT(call, native) && use_stream(call, stream) &&
         device_ready(call, call->stream->device))
-        *native = call->stream->native;
+        *native = expose(call, call->stream);
     return call_end(call);
 }
 

@@ -22,7 +22,8 @@ typedef struct Call {
     const char *name;
     cupool_status status;
     int32_t driver_error;
-    bool untraced; /* its failure is already in the trace, or only answers a query */
+    bool untraced;   /* its failure is already in the trace, or only answers a query */
+    bool is_release; /* it must make no driver call that is allowed to wait */
 
     /* The objects named by the call's handles, which stay open until it ends. */
     struct Device *device;

@@ -18,7 +18,7 @@ void cleanup_run(Call *call, const struct Device *named, Occasion occasion) {
     List due = {0};
     lock_take(&table_lock);
     /* A thread that is short of memory must not miss what another thread is about to give back. */
-    for (unsigned tries = 0; occasion == AT_RECLAIM && memory_items_out && process_is_running();
+    for (unsigned tries = 0; (occasion & AT_RECLAIM) && memory_items_out && process_is_running();
          tries++) {
         lock_drop(&table_lock);
         os_back_off(tries);

@@ -49,8 +49,8 @@ void slots_return(Slot *unused) {
 
 /* Fails the call with the reason why a handle is not a live one of the wanted kind. */
 static void explain(Call *call, cupool_handle handle, Kind wanted) {
-    static const char *const names[] = {"cupool", "device", "pool", "stream",    "event",
-                                        "buffer", "scope",  "hook", "graph heap"};
+    static const char *const names[] = {"cupool", "device", "pool", "stream",     "event",
+                                        "buffer", "scope",  "hook", "graph heap", "announcement"};
     Kind kind = handle_kind(handle);
     Slot *slot = kind != KIND_ANY && kind < KIND_COUNT ? slot_of(handle) : NULL;
     uint64_t generation = handle & GENERATION_MASK;

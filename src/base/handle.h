@@ -23,6 +23,7 @@ typedef enum {
     KIND_SCOPE,
     KIND_HOOK,
     KIND_GRAPH_HEAP,
+    KIND_ANNOUNCEMENT,
     KIND_COUNT
 } Kind;
 

@@ -213,9 +213,9 @@ List *heap_idle_spans(Heap *heap) {
     return &heap->idle;
 }
 
-Span *heap_first_idle(Heap *heap) {
+Span *heap_next_idle(Heap *heap, const Span *after) {
     Span *span;
-    while ((span = LIST_FIRST(Span, &heap->idle)) && span->used)
+    while ((span = after ? LIST_NEXT(Span, after) : LIST_FIRST(Span, &heap->idle)) && span->used)
         unlist(heap, span);
     return span;
 }

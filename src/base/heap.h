@@ -36,8 +36,8 @@ void heap_remove(Heap *heap, Span *span);
 #define HEAP_FOR_EACH_IDLE(span, heap) LIST_FOR_EACH (Span, span, heap_idle_spans(heap))
 List *heap_idle_spans(Heap *heap);
 
-/* One of those spans, or null. */
-Span *heap_first_idle(Heap *heap);
+/* The next of those spans, or the first if after is null. Returns null at the end. */
+Span *heap_next_idle(Heap *heap, const Span *after);
 
 /* Frees the records of a heap that has no spans. */
 void heap_destroy(Heap *heap);

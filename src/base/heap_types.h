@@ -36,6 +36,8 @@ typedef struct Span {
     Link link;
 } Span;
 
+enum { BLOCK_LABELLED_OR_TRACED = 1, BLOCK_EXPORTED = 2 };
+
 /* A block's record fills exactly one cache line. */
 struct Block {
     Span *span;
@@ -62,9 +64,9 @@ struct Block {
         uint32_t bin;          /* while it is binned */
     };
     uint8_t state;
-    bool labelled_or_traced;
-    bool binned; /* set by the heap: it is free and in a bin, so it can be merged */
-    bool is_gap; /* set by the heap: a part of a range that has no memory */
+    uint8_t extras; /* BLOCK_ bits, each of which sends its free the long way */
+    bool binned;    /* set by the heap: it is free and in a bin, so it can be merged */
+    bool is_gap;    /* set by the heap: a part of a range that has no memory */
 };
 
 typedef struct Bins {

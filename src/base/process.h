@@ -1,4 +1,5 @@
-/* Whether the driver may still be called. It may not in a forked child, or at exit. */
+/* Whether the driver may still be called, which it may not in a forked child or at exit, and which
+ * thread is calling. */
 #pragma once
 
 #include "base/lock.h"
@@ -12,3 +13,6 @@ static inline bool process_is_running(void) {
     return atomic_load_explicit(&process_state, memory_order_relaxed) == PROCESS_RUNNING &&
            !os_is_ending();
 }
+
+/* A number for the calling thread. It is never 0, and no other thread ever has it. */
+uint64_t thread_serial(void);

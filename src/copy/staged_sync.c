@@ -36,7 +36,8 @@ static bool copy_small(Call *call, const StagedCopy *job) {
 }
 
 static bool copy_large(Call *call, const StagedCopy *job) {
-    if (!workers_limit())
+    /* The workers enqueue on the stream, which they cannot do on another thread's default one. */
+    if (!workers_limit() || stream_is_per_thread(job->stream))
         return false;
     /* Wait for the stream's earlier work first, or the copy would hold cores and slabs during it.
      */

@@ -57,3 +57,12 @@ bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_
                 "-byte block at %#" PRIx64 "; check the size and the offset",
                 bytes, offset, block->bytes, block_address(block));
 }
+
+void block_export_and_unlock(Block *block) {
+    const Segment *segment = segment_of(block->span);
+    /* A slow free waits for the whole GPU anyway, and a graph frees its own memory. */
+    if (block->bytes && segment->origin != ORIGIN_BORROWED && segment->origin != ORIGIN_GRAPH &&
+        !segment_free_must_wait(segment))
+        block->extras |= BLOCK_EXPORTED;
+    lock_drop(&segment->stream->lock);
+}

@@ -16,3 +16,6 @@ Block *block_in(Call *call, Segment *segment, uint64_t address);
 
 /* Fails the call unless a range lies within the bytes that were asked for. */
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);
+
+/* Makes a live block's free follow the whole GPU. */
+void block_export_and_unlock(Block *block);

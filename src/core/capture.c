@@ -1,8 +1,15 @@
 #include "core/capture.h"
 
+#include "base/process.h"
+#include "core/gpu_timeline.h"
 #include "core/stream.h"
 
 #include <stdlib.h>
+
+/* Another library's host function may hold up the driver's thread for any length of time. */
+#define MAX_DEATH_WAIT_NS 50000000
+
+static _Atomic uint64_t living_graphs;
 
 void capture_drop(Capture *capture) {
     if (capture && --capture->timeline.refs == 0) {
@@ -23,6 +30,7 @@ static CUresult reserve_use(Capture *capture) {
 static void on_graph_death(void *argument) {
     Capture *capture = argument;
     capture->timeline.completed_epoch = UINT64_MAX;
+    living_graphs--;
     capture_drop(capture);
 }
 
@@ -49,8 +57,36 @@ CUresult capture_on_death(const Capture *capture, Device *device, CUhostFn on_de
     return result;
 }
 
-CUresult capture_follow(Call *call) {
-    Stream *stream = call->stream;
+/* The new record has the one ref that its graph is to hold. */
+static Capture *create(Device *device, cuuint64_t id) {
+    Capture *capture = malloc(sizeof *capture);
+    if (capture)
+        *capture = (Capture){.timeline.refs = 1,
+                             .id = id,
+                             .context = device->context,
+                             .context_id = device->context_id,
+                             .announced = gpu_note_capture(device)};
+    living_graphs += capture != NULL;
+    return capture;
+}
+
+/* Under the stream's lock: its record of a capture, attached or not, or null. */
+static Capture *find(const Stream *stream, cuuint64_t id) {
+    if (stream->capture && stream->capture->id == id)
+        return stream->capture;
+    return stream->unattached && stream->unattached->id == id ? stream->unattached : NULL;
+}
+
+/* Under the stream's lock: does find, and adds an unattached record if there is none. */
+static Capture *find_or_add(Stream *stream, cuuint64_t id) {
+    Capture *capture = find(stream, id);
+    if (capture || !(capture = create(stream->device, id)))
+        return capture;
+    capture->next_unattached = stream->unattached;
+    return stream->unattached = capture;
+}
+
+CUresult capture_follow(Stream *stream, Capture **out) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
     CUgraph graph = NULL;
@@ -61,33 +97,99 @@ CUresult capture_follow(Call *call) {
         return result;
 
     lock_take(&stream->lock);
-    if (stream->capture && stream->capture->id == id) {
-        call->capture = stream->capture;
-        call->capture->timeline.refs++;
+    Capture *capture = *out = find_or_add(stream, id);
+    Capture *previous = stream->capture;
+    bool is_new = capture && capture != previous;
+    if (is_new) {
+        stream->unattached = capture->next_unattached;
+        stream->capture = capture;
+        stream->capture_epoch = ++stream->timeline.epoch;
+        capture->graph = graph;
+        stream_update_drain_state(stream);
     }
+    if (capture)
+        capture->timeline.refs += 1U + is_new;
     lock_drop(&stream->lock);
-    if (call->capture)
-        return reserve_use(call->capture);
+    if (is_new) {
+        capture_drop(previous);
+        result = capture_on_death(capture, stream->device, on_graph_death, capture);
+    }
+    /* The record has ended, so the next call must make another. */
+    if (result) {
+        lock_take(&stream->lock);
+        bool current = stream->capture == capture;
+        stream->capture = current ? NULL : stream->capture;
+        lock_drop(&stream->lock);
+        capture_drop(current ? capture : NULL);
+        return result;
+    }
+    return capture ? reserve_use(capture) : RESULT_NO_RECORD;
+}
 
-    Device *device = stream->device;
-    Capture *capture = call->capture = malloc(sizeof *capture);
-    if (!capture)
-        return RESULT_NO_RECORD;
-    *capture = (Capture){.timeline.refs = 2,
-                         .id = id,
-                         .graph = graph,
-                         .context = device->context,
-                         .context_id = device->context_id};
-    result = capture_on_death(capture, device, on_graph_death, capture);
+/* The question never waits, so it may be asked under the lock. */
+static cuuint64_t id_under_way(const Stream *stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    DriverScope scope;
+    if (!driver_enter(&scope, stream->device->context))
+        driver.cuStreamGetCaptureInfo(stream->native, &status, &id, NULL, NULL, NULL);
+    driver_leave(&scope);
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id : 0;
+}
+
+bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **out) {
+    ASSERT_LOCKED(&stream->lock);
+    Capture *seen = stream->capture;
+    *out = NULL;
+    if (!stream->exposed || !process_is_running() ||
+        (!stream_may_capture_unseen(stream) && !seen) || device_check(stream->device))
+        return true;
+    if (!(is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream))) {
+        *out = capture_may_be_open(seen, stream->device) ? seen : NULL;
+        return true;
+    }
+    cuuint64_t id = stream_is_capturing(stream) ? id_under_way(stream) : 0;
+    if (!id)
+        return true;
+    *out = find_or_add(stream, id);
+    if (stream->thread == thread_serial())
+        stream_schedule(call, stream);
+    return *out != NULL;
+}
+
+void captures_end_unattached(Stream *stream) {
+    ASSERT_LOCKED(&stream->lock);
+    for (Capture *capture; (capture = stream->unattached);) {
+        stream->unattached = capture->next_unattached;
+        on_graph_death(capture);
+    }
+}
+
+static _Atomic uint64_t markers_made, markers_dead;
+
+static void on_marker_death(void *unused) {
+    (void)unused;
+    markers_dead++;
+}
+
+static CUresult send_marker(uint64_t *number) {
+    CUuserObject marker;
+    CUresult result = driver.cuUserObjectCreate(&marker, &markers_dead, on_marker_death, 1,
+                                                CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     if (result)
         return result;
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the call's own ref keeps the record alive. */
-    capture->timeline.refs++;
-    lock_take(&stream->lock);
-    Capture *previous = stream->capture;
-    stream->capture = capture;
-    stream_update_drain_state(stream);
-    lock_drop(&stream->lock);
-    capture_drop(previous);
-    return reserve_use(capture);
+    *number = ++markers_made;
+    return driver.cuUserObjectRelease(marker, 1);
+}
+
+/* The driver destroys user objects on a thread of its own, in order. So once an object that is
+ * released now has died, so have those of the graphs that were destroyed before. */
+void captures_await_deaths(Device *device) {
+    uint64_t number = 0;
+    if (!living_graphs || !device_is_gpu(device) || device_check(device) ||
+        DEVICE_CALL(device, send_marker(&number)))
+        return;
+    uint64_t deadline = os_now_ns() + MAX_DEATH_WAIT_NS;
+    for (unsigned tries = 0; markers_dead < number && os_now_ns() < deadline; tries++)
+        os_back_off(tries);
 }

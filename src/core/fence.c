@@ -1,5 +1,6 @@
 #include "core/fence.h"
 
+#include "core/gpu_timeline.h"
 #include "core/stream.h"
 
 #include <stdlib.h>
@@ -17,11 +18,8 @@ uint64_t stream_next_epoch(Stream *stream) {
 }
 
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
-    lock_take(&stream->lock);
-    stream->timeline.completed_epoch = max_u64(stream->timeline.completed_epoch, epoch);
-    stream->synced_epoch = max_u64(stream->synced_epoch, by_sync ? epoch : 0);
-    stream_update_drain_state(stream);
-    lock_drop(&stream->lock);
+    WITH_LOCK (&stream->lock)
+        stream_complete_locked(stream, epoch, by_sync);
 }
 
 static CUresult ask(Stream *stream, bool wait) {
@@ -174,28 +172,45 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
     return result;
 }
 
-/* Another thread may begin a capture just before the event is recorded. That adds no node and
- * spoils nothing, but asking about the event would, so the stream is checked again afterwards. */
+/* Returns a fence that is in no list and follows a stream that the call does not name, or null if
+ * the stream is capturing or may be gone. Another thread may begin a capture just before the event
+ * is recorded. That adds no node and spoils nothing, but asking about the event would, so the
+ * stream is checked again afterwards. */
+static Fence *record_unnamed(Stream *stream, uint64_t *epoch) {
+    Fence *fence = NULL;
+    Reached reached;
+    if (stream_reach(&reached, stream, false) && !stream_is_capturing(stream) &&
+        !fence_take(stream->device, &fence) &&
+        (record(stream, stream_proxy(stream), fence, epoch) || stream_is_capturing(stream))) {
+        fence_return(stream->device, fence);
+        fence = NULL;
+    }
+    stream_leave(&reached);
+    return fence;
+}
+
 void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch) {
-    Fence *fence;
     uint64_t epoch;
     lock_take(&stream->lock);
     /* Two in flight are enough: a stream that goes on freeing would otherwise collect them. */
     bool needed = wanted_epoch > max_u64(stream->fenced_epoch, stream->timeline.completed_epoch) &&
                   stream->fences.first == stream->fences.last;
     lock_drop(&stream->lock);
-    if (!needed || stream_is_capturing(stream) || fence_take(stream->device, &fence))
-        return;
-    if (record(stream, stream_proxy(stream), fence, &epoch) || stream_is_capturing(stream))
-        fence_return(stream->device, fence);
-    else
+    Fence *fence = needed ? record_unnamed(stream, &epoch) : NULL;
+    if (fence)
         enlist(stream, fence, epoch);
 }
 
-static CUresult ask_fence(const Fence *fence, FenceWait wait) {
-    return wait == FENCE_WAIT           ? driver.cuEventSynchronize(fence->event)
-           : wait == FENCE_POLL_BRIEFLY ? driver_poll_briefly(fence->event, NULL)
-                                        : driver.cuEventQuery(fence->event);
+bool stream_wait_unnamed(Stream *stream) {
+    uint64_t epoch;
+    Fence *fence = record_unnamed(stream, &epoch);
+    if (!fence)
+        return false;
+    CUresult result = DEVICE_CALL(stream->device, driver.cuEventSynchronize(fence->event));
+    if (!result)
+        stream_complete(stream, epoch, true);
+    fence_return(stream->device, fence);
+    return !result;
 }
 
 CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
@@ -206,7 +221,7 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
         bool syncs = stream->sync_wanted_epoch && stream->sync_wanted_epoch <= fence->epoch;
         if (syncs || stream->timeline.completed_epoch < fence->epoch) {
             lock_drop(&stream->lock);
-            result = DEVICE_CALL(stream->device, ask_fence(fence, wait));
+            result = DEVICE_CALL(stream->device, driver_ask_event(fence->event, wait));
             /* The fence has finished, so this does not wait, but the driver counts it as a sync. */
             if (!result && syncs)
                 result = DEVICE_CALL(stream->device, driver.cuEventSynchronize(fence->event));
@@ -253,15 +268,26 @@ bool stream_wait_for_legacy(Call *call) {
     return driver_ok(call, result, "wait for the stream");
 }
 
-/* Records an event after the leader's work. If the leader may be gone, the event follows its whole
- * context. A driver too old for that waits for the context instead, and then this sets waited. */
-static CUresult record_after(Stream *leader, bool reachable, CUevent event, bool *waited) {
-    if (reachable)
-        return driver.cuEventRecord(event, stream_proxy(leader));
-    if (driver.cuCtxRecordEvent)
-        return driver.cuCtxRecordEvent(leader->device->context, event);
-    *waited = true;
-    return driver.cuCtxSynchronize();
+/* Records an event after the leader's work, or fails the call. If the leader may be gone, the event
+ * follows its whole context. Where that could spoil a capture the host waits instead, and recorded
+ * is left false. */
+static CUresult record_after(Call *call, Stream *leader, bool is_home, CUevent event,
+                             bool *recorded) {
+    Device *device = leader->device;
+    Reached reached;
+    if (!stream_reach(&reached, leader, is_home)) {
+        CUresult result = gpu_record(call, device, event, recorded);
+        return *recorded ? result : gpu_wait(call, device);
+    }
+    *recorded = !stream_is_capturing(leader) ||
+                FAIL(call, CAPTURE,
+                     "this stream must first wait for the block's allocation, which would spoil a "
+                     "graph capture; synchronize the block's own stream before the capture");
+    CUresult result = *recorded
+                          ? DEVICE_CALL(device, driver.cuEventRecord(event, stream_proxy(leader)))
+                          : CUDA_SUCCESS;
+    stream_leave(&reached);
+    return result;
 }
 
 bool stream_follow(Call *call, Stream *leader, bool is_home) {
@@ -273,35 +299,26 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
         return true;
     if (!driver_ok(call, result, "use the block's own device"))
         return false;
-    lock_take(&leader->lock);
-    bool reachable = is_home ? stream_outlives_blocks(leader) : stream_is_sure_to_exist(leader);
-    lock_drop(&leader->lock);
-    if (reachable ? stream_is_capturing(leader) : device_is_capturing(call, leader->device))
-        return FAIL(call, CAPTURE,
-                    "this stream must first wait for the block's allocation, which would spoil a "
-                    "graph capture; synchronize the block's own stream before the capture");
 
     Fence *fence = NULL;
-    bool waited = false;
+    bool recorded = false;
     uint64_t epoch = stream_next_epoch(leader);
     result = fence_take(leader->device, &fence);
     if (!result)
-        result =
-            DEVICE_CALL(leader->device, record_after(leader, reachable, fence->event, &waited));
-    if (!result && !waited && !follower->native)
+        result = record_after(call, leader, is_home, fence->event, &recorded);
+    if (!result && recorded && !follower->native)
         result = DEVICE_CALL(leader->device, driver.cuEventSynchronize(fence->event));
-    else if (!result && !waited)
+    else if (!result && recorded)
         result = DEVICE_CALL(follower->device,
                              driver.cuStreamWaitEvent(follower->native, fence->event, 0));
-    if (!result && waited)
-        stream_complete(leader, epoch, true);
 
     if (fence)
         fence_return(leader->device, fence);
-    if (!result)
-        WITH_LOCK (&leader->lock) {
-            leader->timeline.follower_serial = follower->serial;
-            leader->timeline.followed_epoch = epoch;
-        }
-    return driver_ok(call, result, "order the stream after the block's allocation");
+    if (call->status || !driver_ok(call, result, "order the stream after the block's allocation"))
+        return false;
+    WITH_LOCK (&leader->lock) {
+        leader->timeline.follower_serial = follower->serial;
+        leader->timeline.followed_epoch = epoch;
+    }
+    return true;
 }

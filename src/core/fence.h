@@ -2,7 +2,7 @@
  * no lock, and has checked the device. */
 #pragma once
 
-#include "core/objects.h"
+#include "core/device.h"
 
 /* Starts a new epoch, and returns it. */
 uint64_t stream_next_epoch(Stream *stream);
@@ -19,11 +19,12 @@ CUresult stream_query(Stream *stream);
  * itself or its proxy, and whatever is later enqueued there comes after that work. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
-/* Sees to a fence that completes an epoch, on a stream that the call does not name but that is sure
- * to exist. It skips a stream that is capturing, and cannot spoil a capture. */
+/* Sees to a fence that completes an epoch, on a stream that the call does not name. It skips a
+ * stream that is capturing or may be gone, and cannot spoil a capture. */
 void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch);
 
-typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
+/* Waits for such a stream, or returns false if it has to skip it. */
+bool stream_wait_unnamed(Stream *stream);
 
 /* Asks about the oldest fences in turn, until the stream has completed everything below an epoch,
  * or a fence has not finished, or there are none left. */

@@ -33,7 +33,7 @@ bool giving_can_afford(const Arena *arena, uint64_t bytes) {
 
 void giving_after_free(Arena *arena) {
     Giving *giving = &arena->giving;
-    uint64_t bytes = giving_is_due(arena, 0) ? arena_retire(arena, RETIRE_ALL, UINT64_MAX) : 0;
+    uint64_t bytes = giving_is_due(arena, 0) ? arena_retire(arena, RETIRE_SPARE, UINT64_MAX) : 0;
     if (!bytes)
         return;
     giving->least_live =

@@ -29,11 +29,16 @@ GraphHeap *graph_heap_open_own(Call *call);
  * streams that such heaps have arenas on. */
 void graph_heaps_schedule_ended(Call *call);
 
+/* Whether the block lies in a heap that the capture has joined. */
+static inline bool block_is_in_heap_of(const Block *block, const Capture *capture) {
+    const Segment *segment = segment_of(block->span);
+    const GraphHeap *heap = segment->origin == ORIGIN_HEAP ? segment->arena->graph_heap : NULL;
+    return heap && heap->capture_id == capture->id;
+}
+
 /* Under its stream's lock: whether a block can be freed in a capture with no use on that graph's
  * timeline, because the graph holds the block's heap and only the block's own stream has used it.
  */
 static inline bool block_is_temporary(const Block *block, const Capture *capture) {
-    const Segment *segment = segment_of(block->span);
-    const GraphHeap *heap = segment->origin == ORIGIN_HEAP ? segment->arena->graph_heap : NULL;
-    return heap && heap->capture_id == capture->id && !block->uses;
+    return block_is_in_heap_of(block, capture) && !block->uses;
 }

@@ -33,7 +33,7 @@ bool label_begin(Block *block, Label label) {
     if (labelled && !keep(block, label.tag ? label.tag : "", label.source ? label.source : ""))
         return false;
     bool traced = tracer_is_on();
-    block->labelled_or_traced = labelled || traced;
+    block->extras = labelled || traced ? BLOCK_LABELLED_OR_TRACED : 0;
     if (traced)
         tracer_block(block, true, label);
     return true;
@@ -47,7 +47,7 @@ void label_end(Block *block) {
         free(*slot);
         *slot = NULL;
     }
-    block->labelled_or_traced = false;
+    block->extras &= (uint8_t)~BLOCK_LABELLED_OR_TRACED;
 }
 
 Label label_of(Block *block) {

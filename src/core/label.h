@@ -8,7 +8,7 @@
 /* Stores a new block's label, and traces its allocation. Returns false if there is no memory. */
 bool label_begin(Block *block, Label label);
 
-/* Traces the free of a block that is labelled_or_traced, and frees its label. */
+/* Traces the free of a block that is labelled or traced, and frees its label. */
 void label_end(Block *block);
 
 /* The strings last for as long as the lock is held. */

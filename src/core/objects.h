@@ -25,6 +25,29 @@ typedef struct Arena Arena;
 /* The pools that a device makes on first use. */
 typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_STAGING, OWN_POOLS } OwnPool;
 
+/* Freed blocks in the order that they were added, linked by next_pending. */
+typedef struct BlockQueue {
+    Block *first, *last;
+} BlockQueue;
+
+/* How far all of a context's work has come, on any stream; see core/gpu_timeline.h. */
+typedef struct GpuTimeline {
+    uint64_t epoch; /* under registry_lock; no stream's epoch is lower */
+    _Atomic uint64_t completed_epoch;
+
+    /* Held to record the fence, and to announce a capture. */
+    OsMutex mutex;
+    _Atomic CUevent fence;
+    _Atomic uint64_t fenced_epoch; /* that the fence completes */
+    _Atomic uint32_t announced_captures;
+    atomic_bool had_unannounced_capture;
+
+    /* Under table_lock: exported blocks, and retired segments as their single blocks, that wait for
+     * the timeline. Their size may be read anywhere. */
+    BlockQueue waiting;
+    _Atomic uint64_t waiting_bytes;
+} GpuTimeline;
+
 struct Device {
     /* Fixed. */
     CUcontext context; /* null on the host */
@@ -57,6 +80,12 @@ struct Device {
     List unused_fences;
 
     atomic_bool retained, owned; /* cupool retains the primary context, or owns the caller's */
+
+    GpuTimeline gpu;
+
+    _Atomic uint32_t promises_in_use; /* see stream_reach */
+    /* The slow frees of adopted and registered memory that are in the cleanup queue. */
+    _Atomic uint64_t slow_free_count, slow_free_bytes;
 
     /* See device_is_crowded. A pool that grows sets the time to 0. */
     atomic_bool crowded;
@@ -94,7 +123,8 @@ typedef struct Timeline {
 } Timeline;
 
 /* A graph, from its capture until it and its executables are destroyed. The timeline's refs are
- * the record's, and the driver holds one of them for as long as the graph lives. */
+ * the record's, and the driver holds one of them for as long as the graph lives. Until the record
+ * is attached to its graph, its stream holds that one; see core/capture.h. */
 typedef struct Capture {
     Timeline timeline;
     cuuint64_t id;
@@ -105,6 +135,8 @@ typedef struct Capture {
     Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
     /* A release cannot fail for want of memory, so the use that it may need is allocated ahead. */
     struct StreamUse *_Atomic reserved_use;
+    bool announced;                  /* the program will say when the capture has ended */
+    struct Capture *next_unattached; /* under its stream's lock */
 } Capture;
 
 /* Keeps arenas for the graphs that use their memory; see core/graph_heap.h. */
@@ -128,6 +160,7 @@ typedef struct StreamUse {
     uint64_t epoch;        /* of the timeline when the block was freed */
     uint64_t queued_at;    /* in nanoseconds, to find the oldest */
     int32_t ordinal;       /* of the block's device */
+    bool within_heap;      /* the graph holds the block's heap; see graph_uses_end_in_heap */
     atomic_bool ordered;   /* the stream is known to run after the block's allocation */
     _Atomic uint32_t refs; /* the block's, and one for each call that is about to set `ordered` */
 } StreamUse;
@@ -160,11 +193,15 @@ struct Stream {
     /* Under lock. */
     Arena *arenas; /* the last one used is first */
     Slot *unused_slots;
-    Capture *capture; /* the one that the last call to name it found under way */
+    Capture *capture;       /* the one that the last call to name it found under way */
+    uint64_t capture_epoch; /* that began when a call first found that capture */
+    Capture *unattached;    /* those that only releases have seen, newest first */
+    uint64_t thread;        /* the last to name it in a call that went the long way */
     uint32_t users;
     uint8_t drain_state;
     uint8_t calls_since_poll;
     bool owned, promised, scheduled;
+    bool exposed; /* the caller has the native stream, and so may be capturing on it */
     Timeline timeline;
     uint64_t fenced_epoch; /* the epoch of the latest fence */
     uint64_t fences_recorded;
@@ -179,23 +216,21 @@ struct Stream {
      * stream to finish the work before its free. Nothing asks about them until a heap runs
      * short. The segments of an expandable pool wait here too, each as its single block, since the
      * driver unmaps memory with no regard for streams. */
-    struct {
-        Block *first, *last;
-        bool urgent; /* they are wanted sooner, so they are fenced and polled as uses are */
-    } pending_blocks;
+    BlockQueue pending_blocks;
+    bool pending_urgent; /* they are wanted sooner, so they are fenced and polled as uses are */
     Stream *next_to_drain;
     Cleanup cleanup; /* destroys the native stream, once the stream has ended */
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
-    /* It is borrowed and no call can name it again, so only a wait for its context covers it. */
+    /* It is borrowed and no call can name it again, so only the GPU's timeline covers it. */
     atomic_bool abandoned;
 
     /* Under registry_lock. */
     Link link;
-    Range value; /* of the native stream, while a wrap can find this record; else empty */
-    unsigned long long id;
-    bool id_is_capture; /* it was wrapped in a capture, when the driver gives no stream id */
+    Range value;           /* of the native stream, while a wrap can find this record; else empty */
+    unsigned long long id; /* of a per-thread stream: its thread's serial, which is fixed */
+    bool id_is_capture;    /* it was wrapped in a capture, when the driver gives no stream id */
 };
 
 typedef struct Event {
@@ -234,6 +269,8 @@ struct Pool {
     /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
     _Atomic uint32_t flags, arena_count;
+    _Atomic uint32_t
+        holders; /* its handles, and its device if that keeps it; see arena_has_promise */
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
     /* What the caller set. headroom_bytes is the larger of the two. */
@@ -241,12 +278,13 @@ struct Pool {
 
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
-    _Atomic uint64_t counted_bytes; /* live and pending in the arenas that are counted */
-    _Atomic uint64_t split_bytes;   /* in its heaps' HEAP_LARGE segments */
-    _Atomic uint64_t kept_bytes;    /* the sum of its arenas' */
-    _Atomic uint64_t growths;       /* how many segments its heaps have added */
-    _Atomic uint64_t retries;       /* how many allocations have had to reclaim */
-    _Atomic uint64_t seen_reserved; /* what its provider had reserved before the last of those */
+    _Atomic uint64_t counted_bytes;    /* live and pending in the arenas that are counted */
+    _Atomic uint64_t split_bytes;      /* in its heaps' HEAP_LARGE segments */
+    _Atomic uint64_t kept_bytes;       /* the sum of its arenas' */
+    _Atomic uint64_t dead_graph_bytes; /* retired from graph heaps, and not yet freed */
+    _Atomic uint64_t growths;          /* how many segments its heaps have added */
+    _Atomic uint64_t retries;          /* how many allocations have had to reclaim */
+    _Atomic uint64_t seen_reserved;    /* what its provider had reserved before the last of those */
     /* Too much was idle behind its streams when they were last asked. */
     atomic_bool over_stranded_cap;
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
@@ -255,7 +293,7 @@ struct Pool {
     atomic_bool exported;
     atomic_bool used_elsewhere; /* another device may have had work on its blocks */
     /* Set when an arena is destroyed before any sync has seen its cuMemFreeAsync calls.
-     * cuMemPoolTrimTo skips that memory, so the next trim must synchronize the context. */
+     * cuMemPoolTrimTo skips that memory, so the next trim must wait for the whole GPU. */
     atomic_bool has_unsynced_frees;
 
     /* Under registry_lock. */
@@ -311,7 +349,8 @@ struct Arena {
     uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
-    uint64_t lapsed_at;   /* alloc_count plus 1 when its pool last closed; see arena_has_promise */
+    uint64_t
+        lapsed_at; /* alloc_count plus 1 when its pool was last released; see arena_has_promise */
     uint64_t folded_peak; /* peak_live_bytes before the last fold */
     Link link;            /* in the pool, under registry_lock */
     Heap heap;
@@ -372,13 +411,41 @@ static inline bool stream_is_legacy(const Stream *stream) {
     return stream->native == CU_STREAM_LEGACY;
 }
 
+/* Only its own thread can use such a stream, since the value means another on any other thread. */
+static inline bool stream_is_per_thread(const Stream *stream) {
+    return stream->native == CU_STREAM_PER_THREAD;
+}
+
+static inline void block_queue_add(BlockQueue *queue, Block *block) {
+    block->next_pending = NULL;
+    *(queue->first ? &queue->last->next_pending : &queue->first) = block;
+    queue->last = block;
+}
+
 static inline bool timeline_has_ended(const Timeline *timeline) {
     return timeline->completed_epoch == UINT64_MAX;
+}
+
+/* Whether a capture that was seen may still be under way, as far as anyone has said. It may be
+ * null. */
+static inline bool capture_may_be_open(const Capture *capture, const Device *device) {
+    return capture && !timeline_has_ended(&capture->timeline) &&
+           (!capture->announced || device->gpu.announced_captures);
 }
 
 /* Whether the GPU is known to have finished a stream's work of an epoch. */
 static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
     return epoch < stream->timeline.completed_epoch;
+}
+
+/* Whether it is known to have finished the work that any stream had in that epoch. */
+static inline bool gpu_has_completed(const Device *device, uint64_t epoch) {
+    return epoch < device->gpu.completed_epoch || device->lost;
+}
+
+/* Whether streams may be using the pool's blocks that the blocks are not marked for. */
+static inline bool pool_is_unmarked(const Pool *pool) {
+    return pool->flags & CUPOOL_POOL_UNMARKED_STREAMS;
 }
 
 /* Whether a graph may use any of the arena's memory, so that it must keep all of it. */
@@ -409,6 +476,14 @@ static inline bool pool_is_paged(const Pool *pool) {
 
 static inline bool segment_is_paged(const Segment *segment) {
     return segment->arena && segment_provider(segment)->ops == &pages_ops;
+}
+
+/* Whether a stream that cupool was not told of may still be using the segment's freed blocks. Its
+ * own stream may reuse them, but the memory must go nowhere else. */
+static inline bool segment_awaits_gpu(const Segment *segment) {
+    return segment->arena && segment->origin != ORIGIN_GRAPH &&
+           pool_is_unmarked(segment->arena->pool) &&
+           !gpu_has_completed(segment->stream->device, segment->epoch);
 }
 
 /* Whether its single block's bytes count as queued until the segment has been freed. */

@@ -53,8 +53,6 @@ void pool_schedule_streams(Call *call, Pool *pool) {
     ASSERT_LOCKED(&registry_lock);
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         lock_take(&arena->stream->lock);
-        if (pool->closed)
-            arena->lapsed_at = arena->alloc_count + 1;
         if (arena->host_visible)
             pending_blocks_hurry(arena->stream);
         stream_schedule(call, arena->stream);
@@ -85,6 +83,21 @@ void pool_drop_user(Call *call, Pool *pool) {
         pool_schedule_streams(call, pool);
     }
     destroy_if_unused_and_unlock(pool);
+}
+
+void pool_drop_holder(Call *call, Pool *pool) {
+    bool any_promise = false;
+    lock_take(&registry_lock);
+    if (--pool->holders == 0)
+        LIST_FOR_EACH (Arena, arena, &pool->arenas)
+            WITH_LOCK (&arena->stream->lock) {
+                arena->lapsed_at = arena->alloc_count + 1;
+                any_promise |= arena->stream->promised;
+            }
+    lock_drop(&registry_lock);
+    if (any_promise)
+        promises_wait(pool->device);
+    pool_drop_user(call, pool);
 }
 
 void pool_drop_ref(Pool *pool) {

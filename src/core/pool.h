@@ -65,6 +65,8 @@ void pool_add_user(Pool *pool);
 void pool_drop_user(Call *call, Pool *pool);
 void pool_drop_ref(Pool *pool);
 
-/* Under registry_lock: has the call drain the streams that the pool has memory on. If the pool has
- * just been closed, their promises to outlive it end. */
+/* Drops a user that is one of its holders. With the last, streams' promises to outlive it end. */
+void pool_drop_holder(Call *call, Pool *pool);
+
+/* Under registry_lock: has the call drain the streams that the pool has memory on. */
 void pool_schedule_streams(Call *call, Pool *pool);

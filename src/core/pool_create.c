@@ -130,7 +130,8 @@ static CUresult create_provider(Call *call, Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     for (int tries = 0; tries < 2 && result == CUDA_ERROR_OUT_OF_MEMORY; tries++) {
-        cleanup_run(call, device, tries || zombie_count >= MAX_ZOMBIES ? AT_RECLAIM : AT_NEW_POOL);
+        cleanup_run(call, device,
+                    AT_NEW_POOL | (tries || zombie_count >= MAX_ZOMBIES ? AT_RECLAIM : 0));
         result =
             DEVICE_CALL(device, pool->provider.ops->create(&pool->provider, device->info.ordinal));
     }
@@ -161,7 +162,8 @@ Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options
 static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     Pool **own = &device->own_pools[role];
     lock_take(&registry_lock);
-    if (!*own) {
+    bool had_none = !*own;
+    if (had_none) {
         LIST_FOR_EACH (Pool, pool, &device->pools)
             if (pool->role == role)
                 pool_add_user(*own = pool);
@@ -169,8 +171,10 @@ static Pool *join_own(Device *device, OwnPool role, Pool *fresh) {
     if (!*own && fresh)
         pool_register(*own = fresh);
     Pool *pool = *own;
-    if (pool)
+    if (pool) {
+        pool->holders += had_none;
         pool_add_user(pool);
+    }
     lock_drop(&registry_lock);
     return pool;
 }

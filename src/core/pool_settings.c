@@ -82,6 +82,7 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
         total / MILLION * options->headroom_ppm + total % MILLION * options->headroom_ppm / MILLION;
     lock_take(&registry_lock);
     pool->flags = (options->flags & ~FIXED_FLAGS) | pool->fixed_flags |
+                  (pool->flags & CUPOOL_POOL_UNMARKED_STREAMS) |
                   (pool->direct ? CUPOOL_POOL_DIRECT : 0);
     pool->release_threshold = threshold;
     pool->max_idle_bytes = max_idle;

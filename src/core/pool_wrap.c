@@ -66,6 +66,7 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
     if (!pool)
         return NULL;
     pool->provider.native = native;
+    pool->provider.has_had_memory = true;
     pool->direct = pool->wrapped = true;
     if (!register_wrapped(call, pool, owned)) {
         pool_discard(pool);

@@ -22,7 +22,7 @@ static uint64_t excess_of(Arena *arena, Retire retire) {
         return arena_is_held(arena) ? 0 : UINT64_MAX;
     uint64_t max_idle = pool->max_idle_bytes;
     uint64_t excess = max_idle == UINT64_MAX ? 0 : sub_sat(count_kept_bytes(arena), max_idle);
-    if (retire == RETIRE_ALL || pool->closed || pool->device->lost || stream_is_private(stream) ||
+    if (retire >= RETIRE_SPARE || pool->closed || pool->device->lost || stream_is_private(stream) ||
         (!stream->native && !stream->users))
         return UINT64_MAX;
     if (retire != RETIRE_AT_SYNC)
@@ -34,12 +34,22 @@ static uint64_t excess_of(Arena *arena, Retire retire) {
 
 /* Pages wait for their stream, so they count as queued. Returns the segment's size. */
 static uint64_t queue_free(Segment *segment) {
-    if (segment_is_paged(segment)) {
-        segment->single.bytes = segment->span.bytes;
-        segment->arena->pool->queued_bytes += segment->span.bytes;
-    }
+    Pool *pool = segment->arena->pool;
+    uint64_t bytes = segment->single.bytes = segment->span.bytes;
+    if (segment_is_paged(segment))
+        pool->queued_bytes += bytes;
+    if (segment->arena->graph_heap)
+        pool->dead_graph_bytes += bytes;
+    /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
+    if (segment->arena->graph_heap && pool_is_unmarked(pool))
+        segment->epoch = segment->stream->timeline.epoch;
     stream_queue_free(segment);
-    return segment->span.bytes;
+    return bytes;
+}
+
+/* Memory that nobody has asked for is of more use to its own stream than in the GPU's queue. */
+static bool stays(Span *span, Retire retire) {
+    return retire == RETIRE_SPARE && segment_awaits_gpu(segment_of(span));
 }
 
 /* Retires whole pages of a free block, up to about wanted_bytes, and returns their size. */
@@ -60,16 +70,20 @@ static uint64_t retire_pages(Arena *arena, Block *block, uint64_t wanted_bytes) 
 uint64_t arena_retire(Arena *arena, Retire retire, uint64_t budget) {
     Heap *heap = &arena->heap;
     uint64_t retired = 0;
-    uint64_t wanted;
-    for (Span *span; (wanted = min_u64(excess_of(arena, retire), sub_sat(budget, retired))) &&
-                     (span = heap_first_idle(heap));) {
+    uint64_t wanted = min_u64(excess_of(arena, retire), budget);
+    for (Span *span = wanted ? heap_next_idle(heap, NULL) : NULL, *next; span && wanted;
+         span = next) {
+        next = heap_next_idle(heap, span);
+        if (stays(span, retire))
+            continue;
         arena_remove_segment(arena, segment_of(span));
         retired += queue_free(segment_of(span));
+        wanted = min_u64(excess_of(arena, retire), sub_sat(budget, retired));
     }
     Block *next = wanted && pool_is_paged(arena->pool) ? heap_next_free(heap, NULL) : NULL;
     for (Block *block = next; block && wanted; block = next) {
         next = heap_next_free(heap, block);
-        retired += retire_pages(arena, block, wanted);
+        retired += stays(block->span, retire) ? 0 : retire_pages(arena, block, wanted);
         wanted = min_u64(excess_of(arena, retire), sub_sat(budget, retired));
     }
     return retired;

@@ -11,6 +11,7 @@ typedef enum {
     RETIRE_UNWANTED, /* of a closed pool, a private stream or a dead graph, or past max_idle_bytes
                       */
     RETIRE_AT_SYNC,  /* past the release threshold */
+    RETIRE_SPARE,    /* all but what would have to wait for the whole GPU */
     RETIRE_ALL,
 } Retire;
 

@@ -30,6 +30,13 @@ static inline bool segment_is_of_graph(const Segment *segment, const Capture *ca
     return segment->origin == ORIGIN_GRAPH && capture && segment->capture_id == capture->id;
 }
 
+/* Whether a segment has been retired from the heap of a graph that has died. Only such a heap frees
+ * any. */
+static inline bool segment_is_of_dead_graph(const Segment *segment) {
+    return segment->arena && segment->arena->graph_heap &&
+           (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_PAGES);
+}
+
 static inline bool segment_is_host_visible(const Segment *segment) {
     return segment->arena && segment->arena->host_visible;
 }

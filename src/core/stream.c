@@ -12,6 +12,13 @@ static uint64_t last_serial;
 
 /* ---- Opening ---- */
 
+/* What finds a native stream's record. A per-thread stream goes by an address that is its thread's
+ * own, and that a later thread may have in turn. */
+static uintptr_t value_of(CUstream native) {
+    static _Thread_local char mine;
+    return native == CU_STREAM_PER_THREAD ? (uintptr_t)&mine : (uintptr_t)native;
+}
+
 /* Under registry_lock. The new stream has one user. */
 static Stream *add_record(Call *call, Device *device, CUstream native) {
     Stream *stream = LIST_POP(Stream, &unused_streams);
@@ -32,12 +39,12 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->users = 1;
     stream->timeline.stream = stream;
     stream->timeline.refs = 1;
-    stream->timeline.epoch = 1;
+    stream->timeline.epoch = max_u64(device->gpu.epoch, 1);
     stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     device->stream_count++;
     if (native) {
-        stream->value = (Range){.start = (uintptr_t)native, .end = (uintptr_t)native + 1};
+        stream->value = (Range){.start = value_of(native), .end = value_of(native) + 1};
         device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
     }
     device->refs++;
@@ -125,7 +132,7 @@ static CUresult identify(const Device *device, CUstream native, Identity *identi
  * a stream that cupool owns. Any other must have the same id too. If that leaves two records for
  * one stream, they waste memory but are safe. */
 static Stream *find(Device *device, CUstream native, Identity identity) {
-    uintptr_t value = (uintptr_t)native;
+    uintptr_t value = value_of(native);
     RangeKey position = {0};
     for (Range *range;
          (range = ranges_find(device->streams_by_value, value, value + 1, position));) {
@@ -144,17 +151,8 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
     return NULL;
 }
 
-Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags) {
-    Identity identity = {0};
-    if (owned)
-        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
-    if (!driver_ok(call, DEVICE_CALL(device, identify(device, native, &identity)),
-                   "identify the stream"))
-        return NULL;
-    if (identity.context != device->context)
-        return FAIL_NULL(
-            call, WRONG_DEVICE,
-            "the stream belongs to another context; wrap that context with cupool_device_wrap");
+static Stream *find_or_add(Call *call, Device *device, CUstream native, Identity identity,
+                           bool owned, uint32_t flags) {
     lock_take(&registry_lock);
     Stream *stream = find(device, native, identity);
     if (stream && stream->owned && owned) {
@@ -166,8 +164,11 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
     } else {
         stream = add_record(call, device, native);
     }
+    bool had_promise = stream && stream->promised;
     if (stream) {
         lock_take(&stream->lock);
+        stream->exposed = true;
+        stream->thread = thread_serial();
         stream->id = identity.id;
         stream->id_is_capture = identity.id_is_capture;
         stream->owned |= owned;
@@ -175,8 +176,53 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
                            (stream->promised && (flags & CUPOOL_STREAM_KEEP_PROMISE));
         lock_drop(&stream->lock);
     }
+    bool ends_promise = had_promise && !stream->promised;
     lock_drop(&registry_lock);
+    if (ends_promise)
+        promises_wait(device);
     return stream;
+}
+
+Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags) {
+    Identity identity = {0};
+    if (owned)
+        cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
+    if (!driver_ok(call, DEVICE_CALL(device, identify(device, native, &identity)),
+                   "identify the stream"))
+        return NULL;
+    if (identity.context != device->context)
+        return FAIL_NULL(
+            call, WRONG_DEVICE,
+            "the stream belongs to another context; wrap that context with cupool_device_wrap");
+    return find_or_add(call, device, native, identity, owned, flags);
+}
+
+Stream *stream_of_this_thread(Call *call, Device *device) {
+    return find_or_add(call, device, CU_STREAM_PER_THREAD, (Identity){.id = thread_serial()}, false,
+                       0);
+}
+
+/* ---- Using a stream that the call does not name ---- */
+
+bool stream_reach(Reached *reached, Stream *stream, bool is_home) {
+    lock_take(&stream->lock);
+    bool exists = is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream);
+    *reached = (Reached){stream, exists && !stream->owned && !stream_is_legacy(stream)};
+    if (reached->by_promise)
+        stream->device->promises_in_use++;
+    lock_drop(&stream->lock);
+    return exists;
+}
+
+void stream_leave(Reached *reached) {
+    if (reached->by_promise)
+        reached->stream->device->promises_in_use--;
+    reached->by_promise = false;
+}
+
+void promises_wait(const Device *device) {
+    for (unsigned tries = 0; device->promises_in_use && process_is_running(); tries++)
+        os_back_off(tries);
 }
 
 /* ---- Closing ---- */
@@ -233,7 +279,7 @@ void stream_release_timeline(Call *call, Stream *stream) {
             list_append(&unused_streams, &stream->link);
 }
 
-bool device_is_capturing(Call *call, Device *device) {
+bool device_is_capturing(Call *call, Device *device, bool or_may_be) {
     if (call->stream && call->stream->device == device && call->access == ACCESS_CAPTURED)
         return true;
     /* Asking about the legacy stream reveals a capture on any blocking stream, known to cupool or
@@ -245,8 +291,10 @@ bool device_is_capturing(Call *call, Device *device) {
     LIST_FOR_EACH (Stream, stream, &device->streams) {
         lock_take(&stream->lock);
         bool exists = stream_is_sure_to_exist(stream);
+        bool may_be =
+            or_may_be && !stream->abandoned && capture_may_be_open(stream->capture, device);
         lock_drop(&stream->lock);
-        capturing = capturing || (exists && stream_is_capturing(stream));
+        capturing = capturing || (exists ? stream_is_capturing(stream) : may_be);
     }
     lock_drop(&registry_lock);
     return capturing;
@@ -261,8 +309,7 @@ static bool needs_fence_now(const Stream *stream) {
     return (has_unfenced_uses(stream) &&
             (!stream->fences.first || stream->unfenced_bytes >= MAX_UNFENCED_BYTES)) ||
            stream->sync_wanted_epoch > stream->fenced_epoch ||
-           (stream->pending_blocks.urgent &&
-            stream->pending_blocks.last->epoch >= stream->fenced_epoch);
+           (stream->pending_urgent && stream->pending_blocks.last->epoch >= stream->fenced_epoch);
 }
 
 bool stream_needs_fence(const Stream *stream) {
@@ -274,17 +321,24 @@ void stream_update_drain_state(Stream *stream) {
     const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->timeline.uses);
     if (stream->capture || stream->frees.first || needs_fence_now(stream) ||
         (oldest && stream_has_completed(stream, oldest->epoch)) ||
-        (stream->pending_blocks.urgent &&
+        (stream->pending_urgent &&
          stream_has_completed(stream, stream->pending_blocks.first->epoch)))
         stream->drain_state = DRAIN_NOW;
     else
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
 }
 
+void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync) {
+    stream->timeline.completed_epoch = max_u64(stream->timeline.completed_epoch, epoch);
+    stream->synced_epoch = max_u64(stream->synced_epoch, by_sync ? epoch : 0);
+    stream_update_drain_state(stream);
+}
+
 /* A created stream answers without its context, unless the thread's own context is a broken one.
  * The question never waits, so it may be asked under a lock. */
 CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
-    if (!stream_is_legacy(stream) && !driver.cuStreamIsCapturing(stream->native, status))
+    if (!stream_is_legacy(stream) && !stream_is_per_thread(stream) &&
+        !driver.cuStreamIsCapturing(stream->native, status))
         return CUDA_SUCCESS;
     DriverScope scope;
     CUresult result = driver_enter(&scope, stream->device->context);
@@ -315,16 +369,21 @@ bool stream_require_open(Call *call, const char *what) {
 }
 
 void pending_blocks_hurry(Stream *stream) {
-    stream->pending_blocks.urgent = stream->pending_blocks.first != NULL;
+    stream->pending_urgent = stream->pending_blocks.first != NULL;
     stream_update_drain_state(stream);
 }
 
 void stream_queue_free(Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;
+    if (segment_awaits_gpu(segment)) {
+        segment->single.epoch = segment->epoch;
+        gpu_queue_block(&segment->single);
+        return;
+    }
     if (segment_awaits_stream(segment)) {
         segment->single.epoch = stream->timeline.epoch;
-        pending_blocks_add(stream, &segment->single);
+        block_queue_add(&stream->pending_blocks, &segment->single);
         pending_blocks_hurry(stream);
         return;
     }
@@ -333,4 +392,12 @@ void stream_queue_free(Segment *segment) {
     else
         list_append(&stream->frees, &segment->link);
     stream->drain_state = DRAIN_NOW;
+}
+
+void gpu_queue_block(Block *block) {
+    GpuTimeline *gpu = &block_stream(block)->device->gpu;
+    WITH_LOCK (&table_lock) {
+        block_queue_add(&gpu->waiting, block);
+        gpu->waiting_bytes += block->bytes;
+    }
 }

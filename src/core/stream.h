@@ -22,6 +22,7 @@ extern Stream *stream_records;
 Stream *stream_create(Call *call, Device *device, bool non_blocking);
 Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags);
 Stream *stream_default(Device *device);
+Stream *stream_of_this_thread(Call *call, Device *device);
 
 /* Makes sure that an open device has its default stream. */
 bool stream_open_default(Call *call, Device *device);
@@ -37,6 +38,7 @@ void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
 void stream_update_drain_state(Stream *stream);
+void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync);
 
 /* Under its lock: the epoch for an allocation. */
 static inline uint64_t stream_epoch_now(Stream *stream) {
@@ -51,8 +53,7 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
 /* Under its lock: whether anything waits for the stream to come further, and whether the newest of
  * those has no fence after it yet. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->timeline.uses.first || stream->pending_blocks.urgent ||
-           stream->sync_wanted_epoch;
+    return stream->timeline.uses.first || stream->pending_urgent || stream->sync_wanted_epoch;
 }
 
 bool stream_needs_fence(const Stream *stream);
@@ -86,11 +87,11 @@ static inline bool stream_outlives_blocks(const Stream *stream) {
 }
 
 /* Under the stream's lock: whether the caller has promised that the stream outlives this pool. The
- * promise ends when the pool closes. If the pool is opened again, the promise holds only from its
- * next allocation on the stream. The caller knows nothing of the staging pool, so no promise covers
- * that. */
+ * promise ends when the caller lets go of the pool, even if calls on it are still under way. If the
+ * pool is opened again, the promise holds only from its next allocation on the stream. The caller
+ * knows nothing of the staging pool, so no promise covers that. */
 static inline bool arena_has_promise(const Arena *arena) {
-    return arena->stream->promised && !arena->pool->closed && arena->pool->role != OWN_STAGING &&
+    return arena->stream->promised && arena->pool->holders && arena->pool->role != OWN_STAGING &&
            arena->lapsed_at != arena->alloc_count + 1;
 }
 
@@ -101,6 +102,26 @@ static inline bool stream_is_sure_to_exist(const Stream *stream) {
         exists = arena_has_promise(arena);
     return exists;
 }
+
+/* Under its lock: whether no call may ever name the stream again, and cupool may not touch it. */
+static inline bool stream_is_out_of_reach(const Stream *stream) {
+    return stream->abandoned || (!stream->users && !stream_is_sure_to_exist(stream));
+}
+
+/* A call uses a stream that it does not name between these two, and must not wait for the GPU
+ * there. The first returns false if the stream may be gone. is_home says that a live block is on
+ * it.
+ *
+ * Another thread may end the stream's promise at any time, and then destroy the stream. So a call
+ * that ends a promise does not return until promises_wait has seen those uses finish. */
+typedef struct Reached {
+    Stream *stream;
+    bool by_promise;
+} Reached;
+
+bool stream_reach(Reached *reached, Stream *stream, bool is_home);
+void stream_leave(Reached *reached);
+void promises_wait(const Device *device);
 
 /* Where to enqueue for a stream that the call does not name. Using the legacy stream itself would
  * spoil a blocking stream's capture. */
@@ -119,26 +140,24 @@ static inline bool stream_may_skip_drain(Stream *stream) {
 }
 
 /* The quick form of stream_ready, for a call that enqueues nothing. It is true if the device is
- * healthy and the stream is not capturing. */
+ * healthy and the stream is not capturing. It leaves a per-thread stream to the long way. */
 static inline bool stream_is_open_fast(const Stream *stream) {
     CUstreamCaptureStatus status;
-    return !stream->probe || (device_is_healthy(stream->device) &&
+    return !stream->probe || (!stream_is_per_thread(stream) && device_is_healthy(stream->device) &&
                               !driver.cuStreamIsCapturing(stream->probe, &status) &&
                               status == CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-/* Whether any stream of the context is known to be capturing. */
-bool device_is_capturing(Call *call, Device *device);
+/* Under its lock: whether a capture can have begun on the stream with no call to cupool. */
+static inline bool stream_may_capture_unseen(const Stream *stream) {
+    return stream->exposed && (stream->owned || stream->promised);
+}
+
+/* Whether any stream of the context is known to be capturing. With or_may_be, that includes a
+ * borrowed stream which was capturing when it was last named, and cannot be asked. */
+bool device_is_capturing(Call *call, Device *device, bool or_may_be);
 
 /* These need the stream's lock. */
-
-/* Adds a freed block whose epoch is set, and which its pool counts as queued. */
-static inline void pending_blocks_add(Stream *stream, Block *block) {
-    block->next_pending = NULL;
-    *(stream->pending_blocks.first ? &stream->pending_blocks.last->next_pending
-                                   : &stream->pending_blocks.first) = block;
-    stream->pending_blocks.last = block;
-}
 
 /* Has the stream's pending blocks fenced and polled, though no heap is short of them. */
 void pending_blocks_hurry(Stream *stream);
@@ -148,6 +167,9 @@ static inline bool segment_awaits_stream(const Segment *segment) {
     return segment_is_paged(segment) && !stream_has_completed(segment->stream, segment->epoch);
 }
 
-/* Queues a segment for its provider to free when the stream is next drained, or once the stream has
- * passed it if it has to wait for that. */
+/* Queues a segment for its provider to free when the stream is next drained, or once the stream or
+ * the whole GPU has passed it, if it has to wait for that. */
 void stream_queue_free(Segment *segment);
+
+/* Adds a freed block whose epoch is set to those that wait for the whole GPU. */
+void gpu_queue_block(Block *block);

@@ -15,6 +15,8 @@ void device_destroy(Device *device) {
             driver.cuStreamDestroy(device->free_stream);
         if (exists && !device->lost && device->legacy_proxy)
             driver.cuStreamDestroy(device->legacy_proxy);
+        if (exists && !device->lost && device->gpu.fence)
+            driver.cuEventDestroy(device->gpu.fence);
         if (device->retained)
             driver.cuDevicePrimaryCtxRelease(device->native);
         if (exists && device->owned)
@@ -139,6 +141,7 @@ void stream_end_schedule(Stream *stream) {
     if (gone) {
         stream_unlist(stream);
         stream->timeline.completed_epoch = UINT64_MAX;
+        captures_end_unattached(stream);
     }
     lock_drop(&stream->lock);
     lock_drop(&registry_lock);

@@ -8,13 +8,12 @@
 _Atomic uint32_t zombie_count;
 
 /* A sync on another thread that has found memory in a pool goes on to take the pool's lock, and
- * hangs or crashes if the pool is destroyed first. So a pool that the GPU is done with goes at once
- * only if no other thread is calling the driver. Otherwise those syncs are given ample time to
- * leave it. */
+ * hangs or crashes if the pool is destroyed first. That sync may be the caller's own, which cupool
+ * cannot see. So once the GPU is done with a pool, those syncs are given ample time to leave it. */
 static bool is_left_alone(Pool *pool) {
     if (!pool->finished_at)
         pool->finished_at = os_now_ns();
-    return !driver_has_other_callers() || os_now_ns() - pool->finished_at > SETTLING_NS;
+    return os_now_ns() - pool->finished_at > SETTLING_NS;
 }
 
 /* The driver trims only memory whose free a sync has seen. */
@@ -23,16 +22,6 @@ static bool is_empty(CUmemoryPool native) {
     if (!driver.cuMemPoolTrimTo(native, 0))
         driver.cuMemPoolGetAttribute(native, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
     return !reserved;
-}
-
-/* Freeing pinned memory waits as cuCtxSynchronize does, but spoils no capture. */
-static CUresult wait_for_the_gpu(void) {
-    void *token;
-    CUresult result = driver.cuMemHostAlloc(&token, 1, 0);
-    if (result)
-        return result;
-    result = driver.cuMemFreeHost(token);
-    return driver_free_may_be_retried(result) ? driver.cuMemFreeHost(token) : result;
 }
 
 static bool is_open(CUcontext context) {
@@ -55,22 +44,30 @@ static bool is_finished(const Pool *zombie, bool waits) {
     CUresult result = driver_check_context(zombie->last_context, zombie->last_context_id);
     if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED)
         result = DRIVER_CALL(zombie->last_context, is_empty(zombie->provider.native) ? CUDA_SUCCESS
-                                                   : waits ? wait_for_the_gpu()
+                                                   : waits ? driver_wait_for_gpu()
                                                            : CUDA_ERROR_NOT_READY);
     /* Nothing runs in a context that has faulted or is gone. */
     return !result || driver_error_is_fatal(result);
 }
 
+/* An empty zombie holds only addresses, which no trim needs. */
+static bool must_go_now(const Pool *zombie, CleanupRun run) {
+    if (run.occasion == AT_OPEN && !is_open(zombie->last_context))
+        return true;
+    return is_worth_a_wait(zombie, run) &&
+           ((run.occasion & AT_NEW_POOL) ||
+            DRIVER_CALL(NULL,
+                        is_empty(zombie->provider.native) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY));
+}
+
 static bool destroy_zombie(Cleanup *item, CleanupRun run) {
     Pool *zombie = CONTAINER_OF(Pool, cleanup, item);
-    bool waits = is_worth_a_wait(zombie, run);
-    if (!process_is_running() || !(zombie->finished_at || is_finished(zombie, waits)))
+    if (!process_is_running() ||
+        !(zombie->finished_at || is_finished(zombie, is_worth_a_wait(zombie, run))) ||
+        !(is_left_alone(zombie) || must_go_now(zombie, run)))
         return false;
-    for (unsigned tries = 0; !is_left_alone(zombie); tries++) {
-        if (!waits)
-            return false;
+    for (unsigned tries = 0; !is_left_alone(zombie); tries++)
         os_back_off(tries);
-    }
     driver_without_context(provider_destroy, &zombie->provider);
     os_record_free(zombie);
     zombie_count--;
@@ -86,8 +83,10 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
         result = driver.cuStreamSynchronize(device->free_stream);
     if (driver_error_is_fatal(result))
         return result;
-    if (is_empty(native) && is_left_alone(pool))
+    if (!pool->provider.has_had_memory)
         return driver_pool_destroy(&pool->provider);
+    if (is_empty(native))
+        pool->finished_at = os_now_ns();
     uint64_t none = 0;
     driver.cuMemPoolSetAttribute(native, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &none);
     pool->last_context = device->context;

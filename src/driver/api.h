@@ -27,7 +27,6 @@
     X(cuCtxPushCurrent, 4000, (CUcontext)) \
     X(cuCtxPopCurrent, 4000, (CUcontext *)) \
     X(cuCtxGetDevice, 2000, (CUdevice *)) \
-    X(cuCtxSynchronize, 2000, (void)) \
     X(cuCtxRecordEvent, 12050, (CUcontext, CUevent)) \
     X(cuCtxDestroy, 4000, (CUcontext)) \
     X(cuStreamCreate, 2000, (CUstream *, unsigned)) \

@@ -173,17 +173,8 @@ CUresult driver_check_context(CUcontext context, unsigned long long context_id) 
     return !result && id != context_id ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
 }
 
-static _Alignas(CACHE_LINE) atomic_uint open_scopes;
-static _Thread_local unsigned open_scopes_here;
-
-bool driver_has_other_callers(void) {
-    return open_scopes > open_scopes_here;
-}
-
 CUresult driver_enter(DriverScope *scope, CUcontext context) {
-    *scope = (DriverScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED, .entered = true};
-    open_scopes++;
-    open_scopes_here++;
+    *scope = (DriverScope){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = context;
     CUresult result = context ? driver.cuCtxGetCurrent(&current) : CUDA_SUCCESS;
     if (result || current != context) {
@@ -202,8 +193,6 @@ void driver_leave(DriverScope *scope) {
         driver.cuThreadExchangeStreamCaptureMode(&scope->mode);
     if (scope->pushed)
         driver.cuCtxPopCurrent(&popped);
-    open_scopes -= scope->entered;
-    open_scopes_here -= scope->entered;
 }
 
 typedef struct OpenCall {
@@ -265,6 +254,30 @@ CUresult driver_poll_briefly(CUevent event, CUstream stream) {
         if (result != CUDA_ERROR_NOT_READY || (polls >= BRIEF_POLLS && os_now_ns() > deadline))
             return result;
     }
+}
+
+CUresult driver_ask_event(CUevent event, FenceWait wait) {
+    return wait == FENCE_WAIT           ? driver.cuEventSynchronize(event)
+           : wait == FENCE_POLL_BRIEFLY ? driver_poll_briefly(event, NULL)
+                                        : driver.cuEventQuery(event);
+}
+
+static CUresult free_token(CUdeviceptr on_device, void *pinned) {
+    return pinned ? driver.cuMemFreeHost(pinned) : driver.cuMemFree(on_device);
+}
+
+/* The driver waits for the GPU before it frees a plain allocation, so this frees one byte. Pinned
+ * memory takes ten times as long, and serves when the device has no byte left. */
+CUresult driver_wait_for_gpu(void) {
+    CUdeviceptr on_device = 0;
+    void *pinned = NULL;
+    CUresult result = driver.cuMemAlloc(&on_device, 1);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        result = driver.cuMemHostAlloc(&pinned, 1, 0);
+    if (result)
+        return result;
+    result = free_token(on_device, pinned);
+    return driver_free_may_be_retried(result) ? free_token(on_device, pinned) : result;
 }
 
 CUresult driver_describe(uint64_t address, DriverMemory *out) {

@@ -55,15 +55,12 @@ CUresult driver_check_context(CUcontext context, unsigned long long context_id);
  * makes a context current, unless that is null. */
 typedef struct DriverScope {
     CUstreamCaptureMode mode;
-    bool entered, relaxed, pushed;
+    bool relaxed, pushed;
 } DriverScope;
 
 /* Call driver_leave afterwards, even if driver_enter fails. */
 CUresult driver_enter(DriverScope *scope, CUcontext context);
 void driver_leave(DriverScope *scope);
-
-/* Whether any other thread is inside a scope. */
-bool driver_has_other_callers(void);
 
 /* Evaluates an expression inside a scope, and gives its CUresult. If the scope cannot be entered,
  * it gives that error instead. The scope is kept in a thread-local stack, so that the macro can
@@ -79,6 +76,13 @@ CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 /* Polls an event, or the stream if the event is null, for about 200 microseconds. Even on an idle
  * stream, work that has just been enqueued needs a moment to finish. */
 CUresult driver_poll_briefly(CUevent event, CUstream stream);
+
+typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
+CUresult driver_ask_event(CUevent event, FenceWait wait);
+
+/* Waits for all the work that the current context has, on any stream. Unlike cuCtxSynchronize it
+ * spoils no capture, but other threads' launches wait with it. */
+CUresult driver_wait_for_gpu(void);
 
 /* What the driver knows of an address. */
 typedef struct DriverMemory {

@@ -1,6 +1,8 @@
 #include "feature/buffer.h"
 
 #include "copy/pointer_info.h"
+#include "core/address_map.h"
+#include "core/block.h"
 #include "core/segment.h"
 #include "free/free.h"
 #include "free/stream_use.h"
@@ -95,6 +97,24 @@ bool buffer_order_and_unlock(Call *call, Slot *slot) {
     uint64_t bytes = slot->bytes;
     return stream_use_order_and_unlock(call, slot_block(slot)) &&
            (!borrowed || !bytes || range_order(call, ptr, bytes));
+}
+
+void buffer_export_and_unlock(Slot *slot) {
+    bool borrowed = buffer_is_borrowed(slot);
+    uint64_t start = slot->ptr;
+    uint64_t end = start + slot->bytes;
+    block_export_and_unlock(slot_block(slot));
+    /* Borrowed memory may lie in one of cupool's blocks, or in another loan. */
+    for (int loans = 0; borrowed && start < end && loans < 2; loans++) {
+        RangeKey position = {0};
+        for (Segment *segment; (segment = segment_lock_next(loans, start, end, &position));) {
+            Block *block = segment_find(segment, max_u64(start, segment->span.base));
+            if (block)
+                block_export_and_unlock(block);
+            else
+                lock_drop(&segment->stream->lock);
+        }
+    }
 }
 
 void buffer_release_and_unlock(Call *call, Slot *slot) {

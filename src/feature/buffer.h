@@ -41,4 +41,5 @@ bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t by
                             cupool_buffer *out);
 void buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out);
 bool buffer_order_and_unlock(Call *call, Slot *slot);
+void buffer_export_and_unlock(Slot *slot);
 void buffer_release_and_unlock(Call *call, Slot *slot);

@@ -6,6 +6,7 @@
 #include "core/block.h"
 #include "core/segment.h"
 #include "feature/buffer.h"
+#include "free/settle.h"
 #include "free/stream_use.h"
 
 #include <inttypes.h>
@@ -97,6 +98,8 @@ static bool identify(Call *call, uint64_t ptr, uint64_t bytes, Foreign *foreign)
 static bool wrap_foreign(Call *call, uint64_t ptr, uint64_t bytes, Foreign foreign,
                          const cupool_buffer_wrap_options *options, cupool_buffer *out) {
     Stream *stream = call->stream;
+    if (options->release || foreign.origin == ORIGIN_DRIVER || foreign.origin == ORIGIN_REGISTERED)
+        settle_before_wrapping(call);
     lock_take(&stream->lock);
     Segment *segment = buffer_reserve_slot(call, stream)
                            ? segment_create(call, stream, NULL, foreign.origin, ptr, foreign.extent)

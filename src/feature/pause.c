@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "copy/staged_sync.h"
 #include "core/fence.h"
+#include "core/gpu_timeline.h"
 #include "core/pool.h"
 #include "core/pool_stats.h"
 #include "core/stream.h"
@@ -87,10 +88,11 @@ static Device *next_user(const Pool *pool, Device *after) {
 static bool check_no_capture(Call *call, const Pool *pool) {
     bool capturing = false;
     for (Device *device = NULL; (device = next_user(pool, device));)
-        capturing = capturing || (!device_check(device) && device_is_capturing(call, device));
+        capturing =
+            capturing || (!device_check(device) && device_is_capturing(call, device, false));
     return !capturing ||
            FAIL(call, CAPTURE,
-                "a stream is capturing a graph, which the wait for the GPU would spoil; pause pool "
+                "a stream is capturing a graph, which may need the memory; pause pool "
                 "\"%s\" before or after the capture",
                 pool->name);
 }
@@ -104,7 +106,7 @@ static bool wait_for_work(Call *call, const Pool *pool) {
     for (Device *device = NULL; (device = next_user(pool, device));) {
         CUresult result = device_check(device);
         if (!result)
-            result = DEVICE_CALL(device, driver.cuCtxSynchronize());
+            result = gpu_wait(call, device);
         if (result && (device == pool->device || !device->lost))
             failure = result;
     }

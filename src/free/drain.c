@@ -11,6 +11,7 @@
 #include "driver/callback.h"
 #include "free/recycle.h"
 #include "free/stream_use.h"
+#include "provider/pages.h"
 
 /* ---- Freeing segments ---- */
 
@@ -33,23 +34,26 @@ static CUresult free_finished(void *segment) {
 
 /* The driver refused to add a free node for a graph's block. The block can then be freed only by a
  * later free node, or once the graph has died, so it gets a use on the graph's timeline. */
-static StreamUse *hold_for_graph(Call *call, Segment *segment) {
+static StreamUse *hold_for_graph(Capture *capture, Segment *segment) {
     Block *block = &segment->single;
     block->uses = NULL;
     block->pending_uses = 1;
     segment_publish(segment);
-    return stream_use_add(block, &call->capture->timeline);
+    return stream_use_add(block, &capture->timeline);
 }
 
 /* Frees unpublished segments of one device, in the order of the native stream `on`. busy is the
- * record of that stream, or null for the device's free stream. A free that may work later is queued
- * again. */
-static void free_segments(Call *call, List *segments, CUstream on, Stream *busy) {
+ * record of that stream, or null for the device's free stream, and capture is under way there, or
+ * null. A free that may work later is queued again. */
+static void free_segments(Call *call, List *segments, CUstream on, Stream *busy, Capture *capture) {
     LIST_FOR_EACH (Segment, segment, segments) {
         Stream *home = segment->stream;
         Device *device = home->device;
         CUresult result = device->lost;
-        if (!result)
+        if (call->is_release && segment_is_paged(segment))
+            result = pages_free_later(segment_provider(segment), segment->span.base,
+                                      segment->span.bytes);
+        else if (!result)
             result = DEVICE_CALL(device, free_memory(segment, on));
         if (result && device->lost)
             driver_without_context(free_finished, segment);
@@ -60,12 +64,14 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
         lock_take(&home->lock);
         StreamUse *hold = NULL;
         if (driver_free_may_be_retried(result) && !device->lost) {
-            if (!segment_is_of_graph(segment, call->capture) ||
-                !(hold = hold_for_graph(call, segment)))
+            if (!segment_is_of_graph(segment, capture) ||
+                !(hold = hold_for_graph(capture, segment)))
                 stream_queue_free(segment);
         } else {
             if (segment_stays_queued(segment))
                 segment->arena->pool->queued_bytes -= segment->single.bytes;
+            if (segment_is_of_dead_graph(segment))
+                segment->arena->pool->dead_graph_bytes -= segment->span.bytes;
             if (segment->origin == ORIGIN_PAGES)
                 arena_vacate(call, segment->claim);
             segment_destroy(call, segment);
@@ -76,14 +82,12 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy)
 }
 
 void segments_free_named(Call *call, List *segments) {
-    free_segments(call, segments, call->stream->native, call->stream);
+    free_segments(call, segments, call->stream->native, call->stream, call->capture);
 }
 
 /* Frees the graph's own blocks that were freed on no stream, as nodes of the capture under way on
- * the call's stream. If the capture ends first, they wait for the graph's death like any other. */
-static void free_in_graph(Call *call) {
-    Stream *stream = call->stream;
-    Capture *capture = call->capture;
+ * their stream. If the capture ends first, they wait for the graph's death like any other. */
+static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
     List uses = {0};
     List segments = {0};
     lock_take(&stream->lock);
@@ -99,9 +103,24 @@ static void free_in_graph(Call *call) {
     }
     lock_drop(&table_lock);
     lock_drop(&stream->lock);
-    segments_free_named(call, &segments);
+    free_segments(call, &segments, stream->native, stream, capture);
     LIST_FOR_EACH (StreamUse, use, &uses)
         stream_use_release(call, use);
+}
+
+/* Does what a call that named the stream would do in its capture, if this is the stream's thread.
+ * That thread cannot be ending the capture meanwhile. */
+static void join_own_capture(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    bool due = (stream->capture || stream->unattached) && stream->thread == thread_serial();
+    lock_drop(&stream->lock);
+    Capture *capture = NULL;
+    Reached reached = {0};
+    if (due && stream_reach(&reached, stream, false) && !capture_follow(stream, &capture) &&
+        capture)
+        free_in_graph(call, stream, capture);
+    stream_leave(&reached);
+    capture_drop(capture);
 }
 
 /* ---- Draining ---- */
@@ -144,8 +163,8 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     lock_drop(&stream->lock);
 
     capture_drop(ended);
-    free_segments(call, &ordered, reach.on, stream);
-    free_segments(call, &finished, stream->device->free_stream, NULL);
+    free_segments(call, &ordered, reach.on, stream, NULL);
+    free_segments(call, &finished, stream->device->free_stream, NULL, NULL);
     uint64_t epoch;
     if (unfenced && reach.on)
         fence_record(stream, reach.on, &epoch);
@@ -155,7 +174,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
 void drain_named(Call *call, Retire retire) {
     Stream *stream = call->stream;
     if (call->capture) {
-        free_in_graph(call);
+        free_in_graph(call, stream, call->capture);
     } else if (call->access == ACCESS_OPEN) {
         fences_poll(stream);
         collect(call, stream, (Reach){stream->native, UINT64_MAX, true}, retire);
@@ -209,19 +228,27 @@ static Reach reach_other(Stream *stream, bool private) {
 void drain_other(Call *call, Stream *stream, bool may_enqueue) {
     Device *device = stream->device;
     if (!device_check(device)) {
+        join_own_capture(call, stream);
+        Reached reached = {0};
+        may_enqueue = may_enqueue && (!stream->native || stream == call->stream ||
+                                      stream_reach(&reached, stream, false));
         lock_take(&stream->lock);
         bool private = stream_is_private(stream);
         if (private || may_enqueue)
             pending_blocks_hurry(stream);
+        if (!stream->users)
+            captures_end_unattached(stream);
         lock_drop(&stream->lock);
         Reach reach =
             stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
         fences_poll(stream);
         collect(call, stream, reach, RETIRE_UNWANTED);
+        stream_leave(&reached);
     }
     /* Nothing runs on a lost device, so all of its work has finished. */
     if (device->lost) {
         stream_complete(stream, UINT64_MAX, true);
+        gpu_queue_collect(call, device);
         collect(call, stream, (Reach){0}, RETIRE_ALL);
     }
     arenas_prune(stream);
@@ -238,7 +265,8 @@ void drain_schedule_orphans(Call *call, uint32_t visits) {
             Stream *stream = LIST_FIRST(Stream, &device->streams);
             list_move(&device->streams, &device->streams, &stream->link);
             WITH_LOCK (&stream->lock)
-                if (!stream->users || stream_is_awaited(stream) || device->lost)
+                if (!stream->users || stream_is_awaited(stream) || stream->frees.first ||
+                    device->lost)
                     stream_schedule(call, stream);
             if (&stream->link == last)
                 break;

@@ -13,7 +13,7 @@ void drain_named(Call *call, Retire retire);
 bool sync_and_drain(Call *call);
 
 /* Drains a stream that the call holds a ref on but does not name. It enqueues there only if the
- * stream is private, or if may_enqueue says that the stream exists and may be used. */
+ * stream is private, or if may_enqueue allows it and the stream is sure to exist. */
 void drain_other(Call *call, Stream *stream, bool may_enqueue);
 
 /* Looks at a number of each device's streams, going round the list, and schedules those that no

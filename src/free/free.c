@@ -1,6 +1,7 @@
 #include "free/free.h"
 
 #include "core/address_map.h"
+#include "core/capture.h"
 #include "core/graph_heap.h"
 #include "core/label.h"
 #include "core/segment.h"
@@ -8,13 +9,15 @@
 #include "free/recycle.h"
 #include "free/stream_use.h"
 
-/* Whether the stream is still in the capture that the last call to name it found. A stream that may
- * be gone cannot be asked, so it is taken to be. */
-static bool may_be_capturing(Stream *stream) {
-    if (!stream->capture || timeline_has_ended(&stream->capture->timeline) ||
-        device_check(stream->device))
+/* Work that was captured on the block's stream may use it, so the graph holds it. Returns false if
+ * there is no memory for that use. */
+static bool hold_for_capture(Call *call, Block *block) {
+    Stream *stream = block_stream(block);
+    Capture *capture = NULL;
+    if (call->stream != stream && !capture_find_unnamed(call, stream, true, &capture))
         return false;
-    return !stream_outlives_blocks(stream) || stream_is_capturing(stream);
+    return !capture || block_is_temporary(block, capture) ||
+           stream_use_add(block, &capture->timeline);
 }
 
 static bool drain_is_urgent(Stream *stream) {
@@ -29,12 +32,10 @@ void block_free_and_unlock(Call *call, Block *block) {
     Stream *stream = segment->stream;
     Pool *pool = segment_pool(segment);
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
-    /* If there is no memory for that use, the block is never reused, which is safe. */
-    bool stranded = !call->stream && may_be_capturing(stream) &&
-                    !block_is_temporary(block, stream->capture) &&
-                    !stream_use_add(block, &stream->capture->timeline);
+    /* A block that cannot be held is never reused, which is safe. */
+    bool stranded = !hold_for_capture(call, block);
 
-    if (block->labelled_or_traced)
+    if (block->extras & BLOCK_LABELLED_OR_TRACED)
         label_end(block);
     StreamUse *uses = block->uses;
     block->state = BLOCK_FREED;
@@ -42,7 +43,8 @@ void block_free_and_unlock(Call *call, Block *block) {
     for (const StreamUse *use = uses; use; use = use->next)
         block->pending_uses++;
     block->epoch = segment->epoch = stream->timeline.epoch;
-    bool waits = block->pending_uses || segment_is_host_visible(segment);
+    bool waits =
+        block->pending_uses || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
@@ -56,7 +58,8 @@ void block_free_and_unlock(Call *call, Block *block) {
      * memory any stream of that capture. */
     bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
                           (segment->origin == ORIGIN_DIRECT && !segment_is_paged(segment) &&
-                           call->stream == stream && call->access == ACCESS_OPEN));
+                           !segment_awaits_gpu(segment) && call->stream == stream &&
+                           call->access == ACCESS_OPEN));
     if (now)
         segment_unpublish(segment);
     else if (!waits)

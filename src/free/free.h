@@ -6,11 +6,11 @@
 #include "core/stream.h"
 
 /* Frees a block if that takes no more than putting it back in its heap. Returns whether it did.
- * named says that the free names the block's stream. */
+ * named says that the free names the block's stream, and has found that it is not capturing. */
 static inline bool block_try_free(Block *block, bool named) {
     ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
-    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->labelled_or_traced))
+    if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->extras))
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
@@ -18,7 +18,8 @@ static inline bool block_try_free(Block *block, bool named) {
             stream->capture || arena->graph_heap ||
             (!arena_keeps_all(arena) &&
              (span_is_nearly_idle(&segment->span) || arena->host_visible)) ||
-            (named && giving_is_due(arena, block->bytes) && span_is_nearly_idle(&segment->span))))
+            (named && giving_is_due(arena, block->bytes) && span_is_nearly_idle(&segment->span)) ||
+            (!named && stream_may_capture_unseen(stream) && !stream_is_open_fast(stream))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;
@@ -26,7 +27,7 @@ static inline bool block_try_free(Block *block, bool named) {
     if (UNLIKELY(arena->host_visible)) {
         block->epoch = stream->timeline.epoch;
         arena->pool->queued_bytes += block->bytes;
-        pending_blocks_add(stream, block);
+        block_queue_add(&stream->pending_blocks, block);
     } else {
         heap_free(&arena->heap, block);
     }

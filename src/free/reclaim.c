@@ -1,18 +1,21 @@
 #include "free/reclaim.h"
 
 #include "base/process.h"
+#include "core/capture.h"
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "free/drain.h"
+#include "free/settle.h"
 #include "free/stream_use.h"
+#include "provider/unmaps.h"
 
 #include <stdlib.h>
 
-/* A freed block may have to wait three times: for its uses, for its own stream, and for the driver
- * to free its segment. */
-#define ROUNDS 3
+/* A freed block may have to wait four times: for its uses, for its own stream, for the whole GPU,
+ * and for the driver to free its segment. */
+#define ROUNDS 4
 
 /* Under the stream's lock: an arena of a driver pool that has enough idle to matter to others. */
 static bool has_much_idle(Arena *arena) {
@@ -25,29 +28,42 @@ static bool has_much_idle(Arena *arena) {
 
 /* When another library runs short, the driver gives it what a driver pool is not using, if a sync
  * has seen those frees. So on a device that is more than half full, idle segments go back before a
- * sync. */
-static void retire_if_crowded(Stream *stream) {
+ * sync. Returns whether some must stay until the whole GPU has passed them. */
+static bool retire_if_crowded(Stream *stream) {
     bool any = false;
     WITH_LOCK (&stream->lock)
         for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
             any = has_much_idle(arena);
     if (!any || !device_is_crowded(stream->device))
-        return;
+        return false;
+    bool some_stays = false;
     WITH_LOCK (&stream->lock)
-        for (Arena *arena = stream->arenas; arena; arena = arena->next)
+        for (Arena *arena = stream->arenas; arena; arena = arena->next) {
             if (has_much_idle(arena))
-                arena_retire(arena, RETIRE_ALL, UINT64_MAX);
+                arena_retire(arena, RETIRE_SPARE, UINT64_MAX);
+            some_stays |= !arena->graph_heap && has_much_idle(arena);
+        }
+    return some_stays;
 }
 
 bool reclaim_synchronize(Call *call) {
+    Device *device = call->stream->device;
     if (!stream_require_open(call, "a wait"))
         return false;
-    retire_if_crowded(call->stream);
+    bool some_stays = retire_if_crowded(call->stream);
     if (!sync_and_drain(call))
         return false;
-    graph_uses_complete(call, call->stream->device);
+    graph_uses_complete(call, device);
     drain_scheduled(call);
-    cleanup_run(call, call->stream->device, AT_SYNC);
+    /* What comes back after the GPU is freed only now, and the driver must see those frees too. */
+    if (some_stays || device->gpu.waiting_bytes) {
+        settle_after_sync(call, some_stays);
+        retire_if_crowded(call->stream);
+        drain_scheduled(call);
+        if (!sync_and_drain(call))
+            return false;
+    }
+    cleanup_run(call, device, AT_SYNC);
     return true;
 }
 
@@ -56,7 +72,6 @@ bool reclaim_synchronize(Call *call) {
 /* A stream that a reclaim may have to wait for. */
 typedef struct Visit {
     Stream *stream; /* holds a ref */
-    bool reachable; /* it is sure to exist; any other is waited for through its context */
     uint64_t epoch; /* to wait for, or 0 */
 } Visit;
 
@@ -65,8 +80,7 @@ typedef struct Reclaim {
     Visit *visits;
     size_t count;
     bool all_pools;
-    bool only_dead, or_released; /* see reclaim_stranded */
-    uint64_t surplus_bytes;      /* bytes of idle segments still to be retired */
+    uint64_t surplus_bytes; /* bytes of idle segments still to be retired */
 } Reclaim;
 
 static bool is_on_same_gpu(const Device *device, const Pool *pool) {
@@ -81,7 +95,7 @@ static const StreamUse *oldest_use(Stream *stream, const Pool *pool) {
     return NULL;
 }
 
-static CUresult pass_begin(Call *call, Pool *pool, Reclaim *pass) {
+static CUresult pass_begin(Pool *pool, Reclaim *pass) {
     *pass = (Reclaim){.pool = pool};
     size_t capacity = 1;
     lock_take(&registry_lock);
@@ -94,14 +108,8 @@ static CUresult pass_begin(Call *call, Pool *pool, Reclaim *pass) {
         LIST_FOR_EACH (Stream, stream, &device->streams) {
             lock_take(&stream->lock);
             if (is_on_same_gpu(device, pool) || oldest_use(stream, pool)) {
-                /* A promise holds only while its pool is open, and only this pool is sure to stay
-                 * so. */
-                const Arena *arena = arena_find(stream, pool);
-                bool promised = arena && arena_has_promise(arena);
                 stream->refs++;
-                pass->visits[pass->count++] = (Visit){
-                    stream,
-                    stream->owned || stream->is_default || promised || stream == call->stream, 0};
+                pass->visits[pass->count++] = (Visit){stream, 0};
             }
             lock_drop(&stream->lock);
         }
@@ -120,7 +128,7 @@ static void pass_end(Call *call, Reclaim *pass) {
 
 bool reclaim_oldest(Call *call, Pool *pool) {
     Reclaim pass;
-    if (pass_begin(call, pool, &pass))
+    if (pass_begin(pool, &pass))
         return false;
     Visit *oldest = NULL;
     uint64_t oldest_time = UINT64_MAX;
@@ -132,7 +140,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
         lock_drop(&stream->lock);
         if (!queued)
             continue;
-        drain_other(call, stream, visit->reachable);
+        drain_other(call, stream, true);
         lock_take(&stream->lock);
         const StreamUse *use = oldest_use(stream, pool);
         if (use && stream->fences.first && use->epoch < stream->fenced_epoch &&
@@ -158,7 +166,7 @@ bool reclaim_oldest(Call *call, Pool *pool) {
     bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
                   !fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
     if (waited)
-        drain_other(call, oldest->stream, oldest->reachable);
+        drain_other(call, oldest->stream, true);
     pass_end(call, &pass);
     drain_scheduled(call);
     return waited;
@@ -168,11 +176,6 @@ bool reclaim_oldest(Call *call, Pool *pool) {
 static bool holds_memory(Stream *stream, Reclaim *pass) {
     const Pool *pool = pass->pool;
     lock_take(&stream->lock);
-    if (pass->only_dead && !stream->abandoned &&
-        (!pass->or_released || stream->users || stream_is_sure_to_exist(stream))) {
-        lock_drop(&stream->lock);
-        return false;
-    }
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
         if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
             pass->surplus_bytes =
@@ -193,63 +196,37 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
     return holds;
 }
 
-static CUresult wait_for_stream(Stream *stream) {
-    uint64_t epoch = 0;
-    if (!stream_is_legacy(stream))
-        return stream_is_capturing(stream) ? CUDA_SUCCESS : stream_wait(stream);
-    CUresult result = fence_record(stream, stream->device->legacy_proxy, &epoch);
-    if (!result)
-        result =
-            DEVICE_CALL(stream->device, driver.cuStreamSynchronize(stream->device->legacy_proxy));
-    if (!result)
-        stream_complete(stream, epoch, true);
-    return result;
-}
-
-/* One cuCtxSynchronize serves this visit and all later ones to unreachable streams of its
- * context. */
-static CUresult wait_for_context(Call *call, Visit *first, const Visit *end) {
-    Device *device = first->stream->device;
-    bool capturing = device_is_capturing(call, device);
-    CUresult result = capturing ? CUDA_SUCCESS : DEVICE_CALL(device, driver.cuCtxSynchronize());
-    for (Visit *visit = first; visit < end; visit++) {
-        if (visit->stream->device != device || visit->reachable)
-            continue;
-        if (!capturing && !result)
-            stream_complete(visit->stream, visit->epoch, true);
-        visit->epoch = 0;
-    }
-    return result;
+/* A stream that is capturing, or may be gone, is waited for with the whole GPU. One such wait
+ * serves all of a device's streams. */
+static CUresult wait_for(Call *call, const Visit *visit) {
+    Stream *stream = visit->stream;
+    Device *device = stream->device;
+    lock_take(&stream->lock);
+    bool behind = visit->epoch > stream->synced_epoch;
+    lock_drop(&stream->lock);
+    return !behind || device_check(device) || stream_wait_unnamed(stream)
+               ? CUDA_SUCCESS
+               : settle_all(call, device);
 }
 
 static CUresult reclaim_round(Call *call, Reclaim *pass) {
     Visit *end = pass->visits + pass->count;
     CUresult failure = CUDA_SUCCESS;
+    Device *settled = NULL;
     for (Visit *visit = pass->visits; visit < end; visit++)
         visit->epoch = holds_memory(visit->stream, pass) ? stream_next_epoch(visit->stream) : 0;
     for (Visit *visit = pass->visits; visit < end; visit++) {
         Device *device = visit->stream->device;
-        if (visit->epoch && device_is_gpu(device) && !device_check(device)) {
-            CUresult result = visit->reachable ? wait_for_stream(visit->stream)
-                                               : wait_for_context(call, visit, end);
-            if (result && !device->lost)
-                failure = result;
-        }
-        drain_other(call, visit->stream, false);
+        CUresult result = CUDA_SUCCESS;
+        if (device != settled && device->gpu.waiting_bytes && is_on_same_gpu(device, pass->pool))
+            result = settle_all(call, settled = device);
+        if (!result)
+            result = wait_for(call, visit);
+        failure = result ? result : failure;
     }
+    for (Visit *visit = pass->visits; visit < end; visit++)
+        drain_other(call, visit->stream, false);
     return failure;
-}
-
-void reclaim_stranded(Call *call, Pool *pool, bool or_released) {
-    Reclaim pass;
-    if (pass_begin(call, pool, &pass))
-        return;
-    pass.only_dead = true;
-    pass.or_released = or_released;
-    pass.surplus_bytes = UINT64_MAX;
-    reclaim_round(call, &pass);
-    pass_end(call, &pass);
-    drain_scheduled(call);
 }
 
 /* ---- Trimming ---- */
@@ -276,16 +253,15 @@ static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
 }
 
 /* Trims a pool. If memory stays because of unsynchronized frees on streams where the pool no longer
- * has an arena, it synchronizes the whole context and trims again. */
+ * has an arena, it waits for the whole GPU and trims again. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
     if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
         return result;
     mutex_take(&device->reclaiming);
-    if (has_surplus(pool, keep_bytes) && !device_is_capturing(call, device) &&
-        atomic_exchange(&pool->has_unsynced_frees, false))
-        result = DEVICE_CALL(device, driver.cuCtxSynchronize());
+    if (has_surplus(pool, keep_bytes) && atomic_exchange(&pool->has_unsynced_frees, false))
+        result = settle_all(call, device);
     if (result)
         pool->has_unsynced_frees = true;
     os_mutex_drop(&device->reclaiming);
@@ -295,7 +271,7 @@ static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     drain_schedule_orphans(call, UINT32_MAX);
     Reclaim pass;
-    CUresult result = pass_begin(call, pool, &pass);
+    CUresult result = pass_begin(pool, &pass);
     if (result)
         return result;
     pass.all_pools = all_pools;
@@ -310,6 +286,8 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     for (int round = 0; round < ROUNDS && !result; round++) {
         result = reclaim_round(call, &pass);
         /* A destroyed graph dies when its last launch ends, which may have been in that wait. */
+        if (round < ROUNDS / 2)
+            captures_await_deaths(pool->device);
         graph_uses_complete(call, pool->device);
     }
     os_mutex_drop(&pool->device->reclaiming);
@@ -327,6 +305,7 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
      * in an earlier one. */
     device_evict_ranges(pool->device);
     cleanup_run(call, pool->device, AT_RECLAIM);
+    unmaps_finish();
     fences_destroy(pool->device, true);
     return result;
 }

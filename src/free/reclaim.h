@@ -7,10 +7,6 @@
  * it trims the pool's rivals too. */
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes);
 
-/* Frees the pool's idle segments on borrowed streams that are gone, after a wait for their context.
- * With or_released, it does the same for those that have no handle and no promise. */
-void reclaim_stranded(Call *call, Pool *pool, bool or_released);
-
 /* Waits for the oldest queued free that can be waited for. Returns false if there is none. */
 bool reclaim_oldest(Call *call, Pool *pool);
 

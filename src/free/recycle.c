@@ -27,6 +27,8 @@ static bool free_after_waiting(Cleanup *item, CleanupRun run) {
     /* A release callback must not run while the driver still has the range. */
     if (driver_free_may_be_retried(result) && !device->lost)
         return false;
+    device->slow_free_count--;
+    device->slow_free_bytes -= segment->span.bytes;
     list_append(&run.call->callbacks, &segment->link);
     return true;
 }
@@ -69,6 +71,8 @@ void block_recycle(Call *call, Block *block) {
             segment->cleanup = (Cleanup){.run = free_after_waiting,
                                          .device = stream->device,
                                          .occasions = AT_SYNC | AT_RECLAIM};
+            stream->device->slow_free_count++;
+            stream->device->slow_free_bytes += segment->span.bytes;
             cleanup_add(&segment->cleanup);
             break;
         }
@@ -102,8 +106,13 @@ void block_recycle(Call *call, Block *block) {
 void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
+    if ((block->extras & BLOCK_EXPORTED) && !gpu_has_completed(stream->device, block->epoch)) {
+        gpu_queue_block(block);
+        return;
+    }
+    block->extras = 0;
     if (segment_is_host_visible(segment) && !stream_has_completed(stream, block->epoch)) {
-        pending_blocks_add(stream, block);
+        block_queue_add(&stream->pending_blocks, block);
         pending_blocks_hurry(stream);
         if (!stream->users || stream->device->lost)
             stream_schedule(call, stream);
@@ -125,5 +134,30 @@ void pending_blocks_collect(Call *call, Stream *stream) {
             block_end_wait(call, block);
     }
     if (!stream->pending_blocks.first)
-        stream->pending_blocks.urgent = false;
+        stream->pending_urgent = false;
+}
+
+void gpu_queue_collect(Call *call, Device *device) {
+    GpuTimeline *gpu = &device->gpu;
+    while (gpu->waiting_bytes) {
+        lock_take(&table_lock);
+        Block *block = gpu->waiting.first;
+        bool due = block && gpu_has_completed(device, block->epoch);
+        if (due) {
+            gpu->waiting.first = block->next_pending;
+            gpu->waiting_bytes -= block->bytes;
+        }
+        lock_drop(&table_lock);
+        if (!due)
+            return;
+        Stream *stream = block_stream(block);
+        lock_take(&stream->lock);
+        if (block->extras & BLOCK_EXPORTED)
+            block_end_wait(call, block);
+        else
+            stream_queue_free(segment_of(block->span));
+        if (stream->frees.first)
+            stream_schedule(call, stream);
+        lock_drop(&stream->lock);
+    }
 }

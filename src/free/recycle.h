@@ -1,11 +1,12 @@
 /* The end of a block's life: its memory goes back to where it came from. These need the lock of
- * the block's stream. */
+ * the block's stream, but for the last. */
 #pragma once
 
 #include "core/objects.h"
 
-/* Recycles a freed block whose uses have all completed. If the CPU can touch it and its own stream
- * is not known to have finished with it, it becomes a pending block instead. */
+/* Recycles a freed block whose uses have all completed. If it was exported, it first waits for the
+ * whole GPU. If the CPU can touch it and its own stream is not known to have finished with it, it
+ * becomes a pending block instead. */
 void block_end_wait(Call *call, Block *block);
 
 /* Recycles a freed block that has nothing to wait for. */
@@ -13,3 +14,6 @@ void block_recycle(Call *call, Block *block);
 
 /* Recycles the pending blocks that the stream has finished with. */
 void pending_blocks_collect(Call *call, Stream *stream);
+
+/* Recycles the blocks and frees the segments that the whole GPU has finished with. */
+void gpu_queue_collect(Call *call, Device *device);

@@ -1,6 +1,7 @@
 #include "free/stream_ready.h"
 
 #include "core/capture.h"
+#include "core/gpu_timeline.h"
 #include "core/stream.h"
 #include "free/drain.h"
 
@@ -11,12 +12,13 @@ static CUresult stream_observe(Call *call) {
     if (!result && stream->native)
         result = stream_capture_status(stream, &status);
     if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        gpu_note_capture(stream->device);
         call->access = ACCESS_BLOCKED;
         return CUDA_SUCCESS;
     }
     bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
     if (!result && capturing)
-        result = capture_follow(call);
+        result = capture_follow(stream, &call->capture);
     if (result)
         return result;
     call->access = capturing ? ACCESS_CAPTURED : ACCESS_OPEN;

@@ -47,10 +47,12 @@ StreamUse *stream_use_add(Block *block, Timeline *timeline) {
         use = atomic_exchange(&capture_of(timeline)->reserved_use, NULL);
     if (!use)
         return NULL;
+    const Capture *capture = capture_of(timeline);
     *use = (StreamUse){.next = block->uses,
                        .block = block,
                        .timeline = timeline,
                        .ordinal = block_stream(block)->device->info.ordinal,
+                       .within_heap = capture && block_is_in_heap_of(block, capture),
                        .refs = 1};
     timeline->refs++;
     return block->uses = use;
@@ -91,7 +93,10 @@ static bool use_for_call(Call *call, Block *block, StreamUse **use) {
         segment_is_of_graph(segment_of(block->span), call->capture))
         return true;
     /* The stream may still be using the block in work from before the capture. */
-    if (call->capture && stream != home && !stream_use_add(block, &stream->timeline))
+    bool is_older = call->capture && !(home->capture && home->capture->id == call->capture->id &&
+                                       block->epoch >= home->capture_epoch &&
+                                       block_is_in_heap_of(block, call->capture));
+    if (is_older && stream != home && !stream_use_add(block, &stream->timeline))
         return FAIL_NO_RECORD(call);
     *use = stream_use_add(block, call->capture ? &call->capture->timeline : &stream->timeline);
     return *use || FAIL_NO_RECORD(call);
@@ -191,13 +196,43 @@ static bool may_be_fenced_later(const StreamUse *use) {
            stream_outlives_blocks(use->timeline->stream);
 }
 
+/* A stream that was marked before its capture may have used the block in that capture too. Returns
+ * the use that this adds for the graph, or null. */
+static StreamUse *add_use_for_capture(Call *call, const StreamUse *use) {
+    Stream *stream = use->timeline->stream;
+    Capture *capture = NULL;
+    if (!stream || stream == call->stream || stream == block_stream(use->block))
+        return NULL;
+    lock_take(&stream->lock);
+    bool ok =
+        timeline_has_ended(use->timeline) || capture_find_unnamed(call, stream, false, &capture);
+    if (capture)
+        capture->timeline.refs++;
+    lock_drop(&stream->lock);
+    if (ok && !capture)
+        return NULL;
+    Block *block = use->block;
+    lock_take(&block_stream(block)->lock);
+    block->uses = NULL;
+    StreamUse *added = ok ? stream_use_add(block, &capture->timeline) : NULL;
+    /* With no memory for the use, the block is never reused, which is safe. */
+    block->pending_uses++;
+    lock_drop(&block_stream(block)->lock);
+    capture_drop(capture);
+    return added;
+}
+
 void stream_uses_queue(Call *call, StreamUse *uses) {
     List completed = {0};
     for (StreamUse *use = uses, *next; use; use = next) {
         Timeline *timeline = use->timeline;
         Stream *stream = timeline->stream;
         Lock *guard = stream ? &stream->lock : &table_lock;
-        next = use->next;
+        next = add_use_for_capture(call, use);
+        if (next)
+            next->next = use->next;
+        else
+            next = use->next;
         use->queued_at = os_now_ns();
         lock_take(guard);
         bool ended = timeline_has_ended(timeline);
@@ -255,4 +290,18 @@ void graph_uses_complete(Call *call, const Device *device) {
     graph_uses_take_completed(device, &completed);
     stream_uses_complete(call, &completed);
     graph_heaps_schedule_ended(call);
+}
+
+void graph_uses_end_in_heap(Call *call, const Arena *arena) {
+    List ended = {0};
+    lock_take(&table_lock);
+    LIST_FOR_EACH (Capture, capture, &awaited_graphs) {
+        if (call->capture && call->capture->id == capture->id)
+            continue;
+        LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses)
+            if (use->within_heap && segment_of(use->block->span)->arena == arena)
+                graph_use_take(capture, use, &ended);
+    }
+    lock_drop(&table_lock);
+    stream_uses_complete(call, &ended);
 }

@@ -34,6 +34,12 @@ void stream_uses_release(Call *call, StreamUse *uses);
  * the device is lost, so have its graphs. */
 void graph_uses_complete(Call *call, const Device *device);
 
+/* A block of a graph heap that a branch of a graph has used cannot be reused within that capture.
+ * Afterwards the heap keeps it for the graph as it keeps any other, and the heap's graphs never run
+ * together. So this completes the uses of the arena's blocks by captures that have ended, which is
+ * all but the one on the call's stream. That stream is the arena's. */
+void graph_uses_end_in_heap(Call *call, const Arena *arena);
+
 /* ---- For callers that hold a lock, and end the uses later ---- */
 
 /* Moves to a list the uses that graph_uses_complete would complete. */

@@ -69,6 +69,8 @@ CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t 
 static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
                             uint64_t *address) {
     CUdeviceptr ptr = 0;
+    if (!provider->has_had_memory)
+        provider->has_had_memory = true;
     CUresult result = driver.cuMemAllocFromPoolAsync(&ptr, *bytes, provider->native, stream);
     *address = ptr;
     return result;

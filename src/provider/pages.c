@@ -3,6 +3,7 @@
 #include "base/heap_range.h"
 #include "driver/driver.h"
 #include "provider/reservations.h"
+#include "provider/unmaps.h"
 
 #include <stdlib.h>
 
@@ -65,10 +66,17 @@ static CUresult set_access(const Page *page, int ordinal, bool granted) {
     return driver.cuMemSetAccess(page->range.start, size_of(page), &wanted, 1);
 }
 
-static CUresult unmap_page(Provider *provider, Page *page) {
+/* The driver's cuMemUnmap, or unmap_later. */
+typedef CUresult (*Unmapper)(CUdeviceptr address, size_t bytes);
+
+static CUresult unmap_later(CUdeviceptr address, size_t bytes) {
+    return unmaps_add_page(address, bytes) ? CUDA_SUCCESS : RESULT_NO_RECORD;
+}
+
+static CUresult unmap_page(Provider *provider, Page *page, Unmapper unmap) {
     if (!page->resident)
         return CUDA_SUCCESS;
-    CUresult result = driver.cuMemUnmap(page->range.start, size_of(page));
+    CUresult result = unmap(page->range.start, size_of(page));
     page->resident = result != CUDA_SUCCESS;
     provider->reserved -= result ? 0 : size_of(page);
     return result;
@@ -92,7 +100,7 @@ static CUresult map_page(Provider *provider, Page *page) {
         if (pages->access >> ordinal & 1)
             result = set_access(page, ordinal, true);
     if (result)
-        unmap_page(provider, page);
+        unmap_page(provider, page, driver.cuMemUnmap);
     return result;
 }
 
@@ -116,13 +124,13 @@ static CUresult add_page(Provider *provider, uint64_t start, uint64_t end) {
     return CUDA_SUCCESS;
 }
 
-static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end) {
+static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end, Unmapper unmap) {
     Pages *pages = provider->pages;
     for (;;) {
         lock_take(&table_lock);
         Page *page = first_in(pages, start, end);
         lock_drop(&table_lock);
-        CUresult result = page ? unmap_page(provider, page) : CUDA_SUCCESS;
+        CUresult result = page ? unmap_page(provider, page, unmap) : CUDA_SUCCESS;
         if (!page || result)
             return result;
         WITH_LOCK (&table_lock)
@@ -139,11 +147,11 @@ CUresult pages_map(Provider *provider, uint64_t address, uint64_t bytes, uint64_
     Pages *pages = provider->pages;
     uint64_t end = address + bytes;
     mutex_take(&pages->mutex);
-    CUresult result = pages->evicted ? RESULT_PAUSED : CUDA_SUCCESS;
+    CUresult result = pages->evicted ? RESULT_PAUSED : unmaps_finish();
     for (uint64_t at = address; at < end && !result; at += page_bytes)
         result = add_page(provider, at, min_u64(at + page_bytes, end));
     if (result)
-        remove_pages(provider, address, end);
+        remove_pages(provider, address, end, driver.cuMemUnmap);
     os_mutex_drop(&pages->mutex);
     return result;
 }
@@ -247,8 +255,7 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
     return CUDA_SUCCESS;
 }
 
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
-    (void)stream;
+static CUresult free_with(Provider *provider, uint64_t address, uint64_t bytes, Unmapper unmap) {
     Pages *pages = provider->pages;
     lock_take(&table_lock);
     Reservation *reservation = reservation_around(address);
@@ -262,11 +269,20 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
     if (!unmaps)
         return users > 1 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 
-    CUresult result = remove_pages(provider, address, address + bytes);
+    CUresult result = remove_pages(provider, address, address + bytes, unmap);
     pages->unmapping--;
     if (!result && users)
         reservation_return(&pages->reservations, reservation);
     return result;
+}
+
+static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    (void)stream;
+    return free_with(provider, address, bytes, driver.cuMemUnmap);
+}
+
+CUresult pages_free_later(Provider *provider, uint64_t address, uint64_t bytes) {
+    return free_with(provider, address, bytes, unmap_later);
 }
 
 /* ---- All pages at once ---- */
@@ -322,7 +338,7 @@ CUresult pages_evict(Provider *provider) {
     CUresult failure = CUDA_SUCCESS;
     provider->pages->evicted = true;
     FOR_EACH_PAGE (page, provider->pages) {
-        CUresult result = unmap_page(provider, page);
+        CUresult result = unmap_page(provider, page, driver.cuMemUnmap);
         failure = failure ? failure : result;
     }
     return failure;
@@ -400,7 +416,7 @@ static CUresult create(Provider *provider, int ordinal) {
 static CUresult destroy(Provider *provider) {
     Pages *pages = provider->pages;
     for (Page *page; (page = first_in(pages, 0, UINT64_MAX)); free(page)) {
-        unmap_page(provider, page);
+        unmap_page(provider, page, unmap_later);
         pages->tree = ranges_remove(pages->tree, &page->range);
     }
     pages_drop_backup(provider);

@@ -26,6 +26,9 @@ CUresult pages_map(Provider *provider, uint64_t address, uint64_t bytes, uint64_
  * to reach wanted_bytes. Returns false if there are none. */
 bool pages_narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes);
 
+/* Does pages_ops.free for a release, and leaves the unmapping to provider/unmaps.h. */
+CUresult pages_free_later(Provider *provider, uint64_t address, uint64_t bytes);
+
 /* The GPUs that may use the pages, as a bit for each ordinal. */
 #define MAX_PAGE_USERS 64
 uint64_t pages_get_access(const Provider *provider);

@@ -2,6 +2,7 @@
 
 #include "base/heap_range.h"
 #include "driver/driver.h"
+#include "provider/unmaps.h"
 
 #include <stdlib.h>
 
@@ -102,7 +103,10 @@ void reservations_free(Reservations *owner) {
     lock_drop(&table_lock);
     LIST_FOR_EACH (Reservation, reservation, &owned) {
         uint64_t bytes = reservation->range.end - reservation->range.start;
-        driver.cuMemAddressFree(reservation->range.start, bytes);
+        if (unmaps_are_due())
+            unmaps_add_addresses(reservation->range.start, bytes);
+        else
+            driver.cuMemAddressFree(reservation->range.start, bytes);
         reserved_addresses -= bytes;
         free(reservation);
     }

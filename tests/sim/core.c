@@ -61,7 +61,7 @@ void sim_reseed(void) {
     random_state = seed;
 }
 
-static void lock(void) {
+void sim_lock(void) {
     while (atomic_exchange(&locked, true))
         sched_yield();
 }
@@ -78,7 +78,7 @@ void sim_leave(const CUresult *entered) {
 void sim_pause(void) {
     unlock();
     nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    lock();
+    sim_lock();
 }
 
 static long setting(const char *name, long by_default) {
@@ -105,7 +105,7 @@ CUresult sim_enter(const char *name, struct Entry **known) {
         misuse("a driver call in a forked child");
     if (exiting)
         misuse("a driver call after the driver shut down");
-    lock();
+    sim_lock();
     if (!started || (!sim_device_count && strcmp(name, "cuInit") != 0))
         return CUDA_ERROR_NOT_INITIALIZED;
     struct Entry *entry = *known = *known ? *known : find(name);
@@ -114,7 +114,7 @@ CUresult sim_enter(const char *name, struct Entry **known) {
         entry->before = NULL;
         unlock();
         interlude();
-        lock();
+        sim_lock();
     }
     entry->calls++;
     queues_drift();
@@ -137,7 +137,7 @@ static void note_exit(void) {
 CUresult cuInit(unsigned flags) {
     if (forked)
         return CUDA_ERROR_NOT_INITIALIZED;
-    lock();
+    sim_lock();
     if (!started) {
         started = true;
         random_state = seed = (uint64_t)setting("CUPOOL_SIM_SEED", 1);
@@ -203,7 +203,7 @@ CUresult cuGetErrorName(CUresult result, const char **name) {
 static void fail(const char *name, unsigned skip, CUresult result) {
     if (name && !find(name))
         misuse("no such call to fail");
-    lock();
+    sim_lock();
     failure.name = name;
     failure.skip = skip;
     failure.result = result;
@@ -220,7 +220,7 @@ static uint64_t calls(const char *name) {
     if (name && !find(name))
         misuse("no such call to count");
     uint64_t count = 0;
-    lock();
+    sim_lock();
     for (size_t i = 0; i < ENTRIES; i++)
         if (!name || strcmp(entries[i].name, name) == 0)
             count += entries[i].calls;
@@ -232,7 +232,7 @@ static const char *leaks(void) {
     static char text[512];
     memset(text, 0, sizeof text);
     FILE *out = fmemopen(text, sizeof text - 1, "w");
-    lock();
+    sim_lock();
     contexts_list(out);
     streams_list(out);
     graphs_list(out);
@@ -244,7 +244,7 @@ static const char *leaks(void) {
 }
 
 static uint64_t pinned_bytes(void) {
-    lock();
+    sim_lock();
     uint64_t bytes = memory_pinned_bytes();
     unlock();
     return bytes;
@@ -254,9 +254,10 @@ static void before(const char *name, void (*function)(void)) {
     struct Entry *entry = find(name);
     if (!entry)
         misuse("no such call to come before");
-    lock();
+    sim_lock();
     entry->before = function;
     unlock();
 }
 
-const SimControls cupool_sim = {fail, cancel_failure, calls, leaks, pinned_bytes, before};
+const SimControls cupool_sim = {fail,   cancel_failure,     calls, leaks, pinned_bytes,
+                                before, graphs_delay_deaths};

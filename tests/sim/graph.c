@@ -1,7 +1,10 @@
-/* Captures of one stream each, and the graphs that they make. */
+/* Captures, and the graphs that they make. A graph runs its branches in the order of their capture.
+ */
 #include "sim.h"
 
+#include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 struct CUuserObjectObject {
     Link link;
@@ -50,7 +53,48 @@ bool captures_block_legacy(const Context *context) {
     return false;
 }
 
+Graph *capture_with_id(uint64_t id) {
+    LIST_FOR_EACH (Graph, graph, &graphs)
+        if (graph->origin && graph->id == id)
+            return graph;
+    return NULL;
+}
+
+/* A real driver destroys user objects in order, a little later, on a thread of its own. That would
+ * keep a seed from repeating a run, so the simulator does it only while a test asks. */
+static struct {
+    bool late;
+    List objects;
+    pthread_t thread;
+} deaths;
+
+static void *run_deaths(void *unused) {
+    for (bool more = true; more;) {
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+        sim_lock();
+        for (CUuserObject object; (object = LIST_POP(struct CUuserObjectObject, &deaths.objects));
+             free(object))
+            object->destroy(object->data);
+        more = deaths.late;
+        sim_leave(NULL);
+    }
+    return unused;
+}
+
+void graphs_delay_deaths(bool late) {
+    sim_lock();
+    deaths.late = late;
+    sim_leave(NULL);
+    if (late ? pthread_create(&deaths.thread, NULL, run_deaths, NULL)
+             : pthread_join(deaths.thread, NULL))
+        misuse("the thread for late deaths could not be started or joined");
+}
+
 static void destroy_object(CUuserObject object) {
+    if (deaths.late) {
+        list_append(&deaths.objects, &object->link);
+        return;
+    }
     object->destroy(object->data);
     free(object);
 }
@@ -130,7 +174,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
     ENTER();
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
-    if (stream != handle || stream->capture)
+    if (stream == &stream->context->legacy || stream->capture)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     Graph *graph = sim_new(sizeof *graph);
     *graph = (Graph){
@@ -145,9 +189,9 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *out) {
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
     Graph *graph = stream->capture;
-    if (!graph)
+    if (!graph || graph->origin != stream)
         return CUDA_ERROR_INVALID_VALUE;
-    stream->capture = NULL;
+    streams_leave_capture(graph);
     graph->origin = NULL;
     *out = graph->spoiled ? NULL : graph;
     if (*out)

@@ -144,6 +144,9 @@ uint32_t sim_random(uint32_t below);
 uint64_t sim_new_id(void);
 void sim_reseed(void);
 
+/* Takes the lock outside a driver call. sim_leave drops it. */
+void sim_lock(void);
+
 /* Lets other threads in for a moment. */
 void sim_pause(void);
 
@@ -209,6 +212,7 @@ CUresult stream_submit(Stream *stream, Op op, bool implicit);
 
 CUresult stream_create(Context *context, unsigned flags, CUstream *out);
 void streams_end_with(const Context *context);
+void streams_leave_capture(const Graph *graph);
 void streams_list(FILE *out);
 
 /* ---- graph.c ---- */
@@ -220,7 +224,9 @@ CUresult captures_guard(void);
 bool captures_spoil(const Context *context, bool blocking_only);
 bool captures_block_legacy(const Context *context);
 CUresult capture_spoil(Graph *graph, CUresult result);
+Graph *capture_with_id(uint64_t id); /* null unless it is under way */
 void graph_release(Graph *graph);
+void graphs_delay_deaths(bool late);
 void graphs_list(FILE *out);
 
 /* ---- memory.c ---- */

@@ -13,9 +13,25 @@ static List dead_streams, events, dead_events;
 #define EACH_STREAM(stream)                                                                        \
     for (Stream * (stream) = streams; (stream) < streams + streams_used; (stream)++)
 
+/* A thread has one for each GPU. It is blocking, and lasts as long as its context. */
+static CUresult resolve_per_thread(Stream **out) {
+    static _Thread_local struct {
+        Stream *stream;
+        unsigned long long context_id;
+    } mine[SIM_DEVICES];
+    Context *context;
+    TRY(context_current(&context));
+    if (mine[context->ordinal].context_id != context->id) {
+        TRY(stream_create(context, CU_STREAM_DEFAULT, &mine[context->ordinal].stream));
+        mine[context->ordinal].context_id = context->id;
+    }
+    *out = mine[context->ordinal].stream;
+    return CUDA_SUCCESS;
+}
+
 CUresult stream_resolve(CUstream handle, Stream **out) {
     if (handle == CU_STREAM_PER_THREAD)
-        misuse("the per-thread stream reached the driver");
+        return resolve_per_thread(out);
     if (!handle || handle == CU_STREAM_LEGACY) {
         Context *context;
         TRY(context_current(&context));
@@ -95,6 +111,12 @@ void streams_end_with(const Context *context) {
     LIST_FOR_EACH (Event, event, &events)
         if (event->context == context)
             end_event(event);
+}
+
+void streams_leave_capture(const Graph *graph) {
+    EACH_STREAM(stream)
+    if (stream->capture == graph)
+        stream->capture = NULL;
 }
 
 void streams_list(FILE *out) {
@@ -220,8 +242,10 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
     Stream *stream;
     TRY(stream_resolve(handle, &stream));
     TRY(check_event(event));
+    if (event->capture_id && !stream->capture && stream != &stream->context->legacy)
+        stream->capture = capture_with_id(event->capture_id);
     if (event->capture_id && !(stream->capture && stream->capture->id == event->capture_id))
-        misuse("a stream was pulled into a capture, which the simulator does not support");
+        misuse("a stream waited for an event of a capture that it cannot join");
     if (stream->capture)
         return event->point.queue
                    ? capture_spoil(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION)

@@ -121,11 +121,11 @@ GPU_TEST(borrowing, finding_a_released_pool_again_does_not_revive_a_promise) {
 
 /* Whether a use of the stream's block on another stream had to wait for the whole context. */
 static bool is_followed_through_its_context(Rig *rig, cupool_stream stream) {
-    uint64_t before = cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuCtxSynchronize");
+    uint64_t before = cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuMemFree");
     cupool_ptr ptr = raw_on(rig, stream, 100);
     set_bytes(ptr, 1, 100, rig->a);
     OK(cupool_free(ptr, 0));
-    return cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuCtxSynchronize") > before;
+    return cu.sim->calls("cuCtxRecordEvent") + cu.sim->calls("cuMemFree") > before;
 }
 
 GPU_TEST(borrowing, a_wrap_can_leave_the_promise_as_it_is) {

@@ -184,18 +184,21 @@ GPU_TEST(capture, a_block_freed_in_a_capture_follows_the_streams_earlier_work) {
 
 GPU_TEST(capture, a_graphs_block_with_no_free_node_outlives_the_graph) {
     need_driver_pool();
-    CUstream native = native_of(rig->a);
+    CUstream native = new_native_stream();
+    cupool_stream borrowed = borrow(rig, native, 0);
     capture_begin(native);
-    cupool_ptr ptr = raw_on(rig, rig->a, 64);
-    set_bytes(ptr, 1, 64, rig->a);
+    cupool_ptr ptr = raw_on(rig, borrowed, 64);
+    set_bytes(ptr, 1, 64, borrowed);
     OK(cupool_free(ptr, 0));
     CUgraphExec executable = instantiate(capture_end(native, 2));
     NATIVE(cuGraphLaunch(executable, native_of(rig->b)));
-    OK(cupool_stream_synchronize(rig->a));
+    OK(cupool_stream_synchronize(borrowed));
     NATIVE(cuMemsetD8Async(ptr, 2, 64, native_of(rig->b)));
     OK(cupool_stream_synchronize(rig->b));
     NATIVE(cuGraphExecDestroy(executable));
     OK(cupool_pool_trim(rig->pool, 0));
+    OK(cupool_release(borrowed));
+    NATIVE(cuStreamDestroy(native));
 }
 
 static void free_natively(void *count, cupool_ptr ptr, uint64_t bytes) {

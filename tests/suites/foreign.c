@@ -71,3 +71,27 @@ GPU_TEST(foreign, an_array_copies_once_its_registered_parts_are_released) {
         free(words);
     }
 }
+
+static void count_release(void *count, cupool_ptr ptr, uint64_t bytes) {
+    *(int *)count += bytes != 0;
+    free(ON_CPU(ptr));
+}
+
+GPU_TEST(foreign, arrays_that_are_registered_one_after_another_are_let_go_with_no_sync) {
+    enum { ARRAYS = 300 };
+    static int released;
+    cupool_buffer_wrap_options options = {sizeof options, 0, count_release, &released};
+    cupool_ptr target = raw_on(rig, rig->a, 64 * KIB);
+    released = 0;
+    for (int i = 0; i < ARRAYS; i++) {
+        cupool_ptr array = HOST(calloc(1, 256 * KIB));
+        cupool_buffer buffer;
+        OK(cupool_buffer_register(array, 64 * KIB, rig->a, &options, &buffer));
+        OK(cupool_copy(target, array, 64 * KIB, rig->a, CUPOOL_COPY_WAIT));
+        OK(cupool_release(buffer));
+        CHECK(i - released < 64);
+    }
+    OK(cupool_free(target, 0));
+    OK(cupool_stream_synchronize(rig->a));
+    EQUAL((uint64_t)released, ARRAYS);
+}

@@ -159,12 +159,14 @@ GPU_TEST(handover, idle_memory_behind_stalled_streams_is_bounded_by_the_cap_on_q
     NATIVE(cuMemFree(ballast));
 }
 
-GPU_TEST(handover, with_room_to_spare_the_caches_of_released_streams_spoil_no_capture) {
+GPU_TEST(handover, the_caches_of_released_streams_spoil_no_announced_capture) {
     need_cache(rig);
     use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 64 * MIB});
     CUstream natives[4];
     for (int i = 0; i < 4; i++)
         natives[i] = new_native_stream();
+    cupool_announcement announcement;
+    OK(cupool_device_announce_capture(rig->device, &announcement));
     capture_begin(natives[0]);
     for (int i = 1; i < 4; i++) {
         cupool_stream stream = borrow(rig, natives[i], 0);
@@ -173,6 +175,7 @@ GPU_TEST(handover, with_room_to_spare_the_caches_of_released_streams_spoil_no_ca
     }
     OK(cupool_free(raw_on(rig, rig->a, 64 * MIB), 0));
     NATIVE(cuGraphDestroy(capture_end(natives[0], 0)));
+    OK(cupool_release(announcement));
     for (int i = 0; i < 4; i++)
         NATIVE(cuStreamDestroy(natives[i]));
     OK(cupool_pool_trim(rig->pool, 0));

@@ -77,27 +77,20 @@ GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
     end_race();
 }
 
-static void release_pool(void) {
-    OK(cupool_release(handles[0]));
-}
-
-GPU_TEST(races, a_pool_is_not_destroyed_while_another_thread_synchronizes) {
+/* cupool cannot see the caller's own syncs, so one may be under way at any release. */
+GPU_TEST(races, a_pool_that_has_just_become_empty_is_left_to_other_threads_syncs) {
     need_simulator();
-    handles[0] = pool_with(rig, (cupool_pool_options){0});
+    cupool_pool pool = pool_with(rig, (cupool_pool_options){0});
     cupool_ptr ptr;
-    OK(cupool_alloc(handles[0], 100, rig->a, &ptr));
+    OK(cupool_alloc(pool, 100, rig->a, &ptr));
     OK(cupool_free(ptr, rig->a));
     OK(cupool_stream_synchronize(rig->a));
     uint64_t destroyed = cu.sim->calls("cuMemPoolDestroy");
-    cupool_event event;
-    OK(cupool_event_create(rig->device, 0, &event));
-    race_at("cuEventSynchronize", rig, release_pool);
-    OK(cupool_event_synchronize(event));
-    CHECK(end_race());
+    OK(cupool_release(pool));
     EQUAL(cu.sim->calls("cuMemPoolDestroy"), destroyed);
+    usleep(50000);
     OK(cupool_stream_synchronize(rig->a));
     EQUAL(cu.sim->calls("cuMemPoolDestroy"), destroyed + 1);
-    OK(cupool_release(event));
 }
 
 static void allocate_most(void) {
@@ -244,4 +237,70 @@ GPU_TEST(races, a_block_freed_after_the_default_streams_fence_waits_for_its_own)
     CHECK(driver_knows(handles[0]));
     OK(cupool_free(ptr, 0));
     OK(cupool_release(legacy));
+}
+
+/* ---- What a release may not do, and a promise that ends ---- */
+
+static pthread_t unmapper;
+static atomic_bool has_unmapped;
+
+static void note_unmapper(void) {
+    unmapper = pthread_self();
+    has_unmapped = true;
+}
+
+GPU_TEST(races, a_release_leaves_unmapping_to_another_thread_and_needs_no_later_call) {
+    need_simulator();
+    need_cache(rig);
+    use_expandable_pool(rig);
+    cupool_buffer buffer = buffer_on(rig, rig->a, 64 * MIB);
+    has_unmapped = false;
+    cu.sim->before("cuMemUnmap", note_unmapper);
+    rig_release(rig);
+    OK(cupool_release(buffer));
+    while (!has_unmapped)
+        usleep(1000);
+    CHECK(!pthread_equal(unmapper, pthread_self()));
+}
+
+static CUstream promised;
+
+static void release_pool_and_destroy_stream(void) {
+    OK(cupool_release(handles[0]));
+    NATIVE(cuStreamDestroy(promised));
+}
+
+static void withdraw_promise_and_destroy_stream(void) {
+    OK(cupool_release(borrow(shared, promised, 0)));
+    NATIVE(cuStreamDestroy(promised));
+}
+
+/* The simulated driver aborts if the stream is used after that. */
+GPU_TEST(races, a_promise_may_end_while_another_threads_call_is_turning_to_its_stream) {
+    need_simulator();
+    need_cache(rig);
+    static const char *const moments[] = {"cuMemGetInfo", "cuEventRecord"};
+    for (int round = 0; round < 6; round++) {
+        bool trims = round >= 4;
+        cupool_pool pool = handles[0] =
+            pool_with(rig, (cupool_pool_options){.flags = rig_pool_flags()});
+        cupool_stream stream =
+            borrow(rig, promised = new_native_stream(), CUPOOL_STREAM_OUTLIVES_POOL);
+        uint64_t bytes = worth_giving(rig, 64 * MIB);
+        cupool_ptr ptrs[2] = {0};
+        OK(cupool_alloc(pool, 1, rig->a, &ptrs[0]));
+        OK(cupool_alloc(pool, bytes, stream, &ptrs[1]));
+        OK(cupool_free(ptrs[1], 0));
+        usleep(2000);
+        race_at(moments[round >= 2], rig,
+                round % 2 ? withdraw_promise_and_destroy_stream : release_pool_and_destroy_stream);
+        ptrs[1] = 0;
+        OK(trims ? cupool_pool_trim(pool, 0) : cupool_alloc(pool, bytes, rig->a, &ptrs[1]));
+        end_race();
+        for (int i = 0; i < 2; i++)
+            OK(cupool_free(ptrs[i], 0));
+        OK(cupool_release(round % 2 ? pool : 0));
+        OK(cupool_release(stream));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
 }

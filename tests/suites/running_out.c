@@ -1,6 +1,8 @@
 /* Running out of memory. These fill the device. */
 #include "rig.h"
 
+#include <unistd.h>
+
 #define CHUNK      GIB
 #define MAX_CHUNKS 1024
 
@@ -75,6 +77,9 @@ GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {
     OK(cupool_release(buffers[0]));
     OK(cupool_release(buffers[1]));
     NATIVE(cuCtxSynchronize());
+    /* A release leaves an expandable pool's pages to another thread. */
+    for (int i = 0; i < 5000 && rig_pool_flags() && native_free_bytes() <= before - 64 * MIB; i++)
+        usleep(1000);
     CHECK(native_free_bytes() > before - 64 * MIB);
 }
 

@@ -256,8 +256,7 @@ GPU_TEST(scopes, a_workspace_that_the_cpu_can_touch_is_reused_only_after_a_wait)
     OK(cupool_release(scope));
 }
 
-GPU_TEST(scopes, in_a_capture_members_are_the_graphs_and_uploads_are_refused) {
-    need_driver_pool();
+GPU_TEST(scopes, in_a_capture_members_are_ordinary_memory_and_uploads_are_refused) {
     CUstream native = native_of(rig->a);
     cupool_ptr result = raw_on(rig, rig->a, 64);
     cupool_scope scope = scope_with(rig, 0, 0);
@@ -270,12 +269,14 @@ GPU_TEST(scopes, in_a_capture_members_are_the_graphs_and_uploads_are_refused) {
     OK(cupool_copy(result, ptr, 64, rig->a, 0));
     OK(cupool_scope_free(scope, older));
     OK(cupool_release(scope));
-    OK(cupool_stream_flush(rig->a));
-    CUgraphExec executable = instantiate(capture_end(native, 4));
+    CUgraphExec executable = instantiate(capture_end(native, 2));
     OK(cupool_pool_trim(rig->pool, 0));
-    EQUAL(stats_of(rig->pool).queued_bytes, 64);
-    NATIVE(cuGraphLaunch(executable, native));
-    CHECK(has_bytes(result, 7, 64, rig->a));
+    EQUAL(stats_of(rig->pool).queued_bytes, 128);
+    for (int launch = 0; launch < 3; launch++) {
+        set_bytes(result, 0, 64, rig->a);
+        NATIVE(cuGraphLaunch(executable, native));
+        CHECK(has_bytes(result, 7, 64, rig->a));
+    }
     OK(cupool_free(result, 0));
     destroy_and_see_memory_return(rig, executable);
 }

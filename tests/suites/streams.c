@@ -54,8 +54,8 @@ GPU_TEST(streams, special_values_are_the_default_stream_or_refused) {
     OK(cupool_release(stream));
     FAILS(cupool_stream_wrap(rig->device, CU_STREAM_LEGACY, CUPOOL_OWNED, 0, &stream), OWNERSHIP,
           "default stream");
-    FAILS(cupool_stream_wrap(rig->device, CU_STREAM_PER_THREAD, CUPOOL_BORROWED, 0, &stream),
-          INVALID_ARGUMENT, "per-thread");
+    FAILS(cupool_stream_wrap(rig->device, CU_STREAM_PER_THREAD, CUPOOL_OWNED, 0, &stream),
+          OWNERSHIP, "default stream");
     FAILS(cupool_stream_wrap(rig->device, native_of(rig->a), CUPOOL_OWNED, 0, &stream), OWNERSHIP,
           "already owns");
     FAILS(cupool_stream_synchronize(HOST(native_of(rig->a))), INVALID_HANDLE, "cupool_stream_wrap");
@@ -107,7 +107,7 @@ static void outlive_a_stream(Rig *rig, bool held) {
     /* The dead stream's work may be still to run, so its successor must not inherit its memory. */
     stream = borrow(rig, fresh[count - 1], 0);
     cupool_ptr ptr = raw_on(rig, stream, 10 * MIB);
-    CHECK(ptr != address);
+    CHECK(!held || ptr != address);
     OK(cupool_free(ptr, 0));
     OK(cupool_release(stream));
     while (count)

@@ -6,6 +6,7 @@
 #define NATIVE_CALLS(X) \
     X(cuCtxCreate, 3020, (CUcontext *, unsigned, CUdevice)) \
     X(cuCtxSetCurrent, 4000, (CUcontext)) \
+    X(cuCtxSynchronize, 2000, (void)) \
     X(cuDevicePrimaryCtxReset, 11000, (CUdevice)) \
     X(cuStreamWaitValue32, 11070, (CUstream, CUdeviceptr, uint32_t, unsigned)) \
     X(cuStreamBeginCapture, 10010, (CUstream, CUstreamCaptureMode)) \

@@ -5,6 +5,8 @@
 #include "driver/types.h"
 #include "native_api.h"
 
+#include <stdbool.h>
+
 #define X(name) typedef struct name##Object *name; /* NOLINT(bugprone-macro-parentheses) */
 NATIVE_OBJECTS(X)
 #undef X
@@ -40,6 +42,8 @@ typedef struct SimControls {
     /* Runs a function once, as the next call of that name begins, on its thread and with the
      * simulator unlocked. */
     void (*before)(const char *name, void (*function)(void));
+    /* While this is on, user objects die a little late and on another thread, as on a real GPU. */
+    void (*delay_deaths)(bool late);
 } SimControls;
 
 #endif

@@ -89,12 +89,25 @@ void need_cache(const Rig *rig) {
         rig_skip("it needs a cached pool");
 }
 
+void need_context_events(const Rig *rig) {
+    cupool_device_info info = {.struct_size = sizeof info};
+    OK(cupool_device_get_info(rig->device, &info));
+    if (info.driver_version < 12050)
+        rig_skip("it needs CUDA 12.5");
+}
+
 void rig_release(Rig *rig) {
     OK(cupool_release(rig->device));
     OK(cupool_release(rig->a));
     OK(cupool_release(rig->pool));
     OK(cupool_release(rig->b));
     *rig = (Rig){.ordinal = rig->ordinal};
+}
+
+void finish_releases(void) {
+    cupool_device host;
+    OK(cupool_device_open(CUPOOL_HOST, &host));
+    OK(cupool_release(host));
 }
 
 /* Waits for the test's work, and lets the library finish what it has put off. Returns the state of
@@ -107,10 +120,7 @@ static CUresult finish_work(void) {
     gate = NULL;
     gate_turn = 0;
     native_leave();
-    /* A stream that was busy when it was released goes at the next opening of a device. */
-    cupool_device host;
-    OK(cupool_device_open(CUPOOL_HOST, &host));
-    OK(cupool_release(host));
+    finish_releases();
     return state;
 }
 

@@ -52,6 +52,7 @@ void rig_skip(const char *why);
 
 void need_simulator(void);
 void need_cache(const Rig *rig);
+void need_context_events(const Rig *rig);
 bool is_cached(const Rig *rig);
 
 /* With CUPOOL_EXPANDABLE=1 the rig's pool is expandable, as the default pools are. */
@@ -136,6 +137,10 @@ void use_expandable_pool(Rig *rig);
 
 /* Releases the rig's handles, and sets them to 0. */
 void rig_release(Rig *rig);
+
+/* Opens a device, which finishes what releases have left on closed ones: busy streams, driver pools
+ * and pages. */
+void finish_releases(void);
 
 /* Fills with a byte, without waiting. */
 void set_bytes(cupool_ptr ptr, uint8_t value, uint64_t bytes, cupool_stream stream);

@@ -2,7 +2,7 @@
 #ifndef CUPOOL_MODEL_ACTIONS_H
 #define CUPOOL_MODEL_ACTIONS_H
 
-/* Name, usual odds, and whether it is sure to wait for no stream that it does not name. */
+/* Name, usual odds, and whether it is sure to spoil no capture that cupool cannot see. */
 /* clang-format off */
 #define ACTIONS(X) \
     X(open_device, 4, true) \
@@ -11,7 +11,7 @@
     X(wrap_stream_again, 3, true) \
     X(destroy_stream, 3, true) \
     X(end_promise, 3, true) \
-    X(synchronize, 8, true) \
+    X(synchronize, 8, false) \
     X(flush, 6, true) \
     X(query, 6, true) \
     X(dawdle, 10, true) \
@@ -23,7 +23,7 @@
     X(configure, 4, true) \
     X(ask_pool, 3, true) \
     X(check_stats, 10, true) \
-    X(trim, 3, false) \
+    X(trim, 3, true) \
     X(pause, 4, false) \
     X(grant_access, 1, true) \
     X(add_hook, 3, true) \
@@ -49,7 +49,7 @@
     X(ask_buffer, 4, true) \
     X(make_foreign, 6, true) \
     X(free_foreign, 3, true) \
-    X(wrap_foreign, 8, true) \
+    X(wrap_foreign, 8, false) \
     X(copy, 40, false) \
     X(upload, 8, false) \
     X(download, 8, false) \
@@ -59,12 +59,15 @@
     X(limit_workers, 1, true) \
     X(make_scope, 8, false) \
     X(add_members, 25, false) \
-    X(drop_member, 12, true) \
+    X(drop_member, 12, false) \
     X(capture, 3, false) \
     X(use_blocked_stream, 10, false) \
     X(launch_graph, 8, true) \
     X(destroy_graph, 2, true) \
     X(export, 2, false) \
+    X(export_block, 10, true) \
+    X(drop_under_reader, 8, false) \
+    X(drop_graph_under_reader, 1, false) \
     X(pass_bad_handle, 6, true) \
     X(pass_bad_pointer, 6, true) \
     X(pass_nothing, 2, true)

@@ -45,6 +45,8 @@ static void start(int32_t ordinal, ContextKind kind) {
         CUstream aside;
         NATIVE(device, cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING));
         device->aside = stream_new(device, STREAM_OWNED, aside, false);
+        NATIVE(device, cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING));
+        device->unseen = stream_new(device, STREAM_OWNED, aside, false);
     }
     handle_add(DEVICE, handle, device);
     let_go(0);
@@ -177,6 +179,7 @@ void devices_end(void) {
         if (device->context && !device->lost) {
             NATIVE(device, cuStreamSynchronize(device->aside->native));
             NATIVE(device, cuStreamDestroy(device->aside->native));
+            NATIVE(device, cuStreamDestroy(device->unseen->native));
         }
         OK(cupool_release, device->anchor);
         contexts +=

@@ -77,14 +77,16 @@ void gpu_heed_checks(void) {
         FAIL("a kernel found the wrong bytes in block %" PRIu32, serial);
 }
 
-void act_dawdle(void) {
-    const Handle *handle = stream_pick(NULL);
+void stream_dawdle(const Stream *stream) {
     uint64_t cycles = size_within(21);
     void *parameters[] = {&cycles};
-    if (!handle || !handle->stream->native)
-        return;
-    const Stream *stream = handle->stream;
     for (uint64_t count = cu.sim ? size_within(4) : 1; count; count--)
         NATIVE(stream->device, cuLaunchKernel(stream->device->dawdle, 1, 1, 1, 1, 1, 1, 0,
                                               stream->native, parameters, NULL));
+}
+
+void act_dawdle(void) {
+    const Handle *handle = stream_pick(NULL);
+    if (handle && handle->stream->native)
+        stream_dawdle(handle->stream);
 }

@@ -9,6 +9,7 @@
 static _Thread_local struct {
     Graph *graph;
     Handle *handle;
+    cupool_announcement announcement;
     bool blind;
 } mine;
 
@@ -36,6 +37,14 @@ static void count_capture(Stream *stream, bool begins) {
     mine.handle->pins += change;
 }
 
+cupool_announcement capture_announce(const Device *device) {
+    const Handle *handle = handle_to(DEVICE, device);
+    cupool_announcement announcement = 0;
+    if (handle)
+        OK(cupool_device_announce_capture, handle->value, &announcement);
+    return announcement;
+}
+
 /* cupool cannot see a capture that begins in the middle of a call. */
 void act_capture(void) {
     if (mine.graph || model.graphs.count >= MAX_GRAPHS || !be_alone())
@@ -51,7 +60,8 @@ void act_capture(void) {
     mine.graph = record_new(sizeof *mine.graph);
     mine.graph->device = device;
     mine.handle = handle;
-    mine.blind = stream->kind != STREAM_OWNED && !stream->blocking;
+    mine.announcement = one_in(2) ? capture_announce(device) : 0;
+    mine.blind = stream->kind != STREAM_OWNED && !stream->blocking && !mine.announcement;
     model.had_graphs = true;
     count_capture(stream, true);
     SAY("    stream %" PRIu32 " begins", stream->serial);
@@ -80,6 +90,7 @@ static void end_capture(void) {
     NATIVE(graph->device, cuGraphInstantiateWithFlags(&graph->executable, made, 0));
     NATIVE(graph->device, cuGraphDestroy(made));
     count_capture(stream, false);
+    OK(cupool_release, mine.announcement);
     set_add(&model.graphs, graph);
     mine.graph = NULL;
 }
@@ -144,25 +155,16 @@ static void use_own_memory(const Handle *pool) {
     cupool_stream stream = mine.handle->value;
     cupool_pointer_info info = {.struct_size = sizeof info};
     Run run = {0, size_within(12), pattern_new()};
-    cupool_scope scope = 0;
     cupool_ptr ptr;
     REFUSED(CAPTURE, cupool_buffer_alloc, pool->value, run.bytes, stream, &ptr);
-    if (one_in(3)) {
-        OK(cupool_scope_create, pool->value, stream, NULL, &scope);
-        OK(cupool_scope_alloc, scope, run.bytes, &ptr);
-    } else {
-        OK(cupool_alloc, pool->value, run.bytes, stream, &ptr);
-    }
+    OK(cupool_alloc, pool->value, run.bytes, stream, &ptr);
     OK(cupool_pointer_get_info, ptr, &info);
     CHECK(info.flags & CUPOOL_POINTER_IN_GRAPH);
     add_kernel(ptr, run, 0);
     add_kernel(ptr, run, ++model.serials);
     use_older_block(ptr, run.bytes);
-    bool named = !scope && one_in(2);
-    if (scope)
-        OK(cupool_release, scope);
-    else
-        OK(cupool_free, ptr, named ? stream : 0);
+    bool named = one_in(2);
+    OK(cupool_free, ptr, named ? stream : 0);
     if (!named)
         OK(cupool_stream_flush, stream);
     mine.graph->nodes += 2;
@@ -184,9 +186,6 @@ static void allocate(void) {
             use_own_memory(handle);
         return;
     }
-    if (model.blind_captures &&
-        (options->limit_bytes || options->max_queued_bytes || pool_may_run_out(pool)))
-        return;
     Block *block =
         block_allocate(handle, mine.handle, shares || one_in(2) ? OWNER_RAW : OWNER_BUFFER);
     if (!block)

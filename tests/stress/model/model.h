@@ -49,7 +49,7 @@ typedef struct Model {
     Set streams, pools, events, promises, records; /* all that there have been */
     Set large_heaps;                               /* pools and streams, in pairs */
     cupool_handle stale[KINDS];
-    unsigned captures, blind_captures; /* blind: cupool cannot see it, so must not wait */
+    unsigned captures, blind_captures; /* blind: unannounced, and cupool may not see it */
     bool had_graphs;
     Crowd crowd;
 } Model;
@@ -160,6 +160,9 @@ void gpu_leave(CUresult result, const char *call, const char *file, int line);
 /* With serial 0 the kernel paints the run. Otherwise it checks it. */
 void gpu_launch(const Device *device, CUstream on, cupool_ptr ptr, Run run, uint32_t serial);
 void gpu_heed_checks(void);
+
+/* Gives a GPU's stream work that takes a while. */
+void stream_dawdle(const Stream *stream);
 
 /* ---- handles.c ---- */
 
@@ -333,6 +336,9 @@ void array_free(unsigned char *array, uint64_t bytes);
 
 bool scope_may_go(const Scope *scope);
 void scope_drop_handle(Scope *scope);
+
+/* 0 if the device has no handle. */
+cupool_announcement capture_announce(const Device *device);
 
 /* Whether this thread is capturing. */
 bool capture_is_mine(void);

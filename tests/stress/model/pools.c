@@ -83,6 +83,7 @@ static cupool_pool_info info_of(cupool_pool pool) {
 static Handle *add(cupool_pool value, Pool described) {
     cupool_pool_info info = info_of(value);
     described.id = info.id;
+    described.unmarked = info.flags & CUPOOL_POOL_UNMARKED_STREAMS;
     described.paged =
         described.device->context &&
         (info.flags & (CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_DIRECT)) == CUPOOL_POOL_EXPANDABLE;
@@ -110,6 +111,7 @@ Handle *pool_make_common(const Handle *device) {
     cupool_pool value;
     cupool_pool_options options = pool.options;
     options.flags = pool.fixed_flags = one_in(2) ? CUPOOL_POOL_EXPANDABLE : 0;
+    options.flags |= one_in(3) ? CUPOOL_POOL_UNMARKED_STREAMS : 0;
     OK(cupool_pool_create, device->value, &options, &value);
     return add(value, pool);
 }
@@ -160,7 +162,7 @@ void act_make_pool(void) {
     pool.options = some_settings(&pool);
     cupool_pool_options options = pool.options;
     options.memory = kinds[kind].memory;
-    options.flags |= pool.fixed_flags;
+    options.flags |= pool.fixed_flags | (one_in(3) ? CUPOOL_POOL_UNMARKED_STREAMS : 0);
     bool possible = gpu || !(options.flags & CUPOOL_POOL_SHAREABLE);
     WANT(possible ? CUPOOL_OK : CUPOOL_ERROR_NOT_SUPPORTED, cupool_pool_create, device->value,
          &options, &value);

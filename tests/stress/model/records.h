@@ -32,6 +32,7 @@ typedef struct Device {
     CUcontext context;
     cupool_event anchor; /* keeps the device alive but not open */
     Stream *aside;       /* the model's own, and never behind other work */
+    Stream *unseen;      /* the model's own too, which reads what cupool is not told of */
     CUfunction paint_or_check, dawdle;
     Stream *standard; /* its default stream */
     unsigned captures, blocking_captures;
@@ -72,6 +73,7 @@ typedef struct Pool {
     Device *device;
     uint64_t id, bit; /* several may share a bit */
     uint32_t memory, fixed_flags;
+    bool unmarked;
     bool paged;          /* expandable, cached, and of a GPU */
     bool own, relieving; /* own: the device keeps it while it is open */
     CUmemoryPool borrowed;

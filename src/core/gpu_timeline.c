@@ -1,0 +1,105 @@
+#include "core/gpu_timeline.h"
+
+#include "core/stream.h"
+
+static uint64_t next_epoch(Device *device) {
+    lock_take(&registry_lock);
+    uint64_t epoch = device->gpu.epoch + 1;
+    LIST_FOR_EACH (Stream, stream, &device->streams)
+        WITH_LOCK (&stream->lock)
+            epoch = max_u64(epoch, stream->timeline.epoch + 1);
+    LIST_FOR_EACH (Stream, stream, &device->streams)
+        WITH_LOCK (&stream->lock)
+            stream->timeline.epoch = max_u64(stream->timeline.epoch, epoch);
+    device->gpu.epoch = epoch;
+    lock_drop(&registry_lock);
+    return epoch;
+}
+
+/* Each stream has come at least as far as the GPU as a whole. */
+static void complete(Call *call, Device *device, uint64_t epoch, bool by_sync) {
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Stream, stream, &device->streams) {
+        lock_take(&stream->lock);
+        stream_complete_locked(stream, epoch, by_sync);
+        if (stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first)
+            stream_schedule(call, stream);
+        lock_drop(&stream->lock);
+    }
+    device->gpu.completed_epoch = max_u64(device->gpu.completed_epoch, epoch);
+    lock_drop(&registry_lock);
+}
+
+bool gpu_note_capture(Device *device) {
+    bool announced = device->gpu.announced_captures;
+    if (!announced)
+        device->gpu.had_unannounced_capture = true;
+    return announced;
+}
+
+void gpu_announce_capture(Device *device) {
+    mutex_take(&device->gpu.mutex);
+    device->gpu.announced_captures++;
+    os_mutex_drop(&device->gpu.mutex);
+}
+
+/* Under the mutex. */
+static bool may_record(Call *call, Device *device) {
+    if (!driver.cuCtxRecordEvent || device->gpu.announced_captures)
+        return false;
+    bool capturing = device_is_capturing(call, device, true);
+    if (capturing)
+        gpu_note_capture(device);
+    return !capturing;
+}
+
+CUresult gpu_record(Call *call, Device *device, CUevent event, bool *recorded) {
+    CUresult result = CUDA_SUCCESS;
+    mutex_take(&device->gpu.mutex);
+    *recorded = may_record(call, device);
+    if (*recorded)
+        result = DEVICE_CALL(device, driver.cuCtxRecordEvent(device->context, event));
+    os_mutex_drop(&device->gpu.mutex);
+    return result;
+}
+
+/* Under the mutex. */
+static bool has_fence(Device *device) {
+    CUevent fence = device->gpu.fence;
+    if (!fence && !DEVICE_CALL(device, driver.cuEventCreate(&fence, CU_EVENT_DISABLE_TIMING)))
+        device->gpu.fence = fence;
+    return device->gpu.fence != NULL;
+}
+
+bool gpu_fence(Call *call, Device *device) {
+    GpuTimeline *gpu = &device->gpu;
+    mutex_take(&gpu->mutex);
+    bool fenced = gpu_is_fenced(device);
+    if (!fenced && !gpu->had_unannounced_capture && may_record(call, device) && has_fence(device)) {
+        uint64_t epoch = next_epoch(device);
+        CUresult result = DEVICE_CALL(device, driver.cuCtxRecordEvent(device->context, gpu->fence));
+        fenced = !result;
+        if (fenced)
+            gpu->fenced_epoch = epoch;
+        else if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+            gpu_note_capture(device);
+    }
+    os_mutex_drop(&gpu->mutex);
+    return fenced;
+}
+
+/* If another thread records the fence again meanwhile, it still comes after the epoch read here. */
+void gpu_advance(Call *call, Device *device, FenceWait wait) {
+    uint64_t epoch = device->gpu.fenced_epoch;
+    if (epoch > device->gpu.completed_epoch &&
+        !DEVICE_CALL(device, driver_ask_event(device->gpu.fence, wait)))
+        complete(call, device, epoch, false);
+}
+
+CUresult gpu_wait(Call *call, Device *device) {
+    uint64_t epoch = next_epoch(device);
+    CUresult result = DEVICE_CALL(device, driver_wait_for_gpu());
+    if (!result)
+        complete(call, device, epoch, true);
+    return result;
+}

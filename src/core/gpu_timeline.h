@@ -1,0 +1,47 @@
+/* The GPU's timeline: how far all of a context's work has come, on streams that cupool knows and on
+ * those that it does not.
+ *
+ * A framework, or the consumer of an export, uses a block on streams that it never names. And a
+ * borrowed stream that is not named again cannot be asked how far it has come. The GPU's timeline
+ * stands in for all of those uses, as a grace period does in RCU.
+ *
+ * It counts in the same epochs as the streams. To end an epoch, it moves every stream of the device
+ * on to one new epoch, and then follows the whole context. Once that has finished, whatever noted a
+ * lower epoch on any stream is free of all the work that the GPU had at the time.
+ *
+ * The driver has two ways to follow a context, and each has a fault:
+ *
+ *   - An event from cuCtxRecordEvent holds up nobody, but spoils every capture in the context. So
+ * it is recorded only while no capture is known of. A program that has captured without announcing
+ * it may do so again at any time, and gets no more of these unless it asks.
+ *   - driver_wait_for_gpu spoils no capture, but the host waits, and so do other threads' launches.
+ *
+ * The caller holds no lock, and has checked the device, which is a GPU. */
+#pragma once
+
+#include "core/device.h"
+
+/* Sees to it that a fence is in flight. Returns false if a capture might be spoiled. */
+bool gpu_fence(Call *call, Device *device);
+
+static inline bool gpu_is_fenced(const Device *device) {
+    return device->gpu.fenced_epoch > device->gpu.completed_epoch;
+}
+
+/* Asks about the fence, if one is in flight. If that completes an epoch, the call is to drain the
+ * streams that waited for it. */
+void gpu_advance(Call *call, Device *device, FenceWait wait);
+
+/* Waits for all the work so far, and spoils no capture. It schedules streams as gpu_advance does.
+ */
+CUresult gpu_wait(Call *call, Device *device);
+
+/* Records an event after all the work so far, for a caller that has asked for such an order. It
+ * leaves recorded false if a capture is known of, or the driver is older than CUDA 12.5. */
+CUresult gpu_record(Call *call, Device *device, CUevent event, bool *recorded);
+
+/* Once this has returned, no fence is recorded until announced_captures has been lowered again. */
+void gpu_announce_capture(Device *device);
+
+/* Notes that a call has met a capture, and returns whether it was announced. It takes no lock. */
+bool gpu_note_capture(Device *device);

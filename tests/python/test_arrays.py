@@ -1,11 +1,8 @@
 """Arrays at their edges: failed calls, odd addresses, registrations and foreign memory."""
 
 import ctypes
-import gzip
-import hashlib
 import io
 import mmap
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -133,33 +130,38 @@ def test_the_driver_says_which_gpu_foreign_memory_is_on(two_gpus, child):
 
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (0,), (2, 0)], ids=repr)
 @pytest.mark.parametrize("dtype", ["complex64", "complex128", "bfloat16", "float16", "bool"])
-def test_bytes_go_to_whoever_asks_for_bytes(on_host, dtype, shape):
-    if sys.version_info < (3, 12):
-        pytest.skip("a Python class has the buffer protocol only from 3.12")
+def test_a_view_gives_bytes_and_numpy_gets_the_dtype_and_shape(on_host, dtype, shape):
     buffer = on_host.pool.empty(shape, dtype)
     data, file = bytes(each % 2 for each in range(buffer.nbytes)), io.BytesIO()
-    assert io.BytesIO(data).readinto(buffer) == file.write(buffer) == len(data)
-    assert (
-        file.getvalue() == data and hashlib.sha256(buffer).digest() == hashlib.sha256(data).digest()
-    )
+    assert io.BytesIO(data).readinto(buffer.view()) == file.write(buffer.view()) == len(data)
+    assert file.getvalue() == bytes(buffer) == data
     if dtype == "bfloat16":
-        with pytest.raises(BufferError, match=r"bfloat16.*view method"):
-            memoryview(buffer)
         with pytest.raises(TypeError, match="bfloat16"):
             np.asarray(buffer)
         return
-    with gzip.open(file := io.BytesIO(), "wb") as packed:
-        packed.write(buffer)
-    assert gzip.decompress(file.getvalue()) == bytearray(buffer) == data
-    array = np.asarray(memoryview(buffer))
+    array = np.asarray(buffer)
     assert (array.dtype.name, array.shape, array.tobytes()) == (dtype, shape, data)
 
 
-def test_an_array_from_the_buffer_protocol_outlives_close(on_host):
-    if sys.version_info < (3, 12):
-        pytest.skip("a Python class has the buffer protocol only from 3.12")
+def test_a_buffer_has_no_buffer_protocol(on_host):
+    """torch.asarray reads whatever has it as float32."""
+    buffer = on_host.pool.upload(np.eye(2, dtype="i4"))
+    assert not hasattr(buffer, "__buffer__")
+    for consume in (memoryview, bytearray, io.BytesIO().write, np.frombuffer):
+        with pytest.raises(TypeError):
+            consume(buffer)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bfloat16"])
+def test_a_registered_buffer_keeps_its_dtype_and_shape(on_host, dtype):
+    buffer = on_host.pool.empty((2, 3), dtype)
+    with cupool.Buffer.register(buffer, on_host.a) as registered:
+        assert (registered.ptr, registered.dtype, registered.shape) == (buffer.ptr, dtype, (2, 3))
+
+
+def test_an_array_from_a_view_outlives_close(on_host):
     with on_host.pool.upload(b"mine") as buffer:
-        array = np.frombuffer(buffer, "u1")
+        array = np.frombuffer(buffer.view(), "u1")
     assert (on_host.pool.upload(b"else").tobytes(), array.tobytes()) == (b"else", b"mine")
 
 

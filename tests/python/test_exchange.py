@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import sys
 import weakref
 from types import SimpleNamespace
 
@@ -28,12 +27,6 @@ def test_host_memory_is_numpys_with_no_copy_and_outlives_close(rig):
         assert array.dtype == "f4" and array.ravel().tolist() == [0, 1, 2, 3, 4, 5]
         del array
         assert pool.stats().live_bytes == 0
-
-
-def test_memoryview_takes_a_buffer(on_host):
-    if sys.version_info < (3, 12):
-        pytest.skip("a Python class has the buffer protocol only from 3.12")
-    assert memoryview(on_host.pool.upload(np.eye(2, dtype="i4"))).tolist() == [[1, 0], [0, 1]]
 
 
 def test_the_cpu_gets_device_memory_only_as_a_copy(on_gpu):

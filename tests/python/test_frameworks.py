@@ -40,6 +40,24 @@ def test_a_mem_pools_hook_runs_the_pressure_callbacks_but_never_waits_for_the_gi
     cupool.free(ptr)
 
 
+def test_torch_asarray_never_takes_integers_for_floats(run):
+    code = """
+        import numpy as np, torch, cupool
+
+        gpu = cupool.Device(0)
+        pools = cupool.Device("host").pool, gpu.pinned_pool, cupool.Pool(gpu, kind="managed")
+        for pool in pools:
+            buffer = pool.upload(np.arange(4, dtype="i4"))
+            try:
+                tensor = torch.asarray(buffer)
+            except (TypeError, ValueError, RuntimeError):
+                tensor = torch.from_dlpack(buffer)
+            assert (tensor.dtype, tensor.tolist()) == (torch.int32, [0, 1, 2, 3])
+        print("done")
+    """
+    run("torch", code)
+
+
 def test_round_trips_share_one_address_and_the_values(run):
     code = """
         import cupy, jax, numpy as np, torch, cupool

@@ -8,11 +8,11 @@ from . import raw
 from ._blocks import KINDS, home_of, locate
 from ._device import Device
 from ._errors import check, choice, integer, refusal
-from ._ffi.bases import BufferBase
+from ._ffi.bases import BufferBase, Exporter
 from ._ffi.builtin import builtin, provide
 from ._ffi.handle import Closable, Handle, blank, ownership
 from ._ffi.native import native
-from ._interop import array_interface, dlpack, dtypes, views
+from ._interop import array_interface, dlpack, dtypes
 from ._interop.dtypes import DType, Shape
 from ._interop.layout import Layout, for_export
 from ._interop.operands import Memory, keeps_no_view, sized_operand
@@ -20,8 +20,6 @@ from ._interop.streams import LEGACY_STREAM, PER_THREAD_STREAM, AnyStream
 from ._stream import Stream, mark_flags, stream_for
 
 _REGISTER = 0
-# PyBUF_FORMAT: a consumer of the buffer protocol that leaves it out wants plain bytes.
-_WANTS_FORMAT = 4
 
 
 class _Keeper:
@@ -51,6 +49,8 @@ class Buffer(BufferBase, Closable):
     An owned block is freed when its last buffer, slice and export have gone, in its stream's order.
     A method that is given no stream uses the buffer's own. A copy or fill marks the buffer as
     mark_used does, and takes the same ordered.
+
+    It has no buffer protocol, since torch.asarray would read any such object as float32. Use view.
     """
 
     __slots__ = ("__weakref__", "_exported", "_reopened")
@@ -109,10 +109,12 @@ class Buffer(BufferBase, Closable):
         """
         ptr, nbytes, view = sized_operand(memory, "memory", writable=True)
         if isinstance(memory, Buffer):
-            view = memory._typed_view()
+            view, items = memory.view(), (memory._dtype, memory.shape)
+        else:
+            items = dtypes.of_view(view)
         buffer = cls._foreign(ptr, nbytes, stream, _REGISTER, view, on_release)
         buffer._kind = "pinned" if stream.native else "host"
-        buffer._items = dtypes.of_view(view)
+        buffer._items = items
         return buffer
 
     @classmethod
@@ -317,25 +319,13 @@ class Buffer(BufferBase, Closable):
 
     def view(self) -> memoryview:
         """Waits for the stream, and gives the bytes of memory that the CPU can touch."""
-        return self._view_as(dtypes.BYTE, (self._nbytes,))
-
-    def _typed_view(self) -> memoryview:
-        if self.dtype not in views.FORMATS:
-            raise BufferError(f"a memoryview cannot describe {self!r}; use its view method")
-        return self._view_as(self._dtype, self.shape)
-
-    def _view_as(self, dtype: DType, shape: tuple[int, ...]) -> memoryview:
         if self._kind == "device":
             raise BufferError("the CPU cannot touch a device buffer; use copy_to or tobytes")
-        holder = dlpack.keep_alive(self._share())
+        exporter: Any = Exporter()
+        exporter._holder, exporter._readonly = dlpack.keep_alive(self._share()), self._readonly
+        exporter._address, exporter._nbytes = self.ptr, self._nbytes
         self._wait()
-        return views.view_of(Layout(self.ptr, dtype, shape, self._readonly), holder)
-
-    def __buffer__(self, flags: int) -> memoryview:
-        return self._typed_view() if flags & _WANTS_FORMAT else self.view()
-
-    def __release_buffer__(self, view: memoryview) -> None:
-        """Without this method, numpy.frombuffer would keep the Buffer in place of its view."""
+        return memoryview(exporter)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:

@@ -76,6 +76,7 @@ typedef struct View {
     X(item_named, PyMapping_GetItemString, Object *, (Object *, const char *))                     \
     X(set_contains, PySet_Contains, int, (Object *, Object *))                                     \
     X(get_buffer, PyObject_GetBuffer, int, (Object *, View *, int))                                \
+    X(fill_buffer, PyBuffer_FillInfo, int, (View *, Object *, void *, ptrdiff_t, int, int))        \
     X(release_buffer, PyBuffer_Release, void, (View *))                                            \
     X(is_contiguous, PyBuffer_IsContiguous, int, (const View *, char))                             \
     X(new_memoryview, PyMemoryView_FromObject, Object *, (Object *))                               \

@@ -183,11 +183,10 @@ EXPORT const Type cupool_python_bufferbase = {
 
 /* ---- Exporter ---- */
 
-/* What lies behind a memoryview of a buffer. memoryview.cast cannot give complex numbers or a shape
- * with a zero in it, so the package describes the memory here. */
+/* What lies behind a memoryview of a buffer's bytes. Its holder keeps them alive. */
 typedef struct Exporter {
-    Object *holder, *format, *shape; /* the last two are bytes objects */
-    uint64_t address, bytes, item_bytes, dimensions;
+    Object *holder;
+    uint64_t address, bytes;
     bool readonly;
 } Exporter;
 
@@ -200,24 +199,12 @@ static int exporter_visit(Object *self, Visitor *visitor, void *argument) {
     return visit_objects(self, offsetof(Exporter, address), visitor, argument);
 }
 
-/* The package asks only through a memoryview, which accepts any layout and checks what its own
- * consumers ask for. */
 static int exporter_get_buffer(Object *self, View *view, int flags) {
     const Exporter *exporter = fields_of(self);
-    if (flags != VIEW_ANY) {
-        python.format_error(package.type_error, "pass the memoryview, not the object behind it");
-        return -1;
-    }
-    const ptrdiff_t *shape = (const void *)python.bytes_of(exporter->shape);
-    *view = (View){.address = exporter->bytes ? (void *)(uintptr_t)exporter->address : self,
-                   .exporter = hold(self),
-                   .bytes = (ptrdiff_t)exporter->bytes,
-                   .item_bytes = (ptrdiff_t)exporter->item_bytes,
-                   .readonly = exporter->readonly,
-                   .dimensions = (int)exporter->dimensions,
-                   .format = python.bytes_of(exporter->format),
-                   .shape = shape};
-    return 0;
+    /* A memoryview may not have a null address, even if it is empty. */
+    void *address = exporter->bytes ? (void *)(uintptr_t)exporter->address : self;
+    return python.fill_buffer(view, self, address, (ptrdiff_t)exporter->bytes, exporter->readonly,
+                              flags);
 }
 
 EXPORT const Type cupool_python_exporter = {
@@ -227,10 +214,6 @@ EXPORT const Type cupool_python_exporter = {
     .visit = exporter_visit,
     .get_buffer = exporter_get_buffer,
     .members = {{"_holder", MEMBER_OBJECT, offsetof(Exporter, holder), 0, NULL},
-                {"_format", MEMBER_OBJECT, offsetof(Exporter, format), 0, NULL},
-                {"_shape", MEMBER_OBJECT, offsetof(Exporter, shape), 0, NULL},
                 {"_address", MEMBER_UINT64, offsetof(Exporter, address), 0, NULL},
                 {"_nbytes", MEMBER_UINT64, offsetof(Exporter, bytes), 0, NULL},
-                {"_itemsize", MEMBER_UINT64, offsetof(Exporter, item_bytes), 0, NULL},
-                {"_ndim", MEMBER_UINT64, offsetof(Exporter, dimensions), 0, NULL},
                 {"_readonly", MEMBER_BOOL, offsetof(Exporter, readonly), 0, NULL}}};

@@ -33,10 +33,6 @@ class Exporter:
     """Gives a memoryview the memory that these fields describe."""
 
     _address: int
-    _format: bytes
     _holder: object
-    _itemsize: int
     _nbytes: int
-    _ndim: int
     _readonly: bool
-    _shape: bytes  # an array of Py_ssize_t

@@ -28,9 +28,11 @@ class _Keeper:
     The native library holds the only reference to it, until the GPU has finished with the memory.
     """
 
+    # __del__ finds this even if Ctrl-C came before __init__ had run.
+    on_release: Callable[[], object] | None = None
+
     def __init__(self, owner: object) -> None:
         self.owner = owner
-        self.on_release: Callable[[], object] | None = None
 
     def __del__(self) -> None:
         if self.on_release is not None:

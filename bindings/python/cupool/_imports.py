@@ -60,7 +60,11 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     # Pinned memory is exported as the CPU's. If it is cupool's, its own device orders its use.
     if stream is None and not on_gpu and (home := home_of(layout.ptr)[1]) is not None:
         on = _stream_on(Device(home), None)
-    return _borrow(layout, on, kind, capsule)
+    # A capsule that is refused must stay unconsumed, so the buffer gets its owner last.
+    owners: list[object] = []
+    buffer = _borrow(layout, on, kind, owners)
+    owners.append(dlpack.consume(capsule))
+    return buffer
 
 
 @keeps_no_view

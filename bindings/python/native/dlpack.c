@@ -38,6 +38,10 @@ typedef struct Export {
 
 static const char legacy_name[] = "dltensor";
 static const char versioned_name[] = "dltensor_versioned";
+static const char used_legacy_name[] = "used_dltensor";
+static const char used_versioned_name[] = "used_dltensor_versioned";
+
+/* ---- Exporting ---- */
 
 static void end(Export *export) {
     cupool_release(export->buffer);
@@ -89,6 +93,8 @@ EXPORT Object *cupool_python_export(cupool_buffer *buffer, const Tensor *tensor,
     return capsule;
 }
 
+/* ---- Importing ---- */
+
 /* Returns the tensor in a capsule, or null if the capsule was consumed or has an unknown version.
  * The caller holds the GIL. */
 EXPORT const Tensor *cupool_python_peek(Object *capsule, uint64_t *flags) {
@@ -102,4 +108,36 @@ EXPORT const Tensor *cupool_python_peek(Object *capsule, uint64_t *flags) {
         return NULL;
     *flags = found->flags;
     return &found->tensor;
+}
+
+/* Runs the producer's deleter, which DLPack allows to be null. It may run Python code, so an
+ * exception that is under way is set aside meanwhile. */
+static void end_import(Object *owner) {
+    Object *error[3];
+    python.fetch_error(&error[0], &error[1], &error[2]);
+    if (python.capsule_is_valid(owner, used_legacy_name)) {
+        Legacy *tensor = python.capsule_get_pointer(owner, used_legacy_name);
+        if (tensor->deleter)
+            tensor->deleter(tensor);
+    } else {
+        Versioned *tensor = python.capsule_get_pointer(owner, used_versioned_name);
+        if (tensor->deleter)
+            tensor->deleter(tensor);
+    }
+    python.restore_error(error[0], error[1], error[2]);
+}
+
+/* Renames a capsule, and returns an object that runs the producer's deleter when it is freed. The
+ * two are one C call, since in Python a KeyboardInterrupt could arrive between them. It returns
+ * None if the capsule was consumed already. The caller holds the GIL. */
+EXPORT Object *cupool_python_consume(Object *capsule) {
+    bool legacy = python.capsule_is_valid(capsule, legacy_name);
+    if (!legacy && !python.capsule_is_valid(capsule, versioned_name))
+        return hold(package.none);
+    void *tensor = python.capsule_get_pointer(capsule, legacy ? legacy_name : versioned_name);
+    const char *used_name = legacy ? used_legacy_name : used_versioned_name;
+    Object *owner = python.capsule_new(tensor, used_name, end_import);
+    if (owner)
+        python.capsule_set_name(capsule, used_name);
+    return owner;
 }

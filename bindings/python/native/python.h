@@ -83,6 +83,7 @@ typedef struct View {
     X(capsule_new, PyCapsule_New, Object *, (void *, const char *, void (*)(Object *)))            \
     X(capsule_is_valid, PyCapsule_IsValid, int, (Object *, const char *))                          \
     X(capsule_get_pointer, PyCapsule_GetPointer, void *, (Object *, const char *))                 \
+    X(capsule_set_name, PyCapsule_SetName, int, (Object *, const char *))                          \
     X(new_function, PyCFunction_NewEx, Object *, (void *, Object *, Object *))                     \
     X(new_method, PyDescr_NewMethod, Object *, (Object *, void *))                                 \
     X(new_type, PyType_FromSpec, Object *, (void *))                                               \

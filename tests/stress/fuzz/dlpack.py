@@ -1,7 +1,8 @@
 """Imports made-up DLPack capsules on the simulated driver. A model says which must be refused.
 
 An import that is accepted must describe the producer's bytes, and export the same tensor again.
-Either way, the producer's deleter runs exactly once, and not while the buffer lives.
+Either way, the producer's deleter runs exactly once, and not while the buffer lives. The capsule is
+renamed only if the import is accepted.
 """
 
 import ctypes
@@ -63,6 +64,7 @@ def bind(name, *types):
 malloc, free = bind("malloc", address, ctypes.c_size_t), bind("free", None, address)
 new_capsule = bind("PyCapsule_New", ctypes.py_object, address, c_char_p, address)
 open_capsule = bind("PyCapsule_GetPointer", address, ctypes.py_object, c_char_p)
+is_named = bind("PyCapsule_IsValid", ctypes.c_int, address, c_char_p)
 
 gpu = cupool.Device(0)
 streams = [None, cupool.Stream(gpu), cupool.Device("host").stream, cupool.Device(1).stream]
@@ -115,13 +117,21 @@ class Producer:
 
     def __init__(self, it):
         self.it, self.parts, self.made, self.deleted = it, [], 0, 0
-        self.destructor = ctypes.PYFUNCTYPE(None, address)(self.delete)
+        self.consumed = False
+        self.callbacks = [ctypes.PYFUNCTYPE(None, address)(f) for f in (self.destroy, self.delete)]
+        self.destructor, self.deleter = (ctypes.cast(f, address) for f in self.callbacks)
 
     def place(self, value):
         self.parts.append(malloc(ctypes.sizeof(value)))
         return ctypes.memmove(self.parts[-1], ctypes.byref(value), ctypes.sizeof(value))
 
-    def delete(self, capsule):
+    def destroy(self, capsule):
+        if is_named(capsule, self.it.name):
+            self.delete(None)
+        else:
+            self.consumed = bool(is_named(capsule, b"used_" + self.it.name))
+
+    def delete(self, managed):
         self.deleted += 1
         while self.parts:
             free(self.parts.pop())
@@ -139,14 +149,14 @@ class Producer:
         )
         tensor = Tensor(it.data, *it.device, it.ndim, *it.type, shape, strides, it.offset)
         if it.name != VERSIONED:
-            managed = Legacy(tensor)
+            managed = Legacy(tensor, None, self.deleter)
         elif it.version == 1:
-            managed = Versioned(1, 3, None, None, it.flags, tensor)
+            managed = Versioned(1, 3, None, self.deleter, it.flags, tensor)
         else:
             # Nothing after the deleter is known of another major version.
             managed = (c_uint64 * 3)(it.version)
         self.made += 1
-        return new_capsule(self.place(managed), it.name, ctypes.cast(self.destructor, address))
+        return new_capsule(self.place(managed), it.name, self.destructor)
 
 
 # ---- The model ----
@@ -223,8 +233,10 @@ def check(it):
     except cupool.Error as error:
         assert must_be_refused(it) or not must_be_accepted(it), error
         assert "; " in str(error), error
+        accepted = False
     else:
         assert not must_be_refused(it), buffer
+        accepted = True
         sys.settrace(None)
         check_buffer(it, buffer)
         assert not producer.deleted
@@ -233,6 +245,7 @@ def check(it):
         stream.synchronize()
     sys.settrace(None)
     assert producer.made == producer.deleted <= 1
+    assert producer.consumed == accepted
 
 
 # ---- libFuzzer ----

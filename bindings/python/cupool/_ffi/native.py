@@ -74,6 +74,7 @@ class _Native:
         self.set_tag = bind("set_tag", with_gil, None, c_char_p)
         self.export = bind("export", with_gil, py_object, word, tensor, c_int, c_uint64)
         self.peek = bind("peek", with_gil, tensor, py_object, word)
+        self.consume = bind("consume", with_gil, py_object, py_object)
         self.wrap = bind(
             "wrap", without, c_int32, c_uint64, c_uint64, c_uint64, c_uint32, py_object, word
         )

@@ -17,6 +17,7 @@ NO_STREAM = -1
 
 _READ_ONLY, _COPIED = 1, 2
 _MAX_DIMENSIONS = 64
+_NO_CAPSULE = "the array gave no unused DLPack capsule of version 1 or earlier; check its library"
 
 
 def make_capsule(
@@ -58,14 +59,11 @@ def _check_device(tensor: Tensor, device_type: int, ordinal: int) -> None:
 
 
 def read_capsule(capsule: object, device_type: int, ordinal: int) -> Layout:
-    """Describes the array in a capsule, which should be on the given device.
-
-    The capsule stays unconsumed, so dropping the last reference to it runs the producer's deleter.
-    """
+    """Describes a capsule's array, which should be on the given device, and consumes nothing."""
     flags = ctypes.c_uint64()
     found = native().peek(capsule, flags)
     if not found or not 0 <= found[0].dimensions <= _MAX_DIMENSIONS:
-        raise refusal("the array gave no DLPack capsule of version 1 or earlier; check its library")
+        raise refusal(_NO_CAPSULE)
     tensor = found[0]
     _check_device(tensor, device_type, ordinal)
     count = tensor.dimensions
@@ -82,3 +80,10 @@ def read_capsule(capsule: object, device_type: int, ordinal: int) -> Layout:
             ptr = (tensor.data or 0) + tensor.byte_offset
             return Layout(ptr, dtype, shape, bool(flags.value & _READ_ONLY))
     raise refusal(f"the array's DLPack type is {wanted}, which is unknown; view it as bytes")
+
+
+def consume(capsule: object) -> object:
+    """Marks a capsule as used, and returns an object that runs its deleter when it is freed."""
+    if (owner := native().consume(capsule)) is None:
+        raise refusal(_NO_CAPSULE)
+    return owner

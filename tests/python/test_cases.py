@@ -223,27 +223,6 @@ def test_zero_bytes_are_exported_in_every_way(on_gpu):
                 assert (back.shape, back.tobytes()) == ((2, 0), b"")
 
 
-def test_pytorchs_global_hook_raises_when_full_and_then_works(gpu, child):
-    """With a stand-in for PyTorch's error function, so that it runs where PyTorch cannot."""
-    code = """
-        from ctypes import *
-        import cupool
-        from cupool._ffi.native import address_of, native
-
-        pool, library = cupool.Pool(cupool.Device(0), limit=100), native().library
-        pool_for = CFUNCTYPE(c_uint64, c_int)(lambda ordinal: pool.handle)
-        fail = CFUNCTYPE(None, c_char_p, c_char_p, c_uint32, c_char_p)(
-            lambda function, file, line, message: print(message[:18].decode()))
-        library.cupool_python_torch_start((c_void_p * 8)(address_of(pool_for), address_of(fail)))
-        allocate = CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(
-            ("cupool_python_torch_alloc", library))
-        for nbytes in (101, 1 << 50):
-            allocate(nbytes, 0, None)
-        print(cupool.block_info(allocate(100, 0, None)).nbytes)
-    """
-    assert child(code).splitlines() == ["CUDA out of memory"] * 2 + ["100"]
-
-
 def test_scopes_close_in_any_order_and_after_an_await(rig):
     async def work():
         outer, inner = rig.pool.scope("outer", rig.a), rig.pool.scope("inner", rig.a)

@@ -10,18 +10,13 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).with_name("under_torch")
-RUNS = [
-    *itertools.product(
-        sorted(path.stem for path in FOLDER.glob("check_*.py")),
-        ("default", "expandable", "pytorch"),
-    ),
-    ("without_a_compiler", "hooks"),
-]
+CHECKS = sorted(path.stem for path in FOLDER.glob("check_*.py"))
+RUNS = list(itertools.product(CHECKS, ("default", "expandable", "pytorch")))
 
 
 @pytest.fixture(scope="module")
 def started(gpu, tmp_path_factory):
-    """The cache starts empty, so the processes also race to build the allocator."""
+    """The cache starts empty, so one process builds the allocator while the others wait."""
     if os.environ.get("CUPOOL_DRIVER") or not importlib.util.find_spec("torch"):
         pytest.skip("it needs a real GPU, and torch")
     cache, runs = tmp_path_factory.mktemp("cache"), {}
@@ -75,6 +70,25 @@ def test_running_out_in_a_mem_pool_does_not_deadlock_with_a_thread_that_polls(ru
             with pytest.raises(torch.OutOfMemoryError):
                 torch.empty_like(kept)
         done.set()
+        print("done")
+    """
+    run("torch", code)
+
+
+def test_ctrl_c_during_the_first_allocation_is_raised_and_the_next_one_works(run):
+    code = """
+        import signal, pytest, torch, cupool
+        from cupool._frameworks import Routes
+
+        def interrupt(routes, ordinal, original=Routes.__missing__):
+            Routes.__missing__ = original
+            signal.raise_signal(signal.SIGINT)
+
+        Routes.__missing__ = interrupt
+        cupool.torch.install()
+        with pytest.raises(KeyboardInterrupt):
+            torch.ones(8, device="cuda").sum()
+        assert torch.ones(8, device="cuda").sum() == 8
         print("done")
     """
     run("torch", code)

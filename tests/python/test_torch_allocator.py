@@ -35,11 +35,11 @@ class Site:
         command += [f"-Wl,-rpath,{prefix}/lib,-soname,libc10_cuda.so"]
         subprocess.run([*command, "-o", package / "lib/libc10_cuda.so"], check=True)
 
-    def start(self, code, **variables):
+    def start(self, code, *arguments, **variables):
         path = os.pathsep.join([str(self.folder), *sys.path])
-        ours = {"PYTHONPATH": path, "XDG_CACHE_HOME": str(self.folder), "CXX": CXX}
+        ours = {"PYTHONPATH": path, "XDG_CACHE_HOME": str(self.folder), "CXX": "false"}
         return subprocess.Popen(
-            [sys.executable, "-c", START + textwrap.dedent(code)],
+            [sys.executable, "-c", START + textwrap.dedent(code), *arguments],
             env=os.environ | ours | {"CUPOOL_SIM_DEVICES": "2"} | variables,
             stderr=subprocess.PIPE,
             text=True,
@@ -47,24 +47,20 @@ class Site:
 
     def run(self, code, **variables):
         """Runs code that must succeed, and print nothing."""
-        process = self.start(code, **variables)
+        process = self.start(code, CUDA_HOME="no-such-folder", **variables)
         assert (process.communicate()[1], process.returncode) == ("", 0)
 
 
 @pytest.fixture(scope="module", params=PREFIXES or [""], ids=os.path.basename)
 def site(request, tmp_path_factory):
-    """Two processes build the allocator at once, and every later one finds it in the cache."""
+    """build-torch fills the cache with no driver, and no later process has a compiler."""
     if not request.param or not os.environ.get("CUPOOL_DRIVER"):
         pytest.skip("it needs the simulated driver, and PyTorch's headers in TEST_LIBTORCH")
     made = Site(tmp_path_factory.mktemp("a site"), Path(request.param))
-    # A busy test machine may need longer than a user is asked to wait.
-    code = "from cupool._torch import build; build.MAX_SECONDS = 600; cupool.torch.install()"
-    processes = [made.start(code) for _ in range(2)]
-    for process in processes:
-        said = process.communicate()[1]
-        assert process.returncode == 0 and said.count("\n") == 1, said
-        assert said.startswith("cupool: building")
-    assert len(list((made.folder / "cupool").iterdir())) == 1
+    code = "import runpy; runpy.run_module('cupool', run_name='__main__')"
+    process = made.start(code, "build-torch", CXX=CXX, CUPOOL_DRIVER="no-such-driver")
+    said = process.communicate()[1]
+    assert process.returncode == 0 and said.startswith("cupool: building"), said
     return made
 
 
@@ -153,29 +149,42 @@ def test_a_private_pool_returns_to_a_saved_state(site):
     site.run(code)
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ("os.environ['CXX'] = 'no-such-compiler'", "no-such-compiler"),
-        ("os.environ['CXX'] = 'c++ -include absent.h'", "absent.h"),
-        ("os.environ['XDG_CACHE_HOME'] = torch.__file__", "Not a directory"),
-        ("os.environ['CXX'] = 'sh -c \"exec sleep 9\"'; build.MAX_SECONDS = 0.1", "took more than"),
-        ("torch.__version__ = '2.8.0+cu128'", "needs PyTorch 2.9"),
-    ],
-)
-def test_a_failed_build_warns_once_and_leaves_the_plain_hooks(site, change, cause):
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "SystemExit", "TimeoutError"])
+@pytest.mark.parametrize("place", ["_pool_for", "__missing__", "keep", "_forever"])
+def test_an_interrupt_in_the_first_allocation_is_raised_and_the_next_one_works(site, place, error):
+    """The exception comes as a function is entered, before any try statement in it."""
     code = f"""
-        import io, os, sys
-        from cupool._torch import build
-        {change}
-        sys.stderr = io.StringIO()
-        with pytest.warns(RuntimeWarning, match="{cause}.* do not work: memory") as caught:
-            cupool.torch.install()
-        sys.stderr = sys.__stderr__
-        assert len(caught) == 1 and torch._C._cuda_changeCurrentAllocator.called
-        assert "graphs that share a pool still run" in str(caught[0].message)
-        with pytest.raises(cupool.Error, match="mend what install warned of"):
-            cupool.torch.mem_pool(cupool.Device(0).pool)
+        import sys
+
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_name == "{place}":
+                raise {error}("mine")
+
+        cupool.torch.install()
+        act("init", 1)
+        with pytest.raises({error}, match="mine"):
+            sys.settrace(interrupt)
+            act("alloc", 1000)
+        assert cupool.block_info(act("alloc", 1000)).pool_id == cupool.Device(0).pool.id
+    """
+    site.run(code)
+
+
+def test_an_allocation_works_after_one_that_could_not_open_its_pool(site):
+    code = """
+        from unittest import mock
+
+        cupool.torch.install()
+        act("init", 3)
+        with mock.patch("cupool._frameworks.keep", side_effect=KeyboardInterrupt):
+            with pytest.raises(KeyboardInterrupt):
+                act("alloc", 1000)
+        assert act("allocated") == 0
+        act("use", 2)
+        with pytest.raises(RuntimeError, match="could not open a pool on GPU 2"):
+            act("alloc", 1000)
+        act("use", 0)
+        assert cupool.block_info(act("alloc", 1000)).ordinal == 0
     """
     site.run(code)
 

@@ -1,4 +1,4 @@
-"""The command line: python -m cupool report, and python -m cupool info."""
+"""The command line: python -m cupool report, info and build-torch."""
 
 import argparse as _argparse
 import gc as _gc
@@ -6,6 +6,7 @@ import io as _io
 import os as _os
 import sys as _sys
 
+from ._cli import build_torch as _build_torch
 from ._cli import info as _info
 from ._cli import report as _report
 
@@ -24,12 +25,16 @@ def _main() -> int:
     report.add_argument("-o", "--output", metavar="FILE.html", required=True, help="the page")
     about = "print the versions, the driver, and what each device has and supports"
     commands.add_parser("info", help=about, description=about)
+    about = "compile the allocator for this PyTorch now, so that install needs no compiler"
+    commands.add_parser("build-torch", help=about, description=about)
     arguments = parser.parse_args()
     if isinstance(_sys.stdout, _io.TextIOWrapper):
         _sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         if arguments.command == "info":
             return _info.run()
+        if arguments.command == "build-torch":
+            return _build_torch.run()
         # A trace may hold millions of blocks. Without these two calls, the collector would scan
         # them all repeatedly while they are read, and once more at exit.
         _gc.disable()

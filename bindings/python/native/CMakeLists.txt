@@ -7,8 +7,6 @@ if(WIN32)
   set_target_properties(cupool_python PROPERTIES PREFIX "")
 else()
   set(packaged_name libcupool.so)
-  # PyTorch's exceptions unwind through its hooks.
-  target_compile_options(cupool_python PRIVATE -fexceptions)
   target_link_options(cupool_python PRIVATE -Wl,-z,nodelete)
   set_target_properties(cupool_python PROPERTIES C_VISIBILITY_PRESET hidden
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

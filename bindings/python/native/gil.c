@@ -5,6 +5,8 @@
  * inside a hook a callback runs on a new thread, and the hook waits for it only for a while. */
 #include "python.h"
 
+#include <stdlib.h>
+
 #define PATIENCE_US 1000000
 
 _Thread_local bool gil_is_forbidden;
@@ -28,6 +30,26 @@ void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes) {
         start_thread(drop_with_gil, object);
     else
         drop_with_gil(object);
+}
+
+/* ---- Raising an exception later ---- */
+
+static int raise_now(void *saved) {
+    Object **error = saved;
+    python.restore_error(error[0], error[1], error[2]);
+    free(error);
+    return -1;
+}
+
+void gil_raise_later(void) {
+    Object **error = malloc(3 * sizeof(Object *));
+    if (error) {
+        python.fetch_error(&error[0], &error[1], &error[2]);
+        if (python.add_pending_call(raise_now, error) != 0)
+            raise_now(error);
+    }
+    /* The exception is still set only if there was no room to keep it. */
+    python.clear_error();
 }
 
 /* ---- Pressure callbacks ---- */

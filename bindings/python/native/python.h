@@ -52,6 +52,7 @@ typedef struct View {
     X(format_error, PyErr_Format, Object *, (Object *, const char *, ...))                         \
     X(fetch_error, PyErr_Fetch, void, (Object **, Object **, Object **))                           \
     X(restore_error, PyErr_Restore, void, (Object *, Object *, Object *))                          \
+    X(add_pending_call, Py_AddPendingCall, int, (int (*)(void *), void *))                         \
     X(attribute, PyObject_GetAttrString, Object *, (Object *, const char *))                       \
     X(call, PyObject_CallFunctionObjArgs, Object *, (Object *, ...))                               \
     X(call_with, PyObject_CallFunction, Object *, (Object *, const char *, ...))                   \
@@ -110,6 +111,7 @@ typedef struct View {
     X(items_of_view)                                                                               \
     X(refusal)                                                                                     \
     X(stream_beside)                                                                               \
+    X(torch_pool_for)                                                                              \
     X(stream_for)                                                                                  \
     X(installed_folders)                                                                           \
     X(skipped_packages)                                                                            \
@@ -165,5 +167,9 @@ extern _Thread_local bool gil_is_forbidden;
 
 /* A release callback that drops a reference to an object. The caller need not hold the GIL. */
 void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes);
+
+/* Clears the exception under way, and has the main thread raise it when it next runs Python code,
+ * as it would a signal's. The caller holds the GIL. */
+void gil_raise_later(void);
 
 #endif

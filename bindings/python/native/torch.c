@@ -1,10 +1,10 @@
-/* PyTorch's allocator hooks. They run on any thread, without the GIL. */
+/* What PyTorch's allocators call: cupool's C++ one, and PyTorch's own under a MemPool. These run on
+ * any thread, and need no GIL. */
 #include "python.h"
 
 #include "../cupool/_torch/hooks.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Streams ---- */
@@ -54,15 +54,7 @@ EXPORT void *cupool_python_torch_native_stream(uint64_t stream_id) {
     return NULL;
 }
 
-static cupool_status find_stream(cupool_pool pool, void *native, cupool_stream *out) {
-    return cupool_python_torch_stream(pool, native, CUPOOL_STREAM_KEEP_PROMISE, out);
-}
-
-static cupool_status allocate(cupool_pool pool, size_t bytes, void *native, cupool_ptr *out) {
-    cupool_stream stream;
-    cupool_status status = find_stream(pool, native, &stream);
-    return status ? status : cupool_python_alloc(pool, bytes, stream, 0, 0, out);
-}
+/* ---- Under torch.cuda.MemPool, where null means out of memory ---- */
 
 EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *native) {
     (void)bytes;
@@ -72,8 +64,6 @@ EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *
     cupool_free((uintptr_t)ptr, 0);
     gil_is_forbidden = false;
 }
-
-/* ---- Under torch.cuda.MemPool, where null means out of memory ---- */
 
 #define SLOTS(X)                                                                                   \
     X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
@@ -87,10 +77,12 @@ EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *
 
 static void *allocate_or_null(cupool_pool pool, size_t bytes, int device, void *native) {
     cupool_pool_info info = {.struct_size = sizeof info};
+    cupool_stream stream;
     cupool_ptr ptr = 0;
     gil_is_forbidden = true;
-    if (!cupool_pool_get_info(pool, &info) && info.ordinal == device)
-        allocate(pool, bytes, native, &ptr);
+    if (!cupool_pool_get_info(pool, &info) && info.ordinal == device &&
+        !cupool_python_torch_stream(pool, native, CUPOOL_STREAM_KEEP_PROMISE, &stream))
+        cupool_python_alloc(pool, bytes, stream, 0, 0, &ptr);
     gil_is_forbidden = false;
     return (void *)(uintptr_t)ptr;
 }
@@ -113,31 +105,34 @@ EXPORT Allocate *cupool_python_torch_hook(int index, cupool_pool pool) {
     return NULL;
 }
 
-/* ---- As the global allocator when the C++ one cannot be built, where a failure has to be thrown
- * ---- */
+/* ---- Each GPU's pool, after install ---- */
 
-typedef struct Location {
-    const char *function, *file;
-    uint32_t line;
-} Location;
-
-/* A callback of torch.py, and then its _SYMBOLS in order. Any but the first two may be null. */
-typedef struct Torch {
-    cupool_pool (*pool_for)(int device); /* gives a handle that is never released, or 0 */
-    void (*fail)(const char *function, const char *file, uint32_t line, const char *message);
-    void *(*allocate_exception)(size_t bytes);
-    void (*throw_exception)(void *exception, const void *type, void (*destroy)(void *));
-    void (*make_string)(void *string, const char *text, const void *allocator);
-    void (*destroy_string)(void *string);
-    void (*make_error)(void *error, Location location, void *string);
-    const void *out_of_memory_type;
-} Torch;
-
-static Torch torch;
 static _Atomic cupool_pool pools[MAX_DEVICES];
 
-EXPORT void cupool_python_torch_start(const Torch *calls) {
-    torch = *calls;
+/* Returns 0 if the GPU has no pool, and also if the package raised an exception. */
+static cupool_pool ask_package(int device) {
+    Object *handle = python.call_with(package.torch_pool_for, "i", device);
+    cupool_pool pool = handle ? python.to_integer(handle) : 0;
+    python.drop_reference(handle);
+    return pool;
+}
+
+/* A Ctrl-C that comes while PyTorch starts CUDA is raised by the next Python code to run, which is
+ * this call. It cannot unwind through PyTorch. So the package is asked again, and the exception is
+ * raised once the program's own code runs. A ctypes callback could not do that: it drops an
+ * exception that comes before its first statement, and returns garbage. */
+static cupool_pool open_pool(int device) {
+    int state = python.take_lock();
+    cupool_pool pool = ask_package(device);
+    if (python.error()) {
+        Object *error[3];
+        python.fetch_error(&error[0], &error[1], &error[2]);
+        pool = ask_package(device);
+        python.restore_error(error[0], error[1], error[2]);
+        gil_raise_later();
+    }
+    python.drop_lock(state);
+    return pool;
 }
 
 EXPORT cupool_pool cupool_python_torch_pool(int device) {
@@ -146,68 +141,6 @@ EXPORT cupool_pool cupool_python_torch_pool(int device) {
     /* Threads that race here agree on the first handle, so that it can stand for the pool. */
     cupool_pool none = 0;
     if (!pools[device])
-        atomic_compare_exchange_strong(&pools[device], &none, torch.pool_for(device));
+        atomic_compare_exchange_strong(&pools[device], &none, open_pool(device));
     return pools[device];
-}
-
-/* PyTorch exports no function that throws c10::OutOfMemoryError, so this does by hand what a C++
- * throw does. That class adds no member to c10::Error, whose constructor therefore builds it. The
- * sizes of the exception and of std::string are unknown in C, so both get ample room. */
-static void throw_out_of_memory(const char *message) {
-    void *string[16];
-    char allocator = 0;
-    void *error = torch.allocate_exception(1024);
-    torch.make_string(string, message, &allocator);
-    torch.make_error(error, (Location){__func__, "cupool", 0}, string);
-    torch.destroy_string(string);
-    /* The first virtual function is the destructor. */
-    torch.throw_exception(error, torch.out_of_memory_type, **(void (***)(void *))error);
-}
-
-static void throw_failure(cupool_status status) {
-    char message[2048];
-    bool short_of_memory = status == CUPOOL_ERROR_OUT_OF_MEMORY;
-    (void)snprintf(message, sizeof message, "%s%s", short_of_memory ? "CUDA out of memory. " : "",
-                   cupool_last_error());
-    if (short_of_memory && torch.allocate_exception && torch.throw_exception && torch.make_string &&
-        torch.destroy_string && torch.make_error && torch.out_of_memory_type)
-        throw_out_of_memory(message);
-    torch.fail(__func__, "cupool", 0, message);
-}
-
-EXPORT void *cupool_python_torch_alloc(size_t bytes, int device, void *native) {
-    cupool_ptr ptr = 0;
-    cupool_pool pool = cupool_python_torch_pool(device);
-    if (!pool)
-        torch.fail(__func__, "cupool", 0,
-                   "cupool could not open a pool on this GPU; pass one to install");
-    cupool_status status = allocate(pool, bytes, native, &ptr);
-    if (status)
-        throw_failure(status);
-    return (void *)(uintptr_t)ptr;
-}
-
-/* PyTorch does not say which GPU the stream is on, so this tries each, starting with the tensor's.
- * A tensor whose memory is not cupool's is ignored. */
-EXPORT void cupool_python_torch_record_stream(void *ptr, void *native) {
-    cupool_pointer_info info = {.struct_size = sizeof info};
-    if (!ptr || cupool_pointer_get_info((uintptr_t)ptr, &info) || info.ordinal < 0)
-        return;
-    cupool_stream stream = 0;
-    cupool_status status = CUPOOL_ERROR_WRONG_DEVICE;
-    for (int i = 0; i < MAX_DEVICES && status == CUPOOL_ERROR_WRONG_DEVICE; i++) {
-        cupool_pool pool = pools[(info.ordinal + i) % MAX_DEVICES];
-        if (pool)
-            status = find_stream(pool, native, &stream);
-    }
-    if (!status)
-        status = cupool_pointer_mark_used_ex((uintptr_t)ptr, stream, CUPOOL_MARK_ORDERED);
-    if (status)
-        throw_failure(status);
-}
-
-EXPORT void cupool_python_torch_empty_cache(void) {
-    for (int device = 0; device < MAX_DEVICES; device++)
-        if (pools[device])
-            cupool_pool_trim(pools[device], 0);
 }

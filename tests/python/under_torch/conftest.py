@@ -1,6 +1,6 @@
 """Checks that test_torch.py runs in processes of their own, since installing is for good.
 
-ALLOCATOR is "default", "expandable", "hooks" or "pytorch". Most checks are ordinary PyTorch code,
+ALLOCATOR is "default", "expandable" or "pytorch". Most checks are ordinary PyTorch code,
 and passing on PyTorch's own allocator shows that they ask only for what it does.
 """
 
@@ -17,11 +17,6 @@ ALLOCATOR = os.environ["ALLOCATOR"]
 POOL = None
 if ALLOCATOR != "pytorch":
     POOL = cupool.Pool(cupool.Device(0), expandable=ALLOCATOR == "expandable")
-if ALLOCATOR == "hooks":
-    os.environ["CXX"] = "no-such-compiler"
-    with pytest.warns(RuntimeWarning, match="no-such-compiler.*do not work: memory statistics"):
-        cupool.torch.install(POOL)
-elif POOL:
     cupool.torch.install(POOL)
     assert torch.cuda.get_allocator_backend() == "cupool"
 

@@ -1,5 +1,6 @@
-"""Compiles the C++ allocator against the user's PyTorch, and caches the result."""
+"""Compiles the C++ allocator against the user's PyTorch, or finds it in the cache."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -8,15 +9,17 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import _library
+from .. import _library, raw
+from . import cache
 
 OLDEST_MINOR = 9
-MAX_SECONDS = 30
 
 _HERE = Path(__file__).parent
+_TORCH_LIBRARIES = ("libc10_cuda.so", "libc10.so")
 
 
 class BuildError(Exception):
@@ -38,12 +41,16 @@ def _cuda_includes(torch_folder: Path, prefix: Path) -> list[Path]:
     ]
 
 
-def _command(torch: Any) -> list[str]:
+def _minor_version(torch: Any) -> int:
     major, minor = (int(part) for part in torch.__version__.split(".")[:2])
     if major != 2 or minor < OLDEST_MINOR:
         raise BuildError(
             f"it needs PyTorch 2.{OLDEST_MINOR} or a later 2.x, not {torch.__version__}"
         )
+    return minor
+
+
+def _command(torch: Any, minor: int) -> list[str]:
     folder, ours = Path(torch.__file__).parent, Path(_library.path)
     # conda keeps PyTorch's libraries and headers in the environment's own folders.
     prefix = (folder / "lib/libc10.so").resolve().parent.parent
@@ -58,58 +65,87 @@ def _command(torch: Any) -> list[str]:
         f"-idirafter{prefix / 'include'}",
         str(_HERE / "allocator.cpp"),
         # The loader finds these by their names, since all four are loaded already.
-        *(str(folder / "lib" / name) for name in ("libc10_cuda.so", "libc10.so")),
+        *(str(folder / "lib" / name) for name in _TORCH_LIBRARIES),
         str(ours.with_name(_library.file_name("cupool_python"))),
         str(ours),
     ]
 
 
-def _cached_path(torch: Any, command: list[str]) -> Path:
-    """The name changes with anything that would change the file."""
-    digest = hashlib.sha256(
-        repr((command, torch.version.git_version, platform.libc_ver())).encode()
-    )
-    sources = [*_HERE.glob("*.h"), *_HERE.glob("*.cpp"), Path(_library.path).with_name("cupool.h")]
-    for source in sorted(sources):
-        digest.update(source.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cupool")
-    return cache / f"torch-{torch.__version__}-{platform.machine()}-{digest.hexdigest()[:16]}.so"
+def _file_name(torch: Any) -> str:
+    """The name changes with whatever decides if the file fits this process.
+
+    It depends on no path, compiler or header of CUDA's, since an image that is given a filled cache
+    may have none of those that its build stage had.
+    """
+    versions = (str(torch.__version__), torch.version.git_version, torch.version.cuda)
+    system = (torch._C._GLIBCXX_USE_CXX11_ABI, platform.libc_ver(), raw.cupool_version())
+    digest = hashlib.sha256(repr((versions, system)).encode())
+    for file in (
+        *sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cpp")]),
+        Path(__file__),  # for the compiler's options
+        Path(_library.path).with_name("cupool.h"),
+        *(Path(torch.__file__).parent / "lib" / name for name in _TORCH_LIBRARIES),
+    ):
+        digest.update(file.read_bytes())
+    return f"torch-{torch.__version__}-{platform.machine()}-{digest.hexdigest()[:16]}.so"
 
 
-def _compile(command: list[str], path: Path) -> None:
-    """Processes that start together each build a copy, and rename it into place when whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        print(
-            f"cupool: building its allocator for this PyTorch, once, in at most {MAX_SECONDS} s",
-            file=sys.stderr,
-        )
-        built = Path(folder, path.name)
-        result = subprocess.run(
-            [*command, "-o", str(built)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=MAX_SECONDS,
-            check=False,
-        )
-        if result.returncode:
-            lines = result.stderr.splitlines() or [f"it exited with {result.returncode}"]
-            cause = next((line for line in lines if "error" in line), lines[-1])
-            raise BuildError(f"{command[0]} failed: {cause}")
-        built.replace(path)
-
-
-def load(torch: Any) -> ctypes.CDLL:
-    """Loads the allocator, and builds it first if the cache has none."""
-    command = _command(torch)
+def _compile(torch: Any, minor: int) -> bytes:
     try:
-        path = _cached_path(torch, command)
-        if not path.exists():
-            _compile(command, path)
-        return ctypes.CDLL(str(path))
-    except subprocess.TimeoutExpired:
-        raise BuildError(f"{command[0]} took more than {MAX_SECONDS} s") from None
+        command = _command(torch, minor)
+        with tempfile.TemporaryDirectory() as folder:
+            built = Path(folder, "allocator.so")
+            result = subprocess.run(
+                [*command, "-o", str(built)],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+            if not result.returncode:
+                return built.read_bytes()
+    except (OSError, ValueError) as error:
+        raise BuildError(f"the C++ compiler, c++ or CXX, could not be run ({error})") from None
+    lines = result.stderr.splitlines() or [f"it exited with {result.returncode}"]
+    cause = next((line for line in lines if "error" in line), lines[-1])
+    raise BuildError(f"{command[0]} failed ({cause})")
+
+
+def _find(name: str, places: Sequence[cache.Place]) -> ctypes.CDLL | None:
+    """A whole file that does not load, as one for a newer libstdc++, counts as missing."""
+    for place in places:
+        with contextlib.suppress(OSError):
+            return cache.load(place() / name)
+    return None
+
+
+def load(torch: Any, places: Sequence[cache.Place] = (cache.home, cache.temporary)) -> ctypes.CDLL:
+    """Loads the allocator. If no place has it, this builds it for the first that can keep it."""
+    minor = _minor_version(torch)
+    try:
+        name = _file_name(torch)
     except OSError as error:
-        raise BuildError(str(error)) from None
+        raise BuildError(f"a file that it is built from cannot be read ({error})") from None
+    if found := _find(name, places):
+        return found
+    built, causes = b"", []
+    # Every lock is kept to the end. If the first place turns out to be full, the processes that
+    # wait there then find the file in the second.
+    with contextlib.ExitStack() as locks:
+        for place in places:
+            try:
+                path = place() / name
+                locks.enter_context(cache.locked(path))
+                if found := _find(name, places):
+                    return found
+                if not built:
+                    print("cupool: building its allocator for this PyTorch, once", file=sys.stderr)
+                    built = _compile(torch, minor)
+                cache.store(path, built)
+                return cache.load(path)
+            except OSError as error:
+                causes.append(str(error))
+    raise BuildError(
+        f"its cache, which XDG_CACHE_HOME can move, is not usable ({'; '.join(causes)})"
+    )

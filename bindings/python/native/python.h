@@ -52,6 +52,7 @@ typedef struct View {
     X(format_error, PyErr_Format, Object *, (Object *, const char *, ...))                         \
     X(fetch_error, PyErr_Fetch, void, (Object **, Object **, Object **))                           \
     X(restore_error, PyErr_Restore, void, (Object *, Object *, Object *))                          \
+    X(add_pending_call, Py_AddPendingCall, int, (int (*)(void *), void *))                         \
     X(attribute, PyObject_GetAttrString, Object *, (Object *, const char *))                       \
     X(call, PyObject_CallFunctionObjArgs, Object *, (Object *, ...))                               \
     X(call_with, PyObject_CallFunction, Object *, (Object *, const char *, ...))                   \
@@ -76,12 +77,14 @@ typedef struct View {
     X(item_named, PyMapping_GetItemString, Object *, (Object *, const char *))                     \
     X(set_contains, PySet_Contains, int, (Object *, Object *))                                     \
     X(get_buffer, PyObject_GetBuffer, int, (Object *, View *, int))                                \
+    X(fill_buffer, PyBuffer_FillInfo, int, (View *, Object *, void *, ptrdiff_t, int, int))        \
     X(release_buffer, PyBuffer_Release, void, (View *))                                            \
     X(is_contiguous, PyBuffer_IsContiguous, int, (const View *, char))                             \
     X(new_memoryview, PyMemoryView_FromObject, Object *, (Object *))                               \
     X(capsule_new, PyCapsule_New, Object *, (void *, const char *, void (*)(Object *)))            \
     X(capsule_is_valid, PyCapsule_IsValid, int, (Object *, const char *))                          \
     X(capsule_get_pointer, PyCapsule_GetPointer, void *, (Object *, const char *))                 \
+    X(capsule_set_name, PyCapsule_SetName, int, (Object *, const char *))                          \
     X(new_function, PyCFunction_NewEx, Object *, (void *, Object *, Object *))                     \
     X(new_method, PyDescr_NewMethod, Object *, (Object *, void *))                                 \
     X(new_type, PyType_FromSpec, Object *, (void *))                                               \
@@ -108,6 +111,7 @@ typedef struct View {
     X(items_of_view)                                                                               \
     X(refusal)                                                                                     \
     X(stream_beside)                                                                               \
+    X(torch_pool_for)                                                                              \
     X(stream_for)                                                                                  \
     X(installed_folders)                                                                           \
     X(skipped_packages)                                                                            \
@@ -163,5 +167,9 @@ extern _Thread_local bool gil_is_forbidden;
 
 /* A release callback that drops a reference to an object. The caller need not hold the GIL. */
 void gil_drop_reference(void *object, cupool_ptr ptr, uint64_t bytes);
+
+/* Clears the exception under way, and has the main thread raise it when it next runs Python code,
+ * as it would a signal's. The caller holds the GIL. */
+void gil_raise_later(void);
 
 #endif

@@ -63,7 +63,7 @@ typedef cupool_handle cupool_graph_heap;
 /* ---- Version and errors ---- */
 
 #define CUPOOL_VERSION_MAJOR 0
-#define CUPOOL_VERSION_MINOR 3
+#define CUPOOL_VERSION_MINOR 4
 #define CUPOOL_VERSION_PATCH 0
 
 #define CUPOOL_OK                      0

@@ -270,7 +270,7 @@ public static unsafe class Native
     public const uint CUPOOL_MEMORY_PINNED = 3;
     public const uint CUPOOL_MEMORY_MANAGED = 4;
     public const int CUPOOL_VERSION_MAJOR = 0;
-    public const int CUPOOL_VERSION_MINOR = 3;
+    public const int CUPOOL_VERSION_MINOR = 4;
     public const int CUPOOL_VERSION_PATCH = 0;
     public const int CUPOOL_OK = 0;
     /// <summary>a value that the call does not accept</summary>

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS cupool cupool_static EXPORT cupool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/cupool.h TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES CHANGELOG.md LICENSE TYPE DOC)
 if(MINGW)
   # MSVC's lib makes an import library of its own from this.
   install(FILES ${PROJECT_BINARY_DIR}/cupool.def TYPE LIB)

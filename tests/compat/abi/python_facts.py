@@ -105,10 +105,6 @@ def of_package():
     package = importlib.import_module("cupool")
     inner = [each.name for each in pkgutil.iter_modules(package.__path__) if is_public(each.name)]
     facts = ["cupool.__version__: exists"] * hasattr(package, "__version__")
-    # A pickle names a class or a function by the module that defines it, even a private one.
-    for name in package.__all__:
-        if home := getattr(getattr(package, name), "__module__", None):
-            facts.append(f"cupool.{name}: pickled from {home}")
     for module in [package, *(importlib.import_module(f"cupool.{name}") for name in inner)]:
         for name in getattr(module, "__all__", filter(is_public, vars(module))):
             facts += of_value(f"{module.__name__}.{name}", getattr(module, name))

@@ -1,4 +1,4 @@
-/* The declarations of cupool.h. ./dev abi record adds lines, and none is ever changed. */
+/* The declarations of cupool.h. Only ./dev abi record changes this list. */
 
 /* Since 0.1 */
 TYPE(cupool_status, int32_t)

@@ -3,8 +3,19 @@
 
 has_header() { echo "#include <$1>" | cc -E - >/dev/null 2>&1; }
 
+# Checks run side by side, and none may install, or find a tool half installed, while another does.
+# The lock is on this file, since no other is sure to exist.
+one_at_a_time() {
+    {
+        flock 9
+        "$@" 9<&-
+    } 9<"$root/scripts/install.sh"
+}
+
 # Each argument is a program, a header or a full path, a colon, and the Debian package that has it.
-need() {
+need() { one_at_a_time install_from_debian "$@"; }
+
+install_from_debian() {
     local item missing=() as_root=()
     for item in "$@"; do
         case ${item%:*} in
@@ -26,14 +37,16 @@ need() {
 }
 
 # Installs conda-forge packages into .tools/NAME. It fails if there is no program to do it with.
-from_conda_forge() {
+from_conda_forge() { one_at_a_time install_from_conda_forge "$@"; }
+
+install_from_conda_forge() {
     local prefix=$root/.tools/$1 tool output
     shift
     [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
     for tool in micromamba mamba conda; do
         has $tool || continue
         # A minimal Debian has no certificates, and micromamba brings none.
-        ! has apt-get || need /etc/ssl/certs/ca-certificates.crt:ca-certificates
+        ! has apt-get || install_from_debian /etc/ssl/certs/ca-certificates.crt:ca-certificates
         echo "dev: installing $*"
         rm -rf "$prefix"
         # With -q, micromamba would not say why it failed.

@@ -26,9 +26,11 @@ need_wheel_tools() {
     need_python_tools
 }
 
+# Builds the sdist, and the wheel from that, once for each run of ./dev.
 package_python() {
+    [ -z "${wheel_is_built:-}" ] || return 0
+    wheel_is_built=true
     need_wheel_tools
-    mkdir -p build
     rm -f build/packages/cupool-*
     quietly "$python" -m build --no-isolation --outdir build/packages
 }
@@ -41,10 +43,15 @@ need_cross_compilers() {
         die "building for glibc 2.28 needs micromamba; install it"
 }
 
+# configure_platform PLATFORM [CMAKE OPTION...]
+configure_platform() {
+    configure "build-$1" "-DCMAKE_TOOLCHAIN_FILE=$root/cmake/platforms/$1.cmake" "-DCUPOOL_WERROR=${CI:-OFF}" "${@:2}"
+}
+
 # Builds in build-PLATFORM, and writes that platform's C archive and wheel.
 package_platform() {
     local folder=build-$1 toolchain=CMAKE_TOOLCHAIN_FILE=$root/cmake/platforms/$1.cmake name
-    configure "$folder" "-D$toolchain" -DCUPOOL_BUILD_TESTS=OFF "-DCUPOOL_WERROR=${CI:-OFF}"
+    configure_platform "$1" -DCUPOOL_BUILD_TESTS=OFF
     compile "$folder"
     name=libcupool-$(sed -n 's/^Version: //p' "$folder/cupool.pc")-$1
     rm -rf "${folder:?}/$name"
@@ -62,7 +69,7 @@ command_package() {
     need_cross_compilers
     need_wheel_tools
     rm -rf dist
-    mkdir -p build dist
+    mkdir dist
     for platform in "${platforms[@]}"; do
         package_platform "$platform"
     done

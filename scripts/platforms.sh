@@ -14,7 +14,6 @@ test_install() {
 # MSVC runs only on Windows. Clang can imitate it, and Wine has headers for that.
 check_as_msvc() {
     local wine=/usr/include/wine/wine
-    need clang-cl-14:clang-tools-14 wine/wine/windows/sal.h:libwine-dev
     ! sources src ':!src/os' | xargs grep -nE '__(attribute|builtin|typeof|asm|int128)' ||
         die "only src/os may use a compiler's extensions"
     # Wine's winnt.h defines a function that Clang has built in.
@@ -32,16 +31,52 @@ need_for() {
 # A suite prints a line for each of its hundreds of tests, which would bury the one that failed.
 hide_passes() { sed '/^PASS /d'; }
 
-# run_suites PLATFORM PREFIX [EMULATOR...]: tests the libraries that ./dev package has built.
-run_suites() {
+# Installs the emulators and what runs under them, and sets qemu and wine to their commands.
+need_platforms() {
+    local platform
+    [ "$(uname -m)" = x86_64 ] || die "the emulators need an x86-64 machine"
+    need_cross_compilers
+    need clang-cl-14:clang-tools-14 wine/wine/windows/sal.h:libwine-dev qemu-aarch64:qemu-user \
+        wine:wine /usr/lib/wine/wine64:wine64
+    for platform in "${platforms[@]}"; do
+        need_for "$platform" python python zlib libffi
+    done
+    need_for win-x64 dotnet dotnet-runtime=8
+    # Debian's takes seconds to reserve the simulated devices' addresses, in every test.
+    from_conda_forge qemu qemu-execve-aarch64
+    qemu=$root/.tools/qemu/bin/qemu-execve-aarch64
+    # Wine needs one page at a fixed address, and Debian's build does not reserve it. Linux places a
+    # process's heap at random, and one process in several thousand then fails to start.
+    wine=(setarch --addr-no-randomize wine)
+    if ! setarch --addr-no-randomize true; then
+        echo "dev: addresses stay random here, as in most containers, so Wine may fail to start a test"
+        wine=(wine)
+    fi
+}
+
+# configure_suites PLATFORM PREFIX [EMULATOR...]: adds the tests to the folder that ./dev package builds in.
+configure_suites() {
     local emulator
     emulator=$(IFS=';' && echo "${*:3}")
+    configure_platform "$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$emulator"
+}
+
+build_platforms() {
+    local x64_targets=(--target cupool cupool_static cupool_python cuda_sim)
+    ! in_full || x64_targets=()
+    need_platforms
+    configure_suites linux-x64 "$root/.tools/python-linux-x64"
+    compile build-linux-x64 "${x64_targets[@]}"
+    configure_suites linux-arm64 "$root/.tools/python-linux-arm64" "$qemu"
+    compile build-linux-arm64
+    configure_suites win-x64 "$root/.tools/python-win-x64/Library" "${wine[@]}"
+    compile build-win-x64
+}
+
+run_suites() {
     echo "dev: the suites on $1"
-    configure "build-$1" -DCUPOOL_BUILD_TESTS=ON "-DCMAKE_PREFIX_PATH=$2" "-DCMAKE_CROSSCOMPILING_EMULATOR=$emulator"
-    compile "build-$1"
     # The other modes differ only in code that is the same everywhere.
-    (cd "build-$1" && ctest --output-on-failure --parallel "$(nproc)" --exclude-regex '_direct$|_cuda_12_0$|_expandable$' </dev/null) |
-        hide_passes
+    run_ctest "build-$1" --exclude-regex '_direct$|_cuda_12_0$|_expandable$' </dev/null | hide_passes
 }
 
 # run_wheel PLATFORM DRIVER PYTHON...
@@ -67,23 +102,19 @@ run_nuget() {
 
 test_linux_x64() {
     local driver=$root/build-linux-x64/tests/libcuda_sim.so
-    need_for linux-x64 python python zlib libffi
-    run_suites linux-x64 "$root/.tools/python-linux-x64"
+    # The suites have run on this processor in ./dev test, and run on glibc 2.28 under qemu.
+    ! in_full || run_suites linux-x64
     run_wheel linux-x64 "$driver" "$python"
     run_nuget linux-x64 "$driver" dotnet
 }
 
 test_linux_arm64() {
-    local prefix=$root/.tools/python-linux-arm64 qemu=$root/.tools/qemu/bin/qemu-execve-aarch64
+    local prefix=$root/.tools/python-linux-arm64
     local driver=$root/build-linux-arm64/tests/libcuda_sim.so glibc=/usr/aarch64-linux-gnu page names
-    need_for linux-arm64 python python zlib libffi
-    # Debian's takes seconds to reserve the simulated devices' addresses, in every test.
-    from_conda_forge qemu qemu-execve-aarch64
-    run_suites linux-arm64 "$prefix" "$qemu"
+    run_suites linux-arm64
     run_wheel linux-arm64 "$driver" "$qemu" -L .tools/sysroot/aarch64-conda-linux-gnu/sysroot "$prefix/bin/python"
 
-    # Only Debian's can still change the size of a page, and glibc 2.28's loader crashes it then.
-    need qemu-aarch64:qemu-user
+    # Only Debian's qemu can still change the size of a page, and glibc 2.28's loader crashes it then.
     for page in 16384 65536; do
         echo "dev: the host's memory and staging with pages of $page bytes"
         for names in _on_the_host regist every_size_arrives; do
@@ -96,32 +127,27 @@ test_linux_arm64() {
 
 test_windows() {
     local prefix=$root/.tools/python-win-x64 driver=$root/build-win-x64/libcuda_sim.dll
-    # Wine needs one page at a fixed address, and Debian's build does not reserve it. Linux places a
-    # process's heap at random, and one process in several thousand then fails to start.
-    local wine=(setarch --addr-no-randomize wine)
-    if ! setarch --addr-no-randomize true; then
-        echo "dev: addresses stay random here, as in most containers, so Wine may fail to start a test"
-        wine=(wine)
-    fi
-    need wine:wine /usr/lib/wine/wine64:wine64
-    need_for win-x64 python python zlib libffi
-    need_for win-x64 dotnet dotnet-runtime=8
     # A crash must end its test, and not wait for a debugger.
     export WINEPREFIX=$root/.tools/wine WINEPATH=$prefix/Library/bin WINEDEBUG=-all \
         WINEDLLOVERRIDES='winedbg.exe,winemenubuilder.exe,mshtml=d'
     # Wine sometimes fails to end .NET's diagnostic threads, and the process then never exits.
     export DOTNET_EnableDiagnostics=0
     quietly "${wine[@]}" winecfg -v win10
-    run_suites win-x64 "$prefix/Library" "${wine[@]}"
+    run_suites win-x64
     run_wheel win-x64 "$driver" "${wine[@]}" "$prefix/python.exe"
     run_nuget win-x64 "$driver" "${wine[@]}" .tools/dotnet-win-x64/dotnet/dotnet.exe
 }
 
-command_platforms() {
-    [ "$(uname -m)" = x86_64 ] || die "the emulators need an x86-64 machine"
-    command_package
-    check_as_msvc
+# Both build the .NET demo, so they take turns.
+test_on_x64() {
     test_linux_x64
-    test_linux_arm64
     test_windows
+}
+
+command_platforms() {
+    need_platforms
+    command_package
+    build_platforms
+    check_as_msvc
+    side_by_side test_on_x64 test_linux_arm64
 }

@@ -8,33 +8,38 @@ run_pytest() {
     CUPOOL_DRIVER=$1 CUPOOL_LIBRARY=$python_library PYTHONPATH=$python_path "$python" -m pytest -q tests/python "${@:2}"
 }
 
-# The same wheel on the newest Python and the newest free-threaded one. The second leaves out the tests
-# that never reach the built-in functions, and both the one that takes 8 GiB.
-run_pytest_on_newer_pythons() {
-    local python options=(-k 'not test_sizes_pass_32_bits')
-    python=$root/.tools/python-newest/bin/python
-    "$python" -VV && run_pytest "$1" "${options[@]}" || return
-    python=$root/.tools/python-free-threaded/bin/python
-    "$python" -VV && run_pytest "$1" "${options[@]}" --ignore-glob '*/test_report*' --ignore-glob '*/test_manual.py'
-}
-
-# The newer ones run beside the oldest, which takes longer than both, and builds PyTorch's allocator.
-run_pytest_on_each_python() {
-    local newer status=0
-    if ! can_have "the newer Pythons" "install micromamba to fetch them" has_conda; then
-        run_pytest "$1"
+# The oldest Python runs every test, and builds PyTorch's allocator.
+test_on_the_oldest_python() {
+    if ! has_conda; then
+        run_pytest "$simulator"
         return
     fi
-    from_conda_forge python-newest 'python>=3.15' numpy pytest
-    from_conda_forge python-free-threaded python-freethreading numpy pytest
-    run_pytest_on_newer_pythons "$1" >build/newer-pythons.log 2>&1 &
-    newer=$!
     need_cublas
     need_libtorch
-    TEST_LIBTORCH=${libtorch[*]} CUDA_HOME=$cublas run_pytest "$1" || status=$?
-    wait $newer || status=$?
-    cat build/newer-pythons.log
-    return $status
+    TEST_LIBTORCH=${libtorch[*]} CUDA_HOME=$cublas run_pytest "$simulator"
+}
+
+# The same wheel on the newest Python and the newest free-threaded one. What differs there is how
+# the built-in functions are called, so only a full run repeats the tests that are about other things.
+test_on_newer_pythons() {
+    local python options=(--ignore-glob=\*/test_{report\*,manual,info,leaks,raw}.py -k 'not test_sizes_pass_32_bits')
+    ! in_full || options=()
+    can_have "the newer Pythons" "install micromamba to fetch them" has_conda || return 0
+    from_conda_forge python-newest 'python>=3.15' numpy pytest
+    from_conda_forge python-free-threaded python-freethreading numpy pytest
+    for python in "$root"/.tools/python-{newest,free-threaded}/bin/python; do
+        "$python" -VV
+        run_pytest "$simulator" "${options[@]}"
+    done
+}
+
+test_dotnet_and_newer_pythons() {
+    if $dotnet; then
+        build_dotnet "${dotnet_tests[@]}"
+        CUPOOL_DRIVER=$simulator tests/dotnet/run build
+        CUPOOL_DRIVER=$simulator tests/dotnet/newcomer
+    fi
+    test_on_newer_pythons
 }
 
 # The tests use the wheel if it can be built, and otherwise the sources.
@@ -50,7 +55,10 @@ prepare_python() {
     rm -rf build/wheel
     quietly "$python" -m pip install --no-index --target build/wheel build/packages/cupool-*.whl
     python_library='' python_path=$root/build/wheel
-    tests/python/newcomer "$python"
+    # It builds the library twice more. The wheel has shown that it can be optimized.
+    local build_type=Debug
+    ! in_full || build_type=Release
+    SKBUILD_CMAKE_BUILD_TYPE=$build_type tests/python/newcomer "$python"
 }
 
 # All at once, so that whoever cannot install them is told of all.
@@ -61,7 +69,7 @@ need_test_packages() {
     # It is large, and the report's other tests need no browser.
     [ -z "${CI:-}" ] || more+=(chromium:chromium)
     need cc:gcc stdio.h:libc6-dev make:make cmake:cmake python3:python3 c++:g++ git:git pkg-config:pkg-config xz:xz-utils \
-        criterion/criterion.h:libcriterion-dev ffi.h:libffi-dev zlib.h:zlib1g-dev "${more[@]}"
+        "${test_libraries[@]}" "${more[@]}"
 }
 
 # test_real_driver HAS_DOTNET: the demos on the host device, beside NVIDIA's driver library.
@@ -93,13 +101,11 @@ command_test() {
     compile build
     run_ctest build
     prepare_python
-    run_pytest_on_each_python "$simulator"
     if can_have_dotnet; then
         dotnet=true
-        build_dotnet "${dotnet_tests[@]}"
-        CUPOOL_DRIVER=$simulator tests/dotnet/run build
-        CUPOOL_DRIVER=$simulator tests/dotnet/newcomer
+        need_dotnet
     fi
+    side_by_side test_on_the_oldest_python test_dotnet_and_newer_pythons
     test_real_driver $dotnet
     test_pack
     if [[ $(build/examples/demo) == *"no GPU"* ]]; then
@@ -113,17 +119,24 @@ command_test() {
     ! $dotnet || CUPOOL_DRIVER='' tests/dotnet/run build
 }
 
-command_sanitize() {
+build_sanitized() {
     local name
     for name in address,undefined thread; do
         configure_tests "build-${name%,*}" -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCUPOOL_SANITIZE=$name
         compile "build-${name%,*}"
-        run_ctest "build-${name%,*}"
     done
 }
 
+command_sanitize() {
+    build_sanitized
+    run_ctest build-address
+    run_ctest build-thread
+}
+
 command_mutate() {
-    need python3:python3
-    configure_tests build
-    python3 tests/stress/mutants/run.py build-mutants "$@"
+    local choice=("$@")
+    [ $# -gt 0 ] || in_full || choice=(--changed 60)
+    need_compiler
+    need python3:python3 git:git ninja:ninja-build "${test_libraries[@]}"
+    python3 tests/stress/mutants/run.py build-mutants "${choice[@]}"
 }

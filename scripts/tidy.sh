@@ -1,8 +1,13 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # Part of ./dev: static analysis of the C sources, for each system.
 
-# Takes files on its input, and clang-tidy's options.
-tidy() { xargs -P "$(nproc)" -I {} clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics {} "$@"; }
+# Takes files on its input, and clang-tidy's options. The analyzer's search of each function's paths
+# takes nearly all of the time, so only a full run lets it go to its default depth.
+tidy() {
+    local depth=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=10000})
+    ! in_full || depth=()
+    xargs -P "$(nproc)" -I {} clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics "${depth[@]}" {} "$@"
+}
 
 # Needs the tests configured in build/.
 tidy_c() {

@@ -47,6 +47,15 @@ function(add_run name program)
     "CUPOOL_DRIVER=$<TARGET_FILE:cuda_sim>;CUPOOL_LIBRARY=$<TARGET_FILE:cupool>;${ARGN}")
 endfunction()
 
+# Marks runs that repeat another in a further mode or build. ./dev all has them, and CI does not.
+function(mark_as_repeats)
+  foreach(name ${ARGN})
+    if(TEST ${name})
+      set_tests_properties(${name} PROPERTIES LABELS repeat)
+    endif()
+  endforeach()
+endfunction()
+
 add_library(runner STATIC support/runner/criterion.c)
 target_include_directories(runner PUBLIC support/runner support)
 
@@ -92,6 +101,9 @@ function(add_gpu_program name original)
 endfunction()
 
 file(GLOB SUITE_SOURCES CONFIGURE_DEPENDS suites/*.c)
+# These files only make calls and check the results, so optimizing them further just slows the build.
+set_source_files_properties(${SUITE_SOURCES} PROPERTIES COMPILE_OPTIONS
+                            $<$<OR:$<CONFIG:Release>,$<CONFIG:RelWithDebInfo>>:-O1>)
 add_criterion_program(suites ${SUITE_SOURCES} support/rig.c support/work.c)
 target_link_libraries(suites PRIVATE cupool loads)
 set_target_properties(suites PROPERTIES OUTPUT_NAME test_suites)
@@ -130,14 +142,29 @@ if(NOT WIN32)
   add_run(example_sharing sharing)
 endif()
 
-add_run(suites suites CUPOOL_SIM_SEED=1)
-# Simulating a copy of 4 GiB takes as long as all the other tests together, so only that run has it.
+# The copy of 4 GiB, the traces and the loads are long and have one thread, so they are a run of their own.
+if(CMAKE_CROSSCOMPILING)
+  add_run(suites "suites;-reach_past_4_gib;-traces/;-/loads_" CUPOOL_SIM_SEED=1)
+  add_run(suites_long "suites;reach_past_4_gib;traces/;/loads_" CUPOOL_SIM_SEED=1)
+else()
+  set(long_tests "(*reach_past_4_gib|traces/*|*/loads_*)")
+  add_run(suites "suites;--filter;!${long_tests}" CUPOOL_SIM_SEED=1)
+  add_run(suites_long "suites;--filter;@${long_tests}" CUPOOL_SIM_SEED=1)
+endif()
+# Simulating that copy takes as long as all the other tests together, so only that run has it.
 set(other_suites "suites;--filter;!(*reach_past_4_gib)")
 add_run(suites_direct "${other_suites}" CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
 add_run(suites_expandable "${other_suites}" CUPOOL_SIM_SEED=5 CUPOOL_EXPANDABLE=1)
 # An older driver changes which calls are made, and brings no race of its own.
 if(NOT CUPOOL_SANITIZE MATCHES thread)
   add_run(suites_cuda_12_0 "${other_suites}" CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)
+endif()
+if(CUPOOL_SANITIZE)
+  mark_as_repeats(suites_direct suites_expandable suites_cuda_12_0)
+endif()
+# On Windows a long has 32 bits, so the copy of 4 GiB is no repeat there.
+if(CUPOOL_SANITIZE OR (CMAKE_CROSSCOMPILING AND NOT WIN32))
+  mark_as_repeats(suites_long)
 endif()
 foreach(example demo copies host_memory leaks pause running_out scope)
   add_run(example_${example} ${example})
@@ -162,6 +189,7 @@ if(TARGET gpu_suites)
   set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/handover/ -/staging/)
   add_run(on_gpu "${CMAKE_CURRENT_SOURCE_DIR}/on_gpu;${PROJECT_BINARY_DIR};--simulated;${slow_tests}"
           CUPOOL_SIM_SEED=4)
+  mark_as_repeats(on_gpu)
   add_executable(runner_sample support/runner/sample.c)
   target_link_libraries(runner_sample PRIVATE runner)
   add_run(on_gpu_reports "${CMAKE_CURRENT_SOURCE_DIR}/support/runner/check;${PROJECT_BINARY_DIR}")

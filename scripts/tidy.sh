@@ -12,12 +12,17 @@ tidy() {
 # Needs the tests configured in build/.
 tidy_c() {
     local windows=(--target=x86_64-w64-mingw32 -std=c11 -Iinclude -iquote src -Itests/support -Itests/support/runner)
+    local native=(-p build --extra-arg=-Wno-ignored-optimization-argument)
+    # Only a full run follows the paths of code that is not shipped. Without the analyzer, the build's
+    # -Werror would apply to Clang's own warnings.
+    local unshipped=('--checks=-clang-analyzer-*' --extra-arg=-Wno-error)
+    ! in_full || unshipped=()
     need x86_64-w64-mingw32-gcc-win32:gcc-mingw-w64-x86-64-win32
-    sources '*.c' ':!src/os/windows*' ':!tests/platform/windows' ':!examples/cublas' |
-        tidy -p build --extra-arg=-Wno-ignored-optimization-argument
+    sources '*.c' ':!src/os/windows*' ':!tests' ':!bench' ':!examples/cublas' | tidy "${native[@]}"
+    sources 'tests/*.c' 'bench/*.c' ':!tests/platform/windows' | tidy "${unshipped[@]}" "${native[@]}"
     sources 'src/os/windows*.c' | tidy -- "${windows[@]}"
     sources 'tests/platform/windows/*.c' tests/support/runner/criterion.c |
-        tidy -- "${windows[@]}" -include tests/platform/windows/posix.h
+        tidy "${unshipped[@]}" -- "${windows[@]}" -include tests/platform/windows/posix.h
     need_cublas
     sources 'examples/cublas/*.c' | tidy -- -std=c11 -Iinclude -isystem "$cublas/include"
 }

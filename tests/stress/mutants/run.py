@@ -57,14 +57,15 @@ def changed(mutants):
     def entry_age(each):
         return history.age_of(LIST, each.entry_lines)
 
-    return sorted(
-        (
-            each
-            for each in mutants
-            if history.has_changed(each.file) or entry_age(each) < History.OLD
-        ),
-        key=lambda each: min(entry_age(each), history.age_of(each.file, each.nearby_lines)),
-    )
+    def place(each):
+        # A header's mutant rebuilds the library twice, in the time of some twenty others.
+        goes_last = each.file.endswith(".h") and entry_age(each) == History.OLD
+        return goes_last, min(entry_age(each), history.age_of(each.file, each.nearby_lines))
+
+    def has_changed(each):
+        return history.has_changed(each.file) or entry_age(each) < History.OLD
+
+    return sorted(filter(has_changed, mutants), key=place)
 
 
 def must(*command):

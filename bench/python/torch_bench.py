@@ -24,6 +24,7 @@ WORK = {
     "one_graph": ("a training step in one graph, 10 times", 1),
     "six_graphs": ("six graphs that share a pool, twice", 1),
     "three_streams": ("100 steps on three streams", 1),
+    "requests": ("128 requests, on a new stream each", 1),
     "small_tensors": ("a million small tensors", 3),
 }
 

@@ -144,6 +144,20 @@ def three_streams(meter):
     return timed(one_step, range(100), meter)
 
 
+@torch.no_grad()
+def requests(meter):
+    """Each request has a new stream. PyTorch hands out 32 in turn."""
+    model = gpt2().eval()
+
+    def answer(length):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return model(tokens_of(BATCH, length), use_cache=False).logits.argmax(-1).cpu()
+
+    torch.cuda.synchronize()
+    answer(16)
+    return timed(answer, torch.randint(64, 513, (128,)).tolist(), meter)
+
+
 def small_tensors(meter):
     """The seconds are for a million."""
     device = torch.device("cuda")

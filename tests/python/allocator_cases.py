@@ -101,6 +101,72 @@ def cupy_blocks_may_be_dropped_in_a_capture_on_any_thread(cuda, pool, gate):
             thread.join()
 
 
+def cupy_arrays_that_another_stream_reads_go_to_no_third_one(cuda, pool, gate):
+    """Nothing tells the allocator of that read, as in a prefetcher."""
+    home, reader, third = (cuda.Stream(non_blocking=True) for _ in range(3))
+    result = cuda.alloc(4)
+    with home:
+        memory = cuda.alloc(2048 * MIB)
+    gate.call("cuMemsetD8Async", 3020, memory.ptr, 7, 4, home.ptr)
+    gate.call("cuCtxSynchronize", 2000)
+    gate.call("cuStreamWaitValue32", 11070, reader.ptr, gate.flag.ptr, 1, 0)
+    gate.call("cuMemcpyAsync", 4000, result.ptr, memory.ptr, 4, reader.ptr)
+    del memory
+    with third:
+        others = []
+        for _ in range(4):
+            others.append(cuda.alloc(1024 * MIB))
+            gate.call("cuMemsetD8Async", 3020, others[-1].ptr, 9, 4, third.ptr)
+            third.synchronize()
+            home.synchronize()
+    gate.open()
+    reader.synchronize()
+    assert pool.device.stream.format(result.ptr, "uint8", 4) == "7, 7, 7, 7"
+
+
+def cupy_graphs_that_are_captured_in_turn_take_about_ones_memory(cuda, pool, gate):
+    with cuda.Stream(non_blocking=True) as stream:
+        for _ in range(30):
+            stream.begin_capture()
+            memory = cuda.alloc(256 * MIB)
+            gate.call("cuMemsetD8Async", 3020, memory.ptr, 1, 4, stream.ptr)
+            del memory
+            stream.end_capture().launch(stream)
+            stream.synchronize()
+    assert pool.stats().peak_reserved_bytes <= 3 * 256 * MIB
+
+
+def cupy_captures_that_allocate_nothing_survive_another_streams_growth(cuda, pool, gate):
+    capturer, first, second = (cuda.Stream(non_blocking=True) for _ in range(3))
+    with first:
+        target = cuda.alloc(4)
+        cuda.alloc(256 * MIB)
+    capturer.begin_capture()
+    gate.call("cuMemsetD8Async", 3020, target.ptr, 1, 4, capturer.ptr)
+    with second:
+        cuda.alloc(256 * MIB)
+    capturer.end_capture().launch(capturer)
+    capturer.synchronize()
+
+
+def cupy_works_on_each_threads_own_default_stream(cuda, pool, gate):
+    stream, ids = cuda.Stream(ptds=True), []
+
+    def work():
+        cuda.runtime.setDevice(0)
+        with stream:
+            memory = cuda.alloc(100)
+        memory.mem.owner.copy_from(b"abc")
+        assert memory.mem.owner.tobytes()[:3] == b"abc"
+        ids.extend(each.stream_id for each in pool.live_blocks())
+
+    work()
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert len(set(ids)) == 2
+
+
 # ---- Numba ----
 
 
@@ -117,9 +183,6 @@ def numba_drops_a_block_that_a_held_stream_will_write(cuda, pool, gate):
         gate.hold(cupool.Stream.wrap(pool.device, held, owned=False))
         gate.call("cuMemsetD8Async", 3020, ptr, 0xEE, 4, held)
         del memory
-        # Before CUDA 12.5 the next allocation waits for the held stream.
-        if pool.device.info.driver_version < (12, 5):
-            gate.open_soon()
         later = []
         for _ in range(100):
             later.append(block_from(cuda, 4))
@@ -149,16 +212,22 @@ def numba_gets_no_block_that_the_default_stream_has_yet_to_write(cuda, pool, gat
     assert other.format(ptr, "uint8", 4) == "7, 7, 7, 7"
 
 
-def numba_blocks_are_freed_by_the_next_allocation_shortage_or_trim(cuda, pool, gate):
-    pool.configure(limit=9 * MIB)
-    for free_it in (lambda: block_from(cuda, 1), lambda: pool.buffer(9 * MIB), pool.trim):
-        block_from(cuda, 8 * MIB)
-        free_it()
-        assert pool.stats().live_bytes <= 1
+def numba_blocks_are_freed_when_they_are_dropped(cuda, pool, gate):
+    fenced = pool.device.info.driver_version >= (12, 5)
+    block_from(cuda, 8 * MIB)
+    assert pool.stats().live_bytes == 0
+    pool.device.stream.synchronize()
+    assert pool.stats().queued_bytes == 0 or not fenced
     for _ in range(200):
         block_from(cuda, 8 * MIB)
         gate.call("cuCtxSynchronize", 2000)
-    assert pool.stats().peak_reserved_bytes <= 256 * MIB
+    assert pool.stats().peak_reserved_bytes <= (256 if fenced else 1024) * MIB
+
+
+def numba_frees_everything_when_it_resets_its_context(cuda, pool, gate):
+    _memory = block_from(cuda, 8 * MIB)
+    cuda.current_context().reset()
+    assert pool.stats().reserved_bytes == 0
 
 
 def numba_blocks_may_be_dropped_in_a_capture(cuda, pool, gate):

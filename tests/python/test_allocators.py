@@ -22,7 +22,7 @@ def test_a_frameworks_blocks_are_safe_on_its_streams(run, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "count", "version"), [("cupy", 5, 13000), ("numba", 4, 13000), ("numba", 4, 12000)]
+    ("name", "count", "version"), [("cupy", 9, 13000), ("numba", 5, 13000), ("numba", 5, 12000)]
 )
 def test_a_stand_ins_blocks_are_safe_on_its_streams(
     simulator, child, monkeypatch, name, count, version

@@ -236,3 +236,45 @@ def test_a_frameworks_gpus_reach_each_others_pools_or_it_warns(
             print(driver.cuMemcpyAsync(*map(ctypes.c_uint64, (*blocks, 64, 1))))
     """
     assert child(code).strip() == ("0" if peers == "1" or plain else "warned")
+
+
+def test_numbas_dropped_array_comes_back_at_pytorchs_empty_cache_and_at_close(run):
+    code = """
+        import torch, cupool
+        from numba import cuda
+
+        cupool.torch.install()
+        cupool.numba.install()
+        pool = cupool.Device(0).pool
+        torch.ones(1, device="cuda")
+        cuda.device_array(9 << 30, "u1")
+        assert pool.stats().live_bytes == 0
+        torch.cuda.empty_cache()
+        assert pool.stats().reserved_bytes == 0
+        kept = cuda.device_array(9 << 30, "u1")
+        cuda.close()
+        assert pool.stats().reserved_bytes == 0
+        print("done")
+    """
+    run("torch numba", code)
+
+
+def test_pytorch_uploads_its_own_bytes_from_a_pinned_buffer_that_it_has_dropped(run):
+    code = """
+        import torch, cupool
+
+        cupool.torch.install()
+        pinned, means = cupool.Device(0).pinned_pool, []
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(1)
+            torch.ones(8, device="cuda").mean().item()
+            for value in range(12):
+                staged = torch.from_dlpack(pinned.empty(4 << 20, "float32")).fill_(value)
+                torch.cuda._sleep(100_000_000)
+                means.append(staged.to("cuda", non_blocking=True).mean())
+                del staged
+        torch.cuda.synchronize()
+        assert [round(each.item(), 2) for each in means] == list(range(12))
+        print("done")
+    """
+    run("torch", code)

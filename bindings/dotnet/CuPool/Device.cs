@@ -157,6 +157,17 @@ public sealed unsafe class Device : CuPoolObject
     /// </summary>
     public DeviceStream BorrowStream(nint native) => WrapStream(native, Ownership.Borrowed, CUPOOL_STREAM_KEEP_PROMISE);
 
+    /// <summary>
+    /// Says that a graph capture is about to begin on any stream of this device. No call to CuPool spoils it until
+    /// the result is disposed.
+    /// </summary>
+    public CaptureAnnouncement AnnounceCapture()
+    {
+        ulong announcement;
+        Check(cupool_device_announce_capture(Handle, &announcement), this);
+        return new CaptureAnnouncement(announcement);
+    }
+
     /// <summary>Creates an event, without timing.</summary>
     public DeviceEvent CreateEvent()
     {

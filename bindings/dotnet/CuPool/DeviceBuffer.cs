@@ -125,6 +125,12 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         Check(cupool_buffer_mark_used_ex(Handle, HandleOf(stream), MarkFlags(ordered)), this, stream);
 
     /// <summary>
+    /// Says that any stream may use the memory, as after its address is handed to a library whose streams you do
+    /// not know. Once it is freed, nobody gets it until the whole GPU has finished the work that it had by then.
+    /// </summary>
+    public void MarkExported() => Check(cupool_buffer_mark_exported(Handle), this);
+
+    /// <summary>
     /// Disposes the buffer and makes its memory raw: the caller's until <see cref="Pool.Free"/>. It must
     /// be the only owner, with no slice or lease.
     /// </summary>

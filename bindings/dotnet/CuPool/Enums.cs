@@ -32,6 +32,12 @@ public enum PoolFlags
     Direct = (int)CUPOOL_POOL_DIRECT,
     /// <summary>On a capturing stream, serve ordinary memory that the graph holds, in place of its allocation nodes. Buffers need this.</summary>
     OrdinaryInCapture = (int)CUPOOL_POOL_ORDINARY_IN_CAPTURE,
+
+    /// <summary>
+    /// Blocks may be used on streams that they are not marked for. A freed block's own stream may still reuse it at
+    /// once, but any other gets it only once the whole GPU has passed the free. Once it is set, it stays set.
+    /// </summary>
+    UnmarkedStreams = (int)CUPOOL_POOL_UNMARKED_STREAMS,
     /// <summary>The driver does not reuse another stream's memory when an event orders the two.</summary>
     NoEventReuse = (int)CUPOOL_POOL_NO_EVENT_REUSE,
     /// <summary>The driver does not reuse another stream's memory when its free has finished.</summary>

@@ -368,6 +368,10 @@ public static unsafe class Native
     /// device's default pool so. During a graph capture it acts as CUPOOL_POOL_ORDINARY_IN_CAPTURE
     /// says.</summary>
     public const uint CUPOOL_POOL_EXPANDABLE = 512;
+    /// <summary>Blocks may be used on streams that they are not marked for, as under PyTorch. A
+    /// freed block's own stream may still reuse it at once, but any other stream, and the system,
+    /// gets it only after the GPU. Once it is set, it stays set.</summary>
+    public const uint CUPOOL_POOL_UNMARKED_STREAMS = 1024;
     /// <summary>For release_threshold and the two caps after it, where 0 is the default and so
     /// cannot mean no bytes.</summary>
     public const uint CUPOOL_KEEP_NONE = 1;
@@ -460,8 +464,8 @@ public static unsafe class Native
     /// <summary>Releases a handle of any kind; 0 is a no-op. It never waits for the GPU and
     /// enqueues nothing on a stream that the caller can reach, so it is safe in a finalizer, during
     /// a graph capture, after the device is lost, in a forked child and at exit. It fails only for
-    /// a handle that is not live. An owned buffer's memory is freed with its last handle, in the
-    /// order of the buffer's stream.</summary>
+    /// a handle that is not live. An owned buffer's memory is freed with its last handle, as by
+    /// cupool_free with stream 0.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_release(ulong handle);
 
@@ -517,6 +521,11 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_default_stream(ulong device, ulong* @out);
 
+    /// <summary>Says that a capture is about to begin in the device's context, on any stream. No
+    /// call spoils it until the announcement is released.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_device_announce_capture(ulong device, ulong* @out);
+
     /// <summary>Creates a stream that cupool owns.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_create(ulong device, uint flags, ulong* @out);
@@ -524,8 +533,9 @@ public static unsafe class Native
     /// <summary>Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made
     /// from it. A borrowed stream is touched only by calls that are passed its handle, so it may be
     /// destroyed before that handle or its blocks are released. Wrapping a live stream again finds
-    /// its cached memory again. 0 and CU_STREAM_LEGACY give the default stream;
-    /// CU_STREAM_PER_THREAD is refused, being another stream on each thread.</summary>
+    /// its cached memory again. 0 and CU_STREAM_LEGACY give the default stream. The handle for
+    /// CU_STREAM_PER_THREAD stands in each call for the calling thread's stream, which is borrowed
+    /// with no promise.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_wrap(ulong device, void* native, uint ownership, uint flags, ulong* @out);
 
@@ -628,21 +638,18 @@ public static unsafe class Native
     public static extern int cupool_pool_reset_peaks(ulong pool);
 
     /// <summary>Finishes the device's queued frees, and gives the pool's unused memory back to the
-    /// system until about keep_bytes are reserved. It waits for the streams that hold such memory,
-    /// and skips those that are capturing. For a borrowed stream with no promise it waits for the
-    /// whole context. That spoils a capture on a non-blocking stream of that kind, which cupool
-    /// cannot see; so does waiting for a stream just as another thread begins to capture on
-    /// it.</summary>
+    /// system until about keep_bytes are reserved. It waits for the streams that hold such memory.
+    /// It waits for the whole GPU if one of those is capturing or is borrowed with no promise, or
+    /// if the memory comes back only after the GPU. It spoils no capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_trim(ulong pool, ulong keep_bytes);
 
     /// <summary>Gives all of an expandable pool's device memory back, and keeps its contents in
-    /// host memory. It first waits for all work in the GPU's contexts, so it is refused during a
-    /// capture. It cannot see one on a non-blocking stream that is unknown to cupool or borrowed
-    /// with no promise, and spoils that. Until the pool is resumed, its blocks can be freed but no
-    /// work may touch them, and allocations, copies and fills fail with CUPOOL_ERROR_PAUSED.
-    /// Pausing a paused pool changes nothing. A direct pool, and one on the host device, follow
-    /// these rules but leave their live blocks where they are.</summary>
+    /// host memory. It first waits for all work in the GPU's contexts. It spoils no capture, but is
+    /// refused while it can tell that one is under way. Until the pool is resumed, its blocks can
+    /// be freed but no work may touch them, and allocations, copies and fills fail with
+    /// CUPOOL_ERROR_PAUSED. Pausing a paused pool changes nothing. A direct pool, and one on the
+    /// host device, follow these rules but leave their live blocks where they are.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_pause(ulong pool, uint flags);
 
@@ -680,25 +687,33 @@ public static unsafe class Native
 
     /// <summary>Frees a raw block after the work enqueued so far on the stream, and on every stream
     /// that it is marked for. Stream 0 means the one it was allocated on, and makes the call as
-    /// safe as cupool_release. An older block freed on a capturing stream is held until the graph
-    /// dies, and a graph's own block is freed by a node. Name the stream for both: with stream 0,
-    /// the hold needs an earlier call on the stream in that capture, and the node a later one. A
-    /// free that names the block's own stream may pass that stream's idle memory to the pool's
-    /// others. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error, and
-    /// so is a second free, until the address is reused.</summary>
+    /// safe as cupool_release. An older block is held until the graph dies if one of those streams
+    /// is capturing, and a graph's own block is freed by a node. With stream 0, both need the
+    /// stream to be named in that capture if it is borrowed with no promise, and the node needs a
+    /// later call to name it if this is not the thread that last did. A free that names the block's
+    /// own stream may pass that stream's idle memory to the pool's others. Pointer 0 is a no-op. An
+    /// unknown, interior or buffer-owned pointer is an error, and so is a second free, until the
+    /// address is reused.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_free(ulong ptr, ulong stream);
 
     /// <summary>Marks the block around ptr as used on another stream. That stream first waits for
     /// the allocation, and the block's free follows it. If the block's own stream is borrowed with
-    /// no promise, the stream waits for the whole context; before CUDA 12.5 the host does. On a
-    /// capturing stream it holds the block until the graph dies. Pointer 0 is a no-op.</summary>
+    /// no promise, the stream waits for the whole context; before CUDA 12.5, or beside a capture
+    /// that cupool knows of, the host does. On a capturing stream it holds the block until the
+    /// graph dies. Pointer 0 is a no-op.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pointer_mark_used(ulong ptr, ulong stream);
 
     /// <summary>cupool_pointer_mark_used with CUPOOL_MARK_ flags.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pointer_mark_used_ex(ulong ptr, ulong stream, uint flags);
+
+    /// <summary>Says that any stream may use the block around ptr, as after it is handed to another
+    /// library. Once it is freed, nobody gets it until after the GPU. Nothing waits. Pointer 0 is a
+    /// no-op.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pointer_mark_exported(ulong ptr);
 
     /// <summary>Describes the live block around ptr. Memory that cupool does not own is an
     /// error.</summary>
@@ -745,15 +760,16 @@ public static unsafe class Native
 
     /// <summary>cupool_buffer_wrap with options. With a release callback, CUPOOL_OWNED adopts
     /// foreign memory of any origin, and CUPOOL_BORROWED tells its owner when cupool has finished
-    /// with it. If the call fails, the callback is not run.</summary>
+    /// with it. If the call fails, the callback is not run. Before it adopts memory or takes a
+    /// callback, it does the slow frees if many are due.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_wrap_ex(ulong ptr, ulong bytes, ulong stream, uint ownership, cupool_buffer_wrap_options* options, ulong* @out);
 
     /// <summary>Registers the caller's host memory as pinned, for as long as the buffer lives.
     /// Copies then treat it as cupool's own. After the last handle, unregistering is a slow free,
     /// and the release callback says when the range is the caller's again; it must stay allocated
-    /// until then. If the call fails, the callback is not run. Refused on a GPU that cannot use
-    /// registered memory's host address.</summary>
+    /// until then. If the call fails, the callback is not run. It first does the slow frees, if
+    /// many are due. Refused on a GPU that cannot use registered memory's host address.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_register(ulong ptr, ulong bytes, ulong stream, cupool_buffer_wrap_options* options, ulong* @out);
 
@@ -784,6 +800,10 @@ public static unsafe class Native
     /// <summary>cupool_buffer_mark_used with CUPOOL_MARK_ flags.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_mark_used_ex(ulong buffer, ulong stream, uint flags);
+
+    /// <summary>cupool_pointer_mark_exported for a buffer, which may be borrowed.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_mark_exported(ulong buffer);
 
     /// <summary>Releases the handle, and makes the memory's free follow the stream, as cupool_free
     /// does. Buffer 0 is a no-op.</summary>
@@ -849,7 +869,8 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_scope_create(ulong pool, ulong stream, cupool_scope_options* options, ulong* @out);
 
-    /// <summary>Allocates a member, as cupool_alloc does.</summary>
+    /// <summary>Allocates a member, as cupool_alloc does. In a capture it is ordinary memory, from
+    /// any pool.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_scope_alloc(ulong scope, ulong bytes, ulong* @out);
 

@@ -11,7 +11,7 @@ from typing import Any as _Any
 from . import raw
 from ._blocks import BlockInfo, advise, block_info, free, mark_used
 from ._buffer import Buffer
-from ._device import Device, DeviceInfo, device_count
+from ._device import Announcement, Device, DeviceInfo, device_count
 from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError, PausedError
 from ._errors import check as _check
 from ._errors import integer as _integer
@@ -26,6 +26,7 @@ from ._sharing import export_block, export_pool, import_buffer, import_pool
 from ._stream import Event, Stream
 
 __all__ = [
+    "Announcement",
     "ArgumentError",
     "BlockInfo",
     "Buffer",

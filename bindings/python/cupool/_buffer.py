@@ -305,6 +305,19 @@ class Buffer(BufferBase, Closable):
             raw.cupool_buffer_mark_used_ex(self._handle, on._handle, mark_flags(ordered)), self, on
         )
 
+    def mark_exported(self) -> None:
+        """Says that any stream may use the memory, so that its free follows the whole GPU.
+
+        DLPack, the array interfaces and view do this themselves. Call it when you hand the address
+        to a library whose streams you do not know.
+        """
+        check(raw.cupool_buffer_mark_exported(self._handle), self)
+
+    def _export(self) -> Handle:
+        """Returns a handle for a consumer, which may use the memory on streams of its own."""
+        self.mark_exported()
+        return self._share()
+
     def detach(self) -> int:
         """Closes the buffer, and returns its memory as a raw block for cupool.free.
 
@@ -324,7 +337,7 @@ class Buffer(BufferBase, Closable):
         if self._kind == "device":
             raise BufferError("the CPU cannot touch a device buffer; use copy_to or tobytes")
         exporter: Any = Exporter()
-        exporter._holder, exporter._readonly = dlpack.keep_alive(self._share()), self._readonly
+        exporter._holder, exporter._readonly = dlpack.keep_alive(self._export()), self._readonly
         exporter._address, exporter._nbytes = self.ptr, self._nbytes
         self._wait()
         return memoryview(exporter)
@@ -349,7 +362,7 @@ class Buffer(BufferBase, Closable):
         address = for_export(self._layout()).ptr
         # A consumer keeps only a reference to this object, and never says when it has finished. So
         # the memory and the stream must last as long as the object does, even after close.
-        self._exported = dlpack.keep_alive(self._share()), stream._share()
+        self._exported = dlpack.keep_alive(self._export()), stream._share()
         return {**entries, "data": (address, self._readonly), "stream": stream.native}
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -382,7 +395,7 @@ class Buffer(BufferBase, Closable):
                 "legacy DLPack cannot say that the buffer is read-only; pass max_version"
             )
 
-        layout, handle = for_export(buffer._layout()), buffer._share()
+        layout, handle = for_export(buffer._layout()), buffer._export()
         if to_cpu:
             buffer._wait()
         else:
@@ -401,12 +414,12 @@ class Buffer(BufferBase, Closable):
             raise refusal("stream 0 is ambiguous in DLPack; pass 1 for the legacy stream, or None")
         if stream == dlpack.NO_STREAM:
             return
-        # The per-thread stream cannot be wrapped. The legacy stream stands in for it, since each of
-        # the two waits for the other's earlier work.
-        per_thread = stream == PER_THREAD_STREAM
-        consumer = stream_for(LEGACY_STREAM if stream is None or per_thread else stream, self)
-        if consumer.native != self.stream.native or per_thread:
+        consumer = stream_for(LEGACY_STREAM if stream is None else stream, self)
+        if consumer.native != self.stream.native:
             consumer.wait_stream(self.stream)
+            self.mark_used(consumer, ordered=True)
+        elif stream == PER_THREAD_STREAM:
+            # The buffer may be on another thread's.
             self.mark_used(consumer)
 
     def __repr__(self) -> str:

@@ -43,6 +43,12 @@ class DeviceInfo:
     alignment: int
 
 
+class Announcement(Resource):
+    """What Device.announce_capture returns. Close it once the capture has ended."""
+
+    __slots__ = ()
+
+
 class Device(Resource):
     """A GPU in its primary context, or "host", which needs no driver and finishes its work at once.
 
@@ -125,6 +131,15 @@ class Device(Resource):
         free, total = ctypes.c_uint64(), ctypes.c_uint64()
         check(raw.cupool_device_get_memory(self._handle, free, total), self)
         return free.value, total.value
+
+    def announce_capture(self) -> "Announcement":
+        """Says that a graph capture is about to begin on any stream. Use it in a `with` block.
+
+        No call to cupool spoils the capture until the result is closed.
+        """
+        made = blank(Announcement)
+        check(raw.cupool_device_announce_capture(self._handle, made._handle), self)
+        return made
 
     def close(self) -> None:
         super().close()

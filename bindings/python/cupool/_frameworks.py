@@ -20,10 +20,10 @@ def check_pool(pool: Pool) -> int:
 def keep(pool: Pool) -> Pool:
     """Returns a second object for the pool, which stays open when the caller closes theirs.
 
-    It also sets ordinary_in_capture, since a framework expects memory that it allocates during a
-    graph capture to be usable outside the graph.
+    It also sets what a framework's programs expect of an allocator. They use a capture's memory
+    outside the graph, and they read a block on other streams with no word to the allocator.
     """
-    pool.configure(ordinary_in_capture=True)
+    pool.configure(ordinary_in_capture=True, unmarked_streams=True)
     own = object.__new__(Pool)
     own._handle = pool._share()
     return own._describe()

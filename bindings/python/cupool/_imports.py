@@ -10,7 +10,7 @@ from ._errors import integer, refusal
 from ._interop import array_interface, dlpack, dtypes
 from ._interop.layout import Layout
 from ._interop.operands import keeps_no_view
-from ._interop.streams import PER_THREAD_STREAM, AnyStream
+from ._interop.streams import AnyStream
 from ._stream import Stream, stream_for
 
 
@@ -80,5 +80,5 @@ def from_cuda_array(
     ptr = integer(layout.ptr, "ptr")
     on = stream if isinstance(stream, Stream) else _stream_on(device or _device_of(ptr), stream)
     if producer is not None and producer != on.native:
-        on.wait_stream(0 if producer == PER_THREAD_STREAM else producer)
+        on.wait_stream(producer)
     return _borrow(layout, on, kind_on_gpu(ptr), array)

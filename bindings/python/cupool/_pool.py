@@ -11,7 +11,7 @@ from ._device import Device, Location, handle_of, ordinal_of
 from ._errors import check, encoded, integer
 from ._ffi.builtin import builtin
 from ._ffi.handle import Handle, Resource, blank, ownership, require, sized
-from ._ffi.pressure import PoolState, PressureCallback, finish_deferred_frees, state_of
+from ._ffi.pressure import PoolState, PressureCallback, state_of
 from ._interop import dtypes
 from ._interop.dtypes import Shape
 from ._interop.operands import Memory
@@ -37,6 +37,7 @@ class SettingsByName(TypedDict, total=False):
     max_queued: int | None
     direct: bool
     ordinary_in_capture: bool
+    unmarked_streams: bool
     shareable: bool
     plain: bool
     locked: bool
@@ -242,7 +243,6 @@ class Pool(Resource):
 
     def trim(self, keep: int = 0) -> None:
         """Waits for queued frees, and gives unused memory back until about keep bytes are left."""
-        finish_deferred_frees()
         check(raw.cupool_pool_trim(self._handle, integer(keep, "keep")), self)
 
     def pause(self, keep: bool = True) -> None:

@@ -13,6 +13,7 @@ _UNBOUNDED = (1 << 64) - 1
 _ON = {
     "direct": raw.CUPOOL_POOL_DIRECT,
     "ordinary_in_capture": raw.CUPOOL_POOL_ORDINARY_IN_CAPTURE,
+    "unmarked_streams": raw.CUPOOL_POOL_UNMARKED_STREAMS,
     "shareable": raw.CUPOOL_POOL_SHAREABLE,
     "plain": raw.CUPOOL_POOL_PLAIN,
     "locked": raw.CUPOOL_POOL_LOCKED,
@@ -45,6 +46,7 @@ class PoolSettings:
     max_queued: int | None = None
     direct: bool = False
     ordinary_in_capture: bool = False
+    unmarked_streams: bool = False  # streams may use blocks with no mark; once set, it stays
     shareable: bool = False
     plain: bool = False
     locked: bool = False

@@ -1,6 +1,7 @@
 """cupool under CuPy. The allocator itself is a built-in, in native/cupy.c."""
 
 import functools
+import threading
 import types
 import weakref
 from collections.abc import Callable
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 
 import cupy
 
+from ._device import Announcement, Device
 from ._errors import OutOfMemoryError
 from ._ffi.builtin import builtin
 from ._frameworks import Routes
+from ._interop.streams import PER_THREAD_STREAM
 from ._pool import Pool
 from ._stream import Stream, stream_for
 
@@ -19,6 +22,9 @@ __all__ = ["install"]
 # Py_TPFLAGS_BASETYPE, which an older CuPy's MemoryPointer lacks.
 _ALLOWS_SUBCLASSES = 1 << 10
 
+# Of the captures that are under way, by their stream.
+_announcements: dict[tuple[int, int], Announcement] = {}
+
 
 class _Lane(NamedTuple):
     """How to allocate on one of CuPy's streams, on one GPU."""
@@ -26,7 +32,7 @@ class _Lane(NamedTuple):
     pool: Pool
     stream: Stream
     # CuPy destroys the native stream only with its object. A block that keeps that object alive can
-    # name the stream in its free, so a stream that is dropped leaves no memory behind.
+    # name the stream in its free, and so be held by a graph that the stream is capturing.
     stream_is_cupys: bool
     pointer_type: type
     watcher: "weakref.ref[Any]"
@@ -101,6 +107,36 @@ def _peer_copying_pointer_type() -> type | None:
     return MemoryPointer
 
 
+@functools.cache
+def _announce_captures(kind: Any) -> None:
+    """Makes a class of CuPy's streams announce its captures. CuPy tells no allocator of them."""
+    begin, end = kind.begin_capture, kind.end_capture
+
+    def key_of(stream: Any) -> tuple[int, int]:
+        return stream.ptr, threading.get_ident() if stream.ptr == PER_THREAD_STREAM else 0
+
+    @functools.wraps(begin)
+    def begin_capture(stream: Any, *args: Any, **kwargs: Any) -> Any:
+        announcement = Device(cupy.cuda.runtime.getDevice()).announce_capture()
+        try:
+            result = begin(stream, *args, **kwargs)
+        except BaseException:
+            announcement.close()
+            raise
+        _announcements[key_of(stream)] = announcement
+        return result
+
+    @functools.wraps(end)
+    def end_capture(stream: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return end(stream, *args, **kwargs)
+        finally:
+            if announcement := _announcements.pop(key_of(stream), None):
+                announcement.close()
+
+    kind.begin_capture, kind.end_capture = begin_capture, end_capture
+
+
 def install(*pools: Pool) -> None:
     """Makes cupool CuPy's allocator, until the next cupy.cuda.set_allocator.
 
@@ -130,4 +166,6 @@ def install(*pools: Pool) -> None:
         open_lane,
         _raise_as_cupys,
     )
+    for kind in (cuda.Stream, cuda.ExternalStream):
+        _announce_captures(kind)
     cuda.set_allocator(types.MethodType(allocate, hooks))

@@ -1,6 +1,5 @@
 """cupool under Numba."""
 
-import atexit
 import contextlib
 import ctypes
 import functools
@@ -14,10 +13,9 @@ from . import raw
 from ._buffer import Buffer
 from ._device import Device
 from ._errors import Error
-from ._ffi.pressure import finish_deferred_frees, with_deferred_frees
 from ._frameworks import Routes
 from ._pool import Pool
-from ._stream import Stream, stream_for
+from ._stream import Stream
 
 __all__ = ["install"]
 
@@ -26,51 +24,29 @@ class _Allocator:
     """Gives Numba blocks that behave as those of cuMemAlloc do, since it names no stream.
 
     A new block must be usable on any stream at once, so it comes from a stream that does nothing
-    else. A dropped one may still be in use on any stream, so its free follows the whole context.
-    Arranging that would spoil a graph capture, which a finalizer must never do. So a finalizer only
-    lists the block, and the next allocation, shortage or trim frees it.
+    else. A dropped one may still be in use on any stream, so it is marked as exported.
     """
 
-    def __init__(self, pool: Pool, deferrals: list[None]) -> None:
-        device = pool.device
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._home = Stream(device, non_blocking=True)
-        self._follower = Stream(device, non_blocking=True)
-        self._borrowed = stream_for(cuda.stream(), pool)
-        self.dropped: list[Buffer] = []
-        self._deferrals = deferrals
-        with_deferred_frees.add(self)
-        # Otherwise the last arrays to be dropped would be listed as leaks.
-        atexit.register(finish_deferred_frees)
+        self._home = Stream(pool.device, non_blocking=True)
+        self._live: dict[int, Buffer] = {}
 
     def allocate(self, nbytes: int) -> Buffer:
-        self.finish_frees()
         buffer = self._pool.buffer(nbytes, self._home)
+        buffer.mark_exported()
         buffer._wait()
+        self._live[id(buffer)] = buffer
         return buffer
 
-    def finish_frees(self) -> None:
-        buffers = []
-        with contextlib.suppress(IndexError):
-            while not self._deferrals:
-                buffers.append(self.dropped.pop())
-        try:
-            if buffers:
-                self._follow_the_context()
-            while buffers:
-                buffers[-1].close(self._follower)
-                buffers.pop()
-        except Error as error:
-            # Nothing runs in a lost context. After any other failure a later call tries again.
-            if error.status == raw.CUPOOL_ERROR_DEVICE_LOST:
-                buffers.clear()
-        finally:
-            self.dropped.extend(buffers)
+    def free(self, buffer: Buffer) -> None:
+        buffer.close()
+        self._live.pop(id(buffer), None)
 
-    def _follow_the_context(self) -> None:
-        """cupool follows a borrowed stream by following its whole context. The host goes on."""
-        with Buffer.wrap(0, 0, self._borrowed, owned=False) as marker:
-            marker.mark_used(self._follower)
+    def free_all(self) -> None:
+        for buffer in tuple(self._live.values()):
+            self.free(buffer)
+        self._pool.trim()
 
 
 def install(*pools: Pool) -> None:
@@ -89,14 +65,13 @@ def install(*pools: Pool) -> None:
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             self.allocator: _Allocator | None = None
-            self.deferrals: list[None] = []  # an item for each open block of cuda.defer_cleanup
 
         def initialize(self) -> None:
             """Pools are opened on first use."""
 
         def open_allocator(self) -> _Allocator:
             if self.allocator is None:
-                self.allocator = _Allocator(routes[int(self.context.device.id)], self.deferrals)
+                self.allocator = _Allocator(routes[int(self.context.device.id)])
             return self.allocator
 
         def allocate(self, size: int) -> Buffer:
@@ -113,17 +88,20 @@ def install(*pools: Pool) -> None:
         def memalloc(self, size: int) -> Any:
             buffer = self.allocate(size)
             context, pointer = weakref.proxy(self.context), ctypes.c_void_p(buffer.ptr)
-            drop = functools.partial(self.open_allocator().dropped.append, buffer)
+            drop = functools.partial(self.open_allocator().free, buffer)
             return cuda.MemoryPointer(context, pointer, size, finalizer=drop)
+
+        def reset(self) -> None:
+            """Numba calls this before it resets the context, and expects everything to be freed."""
+            super().reset()
+            if self.allocator is not None:
+                self.allocator.free_all()
 
         @contextlib.contextmanager
         def defer_cleanup(self) -> Iterator[None]:
-            self.deferrals.append(None)
-            try:
-                with super().defer_cleanup():
-                    yield
-            finally:
-                self.deferrals.pop()
+            """A program that captures a graph under Numba does so in this block."""
+            with Device(int(self.context.device.id)).announce_capture(), super().defer_cleanup():
+                yield
 
         def get_memory_info(self) -> Any:
             return cuda.MemoryInfo(*Device(int(self.context.device.id)).memory())

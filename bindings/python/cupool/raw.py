@@ -19,6 +19,7 @@ cupool_event = _c.c_uint64
 cupool_scope = _c.c_uint64
 cupool_hook = _c.c_uint64
 cupool_graph_heap = _c.c_uint64
+cupool_announcement = _c.c_uint64
 
 CUPOOL_OWNED = 1
 CUPOOL_BORROWED = 2
@@ -69,6 +70,7 @@ CUPOOL_POOL_PLAIN = 64
 CUPOOL_POOL_LOCKED = 128
 CUPOOL_POOL_IMPORTED = 256
 CUPOOL_POOL_EXPANDABLE = 512
+CUPOOL_POOL_UNMARKED_STREAMS = 1024
 CUPOOL_KEEP_NONE = 1
 CUPOOL_STATS_PAUSED = 1
 CUPOOL_PAUSE_DISCARD = 1
@@ -317,7 +319,7 @@ cupool_last_driver_error = _bind(
 # Releases a handle of any kind; 0 is a no-op. It never waits for the GPU and enqueues nothing on a
 # stream that the caller can reach, so it is safe in a finalizer, during a graph capture, after the
 # device is lost, in a forked child and at exit. It fails only for a handle that is not live. An
-# owned buffer's memory is freed with its last handle, in the order of the buffer's stream.
+# owned buffer's memory is freed with its last handle, as by cupool_free with stream 0.
 cupool_release = _bind(
     "cupool_release",
     cupool_status,
@@ -418,6 +420,15 @@ cupool_device_default_stream = _bind(
     _c.POINTER(cupool_stream),
 )
 
+# Says that a capture is about to begin in the device's context, on any stream. No call spoils it
+# until the announcement is released.
+cupool_device_announce_capture = _bind(
+    "cupool_device_announce_capture",
+    cupool_status,
+    cupool_device,
+    _c.POINTER(cupool_announcement),
+)
+
 # Creates a stream that cupool owns.
 cupool_stream_create = _bind(
     "cupool_stream_create",
@@ -430,8 +441,8 @@ cupool_stream_create = _bind(
 # Wraps a CUstream of the device's context, or from CUDA 12.5 of a green context made from it. A
 # borrowed stream is touched only by calls that are passed its handle, so it may be destroyed before
 # that handle or its blocks are released. Wrapping a live stream again finds its cached memory
-# again. 0 and CU_STREAM_LEGACY give the default stream; CU_STREAM_PER_THREAD is refused, being
-# another stream on each thread.
+# again. 0 and CU_STREAM_LEGACY give the default stream. The handle for CU_STREAM_PER_THREAD stands
+# in each call for the calling thread's stream, which is borrowed with no promise.
 cupool_stream_wrap = _bind(
     "cupool_stream_wrap",
     cupool_status,
@@ -612,10 +623,9 @@ cupool_pool_reset_peaks = _bind(
 )
 
 # Finishes the device's queued frees, and gives the pool's unused memory back to the system until
-# about keep_bytes are reserved. It waits for the streams that hold such memory, and skips those
-# that are capturing. For a borrowed stream with no promise it waits for the whole context. That
-# spoils a capture on a non-blocking stream of that kind, which cupool cannot see; so does waiting
-# for a stream just as another thread begins to capture on it.
+# about keep_bytes are reserved. It waits for the streams that hold such memory. It waits for the
+# whole GPU if one of those is capturing or is borrowed with no promise, or if the memory comes back
+# only after the GPU. It spoils no capture.
 cupool_pool_trim = _bind(
     "cupool_pool_trim",
     cupool_status,
@@ -624,12 +634,11 @@ cupool_pool_trim = _bind(
 )
 
 # Gives all of an expandable pool's device memory back, and keeps its contents in host memory. It
-# first waits for all work in the GPU's contexts, so it is refused during a capture. It cannot see
-# one on a non-blocking stream that is unknown to cupool or borrowed with no promise, and spoils
-# that. Until the pool is resumed, its blocks can be freed but no work may touch them, and
-# allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused pool changes
-# nothing. A direct pool, and one on the host device, follow these rules but leave their live blocks
-# where they are.
+# first waits for all work in the GPU's contexts. It spoils no capture, but is refused while it can
+# tell that one is under way. Until the pool is resumed, its blocks can be freed but no work may
+# touch them, and allocations, copies and fills fail with CUPOOL_ERROR_PAUSED. Pausing a paused pool
+# changes nothing. A direct pool, and one on the host device, follow these rules but leave their
+# live blocks where they are.
 cupool_pool_pause = _bind(
     "cupool_pool_pause",
     cupool_status,
@@ -695,12 +704,12 @@ cupool_alloc_ex = _bind(
 
 # Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
 # marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
-# cupool_release. An older block freed on a capturing stream is held until the graph dies, and a
-# graph's own block is freed by a node. Name the stream for both: with stream 0, the hold needs an
-# earlier call on the stream in that capture, and the node a later one. A free that names the
-# block's own stream may pass that stream's idle memory to the pool's others. Pointer 0 is a no-op.
-# An unknown, interior or buffer-owned pointer is an error, and so is a second free, until the
-# address is reused.
+# cupool_release. An older block is held until the graph dies if one of those streams is capturing,
+# and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
+# that capture if it is borrowed with no promise, and the node needs a later call to name it if this
+# is not the thread that last did. A free that names the block's own stream may pass that stream's
+# idle memory to the pool's others. Pointer 0 is a no-op. An unknown, interior or buffer-owned
+# pointer is an error, and so is a second free, until the address is reused.
 cupool_free = _bind(
     "cupool_free",
     cupool_status,
@@ -710,8 +719,8 @@ cupool_free = _bind(
 
 # Marks the block around ptr as used on another stream. That stream first waits for the allocation,
 # and the block's free follows it. If the block's own stream is borrowed with no promise, the stream
-# waits for the whole context; before CUDA 12.5 the host does. On a capturing stream it holds the
-# block until the graph dies. Pointer 0 is a no-op.
+# waits for the whole context; before CUDA 12.5, or beside a capture that cupool knows of, the host
+# does. On a capturing stream it holds the block until the graph dies. Pointer 0 is a no-op.
 cupool_pointer_mark_used = _bind(
     "cupool_pointer_mark_used",
     cupool_status,
@@ -726,6 +735,14 @@ cupool_pointer_mark_used_ex = _bind(
     cupool_ptr,
     cupool_stream,
     _c.c_uint32,
+)
+
+# Says that any stream may use the block around ptr, as after it is handed to another library. Once
+# it is freed, nobody gets it until after the GPU. Nothing waits. Pointer 0 is a no-op.
+cupool_pointer_mark_exported = _bind(
+    "cupool_pointer_mark_exported",
+    cupool_status,
+    cupool_ptr,
 )
 
 # Describes the live block around ptr. Memory that cupool does not own is an error.
@@ -815,7 +832,8 @@ cupool_buffer_wrap = _bind(
 
 # cupool_buffer_wrap with options. With a release callback, CUPOOL_OWNED adopts foreign memory of
 # any origin, and CUPOOL_BORROWED tells its owner when cupool has finished with it. If the call
-# fails, the callback is not run.
+# fails, the callback is not run. Before it adopts memory or takes a callback, it does the slow
+# frees if many are due.
 cupool_buffer_wrap_ex = _bind(
     "cupool_buffer_wrap_ex",
     cupool_status,
@@ -830,7 +848,8 @@ cupool_buffer_wrap_ex = _bind(
 # Registers the caller's host memory as pinned, for as long as the buffer lives. Copies then treat
 # it as cupool's own. After the last handle, unregistering is a slow free, and the release callback
 # says when the range is the caller's again; it must stay allocated until then. If the call fails,
-# the callback is not run. Refused on a GPU that cannot use registered memory's host address.
+# the callback is not run. It first does the slow frees, if many are due. Refused on a GPU that
+# cannot use registered memory's host address.
 cupool_buffer_register = _bind(
     "cupool_buffer_register",
     cupool_status,
@@ -894,6 +913,13 @@ cupool_buffer_mark_used_ex = _bind(
     cupool_buffer,
     cupool_stream,
     _c.c_uint32,
+)
+
+# cupool_pointer_mark_exported for a buffer, which may be borrowed.
+cupool_buffer_mark_exported = _bind(
+    "cupool_buffer_mark_exported",
+    cupool_status,
+    cupool_buffer,
 )
 
 # Releases the handle, and makes the memory's free follow the stream, as cupool_free does. Buffer 0
@@ -1006,7 +1032,7 @@ cupool_scope_create = _bind(
     _c.POINTER(cupool_scope),
 )
 
-# Allocates a member, as cupool_alloc does.
+# Allocates a member, as cupool_alloc does. In a capture it is ordinary memory, from any pool.
 cupool_scope_alloc = _bind(
     "cupool_scope_alloc",
     cupool_status,

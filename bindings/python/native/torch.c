@@ -61,6 +61,8 @@ EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *
     (void)device;
     (void)native;
     gil_is_forbidden = true;
+    /* PyTorch counts on this to wait for the GPU, as cudaFree does. */
+    cupool_pointer_mark_exported((uintptr_t)ptr);
     cupool_free((uintptr_t)ptr, 0);
     gil_is_forbidden = false;
 }

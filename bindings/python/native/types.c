@@ -134,7 +134,7 @@ EXPORT const Type cupool_python_resourcebase = {
 
 /* ---- BufferBase ---- */
 
-/* A release that names the stream lets the stream pass its idle memory on to others. It may enqueue
+/* A release that names the stream finds out whether the stream is capturing. It may enqueue
  * there, so the stream must exist, and no other thread may be about to begin a capture on it. */
 static bool release_on_stream(const BufferBase *base, cupool_buffer handle) {
     if (!base->stream_owner || base->thread != python.thread_state() ||

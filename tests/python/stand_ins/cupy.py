@@ -6,6 +6,8 @@ import os
 import threading
 from types import SimpleNamespace
 
+PER_THREAD = RELAXED = 2
+
 _driver = ctypes.CDLL(os.environ["CUPOOL_DRIVER"])
 _count = ctypes.c_int()
 assert not _driver.cuInit(0) and not _driver.cuDeviceGetCount(ctypes.byref(_count))
@@ -36,7 +38,20 @@ class _Current(threading.local):
 _current = _Current()
 
 
-class ExternalStream:
+class Graph:
+    def __init__(self, graph):
+        self.executable = ctypes.c_uint64()
+        _call("cuGraphInstantiateWithFlags", ctypes.addressof(self.executable), graph, 0)
+        _call("cuGraphDestroy", graph)
+
+    def launch(self, stream):
+        _call("cuGraphLaunch", self.executable.value, stream.ptr)
+
+    def __del__(self):
+        _call("cuGraphExecDestroy", self.executable.value)
+
+
+class _BaseStream:
     def __init__(self, ptr):
         self.ptr = ptr
 
@@ -50,16 +65,28 @@ class ExternalStream:
     def synchronize(self):
         assert _driver.cuStreamSynchronize(ctypes.c_void_p(self.ptr)) == 0
 
+    def begin_capture(self):
+        _call("cuStreamBeginCapture", self.ptr, RELAXED)
 
-class Stream(ExternalStream):
-    def __init__(self, null=False, non_blocking=False):
-        made = ctypes.c_void_p()
-        assert null or _driver.cuStreamCreate(ctypes.byref(made), int(non_blocking)) == 0
+    def end_capture(self):
+        graph = ctypes.c_uint64()
+        _call("cuStreamEndCapture", self.ptr, ctypes.addressof(graph))
+        return Graph(graph.value)
+
+
+class ExternalStream(_BaseStream):
+    pass
+
+
+class Stream(_BaseStream):
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        made = ctypes.c_void_p(PER_THREAD if ptds else 0)
+        assert null or ptds or _driver.cuStreamCreate(ctypes.byref(made), int(non_blocking)) == 0
         super().__init__(made.value or 0)
         self._foreign_stream_ref = None
 
     def __del__(self):
-        assert not self.ptr or _driver.cuStreamDestroy(ctypes.c_void_p(self.ptr)) == 0
+        assert self.ptr <= PER_THREAD or _driver.cuStreamDestroy(ctypes.c_void_p(self.ptr)) == 0
 
 
 class MemoryPointer:

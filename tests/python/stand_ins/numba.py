@@ -4,7 +4,7 @@ import contextlib
 import weakref
 from types import SimpleNamespace
 
-import cupy
+import cupy  # noqa: F401 (it starts the driver, and makes a context current)
 
 
 class _Manager:
@@ -13,6 +13,9 @@ class _Manager:
 
     def defer_cleanup(self):
         return contextlib.nullcontext()
+
+    def reset(self):
+        pass
 
 
 class _Pointer:
@@ -27,10 +30,8 @@ class _Context:
     def memalloc(self, size):
         return self.manager.memalloc(size)
 
-
-def _stream():
-    made = cupy.cuda.Stream()
-    return SimpleNamespace(made=made, __cuda_stream__=lambda: (0, made.ptr))
+    def reset(self):
+        self.manager.reset()
 
 
 _context = _Context()
@@ -41,5 +42,4 @@ cuda = SimpleNamespace(
     defer_cleanup=lambda: _context.manager.defer_cleanup(),
     list_devices=list,
     set_memory_manager=lambda kind: setattr(_context, "manager", kind(context=_context)),
-    stream=_stream,
 )

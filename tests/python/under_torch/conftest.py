@@ -30,20 +30,25 @@ def pool():
 def train():
     """Gives the losses of a few steps, on the same batches each time.
 
-    SGD is the default, since AdamW would hide a gradient of the wrong size.
+    SGD is the default, since AdamW would hide a gradient of the wrong size. The GPU runs behind the
+    host while another stream allocates, since a sync at each step would hide every race.
     """
 
     def losses_of(model, *, shape=(64, 256), steps=4, method=torch.optim.SGD, rate=0.1):
         optimizer = method(model.parameters(), rate)
         torch.manual_seed(1)
-        losses = []
+        losses, loader, batches = [], torch.cuda.Stream(), []
         for _ in range(steps):
             optimizer.zero_grad()
             loss = model(torch.randn(shape, device="cuda")).square().mean()
             loss.backward()
+            torch.cuda._sleep(50_000_000)
             optimizer.step()
-            losses.append(loss.item())
-        return losses
+            losses.append(loss.detach().clone())
+            with torch.cuda.stream(loader):
+                batches += [torch.full((size,), 9.0, device="cuda") for size in (1 << 16, 1 << 23)]
+            loader.synchronize()
+        return [each.item() for each in losses]
 
     return losses_of
 

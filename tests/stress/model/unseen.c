@@ -93,6 +93,7 @@ void act_drop_graph_under_reader(void) {
     CUgraphExec executable;
     model.had_graphs = true;
     OK(cupool_graph_heap_create, 0, &heap);
+    model.captures++;
     NATIVE(device, cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_RELAXED));
     OK(cupool_graph_heap_join, heap, stream.value);
     Block *block = block_allocate(pool, &stream, OWNER_RAW);
@@ -101,6 +102,7 @@ void act_drop_graph_under_reader(void) {
         block_free(block, &stream);
     }
     NATIVE(device, cuStreamEndCapture(native, &graph));
+    model.captures--;
     OK(cupool_release, announcement);
     NATIVE(device, cuGraphInstantiateWithFlags(&executable, graph, 0));
     NATIVE(device, cuGraphDestroy(graph));

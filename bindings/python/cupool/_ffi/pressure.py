@@ -5,7 +5,6 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Protocol
 
 from .. import raw
 from .._errors import check
@@ -15,19 +14,6 @@ from .native import native
 PressureCallback = Callable[[int, int], object]
 
 _states: "weakref.WeakValueDictionary[int, PoolState]" = weakref.WeakValueDictionary()
-
-
-class DefersFrees(Protocol):
-    def finish_frees(self) -> None: ...
-
-
-# Those that keep dropped blocks, since freeing them is not safe in a finalizer.
-with_deferred_frees: "weakref.WeakSet[DefersFrees]" = weakref.WeakSet()
-
-
-def finish_deferred_frees() -> None:
-    for each in tuple(with_deferred_frees):
-        each.finish_frees()
 
 
 class PoolState:
@@ -59,7 +45,6 @@ def _run(pool_id: int, nbytes: int, attempt: int) -> None:
         finally:
             if state.collects:
                 gc.collect()
-            finish_deferred_frees()
     except KeyboardInterrupt:
         # An exception cannot unwind through the native allocation that called this. Raise it again
         # from a timer, by when that call has returned.

@@ -27,6 +27,15 @@ cupool_pool main_pool(DeviceIndex device) {
     return pool;
 }
 
+// Makes a call that takes the handle of a GPU, and checks its status.
+template <typename Function> void with_device(DeviceIndex device, Function call) {
+    cupool_device handle = 0;
+    check(cupool_get_device(main_pool(device), &handle));
+    cupool_status status = call(handle);
+    cupool_release(handle);
+    check(status);
+}
+
 DeviceIndex current_device() {
     DeviceIndex device = 0;
     C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
@@ -150,13 +159,11 @@ class Allocator final : public CUDAAllocator {
     }
 
     static std::pair<size_t, size_t> memory_of(DeviceIndex device) {
-        cupool_device handle = 0;
         uint64_t free_bytes = 0;
         uint64_t total_bytes = 0;
-        check(cupool_get_device(main_pool(device), &handle));
-        cupool_status status = cupool_device_get_memory(handle, &free_bytes, &total_bytes);
-        cupool_release(handle);
-        check(status);
+        with_device(device, [&](cupool_device handle) {
+            return cupool_device_get_memory(handle, &free_bytes, &total_bytes);
+        });
         return {free_bytes, total_bytes};
     }
 
@@ -523,15 +530,22 @@ class Allocator final : public CUDAAllocator {
         private_pools.add_use(device, id);
     }
 
+    // PyTorch calls this before each capture, and before a MemPool's block, which looks the same.
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override {
+        cupool_announcement announcement = 0;
+        with_device(device, [&](cupool_device handle) {
+            return cupool_device_announce_capture(handle, &announcement);
+        });
         Guard guard(mutex);
-        private_pools.begin(device, id, std::move(filter));
+        private_pools.begin(device, id, std::move(filter), announcement);
     }
 
     void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
-        Guard guard(mutex);
-        private_pools.end(device, id);
+        std::unique_lock lock(mutex);
+        cupool_announcement announcement = private_pools.end(device, id);
+        lock.unlock();
+        cupool_release(announcement);
     }
 
     void releasePool(DeviceIndex device, MempoolId_t id) override {

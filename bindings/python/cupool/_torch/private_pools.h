@@ -24,6 +24,7 @@ class PrivatePools {
         Key key;
         std::function<bool(cudaStream_t)> wants;
         std::thread::id thread;
+        cupool_announcement announcement;
     };
 
     std::map<Key, Entry> entries;
@@ -79,14 +80,17 @@ class PrivatePools {
         return found == regions.end() ? 0 : found->second;
     }
 
-    void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
+    void begin(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter,
+               cupool_announcement announcement) {
         add_use(device, id);
-        filters.push_back({{device, id}, std::move(filter), std::this_thread::get_id()});
+        filters.push_back(
+            {{device, id}, std::move(filter), std::this_thread::get_id(), announcement});
         any_filter = true;
     }
 
-    // Several threads may be inside one pool, so each ends its own filter if it has one.
-    void end(DeviceIndex device, MempoolId_t id) {
+    // Several threads may be inside one pool, so each ends its own filter if it has one. This
+    // returns its announcement, for the caller to release once it holds no lock.
+    cupool_announcement end(DeviceIndex device, MempoolId_t id) {
         auto found = filters.end();
         auto is_mine = [](const Filter &filter) {
             return filter.thread == std::this_thread::get_id();
@@ -95,8 +99,10 @@ class PrivatePools {
             if (each->key == Key{device, id} && (found == filters.end() || is_mine(*each)))
                 found = each;
         TORCH_CHECK(found != filters.end(), "nothing is being allocated to that private pool");
+        cupool_announcement announcement = found->announcement;
         filters.erase(found);
         any_filter = !filters.empty();
+        return announcement;
     }
 
     Route route_to(DeviceIndex device, MempoolId_t id) const {

@@ -143,8 +143,7 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
                     "cupool_buffer_import",
                     pool->name);
     bool captured = call->access == ACCESS_CAPTURED;
-    /* A scope may be released where it cannot add the free nodes that a graph's own memory needs.
-     */
+    /* A scope may be released where it cannot add free nodes, so its members are ordinary. */
     bool ordinary = state >= BLOCK_MEMBER || (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) ||
                     pool->provider.ops != &driver_pool_ops;
     GraphHeap *graph_heap = NULL;

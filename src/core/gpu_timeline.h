@@ -11,9 +11,9 @@
  *
  * The driver has two ways to follow a context, and each has a fault:
  *
- *   - An event from cuCtxRecordEvent holds up nobody, but spoils every capture in the context. So
- * it is recorded only while no capture is known of. A program that has captured without announcing
- * it may do so again at any time, and gets no more of these unless it asks.
+ *   - An event from cuCtxRecordEvent holds up nobody, but spoils every capture in the context.
+ *     So it is recorded only while no capture is known of. A program that has captured without
+ *     announcing it may do so again at any time, and gets no more of these unless it asks.
  *   - driver_wait_for_gpu spoils no capture, but the host waits, and so do other threads' launches.
  *
  * The caller holds no lock, and has checked the device, which is a GPU. */

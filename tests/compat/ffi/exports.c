@@ -47,6 +47,11 @@ static void use_device(void) {
     EXERCISE(device_get_memory, device, AT(free_bytes), AT(total_bytes));
     cr_expect(info.name[0] && free_bytes && free_bytes <= total_bytes &&
               total_bytes == info.total_bytes);
+
+    uint64_t announcement = 0;
+    EXERCISE(device_announce_capture, device, AT(announcement));
+    cr_expect(announcement);
+    EXERCISE(release, announcement);
 }
 
 static void use_streams(void) {
@@ -144,6 +149,7 @@ static void use_pointers(void) {
     cr_expect(count == 2 && live[0].stream_id == id &&
               live[0].base + live[1].base == plain + aligned);
     EXERCISE(release, found);
+    EXERCISE(pointer_mark_exported, plain);
     EXERCISE(free, plain, stream);
     EXERCISE(free, aligned, 0);
 }
@@ -164,6 +170,7 @@ static void use_buffers(void) {
     EXERCISE(buffer_get_range, view, AT(inner), AT(bytes));
     cr_expect(ptr % 1024 == 0 && inner == ptr + 10 && bytes == 20);
     EXERCISE(buffer_mark_used, view, stream);
+    EXERCISE(buffer_mark_exported, view);
     EXERCISE(buffer_release_on, buffer, stream);
     EXERCISE(release, shared);
     EXERCISE(release, view);

@@ -344,8 +344,39 @@ static void expandable(void) {
     end();
 }
 
-const Scenario scenarios[] = {
-    {"blocks", blocks},           {"foreign", foreign},         {"kinds", kinds},
-    {"running_out", running_out}, {"scopes", scopes},           {"copies", copies},
-    {"two_gpus", two_gpus},       {"graphs", graphs},           {"sharing", sharing},
-    {"expandable", expandable},   {"graph_heaps", graph_heaps}, {NULL, NULL}};
+/* Each allocation grows, so it asks the GPU's timeline for the blocks before it. */
+static void after_the_gpu(void) {
+    cupool_announcement announcement;
+    cupool_stream own;
+    cupool_buffer buffer;
+    cupool_ptr ptr;
+    begin(POOL(.flags = CUPOOL_POOL_UNMARKED_STREAMS));
+    RETRY(cupool_stream_wrap(gpu, CU_STREAM_PER_THREAD, CUPOOL_BORROWED, 0, &own));
+    RETRY(cupool_buffer_alloc(pool, 3 * MIB, a, &buffer));
+    OK(cupool_buffer_mark_exported(buffer));
+    OK(cupool_release(buffer));
+    RETRY(cupool_alloc(pool, 30 * MIB, own, &ptr));
+    RETRY(cupool_fill(ptr, 77, 4, 64, own, 0));
+    RETRY(cupool_device_announce_capture(gpu, &announcement));
+    check_word(ptr, 77, b);
+    OK(cupool_release(announcement));
+    OK(cupool_pointer_mark_exported(ptr));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(own));
+    RETRY(cupool_stream_synchronize(a));
+    end();
+}
+
+const Scenario scenarios[] = {{"blocks", blocks},
+                              {"foreign", foreign},
+                              {"kinds", kinds},
+                              {"running_out", running_out},
+                              {"scopes", scopes},
+                              {"copies", copies},
+                              {"two_gpus", two_gpus},
+                              {"graphs", graphs},
+                              {"sharing", sharing},
+                              {"expandable", expandable},
+                              {"graph_heaps", graph_heaps},
+                              {"after_the_gpu", after_the_gpu},
+                              {NULL, NULL}};

@@ -72,6 +72,18 @@ public class GraphTests
     }
 
     [Fact]
+    public void An_older_buffer_that_is_disposed_in_a_capture_is_held_for_the_graph()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> result = rig.Pool.AllocateBuffer<int>(1, rig.A);
+        DeviceBuffer<int> weights = rig.Pool.AllocateBuffer<int>(Length, rig.A);
+        DevicePointer address = weights.Pointer;
+        using var graph = new Graph(rig, weights.Dispose);
+        using DeviceBuffer<int> next = rig.Pool.AllocateBuffer<int>(Length, rig.A);
+        Assert.NotEqual(address, next.Pointer);
+    }
+
+    [Fact]
     public void A_heap_refuses_a_stream_that_is_not_capturing_and_use_after_disposal()
     {
         using var rig = new Rig();

@@ -181,9 +181,10 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
  * To learn when the whole GPU has passed some memory, cupool records an event after its context's
  * work, which would spoil any graph capture there. It does so only in an allocation that has room
  * to grow, a synchronize or a wrap of memory, only while memory waits for the GPU, and never while
- * it knows of a capture. It sees a capture on its own streams, on promised and blocking ones, and
- * on any that a call has named during the capture. After one that nobody announced, it records no
- * more such events. An allocation then waits for the GPU instead, once much memory does. */
+ * it knows of a capture. It sees a capture on its own streams, on blocking ones, on promised ones
+ * that a live pool has allocated on, and on any that a call has named during the capture. After one
+ * that nobody announced, it records no more such events. An allocation or a wrap then waits for the
+ * GPU instead, once much memory does. */
 
 /* Says that a capture is about to begin in the device's context, on any stream. No call spoils it
  * until the announcement is released. */

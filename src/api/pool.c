@@ -71,8 +71,10 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
 
 cupool_status cupool_pool_get_native(cupool_pool pool, void **native) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, native) && use_pool(call, pool))
+    if (RESULT(call, native) && use_pool(call, pool)) {
+        call->pool->provider.has_had_memory = true;
         *native = call->pool->provider.native;
+    }
     return call_end(call);
 }
 

@@ -86,6 +86,34 @@ static Capture *find_or_add(Stream *stream, cuuint64_t id) {
     return stream->unattached = capture;
 }
 
+/* Under the stream's lock: makes a capture the stream's present one, and returns the one before. */
+static Capture *make_current(Stream *stream, Capture *capture) {
+    Capture *previous = stream->capture;
+    stream->capture = capture;
+    stream->capture_epoch = ++stream->timeline.epoch;
+    capture->timeline.refs++;
+    stream_update_drain_state(stream);
+    return previous;
+}
+
+/* A borrowed stream that is wrapped during a capture cannot be identified, and gets another record.
+ * The graph may use the blocks of each, so all must learn of the capture. */
+static void tell_other_records(const Stream *stream, Capture *capture) {
+    if (stream->owned || stream_is_per_thread(stream))
+        return;
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Stream, other, &stream->device->streams) {
+        if (other == stream || other->native != stream->native)
+            continue;
+        lock_take(&other->lock);
+        bool is_dead = other->abandoned && !other->id_is_capture;
+        if (!is_dead && !find(other, capture->id))
+            capture_drop(make_current(other, capture));
+        lock_drop(&other->lock);
+    }
+    lock_drop(&registry_lock);
+}
+
 CUresult capture_follow(Stream *stream, Capture **out) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
@@ -98,22 +126,17 @@ CUresult capture_follow(Stream *stream, Capture **out) {
 
     lock_take(&stream->lock);
     Capture *capture = *out = find_or_add(stream, id);
-    Capture *previous = stream->capture;
-    bool is_new = capture && capture != previous;
+    bool is_new = capture && capture != stream->capture;
     if (is_new) {
         stream->unattached = capture->next_unattached;
-        stream->capture = capture;
-        stream->capture_epoch = ++stream->timeline.epoch;
         capture->graph = graph;
-        stream_update_drain_state(stream);
+        capture_drop(make_current(stream, capture));
     }
     if (capture)
-        capture->timeline.refs += 1U + is_new;
+        capture->timeline.refs++;
     lock_drop(&stream->lock);
-    if (is_new) {
-        capture_drop(previous);
-        result = capture_on_death(capture, stream->device, on_graph_death, capture);
-    }
+    if (is_new && !(result = capture_on_death(capture, stream->device, on_graph_death, capture)))
+        tell_other_records(stream, capture);
     /* The record has ended, so the next call must make another. */
     if (result) {
         lock_take(&stream->lock);
@@ -144,13 +167,14 @@ bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **ou
     if (!stream->exposed || !process_is_running() ||
         (!stream_may_capture_unseen(stream) && !seen) || device_check(stream->device))
         return true;
-    if (!(is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream))) {
+    bool exists = is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream);
+    if (exists && !stream_is_capturing(stream))
+        return true;
+    cuuint64_t id = exists ? id_under_way(stream) : 0;
+    if (!id) {
         *out = capture_may_be_open(seen, stream->device) ? seen : NULL;
         return true;
     }
-    cuuint64_t id = stream_is_capturing(stream) ? id_under_way(stream) : 0;
-    if (!id)
-        return true;
     *out = find_or_add(stream, id);
     if (stream->thread == thread_serial())
         stream_schedule(call, stream);

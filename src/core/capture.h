@@ -5,7 +5,7 @@
  * and destroy the graph at any moment. So a release that is the first to meet a capture makes an
  * unattached record. The stream's own thread attaches it, in that very release or in the next call
  * that names the stream. If the capture ends first, the graph's death cannot be known, and the
- * record lasts until the stream has no handle left. */
+ * record lasts until the stream has neither a handle nor a promise. */
 #pragma once
 
 #include "core/objects.h"

@@ -271,11 +271,11 @@ bool stream_wait_for_legacy(Call *call) {
 /* Records an event after the leader's work, or fails the call. If the leader may be gone, the event
  * follows its whole context. Where that could spoil a capture the host waits instead, and recorded
  * is left false. */
-static CUresult record_after(Call *call, Stream *leader, bool is_home, CUevent event,
+static CUresult record_after(Call *call, Stream *leader, Follow follow, CUevent event,
                              bool *recorded) {
     Device *device = leader->device;
     Reached reached;
-    if (!stream_reach(&reached, leader, is_home)) {
+    if (follow == FOLLOW_WHOLE_GPU || !stream_reach(&reached, leader, follow == FOLLOW_HOME)) {
         CUresult result = gpu_record(call, device, event, recorded);
         return *recorded ? result : gpu_wait(call, device);
     }
@@ -290,7 +290,7 @@ static CUresult record_after(Call *call, Stream *leader, bool is_home, CUevent e
     return result;
 }
 
-bool stream_follow(Call *call, Stream *leader, bool is_home) {
+bool stream_follow(Call *call, Stream *leader, Follow follow) {
     Stream *follower = call->stream;
     if (!stream_require_open(call, "a wait for an allocation"))
         return false;
@@ -305,7 +305,7 @@ bool stream_follow(Call *call, Stream *leader, bool is_home) {
     uint64_t epoch = stream_next_epoch(leader);
     result = fence_take(leader->device, &fence);
     if (!result)
-        result = record_after(call, leader, is_home, fence->event, &recorded);
+        result = record_after(call, leader, follow, fence->event, &recorded);
     if (!result && recorded && !follower->native)
         result = DEVICE_CALL(leader->device, driver.cuEventSynchronize(fence->event));
     else if (!result && recorded)

@@ -38,9 +38,14 @@ void fences_poll(Stream *stream);
  * waits for the legacy stream if it has to, or fails the call. */
 bool stream_wait_for_legacy(Call *call);
 
-/* Makes the stream that the call names wait for another's work so far. is_home says that a live
- * block was allocated on the leader, so that a promise on it holds. */
-bool stream_follow(Call *call, Stream *leader, bool is_home);
+typedef enum Follow {
+    FOLLOW_STREAM,
+    FOLLOW_HOME,     /* a live block was allocated on the leader, so a promise on it holds */
+    FOLLOW_WHOLE_GPU /* every stream in the leader's context */
+} Follow;
+
+/* Makes the stream that the call names wait for another's work so far. */
+bool stream_follow(Call *call, Stream *leader, Follow follow);
 
 /* Creates the fences that a device's streams will need. If that fails, a later call tries again. */
 void fences_stock(Device *device);

@@ -37,8 +37,7 @@ static inline bool block_is_in_heap_of(const Block *block, const Capture *captur
 }
 
 /* Under its stream's lock: whether a block can be freed in a capture with no use on that graph's
- * timeline, because the graph holds the block's heap and only the block's own stream has used it.
- */
+ * timeline, because the graph holds the block's heap and no other stream can have used it. */
 static inline bool block_is_temporary(const Block *block, const Capture *capture) {
-    return block_is_in_heap_of(block, capture) && !block->uses;
+    return block_is_in_heap_of(block, capture) && !block->uses && !(block->extras & BLOCK_EXPORTED);
 }

@@ -236,7 +236,7 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
         bool private = stream_is_private(stream);
         if (private || may_enqueue)
             pending_blocks_hurry(stream);
-        if (!stream->users)
+        if (private || stream_is_out_of_reach(stream))
             captures_end_unattached(stream);
         lock_drop(&stream->lock);
         Reach reach =

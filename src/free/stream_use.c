@@ -116,7 +116,7 @@ static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
     lock_drop(&leader->lock);
     if (ended)
         return true;
-    bool ok = stream_follow(call, leader, is_home);
+    bool ok = stream_follow(call, leader, is_home ? FOLLOW_HOME : FOLLOW_STREAM);
     stream_release(call, leader);
     return ok;
 }
@@ -148,7 +148,7 @@ bool stream_use_order_and_unlock(Call *call, Block *block) {
     lock_drop(&home->lock);
     if (must_wait) {
         /* Another thread may name the same stream, so the use is ordered only after the wait. */
-        ok = stream_follow(call, home, true);
+        ok = stream_follow(call, home, FOLLOW_HOME);
         if (ok)
             use->ordered = true;
         stream_release(call, home);
@@ -175,9 +175,11 @@ bool stream_uses_follow_and_unlock(Call *call, Block *block) {
     }
     for (size_t i = 0; i < count; i++)
         leaders[i]->timeline.refs++;
+    bool exported = (block->extras & BLOCK_EXPORTED) && home->native;
     lock_drop(&home->lock);
 
-    bool ok = leaders ? !count || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
+    bool ok = leaders ? !(count || exported) || call->access == ACCESS_OPEN : FAIL_NO_RECORD(call);
+    ok = ok && (!exported || stream_follow(call, home, FOLLOW_WHOLE_GPU));
     for (size_t i = 0; i < count; i++) {
         ok = ok && follow_unless_ended(call, leaders[i], leaders[i] == home);
         stream_release_timeline(call, leaders[i]);
@@ -256,9 +258,14 @@ void stream_uses_complete(Call *call, List *uses) {
     LIST_FOR_EACH (StreamUse, use, uses) {
         Block *block = use->block;
         Stream *home = block_stream(block);
-        WITH_LOCK (&home->lock)
-            if (--block->pending_uses == 0)
-                block_end_wait(call, block);
+        Segment *segment = segment_of(block->span);
+        lock_take(&home->lock);
+        /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
+        if (!use->timeline->stream && segment->arena && pool_is_unmarked(segment->arena->pool))
+            segment->epoch = home->timeline.epoch;
+        if (--block->pending_uses == 0)
+            block_end_wait(call, block);
+        lock_drop(&home->lock);
         stream_use_release(call, use);
     }
 }

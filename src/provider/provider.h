@@ -23,7 +23,7 @@ typedef struct Provider {
     CUmemoryPool native;
     int ordinal; /* of its device */
     bool shareable;
-    atomic_bool has_had_memory; /* of a driver pool: it has been asked for some, or is wrapped */
+    atomic_bool has_had_memory; /* of a driver pool: cupool has asked it, or the caller could */
     /* The CPU or another process can touch the memory, and neither follows stream order. So a freed
      * block is reused only once its stream has completed the free, and ops->free gets only memory
      * that the GPU has finished with. */

@@ -64,6 +64,62 @@ GPU_TEST(graph_lives, one_that_only_a_finalizer_saw_captured_is_held_until_its_s
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
 }
 
+/* A promise keeps a stream within reach when it has no handle. */
+GPU_TEST(graph_lives, or_until_its_streams_promise_ends) {
+    CUstream native = new_native_stream();
+    cupool_stream promised = borrow(rig, native, CUPOOL_STREAM_OUTLIVES_POOL);
+    cupool_buffer buffer = buffer_on(rig, promised, 4096);
+    OK(cupool_release(promised));
+    capture_begin(native);
+    on_threads(1, release_one, &buffer);
+    CUgraph graph = capture_end(native, 0);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 4096);
+    NATIVE(cuGraphDestroy(graph));
+    OK(cupool_release(borrow(rig, native, 0)));
+    NATIVE(cuStreamDestroy(native));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
+GPU_TEST(graph_lives, a_borrowed_stream_may_be_named_by_a_handle_from_inside_the_capture) {
+    CUstream native = new_native_stream();
+    cupool_stream before = borrow(rig, native, 0);
+    cupool_ptr ptr = raw_on(rig, before, 4096);
+    capture_begin(native);
+    cupool_stream during = borrow(rig, native, 0);
+    OK(cupool_stream_flush(during));
+    OK(cupool_free(ptr, 0));
+    CUgraphExec executable = instantiate(capture_end(native, 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 4096);
+    OK(cupool_release(before));
+    OK(cupool_release(during));
+    destroy_and_see_memory_return(rig, executable);
+    NATIVE(cuStreamDestroy(native));
+}
+
+/* The GPU's timeline says nothing of captured work. */
+GPU_TEST(graph_lives, an_exported_temporary_is_not_reused_in_its_capture) {
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
+    CUstream native = native_of(rig->a);
+    cupool_ptr ptrs[2];
+    capture_begin(native);
+    for (int i = 0; i < 2; i++) {
+        ptrs[i] = raw_on(rig, rig->a, BYTES);
+        OK(cupool_pointer_mark_exported(ptrs[i]));
+        OK(cupool_free(ptrs[i], 0));
+        OK(cupool_pool_trim(rig->pool, 0));
+    }
+    CHECK(ptrs[0] != ptrs[1]);
+    destroy_and_see_memory_return(rig, instantiate(capture_end(native, 0)));
+}
+
+static void trim(void *pool, int index) {
+    (void)index;
+    OK(cupool_pool_trim(*(cupool_pool *)pool, 0));
+}
+
 GPU_TEST(graph_lives, a_finalizer_never_touches_the_graph) {
     need_simulator();
     CUstream native = native_of(rig->a);
@@ -71,6 +127,7 @@ GPU_TEST(graph_lives, a_finalizer_never_touches_the_graph) {
     capture_begin(native);
     uint64_t touches = cu.sim->calls("cuGraphRetainUserObject");
     on_threads(1, release_one, &buffer);
+    on_threads(1, trim, &rig->pool);
     EQUAL(cu.sim->calls("cuGraphRetainUserObject"), touches);
     OK(cupool_stream_flush(rig->a));
     EQUAL(cu.sim->calls("cuGraphRetainUserObject"), touches + 1);

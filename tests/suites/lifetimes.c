@@ -115,6 +115,23 @@ GPU_TEST(lifetimes, a_release_only_queues_until_the_stream_is_named) {
 }
 
 /* The real driver crashes within some ten rounds if such a pool is destroyed at once. */
+GPU_TEST(lifetimes, a_pool_that_only_the_driver_has_allocated_from_outlives_that_work) {
+    need_driver_pool();
+    cupool_pool pool = pool_with(rig, (cupool_pool_options){0});
+    CUstream stream = native_of(rig->a);
+    void *native;
+    CUdeviceptr ptr;
+    OK(cupool_pool_get_native(pool, &native));
+    NATIVE(cuMemAllocFromPoolAsync(&ptr, MIB, native, stream));
+    hold(stream);
+    NATIVE(cuMemFreeAsync(ptr, stream));
+    uint64_t destroyed = cu.sim ? cu.sim->calls("cuMemPoolDestroy") : 0;
+    OK(cupool_release(pool));
+    CHECK(!cu.sim || cu.sim->calls("cuMemPoolDestroy") == destroyed);
+    open_gate();
+    OK(cupool_stream_synchronize(rig->a));
+}
+
 GPU_TEST(lifetimes, a_pool_released_with_a_free_under_way_goes_at_a_later_sync) {
     const uint32_t kinds[] = {0, CUPOOL_POOL_DIRECT,
 #ifndef _WIN32

@@ -77,6 +77,22 @@ static void allocate_and_end(void *argument, int index) {
     OK(cupool_free(ptr, 0));
 }
 
+static void see_a_new_stream(void *argument, int index) {
+    Job *job = argument;
+    (void)index;
+    allocate_and_end(job, index);
+    CHECK(id_of(job->stream) != job->id);
+    job->id = id_of(job->stream);
+}
+
+/* It may have an ended thread's stack, while that thread's work is still to come. */
+GPU_TEST(per_thread, a_later_thread_has_another_stream) {
+    Job job = {.rig = rig, .stream = borrow(rig, CU_STREAM_PER_THREAD, 0)};
+    for (int i = 0; i < 4; i++)
+        on_threads(1, see_a_new_stream, &job);
+    OK(cupool_release(job.stream));
+}
+
 GPU_TEST(per_thread, threads_that_have_ended_leave_little_memory) {
     Job job = {.rig = rig, .stream = borrow(rig, CU_STREAM_PER_THREAD, 0)};
     for (int i = 0; i < 64; i++)

@@ -177,9 +177,9 @@ GPU_TEST(unmarked, no_stream_waits_for_a_stalled_one_while_there_is_room) {
         OK(cupool_release(streams[i]));
 }
 
-GPU_TEST(unmarked, a_dead_graphs_memory_waits_for_what_read_it_while_the_graph_lived) {
-    need_cache(rig);
-    use_unmarked_pool(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
+static void read_a_dying_graphs_output(Rig *rig, cupool_pool_options options) {
+    options.flags |= CUPOOL_POOL_ORDINARY_IN_CAPTURE;
+    use_unmarked_pool(rig, options);
     Reader reader = reader_open();
     CUstream native = native_of(rig->a);
     capture_begin(native);
@@ -195,6 +195,7 @@ GPU_TEST(unmarked, a_dead_graphs_memory_waits_for_what_read_it_while_the_graph_l
     hold(reader.stream);
     NATIVE(cuMemcpyAsync(reader.seen, output, PART, reader.stream));
     NATIVE(cuGraphExecDestroy(executable));
+    usleep(20000);
     for (int i = 0; i < 5000 && stats_of(rig->pool).graph_bytes; i++)
         usleep(1000);
     write_nines(rig, rig->a, BYTES);
@@ -202,6 +203,11 @@ GPU_TEST(unmarked, a_dead_graphs_memory_waits_for_what_read_it_while_the_graph_l
     expect_sevens(rig, reader);
     OK(cupool_pool_trim(rig->pool, 0));
     EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
+GPU_TEST(unmarked, a_dead_graphs_memory_waits_for_what_read_it_while_the_graph_lived) {
+    read_a_dying_graphs_output(rig, (cupool_pool_options){0});
+    read_a_dying_graphs_output(rig, (cupool_pool_options){.flags = CUPOOL_POOL_DIRECT});
 }
 
 ANY_TEST(unmarked, the_flag_stays_set) {
@@ -239,6 +245,29 @@ GPU_TEST(exports, a_block_goes_to_nobody_before_the_gpu_and_its_release_does_not
         OK(cupool_pool_trim(rig->pool, 0));
         EQUAL(stats_of(rig->pool).reserved_bytes + stats_of(rig->pool).queued_bytes, 0);
     }
+}
+
+GPU_TEST(exports, a_workspace_is_reused_only_after_the_gpu) {
+    need_context_events(rig);
+    Reader reader = reader_open();
+    cupool_scope_options options = {.struct_size = sizeof options,
+                                    .workspace = buffer_on(rig, rig->a, PART)};
+    cupool_scope scope;
+    cupool_ptr member;
+    OK(cupool_scope_create(rig->pool, rig->a, &options, &scope));
+    OK(cupool_scope_alloc(scope, PART, &member));
+    OK(cupool_pointer_mark_exported(member));
+    read_later(reader, member, rig->a);
+    OK(cupool_scope_free(scope, member));
+    OK(cupool_scope_alloc(scope, PART, &member));
+    set_bytes(member, 9, PART, rig->a);
+    uint32_t done = 0;
+    for (int i = 0; i < 100 && !done; i++)
+        OK(cupool_stream_query(rig->a, &done));
+    CHECK(!done);
+    expect_sevens(rig, reader);
+    OK(cupool_release(scope));
+    OK(cupool_release(options.workspace));
 }
 
 static void export_and_release(const Rig *rig, uint64_t bytes) {

@@ -554,7 +554,8 @@ class Allocator final : public CUDAAllocator {
         if (ended.had_blocks)
             gpus[device].last_ended = id;
         lock.unlock();
-        cupool_release(ended.heap);
+        for (cupool_handle handle : ended.handles)
+            cupool_release(handle);
     }
 
     int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <thread>
+#include <utility>
 
 namespace cupool {
 
@@ -52,7 +53,7 @@ class PrivatePools {
     }
 
     struct Ended {
-        cupool_graph_heap heap = 0; // for the caller to release, once it holds no lock
+        std::vector<cupool_handle> handles; // for the caller to release, once it holds no lock
         bool had_blocks = false;
     };
 
@@ -61,7 +62,11 @@ class PrivatePools {
         TORCH_CHECK(found != entries.end(), "cupool has no private pool of that id to release");
         if (--found->second.use_count)
             return {};
-        Ended ended{found->second.heap, !found->second.addresses.empty()};
+        Ended ended{{found->second.heap}, !found->second.addresses.empty()};
+        // A capture that failed may not have ended its filter.
+        for (Filter &filter : filters)
+            if (filter.key == found->first)
+                ended.handles.push_back(std::exchange(filter.announcement, 0));
         entries.erase(found);
         return ended;
     }

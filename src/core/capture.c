@@ -135,8 +135,8 @@ CUresult capture_follow(Stream *stream, Capture **out) {
     if (capture)
         capture->timeline.refs++;
     lock_drop(&stream->lock);
-    if (is_new && !(result = capture_on_death(capture, stream->device, on_graph_death, capture)))
-        tell_other_records(stream, capture);
+    if (is_new)
+        result = capture_on_death(capture, stream->device, on_graph_death, capture);
     /* The record has ended, so the next call must make another. */
     if (result) {
         lock_take(&stream->lock);
@@ -146,7 +146,11 @@ CUresult capture_follow(Stream *stream, Capture **out) {
         capture_drop(current ? capture : NULL);
         return result;
     }
+    /* NOLINTBEGIN(clang-analyzer-unix.Malloc): the caller's ref keeps the record alive. */
+    if (is_new)
+        tell_other_records(stream, capture);
     return capture ? reserve_use(capture) : RESULT_NO_RECORD;
+    /* NOLINTEND(clang-analyzer-unix.Malloc) */
 }
 
 /* The question never waits, so it may be asked under the lock. */

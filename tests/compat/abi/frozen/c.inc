@@ -307,3 +307,10 @@ FIELD(cupool_segment_info, idle_blocks, 72, uint64_t)
 FUNCTION(cupool_graph_heap_create, cupool_status, (uint32_t, cupool_graph_heap *))
 FUNCTION(cupool_graph_heap_join, cupool_status, (cupool_graph_heap, cupool_stream))
 FUNCTION(cupool_pool_list_segments, cupool_status, (cupool_pool, cupool_segment_info *, uint64_t, uint64_t *))
+
+/* Since 0.4 */
+TYPE(cupool_announcement, uint64_t)
+CONSTANT(CUPOOL_POOL_UNMARKED_STREAMS, 1024U)
+FUNCTION(cupool_device_announce_capture, cupool_status, (cupool_device, cupool_announcement *))
+FUNCTION(cupool_pointer_mark_exported, cupool_status, (cupool_ptr))
+FUNCTION(cupool_buffer_mark_exported, cupool_status, (cupool_buffer))

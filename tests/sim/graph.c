@@ -73,8 +73,10 @@ static void *run_deaths(void *unused) {
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
         sim_lock();
         for (CUuserObject object; (object = LIST_POP(struct CUuserObjectObject, &deaths.objects));
-             free(object))
+             free(object)) {
+            SHOW_ORDER(acquire, &deaths);
             object->destroy(object->data);
+        }
         more = deaths.late;
         sim_leave(NULL);
     }
@@ -92,6 +94,7 @@ void graphs_delay_deaths(bool late) {
 
 static void destroy_object(CUuserObject object) {
     if (deaths.late) {
+        SHOW_ORDER(release, &deaths);
         list_append(&deaths.objects, &object->link);
         return;
     }

@@ -8,16 +8,6 @@ static List busy, spare;
 
 /* A host function runs on whichever thread is in the simulator. ThreadSanitizer is shown only that
  * it comes before the next one, and before whatever follows a wait. */
-#ifdef __linux__
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the runtime's names. */
-__attribute__((weak)) void __tsan_acquire(void *address);
-__attribute__((weak)) void __tsan_release(void *address);
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-#define SHOW_ORDER(step) (__tsan_##step ? __tsan_##step(&busy) : (void)0)
-#else
-#define SHOW_ORDER(step) (void)0
-#endif
-
 static void run(const Op *op) {
     if (op->kind != OP_CALL) {
         managed_set_gpu_working(true);
@@ -25,9 +15,9 @@ static void run(const Op *op) {
         managed_set_gpu_working(false);
         return;
     }
-    SHOW_ORDER(acquire);
+    SHOW_ORDER(acquire, &busy);
     op->function(op->argument);
-    SHOW_ORDER(release);
+    SHOW_ORDER(release, &busy);
 }
 
 Queue *queue_new(Context *context) {
@@ -181,7 +171,7 @@ static void see(Point point) {
 }
 
 static CUresult outcome(Point point) {
-    SHOW_ORDER(acquire);
+    SHOW_ORDER(acquire, &busy);
     return point.queue && point.count > point.queue->first ? point.queue->context->sticky
                                                            : CUDA_SUCCESS;
 }

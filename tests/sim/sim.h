@@ -144,6 +144,18 @@ uint32_t sim_random(uint32_t below);
 uint64_t sim_new_id(void);
 void sim_reseed(void);
 
+/* The simulator's lock is hidden from ThreadSanitizer. This shows it an order that the driver does
+ * promise, from a release of an address to a later acquire. */
+#ifdef __linux__
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the runtime's names. */
+__attribute__((weak)) void __tsan_acquire(void *address);
+__attribute__((weak)) void __tsan_release(void *address);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+#define SHOW_ORDER(step, address) (__tsan_##step ? __tsan_##step(address) : (void)0)
+#else
+#define SHOW_ORDER(step, address) (void)0
+#endif
+
 /* Takes the lock outside a driver call. sim_leave drops it. */
 void sim_lock(void);
 

@@ -112,15 +112,26 @@ static bool sweep(const Scenario *scenario) {
     }
 }
 
-int main(int argc, char **argv) {
+static bool sweep_every_fault(const Scenario *scenario) {
     bool passed = true;
-    unsigned swept = 0;
-    (void)setvbuf(stdout, NULL, _IONBF, 0);
+    for (fault = faults; fault < faults + sizeof faults / sizeof *faults; fault++)
+        passed = sweep(scenario) && passed;
+    return passed;
+}
+
+/* A run mostly sleeps until its released pool may go, so the scenarios run side by side. */
+int main(int argc, char **argv) {
+    unsigned started = 0;
+    unsigned passed = 0;
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
     for (const Scenario *scenario = scenarios; scenario->name; scenario++) {
         if (argc > 1 && strcmp(argv[1], scenario->name) != 0)
             continue;
-        for (fault = faults; fault < faults + sizeof faults / sizeof *faults; fault++, swept++)
-            passed = sweep(scenario) && passed;
+        started++;
+        if (fork() == 0)
+            exit(!sweep_every_fault(scenario));
     }
-    return !passed || !swept;
+    for (int status; wait(&status) > 0;)
+        passed += status == 0;
+    return !started || passed != started;
 }

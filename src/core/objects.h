@@ -269,8 +269,8 @@ struct Pool {
     /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
     _Atomic uint32_t flags, arena_count;
-    _Atomic uint32_t
-        holders; /* its handles, and its device if that keeps it; see arena_has_promise */
+    /* Its handles, and its device if that keeps it; see arena_has_promise. */
+    _Atomic uint32_t holders;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
     /* What the caller set. headroom_bytes is the larger of the two. */
@@ -349,8 +349,8 @@ struct Arena {
     uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
-    uint64_t
-        lapsed_at; /* alloc_count plus 1 when its pool was last released; see arena_has_promise */
+    /* alloc_count plus 1 when its pool was last released; see arena_has_promise. */
+    uint64_t lapsed_at;
     uint64_t folded_peak; /* peak_live_bytes before the last fold */
     Link link;            /* in the pool, under registry_lock */
     Heap heap;

@@ -64,6 +64,19 @@ void device_drop_ref(Device *device) {
         destroy_unless_busy(device);
 }
 
+Device *device_next(Device *after, bool (*accepts)(Device *, const void *), const void *argument) {
+    lock_take(&registry_lock);
+    Device *device = after ? LIST_NEXT(Device, after) : LIST_FIRST(Device, &devices);
+    while (device && !accepts(device, argument))
+        device = LIST_NEXT(Device, device);
+    if (device)
+        device->refs++;
+    lock_drop(&registry_lock);
+    if (after)
+        device_drop_ref(after);
+    return device;
+}
+
 static bool finish_closed_device(Cleanup *item, CleanupRun run) {
     Device *device = CONTAINER_OF(Device, cleanup, item);
     cleanup_run(run.call, device, AT_SYNC);

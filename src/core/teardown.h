@@ -15,6 +15,10 @@ void device_evict_ranges(Device *device);
 
 void device_drop_ref(Device *device);
 
+/* Walks the devices that a test accepts, starting from null. The test runs under registry_lock. It
+ * moves a ref from each device to the next, so the walk must go on to its end. */
+Device *device_next(Device *after, bool (*accepts)(Device *, const void *), const void *argument);
+
 /* Destroys a device that is on no list. */
 void device_destroy(Device *device);
 

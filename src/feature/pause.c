@@ -68,26 +68,16 @@ static bool open_stream(Call *call, Pool *pool) {
 
 /* ---- Pausing ---- */
 
-/* Walks the devices that may have work on the pool's blocks, starting from null. It moves a ref
- * from each to the next, so the walk must go on to its end. */
-static Device *next_user(const Pool *pool, Device *after) {
-    lock_take(&registry_lock);
-    Device *device = after ? LIST_NEXT(Device, after) : LIST_FIRST(Device, &devices);
-    while (device &&
-           (!device_is_gpu(device) ||
-            !(pool->used_elsewhere || device->info.ordinal == pool->device->info.ordinal)))
-        device = LIST_NEXT(Device, device);
-    if (device)
-        device->refs++;
-    lock_drop(&registry_lock);
-    if (after)
-        device_drop_ref(after);
-    return device;
+/* Whether the device may have work on the pool's blocks. */
+static bool may_use(Device *device, const void *argument) {
+    const Pool *pool = argument;
+    return device_is_gpu(device) &&
+           (pool->used_elsewhere || device->info.ordinal == pool->device->info.ordinal);
 }
 
 static bool check_no_capture(Call *call, const Pool *pool) {
     bool capturing = false;
-    for (Device *device = NULL; (device = next_user(pool, device));)
+    for (Device *device = NULL; (device = device_next(device, may_use, pool));)
         capturing =
             capturing || (!device_check(device) && device_is_capturing(call, device, false));
     return !capturing ||
@@ -103,7 +93,7 @@ static bool wait_for_work(Call *call, const Pool *pool) {
     if (!check_no_capture(call, pool))
         return false;
     CUresult failure = CUDA_SUCCESS;
-    for (Device *device = NULL; (device = next_user(pool, device));) {
+    for (Device *device = NULL; (device = device_next(device, may_use, pool));) {
         CUresult result = device_check(device);
         if (!result)
             result = gpu_wait(call, device);

@@ -200,7 +200,8 @@ void settle_after_sync(Call *call, bool wants_idle) {
 }
 
 /* Under registry_lock. */
-static bool is_closed_and_waiting(Device *device) {
+static bool is_closed_and_waiting(Device *device, const void *unused) {
+    (void)unused;
     if (device->users || !device_is_gpu(device))
         return false;
     bool waiting = device->gpu.waiting_bytes;
@@ -210,20 +211,9 @@ static bool is_closed_and_waiting(Device *device) {
     return waiting;
 }
 
-/* The walk moves a ref from each device to the next. */
 void settle_closed_devices(Call *call) {
-    for (Device *device = NULL, *before = NULL; process_is_running(); before = device) {
-        lock_take(&registry_lock);
-        device = before ? LIST_NEXT(Device, before) : LIST_FIRST(Device, &devices);
-        while (device && !is_closed_and_waiting(device))
-            device = LIST_NEXT(Device, device);
-        if (device)
-            device->refs++;
-        lock_drop(&registry_lock);
-        if (before)
-            device_drop_ref(before);
-        if (!device)
-            return;
+    Device *device = NULL;
+    while (process_is_running() && (device = device_next(device, is_closed_and_waiting, NULL))) {
         settle_all(call, device);
         drain_scheduled(call);
     }

@@ -175,8 +175,9 @@ bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **ou
     if (exists && !stream_is_capturing(stream))
         return true;
     cuuint64_t id = exists ? id_under_way(stream) : 0;
+    /* An announcement that has ended proves nothing here, since it may have been another's. */
     if (!id) {
-        *out = capture_may_be_open(seen, stream->device) ? seen : NULL;
+        *out = seen && !timeline_has_ended(&seen->timeline) ? seen : NULL;
         return true;
     }
     *out = find_or_add(stream, id);

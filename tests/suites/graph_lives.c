@@ -99,6 +99,23 @@ GPU_TEST(graph_lives, a_borrowed_stream_may_be_named_by_a_handle_from_inside_the
     NATIVE(cuStreamDestroy(native));
 }
 
+GPU_TEST(graph_lives, the_end_of_an_announcement_for_another_capture_ends_no_hold) {
+    CUstream native = new_native_stream();
+    cupool_stream stream = borrow(rig, native, 0);
+    cupool_ptr ptr = raw_on(rig, stream, 4096);
+    cupool_announcement others;
+    OK(cupool_device_announce_capture(rig->device, &others));
+    capture_begin(native);
+    OK(cupool_stream_flush(stream));
+    OK(cupool_release(others));
+    OK(cupool_free(ptr, 0));
+    CUgraphExec executable = instantiate(capture_end(native, 0));
+    EQUAL(stats_of(rig->pool).queued_bytes, 4096);
+    OK(cupool_release(stream));
+    destroy_and_see_memory_return(rig, executable);
+    NATIVE(cuStreamDestroy(native));
+}
+
 /* The GPU's timeline says nothing of captured work. */
 GPU_TEST(graph_lives, an_exported_temporary_is_not_reused_in_its_capture) {
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});

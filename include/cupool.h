@@ -186,8 +186,9 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
  * that nobody announced, it records no more such events. An allocation or a wrap then waits for the
  * GPU instead, once much memory does. */
 
-/* Says that a capture is about to begin in the device's context, on any stream. No call spoils it
- * until the announcement is released. */
+/* Says that the calling thread is about to begin a capture in the device's context, on any stream.
+ * No call spoils it until the announcement is released. Any thread may release it, once all of
+ * this thread's captures have ended. */
 CUPOOL_API cupool_status cupool_device_announce_capture(cupool_device device,
                                                         cupool_announcement *out);
 

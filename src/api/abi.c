@@ -190,13 +190,15 @@ static void add_user(Kind kind, void *object) {
         ((Hook *)object)->users++;
     else if (kind == KIND_GRAPH_HEAP)
         ((GraphHeap *)object)->users++;
+    else if (kind == KIND_ANNOUNCEMENT)
+        ((Announcement *)object)->users++;
     else
         ((Device *)object)->users++;
 }
 
 void drop_user(Call *call, Kind kind, void *object) {
-    if (kind == KIND_ANNOUNCEMENT)
-        ((Device *)object)->gpu.announced_captures--;
+    if (kind == KIND_ANNOUNCEMENT && !(object = announcement_drop_user(object)))
+        return;
     if (kind == KIND_STREAM)
         stream_drop_user(call, object);
     else if (kind == KIND_POOL)
@@ -287,7 +289,9 @@ Device *device_of(Kind kind, void *object) {
         return ((Pool *)object)->device;
     if (kind == KIND_EVENT)
         return ((Event *)object)->device;
-    return kind == KIND_DEVICE || kind == KIND_ANNOUNCEMENT ? object : NULL;
+    if (kind == KIND_ANNOUNCEMENT)
+        return ((Announcement *)object)->device;
+    return kind == KIND_DEVICE ? object : NULL;
 }
 
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
@@ -298,8 +302,6 @@ void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
     Lock *guard = stream ? &stream->lock : &registry_lock;
     if (kind == KIND_POOL)
         ((Pool *)object)->holders++;
-    if (kind == KIND_ANNOUNCEMENT)
-        gpu_announce_capture(object);
     WITH_LOCK (guard)
         *out = slot_issue(call->slot, kind, device && device_is_gpu(device), guard, object);
     call->slot = NULL;

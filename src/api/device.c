@@ -2,6 +2,7 @@
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "api/fork.h"
+#include "core/gpu_timeline.h"
 #include "core/pool_create.h"
 #include "feature/leaks.h"
 
@@ -81,7 +82,7 @@ cupool_status cupool_device_default_stream(cupool_device device, cupool_stream *
 
 cupool_status cupool_device_announce_capture(cupool_device device, cupool_announcement *out) {
     BEGIN_CALL(call, __func__);
-    if (reserve_handle(call, out))
-        issue_handle(call, KIND_ANNOUNCEMENT, use_object(call, device, KIND_DEVICE), out);
+    if (reserve_handle(call, out) && use_device(call, device))
+        issue_handle(call, KIND_ANNOUNCEMENT, announcement_create(call, call->device), out);
     return call_end(call);
 }

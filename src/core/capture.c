@@ -175,7 +175,8 @@ bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **ou
     if (exists && !stream_is_capturing(stream))
         return true;
     cuuint64_t id = exists ? id_under_way(stream) : 0;
-    /* An announcement that has ended proves nothing here, since it may have been another's. */
+    /* An announcement that has ended proves nothing here, since it may have been another
+     * capture's. */
     if (!id) {
         *out = seen && !timeline_has_ended(&seen->timeline) ? seen : NULL;
         return true;

@@ -1,6 +1,9 @@
 #include "core/gpu_timeline.h"
 
+#include "base/process.h"
 #include "core/stream.h"
+
+#include <stdlib.h>
 
 static uint64_t next_epoch(Device *device) {
     lock_take(&registry_lock);
@@ -31,16 +34,40 @@ static void complete(Call *call, Device *device, uint64_t epoch, bool by_sync) {
 }
 
 bool gpu_note_capture(Device *device) {
-    bool announced = device->gpu.announced_captures;
-    if (!announced)
+    if (!device->gpu.announced_captures)
         device->gpu.had_unannounced_capture = true;
-    return announced;
+    bool announced_here = false;
+    lock_take(&table_lock);
+    LIST_FOR_EACH (Announcement, announcement, &device->gpu.announcements)
+        announced_here |= announcement->thread == thread_serial();
+    lock_drop(&table_lock);
+    return announced_here;
 }
 
-void gpu_announce_capture(Device *device) {
+Announcement *announcement_create(Call *call, Device *device) {
+    Announcement *announcement = call_alloc(call, sizeof *announcement);
+    if (!announcement)
+        return NULL;
+    *announcement = (Announcement){.device = device, .thread = thread_serial(), .users = 1};
+    WITH_LOCK (&registry_lock)
+        device->users++;
+    WITH_LOCK (&table_lock)
+        list_append(&device->gpu.announcements, &announcement->link);
     mutex_take(&device->gpu.mutex);
     device->gpu.announced_captures++;
     os_mutex_drop(&device->gpu.mutex);
+    return announcement;
+}
+
+Device *announcement_drop_user(Announcement *announcement) {
+    if (--announcement->users)
+        return NULL;
+    Device *device = announcement->device;
+    WITH_LOCK (&table_lock)
+        list_remove(&device->gpu.announcements, &announcement->link);
+    device->gpu.announced_captures--;
+    free(announcement);
+    return device;
 }
 
 /* Under the mutex. */

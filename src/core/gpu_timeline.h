@@ -40,8 +40,13 @@ CUresult gpu_wait(Call *call, Device *device);
  * leaves recorded false if a capture is known of, or the driver is older than CUDA 12.5. */
 CUresult gpu_record(Call *call, Device *device, CUevent event, bool *recorded);
 
-/* Once this has returned, no fence is recorded until announced_captures has been lowered again. */
-void gpu_announce_capture(Device *device);
+/* Once this has returned, no fence is recorded until the announcement has lost its users. */
+Announcement *announcement_create(Call *call, Device *device);
 
-/* Notes that a call has met a capture, and returns whether it was announced. It takes no lock. */
+/* After the last user it returns the device, of which the caller is then to drop a user. */
+Device *announcement_drop_user(Announcement *announcement);
+
+/* Notes that a call has met a capture. Returns whether the calling thread has announced it, since
+ * the end of another thread's announcement says nothing about this capture. The caller may hold a
+ * stream's lock. */
 bool gpu_note_capture(Device *device);

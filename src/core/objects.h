@@ -41,12 +41,21 @@ typedef struct GpuTimeline {
     _Atomic uint64_t fenced_epoch; /* that the fence completes */
     _Atomic uint32_t announced_captures;
     atomic_bool had_unannounced_capture;
+    List announcements; /* under table_lock */
 
     /* Under table_lock: exported blocks, and retired segments as their single blocks, that wait for
      * the timeline. Their size may be read anywhere. */
     BlockQueue waiting;
     _Atomic uint64_t waiting_bytes;
 } GpuTimeline;
+
+/* Says that a thread's captures are under way. It is a user of its device. */
+typedef struct Announcement {
+    Link link;
+    Device *device;
+    uint64_t thread;
+    _Atomic uint32_t users;
+} Announcement;
 
 struct Device {
     /* Fixed. */
@@ -135,7 +144,7 @@ typedef struct Capture {
     Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
     /* A release cannot fail for want of memory, so the use that it may need is allocated ahead. */
     struct StreamUse *_Atomic reserved_use;
-    bool announced;                  /* the program will say when the capture has ended */
+    bool announced;                  /* the program will say when this capture has ended */
     struct Capture *next_unattached; /* under its stream's lock */
 } Capture;
 

@@ -1,6 +1,8 @@
 /* Waiting for the whole GPU beside a capture, which must stay valid. */
 #include "rig.h"
 
+#include <pthread.h>
+
 #define BYTES (64 * MIB)
 
 /* How much cupool knows of the capture. */
@@ -132,6 +134,23 @@ GPU_TEST(spoiling, growth_spares_an_announced_capture_and_goes_on_asking_after_i
     OK(cupool_release(shared));
     grow_past_an_export(rig);
     EQUAL(stats_of(rig->pool).queued_bytes, 0);
+}
+
+static void *announce(void *rig) {
+    static cupool_announcement announcement;
+    OK(cupool_device_announce_capture(((Rig *)rig)->device, &announcement));
+    return &announcement;
+}
+
+GPU_TEST(spoiling, growth_spares_a_named_capture_that_outlasts_another_threads_announcement) {
+    pthread_t thread;
+    void *announcement;
+    EQUAL(pthread_create(&thread, NULL, announce, rig), 0);
+    EQUAL(pthread_join(thread, &announcement), 0);
+    Scene scene = scene_begin(rig, NAMED, BYTES);
+    OK(cupool_release(*(cupool_announcement *)announcement));
+    grow_past_an_export(rig);
+    scene_end(rig, scene);
 }
 
 static void grow_after_one_capture(Rig *rig, Sight first) {

@@ -8,28 +8,11 @@ Provider *attempt_provider(const AllocAttempt *attempt) {
     return attempt->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
 }
 
-/* Allocates memory that any stream may use at once, by waiting for it. The driver may make the
- * allocating stream wait for other streams' frees. That must never hold up the device's free
- * stream, so this makes a stream for the purpose. */
-static CUresult alloc_on_side_stream(Provider *provider, uint64_t *bytes, uint64_t *base) {
-    CUstream stream;
-    CUresult result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
-    if (result)
-        return result;
-    result = provider->ops->alloc(provider, bytes, stream, base);
-    if (!result) {
-        result = driver.cuStreamSynchronize(stream);
-        if (result)
-            provider->ops->free(provider, *base, *bytes, stream);
-    }
-    driver.cuStreamDestroy(stream);
-    return result;
-}
-
 static CUresult alloc_unchecked(const AllocAttempt *attempt, uint64_t *bytes, uint64_t *base) {
     Provider *provider = attempt_provider(attempt);
     return attempt->on_side_stream && provider->ops != &pages_ops
-               ? alloc_on_side_stream(provider, bytes, base)
+               ? provider_alloc_finished(provider, attempt->arena->stream->device->free_stream,
+                                         bytes, base)
                : provider->ops->alloc(provider, bytes, attempt->arena->stream->native, base);
 }
 

@@ -3,6 +3,7 @@
 #include "alloc/grow_range.h"
 #include "alloc/handover.h"
 #include "alloc/host_blocks.h"
+#include "core/capture.h"
 #include "core/device.h"
 #include "core/giving.h"
 #include "core/segment.h"
@@ -118,6 +119,8 @@ static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
         return block;
     if (arena->graph_heap && arena->graph_heap->shared)
         graph_uses_end_in_heap(call, arena);
+    if (call->capture)
+        captures_await_deaths(call, pool->device);
     settle_poll(call, pool->device);
     /* A direct pool comes here often, so it looks at other streams only when it must. */
     if (cached || call->capture || pool->queued_bytes || pool->device->gpu.waiting_bytes) {

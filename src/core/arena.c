@@ -62,12 +62,6 @@ Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap) {
     return arena;
 }
 
-/* A driver pool keeps freed memory until a sync has seen the free. */
-static bool has_unsynced_frees(const Arena *arena) {
-    const Stream *stream = arena->stream;
-    return arena->pool->provider.native && stream->last_free_epoch >= stream->synced_epoch;
-}
-
 /* Whether an arena is empty, and no call is likely to allocate from it again. */
 static bool is_spent(const Arena *arena) {
     const Pool *pool = arena->pool;
@@ -78,7 +72,7 @@ static bool is_spent(const Arena *arena) {
      * exist lets the next trim sync that stream, where it would otherwise wait for the whole
      * context. */
     return pool->closed || stream->owned ||
-           !(has_unsynced_frees(arena) && stream_outlives_blocks(stream));
+           !(arena_has_unsynced_frees(arena) && stream_outlives_blocks(stream));
 }
 
 void arena_drop_ref(Call *call, Arena *arena) {
@@ -114,10 +108,10 @@ void arenas_prune(Stream *stream) {
             stream->refs--; /* never the last, since the caller holds one */
             list_remove(&pool->arenas, &arena->link);
             pool->arena_count--;
-            if (!stream->owned && has_unsynced_frees(arena))
+            if (!stream->owned && arena_has_unsynced_frees(arena))
                 pool->has_unsynced_frees = true;
             /* The pool is about to become a zombie, and the program may never sync this stream. */
-            if (stream->users && pool->closed && has_unsynced_frees(arena)) {
+            if (stream->users && pool->closed && arena_has_unsynced_frees(arena)) {
                 stream->sync_wanted_epoch = stream->timeline.epoch + 1;
                 stream_update_drain_state(stream);
             }

@@ -202,22 +202,32 @@ static void on_marker_death(void *unused) {
     markers_dead++;
 }
 
-static CUresult send_marker(uint64_t *number) {
-    CUuserObject marker;
-    CUresult result = driver.cuUserObjectCreate(&marker, &markers_dead, on_marker_death, 1,
-                                                CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+/* Makes, launches and destroys an empty graph. Its death is counted even if that fails. */
+static CUresult send_marker(const Device *device, uint64_t *number) {
+    CUgraph graph;
+    CUgraphExec executable;
+    bool created = false;
+    CUresult result = driver.cuGraphCreate(&graph, 0);
     if (result)
         return result;
-    *number = ++markers_made;
-    return driver.cuUserObjectRelease(marker, 1);
+    result = attach(graph, on_marker_death, &markers_dead, &created);
+    *number = markers_made += created;
+    if (!result)
+        result = driver.cuGraphInstantiateWithFlags(&executable, graph, 0);
+    driver.cuGraphDestroy(graph);
+    if (result)
+        return result;
+    result = driver.cuGraphLaunch(executable, device->free_stream);
+    driver.cuGraphExecDestroy(executable);
+    return result ? result : driver.cuStreamSynchronize(device->free_stream);
 }
 
-/* The driver destroys user objects on a thread of its own, in order. So once an object that is
- * released now has died, so have those of the graphs that were destroyed before. */
-void captures_await_deaths(Device *device) {
+/* The driver destroys launched graphs on a thread of its own, in order. So once a graph that is
+ * destroyed now has died, so have those that were destroyed before. */
+void captures_await_deaths(const Call *call, Device *device) {
     uint64_t number = 0;
-    if (!living_graphs || !device_is_gpu(device) || device_check(device) ||
-        DEVICE_CALL(device, send_marker(&number)))
+    if (living_graphs <= (call->capture != NULL) || !device_is_gpu(device) ||
+        device_check(device) || DEVICE_CALL(device, send_marker(device, &number)))
         return;
     uint64_t deadline = os_now_ns() + MAX_DEATH_WAIT_NS;
     for (unsigned tries = 0; markers_dead < number && os_now_ns() < deadline; tries++)

@@ -30,7 +30,7 @@ CUresult capture_on_death(const Capture *capture, Device *device, CUhostFn on_de
 
 /* The driver reports a graph's death a little after the graph has been destroyed and its launches
  * have finished. This waits for the reports that are due. */
-void captures_await_deaths(Device *device);
+void captures_await_deaths(const Call *call, Device *device);
 
 /* Drops a ref. It does nothing for null. */
 void capture_drop(Capture *capture);

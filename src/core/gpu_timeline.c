@@ -1,6 +1,7 @@
 #include "core/gpu_timeline.h"
 
 #include "base/process.h"
+#include "core/arena.h"
 #include "core/stream.h"
 
 #include <stdlib.h>
@@ -24,6 +25,9 @@ static void complete(Call *call, Device *device, uint64_t epoch, bool by_sync) {
     lock_take(&registry_lock);
     LIST_FOR_EACH (Stream, stream, &device->streams) {
         lock_take(&stream->lock);
+        for (Arena *arena = stream->arenas; arena && by_sync; arena = arena->next)
+            if (arena_has_unsynced_frees(arena))
+                arena->pool->has_unsynced_frees = true;
         stream_complete_locked(stream, epoch, by_sync);
         if (stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first)
             stream_schedule(call, stream);

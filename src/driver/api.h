@@ -45,6 +45,11 @@
     X(cuUserObjectCreate, 11030, (CUuserObject *, void *, CUhostFn, unsigned, unsigned)) \
     X(cuUserObjectRelease, 11030, (CUuserObject, unsigned)) \
     X(cuGraphRetainUserObject, 11030, (CUgraph, CUuserObject, unsigned, unsigned)) \
+    X(cuGraphCreate, 10000, (CUgraph *, unsigned)) \
+    X(cuGraphDestroy, 10000, (CUgraph)) \
+    X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *, CUgraph, unsigned long long)) \
+    X(cuGraphLaunch, 10000, (CUgraphExec, CUstream)) \
+    X(cuGraphExecDestroy, 10000, (CUgraphExec)) \
     X(cuEventCreate, 2000, (CUevent *, unsigned)) \
     X(cuEventDestroy, 4000, (CUevent)) \
     X(cuEventRecord, 2000, (CUevent, CUstream)) \
@@ -199,6 +204,6 @@
 /* Pointers to the driver's own objects. */
 #define DRIVER_OBJECTS(X) \
     X(CUcontext) X(CUstream) X(CUevent) X(CUmemoryPool) X(CUgraph) X(CUgraphNode) X(CUuserObject) \
-    X(CUgreenCtx)
+    X(CUgraphExec) X(CUgreenCtx)
 
 /* clang-format on */

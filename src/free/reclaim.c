@@ -245,25 +245,36 @@ static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t ke
     return device->lost && !provider->ops->trim ? CUDA_SUCCESS : result;
 }
 
-/* Whether the pool has kept more than its blocks account for. */
-static bool has_surplus(Pool *pool, uint64_t keep_bytes) {
+/* What the pool has kept beyond its blocks and keep_bytes. */
+static uint64_t surplus_of(Pool *pool, uint64_t keep_bytes) {
     ProviderUsage usage = pool_usage(pool);
-    return usage.reserved >
-           round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP);
+    return sub_sat(usage.reserved,
+                   round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP));
 }
 
-/* Trims a pool. If memory stays because of unsynchronized frees on streams where the pool no longer
- * has an arena, it waits for the whole GPU and trims again. */
+/* The driver does not count a wait for the whole GPU as a sync of a stream's frees, but it does
+ * reuse their memory. So this allocates that memory, and frees it where a sync can see it. */
+static void move_to_free_stream(Pool *pool, uint64_t bytes) {
+    Device *device = pool->device;
+    Provider *provider = &pool->provider;
+    uint64_t address = 0;
+    if (!DEVICE_CALL(device,
+                     provider_alloc_finished(provider, device->free_stream, &bytes, &address)))
+        DEVICE_CALL(device, provider->ops->free(provider, address, bytes, device->free_stream));
+}
+
+/* Trims a pool. If memory stays because of frees on streams that could not be synchronized, it
+ * waits for the whole GPU and trims again. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
     if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
         return result;
     mutex_take(&device->reclaiming);
-    if (has_surplus(pool, keep_bytes) && atomic_exchange(&pool->has_unsynced_frees, false))
-        result = settle_all(call, device);
-    if (result)
-        pool->has_unsynced_frees = true;
+    if (surplus_of(pool, keep_bytes) && !(result = settle_all(call, device))) {
+        pool->has_unsynced_frees = false;
+        move_to_free_stream(pool, surplus_of(pool, 0));
+    }
     os_mutex_drop(&device->reclaiming);
     return result && !device->lost ? result : trim(call, device, &pool->provider, keep_bytes);
 }
@@ -287,7 +298,7 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
         result = reclaim_round(call, &pass);
         /* A destroyed graph dies when its last launch ends, which may have been in that wait. */
         if (round < ROUNDS / 2)
-            captures_await_deaths(pool->device);
+            captures_await_deaths(call, pool->device);
         graph_uses_complete(call, pool->device);
     }
     os_mutex_drop(&pool->device->reclaiming);

@@ -1,6 +1,8 @@
 /* What the providers share. */
 #include "provider/provider.h"
 
+#include "driver/driver.h"
+
 CUresult provider_destroy(void *provider) {
     const ProviderOps *ops = ((Provider *)provider)->ops;
     return ops->destroy ? ops->destroy(provider) : CUDA_SUCCESS;
@@ -23,4 +25,24 @@ CUresult provider_measure(Provider *provider, ProviderUsage *usage) {
 CUresult provider_reset_peak(Provider *provider) {
     provider->peak = provider->reserved;
     return CUDA_SUCCESS;
+}
+
+/* The driver may make the allocating stream wait for other streams' frees. That must never hold up
+ * the device's free stream, so this makes a stream for the purpose. */
+CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
+                                 uint64_t *address) {
+    CUstream stream;
+    CUresult result = driver.cuStreamSynchronize(free_stream);
+    if (!result)
+        result = driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    if (result)
+        return result;
+    result = provider->ops->alloc(provider, bytes, stream, address);
+    if (!result) {
+        result = driver.cuStreamSynchronize(stream);
+        if (result)
+            provider->ops->free(provider, *address, *bytes, stream);
+    }
+    driver.cuStreamDestroy(stream);
+    return result;
 }

@@ -91,6 +91,11 @@ bool range_cache_has_any(RangeCache *range_cache);
 /* Forgets the ranges without freeing their memory, for a context that is ending or is lost. */
 void range_cache_forget(RangeCache *range_cache);
 
+/* Allocates memory that any stream may use at once, by waiting for it. It first lets the frees on
+ * the device's free stream finish, so that their memory can serve. */
+CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
+                                 uint64_t *address);
+
 /* Calls a Provider's destroy, if it has one. It takes void * to suit driver_without_context. */
 CUresult provider_destroy(void *provider);
 

@@ -124,6 +124,8 @@ def interrupt_at(step, function, *arguments):
             raise KeyboardInterrupt
         return trace
 
+    # Python 3.12 reports no instructions unless some frame asks for them before tracing starts.
+    sys._getframe().f_trace_opcodes = True
     sys.settrace(trace)
     try:
         function(*arguments)

@@ -243,7 +243,10 @@ CUresult cuCtxSynchronize(void) {
     TRY(context_current(&context));
     if (captures_spoil(context, false))
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return context_wait(context);
+    CUresult result = context_wait(context);
+    pools_notice((Point){0});
+    memory_seen();
+    return result;
 }
 
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {

@@ -60,8 +60,8 @@ Graph *capture_with_id(uint64_t id) {
     return NULL;
 }
 
-/* A real driver destroys user objects in order, a little later, on a thread of its own. That would
- * keep a seed from repeating a run, so the simulator does it only while a test asks. */
+/* A real driver destroys graphs' user objects in order, a little later, on a thread of its own.
+ * That would keep a seed from repeating a run, so the simulator does it only while a test asks. */
 static struct {
     bool late;
     List objects;
@@ -203,6 +203,15 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *out) {
     return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
+CUresult cuGraphCreate(CUgraph *out, unsigned flags) {
+    ENTER();
+    (void)flags;
+    *out = sim_new(sizeof **out);
+    **out = (Graph){.id = sim_new_id(), .refs = 1};
+    list_append(&graphs, &(*out)->link);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
     ENTER();
     *count = 0;
@@ -260,7 +269,8 @@ CUresult cuUserObjectRelease(CUuserObject object, unsigned count) {
     ENTER();
     if (count != 1)
         return CUDA_ERROR_INVALID_VALUE;
-    destroy_object(object);
+    object->destroy(object->data);
+    free(object);
     return CUDA_SUCCESS;
 }
 

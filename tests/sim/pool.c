@@ -1,6 +1,7 @@
 /* Stream-ordered pools, and how much of a device they hold. */
 #include "sim.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 /* The second has those that are destroyed and hold nothing. */
@@ -63,10 +64,50 @@ static uint64_t needed_for(Pool *pool, Queue *queue, uint64_t bytes) {
     return steps_for(pool, pool->used + pool->pending + bytes);
 }
 
+/* Frees on a live stream that only a wait for the whole GPU has shown, other than cuCtxSynchronize.
+ * A pool reuses that memory, but does not trim it until a sync of the stream itself. */
+typedef struct Unnoticed {
+    Link link;
+    Point freed;
+    uint64_t bytes;
+} Unnoticed;
+
+void pools_notice(Point point) {
+    LIST_FOR_EACH (Pool, pool, &pools) {
+        LIST_FOR_EACH (Unnoticed, item, &pool->unnoticed) {
+            if (!point.queue ||
+                (item->freed.queue == point.queue && item->freed.count <= point.count)) {
+                list_remove(&pool->unnoticed, &item->link);
+                free(item);
+            }
+        }
+    }
+}
+
+static void reuse_unnoticed(Pool *pool, uint64_t bytes) {
+    LIST_FOR_EACH (Unnoticed, item, &pool->unnoticed) {
+        if (item->bytes > bytes) {
+            item->bytes -= bytes;
+            return;
+        }
+        bytes -= item->bytes;
+        list_remove(&pool->unnoticed, &item->link);
+        free(item);
+    }
+}
+
+static uint64_t unnoticed_bytes(const Pool *pool) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (Unnoticed, item, &pool->unnoticed)
+        bytes += item->bytes;
+    return bytes;
+}
+
 static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
-    uint64_t needed = steps_for(pool, pool->held - (pool->alive ? 0 : pool->finished));
+    uint64_t needed = steps_for(pool, pool->alive ? pool->held + unnoticed_bytes(pool)
+                                                  : pool->held - pool->finished);
     /* Frees that the host has not seen may have reused one another's memory. */
     if (needed > pool->in_use)
         needed = pool->in_use;
@@ -82,11 +123,16 @@ void pools_give_way(int ordinal) {
             shrink(pool, 0);
 }
 
-void memory_seen_on(Queue *queue) {
+void memory_seen_on(Queue *queue, bool noticed) {
     LIST_FOR_EACH (Allocation, allocation, &queue->freed) {
         if (allocation->freed.count > queue->seen)
             break;
         list_remove(&queue->freed, &allocation->link);
+        if (allocation->pool && allocation->pool->alive && !noticed && !queue->closed) {
+            Unnoticed *item = sim_new(sizeof *item);
+            *item = (Unnoticed){.freed = allocation->freed, .bytes = allocation->bytes};
+            list_append(&allocation->pool->unnoticed, &item->link);
+        }
         allocation->freed.queue = NULL;
         if (allocation->pool)
             allocation->pool->finished -= allocation->bytes;
@@ -218,6 +264,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
     if (pool->reserved && pool->used_at > pool->used_in->waited_at && !pool->used_in->sticky)
         misuse("a pool was destroyed with memory reserved, and no wait for the GPU since its use");
     pool->alive = false;
+    reuse_unnoticed(pool, UINT64_MAX);
     for (int peer = 0; peer < SIM_DEVICES; peer++)
         left_granted[pool->ordinal][peer] |= pool->granted[peer];
     if (pool->shareable || pool->imported)
@@ -353,6 +400,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool po
         allocation->place = place;
         allocation->made = queue_end(stream->queue);
         pool->used += bytes;
+        reuse_unnoticed(pool, bytes);
         pool->held += bytes;
         if (pool->shareable)
             share_allocation(allocation);

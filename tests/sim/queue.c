@@ -50,6 +50,7 @@ static void rest_if_all_seen(Queue *queue) {
 
 void queue_close(Queue *queue) {
     queue->closed = true;
+    pools_notice(queue_end(queue));
     rest_if_all_seen(queue);
 }
 
@@ -151,8 +152,11 @@ void queues_drift(void) {
 }
 
 /* To see a point reached is to see all that it waited for. */
-static void see(Point point) {
+static void see(Point point, bool noticed) {
     Queue *queue = point.queue;
+    noticed = noticed && queue != queue->context->joint;
+    if (noticed)
+        pools_notice(point);
     if (queue->seen >= point.count)
         return;
     queue->seen = point.count;
@@ -163,10 +167,10 @@ static void see(Point point) {
         list_move(&queue->waited, &behind, &op->link);
     }
     LIST_FOR_EACH (Op, op, &behind) {
-        see(op->after);
+        see(op->after, noticed);
         free(op);
     }
-    memory_seen_on(queue);
+    memory_seen_on(queue, noticed);
     rest_if_all_seen(queue);
 }
 
@@ -183,7 +187,7 @@ CUresult point_wait(Point point) {
         queues_drift();
     }
     if (point.queue) {
-        see(point);
+        see(point, true);
         memory_seen();
     }
     return outcome(point);

@@ -263,6 +263,7 @@ struct CUmemoryPoolObject {
     uint64_t used_at;        /* an id drawn then */
     bool granted[SIM_DEVICES];
     Placement placement;
+    List unnoticed;
     uint64_t in_use;  /* the most of what is reserved that allocations may have touched */
     uint64_t pending; /* the sum of its allocations' */
                       /* A shared pool's bytes are in a file. */
@@ -385,7 +386,10 @@ void pool_finish_free(Allocation *allocation);
 void pools_give_way(int ordinal);
 
 /* Ends the allocations whose frees the host has now seen. */
-void memory_seen_on(Queue *queue);
+void memory_seen_on(Queue *queue, bool noticed);
+
+/* Lets pools trim what was freed up to a point. A point with no queue stands for all of them. */
+void pools_notice(Point point);
 
 /* After the host has seen work finish: pools let go of memory past their thresholds. */
 void memory_seen(void);

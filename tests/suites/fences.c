@@ -201,7 +201,7 @@ GPU_TEST(fences, ordinary_memory_in_a_capture_is_handed_out_only_once_it_exists)
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE});
     cupool_ptr ptr;
     capture_begin(native_of(rig->a));
-    cu.sim->fail("cuStreamSynchronize", 0, CUDA_ERROR_UNKNOWN);
+    cu.sim->fail("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN);
     FAILS(cupool_alloc(rig->pool, 64, rig->a, &ptr), DRIVER, "(999)");
     NATIVE(cuGraphDestroy(capture_end(native_of(rig->a), 0)));
 }

@@ -137,17 +137,21 @@ static void trim(void *pool, int index) {
     OK(cupool_pool_trim(*(cupool_pool *)pool, 0));
 }
 
+static uint64_t touches_of_captured_graphs(void) {
+    return cu.sim->calls("cuGraphRetainUserObject") - cu.sim->calls("cuGraphCreate");
+}
+
 GPU_TEST(graph_lives, a_finalizer_never_touches_the_graph) {
     need_simulator();
     CUstream native = native_of(rig->a);
     cupool_buffer buffer = buffer_on(rig, rig->a, 4096);
     capture_begin(native);
-    uint64_t touches = cu.sim->calls("cuGraphRetainUserObject");
+    uint64_t touches = touches_of_captured_graphs();
     on_threads(1, release_one, &buffer);
     on_threads(1, trim, &rig->pool);
-    EQUAL(cu.sim->calls("cuGraphRetainUserObject"), touches);
+    EQUAL(touches_of_captured_graphs(), touches);
     OK(cupool_stream_flush(rig->a));
-    EQUAL(cu.sim->calls("cuGraphRetainUserObject"), touches + 1);
+    EQUAL(touches_of_captured_graphs(), touches + 1);
     destroy_and_see_memory_return(rig, instantiate(capture_end(native, 0)));
 }
 
@@ -181,6 +185,8 @@ static CUgraphExec capture_a_temporary(const Rig *rig, cupool_stream stream, CUs
 /* Every call finds its stream capturing. */
 GPU_TEST(graph_lives, capturing_one_graph_after_another_takes_about_ones_memory) {
     enum { UNMARKED = 1, BORROWED = 2, SHARED = 4, TWO_STREAMS = 8 };
+    if (cu.sim)
+        cu.sim->delay_deaths(true);
     for (int ways = 0; ways <= TWO_STREAMS + UNMARKED; ways++) {
         use_pool_with(rig, (cupool_pool_options){
                                .flags = CUPOOL_POOL_ORDINARY_IN_CAPTURE |
@@ -206,6 +212,8 @@ GPU_TEST(graph_lives, capturing_one_graph_after_another_takes_about_ones_memory)
         OK(cupool_release(borrowed));
         NATIVE(cuStreamDestroy(own));
     }
+    if (cu.sim)
+        cu.sim->delay_deaths(false);
 }
 
 GPU_TEST(graph_lives, one_trim_after_a_graph_is_destroyed_gives_all_of_its_memory_back) {

@@ -145,8 +145,8 @@ static void *announce(void *rig) {
 GPU_TEST(spoiling, growth_spares_a_named_capture_that_outlasts_another_threads_announcement) {
     pthread_t thread;
     void *announcement;
-    EQUAL(pthread_create(&thread, NULL, announce, rig), 0);
-    EQUAL(pthread_join(thread, &announcement), 0);
+    CHECK(!pthread_create(&thread, NULL, announce, rig));
+    CHECK(!pthread_join(thread, &announcement));
     Scene scene = scene_begin(rig, NAMED, BYTES);
     OK(cupool_release(*(cupool_announcement *)announcement));
     grow_past_an_export(rig);

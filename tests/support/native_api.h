@@ -12,10 +12,6 @@
     X(cuStreamBeginCapture, 10010, (CUstream, CUstreamCaptureMode)) \
     X(cuStreamEndCapture, 10000, (CUstream, CUgraph *)) \
     X(cuGraphGetNodes, 10000, (CUgraph, CUgraphNode *, size_t *)) \
-    X(cuGraphDestroy, 10000, (CUgraph)) \
-    X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *, CUgraph, unsigned long long)) \
-    X(cuGraphLaunch, 10000, (CUgraphExec, CUstream)) \
-    X(cuGraphExecDestroy, 10000, (CUgraphExec)) \
     X(cuMemRangeGetAttribute, 8000, (void *, size_t, CUmem_range_attribute, CUdeviceptr, size_t)) \
     X(cuDeviceGetDevResource, 12040, (CUdevice, CUdevResource *, CUdevResourceType)) \
     X(cuDevSmResourceSplitByCount, 12040, (CUdevResource *, unsigned *, const CUdevResource *, \
@@ -50,7 +46,7 @@
 
 #define NATIVE_ENUMS(X) X(CUmem_range_attribute) X(CUdevResourceType)
 
-#define NATIVE_OBJECTS(X) X(CUgraphExec) X(CUmodule) X(CUfunction) X(CUdevResourceDesc)
+#define NATIVE_OBJECTS(X) X(CUmodule) X(CUfunction) X(CUdevResourceDesc)
 /* clang-format on */
 
 #endif

@@ -8,7 +8,7 @@ string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" CUPOOL_IS_TOP
 option(CUPOOL_BUILD_TESTS "Build the tests, the benchmark and the examples" ${CUPOOL_IS_TOP_LEVEL})
 option(CUPOOL_INSTALL "Install the header, the libraries and their package files" ${CUPOOL_IS_TOP_LEVEL})
 option(CUPOOL_WERROR "Treat warnings as errors" OFF)
-option(CUPOOL_CHECK_LOCKS "Assert which locks are held, as builds with sanitizers do" OFF)
+option(CUPOOL_CHECK_LOCKS "Assert which locks are held and that pools are sound, as builds with sanitizers do" OFF)
 set(CUPOOL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(CUPOOL_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

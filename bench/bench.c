@@ -185,10 +185,10 @@ int main(int argc, char **argv) {
     bool transfers = take_option(&paths, "--transfers");
     bool contention = take_option(&paths, "--contention");
     bool allocation = take_option(&paths, "--allocation");
-    bool paged = take_option(&paths, "--expandable");
+    bool pages = take_option(&paths, "--expandable");
     bool loads = take_option(&paths, "--loads");
     int count = (int)(argv + argc - paths);
-    if (!count && !transfers && !contention && !paged && !loads) {
+    if (!count && !transfers && !contention && !pages && !loads) {
         (void)fprintf(stderr,
                       "usage: %s [--torch LIBRARY] [--transfers] [--contention] [--allocation] "
                       "[--expandable] [--loads] [TRACE...]\n",
@@ -203,13 +203,13 @@ int main(int argc, char **argv) {
     must(cupool_device_get_info(device, &info));
     printf("%s, CUDA %d.%d driver%s\n", info.name, info.driver_version / 1000,
            info.driver_version % 1000 / 10, has_torch ? "" : "; PyTorch was not measured");
-    if (count && (allocation || !(paged || loads))) {
+    if (count && (allocation || !(pages || loads))) {
         report_traces(paths, count, contenders);
         report_pairs(contenders);
         report_crowded();
         report_threads();
     }
-    if (paged)
+    if (pages)
         report_expandable(torch, paths, count);
     if (loads) {
         Subject subject = subject_start(device);

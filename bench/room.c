@@ -1,6 +1,7 @@
 #include "room.h"
 
 #include "loads/packing.h"
+#include "loads/streams.h"
 #include "loads/turns.h"
 #include "timing.h"
 
@@ -46,12 +47,12 @@ static double time_in_room(Subject *subject, SubjectKind kind, const Trace *trac
 static void report_least_room(Subject *subject, const char *name, Trace trace) {
     uint64_t bare = load_least_room(subject, BARE_DRIVER, &trace);
     uint64_t ours = load_least_room(subject, CUPOOL, &trace);
-    uint64_t paged = load_least_room(subject, EXPANDABLE, &trace);
+    uint64_t expandable = load_least_room(subject, EXPANDABLE, &trace);
     uint64_t tight = bare + bare / 10;
-    if (bare && ours && paged) {
+    if (bare && ours && expandable) {
         printf("| %s | %.0f | %.0f | %.0f | %.2f | %.3f |", name, (double)trace.peak_bytes / MIB,
                (double)bare / MIB, (double)ours / MIB, (double)ours / (double)bare,
-               (double)paged / (double)trace.peak_bytes);
+               (double)expandable / (double)trace.peak_bytes);
         for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++) {
             double ns = time_in_room(subject, kind, &trace, tight);
             if (ns > 0)
@@ -97,28 +98,62 @@ static void report_least_rooms(Subject *subject, char *const *paths, int count) 
 /* ---- Many streams ---- */
 
 static void report_turns(Subject *subject) {
-    const Turns all[] = {{8, GIB, true, false},         {8, GIB, true, true},
-                         {64, 512 * MIB, true, false},  {8, GIB, false, false},
-                         {8, GIB, false, true},         {64, 512 * MIB, false, false},
-                         {256, 512 * MIB, false, false}};
-    printf("\n| streams in turn | live, MiB | frees | sync | reserved / live: driver | cupool "
-           "| expandable |\n|--:|--:|---|---|--:|--:|--:|\n");
+    const Turns all[] = {{8, GIB, true, false},
+                         {64, 512 * MIB, true, false},
+                         {8, GIB, false, false},
+                         {64, 512 * MIB, false, false}};
+    printf(
+        "\n| streams in turn, with no sync | live, MiB | frees | reserved / live: driver | cupool "
+        "| expandable |\n|--:|--:|---|--:|--:|--:|\n");
     for (const Turns *turns = all; turns < all + sizeof all / sizeof *all; turns++) {
         double live = (double)turns->bytes;
-        printf("| %u | %.0f | %s | %s |", turns->streams, live / MIB,
-               turns->named ? "named" : "stream 0", turns->waits ? "native" : "none");
+        printf("| %u | %.0f | %s |", turns->streams, live / MIB,
+               turns->named ? "named" : "stream 0");
         for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++)
             printf(" %.2f |", (double)load_turns(subject, kind, *turns) / live);
         printf("\n");
     }
-    double bare = (double)load_one_block_each(subject, BARE_DRIVER, 32, MIB) / MIB;
-    printf("\n| reserved, MiB | driver | cupool |\n|---|--:|--:|\n| one 1 MiB block on each of 32 "
-           "streams | %.0f | %.0f |\n",
-           bare, (double)load_one_block_each(subject, CUPOOL, 32, MIB) / MIB);
+}
+
+static void report_finished_turns(Subject *subject) {
+    const Turns all[] = {{8, GIB, true, true},
+                         {64, 512 * MIB, true, true},
+                         {8, GIB, false, true},
+                         {64, 512 * MIB, false, true},
+                         {64, 40 * MIB, false, true}};
+    printf(
+        "\n| streams that finish in turn | live, MiB | frees | reserved, over one stream's: driver "
+        "| cupool | expandable |\n|--:|--:|---|--:|--:|--:|\n");
+    for (const Turns *turns = all; turns < all + sizeof all / sizeof *all; turns++) {
+        Turns alone = *turns;
+        alone.streams = 1;
+        printf("| %u | %.0f | %s |", turns->streams, (double)turns->bytes / MIB,
+               turns->named ? "named" : "stream 0");
+        for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++)
+            printf(" %.2f |", (double)load_turns(subject, kind, *turns) /
+                                  (double)load_turns(subject, kind, alone));
+        printf("\n");
+    }
+}
+
+static void report_jobs(Subject *subject) {
+    CUdeviceptr ballast = ballast_take(16 * GIB);
+    printf("\n| jobs that each leave 1 MiB | usable room: driver | cupool | expandable "
+           "|\n|---|--:|--:|--:|\n| 256 on 64 streams |");
+    for (SubjectKind kind = 0; kind < SUBJECT_KINDS; kind++) {
+        subject_open(subject, kind);
+        printf(" %.1f%% |", 100 * load_jobs(subject, 64, 256));
+        subject_close(subject);
+    }
+    printf("\n");
+    ballast_drop(ballast);
 }
 
 void report_room(Subject *subject, char *const *paths, int count) {
     report_turns(subject);
+    report_finished_turns(subject);
+    report_jobs(subject);
+    (void)fflush(stdout);
     /* Taking and dropping ballast is slow in proportion to its size, so most of it stays. */
     CUdeviceptr ballast = ballast_take(32 * GIB);
     report_fills(subject);

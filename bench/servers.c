@@ -1,6 +1,7 @@
 #include "servers.h"
 
 #include "contenders.h"
+#include "loads/streams.h"
 #include "loads/turns.h"
 #include "random.h"
 #include "timing.h"
@@ -149,6 +150,32 @@ static Figures serve_on_threads(Subject *subject) {
     return figures;
 }
 
+/* ---- Many streams, holes and graphs ---- */
+
+static Figures keep_results(Subject *subject) {
+    return finish(subject, load_results(subject, 6000, 4096));
+}
+
+static Figures run_side_by_side(Subject *subject) {
+    return finish(subject, load_side_by_side(subject, 6, 600 * MIB, 30));
+}
+
+static Figures collect_garbage(Subject *subject) {
+    CUdeviceptr ballast = ballast_take(16 * GIB);
+    Collected load = {64, 4500, free_on_device() / 5 * 4, 200000};
+    Figures figures = finish(subject, load_collected(subject, load));
+    ballast_drop(ballast);
+    return figures;
+}
+
+static Figures pair_among_holes(Subject *subject) {
+    return finish(subject, load_holes(subject, 5000, 20000));
+}
+
+static Figures sync_beside_graphs(Subject *subject) {
+    return finish(subject, load_graphs(subject, 3000, 2000));
+}
+
 void report_servers(Subject *subject) {
     static const struct {
         const char *name;
@@ -156,10 +183,14 @@ void report_servers(Subject *subject) {
     } loads[] = {{"a borrowed stream for each request", serve_borrowed_named},
                  {"the same, with frees on stream 0", serve_borrowed_unnamed},
                  {"8 threads that use half of the device", serve_on_threads},
-                 {"64 KiB allocated on one stream, and freed on another", pass_items}};
-    printf("\n| load | µs each: driver | cupool | ratio | expandable | reserved, MiB: driver | "
-           "cupool | expandable "
-           "|\n|---|--:|--:|--:|--:|--:|--:|--:|\n");
+                 {"64 KiB allocated on one stream, and freed on another", pass_items},
+                 {"a stream for each request, 4 KiB kept", keep_results},
+                 {"six independent streams, 600 MiB each", run_side_by_side},
+                 {"finalizers on 64 borrowed streams, at 80% of the room", collect_garbage},
+                 {"a pair among 5,000 holes", pair_among_holes},
+                 {"a pair and a sync beside 3,000 graphs", sync_beside_graphs}};
+    printf("\n| load | µs each: driver | cupool | ratio | expandable | ratio | reserved, MiB: "
+           "driver | cupool | expandable |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n");
     for (size_t i = 0; i < sizeof loads / sizeof *loads; i++) {
         Figures best[SUBJECT_KINDS] = {0};
         for (int round = 0; round < ROUNDS; round++) {
@@ -170,10 +201,11 @@ void report_servers(Subject *subject) {
                     best[kind] = figures;
             }
         }
-        printf("| %s | %.1f | %.1f | %.2f | %.1f | %.0f | %.0f | %.0f |\n", loads[i].name,
+        printf("| %s | %.2f | %.2f | %.2f | %.2f | %.2f | %.0f | %.0f | %.0f |\n", loads[i].name,
                best[BARE_DRIVER].time, best[CUPOOL].time,
                best[CUPOOL].time / best[BARE_DRIVER].time, best[EXPANDABLE].time,
-               best[BARE_DRIVER].reserved_mib, best[CUPOOL].reserved_mib,
-               best[EXPANDABLE].reserved_mib);
+               best[EXPANDABLE].time / best[BARE_DRIVER].time, best[BARE_DRIVER].reserved_mib,
+               best[CUPOOL].reserved_mib, best[EXPANDABLE].reserved_mib);
+        (void)fflush(stdout);
     }
 }

@@ -170,7 +170,11 @@ CUPOOL_API cupool_status cupool_device_get_memory(cupool_device device, uint64_t
  * default pool. */
 CUPOOL_API cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out);
 
-/* The same for pinned memory, named "pinned". */
+/* Makes every default pool that does not exist yet an expandable one, where its GPU allows that and
+ * CUPOOL_EXPANDABLE is not 0. It does not start CUDA, and cannot fail. */
+CUPOOL_API cupool_status cupool_prefer_expandable(void);
+
+/* The device's own pool of pinned memory, named "pinned". */
 CUPOOL_API cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out);
 
 /* The device's default stream: on a GPU, its context's legacy stream. */
@@ -300,32 +304,34 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 
 typedef struct cupool_pool_options {
     uint32_t struct_size;
-    uint32_t flags;             /* CUPOOL_POOL_ bits */
-    const char *name;           /* for messages: UTF-8, at most 127 bytes, copied */
-    uint64_t release_threshold; /* reserved bytes kept across a sync; default all */
-    uint64_t max_idle_bytes;    /* unused bytes kept across a sync; default all */
-    uint64_t max_queued_bytes;  /* past this, alloc waits; default an eighth of the device */
-    uint64_t limit_bytes;       /* the most that may be live, exactly; default no limit */
-    uint64_t spill_bytes;       /* the most that may spill to pinned memory; default none */
-    uint64_t headroom_bytes;    /* the pool does not grow into this much free memory */
-    uint32_t headroom_ppm;      /* the same in millionths of all memory; the larger applies */
-    uint32_t memory;            /* a CUPOOL_MEMORY_ value, fixed; default the device's own */
+    uint32_t flags;              /* CUPOOL_POOL_ bits */
+    const char *name;            /* for messages: UTF-8, at most 127 bytes, copied */
+    uint64_t release_threshold;  /* reserved bytes kept across a sync; default all */
+    uint64_t max_idle_bytes;     /* unused bytes kept across a sync; default all */
+    uint64_t max_queued_bytes;   /* past this, alloc waits; default an eighth of the device */
+    uint64_t limit_bytes;        /* the most that may be live, exactly; default no limit */
+    uint64_t spill_bytes;        /* the most that may spill to pinned memory; default none */
+    uint64_t headroom_bytes;     /* the pool does not grow into this much free memory */
+    uint32_t headroom_ppm;       /* the same in millionths of all memory; the larger applies */
+    uint32_t memory;             /* a CUPOOL_MEMORY_ value, fixed; default the device's own */
+    uint64_t max_reserved_bytes; /* the pool does not grow past this; default no cap */
 } cupool_pool_options;
 
 typedef struct cupool_pool_info {
     uint32_t struct_size;
-    uint32_t flags;             /* CUPOOL_POOL_ bits in force */
-    uint64_t id;                /* unique in the process, never 0 */
-    uint64_t release_threshold; /* in force; UINT64_MAX for all */
-    uint64_t max_idle_bytes;    /* likewise */
-    uint64_t max_queued_bytes;  /* likewise */
-    int32_t ordinal;            /* of its device */
-    uint32_t memory;            /* a CUPOOL_MEMORY_ value */
-    char name[128];             /* UTF-8, terminated */
-    uint64_t limit_bytes;       /* UINT64_MAX for no limit */
-    uint64_t spill_bytes;       /* 0 if the pool does not spill */
-    uint64_t headroom_bytes;    /* as it was set */
-    uint64_t headroom_ppm;      /* likewise */
+    uint32_t flags;              /* CUPOOL_POOL_ bits in force */
+    uint64_t id;                 /* unique in the process, never 0 */
+    uint64_t release_threshold;  /* in force; UINT64_MAX for all */
+    uint64_t max_idle_bytes;     /* likewise */
+    uint64_t max_queued_bytes;   /* likewise */
+    int32_t ordinal;             /* of its device */
+    uint32_t memory;             /* a CUPOOL_MEMORY_ value */
+    char name[128];              /* UTF-8, terminated */
+    uint64_t limit_bytes;        /* UINT64_MAX for no limit */
+    uint64_t spill_bytes;        /* 0 if the pool does not spill */
+    uint64_t headroom_bytes;     /* as it was set */
+    uint64_t headroom_ppm;       /* likewise */
+    uint64_t max_reserved_bytes; /* UINT64_MAX for no cap */
 } cupool_pool_info;
 
 #define CUPOOL_STATS_PAUSED 1u

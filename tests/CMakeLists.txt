@@ -36,7 +36,7 @@ string(REGEX REPLACE "(..)" "0x\\1," PTX "${PTX}")
 file(GENERATE OUTPUT ${KERNELS_FOLDER}/kernels.inc CONTENT "${PTX} 0\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS stress/model/kernels.ptx)
 
-add_library(loads STATIC support/loads/packing.c support/loads/subject.c support/loads/turns.c)
+add_library(loads STATIC support/loads/packing.c support/loads/streams.c support/loads/subject.c support/loads/turns.c)
 target_include_directories(loads PRIVATE ${KERNELS_FOLDER})
 target_link_libraries(loads PUBLIC support cupool)
 
@@ -129,7 +129,7 @@ endif()
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
   add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c unit/cgroup.c
-                        ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c ${INTERNALS}/base/heap_blocks.c
+                        ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c 
                         ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
                         ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)
   target_compile_definitions(test_unit PRIVATE CUPOOL_CHECK_LOCKS)
@@ -186,7 +186,7 @@ if(TARGET gpu_suites)
   add_dependencies(on_gpu cuda_sim exit_child import_child old_client cupool_model
                    demo copies host_memory leaks pause running_out scope sharing)
   # These take most of the time in simulation, and the runs above have them.
-  set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/handover/ -/staging/)
+  set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/stealing/ -/staging/)
   add_run(on_gpu "${CMAKE_CURRENT_SOURCE_DIR}/on_gpu;${PROJECT_BINARY_DIR};--simulated;${slow_tests}"
           CUPOOL_SIM_SEED=4)
   mark_as_repeats(on_gpu)

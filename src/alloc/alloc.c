@@ -1,14 +1,19 @@
 #include "alloc/alloc.h"
 
 #include "alloc/for_graphs.h"
+#include "alloc/grow.h"
+#include "alloc/host_blocks.h"
 #include "alloc/oom.h"
-#include "alloc/pressure.h"
+#include "alloc/shortage.h"
+#include "alloc/steal.h"
+#include "core/capture.h"
 #include "core/label.h"
 #include "core/pool.h"
 #include "core/tracer.h"
 #include "free/drain.h"
 #include "free/free.h"
 #include "free/reclaim.h"
+#include "free/settle.h"
 #include "free/stream_use.h"
 
 #include <inttypes.h>
@@ -16,16 +21,55 @@
 /* Leaves room for any rounding and padding. */
 #define MAX_REQUEST (UINT64_MAX - 64 * MIB)
 
-/* The steps of an allocation, innermost first. Each returns a block with the stream locked.
- * Otherwise it returns null, and has either failed the call or left the reason in the attempt. */
-
-static Block *note_oom(AllocAttempt *attempt, OomCause oom_cause) {
-    attempt->result = CUDA_ERROR_OUT_OF_MEMORY;
-    attempt->oom_cause = oom_cause;
-    return NULL;
+/* Recycles the freed blocks whose streams and graphs have finished with them. */
+static void recycle_finished(Call *call, const Attempt *attempt) {
+    Arena *arena = attempt->arena;
+    Device *device = arena->pool->device;
+    if (arena->graph_heap && arena->graph_heap->shared)
+        graph_uses_end_in_heap(call, arena);
+    if (call->capture)
+        captures_await_deaths(call, device);
+    settle_poll(call, device);
+    graph_uses_complete(call, device);
+    drain_awaited(call, false);
 }
 
-static Block *alloc_within_limit_and_lock(Call *call, AllocAttempt *attempt) {
+/* The ladder: each rung costs more than the one before, and none makes the host wait for device
+ * memory. */
+static Block *climb_and_lock(Call *call, Attempt *attempt) {
+    Arena *arena = attempt->arena;
+    Block *block = NULL;
+
+    /* A direct pool comes here for every block, and has nothing to reuse unless some are queued. */
+    if (attempt->origin != ORIGIN_HEAP && !arena->pool->queued_bytes && !call->capture)
+        return grow_and_lock(call, attempt);
+
+    /* 1. A fit that this stream may use at once. */
+    steal_from_predecessor(call, attempt);
+    if (attempt->origin == ORIGIN_HEAP && arena->host_visible && !attempt->on_side_stream)
+        block = host_blocks_carve_and_lock(call, arena, attempt->bytes, attempt->alignment);
+    if (block || (block = take_fit_and_lock(call, attempt)) || call->status)
+        return block;
+
+    /* 2. Memory that other streams have finished with. */
+    recycle_finished(call, attempt);
+    if ((block = take_fit_and_lock(call, attempt)) || call->status)
+        return block;
+    Donors donors = {0};
+    bool has_fit = steal_finished(call, attempt, &donors);
+
+    /* 3. Past max_queued_bytes, memory that this stream has to wait for on the GPU. */
+    if (!has_fit)
+        steal_queued(call, attempt, &donors);
+    donors_release(call, &donors);
+    if ((block = take_fit_and_lock(call, attempt)) || call->status)
+        return block;
+
+    /* 4. New memory. */
+    return grow_and_lock(call, attempt);
+}
+
+static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
     Arena *arena = attempt->arena;
     Lock *lock = &arena->stream->lock;
     uint64_t bytes = attempt->bytes;
@@ -35,11 +79,12 @@ static Block *alloc_within_limit_and_lock(Call *call, AllocAttempt *attempt) {
     bool admitted = arena_admit(arena, bytes);
     arena->pending_bytes += admitted ? bytes : 0;
     lock_drop(lock);
+    attempt->oom_cause = admitted ? OOM_MEMORY : OOM_LIMIT;
     if (!admitted)
-        return note_oom(attempt, OOM_LIMIT);
+        return NULL;
 
     Block *block =
-        attempt->address ? for_graphs_place_and_lock(call, attempt) : grow_and_lock(call, attempt);
+        attempt->address ? for_graphs_place_and_lock(call, attempt) : climb_and_lock(call, attempt);
     if (!block)
         lock_take(lock);
     arena->pending_bytes -= bytes;
@@ -53,54 +98,30 @@ static Block *alloc_within_limit_and_lock(Call *call, AllocAttempt *attempt) {
     return block;
 }
 
-static bool is_oom(const Call *call, const AllocAttempt *attempt) {
-    return !call->status && attempt->result == CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-/* Tries again after reclaiming, unless that cannot help. A pool's limit counts live bytes, which no
- * wait or trim would lower. */
-static Block *alloc_or_reclaim_and_lock(Call *call, AllocAttempt *attempt) {
+/* 5. Only when there is no room does the host wait, and it climbs again after each remedy. */
+static Block *find_and_lock(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
-    Block *block = alloc_within_limit_and_lock(call, attempt);
-    if (block || !is_oom(call, attempt) || attempt->oom_cause == OOM_LIMIT)
-        return block;
-    attempt->has_run_out = true;
-    if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
+    bool is_too_large = attempt->bytes > min_u64(pool_capacity(pool), HEAP_MAX_BYTES);
+    if (is_too_large || (attempt->bytes > pool->limit_bytes && attempt->origin != ORIGIN_GRAPH)) {
+        attempt->oom_cause = is_too_large ? OOM_CAPACITY : OOM_LIMIT;
         return NULL;
-    attempt->overshot = false;
-    pool->retries++;
-    reclaim(call, pool, true, 0);
-    block = device_ready(call, pool->device) ? alloc_within_limit_and_lock(call, attempt) : NULL;
-    if (block || !attempt->overshot)
-        return block;
-    attempt->overshot = false;
-    reclaim(call, pool, false, 0);
-    return NULL;
-}
-
-static Block *alloc_under_pressure_and_lock(Call *call, AllocAttempt *attempt) {
-    Pool *pool = attempt->arena->pool;
-    if (attempt->bytes > min_u64(pool_capacity(pool), HEAP_MAX_BYTES))
-        return note_oom(attempt, OOM_CAPACITY);
-    if (attempt->bytes > pool->limit_bytes && attempt->origin != ORIGIN_GRAPH)
-        return note_oom(attempt, OOM_LIMIT);
-    Pressure pressure = {0};
-    Block *block = alloc_or_reclaim_and_lock(call, attempt);
-    while (!block && is_oom(call, attempt) && pressure_relieve(pool, attempt->bytes, &pressure) &&
-           device_ready(call, pool->device)) {
-        /* A release callback that is due may free blocks of this pool. */
-        drain_named(call, RETIRE_NONE);
-        drain_schedule_orphans(call, VISITS_PER_GROWTH);
-        drain_scheduled(call);
-        block = alloc_or_reclaim_and_lock(call, attempt);
     }
-    pressure_end(pool, &pressure);
+    attempt->fit = heap_fit(attempt->bytes, attempt->alignment);
+    Block *block;
+    while (!(block = climb_within_limit_and_lock(call, attempt)) && !call->status &&
+           shortage_relieve(call, attempt))
+        continue;
+    pressure_end(pool, &attempt->pressure);
+    if (!block)
+        shortage_give_up(attempt);
+    else if (attempt->is_short && !attempt->arena->graph_heap)
+        take_back_holes(attempt->arena);
     return block;
 }
 
 /* Serves the request from host memory. The attempt keeps the reason why it had to spill, for the
  * message if this fails too. */
-static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
+static Block *spill_and_lock(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     uint64_t bytes = attempt->bytes;
     uint64_t before = pool->spilled_bytes;
@@ -114,16 +135,16 @@ static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
     uint64_t pinned = sub_sat(pool->spill.reserved, pool->spill.cached_bytes);
     if (pinned > before && pinned + bytes > pool->spill_bytes)
         reclaim(call, pool, false, UINT64_MAX);
-    AllocAttempt spill = *attempt;
-    spill.has_run_out = true;
+    Attempt spill = *attempt;
+    spill.is_short = true;
     spill.origin = ORIGIN_SPILLED;
+    recycle_finished(call, &spill);
     Block *block = device_ready(call, pool->device) ? grow_and_lock(call, &spill) : NULL;
     if (block) {
         pool->spilled_blocks++;
         pool->spill_count++;
     } else {
         pool->spilled_bytes -= bytes;
-        attempt->result = spill.result;
         attempt->spill_failed = true;
     }
     return block;
@@ -131,7 +152,7 @@ static Block *spill_and_lock(Call *call, AllocAttempt *attempt) {
 
 /* Decides where the block comes from. If that is a graph heap, the attempt moves to its arena, and
  * has a ref on it. */
-static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
+static bool plan(Call *call, Attempt *attempt, BlockState state) {
     Pool *pool = attempt->arena->pool;
     if (attempt->bytes > MAX_REQUEST)
         return FAIL(call, OVERFLOW,
@@ -145,16 +166,16 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
     bool captured = call->access == ACCESS_CAPTURED;
     /* A scope may be released where it cannot add free nodes, so its members are ordinary. */
     bool ordinary = state >= BLOCK_MEMBER || (pool->flags & CUPOOL_POOL_ORDINARY_IN_CAPTURE) ||
-                    pool->provider.ops != &driver_pool_ops;
+                    !pool->provider.ops->remaps;
     GraphHeap *graph_heap = NULL;
     if (!pool_check_running(call, pool) ||
         !for_graphs_choose_heap(call, pool, &ordinary, &graph_heap))
         return false;
     attempt->on_side_stream = captured ? ordinary : call->access == ACCESS_BLOCKED;
-    attempt->origin = graph_heap                 ? ORIGIN_HEAP
-                      : captured && !ordinary    ? ORIGIN_GRAPH
-                      : captured || pool->direct ? ORIGIN_DIRECT
-                                                 : ORIGIN_HEAP;
+    attempt->origin = graph_heap                      ? ORIGIN_HEAP
+                      : captured && !ordinary         ? ORIGIN_GRAPH
+                      : call->capture || pool->direct ? ORIGIN_DIRECT
+                                                      : ORIGIN_HEAP;
     if (attempt->origin == ORIGIN_GRAPH && state == BLOCK_BUFFER)
         return FAIL(call, CAPTURE,
                     "the stream is capturing a graph, whose memory a buffer cannot own; use "
@@ -163,29 +184,21 @@ static bool plan(Call *call, AllocAttempt *attempt, BlockState state) {
 }
 
 /* A graph holds a spilled block only if it was allocated during the capture. */
-static bool may_spill(const Call *call, const AllocAttempt *attempt) {
+static bool may_spill(const Call *call, const Attempt *attempt) {
     return attempt->origin != ORIGIN_GRAPH && !attempt->address &&
            (call->capture || !attempt->arena->graph_heap);
 }
 
-static Block *alloc_as_planned_and_lock(Call *call, AllocAttempt attempt, AllocRequest request) {
+static Block *alloc_as_planned_and_lock(Call *call, Attempt attempt, AllocRequest request) {
     Arena *arena = attempt.arena;
-    Block *block = alloc_under_pressure_and_lock(call, &attempt);
-    Provider *provider = &arena->pool->provider;
-    if (!block && attempt.refused && provider->ops->remaps && !device_check(arena->pool->device))
-        DEVICE_CALL(arena->pool->device, provider->ops->trim(provider, attempt.reserved_before));
-    if (!block && is_oom(call, &attempt) && may_spill(call, &attempt))
+    Block *block = find_and_lock(call, &attempt);
+    if (!block && !call->status && may_spill(call, &attempt))
         block = spill_and_lock(call, &attempt);
-    if (!block) {
-        /* A device that has faulted is not short of memory. */
-        if (is_oom(call, &attempt) && device_ready(call, arena->pool->device))
-            oom_explain(call, &attempt);
-        else if (!call->status && attempt.result == RESULT_PAUSED)
-            pool_fail_paused(call, arena->pool);
-        else if (!call->status)
-            driver_ok(call, attempt.result, "allocate");
+    /* A device that has faulted is not short of memory. */
+    if (!block && !call->status && device_ready(call, arena->pool->device))
+        oom_explain(call, &attempt);
+    if (!block)
         return NULL;
-    }
     block_begin(block, arena->stream, request.bytes, request.state);
     Origin origin = segment_of(block->span)->origin;
     bool single = origin != ORIGIN_HEAP && origin != ORIGIN_GRAPH;
@@ -209,10 +222,10 @@ static Block *leave_arena(Call *call, Arena *arena, Block *block) {
 }
 
 Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request) {
-    AllocAttempt attempt = {.arena = arena,
-                            .bytes = request.bytes,
-                            .alignment = max_u64(request.alignment, HEAP_UNIT),
-                            .address = request.address};
+    Attempt attempt = {.arena = arena,
+                       .bytes = request.bytes,
+                       .alignment = max_u64(request.alignment, HEAP_UNIT),
+                       .address = request.address};
     Block *block = NULL;
     if (plan(call, &attempt, request.state)) {
         block = alloc_as_planned_and_lock(call, attempt, request);

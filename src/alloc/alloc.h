@@ -8,7 +8,7 @@
 static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, BlockState state) {
     block->bytes = bytes;
     block->uses = NULL;
-    block->epoch = stream_epoch_now(stream);
+    block->epoch = device_epoch_now(stream->device);
     block->handle_count = 1;
     block->state = (uint8_t)state;
     block->extras = 0;

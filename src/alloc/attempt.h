@@ -1,36 +1,48 @@
-/* The state of one allocation, and how it takes memory from a provider. */
+/* The state of one allocation. Each of its steps returns a block with the stream locked, or null. A
+ * step that has only found no memory leaves the call as it is, and one that has met any other
+ * trouble fails it. */
 #pragma once
 
-#include "core/objects.h"
+#include "alloc/pressure.h"
 
 /* Why there was no memory. */
-typedef enum { OOM_MEMORY, OOM_CAPACITY, OOM_LIMIT, OOM_HEADROOM, OOM_ADDRESSES } OomCause;
+typedef enum {
+    OOM_MEMORY,
+    OOM_CAPACITY,
+    OOM_LIMIT,
+    OOM_HEADROOM,
+    OOM_MAX_RESERVED,
+    OOM_ADDRESSES
+} OomCause;
 
-typedef struct AllocAttempt {
+/* What an allocation that has found no room does next; see alloc/shortage.h. */
+typedef enum {
+    TAKE_FINISHED,
+    TRIM_RIVALS,
+    WAIT_FOR_OLDEST,
+    WAIT_FOR_GPU,
+    RECLAIM_ALL,
+    RUN_CALLBACKS
+} Remedy;
+
+typedef struct Attempt {
     Arena *arena;
     uint64_t bytes, alignment;
     uint64_t address; /* that the block must have, or 0 */
+    Fit fit;          /* for ORIGIN_HEAP */
     Origin origin;
-    bool on_side_stream; /* a capture forbids enqueueing on the stream */
-    CUresult result;     /* why the last try failed */
+    bool on_side_stream;     /* a capture forbids enqueueing on the stream */
+    uint64_t stranded_bytes; /* about how much is free, but behind other streams' work */
+
     OomCause oom_cause;
-    bool overshot; /* the provider grew into the headroom, and has not been trimmed yet */
+    bool is_short;        /* it has found no room, so the pool grows by as little as will do */
+    uint64_t short_epoch; /* that began then */
+    Remedy remedy;
+    Pressure pressure;
+    bool overshot; /* the provider grew past what the pool may have, and has not been trimmed yet */
     /* A driver pool that refuses a request is left holding all of the device's free memory. So this
      * notes what a cached pool had reserved before the first refusal. */
     bool refused;
     uint64_t reserved_before;
-    bool has_run_out, spill_failed;
-    bool sparing; /* it has overshot or been refused before, so a heap grows by as little as will do
-                   */
-} AllocAttempt;
-
-Provider *attempt_provider(const AllocAttempt *attempt);
-
-/* Gets a range from the provider, or leaves the reason in the attempt. It may raise bytes. */
-bool attempt_alloc_range(AllocAttempt *attempt, uint64_t *bytes, uint64_t *base);
-
-/* Frees such a range, which nothing has used. */
-void attempt_free_range(const AllocAttempt *attempt, uint64_t base, uint64_t bytes);
-
-/* Gives CUDA_ERROR_OUT_OF_MEMORY if the pool would grow into its headroom by that many bytes. */
-CUresult attempt_check_headroom(AllocAttempt *attempt, uint64_t more_bytes);
+    bool spill_failed;
+} Attempt;

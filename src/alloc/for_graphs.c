@@ -1,6 +1,5 @@
 #include "alloc/for_graphs.h"
 
-#include "base/heap_range.h"
 #include "core/address_map.h"
 #include "core/device.h"
 #include "core/graph_heap.h"
@@ -30,13 +29,13 @@ bool for_graphs_choose_heap(Call *call, const Pool *pool, bool *ordinary, GraphH
     return !call->status;
 }
 
-static Block *try_place_and_lock(Call *call, const AllocAttempt *attempt) {
+static Block *try_place_and_lock(Call *call, const Attempt *attempt) {
     Heap *heap = &attempt->arena->heap;
     Segment *segment = segment_lock(attempt->address);
     if (!segment)
         return NULL;
     Block *block = segment->arena == attempt->arena && segment->origin == ORIGIN_HEAP &&
-                           (heap_prepare_claim(heap) || FAIL_NO_RECORD(call))
+                           (heap_prepare(heap) || FAIL_NO_RECORD(call))
                        ? heap_alloc_at(heap, &segment->span, attempt->address, attempt->bytes)
                        : NULL;
     if (!block)
@@ -44,7 +43,7 @@ static Block *try_place_and_lock(Call *call, const AllocAttempt *attempt) {
     return block;
 }
 
-Block *for_graphs_place_and_lock(Call *call, const AllocAttempt *attempt) {
+Block *for_graphs_place_and_lock(Call *call, const Attempt *attempt) {
     graph_uses_end_in_heap(call, attempt->arena);
     Block *block = try_place_and_lock(call, attempt);
     /* The block that was there may still be waiting for its uses. */

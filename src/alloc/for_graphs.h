@@ -9,4 +9,4 @@
 bool for_graphs_choose_heap(Call *call, const Pool *pool, bool *ordinary, GraphHeap **heap);
 
 /* Takes the block at the attempt's address from its arena, or fails the call. */
-Block *for_graphs_place_and_lock(Call *call, const AllocAttempt *attempt);
+Block *for_graphs_place_and_lock(Call *call, const Attempt *attempt);

@@ -1,152 +1,468 @@
 #include "alloc/grow.h"
 
-#include "alloc/grow_range.h"
-#include "alloc/handover.h"
-#include "alloc/host_blocks.h"
-#include "core/capture.h"
-#include "core/device.h"
-#include "core/giving.h"
+#include "alloc/steal.h"
+#include "core/address_map.h"
+#include "core/chunk.h"
+#include "core/fence.h"
+#include "core/pool.h"
+#include "core/pool_stats.h"
 #include "core/segment.h"
 #include "free/drain.h"
-#include "free/reclaim.h"
-#include "free/settle.h"
-#include "free/stream_use.h"
 
-static Block *carve_and_lock(AllocAttempt *attempt) {
-    Arena *arena = attempt->arena;
-    if (attempt->origin != ORIGIN_HEAP)
-        return NULL;
-    lock_take(&arena->stream->lock);
-    Block *block = heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
-    if (!block)
-        lock_drop(&arena->stream->lock);
-    return block;
-}
+/* ---- Asking the provider ---- */
 
-/* Makes the segment for a new range. If that fails the call, it frees the range. */
-static Segment *add_segment_and_lock(Call *call, AllocAttempt *attempt, uint64_t base,
-                                     uint64_t bytes, HeapClass size_class) {
-    Arena *arena = attempt->arena;
-    lock_take(&arena->stream->lock);
-    Segment *segment = segment_create(call, arena->stream, arena, attempt->origin, base, bytes);
-    if (segment && (attempt->origin != ORIGIN_HEAP ||
-                    arena_add_segment(arena, segment, size_class) || FAIL_NO_RECORD(call)))
-        return segment;
-    if (segment)
-        segment_destroy(call, segment);
-    lock_drop(&arena->stream->lock);
-    attempt_free_range(attempt, base, bytes);
-    return NULL;
-}
-
-/* Gets a span's range from the provider. If the best span is refused, the arena gives up all of its
- * idle segments and asks for the least. */
-static bool alloc_span(Call *call, AllocAttempt *attempt, Growth growth, SpanPlan *span,
-                       uint64_t *base) {
+static Provider *provider_of(const Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
-    bool remaps = pool->provider.ops->remaps;
-    ProviderUsage usage = remaps ? pool_usage(pool) : (ProviderUsage){0};
-    if (!attempt->refused)
-        attempt->reserved_before = usage.reserved;
-    if (!attempt->on_side_stream && !pool_is_paged(pool))
-        handover_idle_segments(call, attempt->arena, growth, usage);
-    *span = attempt->sparing ? growth.least : growth.best;
-    if (attempt_alloc_range(attempt, &span->bytes, base))
-        return true;
-    if (attempt->result != CUDA_ERROR_OUT_OF_MEMORY || attempt->overshot)
-        return false;
-    uint64_t retired = 0;
-    if (!attempt->on_side_stream && remaps) {
-        WITH_LOCK (&call->stream->lock)
-            retired = arena_retire(attempt->arena, RETIRE_SPARE, UINT64_MAX);
-        drain_named(call, RETIRE_NONE);
+    return attempt->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
+}
+
+/* Whether a call to the provider has worked. Any failure but a lack of memory fails the call. */
+static bool provided(Call *call, const Attempt *attempt, CUresult result) {
+    if (result == RESULT_PAUSED)
+        return pool_fail_paused(call, attempt->arena->pool);
+    return result != CUDA_ERROR_OUT_OF_MEMORY && driver_ok(call, result, "allocate");
+}
+
+/* How far the pool would pass its bounds, if it reserved so many more bytes. */
+static CUresult measure_lack(Attempt *attempt, uint64_t more_bytes, uint64_t *lack) {
+    Pool *pool = attempt->arena->pool;
+    uint64_t free_bytes = 0;
+    CUresult result = pool_free_bytes(pool, &free_bytes);
+    uint64_t past_room = sub_sat(more_bytes + min_u64(pool->headroom_bytes, INT64_MAX), free_bytes);
+    uint64_t past_cap = sub_sat(pool_usage(pool).reserved + more_bytes, pool->max_reserved_bytes);
+    *lack = max_u64(past_room, past_cap);
+    if (*lack)
+        attempt->oom_cause = past_cap               ? OOM_MAX_RESERVED
+                             : pool->headroom_bytes ? OOM_HEADROOM
+                                                    : OOM_MEMORY;
+    return result ? result : *lack ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static bool has_bounds(const Pool *pool) {
+    return pool->headroom_bytes || pool->max_reserved_bytes != UINT64_MAX;
+}
+
+/* Frees memory that nothing has used. */
+static void undo_alloc(const Attempt *attempt, uint64_t base, uint64_t bytes) {
+    Stream *stream = attempt->arena->stream;
+    CUstream on = attempt->on_side_stream ? stream->device->free_stream : stream->native;
+    DEVICE_CALL(stream->device, provider_undo_alloc(provider_of(attempt), base, bytes, on));
+    WITH_LOCK (&stream->lock)
+        stream->last_free_epoch = stream->device->epoch;
+}
+
+static CUresult alloc_unchecked(const Attempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Provider *provider = provider_of(attempt);
+    const Stream *stream = attempt->arena->stream;
+    return attempt->on_side_stream && provider->ops->stream_ordered
+               ? provider_alloc_finished(provider, stream->device->free_stream, bytes, base)
+               : provider->ops->alloc(provider, bytes, stream->native, base);
+}
+
+/* A provider may grow by more than it is asked for, so the bounds are checked both before and
+ * after. */
+static CUresult alloc_within_bounds(Attempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Pool *pool = attempt->arena->pool;
+    ProviderUsage before = pool_usage(pool);
+    uint64_t more = sub_sat(*bytes, sub_sat(before.reserved, before.used));
+    uint64_t lack;
+    if (pool->provider.ops->remaps)
+        more = round_up(more, DRIVER_POOL_STEP);
+    CUresult result = more ? measure_lack(attempt, more, &lack) : CUDA_SUCCESS;
+    if (result || (result = alloc_unchecked(attempt, bytes, base)))
+        return result;
+    if (pool_usage(pool).reserved > before.reserved && (result = measure_lack(attempt, 0, &lack))) {
+        undo_alloc(attempt, *base, *bytes);
+        attempt->overshot = true;
     }
-    bool worth_it = retired || growth.least.bytes < span->bytes;
-    *span = growth.least;
-    return worth_it && attempt_alloc_range(attempt, &span->bytes, base);
+    return result;
 }
 
-static Block *grow_heap_and_lock(Call *call, AllocAttempt *attempt) {
+/* It may raise bytes. */
+static bool alloc_memory(Call *call, Attempt *attempt, uint64_t *bytes, uint64_t *base) {
+    Pool *pool = attempt->arena->pool;
+    bool is_bounded = has_bounds(pool) && attempt->origin <= ORIGIN_DIRECT;
+    attempt->oom_cause = OOM_MEMORY;
+    CUresult result =
+        DEVICE_CALL(pool->device, is_bounded ? alloc_within_bounds(attempt, bytes, base)
+                                             : alloc_unchecked(attempt, bytes, base));
+    attempt->refused |= result == CUDA_ERROR_OUT_OF_MEMORY;
+    return provided(call, attempt, result);
+}
+
+/* ---- A single block ---- */
+
+static Block *alloc_single_and_lock(Call *call, Attempt *attempt) {
     Arena *arena = attempt->arena;
-    Pool *pool = arena->pool;
-    if (pool_is_paged(pool) && !attempt->on_side_stream)
-        handover_pages(call, arena, attempt->bytes);
-    if (pool_is_paged(pool) &&
-        heap_fit(attempt->bytes, attempt->alignment).size_class == HEAP_LARGE)
-        return grow_range_and_lock(call, attempt);
-    Supply supply = {pool_room(pool), pool->split_bytes, pool->provider.ops->grows_minimally,
-                     arena->graph_heap != NULL};
-    lock_take(&arena->stream->lock);
-    Growth growth = growth_plan(&arena->heap, attempt->bytes, attempt->alignment, supply);
-    lock_drop(&arena->stream->lock);
-
-    SpanPlan span;
-    uint64_t base = 0;
-    if (!alloc_span(call, attempt, growth, &span, &base))
-        return NULL;
-    pool->device->measured_at = 0;
-    if (!add_segment_and_lock(call, attempt, base, span.bytes, span.size_class))
-        return NULL;
-    giving_after_growth(arena);
-    return heap_alloc(&arena->heap, attempt->bytes, attempt->alignment);
-}
-
-static Block *alloc_single_and_lock(Call *call, AllocAttempt *attempt) {
     uint64_t base = 0;
     uint64_t bytes = attempt->bytes + attempt->alignment - HEAP_UNIT;
-    /* The provider may cache the range and later give it to a heap, which counts in whole units. */
-    if (attempt_provider(attempt)->ops->dies_with_context)
+    /* The provider may cache the memory and later give it to a heap, which counts in whole units.
+     */
+    if (provider_of(attempt)->ops->dies_with_context)
         bytes = round_up(bytes, HEAP_UNIT);
-    Segment *segment = attempt_alloc_range(attempt, &bytes, &base)
-                           ? add_segment_and_lock(call, attempt, base, bytes, 0)
-                           : NULL;
-    if (!segment)
+    if (!alloc_memory(call, attempt, &bytes, &base))
         return NULL;
+    lock_take(&arena->stream->lock);
+    Segment *segment = segment_create(call, arena->stream, arena, attempt->origin, base, bytes);
+    if (!segment) {
+        lock_drop(&arena->stream->lock);
+        undo_alloc(attempt, base, bytes);
+        return NULL;
+    }
     segment->capture_id = call->capture ? call->capture->id : 0;
     segment->single.offset = (uint32_t)((-base & (attempt->alignment - 1)) >> HEAP_UNIT_SHIFT);
     return &segment->single;
 }
 
-/* Looks for a block in memory that the pool already has, trying the cheapest ways first. */
-static Block *reuse_and_lock(Call *call, AllocAttempt *attempt) {
+/* ---- A chunk ---- */
+
+/* How many bytes of free chunks to give back before growing: of those for small blocks, and of
+ * those for large ones. */
+typedef struct Purge {
+    uint64_t bytes[2];
+} Purge;
+
+static bool purge_takes(Purge *purge, const Span *span) {
+    uint64_t *wanted = &purge->bytes[span->size_class != HEAP_SMALL];
+    bool takes = *wanted != 0;
+    *wanted = sub_sat(*wanted, span->bytes);
+    return takes;
+}
+
+/* Frees the arena's own free chunks, and then the pool's, on the stream that is about to allocate,
+ * so that the provider can reuse them at once. All of its own for blocks of the request's size go,
+ * since none of them fitted. Returns whether any did. */
+static bool purge_chunks(Call *call, const Attempt *attempt, Purge purge) {
     Arena *arena = attempt->arena;
     Pool *pool = arena->pool;
-    bool cached = attempt->origin == ORIGIN_HEAP;
-    Block *block = cached && arena->host_visible && !attempt->on_side_stream
-                       ? host_blocks_carve_and_lock(call, arena, attempt->bytes, attempt->alignment)
-                       : carve_and_lock(attempt);
-    if (block || attempt->origin == ORIGIN_GRAPH)
-        return block;
-    if (arena->graph_heap && arena->graph_heap->shared)
-        graph_uses_end_in_heap(call, arena);
-    if (call->capture)
-        captures_await_deaths(call, pool->device);
-    settle_poll(call, pool->device);
-    /* A direct pool comes here often, so it looks at other streams only when it must. */
-    if (cached || call->capture || pool->queued_bytes || pool->device->gpu.waiting_bytes) {
-        drain_schedule_orphans(call, VISITS_PER_GROWTH);
-        drain_scheduled(call);
-        block = carve_and_lock(attempt);
-        if (block)
-            return block;
-        settle_before_growth(call, arena, attempt->bytes, attempt->has_run_out);
-        drain_scheduled(call);
-        block = carve_and_lock(attempt);
+    bool in_order = pool->provider.ops->stream_ordered && !pool_is_unmarked(pool);
+    List chunks = {0};
+    lock_take(&arena->stream->lock);
+    lock_take(&table_lock);
+    HEAP_FOR_EACH_IDLE (span, &arena->heap) {
+        Segment *segment = segment_of(span);
+        bool is_same_size =
+            (span->size_class == HEAP_SMALL) == (attempt->fit.size_class == HEAP_SMALL);
+        if (attempt->on_side_stream || arena->graph_heap || !segment_is_chunk(segment) ||
+            !(in_order || arena_has_finished(arena, span->ends.after->epoch)) ||
+            !(purge_takes(&purge, span) || is_same_size))
+            continue;
+        arena_detach_chunk(segment);
+        segment_unpublish(segment);
+        list_append(&chunks, &segment->link);
     }
-    while (!block && (cached || attempt->origin == ORIGIN_DIRECT) &&
-           pool->queued_bytes > pool->max_queued_bytes) {
-        bool waited = reclaim_oldest(call, pool);
-        block = carve_and_lock(attempt);
-        if (!waited)
-            break;
+    LIST_FOR_EACH (Segment, segment, &pool->idle_chunks)
+        if (purge_takes(&purge, &segment->span))
+            idle_retire(segment, UINT64_MAX, attempt->on_side_stream ? &call->retired : &chunks);
+    lock_drop(&table_lock);
+    lock_drop(&arena->stream->lock);
+    bool any = chunks.first || call->retired.first;
+    segments_free_named(call, &chunks);
+    drain_retired(call);
+    return any;
+}
+
+/* If the pool is not to share a new chunk, it grows by the arena's size and not by its own. */
+static Supply supply_of(const Attempt *attempt, bool shares) {
+    Arena *arena = attempt->arena;
+    Pool *pool = arena->pool;
+    Supply supply = {.room = pool->provider.ops->remaps ? pool_room(pool) : 0,
+                     .grows_minimally = pool->provider.ops->grows_minimally,
+                     .must_split = arena->graph_heap != NULL};
+    uint64_t free_chunks[HEAP_CLASSES] = {0};
+    lock_take(&arena->stream->lock);
+    lock_take(&table_lock);
+    HEAP_FOR_EACH_IDLE (span, &arena->heap)
+        if (!arena->graph_heap && segment_is_chunk(segment_of(span)))
+            free_chunks[span->size_class] += span->bytes;
+    uint64_t own_large = large_bytes(arena->heap.bytes) - large_bytes(free_chunks);
+    LIST_FOR_EACH (Segment, segment, &pool->idle_chunks)
+        free_chunks[segment->span.size_class] += segment->span.bytes;
+    supply.split_bytes = pool->chunk_bytes[HEAP_LARGE] - free_chunks[HEAP_LARGE];
+    supply.large_bytes =
+        shares ? supply.split_bytes + pool->chunk_bytes[HEAP_WHOLE] - free_chunks[HEAP_WHOLE]
+               : own_large;
+    supply.hole_bytes = arena->heap.free_bytes + pool->idle_bytes - large_bytes(free_chunks) -
+                        free_chunks[HEAP_SMALL];
+    lock_drop(&table_lock);
+    lock_drop(&arena->stream->lock);
+    return supply;
+}
+
+/* Chunks for the other size of block go only when this size passes its own peak. Otherwise a job
+ * that alternates small and large blocks remaps the same memory at each switch. */
+static Purge purge_for(Pool *pool, ChunkPlan plan) {
+    bool is_large = plan.size_class != HEAP_SMALL;
+    Purge purge = {0};
+    lock_take(&table_lock);
+    uint64_t small = pool->chunk_bytes[HEAP_SMALL];
+    uint64_t held = is_large ? pool_chunk_bytes(pool) - small : small;
+    purge.bytes[is_large] = plan.bytes;
+    purge.bytes[!is_large] = sub_sat(round_up(held + plan.bytes, DRIVER_POOL_STEP),
+                                     round_up(pool->peak_bytes[is_large], DRIVER_POOL_STEP));
+    lock_drop(&table_lock);
+    return purge;
+}
+
+/* Whether a request is more than the pool could get, whatever it gave back first. */
+static bool is_past_help(Pool *pool, uint64_t bytes) {
+    uint64_t room = pool_room(pool);
+    return room && pool_chunk_bytes(pool) + bytes > room && pool_live_bytes(pool) + bytes > room;
+}
+
+/* Frees up to so many bytes of the pool's idle memory. Returns whether there were any. */
+static bool shed(Call *call, Pool *pool, uint64_t bytes) {
+    WITH_LOCK (&table_lock)
+        bytes = pool_retire_idle(pool, bytes, UINT32_MAX, &call->retired);
+    drain_retired(call);
+    return bytes != 0;
+}
+
+/* If the best chunk is refused, every free one goes back, and the least has to do. */
+static bool alloc_chunk(Call *call, Attempt *attempt, Growth growth, ChunkPlan *plan,
+                        uint64_t *base) {
+    Pool *pool = attempt->arena->pool;
+    const ProviderOps *ops = pool->provider.ops;
+    bool is_hopeless = is_past_help(pool, growth.least.bytes);
+    if (!attempt->refused && ops->remaps)
+        attempt->reserved_before = pool_usage(pool).reserved;
+    if (!is_hopeless && !ops->map)
+        purge_chunks(call, attempt, purge_for(pool, growth.best));
+    *plan = attempt->is_short && has_bounds(pool) ? growth.least : growth.best;
+    if (alloc_memory(call, attempt, &plan->bytes, base))
+        return true;
+    if (call->status || attempt->overshot)
+        return false;
+    bool has_freed =
+        !is_hopeless && (ops->map ? shed(call, pool, growth.least.bytes)
+                                  : purge_chunks(call, attempt, (Purge){{UINT64_MAX, UINT64_MAX}}));
+    bool is_worth_it = has_freed || growth.least.bytes < plan->bytes;
+    *plan = growth.least;
+    return is_worth_it && alloc_memory(call, attempt, &plan->bytes, base);
+}
+
+/* Gives the arena a segment of new memory that is in no place, and carves the block. Memory that
+ * any stream may use passes through the pool's idle memory, where what is left of it stays. Returns
+ * false if there is no memory for records, and the segment is still the caller's. */
+static bool take_new_and_lock(Attempt *attempt, Segment *segment, bool is_finished, Block **block) {
+    Arena *arena = attempt->arena;
+    lock_take(&arena->stream->lock);
+    bool is_prepared = heap_prepare(&arena->heap);
+    lock_take(&table_lock);
+    if (is_finished) {
+        segment = segment_put(segment, PLACE_IDLE);
+        is_prepared = is_prepared && lease(arena, segment, attempt->fit);
+    } else if (is_prepared) {
+        arena_adopt(arena, segment, arena->stream->device->epoch);
+        ebb_after_taking(arena);
+    }
+    lock_drop(&table_lock);
+    *block = is_prepared ? heap_alloc(&arena->heap, attempt->bytes, attempt->alignment) : NULL;
+    if (!*block)
+        lock_drop(&arena->stream->lock);
+    return is_prepared;
+}
+
+static Block *add_chunk_and_lock(Call *call, Attempt *attempt) {
+    Arena *arena = attempt->arena;
+    Stream *stream = arena->stream;
+    Pool *pool = arena->pool;
+    /* A chunk that comes in a stream's order is of use to others only once the stream has passed
+     * it, which is at once if the stream is idle. */
+    bool in_order =
+        pool->provider.ops->stream_ordered && !arena->host_visible && !attempt->on_side_stream;
+    bool shares = !in_order || (pool->arena_count > !arena->graph_heap && !stream_query(stream));
+    Growth growth = growth_plan(attempt->fit, supply_of(attempt, shares));
+    ChunkPlan plan;
+    uint64_t base = 0;
+    if (!alloc_chunk(call, attempt, growth, &plan, &base))
+        return NULL;
+    pool->device->measured_at = 0;
+    bool is_finished = !in_order || (shares && !stream_poll_briefly(stream));
+    if (pool->provider.ops->remaps) {
+        uint64_t reserved = pool_usage(pool).reserved;
+        WITH_LOCK (&stream->lock)
+            ebb_judge(arena, reserved);
+    }
+    Block *block = NULL;
+    Segment *segment = chunk_create(call, pool, base, plan, false);
+    if (segment && take_new_and_lock(attempt, segment, is_finished, &block))
+        return block;
+    if (!segment || !is_finished)
+        undo_alloc(attempt, base, plan.bytes);
+    if (segment && !is_finished) {
+        WITH_LOCK (&table_lock)
+            chunk_count_out(segment);
+        chunk_vacate(segment);
+    }
+    (void)FAIL_NO_RECORD(call);
+    return NULL;
+}
+
+/* ---- Pages ---- */
+
+/* Under the stream's lock and table_lock: the free bytes on one side of a gap, of which the arena
+ * could make one hole with new pages there. */
+static uint64_t free_beside(const Arena *arena, const Segment *gap, bool below) {
+    const Segment *segment = below ? gap->lower : gap->higher;
+    if (!segment || segment->place != PLACE_IDLE)
+        return own_hole_at_edge(arena, segment, below);
+    return segment->span.bytes +
+           own_hole_at_edge(arena, below ? segment->lower : segment->higher, below);
+}
+
+/* Under the same locks: takes the smallest part of a gap whose filling makes room for the request,
+ * rounded up to a step where the gap allows. Returns null if no gap will do. */
+static Segment *claim_gap(Call *call, const Attempt *attempt, uint64_t step_bytes) {
+    const Arena *arena = attempt->arena;
+    uint64_t needed = attempt->fit.padded * HEAP_UNIT;
+    Segment *best = NULL;
+    uint64_t least = UINT64_MAX;
+    bool at_top = false;
+    LIST_FOR_EACH (Segment, gap, &arena->pool->gaps) {
+        uint64_t below = free_beside(arena, gap, true);
+        uint64_t above = free_beside(arena, gap, false);
+        uint64_t lack = round_up(max_u64(sub_sat(needed, max_u64(below, above)), 1), MIN_CHUNK);
+        lack = min_u64(lack, gap->span.bytes);
+        /* Among equals the smallest gap is best, which keeps the large ones for large blocks. */
+        if (below + gap->span.bytes + above >= needed &&
+            (lack < least || (best && lack == least && gap->span.bytes < best->span.bytes))) {
+            best = gap;
+            least = lack;
+            at_top = above > below;
+        }
+    }
+    if (!best)
+        return NULL;
+    uint64_t bytes = min_u64(round_up(least, step_bytes), best->span.bytes);
+    uint64_t start = at_top ? span_end(&best->span) - bytes : best->span.base;
+    Segment *claim = segment_take(best, start, start + bytes);
+    if (!claim)
+        (void)FAIL_NO_RECORD(call);
+    return claim;
+}
+
+/* Reserves a range that can hold the request, as one segment in no place. */
+static Segment *add_range(Call *call, Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    Provider *provider = &pool->provider;
+    uint64_t most_bytes = min_u64(2 * pool->device->info.total_bytes, HEAP_MAX_BYTES);
+    ChunkPlan plan = {HEAP_LARGE, attempt->fit.padded * HEAP_UNIT};
+    uint64_t base = 0;
+    attempt->oom_cause = OOM_ADDRESSES;
+    if (!provided(call, attempt,
+                  DEVICE_CALL(pool->device, provider->ops->reserve_range(provider, &plan.bytes,
+                                                                         most_bytes, &base))))
+        return NULL;
+    Segment *range = chunk_create(call, pool, base, plan, true);
+    if (!range)
+        provider->ops->release_range(provider, base);
+    return range;
+}
+
+/* Claims a gap, in a new range if need be. */
+static Segment *claim(Call *call, Attempt *attempt, uint64_t step_bytes) {
+    Lock *lock = &attempt->arena->stream->lock;
+    for (Segment *range = NULL;;) {
+        lock_take(lock);
+        lock_take(&table_lock);
+        if (range)
+            segment_put(range, PLACE_GAP);
+        Segment *claimed = claim_gap(call, attempt, step_bytes);
+        /* A range ends only when its last claim is vacated, so one that got none ends here. */
+        bool is_unused = range && range->place == PLACE_GAP && !range->lower && !range->higher;
+        if (is_unused)
+            segment_take(range, range->span.base, span_end(&range->span));
+        lock_drop(&table_lock);
+        lock_drop(lock);
+        if (is_unused)
+            chunk_vacate(range);
+        if (claimed || call->status || !(range = add_range(call, attempt)))
+            return claimed;
+    }
+}
+
+/* Makes room by unmapping idle pages elsewhere, which is how an expandable pool joins its holes.
+ * The smallest holes go first, since they are of least use where they are. Those beside the claim
+ * are about to be used, so they are kept out of it. */
+static bool remap_for(Call *call, Segment *claimed, uint64_t lack) {
+    Pool *pool = claimed->pool;
+    lock_take(&table_lock);
+    Segment *beside[] = {claimed->lower, claimed->higher};
+    for (int i = 0; i < 2; i++)
+        beside[i] = beside[i] && beside[i]->place == PLACE_IDLE
+                        ? segment_take(beside[i], beside[i]->span.base, span_end(&beside[i]->span))
+                        : NULL;
+    const Bins *bins = &pool->idle[HEAP_LARGE];
+    uint64_t bytes = pool->idle_bytes >= lack ? 0 : UINT64_MAX;
+    for (Block *hole = bins_find(bins, MIN_CHUNK / HEAP_UNIT), *next; hole && bytes < lack;
+         hole = next) {
+        next = bins_next_up(bins, hole);
+        bytes += idle_retire(segment_of(hole->span), lack - bytes, &call->retired);
+    }
+    if (bytes < lack)
+        pool_retire_idle(pool, lack - bytes, 0, &call->retired);
+    for (int i = 0; i < 2; i++)
+        if (beside[i])
+            segment_put(beside[i], PLACE_IDLE);
+    lock_drop(&table_lock);
+    bool any = call->retired.first != NULL;
+    drain_retired(call);
+    return any;
+}
+
+/* Puts pages behind a claim, or gives it up. */
+static bool fill(Call *call, Attempt *attempt, Segment *claimed, uint64_t page_bytes) {
+    Pool *pool = attempt->arena->pool;
+    Provider *provider = &pool->provider;
+    uint64_t bytes = claimed->span.bytes;
+    uint64_t lack = 0;
+    attempt->oom_cause = OOM_MEMORY;
+    /* Mapping most of a large request, only to find that the rest does not fit, would be slow. */
+    bool is_wary = has_bounds(pool) || attempt->is_short || provider->reserved + bytes > pool->room;
+    CUresult result = is_wary ? measure_lack(attempt, bytes, &lack) : CUDA_SUCCESS;
+    if (lack && attempt->is_short && remap_for(call, claimed, lack))
+        result = measure_lack(attempt, bytes, &lack);
+    if (!result)
+        result = DEVICE_CALL(pool->device,
+                             provider->ops->map(provider, claimed->span.base, bytes, page_bytes));
+    /* Another thread may have grown the pool meanwhile. */
+    if (!result && provider->reserved > pool->max_reserved_bytes) {
+        undo_alloc(attempt, claimed->span.base, bytes);
+        attempt->oom_cause = OOM_MAX_RESERVED;
+        result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    pool->device->measured_at = 0;
+    if (result)
+        chunk_vacate(claimed);
+    else
+        WITH_LOCK (&table_lock)
+            chunk_count_in(claimed);
+    return provided(call, attempt, result);
+}
+
+static Block *add_pages_and_lock(Call *call, Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    Block *block = NULL;
+    /* Another thread may take the hole beside the new pages, and then this grows again. */
+    while (!block && !call->status) {
+        PagePlan plan = growth_plan_pages(attempt->fit, pool->provider.reserved,
+                                          attempt->stranded_bytes, pool_room(pool));
+        Segment *claimed = claim(call, attempt, attempt->is_short ? MIN_CHUNK : plan.step_bytes);
+        if (!claimed || !fill(call, attempt, claimed, plan.page_bytes))
+            return NULL;
+        if (!take_new_and_lock(attempt, claimed, true, &block))
+            (void)FAIL_NO_RECORD(call);
+        if (!block)
+            block = take_fit_and_lock(call, attempt);
     }
     return block;
 }
 
-Block *grow_and_lock(Call *call, AllocAttempt *attempt) {
-    Block *block = reuse_and_lock(call, attempt);
-    if (block)
-        return block;
-    return attempt->origin == ORIGIN_HEAP ? grow_heap_and_lock(call, attempt)
-                                          : alloc_single_and_lock(call, attempt);
+Block *grow_and_lock(Call *call, Attempt *attempt) {
+    if (attempt->origin != ORIGIN_HEAP)
+        return alloc_single_and_lock(call, attempt);
+    return attempt->arena->pool->provider.ops->map && attempt->fit.size_class == HEAP_LARGE
+               ? add_pages_and_lock(call, attempt)
+               : add_chunk_and_lock(call, attempt);
 }

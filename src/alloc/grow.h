@@ -1,7 +1,6 @@
-/* One attempt to find a block: in the heap, by growing the heap, or straight from a provider. */
+/* Getting new memory from a pool's provider: a chunk, pages for a range, or a single block. */
 #pragma once
 
 #include "alloc/attempt.h"
 
-/* Returns a block. Otherwise it has failed the call, or left the reason in the attempt. */
-Block *grow_and_lock(Call *call, AllocAttempt *attempt);
+Block *grow_and_lock(Call *call, Attempt *attempt);

@@ -5,12 +5,6 @@
 #include "free/drain.h"
 #include "free/recycle.h"
 
-/* One query of the driver takes about as long as pinning this much memory. */
-#define BYTES_PER_POLL (4 * KIB)
-/* With this many allocations between two polls, their cost does not matter. */
-#define AMPLE_ALLOCS 128
-#define MAX_SLACK    (16 * MIB)
-
 /* An arena that is only just large enough has to poll for nearly every block. Once those polls have
  * cost as much as growing would, it grows instead, up to MAX_SLACK beyond its live bytes. */
 static bool had_better_grow(Arena *arena, uint64_t bytes) {
@@ -20,11 +14,12 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
     arena->frequent_polls = frequent ? arena->frequent_polls + 1 : 0;
     uint64_t slack = heap_bytes(heap) - arena->live_bytes;
     /* It would grow by at least the request, so most polls need no plan. */
-    if (arena->frequent_polls < max_u64(bytes, HEAP_MIN_SPAN) / BYTES_PER_POLL ||
+    if (arena->frequent_polls < max_u64(bytes, MIN_CHUNK) / BYTES_PER_POLL ||
         slack + bytes > MAX_SLACK)
         return false;
-    Supply supply = {.grows_minimally = arena->pool->provider.ops->grows_minimally};
-    uint64_t more = growth_plan(heap, bytes, HEAP_UNIT, supply).best.bytes;
+    Supply supply = {.large_bytes = large_bytes(heap->bytes),
+                     .grows_minimally = arena->pool->provider.ops->grows_minimally};
+    uint64_t more = growth_plan(heap_fit(bytes, HEAP_UNIT), supply).best.bytes;
     if (arena->frequent_polls < more / BYTES_PER_POLL || slack + more > MAX_SLACK ||
         !arena_keeps_all(arena))
         return false;
@@ -35,7 +30,7 @@ static bool had_better_grow(Arena *arena, uint64_t bytes) {
 /* Under the stream's lock, which it drops meanwhile: recycles the pending blocks that the stream
  * has passed. */
 static void poll_and_relock(Call *call, Stream *stream) {
-    bool unfenced = stream->pending_blocks.last->epoch >= stream->fenced_epoch;
+    bool unfenced = stream->pending_blocks.newest_epoch >= stream->fenced_epoch;
     lock_drop(&stream->lock);
     /* A stream that is always busy never answers a query with success, but it does finish a
      * fence. */

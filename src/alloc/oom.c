@@ -60,7 +60,7 @@ bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
 }
 
 /* Names the nearest holder of memory whose release would make room for the request. */
-static const char *blame(uint64_t bytes, const Census *census) {
+static const char *blame(const Pool *pool, uint64_t bytes, const Census *census) {
     const cupool_pool_stats *own = &census->pool;
     uint64_t held = own->reserved_bytes + census->other_pools;
     if (bytes > census->free + held)
@@ -68,8 +68,11 @@ static const char *blame(uint64_t bytes, const Census *census) {
                "processes and libraries";
     if (bytes <= own->idle_bytes ||
         (bytes <= census->free + own->idle_bytes && own->idle_bytes >= 2 * DRIVER_POOL_STEP))
-        return "enough is free or idle but it is fragmented, so free the long-lived blocks that "
-               "split it, or give them a pool of their own";
+        return pool->provider.ops->remaps && pool->device->has_virtual_memory && !pool->direct
+                   ? "enough is free or idle but it is fragmented, and an expandable pool would "
+                     "join the pieces; use one, or free the long-lived blocks that split it"
+                   : "enough is free or idle but it is fragmented, so free the long-lived blocks "
+                     "that split it, or give them a pool of their own";
     if (own->queued_bytes && bytes <= census->free + own->idle_bytes + own->queued_bytes)
         return "enough is freed but waits for a graph or a capture, so end those";
     if (census->other_pools > own->reserved_bytes)
@@ -83,35 +86,39 @@ static const char *blame(uint64_t bytes, const Census *census) {
     return "most is in live blocks, so look for a leak, or free some";
 }
 
-static const char *diagnose(const AllocAttempt *attempt, const Census *census) {
+static const char *diagnose(const Attempt *attempt, const Census *census) {
     if (attempt->spill_failed)
         return "the host had no memory to spill to either, so free some of both";
     if (attempt->oom_cause == OOM_CAPACITY)
         return "the request is larger than all of that, so check its size";
     if (attempt->oom_cause == OOM_ADDRESSES)
-        return "the driver has no addresses left to reserve, so use fewer pools or streams";
+        return "the driver has no addresses left to reserve, so use fewer pools";
     if (attempt->oom_cause == OOM_LIMIT)
         return attempt->bytes > attempt->arena->pool->limit_bytes
                    ? "the request alone is over the limit, so ask for less or raise it"
                    : "live blocks fill the limit, so look for a leak, or raise it";
+    if (attempt->oom_cause == OOM_MAX_RESERVED)
+        return "it would take the pool past max_reserved_bytes, so free some memory or raise that";
     if (attempt->oom_cause == OOM_HEADROOM && attempt->bytes <= census->free)
         return "it would fit but for the headroom, so free some memory or lower that";
     if (attempt->arena->pool->provider.ops == &locked_ops)
         return "the system refused to lock more, so raise that limit or free some memory";
-    return blame(attempt->bytes, census);
+    return blame(attempt->arena->pool, attempt->bytes, census);
 }
 
-void oom_explain(Call *call, const AllocAttempt *attempt) {
+void oom_explain(Call *call, const Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     Census census = take_census(pool);
     const cupool_pool_stats *own = &census.pool;
 
-    char bounds[320];
+    char bounds[360];
     Text text = text_begin(bounds, sizeof bounds);
     if (pool->limit_bytes == UINT64_MAX)
         text_add(&text, "no limit");
     else
         text_add(&text, "a limit of %s", size_text(pool->limit_bytes).text);
+    if (pool->max_reserved_bytes != UINT64_MAX)
+        text_add(&text, ", at most %s reserved", size_text(pool->max_reserved_bytes).text);
     if (pool->headroom_bytes)
         text_add(&text, ", a headroom of %s", size_text(pool->headroom_bytes).text);
     if (pool->spill_bytes)
@@ -143,5 +150,5 @@ void oom_explain(Call *call, const AllocAttempt *attempt) {
     bool by_driver = attempt->spill_failed ? device_is_gpu(pool->device)
                                            : attempt->oom_cause == OOM_MEMORY &&
                                                  pool->provider.ops->memory != CUPOOL_MEMORY_HOST;
-    call->driver_error = by_driver ? attempt->result : 0;
+    call->driver_error = by_driver ? CUDA_ERROR_OUT_OF_MEMORY : 0;
 }

@@ -1,11 +1,11 @@
 /* Why an allocation has run out of memory. */
 #pragma once
 
-#include "alloc/grow.h"
+#include "alloc/attempt.h"
 
 /* Whether a request would not fit on a GPU even if every cache were emptied and every free
  * finished. */
 bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes);
 
 /* Fails the call with the figures, and what they point to. */
-void oom_explain(Call *call, const AllocAttempt *attempt);
+void oom_explain(Call *call, const Attempt *attempt);

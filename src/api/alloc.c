@@ -1,7 +1,6 @@
 /* Entry points that allocate, and cupool_free. The common ones first try a fast path under one
  * stream's lock. It reports no errors: whenever it declines, the slow path starts again. */
 #include "alloc/alloc.h"
-#include "alloc/direct.h"
 #include "api/abi.h"
 #include "core/address_map.h"
 #include "core/block.h"
@@ -87,18 +86,8 @@ static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uin
     return call_end(call);
 }
 
-static NOINLINE bool alloc_directly_and_unlock(Arena *arena, uint64_t bytes, BlockState state,
-                                               uint64_t *out) {
-    BEGIN_CALL(call, NULL);
-    Stream *stream = arena->stream;
-    Block *block = direct_try_alloc(call, arena, bytes, state);
-    hand_out_and_unlock(call, stream, block, out);
-    drain_scheduled(call);
-    return block && !call->status;
-}
-
 static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream handle,
-                              BlockState state, bool may_wait, uint64_t *out) {
+                              BlockState state, uint64_t *out) {
     Slot *slot = process_is_running() && !tracer_is_on() && out
                      ? handle_try_lock(handle, KIND_STREAM)
                      : NULL;
@@ -106,12 +95,11 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
         return false;
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
-    if (UNLIKELY(arena && atomic_load_explicit(&arena->pool->paused, memory_order_relaxed)))
+    if (UNLIKELY(arena && (arena->pool->direct ||
+                           atomic_load_explicit(&arena->pool->paused, memory_order_relaxed))))
         arena = NULL;
-    if (UNLIKELY(arena && arena->pool->direct) && may_wait)
-        return alloc_directly_and_unlock(arena, bytes, state, out);
     Block *block = NULL;
-    if (LIKELY(arena && !arena->pool->direct && (state == BLOCK_RAW || stream->unused_slots)))
+    if (LIKELY(arena && (state == BLOCK_RAW || stream->unused_slots)))
         block = alloc_try(stream, arena, bytes, state);
     if (LIKELY(block))
         *out = state == BLOCK_RAW ? block_address(block)
@@ -122,14 +110,14 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
 
 FLATTEN cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                    cupool_ptr *out) {
-    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, true, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, out)))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
 }
 
 FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                           cupool_buffer *out) {
-    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, true, out)))
+    if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out)))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
 }
@@ -142,7 +130,7 @@ static inline bool is_plain_try(const cupool_alloc_options *options) {
 
 FLATTEN cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                       const cupool_alloc_options *options, cupool_ptr *out) {
-    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_RAW, false, out))
+    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_RAW, out))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
 }
@@ -150,7 +138,7 @@ FLATTEN cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_s
 FLATTEN cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                              const cupool_alloc_options *options,
                                              cupool_buffer *out) {
-    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_BUFFER, false, out))
+    if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out))
         return CUPOOL_OK;
     return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
 }
@@ -182,34 +170,23 @@ static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
     return call_end(call);
 }
 
-static NOINLINE bool free_directly(cupool_ptr ptr, cupool_stream stream) {
-    Segment *segment = stream && process_is_running() ? segment_lock(ptr) : NULL;
-    if (!segment)
-        return false;
-    BEGIN_CALL(call, NULL);
-    Stream *home = segment->stream;
-    const Block *block = &segment->single;
-    bool done = segment->origin == ORIGIN_DIRECT && block->state == BLOCK_RAW && !block->uses &&
-                !block->extras && block_address(block) == ptr &&
-                handle_peek(stream, KIND_STREAM) == home && direct_try_free(call, segment);
-    lock_drop(&home->lock);
-    drain_scheduled(call);
-    return done;
+static NOINLINE Segment *segment_lock_slowly(cupool_ptr ptr) {
+    return segment_lock(ptr);
 }
 
 FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
     Segment *segment = process_is_running() ? segment_lock_by_hint(ptr) : NULL;
+    if (UNLIKELY(!segment) && ptr && process_is_running())
+        segment = segment_lock_slowly(ptr);
     if (LIKELY(segment)) {
         Stream *home = segment->stream;
-        Block *block = segment->span.starts ? span_block_at(&segment->span, ptr) : NULL;
+        Block *block = span_block_at(&segment->span, ptr);
         bool done = block && block->state == BLOCK_RAW &&
                     (!stream || names_plain_home(stream, home)) &&
                     block_try_free(block, stream != 0);
         lock_drop(&home->lock);
         if (LIKELY(done))
             return CUPOOL_OK;
-    } else if (free_directly(ptr, stream)) {
-        return CUPOOL_OK;
     }
     return free_slow(ptr, stream);
 }

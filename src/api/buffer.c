@@ -76,9 +76,11 @@ cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out)
     Slot *slot = reserve_handle(call, out) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
     if (slot) {
         Stream *stream = block_stream(slot_block(slot));
-        bool exists = stream->users || !stream->native || stream_outlives_blocks(stream);
+        bool exists = stream->users || stream_standing(stream, true) >= STREAM_EXISTS;
         stream->users += exists;
         lock_drop(&stream->lock);
+        if (exists)
+            stream_watch(stream);
         if (exists)
             issue_handle(call, KIND_STREAM, stream, out);
         else

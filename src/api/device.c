@@ -69,6 +69,11 @@ cupool_status cupool_device_default_pool(cupool_device device, cupool_pool *out)
     return own_pool(__func__, device, OWN_DEFAULT, out);
 }
 
+cupool_status cupool_prefer_expandable(void) {
+    prefers_expandable = true;
+    return CUPOOL_OK;
+}
+
 cupool_status cupool_device_pinned_pool(cupool_device device, cupool_pool *out) {
     return own_pool(__func__, device, OWN_PINNED, out);
 }

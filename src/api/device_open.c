@@ -75,6 +75,7 @@ static Device *create(Call *call, CUcontext context, unsigned long long id) {
     device->context = context;
     device->context_id = id;
     device->info.alignment = HEAP_UNIT;
+    device->epoch = device->gpu.completed_epoch = 1;
     device_prepare_cleanup(device);
     uint64_t free_bytes;
     os_memory_measure(&free_bytes, &device->host_bytes);
@@ -124,7 +125,7 @@ static Device *open_context(Call *call, CUcontext context) {
         return NULL;
     fences_stock(device);
     /* Releases may have left work on closed devices, which no call will ever name again. */
-    drain_schedule_orphans(call, UINT32_MAX);
+    drain_schedule_all(call);
     drain_scheduled(call);
     settle_closed_devices(call);
     if (process_is_running()) {
@@ -225,6 +226,6 @@ void device_drop_user(Call *call, Device *device) {
             pool_drop_holder(call, pools[role]);
     if (stream)
         stream_drop_user(call, stream);
-    drain_schedule_orphans(call, UINT32_MAX);
+    drain_schedule_all(call);
     device_drop_ref(device);
 }

@@ -46,7 +46,7 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
             .base = block_address(block),
             .bytes = block->bytes,
             .given_bytes = segment->origin == ORIGIN_HEAP ? block->units * HEAP_UNIT : block->bytes,
-            .pool_id = segment->arena ? segment->arena->pool->id : 0,
+            .pool_id = segment->arena ? segment->pool->id : 0,
             .ordinal = segment->stream->device->info.ordinal,
             .memory = segment->memory};
         lock_drop(&segment->stream->lock);
@@ -62,7 +62,7 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
         return call_end(call);
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
-    Pool *pool = block ? segment_pool(segment_of(block->span)) : NULL;
+    Pool *pool = block ? segment_of(block->span)->pool : NULL;
     if (pool)
         pool_add_user(pool);
     if (block)

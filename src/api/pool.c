@@ -61,11 +61,15 @@ cupool_status cupool_pool_configure(cupool_pool pool, const cupool_pool_options 
                                     .max_idle_bytes = now.max_idle_bytes,
                                     .max_queued_bytes = now.max_queued_bytes,
                                     .limit_bytes = now.limit_bytes,
+                                    .max_reserved_bytes = now.max_reserved_bytes,
                                     .spill_bytes = now.spill_bytes,
                                     .headroom_bytes = now.headroom_bytes,
                                     .headroom_ppm = (uint32_t)now.headroom_ppm};
-    if (read_pool_options(call, options, &settings) && device_ready(call, call->pool->device))
-        pool_configure(call, call->pool, &settings);
+    Pool *own = call->pool;
+    if (read_pool_options(call, options, &settings) && device_ready(call, own->device) &&
+        pool_configure(call, own, &settings) && own->max_reserved_bytes < now.max_reserved_bytes &&
+        pool_usage(own).reserved > own->max_reserved_bytes)
+        driver_ok(call, reclaim(call, own, false, own->max_reserved_bytes), "trim the pool");
     return call_end(call);
 }
 

@@ -15,7 +15,7 @@ static void issue_stream(Call *call, Stream *stream, bool owned, cupool_stream *
     if (!stream)
         return;
     if (owned)
-        drain_schedule_orphans(call, VISITS_PER_NEW_STREAM);
+        streams_schedule_awaited(call, VISITS_PER_NEW_STREAM);
     fences_stock(call->device);
     issue_handle(call, KIND_STREAM, stream, out);
 }

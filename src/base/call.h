@@ -24,6 +24,9 @@ typedef struct Call {
     int32_t driver_error;
     bool untraced;   /* its failure is already in the trace, or only answers a query */
     bool is_release; /* it must make no driver call that is allowed to wait */
+    /* It is short of memory, so its drains fence the streams that they can reach; or so short that
+     * they free on those streams too. */
+    bool drains_fence, drains_enqueue;
 
     /* The objects named by the call's handles, which stay open until it ends. */
     struct Device *device;
@@ -40,6 +43,7 @@ typedef struct Call {
     uint64_t gates, gate_sides; /* a bit for each GPU: is it inside that gate, and on which side */
     struct Slot *slot;          /* reserved for the handle that the call returns */
     struct Stream *drain_list;  /* streams to drain before it returns */
+    List retired;               /* segments that no stream has, to be freed before it returns */
     List callbacks;             /* segments whose release callbacks are due */
     char message[MESSAGE_BYTES];
 } Call;

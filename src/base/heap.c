@@ -1,30 +1,119 @@
 #include "base/heap.h"
 
-#include "base/heap_blocks.h"
+#include <stdlib.h>
 
-#define SMALL_UNITS (1U << (LARGE_SHIFT - HEAP_UNIT_SHIFT))
-/* A whole span serves a request that leaves no more than this fraction of it unused. */
-#define WHOLE_SLACK    32
 #define FAST_BIN_DEPTH 8
+#define BATCH_RECORDS  31
+/* One granule covers any chunk. */
+#define WHOLE_SHIFT 40
 
-/* ---- Finding a free block ---- */
+/* ---- Records ---- */
 
-/* Trying the request's own bin first finds a block just freed at the same size, which rounding
- * up to the next bin would miss. */
-static Block *bins_find(const Bins *bins, uint32_t units) {
-    unsigned bin = bin_of(units);
-    bin += bins->first[bin]->units < units;
-    unsigned level = bin / HEAP_STEPS;
-    uint32_t here = bins->steps[level] & (~0U << bin % HEAP_STEPS);
-    /* If this level has no bin that fits, take the first bin of the next level that has any. Masks
-     * do this without a branch. */
-    uint32_t none_here = !here;
-    uint32_t levels = bins->levels & (~none_here << level);
-    if (UNLIKELY(!levels))
-        return NULL;
-    level = lowest_bit(levels);
-    uint32_t steps = here | (bins->steps[level] & (0U - none_here));
-    return bins->first[level * HEAP_STEPS + lowest_bit(steps)];
+typedef struct RecordBatch {
+    Block blocks[BATCH_RECORDS];
+    struct RecordBatch *next;
+} RecordBatch;
+
+static void record_put(Heap *heap, Block *record) {
+    record->next = heap->unused_records;
+    heap->unused_records = record;
+}
+
+static Block *record_take(Heap *heap) {
+    Block *record = heap->unused_records;
+    heap->unused_records = record->next;
+    return record;
+}
+
+static NOINLINE bool records_add(Heap *heap) {
+    RecordBatch *batch = os_record_alloc(sizeof *batch);
+    if (!batch)
+        return false;
+    batch->next = heap->batches;
+    heap->batches = batch;
+    for (int i = BATCH_RECORDS - 1; i >= 0; i--)
+        record_put(heap, &batch->blocks[i]);
+    return true;
+}
+
+static bool records_reserve(Heap *heap, int count) {
+    for (const Block *record = heap->unused_records; count > 0; count--, record = record->next)
+        if (UNLIKELY(!record))
+            return records_add(heap);
+    return true;
+}
+
+bool heap_prepare(Heap *heap) {
+    return records_reserve(heap, 3);
+}
+
+void heap_init(Heap *heap) {
+    for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
+        bins_init(&heap->bins[size_class]);
+}
+
+void heap_destroy(Heap *heap) {
+    while (heap->batches) {
+        RecordBatch *batch = heap->batches;
+        heap->batches = batch->next;
+        os_record_free(batch);
+    }
+}
+
+/* ---- Splitting and merging ---- */
+
+static void chain(Block *before, Block *after) {
+    before->after = after;
+    after->before = before;
+}
+
+/* Shortens a hole to that many units, and returns the rest as a new one. */
+static Block *split(Heap *heap, Block *block, uint32_t units) {
+    Block *rest = record_take(heap);
+    rest->span = block->span;
+    rest->offset = block->offset + units;
+    rest->units = block->units - units;
+    rest->epoch = block->epoch;
+    rest->binned = rest->in_use = false;
+    chain(rest, block->after);
+    chain(block, rest);
+    block->units = units;
+    return rest;
+}
+
+/* Takes that many units out of a binned hole, after its first lead units. The rest stays binned. */
+static Block *cut_out(Heap *heap, Bins *bins, Block *block, uint32_t lead, uint32_t units) {
+    bins_remove(bins, block);
+    if (lead) {
+        block = split(heap, block, lead);
+        bins_insert(bins, block->before);
+    }
+    if (block->units > units)
+        bins_insert(bins, split(heap, block, units));
+    return block;
+}
+
+static void absorb_next(Heap *heap, Block *block) {
+    Block *gone = block->after;
+    block->units += gone->units;
+    block->epoch = max_u64(block->epoch, gone->epoch);
+    chain(block, gone->after);
+    record_put(heap, gone);
+}
+
+static Block *merge_and_bin(Heap *heap, Block *block) {
+    Bins *bins = &heap->bins[block->span->size_class];
+    if (block->after->binned) {
+        bins_remove(bins, block->after);
+        absorb_next(heap, block);
+    }
+    if (block->before->binned) {
+        block = block->before;
+        bins_remove(bins, block);
+        absorb_next(heap, block);
+    }
+    bins_insert(bins, block);
+    return block;
 }
 
 static Block *fast_bin_pop(Heap *heap, uint32_t units) {
@@ -34,8 +123,8 @@ static Block *fast_bin_pop(Heap *heap, uint32_t units) {
     return block;
 }
 
-static NOINLINE void fast_bins_flush(Heap *heap) {
-    for (uint32_t units = 1; units <= HEAP_FAST_BINS; units++)
+NOINLINE void heap_flush(Heap *heap) {
+    for (uint32_t units = 1; units <= HEAP_FAST_BINS && heap->bytes[HEAP_SMALL]; units++)
         while (heap->fast_bins[units])
             merge_and_bin(heap, fast_bin_pop(heap, units));
 }
@@ -51,11 +140,34 @@ Fit heap_fit(uint64_t bytes, uint64_t alignment) {
     return (Fit){units, units + padding, units > SMALL_UNITS ? HEAP_LARGE : HEAP_SMALL};
 }
 
+static Block *find_whole(const Bins *bins, Fit fit) {
+    Block *block = fit.size_class == HEAP_LARGE ? bins_find(bins, fit.padded) : NULL;
+    return block && block->units - fit.padded <= block->units / WHOLE_SLACK ? block : NULL;
+}
+
+/* bins_find tries only the first hole of the request's own bin, so this puts a fit there. */
+static void promote_fit(Bins *bins, uint32_t units) {
+    Block *block = bins->first[bin_of(units)];
+    for (int looks = MAX_LOOKED; looks && block->units && block->units < units; looks--)
+        block = block->next;
+    if (block->units) {
+        bins_remove(bins, block);
+        bins_insert(bins, block);
+    }
+}
+
+Block *holes_find(Bins bins[HEAP_CLASSES], Fit fit) {
+    promote_fit(&bins[fit.size_class], fit.padded);
+    promote_fit(&bins[HEAP_WHOLE], fit.padded);
+    Block *block = bins_find(&bins[fit.size_class], fit.padded);
+    return block ? block : find_whole(&bins[HEAP_WHOLE], fit);
+}
+
 static Block *carve(Heap *heap, Fit fit, uint64_t alignment) {
     Bins *bins = &heap->bins[fit.size_class];
     Block *block = bins_find(bins, fit.padded);
     if (UNLIKELY(!block) && fit.size_class == HEAP_SMALL) {
-        fast_bins_flush(heap);
+        heap_flush(heap);
         block = bins_find(bins, fit.padded);
     }
     if (UNLIKELY(!block || !records_reserve(heap, alignment > HEAP_UNIT ? 2 : 1)))
@@ -65,14 +177,13 @@ static Block *carve(Heap *heap, Fit fit, uint64_t alignment) {
 }
 
 static Block *take_whole(Heap *heap, Fit fit, uint64_t alignment) {
-    Bins *bins = &heap->bins[HEAP_WHOLE];
-    Block *block = fit.size_class == HEAP_LARGE ? bins_find(bins, fit.padded) : NULL;
-    if (!block || block->units - fit.padded > block->units / WHOLE_SLACK)
+    Block *block = find_whole(&heap->bins[HEAP_WHOLE], fit);
+    if (!block)
         return NULL;
-    bins_remove(heap, bins, block);
+    bins_remove(&heap->bins[HEAP_WHOLE], block);
     block->offset = (uint32_t)((-block->span->base & (alignment - 1)) >> HEAP_UNIT_SHIFT);
     block->units -= block->offset;
-    /* The rest of the span is of no use to any other request. */
+    /* The rest of the chunk is of no use to any other request. */
     heap->free_bytes -= block->span->bytes - fit.units * HEAP_UNIT;
     return block;
 }
@@ -81,8 +192,8 @@ static Block **start_of(const Block *block) {
     return &block->span->starts[block_granule(block)];
 }
 
-static Block *hand_out(Heap *heap, Block *block, uint32_t units) {
-    *start_of(block) = block;
+static Block *count_as_used(Heap *heap, Block *block, uint32_t units) {
+    block->in_use = true;
     block->span->used++;
     heap->free_bytes -= (uint64_t)units << HEAP_UNIT_SHIFT;
     return block;
@@ -97,136 +208,192 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
         block = carve(heap, fit, alignment);
     if (UNLIKELY(!block) && !(block = take_whole(heap, fit, alignment)))
         return NULL;
-    return hand_out(heap, block, fit.units);
+    return *start_of(block) = count_as_used(heap, block, fit.units);
+}
+
+Block *heap_take(Heap *heap, Block *hole, uint64_t start, uint64_t end) {
+    uint32_t lead = (uint32_t)((start - block_address(hole)) >> HEAP_UNIT_SHIFT);
+    uint32_t units = (uint32_t)((end - start) >> HEAP_UNIT_SHIFT);
+    Block *block = cut_out(heap, &heap->bins[hole->span->size_class], hole, lead, units);
+    return count_as_used(heap, block, units);
 }
 
 Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes) {
     Fit fit = heap_fit(bytes, HEAP_UNIT);
-    uint64_t offset = (address - span->base) >> HEAP_UNIT_SHIFT;
-    fast_bins_flush(heap);
-    Block *block = span->first;
-    while (block->offset + block->units <= offset)
+    uint64_t end = address + fit.units * HEAP_UNIT;
+    heap_flush(heap);
+    Block *block = span->ends.after;
+    while (block_address(block) + block_extent(block) <= address)
         block = block->after;
     if (span->size_class != fit.size_class || !block->binned ||
-        offset + fit.units > block->offset + block->units)
+        end > block_address(block) + block_extent(block))
         return NULL;
-    Bins *bins = &heap->bins[fit.size_class];
-    return hand_out(heap, cut_out(heap, bins, block, (uint32_t)offset - block->offset, fit.units),
-                    fit.units);
+    block = heap_take(heap, block, address, end);
+    return *start_of(block) = block;
 }
 
-static NOINLINE void list_as_idle(Heap *heap, Span *span) {
+static NOINLINE void list_if_idle(Heap *heap, Span *span) {
+    if (span->used || span->listed)
+        return;
     span->listed = true;
     list_append(&heap->idle, &span->link);
 }
 
-void heap_free(Heap *heap, Block *block) {
+static void unlist(Heap *heap, Span *span) {
+    if (span->listed)
+        list_remove(&heap->idle, &span->link);
+    span->listed = false;
+}
+
+Block *heap_free(Heap *heap, Block *block) {
     Span *span = block->span;
     *start_of(block) = NULL;
+    block->in_use = false;
     if (UNLIKELY(span->size_class == HEAP_WHOLE)) {
         block->units += block->offset;
         block->offset = 0;
     }
     uint32_t units = block->units;
     if (UNLIKELY(!(--span->used | span->listed)))
-        list_as_idle(heap, span);
+        list_if_idle(heap, span);
     heap->free_bytes += (uint64_t)units << HEAP_UNIT_SHIFT;
-    if (units <= HEAP_FAST_BINS && heap->fast_bin_depth[units] < FAST_BIN_DEPTH) {
-        block->next = heap->fast_bins[units];
-        heap->fast_bins[units] = block;
-        heap->fast_bin_depth[units]++;
-    } else {
-        merge_and_bin(heap, block);
-    }
+    if (units > HEAP_FAST_BINS || heap->fast_bin_depth[units] >= FAST_BIN_DEPTH)
+        return merge_and_bin(heap, block);
+    block->next = heap->fast_bins[units];
+    heap->fast_bins[units] = block;
+    heap->fast_bin_depth[units]++;
+    return block;
+}
+
+void heap_put_back(Heap *heap, Block *block) {
+    block->in_use = false;
+    block->span->used--;
+    list_if_idle(heap, block->span);
+    heap->free_bytes += block_extent(block);
+    merge_and_bin(heap, block);
+}
+
+/* ---- Spans ---- */
+
+static void set_bounds(Span *span, uint64_t base, uint64_t end) {
+    span->base = base;
+    span->bytes = end - base;
+    span->recent = (uint32_t)((base - span->chunk_base) >> span->shift);
+    span->granule_end =
+        span->size_class == HEAP_WHOLE ? 1 : (uint32_t)((end - span->chunk_base) >> span->shift);
+}
+
+Span span_of_chunk(uint64_t base, uint64_t bytes, HeapClass size_class) {
+    static const uint8_t shifts[] = {HEAP_UNIT_SHIFT, LARGE_SHIFT, WHOLE_SHIFT};
+    return (Span){.chunk_base = base,
+                  .shift = shifts[size_class],
+                  .size_class = (uint8_t)size_class,
+                  .base = base,
+                  .bytes = bytes};
 }
 
 static bool holds(const Block *block, uint64_t address) {
-    return (address - block_address(block)) >> HEAP_UNIT_SHIFT < block->units;
+    return block && (address - block_address(block)) >> HEAP_UNIT_SHIFT < block->units;
 }
 
 Block *span_find(Span *span, uint64_t address) {
+    uint64_t first = (span->base - span->chunk_base) >> span->shift;
+    uint64_t end = min_u64(((address - span->chunk_base) >> span->shift) + 1, span->granule_end);
     /* Finding a large block's start means a long walk back through the granules. The same block
      * tends to be asked for again, so try the last one first. */
-    Block *block = span->starts[span->recent];
-    if (block && holds(block, address))
+    Block *block = span->recent < end ? span->starts[span->recent] : NULL;
+    if (holds(block, address))
         return block;
-    uint64_t granule = (address - span->base) >> span->shift;
     /* A small block is short, so there is no need to look far back for its start. */
-    uint64_t reach =
-        span->size_class == HEAP_SMALL && granule > SMALL_UNITS ? SMALL_UNITS : granule;
-    for (uint64_t back = 0; back <= reach; back++) {
-        block = span->starts[granule - back];
+    if (span->size_class == HEAP_SMALL)
+        first = max_u64(first, sub_sat(end, SMALL_UNITS + 1));
+    for (uint64_t granule = end; granule-- > first;) {
+        block = span->starts[granule];
         if (block && block_address(block) <= address) {
-            span->recent = back ? (uint32_t)(granule - back) : span->recent;
+            span->recent = granule + 1 < end ? (uint32_t)granule : span->recent;
             return holds(block, address) ? block : NULL;
         }
     }
     return NULL;
 }
 
-Block *span_next(const Span *span, const Block *after) {
-    /* The sentinel has no span. */
-    for (Block *block = after ? after->after : span->first; block && block->span;
-         block = block->after)
-        if (*start_of(block) == block)
-            return block;
-    return NULL;
+/* Makes the blocks from first to last all that a span has. */
+static void set_blocks(Span *span, Block *first, Block *last) {
+    chain(&span->ends, first);
+    chain(last, &span->ends);
+    set_bounds(span, block_address(first), block_address(last) + block_extent(last));
 }
 
-/* ---- Spans ---- */
-
-bool heap_add(Heap *heap, Span *span, HeapClass size_class) {
-    if (!heap_begin_span(heap, span, size_class))
-        return false;
-    bins_insert(&heap->bins[size_class], span->first);
-    list_as_idle(heap, span);
+void heap_attach(Heap *heap, Span *span, uint64_t epoch) {
+    Block *hole = record_take(heap);
+    *hole = (Block){.span = span,
+                    .offset = (uint32_t)((span->base - span->chunk_base) >> HEAP_UNIT_SHIFT),
+                    .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),
+                    .epoch = epoch};
+    set_blocks(span, hole, hole);
+    bins_insert(&heap->bins[span->size_class], hole);
+    list_if_idle(heap, span);
     heap->free_bytes += span->bytes;
-    heap->span_bytes[size_class] += span->bytes;
-    heap->peak_small_bytes = max_u64(heap->peak_small_bytes, heap->span_bytes[HEAP_SMALL]);
-    heap->peak_large_bytes = max_u64(heap->peak_large_bytes, heap_large_bytes(heap));
-    return true;
+    heap->bytes[span->size_class] += span->bytes;
 }
 
-void heap_remove(Heap *heap, Span *span) {
-    if (span->first->after != &heap->sentinel || !span->first->binned)
-        fast_bins_flush(heap);
-    bins_remove(heap, &heap->bins[span->size_class], span->first);
-    heap_end_span(heap, span);
-    list_remove(&heap->idle, &span->link);
-    heap->free_bytes -= span->bytes;
-    heap->span_bytes[span->size_class] -= span->bytes;
-    if (!heap->span_bytes[HEAP_SMALL])
-        heap->peak_small_bytes = min_u64(heap->peak_small_bytes, HEAP_MIN_SPAN);
-    if (!heap_large_bytes(heap))
-        heap->peak_large_bytes = min_u64(heap->peak_large_bytes, HEAP_MIN_SPAN);
+void heap_detach(Heap *heap, Span *span) {
+    record_put(heap, span->ends.after);
+    unlist(heap, span);
+    span->ends.after = NULL;
+    span->used = span->granule_end = 0;
+    heap->bytes[span->size_class] -= span->bytes;
 }
 
-static void unlist(Heap *heap, Span *span) {
-    span->listed = false;
-    list_remove(&heap->idle, &span->link);
+/* Whether a span has fewer blocks from one down than from another up. It takes only as many steps
+ * as the fewer. */
+static bool has_fewer_below(const Block *down, const Block *up) {
+    for (; down->span && up->span; up = up->after)
+        down = down->before;
+    return !down->span;
+}
+
+static void move_blocks(Block *first, const Block *last, Span *to) {
+    for (Block *block = first; block != last->after; block = block->after) {
+        block->span->used -= block->in_use;
+        to->used += block->in_use;
+        block->span = to;
+    }
+}
+
+void heap_divide(Heap *heap, Block *block, Span *other) {
+    Span *span = block->span;
+    Block *first = span->ends.after;
+    Block *last = span->ends.before;
+    Block *before = block->before;
+    bool lower_moves = has_fewer_below(before, block);
+    move_blocks(lower_moves ? first : block, lower_moves ? before : last, other);
+    set_blocks(lower_moves ? other : span, first, before);
+    set_blocks(lower_moves ? span : other, block, last);
+    list_if_idle(heap, span);
+    list_if_idle(heap, other);
+}
+
+Span *heap_join(Heap *heap, Span *lower, Span *higher) {
+    Block *before = lower->ends.before;
+    Block *after = higher->ends.after;
+    Span *gone = has_fewer_below(before, after) ? lower : higher;
+    Span *kept = gone == lower ? higher : lower;
+    move_blocks(gone->ends.after, gone->ends.before, kept);
+    unlist(heap, gone);
+    set_blocks(kept, lower->ends.after, higher->ends.before);
+    chain(before, after);
+    if (before->binned && after->binned) {
+        bins_remove(&heap->bins[kept->size_class], after);
+        merge_and_bin(heap, after);
+    }
+    return kept;
 }
 
 List *heap_idle_spans(Heap *heap) {
+    heap_flush(heap);
     LIST_FOR_EACH (Span, span, &heap->idle)
         if (span->used)
             unlist(heap, span);
     return &heap->idle;
-}
-
-Span *heap_next_idle(Heap *heap, const Span *after) {
-    Span *span;
-    while ((span = after ? LIST_NEXT(Span, after) : LIST_FIRST(Span, &heap->idle)) && span->used)
-        unlist(heap, span);
-    return span;
-}
-
-void heap_init(Heap *heap) {
-    heap->gaps = &heap->sentinel;
-    for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
-        for (unsigned bin = 0; bin < HEAP_LEVELS * HEAP_STEPS; bin++)
-            heap->bins[size_class].first[bin] = &heap->sentinel;
-}
-
-void heap_destroy(Heap *heap) {
-    heap_free_records(heap);
 }

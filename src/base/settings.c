@@ -7,8 +7,10 @@
 
 bool setting_read_switch(Call *call, const char *name, bool *on) {
     const char *value = os_setting(name);
-    *on = value && strcmp(value, "1") == 0;
-    if (*on || !value || !*value || strcmp(value, "0") == 0)
+    if (!value || !*value)
+        return true;
+    *on = strcmp(value, "1") == 0;
+    if (*on || strcmp(value, "0") == 0)
         return true;
     return FAIL(call, INVALID_ARGUMENT, "%s is \"%.40s\"; set it to 1 or 0, or unset it", name,
                 value);

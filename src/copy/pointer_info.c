@@ -16,7 +16,7 @@
 static bool keep_from_pausing(Call *call, Pool *pool) {
     if (!pool)
         return true;
-    if (pool_is_paged(pool)) {
+    if (pool->provider.ops->can_pause) {
         gate_enter(call, pool->device->info.ordinal);
         if (call->stream && call->stream->device != pool->device)
             pool->used_elsewhere = true;
@@ -29,12 +29,12 @@ static bool describe_and_unlock(Call *call, Segment *segment, uint64_t bytes,
     const Device *device = segment->stream->device;
     const Block *block = block_in(call, segment, pointer->address);
     bool ok = block && block_check_range(call, block, pointer->address, bytes) &&
-              keep_from_pausing(call, segment_pool(segment));
+              keep_from_pausing(call, segment->pool);
     pointer->memory = segment->memory;
     pointer->ordinal = device->info.ordinal;
     pointer->context = device->lost ? NULL : device->context;
     pointer->owned = true;
-    pointer->pooled = segment_pool(segment) != NULL;
+    pointer->pooled = segment->pool != NULL;
     pointer->spilled = segment->origin == ORIGIN_SPILLED && device_is_gpu(device);
     pointer->at_home = segment->stream == call->stream && !call->capture;
     pointer->of_host = !device_is_gpu(device);
@@ -71,7 +71,7 @@ bool pointer_find(Call *call, uint64_t address, uint64_t bytes, PointerInfo *poi
     if (segment)
         return describe_and_unlock(call, segment, bytes, pointer);
     DriverMemory found;
-    if (!pointer_ask_driver(call, address, &found))
+    if (!block_check_not_idle(call, address) || !pointer_ask_driver(call, address, &found))
         return false;
     pointer->memory = found.memory;
     pointer->ordinal = found.ordinal;
@@ -142,7 +142,7 @@ static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {
 
 static bool order_loans(Call *call, uint64_t start, uint64_t bytes) {
     RangeKey position = {0};
-    for (Segment *segment; (segment = segment_lock_next(true, start, start + bytes, &position));)
+    for (Segment *segment; (segment = loan_lock_next(start, start + bytes, &position));)
         if (!order_and_unlock(call, segment, start))
             return false;
     return true;

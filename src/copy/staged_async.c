@@ -14,7 +14,7 @@
 /* Each chunk costs a host function, whose start takes as long as copying a few MiB. So chunks grow
  * with the copy, up to the size at which that no longer shows. Past it they grow only because
  * cuLaunchHostFunc blocks once a stream has 56 pending. */
-#define MIN_CHUNK           (4 * MIB)
+#define MIN_LANE_CHUNK      (4 * MIB)
 #define AMPLE_CHUNK         (16 * MIB)
 #define MAX_CHUNKS_PER_LANE 16
 
@@ -85,7 +85,7 @@ static Lanes plan_lanes(uint64_t bytes) {
         return (Lanes){.count = 1, .chunk_bytes = bytes};
     uint64_t share = (bytes - 1) / MAX_CHUNKS_PER_LANE + 1;
     uint64_t chunk =
-        max_u64(min_u64(max_u64(share, MIN_CHUNK), AMPLE_CHUNK), (share - 1) / LANES + 1);
+        max_u64(min_u64(max_u64(share, MIN_LANE_CHUNK), AMPLE_CHUNK), (share - 1) / LANES + 1);
     return (Lanes){.count = LANES, .chunk_bytes = round_up(chunk, MIB)};
 }
 

@@ -3,22 +3,17 @@
 #include "base/process.h"
 #include "core/device.h"
 
-Segment *_Atomic address_hints[HINT_COUNT];
+Segment *_Atomic region_hints[REGION_HINTS];
+Segment *_Atomic block_hints[BLOCK_HINTS];
 
-/* Written under table_lock. Loans have their own tree, since they may overlap anything. */
-static Segment *_Atomic buckets[BUCKET_COUNT];
+/* Under table_lock. Loans have their own tree, since they may overlap anything. */
 static Range *owned, *loans;
 static atomic_bool any_loans;
-static List pending; /* spans, oldest first */
 
-/* For each hint, the driver pool that last had memory there. An entry's high bits are the pool's
+/* For each region, the driver pool that last had memory there. An entry's high bits are the pool's
  * id. Its low bits are the high bits of the address, which the position in the table leaves out. */
-static _Atomic uint64_t reservations[HINT_COUNT];
+static _Atomic uint64_t reservations[REGION_HINTS];
 #define POOL_ID_SHIFT 24
-
-static Segment *_Atomic *bucket_for(uint64_t address) {
-    return &buckets[((address >> 9) + (address >> 25) * 40503) & (BUCKET_COUNT - 1)];
-}
 
 static Segment *segment_of_range(Range *range) {
     return CONTAINER_OF(Segment, range, range);
@@ -28,71 +23,68 @@ static Range **tree_of(const Segment *segment) {
     return segment->origin == ORIGIN_LOAN ? &loans : &owned;
 }
 
-void address_map_remove(Segment *segment) {
+static Segment *first_overlap(uint64_t start, uint64_t end) {
+    return segment_of_range(ranges_find(owned, start, end, (RangeKey){0}));
+}
+
+/* ---- Changing the map ---- */
+
+static void leave_tree(Segment *segment) {
     ASSERT_LOCKED(&table_lock);
-    segment_unpublish(segment);
-    if (segment->map_state == MAP_ABSENT)
-        return;
-    if (segment->map_state == MAP_PENDING)
-        list_remove(&pending, &segment->span.link);
-    else
+    if (segment->in_tree)
         *tree_of(segment) = ranges_remove(*tree_of(segment), &segment->range);
-    atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
-    segment->map_state = MAP_ABSENT;
-    if (segment->origin != ORIGIN_DIRECT)
-        return;
-    Segment *_Atomic *link = bucket_for(segment->range.start);
-    while (*link != segment)
-        link = &(*link)->next_in_bucket;
-    atomic_store_explicit(link, segment->next_in_bucket, memory_order_release);
+    segment->in_tree = false;
 }
 
-/* The driver has just handed out these addresses. So any other segment that claims them is stale:
- * it is being freed, or its memory died unnoticed with its graph or its context. */
-static void add_to_tree(Segment *segment) {
-    Range *range = &segment->range;
-    for (Range *stale; segment->origin != ORIGIN_LOAN &&
-                       (stale = ranges_find(owned, range->start, range->end, (RangeKey){0}));)
-        address_map_remove(segment_of_range(stale));
-    *tree_of(segment) = ranges_insert(*tree_of(segment), range);
-    segment->map_state = MAP_IN_TREE;
-    atomic_store_explicit(&any_loans, loans != NULL, memory_order_relaxed);
+static void join_tree(Segment *segment) {
+    segment->range = (Range){.start = segment->span.base, .end = span_end(&segment->span)};
+    atomic_store_explicit(&segment->start, segment->range.start, memory_order_relaxed);
+    atomic_store_explicit(&segment->end, segment->range.end, memory_order_relaxed);
+    *tree_of(segment) = ranges_insert(*tree_of(segment), &segment->range);
+    segment->in_tree = true;
 }
 
-static void add_pending_to_tree(void) {
-    ASSERT_LOCKED(&table_lock);
-    while (pending.first)
-        add_to_tree(segment_of(LIST_POP(Span, &pending)));
+void address_map_remove(Segment *segment) {
+    segment_unpublish(segment);
+    leave_tree(segment);
+    if (segment->origin == ORIGIN_LOAN)
+        any_loans = loans != NULL;
 }
 
+/* Any other segment that claims these addresses is stale: it is being freed, or its memory died
+ * unnoticed with its graph or its context. */
 void address_map_add(Segment *segment) {
-    Range *range = &segment->range;
-    range->start = segment->span.base;
-    range->end = range->start + segment->span.bytes;
+    uint64_t start = segment->span.base;
+    uint64_t end = span_end(&segment->span);
+    for (Segment *stale; segment->origin != ORIGIN_LOAN && (stale = first_overlap(start, end));) {
+        if (stale->chunk)
+            stale->chunk->is_stale = true;
+        address_map_remove(stale);
+    }
+    join_tree(segment);
+    if (segment->origin == ORIGIN_LOAN)
+        any_loans = true;
     atomic_store_explicit(&segment->published_on, segment->stream, memory_order_release);
-    /* Most of a range is never used, so its hints are left to the searches that need them. */
-    bool of_pool = (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) &&
-                   !segment_is_paged(segment);
-    for (uint64_t at = range->start >> HINT_SHIFT; of_pool && at <= (range->end - 1) >> HINT_SHIFT;
-         at++) {
-        const Pool *pool = segment->arena->pool;
-        if (pool->provider.ops == &driver_pool_ops)
-            atomic_store_explicit(&reservations[at % HINT_COUNT],
-                                  pool->id << POOL_ID_SHIFT | at / HINT_COUNT,
-                                  memory_order_relaxed);
-        if (segment->origin == ORIGIN_HEAP && (at + 1) << HINT_SHIFT <= range->end)
-            atomic_store_explicit(&address_hints[at % HINT_COUNT], segment, memory_order_release);
-    }
-    if (segment->origin == ORIGIN_DIRECT) {
-        Segment *_Atomic *bucket = bucket_for(range->start);
-        atomic_store_explicit(&segment->next_in_bucket, *bucket, memory_order_relaxed);
-        atomic_store_explicit(bucket, segment, memory_order_release);
-        list_append(&pending, &segment->span.link);
-        segment->map_state = MAP_PENDING;
+    if (segment->origin == ORIGIN_DIRECT)
+        atomic_store_explicit(block_hint(start), segment, memory_order_release);
+    if (!segment->pool || segment->origin == ORIGIN_GRAPH ||
+        !segment_provider(segment)->ops->remaps)
         return;
-    }
-    add_pending_to_tree();
-    add_to_tree(segment);
+    for (uint64_t at = start >> REGION_SHIFT; at <= (end - 1) >> REGION_SHIFT; at++)
+        atomic_store_explicit(&reservations[at % REGION_HINTS],
+                              segment->pool->id << POOL_ID_SHIFT | at / REGION_HINTS,
+                              memory_order_relaxed);
+}
+
+void address_map_update(Segment *segment) {
+    const Span *span = &segment->span;
+    if (segment->range.start != span->base || segment->range.end != span_end(span))
+        leave_tree(segment);
+    if (!segment->in_tree &&
+        !(segment->chunk->is_stale && first_overlap(span->base, span_end(span))))
+        join_tree(segment);
+    atomic_store_explicit(&segment->published_on, segment->in_tree ? segment->stream : NULL,
+                          memory_order_release);
 }
 
 void segment_publish(Segment *segment) {
@@ -102,66 +94,79 @@ void segment_publish(Segment *segment) {
     }
 }
 
-static bool has_lost_its_context(const Segment *segment) {
-    return process_is_running() &&
-           device_check(segment->stream->device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+/* ---- Searching ---- */
+
+static bool has_lost_its_context(Device *device) {
+    return process_is_running() && device_check(device) == CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 /* Whether a pool's segment has died with its context. Its addresses may be somebody else's by
  * now. */
 static bool is_dead(const Segment *segment) {
-    return segment->arena && segment_provider(segment)->ops->dies_with_context &&
-           has_lost_its_context(segment);
+    return segment->pool && segment_provider(segment)->ops->dies_with_context &&
+           has_lost_its_context(segment->pool->device);
 }
 
-/* The first published segment that overlaps a range. With usable, it must not be dead either. */
-static Segment *search_tree(uint64_t start, uint64_t end, bool usable) {
-    add_pending_to_tree();
+static bool is_published(const Segment *segment) {
+    return segment->published_on != NULL;
+}
+
+static bool is_idle(const Segment *segment) {
+    return segment->place == PLACE_IDLE;
+}
+
+static bool is_kept_by_pool(const Segment *segment) {
+    return segment->place != PLACE_OTHER && !is_dead(segment);
+}
+
+static bool is_taken(const Segment *segment) {
+    return (is_published(segment) || segment->place != PLACE_OTHER) && !is_dead(segment);
+}
+
+/* The first segment that overlaps a range and passes a test. */
+static Segment *search(uint64_t start, uint64_t end, bool (*accepts)(const Segment *)) {
+    ASSERT_LOCKED(&table_lock);
     RangeKey position = {0};
     for (Range *range; (range = ranges_find(owned, start, end, position));
-         position = range_key(range)) {
-        Segment *segment = segment_of_range(range);
-        if (segment->published_on && !(usable && is_dead(segment)))
-            return segment;
-    }
+         position = range_key(range))
+        if (accepts(segment_of_range(range)))
+            return segment_of_range(range);
     return NULL;
 }
 
 bool address_map_overlaps(uint64_t start, uint64_t end) {
-    return search_tree(start, end, true) != NULL;
+    return search(start, end, is_taken) != NULL;
 }
 
-static Segment *search(uint64_t address) {
-    for (Segment *segment = *bucket_for(address); segment; segment = segment->next_in_bucket)
-        if (segment->range.start == address && segment->published_on)
-            return segment;
-    Segment *segment = search_tree(address, address + 1, false);
-    /* Distant addresses share a hint, so another segment may have taken this one's. */
-    if (segment && segment->origin == ORIGIN_HEAP &&
-        (address | ((1U << HINT_SHIFT) - 1)) < segment->range.end)
-        *hint_for(address) = segment;
-    return segment;
+Segment *segment_find_idle(uint64_t start, uint64_t end) {
+    return start < end ? search(start, end, is_idle) : NULL;
 }
 
-/* Checks a guess, and locks its stream if it is right. The record may since have been recycled as a
- * loan. Its memory may also have died with its context, and the addresses be somebody else's. */
-static bool lock_if_owned(Segment *segment, uint64_t address) {
-    if (!segment_try_lock(segment, address))
-        return false;
-    if (LIKELY(segment->arena && !is_dead(segment)))
+bool address_is_idle(uint64_t address) {
+    lock_take(&table_lock);
+    bool found = search(address, address + 1, is_kept_by_pool) != NULL;
+    lock_drop(&table_lock);
+    return found;
+}
+
+/* Under table_lock. A region's hint stays with its segment for as long as that is of any use. */
+static void leave_hint(Segment *segment, uint64_t address) {
+    const Segment *rival = *region_hint(address);
+    uint64_t region = address >> REGION_SHIFT;
+    bool is_used = rival && rival->published_on && rival->start >> REGION_SHIFT <= region &&
+                   region <= (rival->end - 1) >> REGION_SHIFT;
+    atomic_store_explicit(is_used ? block_hint(address) : region_hint(address), segment,
+                          memory_order_release);
+}
+
+/* Checks a segment whose stream is locked, and drops that lock if it will not do. A hint's record
+ * may have been recycled as a loan. Adopted memory may have died with its context, and the
+ * addresses be somebody else's. */
+static bool stays_locked(Segment *segment) {
+    if (LIKELY(segment->pool))
         return true;
-    if (segment->arena) {
-        /* If a newer segment has taken the dead one's addresses, adding it to the tree unpublishes
-         * this one. */
-        WITH_LOCK (&table_lock)
-            add_pending_to_tree();
-        if (segment->published_on)
-            return true;
-        lock_drop(&segment->stream->lock);
-        return false;
-    }
     if (segment->origin != ORIGIN_POOLED && segment->memory != CUPOOL_MEMORY_HOST &&
-        has_lost_its_context(segment))
+        has_lost_its_context(segment->stream->device))
         segment_unpublish(segment);
     else if (segment->origin != ORIGIN_LOAN)
         return true;
@@ -170,19 +175,14 @@ static bool lock_if_owned(Segment *segment, uint64_t address) {
 }
 
 Segment *segment_lock(uint64_t address) {
-    Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
-    if (lock_if_owned(segment, address))
+    Segment *segment = segment_lock_by_hint(address);
+    if (segment && stays_locked(segment))
         return segment;
-    segment = atomic_load_explicit(hint_for(address - (1U << HINT_SHIFT)), memory_order_acquire);
-    if (lock_if_owned(segment, address))
-        return segment;
-    segment = atomic_load_explicit(bucket_for(address), memory_order_acquire);
-    while (!lock_if_owned(segment, address)) {
+    do {
         WITH_LOCK (&table_lock)
-            segment = search(address);
-        if (!segment)
-            break;
-    }
+            if ((segment = search(address, address + 1, is_published)))
+                leave_hint(segment, address);
+    } while (segment && !(segment_try_lock(segment, address) && stays_locked(segment)));
     return segment;
 }
 
@@ -196,18 +196,56 @@ Segment *segment_lock_usable(uint64_t address) {
     return segment;
 }
 
+static Segment *first_from(uint64_t address) {
+    lock_take(&table_lock);
+    Segment *segment = search(address, UINT64_MAX, is_published);
+    lock_drop(&table_lock);
+    return segment;
+}
+
+Segment *segment_lock_from(uint64_t address) {
+    for (Segment *segment; (segment = first_from(address));) {
+        if (!segment_try_lock(segment, segment->start))
+            continue;
+        if (first_from(address) == segment)
+            return segment;
+        lock_drop(&segment->stream->lock);
+    }
+    return NULL;
+}
+
+Segment *loan_lock_next(uint64_t start, uint64_t end, RangeKey *position) {
+    while (atomic_load_explicit(&any_loans, memory_order_relaxed)) {
+        lock_take(&table_lock);
+        Range *range = ranges_find(loans, start, end, *position);
+        if (range)
+            *position = range_key(range);
+        lock_drop(&table_lock);
+        Segment *segment = segment_of_range(range);
+        if (!segment)
+            break;
+        if (!segment_try_lock(segment, position->start))
+            continue;
+        /* Its record may have been recycled meanwhile. */
+        if (segment->span.base == position->start && segment->origin == ORIGIN_LOAN)
+            return segment;
+        lock_drop(&segment->stream->lock);
+    }
+    return NULL;
+}
+
 bool address_is_registered(uint64_t address) {
     lock_take(&table_lock);
-    Range *range = ranges_find(owned, address, address + 1, (RangeKey){0});
-    bool registered = range && segment_of_range(range)->origin == ORIGIN_REGISTERED;
+    const Segment *segment = first_overlap(address, address + 1);
+    bool registered = segment && segment->origin == ORIGIN_REGISTERED;
     lock_drop(&table_lock);
     return registered;
 }
 
 bool address_is_reserved_by_pool(uint64_t address) {
-    uint64_t at = address >> HINT_SHIFT;
-    uint64_t entry = atomic_load_explicit(&reservations[at % HINT_COUNT], memory_order_relaxed);
-    if (!entry || entry % (1U << POOL_ID_SHIFT) != at / HINT_COUNT)
+    uint64_t at = address >> REGION_SHIFT;
+    uint64_t entry = atomic_load_explicit(&reservations[at % REGION_HINTS], memory_order_relaxed);
+    if (!entry || entry % (1U << POOL_ID_SHIFT) != at / REGION_HINTS)
         return false;
     bool reserved = false;
     lock_take(&registry_lock);
@@ -218,26 +256,4 @@ bool address_is_reserved_by_pool(uint64_t address) {
     }
     lock_drop(&registry_lock);
     return reserved;
-}
-
-Segment *segment_lock_next(bool loan, uint64_t start, uint64_t end, RangeKey *position) {
-    while (!loan || atomic_load_explicit(&any_loans, memory_order_relaxed)) {
-        lock_take(&table_lock);
-        if (!loan)
-            add_pending_to_tree();
-        Range *range = ranges_find(loan ? loans : owned, start, end, *position);
-        if (range)
-            *position = range_key(range);
-        lock_drop(&table_lock);
-        Segment *segment = segment_of_range(range);
-        if (!segment)
-            break;
-        if (!segment_try_lock(segment, position->start))
-            continue;
-        /* Its record may have been recycled meanwhile. */
-        if (segment->span.base == position->start && (segment->origin == ORIGIN_LOAN) == loan)
-            return segment;
-        lock_drop(&segment->stream->lock);
-    }
-    return NULL;
 }

@@ -1,39 +1,46 @@
 /* The address map, which finds the segment around an address.
  *
  * The map itself is a tree under table_lock. Taking that lock on every free would make all threads
- * contend, so two tables stand in front of the tree and are read with no lock. The hints, one for
- * each 2 MiB of addresses, find the heaps' segments. The buckets find direct segments by their
- * exact address. An entry of either may be stale, so it only says which stream to lock. Under that
- * lock, the segment's published_on and its range say whether the entry was right.
+ * contend, so two tables of hints stand in front of the tree and are read with no lock. The first
+ * has an entry for each 2 MiB of addresses. Where several segments share those, the second finds
+ * the others by a block's exact address. A search of the tree leaves its answer in one of them.
  *
- * Segments need not be aligned, so two may share 2 MiB. A hint is for the one that holds the last
- * byte, and the other is found by the hint before.
- *
- * Most direct blocks are only ever looked up by their start, so they wait in a pending list, and
- * join the tree only when it is next searched. */
+ * A hint may be stale, so it only says which stream to lock. Under that lock, the segment's
+ * published_on and its bounds say whether the hint was right. */
 #pragma once
 
 #include "core/objects.h"
 
-#define HINT_SHIFT   21
-#define HINT_COUNT   (1U << 18)
-#define BUCKET_COUNT (1U << 16)
+#define REGION_SHIFT 21
+#define REGION_HINTS (1U << 18)
+#define BLOCK_HINTS  (1U << 16)
 
-extern Segment *_Atomic address_hints[HINT_COUNT];
+extern Segment *_Atomic region_hints[REGION_HINTS];
+extern Segment *_Atomic block_hints[BLOCK_HINTS];
 
-static inline Segment *_Atomic *hint_for(uint64_t address) {
-    return &address_hints[address >> HINT_SHIFT & (HINT_COUNT - 1)];
+static inline Segment *_Atomic *region_hint(uint64_t address) {
+    return &region_hints[address >> REGION_SHIFT & (REGION_HINTS - 1)];
+}
+
+static inline Segment *_Atomic *block_hint(uint64_t address) {
+    return &block_hints[((address >> 9) + (address >> 25) * 40503) & (BLOCK_HINTS - 1)];
+}
+
+static inline bool segment_covers(const Segment *segment, uint64_t address) {
+    return address >= atomic_load_explicit(&segment->start, memory_order_relaxed) &&
+           address < atomic_load_explicit(&segment->end, memory_order_relaxed);
 }
 
 /* Locks the segment's stream, if the segment is published and holds the address. */
 static inline bool segment_try_lock(Segment *segment, uint64_t address) {
-    Stream *stream =
-        segment ? atomic_load_explicit(&segment->published_on, memory_order_acquire) : NULL;
+    Stream *stream = segment && segment_covers(segment, address)
+                         ? atomic_load_explicit(&segment->published_on, memory_order_acquire)
+                         : NULL;
     if (UNLIKELY(!stream))
         return false;
     lock_take(&stream->lock);
     if (LIKELY(atomic_load_explicit(&segment->published_on, memory_order_acquire) == stream &&
-               address - segment->span.base < segment->span.bytes))
+               segment_covers(segment, address)))
         return true;
     lock_drop(&stream->lock);
     return false;
@@ -41,14 +48,14 @@ static inline bool segment_try_lock(Segment *segment, uint64_t address) {
 
 /* The quick form of segment_lock. It may miss, and it may find a segment of any kind. */
 static inline Segment *segment_lock_by_hint(uint64_t address) {
-    Segment *segment = atomic_load_explicit(hint_for(address), memory_order_acquire);
+    Segment *segment = atomic_load_explicit(region_hint(address), memory_order_acquire);
     if (LIKELY(segment_try_lock(segment, address)))
         return segment;
-    segment = atomic_load_explicit(hint_for(address - (1U << HINT_SHIFT)), memory_order_acquire);
+    segment = atomic_load_explicit(block_hint(address), memory_order_acquire);
     return segment_try_lock(segment, address) ? segment : NULL;
 }
 
-/* The segment that cupool owns around an address, with its stream locked, or null. */
+/* The segment that a stream has around an address, with that stream locked, or null. */
 Segment *segment_lock(uint64_t address);
 
 /* Does the same, but skips a pool's memory that has died with its context. That can still be freed,
@@ -56,9 +63,19 @@ Segment *segment_lock(uint64_t address);
  * released, which is the caller's own memory again. */
 Segment *segment_lock_usable(uint64_t address);
 
-/* Walks the segments that overlap a range, in order of address: the loans, or else those that
- * cupool owns. It returns the next with its stream locked, or null. position starts as zero. */
-Segment *segment_lock_next(bool loan, uint64_t start, uint64_t end, RangeKey *position);
+/* The first such segment that ends after an address, with its stream locked, or null. Segments
+ * divide and join during a walk, so the next one may start below where the last one ended. */
+Segment *segment_lock_from(uint64_t address);
+
+/* Walks the loans that overlap a range. It returns the next with its stream locked, or null.
+ * position starts as zero. */
+Segment *loan_lock_next(uint64_t start, uint64_t end, RangeKey *position);
+
+/* Under table_lock: the first idle segment in a range of addresses, or null. */
+Segment *segment_find_idle(uint64_t start, uint64_t end);
+
+/* Whether a pool has the address, though no stream does. */
+bool address_is_idle(uint64_t address);
 
 /* Whether an address is in a range that cupool has registered, and has yet to unregister. */
 bool address_is_registered(uint64_t address);
@@ -76,8 +93,10 @@ static inline void segment_unpublish(Segment *segment) {
 /* Publishes a segment again, after a free that failed. */
 void segment_publish(Segment *segment);
 
-/* These need table_lock, and the first two the lock of the segment's stream. Removing a segment
- * that is not there does nothing. */
+/* These need table_lock, and the lock of the segment's stream if it has one. address_map_add is for
+ * addresses that the driver has just handed out, and address_map_update for a part of a chunk whose
+ * bounds or stream have changed. Removing a segment that is not there does nothing. */
 void address_map_add(Segment *segment);
+void address_map_update(Segment *segment);
 void address_map_remove(Segment *segment);
 bool address_map_overlaps(uint64_t start, uint64_t end);

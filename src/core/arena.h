@@ -1,10 +1,7 @@
 /* Arenas: what one pool holds on one stream. */
 #pragma once
 
-#include "core/pool_stats.h"
-
-/* How many other streams a heap looks at for memory before it grows. */
-#define VISITS_PER_GROWTH 64
+#include "core/objects.h"
 
 /* The pool's ordinary arena on a stream, with a ref added, or null if it has none. */
 Arena *arena_join(Stream *stream, const Pool *pool);
@@ -18,6 +15,11 @@ Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap);
 void arenas_prune(Stream *stream);
 
 /* The rest need the stream's lock. */
+
+void arena_drop_ref(Call *call, Arena *arena);
+
+/* Has the call drain the arena's stream. If no graph holds the arena, that drain sees it. */
+void arena_schedule(Call *call, Arena *arena);
 
 static inline Arena *arena_find(Stream *stream, const Pool *pool) {
     ASSERT_LOCKED(&stream->lock);
@@ -36,6 +38,20 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
     return NULL;
 }
 
+/* ---- Counting ---- */
+
+/* Counters that all streams share slow the arenas down, so they are kept only while the pool has a
+ * limit or a max_idle_bytes. This starts or stops that, and needs registry_lock too. */
+void arena_set_counted(Arena *arena, bool counted);
+
+/* Brings the arena's part of the pool's kept_bytes up to date. */
+static inline void arena_count_holes(Arena *arena) {
+    if (LIKELY(!arena->counted) || arena->graph_heap)
+        return;
+    arena->pool->kept_bytes += arena->heap.free_bytes - arena->kept_bytes;
+    arena->kept_bytes = arena->heap.free_bytes;
+}
+
 /* Counts bytes towards the pool's limit, if they fit. */
 static inline bool arena_admit(Arena *arena, uint64_t bytes) {
     if (LIKELY(!arena->counted))
@@ -48,11 +64,17 @@ static inline bool arena_admit(Arena *arena, uint64_t bytes) {
     return false;
 }
 
+static inline void arena_unadmit(Arena *arena, uint64_t bytes) {
+    if (UNLIKELY(arena->counted))
+        arena->pool->counted_bytes -= bytes;
+}
+
 /* Counts an allocation whose bytes have been admitted. */
 static inline void arena_count_alloc(Arena *arena, uint64_t bytes) {
     arena->live_bytes += bytes;
     arena->peak_live_bytes = max_u64(arena->peak_live_bytes, arena->live_bytes);
     arena->alloc_count++;
+    arena_count_holes(arena);
 }
 
 static inline void arena_count_free(Arena *arena, uint64_t bytes) {
@@ -67,16 +89,27 @@ static inline bool arena_has_unsynced_frees(const Arena *arena) {
     return arena->pool->provider.native && stream->last_free_epoch >= stream->synced_epoch;
 }
 
-/* Whether a segment that becomes wholly free is sure to stay in the arena. */
+/* Whether a segment that becomes wholly free is sure to stay until somebody asks for it. */
 static inline bool arena_keeps_all(const Arena *arena) {
     const Pool *pool = arena->pool;
     return arena->stream->users && !atomic_load_explicit(&pool->closed, memory_order_relaxed) &&
            atomic_load_explicit(&pool->max_idle_bytes, memory_order_relaxed) == UINT64_MAX;
 }
 
-/* These put a segment into the arena's heap, which can fail for want of memory for records, and
- * take out one that is wholly free. */
-bool arena_add_segment(Arena *arena, Segment *segment, HeapClass size_class);
-void arena_remove_segment(Arena *arena, Segment *segment);
+/* ---- Moving memory in and out. These need table_lock too. ---- */
 
-void arena_drop_ref(Call *call, Arena *arena);
+/* Adds an arena to its pool's donors or removes it, unless that has been done. A graph heap's is
+ * never one. */
+void arena_set_donor(Arena *arena, bool is_donor);
+
+/* Puts a segment that is in no place into the heap, as a hole with that stamp. heap_prepare comes
+ * first. */
+void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch);
+
+/* Makes a block from heap_take a segment in no place. If there is no memory for records, it puts
+ * the block back and returns null. */
+Segment *arena_cut(Call *call, Block *block);
+
+/* Takes a segment that is a wholly free chunk out of the heap, to be freed in its stream's order.
+ */
+void arena_detach_chunk(Segment *segment);

@@ -5,19 +5,28 @@
 
 #include <inttypes.h>
 
+static bool fail_no_block(Call *call, uint64_t address) {
+    return FAIL(call, INVALID_POINTER,
+                "%#" PRIx64 " is in cupool's memory but in no live block; it was already freed, or "
+                "lies past its block's end",
+                address);
+}
+
 Block *block_in(Call *call, Segment *segment, uint64_t address) {
     Block *block = segment_find(segment, address);
-    return block
-               ? block
-               : FAIL_NULL(call, INVALID_POINTER,
-                           "%#" PRIx64
-                           " is in cupool's memory but in no live block; it was already freed, or "
-                           "lies past its block's end",
-                           address);
+    if (!block)
+        fail_no_block(call, address);
+    return block;
+}
+
+bool block_check_not_idle(Call *call, uint64_t address) {
+    return !address_is_idle(address) || fail_no_block(call, address);
 }
 
 Block *block_lock(Call *call, uint64_t address) {
     Segment *segment = segment_lock(address);
+    if (!segment && !block_check_not_idle(call, address))
+        return NULL;
     if (!segment)
         return FAIL_NULL(
             call, INVALID_POINTER, "%#" PRIx64 " is not in a block that cupool owns; %s", address,

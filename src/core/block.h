@@ -14,6 +14,9 @@ bool block_check_start(Call *call, const Block *block, uint64_t address, const c
 /* The live block around an address of a segment whose stream is locked, or fails the call. */
 Block *block_in(Call *call, Segment *segment, uint64_t address);
 
+/* Fails the call as block_in does, if a pool has the address but no stream does. */
+bool block_check_not_idle(Call *call, uint64_t address);
+
 /* Fails the call unless a range lies within the bytes that were asked for. */
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);
 

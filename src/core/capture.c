@@ -9,6 +9,8 @@
 /* Another library's host function may hold up the driver's thread for any length of time. */
 #define MAX_DEATH_WAIT_NS 50000000
 
+atomic_bool any_graph_died;
+
 static _Atomic uint64_t living_graphs;
 
 void capture_drop(Capture *capture) {
@@ -30,6 +32,7 @@ static CUresult reserve_use(Capture *capture) {
 static void on_graph_death(void *argument) {
     Capture *capture = argument;
     capture->timeline.completed_epoch = UINT64_MAX;
+    any_graph_died = true;
     living_graphs--;
     capture_drop(capture);
 }
@@ -90,7 +93,7 @@ static Capture *find_or_add(Stream *stream, cuuint64_t id) {
 static Capture *make_current(Stream *stream, Capture *capture) {
     Capture *previous = stream->capture;
     stream->capture = capture;
-    stream->capture_epoch = ++stream->timeline.epoch;
+    stream->capture_epoch = device_next_epoch(stream->device);
     capture->timeline.refs++;
     stream_update_drain_state(stream);
     return previous;
@@ -171,7 +174,7 @@ bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **ou
     if (!stream->exposed || !process_is_running() ||
         (!stream_may_capture_unseen(stream) && !seen) || device_check(stream->device))
         return true;
-    bool exists = is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream);
+    bool exists = stream_standing(stream, is_home) >= STREAM_EXISTS;
     if (exists && !stream_is_capturing(stream))
         return true;
     cuuint64_t id = exists ? id_under_way(stream) : 0;

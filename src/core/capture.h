@@ -10,6 +10,9 @@
 
 #include "core/objects.h"
 
+/* Set at each death, and cleared by the call that then looks for what has waited for one. */
+extern atomic_bool any_graph_died;
+
 /* Finds the capture under way on a stream, attaches its record, and adds a ref to it, even if this
  * fails. It leaves out alone if there is none. The call names the stream, or runs on its thread. */
 CUresult capture_follow(Stream *stream, Capture **out);

@@ -34,9 +34,26 @@ bool device_ready(Call *call, Device *device);
          ? device_check_result(device, DRIVER_CALL((device)->context, expression))                 \
          : (expression))
 
-/* cuMemGetInfo takes as long as fifty allocations, so what guides a policy is reused for this long.
- */
-#define MEASURE_LASTS_NS 1000000
+/* How far the clock moves the epoch on. It leaves room for this many syncs in a millisecond. */
+#define EPOCHS_PER_MS (UINT64_C(1) << 20)
+
+/* The epoch for an allocation. */
+static inline uint64_t device_epoch_now(Device *device) {
+    uint64_t epoch = device->epoch;
+    uint64_t now = os_coarse_now_ms() * EPOCHS_PER_MS;
+    while (UNLIKELY(epoch < now) && !atomic_compare_exchange_weak(&device->epoch, &epoch, now))
+        continue;
+    return max_u64(epoch, now);
+}
+
+/* Starts a new epoch, and returns it. */
+static inline uint64_t device_next_epoch(Device *device) {
+    return ++device->epoch;
+}
+
+static inline uint64_t epoch_age_ms(uint64_t epoch) {
+    return sub_sat(os_coarse_now_ms(), epoch / EPOCHS_PER_MS);
+}
 
 /* Whether more than half of a GPU's memory is taken. */
 bool device_is_crowded(Device *device);

@@ -10,35 +10,35 @@
 #define FENCES_PER_STREAM 2
 #define SHARED_FENCES     32
 
-uint64_t stream_next_epoch(Stream *stream) {
-    lock_take(&stream->lock);
-    uint64_t epoch = ++stream->timeline.epoch;
-    lock_drop(&stream->lock);
-    return epoch;
-}
-
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
     WITH_LOCK (&stream->lock)
         stream_complete_locked(stream, epoch, by_sync);
 }
 
-static CUresult ask(Stream *stream, bool wait) {
+static CUresult poll_briefly(CUstream native) {
+    return driver_poll_briefly(NULL, native);
+}
+
+static CUresult ask(Stream *stream, CUresult (*question)(CUstream), bool is_sync) {
     if (!stream->native)
         return CUDA_SUCCESS;
-    uint64_t epoch = stream_next_epoch(stream);
-    CUresult (*question)(CUstream) = wait ? driver.cuStreamSynchronize : driver.cuStreamQuery;
+    uint64_t epoch = device_next_epoch(stream->device);
     CUresult result = DEVICE_CALL(stream->device, question(stream->native));
     if (!result)
-        stream_complete(stream, epoch, wait);
+        stream_complete(stream, epoch, is_sync);
     return result;
 }
 
 CUresult stream_wait(Stream *stream) {
-    return ask(stream, true);
+    return ask(stream, driver.cuStreamSynchronize, true);
 }
 
 CUresult stream_query(Stream *stream) {
-    return ask(stream, false);
+    return ask(stream, driver.cuStreamQuery, false);
+}
+
+CUresult stream_poll_briefly(Stream *stream) {
+    return ask(stream, poll_briefly, false);
 }
 
 /* ---- The device's stock ---- */
@@ -136,7 +136,7 @@ static Fence *take_own_if_scarce(Stream *stream) {
 
 /* Records a fence that is in no list, and sets epoch to the one that it will complete. */
 static CUresult record(Stream *stream, CUstream on, const Fence *fence, uint64_t *epoch) {
-    *epoch = stream_next_epoch(stream);
+    *epoch = device_next_epoch(stream->device);
     CUresult result = DEVICE_CALL(stream->device, driver.cuEventRecord(fence->event, on));
     /* An event on the proxy comes after the legacy stream's work, but the proxy's own later work
      * does so only if it waits for that event. */
@@ -189,16 +189,17 @@ static Fence *record_unnamed(Stream *stream, uint64_t *epoch) {
     return fence;
 }
 
-void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch) {
+/* A stream with a fence in flight is still busy, and one that goes on freeing would collect them.
+ */
+bool fence_record_unnamed(Stream *stream) {
     uint64_t epoch;
     lock_take(&stream->lock);
-    /* Two in flight are enough: a stream that goes on freeing would otherwise collect them. */
-    bool needed = wanted_epoch > max_u64(stream->fenced_epoch, stream->timeline.completed_epoch) &&
-                  stream->fences.first == stream->fences.last;
+    bool needed = !stream->fences.first;
     lock_drop(&stream->lock);
     Fence *fence = needed ? record_unnamed(stream, &epoch) : NULL;
     if (fence)
         enlist(stream, fence, epoch);
+    return fence != NULL;
 }
 
 bool stream_wait_unnamed(Stream *stream) {
@@ -268,6 +269,35 @@ bool stream_wait_for_legacy(Call *call) {
     return driver_ok(call, result, "wait for the stream");
 }
 
+static bool wait_on_gpu(const Call *call, CUevent event) {
+    Stream *stream = call->stream;
+    return !DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(stream->native, event, 0));
+}
+
+bool stream_try_follow_gpu(Call *call, uint64_t epoch) {
+    Device *device = call->stream->device;
+    if (device->gpu.fenced_epoch > epoch)
+        return wait_on_gpu(call, device->gpu.fence);
+    Fence *fence = NULL;
+    bool recorded = false;
+    bool follows = !device->gpu.had_unannounced_capture && !fence_take(device, &fence) &&
+                   !gpu_record(call, device, fence->event, &recorded) && recorded &&
+                   wait_on_gpu(call, fence->event);
+    if (fence)
+        fence_return(device, fence);
+    return follows;
+}
+
+bool stream_try_follow(Call *call, Stream *leader, uint64_t epoch) {
+    uint64_t fenced_epoch;
+    Fence *fence = record_unnamed(leader, &fenced_epoch);
+    if (!fence)
+        return stream_try_follow_gpu(call, epoch);
+    bool follows = wait_on_gpu(call, fence->event);
+    fence_return(leader->device, fence);
+    return follows;
+}
+
 /* Records an event after the leader's work, or fails the call. If the leader may be gone, the event
  * follows its whole context. Where that could spoil a capture the host waits instead, and recorded
  * is left false. */
@@ -302,7 +332,7 @@ bool stream_follow(Call *call, Stream *leader, Follow follow) {
 
     Fence *fence = NULL;
     bool recorded = false;
-    uint64_t epoch = stream_next_epoch(leader);
+    uint64_t epoch = device_next_epoch(leader->device);
     result = fence_take(leader->device, &fence);
     if (!result)
         result = record_after(call, leader, follow, fence->event, &recorded);

@@ -4,9 +4,6 @@
 
 #include "core/device.h"
 
-/* Starts a new epoch, and returns it. */
-uint64_t stream_next_epoch(Stream *stream);
-
 /* Notes that all work below the epoch has finished. by_sync says that a sync showed it, and no
  * query. */
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
@@ -14,14 +11,15 @@ void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 /* These synchronize or query the native stream, and advance its timeline if it is idle. */
 CUresult stream_wait(Stream *stream);
 CUresult stream_query(Stream *stream);
+CUresult stream_poll_briefly(Stream *stream);
 
 /* Records a fence after a stream's work so far, and sets epoch to the fence's. `on` is the stream
  * itself or its proxy, and whatever is later enqueued there comes after that work. */
 CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
 
-/* Sees to a fence that completes an epoch, on a stream that the call does not name. It skips a
- * stream that is capturing or may be gone, and cannot spoil a capture. */
-void fence_record_unnamed(Stream *stream, uint64_t wanted_epoch);
+/* Records a fence on a stream that the call does not name, and returns whether it did. It skips a
+ * stream that has one in flight, is capturing or may be gone, and cannot spoil a capture. */
+bool fence_record_unnamed(Stream *stream);
 
 /* Waits for such a stream, or returns false if it has to skip it. */
 bool stream_wait_unnamed(Stream *stream);
@@ -37,6 +35,12 @@ void fences_poll(Stream *stream);
  * does not. Before the CPU does work in the order of the open stream that the call names, this
  * waits for the legacy stream if it has to, or fails the call. */
 bool stream_wait_for_legacy(Call *call);
+
+/* These make the open stream that the call names wait on the GPU for the work of an epoch: that of
+ * another stream of its device, and that of all of them. They return false if that would take a
+ * wait on the host, or could spoil a capture. */
+bool stream_try_follow(Call *call, Stream *leader, uint64_t epoch);
+bool stream_try_follow_gpu(Call *call, uint64_t epoch);
 
 typedef enum Follow {
     FOLLOW_STREAM,

@@ -1,40 +1,18 @@
 #include "core/gpu_timeline.h"
 
 #include "base/process.h"
-#include "core/arena.h"
 #include "core/stream.h"
 
 #include <stdlib.h>
 
-static uint64_t next_epoch(Device *device) {
-    lock_take(&registry_lock);
-    uint64_t epoch = device->gpu.epoch + 1;
-    LIST_FOR_EACH (Stream, stream, &device->streams)
-        WITH_LOCK (&stream->lock)
-            epoch = max_u64(epoch, stream->timeline.epoch + 1);
-    LIST_FOR_EACH (Stream, stream, &device->streams)
-        WITH_LOCK (&stream->lock)
-            stream->timeline.epoch = max_u64(stream->timeline.epoch, epoch);
-    device->gpu.epoch = epoch;
-    lock_drop(&registry_lock);
-    return epoch;
-}
-
-/* Each stream has come at least as far as the GPU as a whole. */
-static void complete(Call *call, Device *device, uint64_t epoch, bool by_sync) {
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Stream, stream, &device->streams) {
-        lock_take(&stream->lock);
-        for (Arena *arena = stream->arenas; arena && by_sync; arena = arena->next)
-            if (arena_has_unsynced_frees(arena))
-                arena->pool->has_unsynced_frees = true;
-        stream_complete_locked(stream, epoch, by_sync);
-        if (stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first)
-            stream_schedule(call, stream);
-        lock_drop(&stream->lock);
-    }
-    device->gpu.completed_epoch = max_u64(device->gpu.completed_epoch, epoch);
-    lock_drop(&registry_lock);
+/* The drains find out whether any stream still needs this timeline. */
+static void complete(Call *call, Device *device, uint64_t epoch) {
+    uint64_t before = device->gpu.completed_epoch;
+    while (before < epoch &&
+           !atomic_compare_exchange_weak(&device->gpu.completed_epoch, &before, epoch))
+        continue;
+    device->gpu.is_awaited = false;
+    streams_schedule_awaited(call, UINT32_MAX);
 }
 
 bool gpu_note_capture(Device *device) {
@@ -107,7 +85,7 @@ bool gpu_fence(Call *call, Device *device) {
     mutex_take(&gpu->mutex);
     bool fenced = gpu_is_fenced(device);
     if (!fenced && !gpu->had_unannounced_capture && may_record(call, device) && has_fence(device)) {
-        uint64_t epoch = next_epoch(device);
+        uint64_t epoch = device_next_epoch(device);
         CUresult result = DEVICE_CALL(device, driver.cuCtxRecordEvent(device->context, gpu->fence));
         fenced = !result;
         if (fenced)
@@ -124,13 +102,13 @@ void gpu_advance(Call *call, Device *device, FenceWait wait) {
     uint64_t epoch = device->gpu.fenced_epoch;
     if (epoch > device->gpu.completed_epoch &&
         !DEVICE_CALL(device, driver_ask_event(device->gpu.fence, wait)))
-        complete(call, device, epoch, false);
+        complete(call, device, epoch);
 }
 
 CUresult gpu_wait(Call *call, Device *device) {
-    uint64_t epoch = next_epoch(device);
+    uint64_t epoch = device_next_epoch(device);
     CUresult result = DEVICE_CALL(device, driver_wait_for_gpu());
     if (!result)
-        complete(call, device, epoch, true);
+        complete(call, device, epoch);
     return result;
 }

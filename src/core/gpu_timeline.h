@@ -5,9 +5,9 @@
  * borrowed stream that is not named again cannot be asked how far it has come. The GPU's timeline
  * stands in for all of those uses, as a grace period does in RCU.
  *
- * It counts in the same epochs as the streams. To end an epoch, it moves every stream of the device
- * on to one new epoch, and then follows the whole context. Once that has finished, whatever noted a
- * lower epoch on any stream is free of all the work that the GPU had at the time.
+ * It counts in the same epochs as the streams. To end an epoch, it starts a new one, and then
+ * follows the whole context. Once that has finished, whatever noted a lower epoch on any stream is
+ * free of all the work that the GPU had at the time.
  *
  * The driver has two ways to follow a context, and each has a fault:
  *
@@ -26,6 +26,11 @@ bool gpu_fence(Call *call, Device *device);
 
 static inline bool gpu_is_fenced(const Device *device) {
     return device->gpu.fenced_epoch > device->gpu.completed_epoch;
+}
+
+/* Whether any freed block waits for this timeline. */
+static inline bool gpu_is_awaited(const Device *device) {
+    return device->gpu.waiting_bytes || device->gpu.is_awaited;
 }
 
 /* Asks about the fence, if one is in flight. If that completes an epoch, the call is to drain the

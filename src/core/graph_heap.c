@@ -1,12 +1,14 @@
 #include "core/graph_heap.h"
 
+#include "core/arena.h"
 #include "core/capture.h"
 #include "core/stream.h"
 
 /* Under registry_lock: the heaps that have users. */
 static List shared_heaps;
 
-static atomic_bool any_ended;
+/* The heaps that have lost their last hold but have arenas. Each still has the holds' ref. */
+static GraphHeap *_Atomic ended_heaps;
 
 /* The new heap has one hold. */
 static GraphHeap *create(Call *call) {
@@ -27,8 +29,13 @@ static void drop_hold(void *argument) {
     GraphHeap *heap = argument;
     if (--heap->holds)
         return;
-    any_ended = true;
-    graph_heap_drop_ref(heap);
+    if (heap->refs == 1) {
+        graph_heap_drop_ref(heap);
+        return;
+    }
+    heap->next_ended = ended_heaps;
+    while (!atomic_compare_exchange_weak(&ended_heaps, &heap->next_ended, heap))
+        continue;
 }
 
 GraphHeap *graph_heap_create_shared(Call *call) {
@@ -85,22 +92,17 @@ GraphHeap *graph_heap_open_own(Call *call) {
     return own;
 }
 
-static bool has_ended_heap(const Stream *stream) {
-    const Arena *arena = stream->arenas;
-    while (arena && (!arena->graph_heap || arena->graph_heap->holds))
-        arena = arena->next;
-    return arena != NULL;
-}
-
 void graph_heaps_schedule_ended(Call *call) {
-    if (!any_ended || !atomic_exchange(&any_ended, false))
-        return;
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices) {
-        LIST_FOR_EACH (Stream, stream, &device->streams)
-            WITH_LOCK (&stream->lock)
-                if (has_ended_heap(stream))
-                    stream_schedule(call, stream);
+    GraphHeap *heap = ended_heaps ? atomic_exchange(&ended_heaps, NULL) : NULL;
+    for (GraphHeap *next; heap; heap = next) {
+        next = heap->next_ended;
+        lock_take(&registry_lock);
+        for (Link *link = heap->arenas.first; link; link = link->next) {
+            Arena *arena = CONTAINER_OF(Arena, graph_link, link);
+            WITH_LOCK (&arena->stream->lock)
+                arena_schedule(call, arena);
+        }
+        lock_drop(&registry_lock);
+        graph_heap_drop_ref(heap);
     }
-    lock_drop(&registry_lock);
 }

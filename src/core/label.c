@@ -5,19 +5,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A block's record has no room for a label, so its segment gets a table of them when the first is
+/* A block's record has no room for a label, so its chunk gets a table of them when the first is
  * needed. Each label is one allocation, with the tag and then the source as terminated strings. */
 static char **label_slot(const Block *block) {
     Segment *segment = segment_of(block->span);
     if (segment->origin != ORIGIN_HEAP)
         return &segment->single_label;
-    return segment->labels ? &segment->labels[block_granule(block)] : NULL;
+    char **labels = segment->chunk->labels;
+    return labels ? &labels[block_granule(block)] : NULL;
 }
 
 static bool keep(Block *block, const char *tag, const char *source) {
-    Segment *segment = segment_of(block->span);
-    if (!label_slot(block))
-        segment->labels = calloc(span_granules(&segment->span), sizeof(char *));
+    if (!label_slot(block)) {
+        Chunk *chunk = segment_of(block->span)->chunk;
+        char **none = NULL;
+        char **labels = calloc((chunk->bytes >> block->span->shift) + 1, sizeof(char *));
+        if (!atomic_compare_exchange_strong(&chunk->labels, &none, labels))
+            free((void *)labels);
+    }
     size_t tag_bytes = strlen(tag) + 1;
     size_t source_bytes = strlen(source) + 1;
     char **slot = label_slot(block);

@@ -4,7 +4,8 @@
  * closed, and gives up its idle memory. `refs` are the other objects that need it. It is destroyed
  * when both are zero, and until then a new handle can open it again.
  *
- *   Block -> Segment -> Arena -> Pool ---> Device
+ *   Block -> Segment -> Chunk -> Pool ---> Device
+ *     |         '-----> Arena -> Pool
  *     |                   |----> Stream -> Device
  *     |                   '----> GraphHeap, if graphs use its memory
  *     '-> StreamUse -> Timeline, of a Stream or a Capture
@@ -28,11 +29,11 @@ typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_STAGING, OWN_POOLS } OwnPool;
 /* Freed blocks in the order that they were added, linked by next_pending. */
 typedef struct BlockQueue {
     Block *first, *last;
+    uint64_t newest_epoch; /* of any that it has had */
 } BlockQueue;
 
 /* How far all of a context's work has come, on any stream; see core/gpu_timeline.h. */
 typedef struct GpuTimeline {
-    uint64_t epoch; /* under registry_lock; no stream's epoch is lower */
     _Atomic uint64_t completed_epoch;
 
     /* Held to record the fence, and to announce a capture. */
@@ -41,7 +42,8 @@ typedef struct GpuTimeline {
     _Atomic uint64_t fenced_epoch; /* that the fence completes */
     _Atomic uint32_t announced_captures;
     atomic_bool had_unannounced_capture;
-    List announcements; /* under table_lock */
+    atomic_bool is_awaited; /* freed blocks wait for a stream that only this timeline covers */
+    List announcements;     /* under table_lock */
 
     /* Under table_lock: exported blocks, and retired segments as their single blocks, that wait for
      * the timeline. Their size may be read anywhere. */
@@ -79,6 +81,7 @@ struct Device {
     Link link;
     uint32_t users, refs;
     List streams, pools, events;
+    List watched_streams; /* all that could be capturing, and perhaps some others */
     Range *streams_by_value;
 
     Stream *default_stream; /* while the device is open, it is a user of these */
@@ -92,7 +95,10 @@ struct Device {
 
     GpuTimeline gpu;
 
-    _Atomic uint32_t promises_in_use; /* see stream_reach */
+    /* The present epoch, for all of its timelines; see Timeline. Every free reads it. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t epoch;
+
+    _Alignas(CACHE_LINE) _Atomic uint32_t promises_in_use; /* see stream_reach */
     /* The slow frees of adopted and registered memory that are in the cleanup queue. */
     _Atomic uint64_t slow_free_count, slow_free_bytes;
 
@@ -111,10 +117,10 @@ struct Device {
 
 /* How far a stream or a graph has come, and the freed blocks that wait for it to come further.
  *
- * Time is counted in epochs. Whatever must wait for a stream notes the stream's present epoch. A
- * sync or a fence starts a new epoch, and raises completed_epoch to it when it finishes. All work
- * of an epoch below completed_epoch has then finished on the GPU. An allocation also moves the
- * epoch on with the clock, so that a block's epoch tells its age.
+ * Each device counts time in epochs. Whatever must wait for a stream notes the present epoch. A
+ * sync or a fence starts a new epoch, and raises the stream's completed_epoch to it when it
+ * finishes. All of that stream's work of an epoch below completed_epoch has then finished on the
+ * GPU. An allocation also moves the epoch on with the clock, so that a block's epoch tells its age.
  *
  * A timeline ends, with completed_epoch at UINT64_MAX, when no more work can ever run on it. A
  * graph's timeline has only that one step, at the graph's death. A block's uses hold timelines and
@@ -122,7 +128,6 @@ struct Device {
  *
  * A stream's timeline is under the stream's lock, and a graph's is under table_lock. */
 typedef struct Timeline {
-    uint64_t epoch;
     _Atomic uint64_t completed_epoch;
     _Atomic uint32_t refs; /* one for each use, and one for the stream or the graph */
     Stream *stream;        /* null for a graph's */
@@ -154,9 +159,11 @@ typedef struct GraphHeap {
     _Atomic uint32_t refs;         /* one for each arena, and one for all of its holds */
     _Atomic cuuint64_t capture_id; /* of the last capture to join it, or 0 */
     bool shared;                   /* it has had a handle; otherwise it is one graph's own */
+    struct GraphHeap *next_ended;
     /* Under registry_lock. */
     Link link;
     uint32_t users;
+    List arenas;
 } GraphHeap;
 
 /* Says that a block is used on a stream or by a graph. When the block is freed, each of its uses
@@ -165,13 +172,14 @@ typedef struct StreamUse {
     struct StreamUse *next; /* in a live block's list, under the lock of the block's stream */
     Link link;              /* in the timeline's queue */
     Block *block;
-    Timeline *timeline;    /* holds a ref */
-    uint64_t epoch;        /* of the timeline when the block was freed */
-    uint64_t queued_at;    /* in nanoseconds, to find the oldest */
-    int32_t ordinal;       /* of the block's device */
-    bool within_heap;      /* the graph holds the block's heap; see graph_uses_end_in_heap */
-    atomic_bool ordered;   /* the stream is known to run after the block's allocation */
-    _Atomic uint32_t refs; /* the block's, and one for each call that is about to set `ordered` */
+    Stream *home;           /* the block's own stream */
+    const Pool *pool;       /* the block's, if its bytes count as queued; only compared */
+    Timeline *timeline;     /* holds a ref */
+    uint64_t epoch;         /* of the stream's device when the block was freed */
+    bool only_delays_reuse; /* the block is device memory in a heap, so nothing else waits for it */
+    bool within_heap;       /* the graph holds the block's heap; see graph_uses_end_in_heap */
+    atomic_bool ordered;    /* the stream is known to run after the block's allocation */
+    _Atomic uint32_t refs;  /* the block's, and one for each call that is about to set `ordered` */
 } StreamUse;
 
 /* An event that raises a stream's completed_epoch to its own epoch when it finishes. A thread takes
@@ -200,7 +208,8 @@ struct Stream {
     bool is_default;
 
     /* Under lock. */
-    Arena *arenas; /* the last one used is first */
+    /* The last one used is first. A graph heap's arenas join only once nothing holds them. */
+    Arena *arenas;
     Slot *unused_slots;
     Capture *capture;       /* the one that the last call to name it found under way */
     uint64_t capture_epoch; /* that began when a call first found that capture */
@@ -221,12 +230,14 @@ struct Stream {
     /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
     uint64_t sync_wanted_epoch;
     uint64_t unfenced_bytes; /* of the uses queued since the latest fence; see MAX_UNFENCED_BYTES */
-    /* Freed blocks that the CPU or another process can touch, oldest first. Each waits for the
-     * stream to finish the work before its free. Nothing asks about them until a heap runs
-     * short. The segments of an expandable pool wait here too, each as its single block, since the
-     * driver unmaps memory with no regard for streams. */
+    /* Freed blocks that wait for the stream to finish the work before their free, oldest first.
+     * They are those that the CPU or another process can touch, and retired holes. */
     BlockQueue pending_blocks;
-    bool pending_urgent; /* they are wanted sooner, so they are fenced and polled as uses are */
+    /* Somebody wants what was freed below this epoch, so the stream is fenced and polled until it
+     * has come that far; 0 if nobody does. */
+    uint64_t wanted_epoch;
+    bool in_awaited_list;
+    Link awaited_link; /* under table_lock */
     Stream *next_to_drain;
     Cleanup cleanup; /* destroys the native stream, once the stream has ended */
 
@@ -236,7 +247,8 @@ struct Stream {
     atomic_bool abandoned;
 
     /* Under registry_lock. */
-    Link link;
+    Link link, watched_link;
+    bool is_watched;
     Range value;           /* of the native stream, while a wrap can find this record; else empty */
     unsigned long long id; /* of a per-thread stream: its thread's serial, which is fixed */
     bool id_is_capture;    /* it was wrapped in a capture, when the driver gives no stream id */
@@ -267,8 +279,7 @@ struct Pool {
     uint64_t id;
     bool direct, wrapped, owned;
     /* Whether allocations, copies and fills are refused. It changes, but lies here because every
-     * allocation reads it with `direct`. A paged pool changes it only while its pages are frozen.
-     */
+     * allocation reads it with `direct`. It changes only while the pool's pages are frozen. */
     atomic_bool paused;
     OwnPool role; /* OWN_POOLS for any other */
     uint32_t fixed_flags;
@@ -277,25 +288,22 @@ struct Pool {
 
     /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
-    _Atomic uint32_t flags, arena_count;
+    _Atomic uint32_t flags;
+    _Atomic uint32_t arena_count; /* but for those of graph heaps */
     /* Its handles, and its device if that keeps it; see arena_has_promise. */
     _Atomic uint32_t holders;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
-    _Atomic uint64_t limit_bytes, spill_bytes, headroom_bytes;
+    _Atomic uint64_t limit_bytes, max_reserved_bytes, spill_bytes, headroom_bytes;
     /* What the caller set. headroom_bytes is the larger of the two. */
     _Atomic uint64_t set_headroom_bytes, set_headroom_ppm;
 
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
-    _Atomic uint64_t counted_bytes;    /* live and pending in the arenas that are counted */
-    _Atomic uint64_t split_bytes;      /* in its heaps' HEAP_LARGE segments */
-    _Atomic uint64_t kept_bytes;       /* the sum of its arenas' */
-    _Atomic uint64_t dead_graph_bytes; /* retired from graph heaps, and not yet freed */
-    _Atomic uint64_t growths;          /* how many segments its heaps have added */
-    _Atomic uint64_t retries;          /* how many allocations have had to reclaim */
-    _Atomic uint64_t seen_reserved;    /* what its provider had reserved before the last of those */
-    /* Too much was idle behind its streams when they were last asked. */
-    atomic_bool over_stranded_cap;
+    _Atomic uint64_t counted_bytes;          /* live and pending in the arenas that are counted */
+    _Atomic uint64_t kept_bytes;             /* the holes of those arenas */
+    _Atomic uint64_t dead_graph_bytes;       /* retired from graph heaps, and still waiting */
+    _Atomic uint64_t demand_bytes;           /* the sum of its arenas' peak_bytes */
+    _Atomic uint64_t retries;                /* how many allocations have found no room at first */
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
@@ -312,6 +320,18 @@ struct Pool {
     uint64_t peak_live_bytes;
     uint64_t past_count, past_peak; /* of arenas that are gone */
 
+    /* Under table_lock, though the sizes may be read anywhere. See core/chunk.h. */
+    _Atomic uint64_t chunk_bytes[HEAP_CLASSES]; /* mapped, and not on their way to be freed */
+    _Atomic uint64_t idle_bytes;
+    uint64_t peak_bytes[2]; /* of its chunks for small blocks, and for large ones */
+    List idle_chunks;       /* the idle segments that are whole chunks */
+    List gaps;
+    List unfreed; /* retired segments whose free has failed, perhaps halfway, and is tried again */
+    atomic_bool has_unfreed;
+    List donors; /* every arena that has a hole for other streams, and perhaps some others */
+    _Atomic uint32_t donor_count;
+    uint64_t lessee_thread; /* the last to lease for a large block, or 0 */
+
     /* Under table_lock: the allocations that are short of memory, and when those that wait may next
      * try again. See alloc/pressure.h. */
     List pressure_queue;
@@ -327,49 +347,55 @@ struct Pool {
     int32_t last_ordinal;
     /* In nanoseconds, when the GPU was first known to be done with it; or 0. */
     uint64_t finished_at;
+
+    Bins idle[HEAP_CLASSES]; /* under table_lock: its idle segments, each as its single block */
 };
 
-/* What an arena has learned about giving its idle segments to other streams; see core/giving.h. */
-typedef struct Giving {
-    uint64_t below;       /* a free that names the stream gives, if it leaves fewer bytes live */
-    uint64_t peak_bytes;  /* the most that its heap has held */
-    uint64_t learned_for; /* that peak when a gift was last wasted, or 0 */
-    uint64_t growths;     /* the pool's count when the heap last grew */
-    /* The gifts since the heap last grew. */
-    uint64_t given_at; /* of the latest, in nanoseconds, or 0 if there has been none */
-    uint64_t given_bytes, least_live;
-} Giving;
-
 /* What one pool holds on one stream, for ordinary use or for one graph heap. That stream's lock
- * guards every field but link. */
+ * guards every field but the links. */
 struct Arena {
     const void *key; /* its graph heap if it has one, and otherwise its pool */
     Pool *pool;
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
     Stream *stream;
-    uint32_t refs;         /* segments, and calls that are allocating */
-    bool host_visible;     /* copied from its pool's provider */
-    bool counted;          /* towards the pool's limit; changing it takes registry_lock too */
-    GraphHeap *graph_heap; /* holds a ref; null for an ordinary arena */
-    Giving giving;
+    uint32_t refs;     /* segments, and calls that are using it */
+    bool host_visible; /* copied from its pool's provider */
+    bool counted;      /* towards the pool's limit and max_idle_bytes; see arena_set_counted */
+    bool is_donor;     /* it is in the pool's list of donors */
+    bool on_stream;    /* it is in the stream's list */
+    /* A free that names the stream and leaves fewer bytes live than this is a moment to let go of
+     * memory; see free/retire.h. The other two remember when doing so was a waste. */
+    uint64_t ebb_bytes, wasted_above_bytes, wasted_for_bytes;
+    uint64_t freed_at_bytes;    /* 1 more than was live when it last freed chunks so, or 0 */
+    uint64_t peak_bytes;        /* the most that its heap has held */
+    GraphHeap *graph_heap;      /* holds a ref; null for an ordinary arena */
     uint64_t graph_freed_bytes; /* back in the heap and not reused, though a graph may use them */
-    uint64_t kept_bytes;        /* idle, when they were last counted towards max_idle_bytes */
+    uint64_t kept_bytes;        /* its part of the pool's */
     uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
-    /* alloc_count plus 1 when its pool was last released; see arena_has_promise. */
+    /* alloc_count plus 1 when its pool was last released; see stream_standing. */
     uint64_t lapsed_at;
-    uint64_t folded_peak; /* peak_live_bytes before the last fold */
-    Link link;            /* in the pool, under registry_lock */
+    uint64_t folded_peak;  /* peak_live_bytes before the last fold */
+    Link link, graph_link; /* in the pool and in the graph heap, under registry_lock */
+    Link donor_link;       /* under table_lock */
     Heap heap;
 };
 
+/* A piece of memory from a pool's provider that is split into blocks, or a range of addresses that
+ * an expandable pool maps pages into. It holds a ref on the pool. See core/chunk.h. */
+typedef struct Chunk {
+    uint64_t bytes;
+    bool is_range;
+    bool is_stale;         /* under table_lock: some of its addresses are now somebody else's */
+    char **_Atomic labels; /* one for each granule; made on first need */
+} Chunk;
+
 /* Where a segment's memory came from, which decides how it is freed. */
 typedef enum {
-    ORIGIN_HEAP,       /* the pool's provider, to be split into blocks */
+    ORIGIN_HEAP,       /* a part of a chunk */
     ORIGIN_DIRECT,     /* the pool's provider, for one block */
-    ORIGIN_PAGES,      /* pages that were cut out of a heap's range, to be unmapped */
     ORIGIN_SPILLED,    /* the pool's spill provider, for one block */
     ORIGIN_GRAPH,      /* a graph's allocation node */
     ORIGIN_POOLED,     /* adopted from another driver pool */
@@ -385,31 +411,42 @@ typedef enum {
  * members. */
 typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH } BlockState;
 
-/* A range of memory and the blocks in it, under its stream's lock. Segment records are recycled but
- * never freed, so a stale pointer from the address map is safe to check. */
+/* What a part of a chunk is, when no heap has it. */
+typedef enum {
+    PLACE_OTHER, /* it is in a heap, or a call is mapping, moving or freeing it */
+    PLACE_IDLE,  /* every stream has finished with it, so any may have it */
+    PLACE_GAP,   /* it is a part of a range that has no memory */
+} Place;
+
+/* A stretch of memory and the blocks in it, under its stream's lock. One that has no stream is
+ * under table_lock. Segment records are recycled but never freed, so a stale pointer from the
+ * address map is safe to check. */
 typedef struct Segment {
     /* Its stream, while the segment can be found by address. It changes under that stream's lock,
      * except when the address map drops a stale segment. */
     Stream *_Atomic published_on;
-    Span span;
-    Arena *arena;   /* holds a ref; null for memory that is no pool's */
-    uint64_t epoch; /* of the latest free */
-    Stream *stream; /* holds a ref, unless the arena does */
+    _Atomic uint64_t start, end; /* the span's, for a reader that has no lock yet */
+    Stream *stream;              /* holds a ref, unless the arena does */
+    Arena *arena;                /* holds a ref; null unless a pool has it on a stream */
+    Pool *pool;                  /* null for memory that is no pool's */
+    Chunk *chunk;                /* for ORIGIN_HEAP */
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
-    Link link;       /* in a list of segments to be freed, or of unused records */
+    Span span;
+    uint64_t epoch;  /* of its allocation, and then of its free, unless it is in a heap */
+    Link link;       /* in a list of segments to be freed, of idle chunks, of gaps or of records */
     Cleanup cleanup; /* frees it, if that waits for the whole GPU */
-    Block single;    /* its only block, unless it belongs to a heap */
-    char *single_label, **labels;
+    Block single;    /* its only block, unless it is in a heap */
+    char *single_label;
     cupool_release_callback release;
     void *user_data;
     cuuint64_t capture_id; /* for ORIGIN_GRAPH */
-    Block *claim;          /* for ORIGIN_PAGES: its place in the range */
     uint64_t serial;       /* names it among processes, once it is exported or imported */
-    /* Under table_lock. */
+    /* Under table_lock. A segment in a heap changes these only under its stream's lock too. */
+    struct Segment *lower, *higher; /* its neighbours in its chunk */
+    Place place;
+    bool in_tree;
     Range range;
-    struct Segment *_Atomic next_in_bucket;
-    enum { MAP_ABSENT, MAP_PENDING, MAP_IN_TREE } map_state;
 } Segment;
 
 static inline bool device_is_gpu(const Device *device) {
@@ -429,6 +466,7 @@ static inline void block_queue_add(BlockQueue *queue, Block *block) {
     block->next_pending = NULL;
     *(queue->first ? &queue->last->next_pending : &queue->first) = block;
     queue->last = block;
+    queue->newest_epoch = max_u64(queue->newest_epoch, block->epoch);
 }
 
 static inline bool timeline_has_ended(const Timeline *timeline) {
@@ -444,7 +482,7 @@ static inline bool capture_may_be_open(const Capture *capture, const Device *dev
 
 /* Whether the GPU is known to have finished a stream's work of an epoch. */
 static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
-    return epoch < stream->timeline.completed_epoch;
+    return epoch < stream->timeline.completed_epoch || epoch < stream->device->gpu.completed_epoch;
 }
 
 /* Whether it is known to have finished the work that any stream had in that epoch. */
@@ -466,40 +504,25 @@ static inline Segment *segment_of(Span *span) {
     return (Segment *)((char *)span - offsetof(Segment, span));
 }
 
-/* Null for memory that is no pool's. */
-static inline Pool *segment_pool(const Segment *segment) {
-    return segment->arena ? segment->arena->pool : NULL;
+/* Whether every stream that may have used what the arena had freed by an epoch has finished. */
+static inline bool arena_has_finished(const Arena *arena, uint64_t epoch) {
+    return pool_is_unmarked(arena->pool) ? gpu_has_completed(arena->stream->device, epoch)
+                                         : stream_has_completed(arena->stream, epoch);
 }
 
-/* The provider of a segment that has an arena. */
+/* The provider of a pool's segment. */
 static inline Provider *segment_provider(const Segment *segment) {
-    Pool *pool = segment->arena->pool;
-    return segment->origin == ORIGIN_SPILLED ? &pool->spill : &pool->provider;
+    return segment->origin == ORIGIN_SPILLED ? &segment->pool->spill : &segment->pool->provider;
 }
 
-/* Whether the pool's memory is in pages. That of a direct or a host pool is not, even if the pool
- * is expandable. */
-static inline bool pool_is_paged(const Pool *pool) {
-    return pool->provider.ops == &pages_ops;
-}
-
-static inline bool segment_is_paged(const Segment *segment) {
-    return segment->arena && segment_provider(segment)->ops == &pages_ops;
-}
-
-/* Whether a stream that cupool was not told of may still be using the segment's freed blocks. Its
- * own stream may reuse them, but the memory must go nowhere else. */
+/* Whether a stream that cupool was not told of may still be using a segment that is to be freed. */
 static inline bool segment_awaits_gpu(const Segment *segment) {
-    return segment->arena && segment->origin != ORIGIN_GRAPH &&
-           pool_is_unmarked(segment->arena->pool) &&
+    return segment->pool && segment->origin != ORIGIN_GRAPH && pool_is_unmarked(segment->pool) &&
            !gpu_has_completed(segment->stream->device, segment->epoch);
 }
 
-/* Whether its single block's bytes count as queued until the segment has been freed. */
-static inline bool segment_stays_queued(const Segment *segment) {
-    return segment->origin == ORIGIN_DIRECT || segment_is_paged(segment);
-}
-
+/* A block moves to another segment when its own is divided or joined. So this, like any use of its
+ * span, needs the lock of that very stream, or else table_lock. */
 static inline Stream *block_stream(const Block *block) {
     return segment_of(block->span)->stream;
 }

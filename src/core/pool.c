@@ -1,6 +1,8 @@
 #include "core/pool.h"
 
 #include "base/process.h"
+#include "core/arena.h"
+#include "core/chunk.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "core/tracer.h"
@@ -55,9 +57,40 @@ void pool_schedule_streams(Call *call, Pool *pool) {
         lock_take(&arena->stream->lock);
         if (arena->host_visible)
             pending_blocks_hurry(arena->stream);
-        stream_schedule(call, arena->stream);
+        arena_schedule(call, arena);
         lock_drop(&arena->stream->lock);
     }
+    pool_shed(call, pool, 0);
+}
+
+uint64_t pool_excess_bytes(const Pool *pool) {
+    if (pool->closed || pool->device->lost)
+        return UINT64_MAX;
+    return sub_sat(pool->kept_bytes + pool->idle_bytes, pool->max_idle_bytes);
+}
+
+uint64_t pool_bytes_past_threshold(const Pool *pool) {
+    return sub_sat(pool_chunk_bytes(pool), pool->release_threshold);
+}
+
+/* When another library runs short, the driver gives it what a driver pool is not using. So on a
+ * crowded device, idle chunks are better kept there. */
+void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes) {
+    Device *device = pool->device;
+    uint64_t bytes = max_u64(pool_excess_bytes(pool), pool_bytes_past_threshold(pool));
+    if (pool->direct || (pool->provider.ops->remaps && device->crowded))
+        bytes = UINT64_MAX;
+    bytes = max_u64(bytes, at_least_bytes);
+    uint32_t looks = bytes == UINT64_MAX ? UINT32_MAX : MAX_LOOKED;
+    if (!((bytes && pool->idle_bytes) || pool->has_unfreed) ||
+        (device_is_gpu(device) && !process_is_running()))
+        return;
+    lock_take(&table_lock);
+    while (pool->unfreed.first)
+        list_move(&pool->unfreed, &call->retired, pool->unfreed.first);
+    pool->has_unfreed = false;
+    pool_retire_idle(pool, bytes, looks, &call->retired);
+    lock_drop(&table_lock);
 }
 
 static void destroy_if_unused_and_unlock(Pool *pool) {

@@ -68,5 +68,22 @@ void pool_drop_ref(Pool *pool);
 /* Drops a user that is one of its holders. With the last, streams' promises to outlive it end. */
 void pool_drop_holder(Call *call, Pool *pool);
 
-/* Under registry_lock: has the call drain the streams that the pool has memory on. */
+/* Under registry_lock: has the call drain the streams that the pool has memory on, and shed. */
 void pool_schedule_streams(Call *call, Pool *pool);
+
+static inline uint64_t pool_default_max_queued(const Pool *pool) {
+    return pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE;
+}
+
+/* Whether its arenas have to be counted; see arena_set_counted. */
+static inline bool pool_counts_bytes(const Pool *pool) {
+    return pool->limit_bytes != UINT64_MAX || pool->max_idle_bytes != UINT64_MAX;
+}
+
+/* How much the pool should give back as soon as it can, and how much at a sync. */
+uint64_t pool_excess_bytes(const Pool *pool);
+uint64_t pool_bytes_past_threshold(const Pool *pool);
+
+/* Has the call free the idle memory that the pool should not keep, or more if the caller wants. It
+ * takes table_lock. */
+void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes);

@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+atomic_bool prefers_expandable;
+
 static _Atomic uint64_t last_id;
 
 static bool check_expandable(Call *call, const Device *device, const cupool_pool_options *options) {
@@ -94,7 +96,7 @@ static const ProviderOps *ops_for(const Device *device, const cupool_pool_option
 }
 
 Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *options) {
-    bool direct;
+    bool direct = false;
     if (!check_kind(call, device, options) || !setting_read_switch(call, "CUPOOL_DIRECT", &direct))
         return NULL;
     tracer_start();
@@ -119,6 +121,8 @@ Pool *pool_new_record(Call *call, Device *device, const cupool_pool_options *opt
         gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
     pool->spill.ops = gpu ? &pinned_ops : &host_ops;
     pool->provider.range_cache = pool->spill.range_cache = &device->range_cache;
+    for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
+        bins_init(&pool->idle[size_class]);
     pool_set_defaults(pool);
     (void)snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "unnamed");
     return pool;
@@ -185,7 +189,7 @@ static Pool *build_own(Call *call, Device *device, OwnPool role) {
         [OWN_PINNED] = {.name = "pinned", .memory = CUPOOL_MEMORY_PINNED},
         [OWN_STAGING] = {.name = "relay", .memory = CUPOOL_MEMORY_PINNED}};
     cupool_pool_options options = by_role[role];
-    bool expandable = false;
+    bool expandable = role == OWN_DEFAULT && prefers_expandable && device->has_virtual_memory;
     if (role == OWN_DEFAULT && !setting_read_switch(call, "CUPOOL_EXPANDABLE", &expandable))
         return NULL;
     options.flags = expandable ? CUPOOL_POOL_EXPANDABLE : 0;

@@ -4,6 +4,10 @@
 
 #include "core/objects.h"
 
+/* Whether a default pool that is made from now on is expandable, where its GPU allows that and
+ * CUPOOL_EXPANDABLE is not set. */
+extern atomic_bool prefers_expandable;
+
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);
 
 /* One of an open device's own pools, which is made on first use. */

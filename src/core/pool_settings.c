@@ -1,13 +1,12 @@
 #include "core/pool_settings.h"
 
+#include "core/arena.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#define DEFAULT_QUEUE_SHARE 8
-#define MILLION             1000000U
+#define MILLION 1000000U
 
 static uint64_t amount(uint64_t option, uint64_t by_default) {
     return option == 0 ? by_default : option == CUPOOL_KEEP_NONE ? 0 : option;
@@ -26,27 +25,21 @@ static CUresult configure_provider(Pool *pool, uint64_t threshold, uint64_t max_
                                &pool->provider, min_u64(threshold, max_idle), flags & REUSE_FLAGS));
 }
 
-/* Under registry_lock. A shared counter slows the arenas down, so they use it only with a limit. */
+/* Under registry_lock. The arenas are counted before the limit takes effect. */
 static void set_limit(Pool *pool, uint64_t limit) {
-    bool counted = limit != UINT64_MAX;
-    LIST_FOR_EACH (Arena, arena, &pool->arenas) {
-        lock_take(&arena->stream->lock);
-        uint64_t bytes = arena->live_bytes + arena->pending_bytes;
-        if (!counted)
-            arena_unadmit(arena, bytes);
-        else if (!arena->counted)
-            pool->counted_bytes += bytes;
-        arena->counted = counted;
-        lock_drop(&arena->stream->lock);
-    }
+    bool counted = limit != UINT64_MAX || pool->max_idle_bytes != UINT64_MAX;
+    LIST_FOR_EACH (Arena, arena, &pool->arenas)
+        WITH_LOCK (&arena->stream->lock)
+            arena_set_counted(arena, counted);
     pool->limit_bytes = limit;
-    pool->provider.ceiling = limit;
+    pool->provider.ceiling = min_u64(limit, pool->max_reserved_bytes);
 }
 
 void pool_set_defaults(Pool *pool) {
     pool->flags = pool->fixed_flags | (pool->direct ? CUPOOL_POOL_DIRECT : 0);
     pool->release_threshold = pool->max_idle_bytes = pool->limit_bytes = UINT64_MAX;
-    pool->max_queued_bytes = pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE;
+    pool->max_reserved_bytes = UINT64_MAX;
+    pool->max_queued_bytes = pool_default_max_queued(pool);
     pool->spill.threshold = UINT64_MAX;
 }
 
@@ -86,15 +79,17 @@ bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options) {
                   (pool->direct ? CUPOOL_POOL_DIRECT : 0);
     pool->release_threshold = threshold;
     pool->max_idle_bytes = max_idle;
-    pool->max_queued_bytes =
-        amount(options->max_queued_bytes, pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE);
+    pool->max_queued_bytes = amount(options->max_queued_bytes, pool_default_max_queued(pool));
     pool->headroom_bytes = max_u64(options->headroom_bytes, share);
     pool->set_headroom_bytes = options->headroom_bytes;
     pool->set_headroom_ppm = options->headroom_ppm;
+    pool->max_reserved_bytes =
+        options->max_reserved_bytes ? options->max_reserved_bytes : UINT64_MAX;
     pool->spill_bytes = options->spill_bytes;
     pool->spill.ceiling = options->spill_bytes;
     pool->spill.threshold = min_u64(min_u64(threshold, max_idle), options->spill_bytes);
     set_limit(pool, options->limit_bytes ? options->limit_bytes : UINT64_MAX);
+    pool->room = 0;
     lock_drop(&registry_lock);
     return true;
 }
@@ -139,6 +134,7 @@ void pool_describe(const Pool *pool, cupool_pool_info *info) {
     info->memory = pool->provider.ops->memory;
     memcpy(info->name, pool->name, sizeof info->name);
     info->limit_bytes = pool->limit_bytes;
+    info->max_reserved_bytes = pool->max_reserved_bytes;
     info->spill_bytes = pool->spill_bytes;
     info->headroom_bytes = pool->set_headroom_bytes;
     info->headroom_ppm = pool->set_headroom_ppm;

@@ -2,7 +2,6 @@
 
 #include "core/pool.h"
 #include "core/tracer.h"
-#include "provider/pages.h"
 
 void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
     ASSERT_LOCKED(&registry_lock);
@@ -32,6 +31,13 @@ void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
     stats->live_blocks = stats->alloc_count - stats->free_count;
 }
 
+uint64_t pool_live_bytes(Pool *pool) {
+    cupool_pool_stats stats = {0};
+    WITH_LOCK (&registry_lock)
+        pool_sum_arenas(pool, &stats);
+    return stats.live_bytes;
+}
+
 CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes) {
     uint64_t total_bytes;
     return device_measure(pool->device, pool_is_in_host_memory(pool), free_bytes, &total_bytes);
@@ -43,21 +49,31 @@ ProviderUsage pool_usage(Pool *pool) {
     return usage;
 }
 
+CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes) {
+    uint64_t free_bytes = pool_total_bytes(pool);
+    CUresult result = pool_free_bytes(pool, &free_bytes);
+    if (!pool_is_in_host_memory(pool))
+        pool->device->crowded = free_bytes < pool_total_bytes(pool) / 2;
+    *spare_bytes = min_u64(sub_sat(free_bytes, pool->headroom_bytes),
+                           sub_sat(pool->max_reserved_bytes, pool_usage(pool).reserved));
+    return result;
+}
+
 uint64_t pool_room(Pool *pool) {
-    if (!pool->provider.ops->remaps && !pool_is_paged(pool))
+    if (!pool->provider.ops->remaps && !pool->provider.ops->map)
         return 0;
     uint64_t now = os_now_ns();
     if (!pool->room || now - pool->room_measured_at > MEASURE_LASTS_NS) {
-        uint64_t free_bytes = pool_total_bytes(pool);
+        uint64_t spare_bytes;
         pool->room_measured_at = now;
-        pool_free_bytes(pool, &free_bytes);
-        pool->room =
-            max_u64(pool_usage(pool).reserved + sub_sat(free_bytes, pool->headroom_bytes), 1);
+        pool_spare_bytes(pool, &spare_bytes);
+        pool->room = max_u64(pool_usage(pool).reserved + spare_bytes, 1);
     }
     return pool->room;
 }
 
 CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
+    LOCK_CHECK(pool_check_structure(pool));
     WITH_LOCK (&registry_lock)
         pool_sum_arenas(pool, stats);
     ProviderUsage usage = {0};
@@ -71,7 +87,7 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     stats->peak_reserved_bytes = usage.peak;
     stats->flags = pool->paused ? CUPOOL_STATS_PAUSED : 0;
     stats->paused_bytes = stats->flags ? stats->live_bytes : 0;
-    stats->backup_bytes = pool_is_paged(pool) ? pages_backup_bytes(&pool->provider) : 0;
+    stats->backup_bytes = usage.backup;
     /* Others may allocate from a wrapped pool too. */
     uint64_t busy =
         max_u64(stats->live_bytes + stats->queued_bytes, pool->wrapped ? usage.used : 0);

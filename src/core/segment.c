@@ -5,29 +5,36 @@
 #include "core/stream.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 _Atomic uint64_t foreign_bytes;
 
 /* Under table_lock. */
 static List unused_segments;
 
-/* Under table_lock. */
-static Segment *take_record(void) {
+Segment *segment_new_record(Pool *pool, Origin origin) {
+    ASSERT_LOCKED(&table_lock);
     Segment *segment = LIST_POP(Segment, &unused_segments);
-    if (!segment)
-        return os_record_alloc(sizeof *segment);
-    segment->span = (Span){0};
-    segment->single = (Block){0};
-    segment->release = NULL;
-    segment->serial = 0;
+    size_t kept = offsetof(Segment, stream);
+    if (segment)
+        memset((char *)segment + kept, 0, sizeof *segment - kept);
+    else if (!(segment = os_record_alloc(sizeof *segment)))
+        return NULL;
+    segment->single.span = &segment->span;
+    segment->pool = pool;
+    segment->origin = origin;
+    segment->memory = pool ? segment_provider(segment)->ops->memory : CUPOOL_MEMORY_HOST;
     return segment;
+}
+
+void segment_end_record(Segment *segment) {
+    address_map_remove(segment);
+    list_prepend(&unused_segments, &segment->link);
 }
 
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes) {
     ASSERT_LOCKED(&stream->lock);
-    bool mapped = bytes && origin != ORIGIN_BORROWED && origin != ORIGIN_PAGES;
+    bool mapped = bytes && origin != ORIGIN_BORROWED;
     bool adopting = mapped && !arena && origin != ORIGIN_LOAN;
     lock_take(&table_lock);
     if (adopting && address_map_overlaps(base, base + bytes)) {
@@ -37,16 +44,13 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
                          "; share or view its buffer, or pass CUPOOL_BORROWED",
                          bytes, base);
     }
-    Segment *segment = take_record();
+    Segment *segment = segment_new_record(arena ? arena->pool : NULL, origin);
     if (segment) {
-        segment->span.base = base;
+        segment->span.chunk_base = segment->span.base = base;
         segment->span.bytes = bytes;
-        segment->single.span = &segment->span;
         segment->stream = stream;
         segment->arena = arena;
-        segment->origin = origin;
-        segment->memory = arena ? segment_provider(segment)->ops->memory : CUPOOL_MEMORY_HOST;
-        segment->epoch = stream_epoch_now(stream);
+        segment->epoch = device_epoch_now(stream->device);
         if (mapped)
             address_map_add(segment);
         if (mapped && !arena)
@@ -57,31 +61,27 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
         arena->refs++;
     else if (segment)
         stream->refs++;
-    else if (call)
+    else
         (void)FAIL_NO_RECORD(call);
     return segment;
 }
 
 void segment_destroy(Call *call, Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
-    free((void *)segment->labels);
-    segment->labels = NULL;
     if (!segment->arena && segment->origin != ORIGIN_BORROWED)
         foreign_bytes -= segment->span.bytes;
     if (segment->arena)
         arena_drop_ref(call, segment->arena);
     else
         stream_drop_ref(call, segment->stream);
-    WITH_LOCK (&table_lock) {
-        address_map_remove(segment);
-        list_prepend(&unused_segments, &segment->link);
-    }
+    WITH_LOCK (&table_lock)
+        segment_end_record(segment);
 }
 
 Block *segment_find(Segment *segment, uint64_t address) {
     ASSERT_LOCKED(&segment->stream->lock);
     Block *block = &segment->single;
     if (segment->origin == ORIGIN_HEAP)
-        block = segment->span.starts ? span_find(&segment->span, address) : NULL;
+        block = span_find(&segment->span, address);
     return block && block->state != BLOCK_FREED && block_address(block) <= address ? block : NULL;
 }

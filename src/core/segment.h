@@ -1,4 +1,4 @@
-/* Segments: ranges of memory that hold blocks. Each of these needs the lock of the stream. */
+/* Segments: stretches of memory that hold blocks. core/chunk.h has the parts of chunks. */
 #pragma once
 
 #include "core/objects.h"
@@ -6,8 +6,14 @@
 /* The size of all segments that are no pool's, and whose end frees memory or runs a callback. */
 extern _Atomic uint64_t foreign_bytes;
 
-/* Makes a segment and adds it to the address map, or fails the call. Memory that is being adopted
- * must not overlap any other segment. call may be null for a pool's memory. */
+/* Under table_lock: the first gives a blank record or null, and the second recycles one. */
+Segment *segment_new_record(Pool *pool, Origin origin);
+void segment_end_record(Segment *segment);
+
+/* The rest need the lock of the stream. */
+
+/* Makes a segment for one block and adds it to the address map, or fails the call. Memory that is
+ * being adopted must not overlap any other segment. */
 Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin, uint64_t base,
                         uint64_t bytes);
 
@@ -28,13 +34,6 @@ static inline bool segment_free_must_wait(const Segment *segment) {
 /* Whether the segment is the graph's own memory. capture may be null. */
 static inline bool segment_is_of_graph(const Segment *segment, const Capture *capture) {
     return segment->origin == ORIGIN_GRAPH && capture && segment->capture_id == capture->id;
-}
-
-/* Whether a segment has been retired from the heap of a graph that has died. Only such a heap frees
- * any. */
-static inline bool segment_is_of_dead_graph(const Segment *segment) {
-    return segment->arena && segment->arena->graph_heap &&
-           (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_PAGES);
 }
 
 static inline bool segment_is_host_visible(const Segment *segment) {

@@ -10,6 +10,9 @@ Stream *stream_records;
 static List unused_streams;
 static uint64_t last_serial;
 
+List awaited_streams;
+static _Atomic uint32_t awaited_count;
+
 /* ---- Opening ---- */
 
 /* What finds a native stream's record. A per-thread stream goes by an address that is its thread's
@@ -17,6 +20,19 @@ static uint64_t last_serial;
 static uintptr_t value_of(CUstream native) {
     static _Thread_local char mine;
     return native == CU_STREAM_PER_THREAD ? (uintptr_t)&mine : (uintptr_t)native;
+}
+
+static void set_watched(Stream *stream, bool is_watched) {
+    ASSERT_LOCKED(&registry_lock);
+    if (is_watched != stream->is_watched)
+        (is_watched ? list_append : list_remove)(&stream->device->watched_streams,
+                                                 &stream->watched_link);
+    stream->is_watched = is_watched;
+}
+
+void stream_watch(Stream *stream) {
+    WITH_LOCK (&registry_lock)
+        set_watched(stream, true);
 }
 
 /* Under registry_lock. The new stream has one user. */
@@ -39,10 +55,10 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->users = 1;
     stream->timeline.stream = stream;
     stream->timeline.refs = 1;
-    stream->timeline.epoch = max_u64(device->gpu.epoch, 1);
     stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     device->stream_count++;
+    set_watched(stream, true);
     if (native) {
         stream->value = (Range){.start = value_of(native), .end = value_of(native) + 1};
         device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
@@ -60,6 +76,7 @@ static void stop_finding(Stream *stream) {
 }
 
 static void add_user(Stream *stream) {
+    set_watched(stream, true);
     WITH_LOCK (&stream->lock)
         stream->users++;
 }
@@ -204,9 +221,29 @@ Stream *stream_of_this_thread(Call *call, Device *device) {
 
 /* ---- Using a stream that the call does not name ---- */
 
+/* Whether the caller has promised that the stream outlives this pool. The promise ends when the
+ * caller lets go of the pool, even if calls on it are still under way. If the pool is opened again,
+ * the promise holds only from its next allocation on the stream. The caller knows nothing of the
+ * staging pool, so no promise covers that. */
+static bool has_promise(const Arena *arena) {
+    return arena->pool->holders && arena->pool->role != OWN_STAGING &&
+           arena->lapsed_at != arena->alloc_count + 1;
+}
+
+Standing stream_standing(const Stream *stream, bool has_live_block) {
+    if (stream->owned || stream_is_legacy(stream) || !stream->native)
+        return stream->users ? STREAM_EXISTS : STREAM_PRIVATE;
+    if (stream->abandoned)
+        return STREAM_OUT_OF_REACH;
+    bool exists = stream->promised && has_live_block;
+    for (const Arena *arena = stream->arenas; arena && stream->promised; arena = arena->next)
+        exists = exists || has_promise(arena);
+    return exists ? STREAM_EXISTS : stream->users ? STREAM_IF_NAMED : STREAM_OUT_OF_REACH;
+}
+
 bool stream_reach(Reached *reached, Stream *stream, bool is_home) {
     lock_take(&stream->lock);
-    bool exists = is_home ? stream_outlives_blocks(stream) : stream_is_sure_to_exist(stream);
+    bool exists = stream->native && stream_standing(stream, is_home) >= STREAM_EXISTS;
     *reached = (Reached){stream, exists && !stream->owned && !stream_is_legacy(stream)};
     if (reached->by_promise)
         stream->device->promises_in_use++;
@@ -241,7 +278,7 @@ void stream_drop_user_locked(Call *call, Stream *stream) {
     ASSERT_LOCKED(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
         if (stream->owned)
-            stream->last_free_epoch = stream->timeline.epoch;
+            stream->last_free_epoch = stream->device->epoch;
         stream_schedule(call, stream);
     }
 }
@@ -257,9 +294,42 @@ void stream_drop_ref(Call *call, Stream *stream) {
         stream_schedule(call, stream);
 }
 
+/* Under the stream's lock. */
+static void set_awaited(Stream *stream, bool is_awaited) {
+    if (is_awaited == stream->in_awaited_list)
+        return;
+    stream->in_awaited_list = is_awaited;
+    WITH_LOCK (&table_lock) {
+        (is_awaited ? list_append : list_remove)(&awaited_streams, &stream->awaited_link);
+        awaited_count += is_awaited ? 1 : UINT32_MAX;
+    }
+}
+
+void stream_await(Stream *stream) {
+    set_awaited(stream, true);
+}
+
+/* No stream ends while registry_lock is held. Each drain lists its stream again if need be. */
+void streams_schedule_awaited(Call *call, uint32_t most) {
+    for (most = (uint32_t)min_u64(most, awaited_count); most; most--) {
+        lock_take(&registry_lock);
+        lock_take(&table_lock);
+        Stream *stream = CONTAINER_OF(Stream, awaited_link, awaited_streams.first);
+        lock_drop(&table_lock);
+        if (stream)
+            WITH_LOCK (&stream->lock) {
+                set_awaited(stream, false);
+                stream_schedule(call, stream);
+            }
+        lock_drop(&registry_lock);
+    }
+}
+
 void stream_unlist(Stream *stream) {
     list_remove(&stream->device->streams, &stream->link);
     stream->device->stream_count--;
+    set_watched(stream, false);
+    set_awaited(stream, false);
     stop_finding(stream);
 }
 
@@ -288,13 +358,16 @@ bool device_is_capturing(Call *call, Device *device, bool or_may_be) {
     CUresult result = DEVICE_CALL(device, driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status));
     bool capturing = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     lock_take(&registry_lock);
-    LIST_FOR_EACH (Stream, stream, &device->streams) {
+    for (Link *link = device->watched_streams.first; link && !capturing;) {
+        Stream *stream = CONTAINER_OF(Stream, watched_link, link);
+        link = link->next;
         lock_take(&stream->lock);
-        bool exists = stream_is_sure_to_exist(stream);
-        bool may_be =
-            or_may_be && !stream->abandoned && capture_may_be_open(stream->capture, device);
+        Standing standing = stream_standing(stream, false);
+        bool may_be = !stream->abandoned && capture_may_be_open(stream->capture, device);
+        bool is_dormant = !stream->users && !stream->promised && !may_be;
         lock_drop(&stream->lock);
-        capturing = capturing || (exists ? stream_is_capturing(stream) : may_be);
+        capturing = standing >= STREAM_EXISTS ? stream_is_capturing(stream) : or_may_be && may_be;
+        set_watched(stream, capturing || !is_dormant);
     }
     lock_drop(&registry_lock);
     return capturing;
@@ -309,7 +382,8 @@ static bool needs_fence_now(const Stream *stream) {
     return (has_unfenced_uses(stream) &&
             (!stream->fences.first || stream->unfenced_bytes >= MAX_UNFENCED_BYTES)) ||
            stream->sync_wanted_epoch > stream->fenced_epoch ||
-           (stream->pending_urgent && stream->pending_blocks.last->epoch >= stream->fenced_epoch);
+           (stream->wanted_epoch > stream->fenced_epoch &&
+            !stream_has_completed(stream, stream->wanted_epoch - 1));
 }
 
 bool stream_needs_fence(const Stream *stream) {
@@ -319,13 +393,21 @@ bool stream_needs_fence(const Stream *stream) {
 void stream_update_drain_state(Stream *stream) {
     ASSERT_LOCKED(&stream->lock);
     const StreamUse *oldest = LIST_FIRST(StreamUse, &stream->timeline.uses);
+    const Block *pending = stream->pending_blocks.first;
     if (stream->capture || stream->frees.first || needs_fence_now(stream) ||
         (oldest && stream_has_completed(stream, oldest->epoch)) ||
-        (stream->pending_urgent &&
-         stream_has_completed(stream, stream->pending_blocks.first->epoch)))
+        (stream->wanted_epoch &&
+         stream_has_completed(stream, pending ? pending->epoch : stream->wanted_epoch - 1)))
         stream->drain_state = DRAIN_NOW;
     else
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
+    if (stream_is_awaited(stream) || stream->frees.first)
+        stream_await(stream);
+}
+
+void stream_want(Stream *stream, uint64_t epoch) {
+    stream->wanted_epoch = max_u64(stream->wanted_epoch, epoch + 1);
+    stream_update_drain_state(stream);
 }
 
 void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync) {
@@ -368,11 +450,6 @@ bool stream_require_open(Call *call, const char *what) {
     return true;
 }
 
-void pending_blocks_hurry(Stream *stream) {
-    stream->pending_urgent = stream->pending_blocks.first != NULL;
-    stream_update_drain_state(stream);
-}
-
 void stream_queue_free(Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;
@@ -381,17 +458,11 @@ void stream_queue_free(Segment *segment) {
         gpu_queue_block(&segment->single);
         return;
     }
-    if (segment_awaits_stream(segment)) {
-        segment->single.epoch = stream->timeline.epoch;
-        block_queue_add(&stream->pending_blocks, &segment->single);
-        pending_blocks_hurry(stream);
-        return;
-    }
     if (stream_has_completed(stream, segment->epoch))
         list_prepend(&stream->frees, &segment->link);
     else
         list_append(&stream->frees, &segment->link);
-    stream->drain_state = DRAIN_NOW;
+    stream_update_drain_state(stream);
 }
 
 void gpu_queue_block(Block *block) {

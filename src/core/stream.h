@@ -3,20 +3,11 @@
 
 #include "core/device.h"
 
-/* While fences are in flight, one call in this many polls them: a poll costs as much as dozens of
- * allocations. */
-#define POLL_PERIOD 16
-
-/* A fence costs as much as the driver's own free. So while a stream has one in flight, small device
- * blocks that are freed after it wait for the next poll to get theirs, up to this many bytes. */
-#define MAX_UNFENCED_BYTES (2 * MIB)
-
-/* How far the clock moves a stream's epoch on. It leaves room for this many syncs in a
- * millisecond. */
-#define EPOCHS_PER_MS (UINT64_C(1) << 20)
-
 /* Every record ever made, under registry_lock. */
 extern Stream *stream_records;
+
+/* Under table_lock: every stream that has work for a later drain, and perhaps some others. */
+extern List awaited_streams;
 
 /* These return a stream with a user added, or fail the call. */
 Stream *stream_create(Call *call, Device *device, bool non_blocking);
@@ -40,23 +31,25 @@ void stream_schedule(Call *call, Stream *stream);
 void stream_update_drain_state(Stream *stream);
 void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync);
 
-/* Under its lock: the epoch for an allocation. */
-static inline uint64_t stream_epoch_now(Stream *stream) {
-    return stream->timeline.epoch =
-               max_u64(stream->timeline.epoch, os_coarse_now_ms() * EPOCHS_PER_MS);
-}
-
-static inline uint64_t epoch_age_ms(uint64_t epoch) {
-    return sub_sat(os_coarse_now_ms(), epoch / EPOCHS_PER_MS);
-}
-
 /* Under its lock: whether anything waits for the stream to come further, and whether the newest of
  * those has no fence after it yet. */
 static inline bool stream_is_awaited(const Stream *stream) {
-    return stream->timeline.uses.first || stream->pending_urgent || stream->sync_wanted_epoch;
+    return stream->timeline.uses.first || stream->wanted_epoch || stream->sync_wanted_epoch;
 }
 
 bool stream_needs_fence(const Stream *stream);
+
+/* Under its lock: has the stream fenced and polled until it has completed an epoch. */
+void stream_want(Stream *stream, uint64_t epoch);
+
+/* Under its lock: lists the stream for a drain by some later call that does not name it. */
+void stream_await(Stream *stream);
+
+/* Has the call drain up to so many of the streams that are listed so, oldest first. */
+void streams_schedule_awaited(Call *call, uint32_t most);
+
+/* Notes that a stream has a new handle, so that a capture may begin on it. */
+void stream_watch(Stream *stream);
 
 /* Under registry_lock: takes a stream that is ending off its device's lists. */
 void stream_unlist(Stream *stream);
@@ -75,38 +68,17 @@ CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status);
 /* The caller must know that the native stream exists. A failure to ask counts as capturing. */
 bool stream_is_capturing(Stream *stream);
 
-/* Under its lock: whether the caller has no way left to reach the stream, or for the legacy stream
- * its proxy. Even a release may then enqueue there. */
-static inline bool stream_is_private(const Stream *stream) {
-    return !stream->users && (stream->owned || stream_is_legacy(stream));
-}
+/* What a call may do with a native stream that it does not name. Each allows more than the last. */
+typedef enum {
+    STREAM_OUT_OF_REACH, /* it may be gone, and no call may ever name it again */
+    STREAM_IF_NAMED,     /* it may be gone, but it has a handle */
+    STREAM_EXISTS,       /* it may be asked, and fenced by a call that is no release */
+    STREAM_PRIVATE,      /* the caller cannot reach it, so even a release may enqueue there */
+} Standing;
 
-/* Under its lock: whether the native stream exists for as long as any block on it is live. */
-static inline bool stream_outlives_blocks(const Stream *stream) {
-    return stream->owned || stream->promised || stream_is_legacy(stream);
-}
-
-/* Under the stream's lock: whether the caller has promised that the stream outlives this pool. The
- * promise ends when the caller lets go of the pool, even if calls on it are still under way. If the
- * pool is opened again, the promise holds only from its next allocation on the stream. The caller
- * knows nothing of the staging pool, so no promise covers that. */
-static inline bool arena_has_promise(const Arena *arena) {
-    return arena->stream->promised && arena->pool->holders && arena->pool->role != OWN_STAGING &&
-           arena->lapsed_at != arena->alloc_count + 1;
-}
-
-/* Under its lock: whether the native stream is sure to exist, though no block on it may be live. */
-static inline bool stream_is_sure_to_exist(const Stream *stream) {
-    bool exists = stream->owned || stream_is_legacy(stream);
-    for (const Arena *arena = stream->arenas; arena && !exists; arena = arena->next)
-        exists = arena_has_promise(arena);
-    return exists;
-}
-
-/* Under its lock: whether no call may ever name the stream again, and cupool may not touch it. */
-static inline bool stream_is_out_of_reach(const Stream *stream) {
-    return stream->abandoned || (!stream->users && !stream_is_sure_to_exist(stream));
-}
+/* Under its lock. has_live_block says that the call knows of one on the stream, which is as long as
+ * any promise lasts. The legacy stream is private through its proxy. */
+Standing stream_standing(const Stream *stream, bool has_live_block);
 
 /* A call uses a stream that it does not name between these two, and must not wait for the GPU
  * there. The first returns false if the stream may be gone. is_home says that a live block is on
@@ -160,15 +132,13 @@ bool device_is_capturing(Call *call, Device *device, bool or_may_be);
 /* These need the stream's lock. */
 
 /* Has the stream's pending blocks fenced and polled, though no heap is short of them. */
-void pending_blocks_hurry(Stream *stream);
-
-/* Whether a segment cannot be freed in stream order, and its stream may still be using it. */
-static inline bool segment_awaits_stream(const Segment *segment) {
-    return segment_is_paged(segment) && !stream_has_completed(segment->stream, segment->epoch);
+static inline void pending_blocks_hurry(Stream *stream) {
+    if (stream->pending_blocks.first)
+        stream_want(stream, stream->pending_blocks.newest_epoch);
 }
 
-/* Queues a segment for its provider to free when the stream is next drained, or once the stream or
- * the whole GPU has passed it, if it has to wait for that. */
+/* Queues a segment for its provider to free when the stream is next drained, or once the whole
+ * GPU has passed it, if it has to wait for that. */
 void stream_queue_free(Segment *segment);
 
 /* Adds a freed block whose epoch is set to those that wait for the whole GPU. */

@@ -150,7 +150,10 @@ void stream_end_schedule(Stream *stream) {
     Device *device = stream->device;
     lock_take(&registry_lock);
     lock_take(&stream->lock);
-    bool gone = --stream->refs == 0 && !stream->users && may_end(stream);
+    bool is_unused = --stream->refs == 0 && !stream->users;
+    bool gone = is_unused && may_end(stream);
+    if (is_unused && !gone && stream->owned)
+        stream_await(stream);
     if (gone) {
         stream_unlist(stream);
         stream->timeline.completed_epoch = UINT64_MAX;

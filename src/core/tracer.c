@@ -119,21 +119,23 @@ void tracer_exit(void) {
  * can find it, and nothing reuses its memory until the caller goes on. */
 void tracer_block(Block *block, bool allocated, Label label) {
     const Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
     Origin origin = allocated ? segment->origin : ORIGIN_HEAP;
+    Row row = {.action = allocated ? "alloc" : "free",
+               .pool = segment->pool,
+               .memory = segment->memory,
+               .stream = stream,
+               .pointer = block_address(block),
+               .bytes = &block->bytes,
+               .label = label,
+               .detail = origin == ORIGIN_SPILLED ? "spilled"
+                         : origin == ORIGIN_GRAPH ? "graph"
+                                                  : NULL};
     uint8_t state = block->state;
     block->state = BLOCK_FREED;
-    lock_drop(&segment->stream->lock);
-    write_row((Row){.action = allocated ? "alloc" : "free",
-                    .pool = segment->arena->pool,
-                    .memory = segment->memory,
-                    .stream = segment->stream,
-                    .pointer = block_address(block),
-                    .bytes = &block->bytes,
-                    .label = label,
-                    .detail = origin == ORIGIN_SPILLED ? "spilled"
-                              : origin == ORIGIN_GRAPH ? "graph"
-                                                       : NULL});
-    lock_take(&segment->stream->lock);
+    lock_drop(&stream->lock);
+    write_row(row);
+    lock_take(&stream->lock);
     block->state = state;
 }
 

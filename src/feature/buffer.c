@@ -99,22 +99,27 @@ bool buffer_order_and_unlock(Call *call, Slot *slot) {
            (!borrowed || !bytes || range_order(call, ptr, bytes));
 }
 
+static void export_behind_and_unlock(Segment *segment, uint64_t start) {
+    Block *block = segment_find(segment, max_u64(start, segment->span.base));
+    if (block)
+        block_export_and_unlock(block);
+    else
+        lock_drop(&segment->stream->lock);
+}
+
 void buffer_export_and_unlock(Slot *slot) {
     bool borrowed = buffer_is_borrowed(slot);
     uint64_t start = slot->ptr;
     uint64_t end = start + slot->bytes;
     block_export_and_unlock(slot_block(slot));
+    if (!borrowed || start == end)
+        return;
     /* Borrowed memory may lie in one of cupool's blocks, or in another loan. */
-    for (int loans = 0; borrowed && start < end && loans < 2; loans++) {
-        RangeKey position = {0};
-        for (Segment *segment; (segment = segment_lock_next(loans, start, end, &position));) {
-            Block *block = segment_find(segment, max_u64(start, segment->span.base));
-            if (block)
-                block_export_and_unlock(block);
-            else
-                lock_drop(&segment->stream->lock);
-        }
-    }
+    Segment *segment = segment_lock(start);
+    if (segment)
+        export_behind_and_unlock(segment, start);
+    for (RangeKey position = {0}; (segment = loan_lock_next(start, end, &position));)
+        export_behind_and_unlock(segment, start);
 }
 
 void buffer_release_and_unlock(Call *call, Slot *slot) {

@@ -131,7 +131,10 @@ bool buffer_wrap(Call *call, uint64_t ptr, uint64_t bytes, bool owned,
     else if (!owned || !ptr)
         foreign.origin = owned ? ORIGIN_EMPTY : ORIGIN_BORROWED;
 
-    Segment *segment = ptr && (owned || bytes) ? segment_lock_usable(ptr) : NULL;
+    bool has_memory = ptr && (owned || bytes);
+    Segment *segment = has_memory ? segment_lock_usable(ptr) : NULL;
+    if (!segment && has_memory && !block_check_not_idle(call, ptr))
+        return false;
     if (segment && foreign.origin == ORIGIN_DRIVER)
         return adopt_and_unlock(call, segment, ptr, bytes, out);
     if (segment) {

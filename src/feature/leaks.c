@@ -133,7 +133,7 @@ void leaks_print(void) {
 }
 
 bool leaks_watch(Call *call) {
-    bool wanted;
+    bool wanted = false;
     uint64_t nobody = 0;
     if (!setting_read_switch(call, "CUPOOL_LEAKS", &wanted))
         return false;

@@ -20,7 +20,7 @@ static void copy_name(char to[NAME_BYTES], const char *name) {
 
 static cupool_live_block describe(Block *block) {
     const Segment *segment = segment_of(block->span);
-    const Pool *pool = segment_pool(segment);
+    const Pool *pool = segment->pool;
     /* A block with a segment to itself may have epoch 0, but it is the same age as its segment. */
     uint64_t epoch = segment->origin == ORIGIN_HEAP ? block->epoch : segment->epoch;
     cupool_live_block found = {.struct_size = sizeof found,
@@ -39,7 +39,6 @@ static cupool_live_block describe(Block *block) {
     return found;
 }
 
-/* The next block in use in a segment, or the first if after is null. */
 static Block *next_block(Segment *segment, const Block *after) {
     if (segment->origin == ORIGIN_HEAP)
         return span_next(&segment->span, after);
@@ -48,15 +47,17 @@ static Block *next_block(Segment *segment, const Block *after) {
 
 void live_visit(const Pool *pool, void (*visit)(void *argument, const cupool_live_block *block),
                 void *argument) {
-    RangeKey position = {0};
-    for (Segment *segment; (segment = segment_lock_next(false, 0, UINT64_MAX, &position));) {
-        bool wanted = !pool || segment_pool(segment) == pool;
+    uint64_t from = 0;
+    for (Segment *segment; (segment = segment_lock_from(from));) {
+        bool wanted = !pool || segment->pool == pool;
         for (Block *block = NULL; wanted && (block = next_block(segment, block));) {
-            if (block->state == BLOCK_FREED)
+            if ((segment->chunk && !block->in_use) || block->state == BLOCK_FREED ||
+                block_address(block) < from)
                 continue;
             cupool_live_block found = describe(block);
             visit(argument, &found);
         }
+        from = span_end(&segment->span);
         lock_drop(&segment->stream->lock);
     }
 }

@@ -144,11 +144,11 @@ bool pool_pause(Call *call, Pool *pool, bool keep) {
     if (!pool->paused && !(check_no_capture(call, pool) &&
                            driver_ok(call, reclaim(call, pool, false, 0), "trim the pool")))
         return false;
-    if (pool_is_paged(pool) && (!keep || open_stream(call, pool))) {
+    if (pool->provider.ops->can_pause && (!keep || open_stream(call, pool))) {
         pages_freeze(&pool->provider);
         move_off_device(call, pool, keep);
         thaw(call, pool);
-    } else if (!pool_is_paged(pool) && !pool->paused && wait_for_work(call, pool)) {
+    } else if (!pool->provider.ops->can_pause && !pool->paused && wait_for_work(call, pool)) {
         pool->paused = true;
     }
     return !call->status;
@@ -160,9 +160,9 @@ bool pool_pause(Call *call, Pool *pool, bool keep) {
 static uint64_t move_onto_device(Call *call, Pool *pool) {
     Provider *provider = &pool->provider;
     uint64_t bytes = pages_total_bytes(provider) - provider->reserved;
-    uint64_t free_bytes = 0;
-    CUresult result = pool_free_bytes(pool, &free_bytes);
-    if (!result && bytes > sub_sat(free_bytes, pool->headroom_bytes))
+    uint64_t spare_bytes = 0;
+    CUresult result = pool_spare_bytes(pool, &spare_bytes);
+    if (!result && bytes > spare_bytes)
         return bytes;
     if (!result)
         result = DEVICE_CALL(pool->device, pages_restore(provider));
@@ -193,7 +193,7 @@ static uint64_t try_resume(Call *call, Pool *pool, bool all_pools) {
 bool pool_resume(Call *call, Pool *pool) {
     if (!check_pool(call, pool))
         return false;
-    if (!pool_is_paged(pool))
+    if (!pool->provider.ops->can_pause)
         pool->paused = false;
     if (!pool->paused || !open_stream(call, pool))
         return !call->status;

@@ -1,78 +1,69 @@
 #include "feature/segments.h"
 
-#include "base/heap_range.h"
 #include "core/address_map.h"
 
-static cupool_segment_info begin_at(const Segment *segment, uint64_t base) {
-    bool is_small = segment->origin == ORIGIN_HEAP
-                        ? segment->span.size_class == HEAP_SMALL
-                        : heap_fit(segment->span.bytes, HEAP_UNIT).size_class == HEAP_SMALL;
-    return (cupool_segment_info){.struct_size = sizeof(cupool_segment_info),
-                                 .flags =
-                                     (is_small ? CUPOOL_SEGMENT_SMALL : 0) |
-                                     (arena_is_held(segment->arena) ? CUPOOL_SEGMENT_GRAPH : 0),
-                                 .base = base,
-                                 .stream_id = segment->stream->serial};
-}
-
-static void add_used(cupool_segment_info *info, const Block *block, uint64_t bytes) {
+static void add_block(cupool_segment_info *info, const Block *block, uint64_t bytes) {
     bool live = block->state != BLOCK_FREED;
     *(live ? &info->live_bytes : &info->queued_bytes) += bytes;
     *(live ? &info->live_blocks : &info->queued_blocks) += 1;
+    info->idle_bytes -= bytes;
 }
 
-/* Describes the blocks from one that is no gap up to the next gap, and returns the block after
- * them. The sentinel, which ends the span, has no span itself. */
-static const Block *describe_run(const Block *block, cupool_segment_info *info) {
-    /* A whole span's block may start after the span, for its alignment. */
-    uint64_t lead = block_address(block) - info->base;
-    for (bool in_hole = false; block->span && !block->is_gap; block = block->after, lead = 0) {
-        uint64_t bytes = lead + block_extent(block);
-        bool used = block->span->starts[block_granule(block)] == block;
-        if (used)
-            add_used(info, block, bytes);
-        info->idle_bytes += used ? 0 : bytes;
-        info->idle_blocks += !used && !in_hole;
-        info->bytes += bytes;
-        in_hole = !used;
-    }
-    return block;
-}
-
-static void visit_runs(const Segment *segment, SegmentVisitor *visit, void *argument) {
-    const Span *span = &segment->span;
-    for (const Block *block = span->first; block->span;) {
-        if (block->is_gap) {
-            block = block->after;
+static void add_heap_blocks(cupool_segment_info *info, const Span *span) {
+    bool in_hole = false;
+    for (const Block *block = NULL; (block = span_next(span, block));) {
+        if (block_address(block) < info->base)
             continue;
-        }
-        cupool_segment_info info =
-            begin_at(segment, span->is_range ? block_address(block) : span->base);
-        block = describe_run(block, &info);
+        /* A whole chunk's block may start after the chunk, for its alignment. */
+        if (block->in_use)
+            add_block(info, block,
+                      span->size_class == HEAP_WHOLE ? span->bytes : block_extent(block));
+        info->idle_blocks += !block->in_use && !in_hole;
+        in_hole = !block->in_use;
+    }
+}
+
+/* Describes what a segment has from an address on. */
+static cupool_segment_info describe(const Segment *segment, uint64_t from) {
+    const Span *span = &segment->span;
+    HeapClass size_class =
+        segment->chunk ? span->size_class : heap_fit(span->bytes, HEAP_UNIT).size_class;
+    bool is_held = segment->arena && arena_is_held(segment->arena);
+    cupool_segment_info info = {.struct_size = sizeof info,
+                                .flags = (size_class == HEAP_SMALL ? CUPOOL_SEGMENT_SMALL : 0) |
+                                         (is_held ? CUPOOL_SEGMENT_GRAPH : 0),
+                                .base = max_u64(span->base, from),
+                                .stream_id = segment->stream ? segment->stream->serial : 0};
+    info.idle_bytes = info.bytes = span_end(span) - info.base;
+    if (segment->chunk)
+        add_heap_blocks(&info, span);
+    else
+        add_block(&info, &segment->single, info.bytes);
+    info.idle_blocks += info.idle_bytes && !info.idle_blocks;
+    return info;
+}
+
+/* Visits a segment if it is the pool's, and returns its end. */
+static uint64_t offer(const Segment *segment, uint64_t from, const Pool *pool,
+                      SegmentVisitor *visit, void *argument) {
+    if (segment->pool == pool &&
+        (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT)) {
+        cupool_segment_info info = describe(segment, from);
         visit(argument, &info);
     }
-}
-
-/* A segment of one block, or one that has left its heap and waits to be freed. */
-static void visit_whole(const Segment *segment, SegmentVisitor *visit, void *argument) {
-    cupool_segment_info info = begin_at(segment, segment->span.base);
-    info.bytes = segment->span.bytes;
-    if (segment->origin == ORIGIN_DIRECT) {
-        add_used(&info, &segment->single, info.bytes);
-    } else {
-        info.idle_bytes = info.bytes;
-        info.idle_blocks = 1;
-    }
-    visit(argument, &info);
+    return span_end(&segment->span);
 }
 
 void segments_visit(const Pool *pool, SegmentVisitor *visit, void *argument) {
-    RangeKey position = {0};
-    for (Segment *segment; (segment = segment_lock_next(false, 0, UINT64_MAX, &position));) {
-        bool wanted = segment->arena && segment->arena->pool == pool &&
-                      (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT);
-        if (wanted)
-            (segment->span.first ? visit_runs : visit_whole)(segment, visit, argument);
+    for (uint64_t from = 0;;) {
+        Segment *segment = segment_lock_from(from);
+        uint64_t next = segment ? segment->span.base : UINT64_MAX;
+        WITH_LOCK (&table_lock)
+            for (const Segment *idle; (idle = segment_find_idle(from, next));)
+                from = offer(idle, from, pool, visit, argument);
+        if (!segment)
+            return;
+        from = offer(segment, from, pool, visit, argument);
         lock_drop(&segment->stream->lock);
     }
 }

@@ -44,7 +44,7 @@ void share_export_pool(Call *call, void *out, uint64_t *os_handle) {
 
 static bool may_export(Call *call, const Block *block, uint64_t ptr) {
     const Segment *segment = segment_of(block->span);
-    const Pool *pool = segment_pool(segment);
+    const Pool *pool = segment->pool;
     if (!check_shareable(call, pool) ||
         !block_check_start(call, block, ptr, "export its start, and send the offset beside it"))
         return false;
@@ -62,7 +62,7 @@ void share_export_block(Call *call, uint64_t ptr, void *out) {
     Segment *segment = block ? segment_of(block->span) : NULL;
     Descriptor descriptor = {0};
     if (block && may_export(call, block, ptr)) {
-        pool_add_user(call->pool = segment->arena->pool);
+        pool_add_user(call->pool = segment->pool);
         if (!segment->serial)
             segment->serial = ++last_serial;
         descriptor = (Descriptor){.token = call->pool->token,
@@ -112,7 +112,7 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
     if (!segment)
         return false;
     Block *block = &segment->single;
-    bool live = segment_pool(segment) == call->pool && segment->serial == descriptor->serial &&
+    bool live = segment->pool == call->pool && segment->serial == descriptor->serial &&
                 block->state == BLOCK_BUFFER;
     if (live && buffer_reserve_slot(call, segment->stream) && stream_use_record(call, block)) {
         block->handle_count++;

@@ -28,7 +28,7 @@ bool workspace_check_running(Call *call, const Workspace *workspace) {
     Segment *segment = workspace->buffer ? segment_lock_usable(workspace->start) : NULL;
     if (!segment)
         return true;
-    bool running = !segment->arena || pool_check_running(call, segment->arena->pool);
+    bool running = !segment->arena || pool_check_running(call, segment->pool);
     lock_drop(&segment->stream->lock);
     return running;
 }

@@ -3,21 +3,22 @@
 #include "base/process.h"
 #include "core/address_map.h"
 #include "core/capture.h"
+#include "core/chunk.h"
 #include "core/fence.h"
 #include "core/graph_heap.h"
+#include "core/pool.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "driver/callback.h"
 #include "free/recycle.h"
 #include "free/stream_use.h"
-#include "provider/pages.h"
 
 /* ---- Freeing segments ---- */
 
 static CUresult free_memory(Segment *segment, CUstream on) {
     uint64_t base = segment->span.base;
-    if (segment->arena && segment->origin != ORIGIN_GRAPH) {
+    if (segment->pool && segment->origin != ORIGIN_GRAPH) {
         Provider *provider = segment_provider(segment);
         return provider->ops->free(provider, base, segment->span.bytes, on);
     }
@@ -42,47 +43,79 @@ static StreamUse *hold_for_graph(Capture *capture, Segment *segment) {
     return stream_use_add(block, &capture->timeline);
 }
 
+/* Returns false if the free has failed, and may work later. */
+static bool free_in_driver(const Call *call, Segment *segment, Device *device, CUstream on) {
+    Provider *provider = segment->chunk ? segment_provider(segment) : NULL;
+    CUresult result = device->lost;
+    if (call->is_release && provider && provider->ops->free_later)
+        result = provider->ops->free_later(provider, segment->span.base, segment->span.bytes);
+    else if (!result)
+        result = DEVICE_CALL(device, free_memory(segment, on));
+    if (result && device->lost)
+        driver_without_context(free_finished, segment);
+    return !driver_free_may_be_retried(result) || device->lost;
+}
+
+/* After the free of a segment that a stream has. */
+static void leave_stream(Call *call, Segment *segment, bool is_freed, Capture *capture) {
+    Stream *home = segment->stream;
+    Arena *arena = segment->arena;
+    StreamUse *hold = NULL;
+    bool is_chunk = segment->chunk != NULL;
+    lock_take(&home->lock);
+    if (!is_freed) {
+        if (!segment_is_of_graph(segment, capture) || !(hold = hold_for_graph(capture, segment)))
+            stream_queue_free(segment);
+    } else if (is_chunk) {
+        arena->pool->dead_graph_bytes -= arena->graph_heap ? segment->span.bytes : 0;
+        segment->arena = NULL;
+        segment->stream = NULL;
+        arena_drop_ref(call, arena);
+    } else {
+        if (segment->origin == ORIGIN_DIRECT)
+            arena->pool->queued_bytes -= segment->single.bytes;
+        segment_destroy(call, segment);
+    }
+    lock_drop(&home->lock);
+    if (is_freed && is_chunk)
+        chunk_vacate(segment);
+    stream_uses_queue(call, hold);
+}
+
 /* Frees unpublished segments of one device, in the order of the native stream `on`. busy is the
  * record of that stream, or null for the device's free stream, and capture is under way there, or
  * null. A free that may work later is queued again. */
 static void free_segments(Call *call, List *segments, CUstream on, Stream *busy, Capture *capture) {
     LIST_FOR_EACH (Segment, segment, segments) {
-        Stream *home = segment->stream;
-        Device *device = home->device;
-        CUresult result = device->lost;
-        if (call->is_release && segment_is_paged(segment))
-            result = pages_free_later(segment_provider(segment), segment->span.base,
-                                      segment->span.bytes);
-        else if (!result)
-            result = DEVICE_CALL(device, free_memory(segment, on));
-        if (result && device->lost)
-            driver_without_context(free_finished, segment);
-
+        Device *device = segment->stream ? segment->stream->device : segment->pool->device;
+        bool is_freed = free_in_driver(call, segment, device, on);
         if (busy)
             WITH_LOCK (&busy->lock)
-                busy->last_free_epoch = busy->timeline.epoch;
-        lock_take(&home->lock);
-        StreamUse *hold = NULL;
-        if (driver_free_may_be_retried(result) && !device->lost) {
-            if (!segment_is_of_graph(segment, capture) ||
-                !(hold = hold_for_graph(capture, segment)))
-                stream_queue_free(segment);
+                busy->last_free_epoch = device->epoch;
+        if (segment->stream) {
+            leave_stream(call, segment, is_freed, capture);
+        } else if (is_freed) {
+            chunk_vacate(segment);
         } else {
-            if (segment_stays_queued(segment))
-                segment->arena->pool->queued_bytes -= segment->single.bytes;
-            if (segment_is_of_dead_graph(segment))
-                segment->arena->pool->dead_graph_bytes -= segment->span.bytes;
-            if (segment->origin == ORIGIN_PAGES)
-                arena_vacate(call, segment->claim);
-            segment_destroy(call, segment);
+            WITH_LOCK (&table_lock) {
+                list_append(&segment->pool->unfreed, &segment->link);
+                segment->pool->has_unfreed = true;
+            }
         }
-        lock_drop(&home->lock);
-        stream_uses_queue(call, hold);
     }
 }
 
 void segments_free_named(Call *call, List *segments) {
     free_segments(call, segments, call->stream->native, call->stream, call->capture);
+}
+
+void drain_retired(Call *call) {
+    for (List one = {0}; call->retired.first; one = (List){0}) {
+        list_move(&call->retired, &one, call->retired.first);
+        Device *device = LIST_FIRST(Segment, &one)->pool->device;
+        device_check(device);
+        free_segments(call, &one, device->free_stream, NULL, NULL);
+    }
 }
 
 /* Frees the graph's own blocks that were freed on no stream, as nodes of the capture under way on
@@ -145,7 +178,7 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
     }
     pending_blocks_collect(call, stream);
     for (Arena *arena = stream->arenas; arena && retire != RETIRE_NONE; arena = arena->next)
-        arena_retire(arena, retire, UINT64_MAX);
+        arena_retire(call, arena, retire, UINT64_MAX);
     LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses) {
         if (!stream_has_completed(stream, use->epoch))
             break;
@@ -159,12 +192,16 @@ static void collect(Call *call, Stream *stream, Reach reach, Retire retire) {
         list_move(&stream->frees, completed && !reach.named ? &finished : &ordered, &segment->link);
     }
     bool unfenced = stream_needs_fence(stream);
+    if ((stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first) &&
+        stream_standing(stream, false) == STREAM_OUT_OF_REACH)
+        stream->device->gpu.is_awaited = true;
     stream_update_drain_state(stream);
     lock_drop(&stream->lock);
 
     capture_drop(ended);
     free_segments(call, &ordered, reach.on, stream, NULL);
     free_segments(call, &finished, stream->device->free_stream, NULL, NULL);
+    drain_retired(call);
     uint64_t epoch;
     if (unfenced && reach.on)
         fence_record(stream, reach.on, &epoch);
@@ -233,15 +270,19 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
         may_enqueue = may_enqueue && (!stream->native || stream == call->stream ||
                                       stream_reach(&reached, stream, false));
         lock_take(&stream->lock);
-        bool private = stream_is_private(stream);
+        Standing standing = stream_standing(stream, false);
+        bool private = standing == STREAM_PRIVATE;
         if (private || may_enqueue)
             pending_blocks_hurry(stream);
-        if (private || stream_is_out_of_reach(stream))
+        if (private || standing == STREAM_OUT_OF_REACH)
             captures_end_unattached(stream);
+        bool needs_fence = call->drains_fence && stream_needs_fence(stream);
         lock_drop(&stream->lock);
         Reach reach =
             stream->native && (private || may_enqueue) ? reach_other(stream, private) : (Reach){0};
         fences_poll(stream);
+        if (needs_fence && !reach.on)
+            fence_record_unnamed(stream);
         collect(call, stream, reach, RETIRE_UNWANTED);
         stream_leave(&reached);
     }
@@ -254,28 +295,25 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
     arenas_prune(stream);
 }
 
-void drain_schedule_orphans(Call *call, uint32_t visits) {
-    List completed = {0};
-    lock_take(&registry_lock);
-    LIST_FOR_EACH (Device, device, &devices) {
-        if (device_is_gpu(device) && !process_is_running())
-            continue;
-        const Link *last = device->streams.last;
-        for (uint32_t i = 0; last && i < visits; i++) {
-            Stream *stream = LIST_FIRST(Stream, &device->streams);
-            list_move(&device->streams, &device->streams, &stream->link);
+static bool is_usable(Device *device, const void *unused) {
+    (void)unused;
+    return !device_is_gpu(device) || process_is_running();
+}
+
+void drain_schedule_all(Call *call) {
+    any_graph_died = true;
+    for (Device *device = NULL; (device = device_next(device, is_usable, NULL));) {
+        lock_take(&registry_lock);
+        LIST_FOR_EACH (Stream, stream, &device->streams)
             WITH_LOCK (&stream->lock)
-                if (!stream->users || stream_is_awaited(stream) || stream->frees.first ||
-                    device->lost)
+                if (!stream->users || stream->in_awaited_list || device->lost)
                     stream_schedule(call, stream);
-            if (&stream->link == last)
-                break;
-        }
-        graph_uses_take_completed(device, &completed);
+        LIST_FOR_EACH (Pool, pool, &device->pools)
+            if (pool->closed || device_check(device))
+                pool_schedule_streams(call, pool);
+        lock_drop(&registry_lock);
+        graph_uses_complete(call, device);
     }
-    lock_drop(&registry_lock);
-    stream_uses_complete(call, &completed);
-    graph_heaps_schedule_ended(call);
 }
 
 static void run_callback(Call *call, Segment *segment) {
@@ -291,17 +329,27 @@ static void run_callback(Call *call, Segment *segment) {
 
 void drain_scheduled(Call *call) {
     /* A callback may pause a pool, and would wait for this very call while it is inside a gate. */
-    while (call->drain_list || (call->callbacks.first && !call->gates)) {
+    while (call->retired.first || call->drain_list || (call->callbacks.first && !call->gates)) {
         Stream *stream = call->drain_list;
-        if (stream) {
+        if (call->retired.first) {
+            drain_retired(call);
+        } else if (stream) {
             lock_take(&stream->lock);
             call->drain_list = stream->next_to_drain;
             stream->scheduled = false;
             lock_drop(&stream->lock);
-            drain_other(call, stream, false);
+            drain_other(call, stream, call->drains_enqueue);
             stream_end_schedule(stream);
         } else {
             run_callback(call, LIST_POP(Segment, &call->callbacks));
         }
     }
+}
+
+void drain_awaited(Call *call, bool may_enqueue) {
+    streams_schedule_awaited(call, may_enqueue ? MAX_LOOKED : MAX_ASKED);
+    call->drains_fence = true;
+    call->drains_enqueue = may_enqueue;
+    drain_scheduled(call);
+    call->drains_fence = call->drains_enqueue = false;
 }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/arena.h"
-#include "core/retire.h"
+#include "free/retire.h"
 
 /* Drains the stream that the call names, as far as call->access allows. */
 void drain_named(Call *call, Retire retire);
@@ -16,10 +16,15 @@ bool sync_and_drain(Call *call);
  * stream is private, or if may_enqueue allows it and the stream is sure to exist. */
 void drain_other(Call *call, Stream *stream, bool may_enqueue);
 
-/* Looks at a number of each device's streams, going round the list, and schedules those that no
- * call may ever name again or that something waits for. It also completes the uses of dead
- * graphs. */
-void drain_schedule_orphans(Call *call, uint32_t visits);
+/* Schedules every stream that no call may ever name again or that something waits for, and
+ * completes the uses of dead graphs. */
+void drain_schedule_all(Call *call);
+
+/* Drains a few of the streams that something waits for, and fences those that lack a fence. */
+void drain_awaited(Call *call, bool may_enqueue);
+
+/* Frees the segments that the call has retired from pools' idle memory. */
+void drain_retired(Call *call);
 
 /* Drains what the call has scheduled, and runs the callbacks that fall due. */
 void drain_scheduled(Call *call);

@@ -28,21 +28,21 @@ static bool drain_is_urgent(Stream *stream) {
 }
 
 void block_free_and_unlock(Call *call, Block *block) {
-    Segment *segment = segment_of(block->span);
-    Stream *stream = segment->stream;
-    Pool *pool = segment_pool(segment);
-    Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     /* A block that cannot be held is never reused, which is safe. */
     bool stranded = !hold_for_capture(call, block);
 
     if (block->extras & BLOCK_LABELLED_OR_TRACED)
         label_end(block);
+    Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    Pool *pool = segment->pool;
+    Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     StreamUse *uses = block->uses;
     block->state = BLOCK_FREED;
     block->pending_uses = stranded;
     for (const StreamUse *use = uses; use; use = use->next)
         block->pending_uses++;
-    block->epoch = segment->epoch = stream->timeline.epoch;
+    block_restamp(block);
     bool waits =
         block->pending_uses || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
@@ -57,9 +57,8 @@ void block_free_and_unlock(Call *call, Block *block) {
     /* A segment with one block is freed at once if the call names its own stream, or for a graph's
      * memory any stream of that capture. */
     bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
-                          (segment->origin == ORIGIN_DIRECT && !segment_is_paged(segment) &&
-                           !segment_awaits_gpu(segment) && call->stream == stream &&
-                           call->access == ACCESS_OPEN));
+                          (segment->origin == ORIGIN_DIRECT && !segment_awaits_gpu(segment) &&
+                           call->stream == stream && call->access == ACCESS_OPEN));
     if (now)
         segment_unpublish(segment);
     else if (!waits)
@@ -67,7 +66,7 @@ void block_free_and_unlock(Call *call, Block *block) {
     else if (!block->pending_uses)
         block_end_wait(call, block);
     if (heap_arena && call->stream == stream && call->access == ACCESS_OPEN)
-        giving_after_free(heap_arena);
+        ebb_after_free(heap_arena);
     lock_drop(&stream->lock);
 
     if (now) {

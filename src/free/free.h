@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/arena.h"
-#include "core/giving.h"
 #include "core/stream.h"
+#include "free/retire.h"
 
 /* Frees a block if that takes no more than putting it back in its heap. Returns whether it did.
  * named says that the free names the block's stream, and has found that it is not capturing. */
@@ -14,22 +14,21 @@ static inline bool block_try_free(Block *block, bool named) {
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
-    if (UNLIKELY(
-            stream->capture || arena->graph_heap ||
-            (!arena_keeps_all(arena) &&
-             (span_is_nearly_idle(&segment->span) || arena->host_visible)) ||
-            (named && giving_is_due(arena, block->bytes) && span_is_nearly_idle(&segment->span)) ||
-            (!named && stream_may_capture_unseen(stream) && !stream_is_open_fast(stream))))
+    if (UNLIKELY(stream->capture || !arena->is_donor ||
+                 (!arena_keeps_all(arena) &&
+                  (segment->span.used == 1 || segment->chunk->is_range || arena->host_visible)) ||
+                 (named && ebb_is_due(arena, block->bytes)) ||
+                 (!named && stream_may_capture_unseen(stream) && !stream_is_open_fast(stream))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;
-    segment->epoch = stream->timeline.epoch;
+    block->epoch = stream->device->epoch;
     if (UNLIKELY(arena->host_visible)) {
-        block->epoch = stream->timeline.epoch;
         arena->pool->queued_bytes += block->bytes;
         block_queue_add(&stream->pending_blocks, block);
     } else {
         heap_free(&arena->heap, block);
+        arena_count_holes(arena);
     }
     return true;
 }

@@ -4,6 +4,7 @@
 #include "core/capture.h"
 #include "core/fence.h"
 #include "core/pool.h"
+#include "core/pool_stats.h"
 #include "core/stream.h"
 #include "core/teardown.h"
 #include "free/drain.h"
@@ -17,51 +18,57 @@
  * and for the driver to free its segment. */
 #define ROUNDS 4
 
-/* Under the stream's lock: an arena of a driver pool that has enough idle to matter to others. */
-static bool has_much_idle(Arena *arena) {
-    uint64_t idle = 0;
-    if (arena->pool->provider.ops->remaps && arena->heap.free_bytes >= DRIVER_POOL_STEP)
-        HEAP_FOR_EACH_IDLE (span, &arena->heap)
-            idle += span->bytes;
-    return idle >= DRIVER_POOL_STEP;
+/* Under the stream's lock: whether an arena of a driver pool may have enough free chunks to matter
+ * to other libraries. */
+static bool has_much_idle(const Arena *arena) {
+    const Pool *pool = arena->pool;
+    uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
+    return pool->provider.ops->remaps && own_bytes + pool->idle_bytes >= DRIVER_POOL_STEP;
 }
 
 /* When another library runs short, the driver gives it what a driver pool is not using, if a sync
- * has seen those frees. So on a device that is more than half full, idle segments go back before a
- * sync. Returns whether some must stay until the whole GPU has passed them. */
-static bool retire_if_crowded(Stream *stream) {
+ * has seen those frees. So on a device that is more than half full, free chunks go back at a sync.
+ * Returns whether any are to be freed, and says if some must stay until the GPU has passed them. */
+static bool retire_if_crowded(Call *call, bool *some_stay) {
+    Stream *stream = call->stream;
     bool any = false;
     WITH_LOCK (&stream->lock)
         for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
             any = has_much_idle(arena);
     if (!any || !device_is_crowded(stream->device))
         return false;
-    bool some_stays = false;
-    WITH_LOCK (&stream->lock)
-        for (Arena *arena = stream->arenas; arena; arena = arena->next) {
-            if (has_much_idle(arena))
-                arena_retire(arena, RETIRE_SPARE, UINT64_MAX);
-            some_stays |= !arena->graph_heap && has_much_idle(arena);
-        }
-    return some_stays;
+    lock_take(&stream->lock);
+    for (Arena *arena = stream->arenas; arena; arena = arena->next) {
+        if (!has_much_idle(arena))
+            continue;
+        arena_retire(call, arena, RETIRE_FINISHED, UINT64_MAX);
+        *some_stay |= pool_is_unmarked(arena->pool) && heap_idle_spans(&arena->heap)->first;
+    }
+    any = stream->frees.first || call->retired.first;
+    lock_drop(&stream->lock);
+    return any;
 }
 
 bool reclaim_synchronize(Call *call) {
     Device *device = call->stream->device;
-    if (!stream_require_open(call, "a wait"))
-        return false;
-    bool some_stays = retire_if_crowded(call->stream);
-    if (!sync_and_drain(call))
+    if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
         return false;
     graph_uses_complete(call, device);
     drain_scheduled(call);
-    /* What comes back after the GPU is freed only now, and the driver must see those frees too. */
-    if (some_stays || device->gpu.waiting_bytes) {
-        settle_after_sync(call, some_stays);
-        retire_if_crowded(call->stream);
+    bool some_stay = false;
+    bool frees_more = retire_if_crowded(call, &some_stay);
+    if (some_stay || device->gpu.waiting_bytes) {
+        settle_after_sync(call, some_stay);
+        retire_if_crowded(call, &some_stay);
+        frees_more = true;
+    }
+    /* The driver must see those frees too. */
+    if (frees_more) {
         drain_scheduled(call);
         if (!sync_and_drain(call))
             return false;
+        if (!device_check(device))
+            DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
     }
     cleanup_run(call, device, AT_SYNC);
     return true;
@@ -80,7 +87,7 @@ typedef struct Reclaim {
     Visit *visits;
     size_t count;
     bool all_pools;
-    uint64_t surplus_bytes; /* bytes of idle segments still to be retired */
+    uint64_t surplus_bytes; /* bytes of holes still to be retired */
 } Reclaim;
 
 static bool is_on_same_gpu(const Device *device, const Pool *pool) {
@@ -90,7 +97,7 @@ static bool is_on_same_gpu(const Device *device, const Pool *pool) {
 /* Under the stream's lock: the oldest use that holds memory of the pool's device. */
 static const StreamUse *oldest_use(Stream *stream, const Pool *pool) {
     LIST_FOR_EACH (StreamUse, use, &stream->timeline.uses)
-        if (use->ordinal == pool->device->info.ordinal)
+        if (use->home->device->info.ordinal == pool->device->info.ordinal)
             return use;
     return NULL;
 }
@@ -126,60 +133,66 @@ static void pass_end(Call *call, Reclaim *pass) {
 
 /* ---- Waiting ---- */
 
-bool reclaim_oldest(Call *call, Pool *pool) {
+/* Under the stream's lock: the epoch of the oldest memory that the stream alone holds up and that
+ * could serve the pool, or UINT64_MAX. Of its holes it looks only at the largest. */
+static uint64_t oldest_epoch(Stream *stream, const Pool *pool) {
+    const StreamUse *use = oldest_use(stream, pool);
+    uint64_t epoch = use ? use->epoch : UINT64_MAX;
+    const Segment *queued = LIST_FIRST(Segment, &stream->frees);
+    epoch = queued && queued->pool == pool ? min_u64(epoch, queued->epoch) : epoch;
+    const Block *block = stream->pending_blocks.first;
+    while (block && segment_of(block->span)->pool != pool)
+        block = block->next_pending;
+    epoch = block ? min_u64(epoch, block->epoch) : epoch;
+    const Arena *arena = pool_is_unmarked(pool) ? NULL : arena_find(stream, pool);
+    for (int size_class = 0; arena && size_class < HEAP_CLASSES; size_class++) {
+        block = bins_next(&arena->heap.bins[size_class], NULL);
+        if (block && !stream_has_completed(stream, block->epoch))
+            epoch = min_u64(epoch, block->epoch);
+    }
+    return epoch;
+}
+
+bool reclaim_oldest(Call *call, Pool *pool, uint64_t before_epoch) {
     Reclaim pass;
     if (pass_begin(pool, &pass))
         return false;
-    Visit *oldest = NULL;
-    uint64_t oldest_time = UINT64_MAX;
+    Visit oldest = {NULL, UINT64_MAX};
+    bool has_gained = false;
     for (Visit *visit = pass.visits; visit < pass.visits + pass.count; visit++) {
         Stream *stream = visit->stream;
         lock_take(&stream->lock);
-        bool queued =
-            stream->timeline.uses.first || stream->frees.first || stream->pending_blocks.first;
+        uint64_t epoch = oldest_epoch(stream, pool);
+        bool is_old = epoch < (stream->device == pool->device ? before_epoch : UINT64_MAX);
+        if (is_old)
+            stream_want(stream, epoch);
         lock_drop(&stream->lock);
-        if (!queued)
+        if (!is_old)
             continue;
         drain_other(call, stream, true);
         lock_take(&stream->lock);
-        const StreamUse *use = oldest_use(stream, pool);
-        if (use && stream->fences.first && use->epoch < stream->fenced_epoch &&
-            use->queued_at < oldest_time) {
-            oldest = visit;
-            oldest_time = use->queued_at;
-            visit->epoch = use->epoch + 1;
-        }
-        /* Pending blocks have no time of their own, and count as older than any use. */
-        const Block *block = pool->provider.host_visible || pool_is_paged(pool)
-                                 ? stream->pending_blocks.first
-                                 : NULL;
-        while (block && segment_of(block->span)->arena->pool != pool)
-            block = block->next_pending;
-        if (block && stream->fences.first && block->epoch < stream->fenced_epoch &&
-            (oldest_time || stream == call->stream)) {
-            oldest = visit;
-            oldest_time = 0;
-            visit->epoch = block->epoch + 1;
-        }
+        has_gained |= stream_has_completed(stream, epoch);
+        if (stream->fences.first && epoch < stream->fenced_epoch && epoch < oldest.epoch)
+            oldest = (Visit){stream, epoch};
         lock_drop(&stream->lock);
     }
-    bool waited = oldest && pool->queued_bytes > pool->max_queued_bytes &&
-                  !fences_advance(oldest->stream, oldest->epoch, FENCE_WAIT);
-    if (waited)
-        drain_other(call, oldest->stream, true);
+    if (!has_gained && oldest.stream) {
+        has_gained = !fences_advance(oldest.stream, oldest.epoch + 1, FENCE_WAIT);
+        drain_other(call, oldest.stream, true);
+    }
     pass_end(call, &pass);
     drain_scheduled(call);
-    return waited;
+    return has_gained;
 }
 
-/* Retires the stream's idle segments, and says whether any memory still waits for it. */
-static bool holds_memory(Stream *stream, Reclaim *pass) {
+/* Retires the stream's holes, and says whether any memory still waits for it. */
+static bool holds_memory(Call *call, Stream *stream, Reclaim *pass) {
     const Pool *pool = pass->pool;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next)
         if (arena->pool == pool || (pass->all_pools && pools_are_rivals(arena->pool, pool)))
-            pass->surplus_bytes =
-                sub_sat(pass->surplus_bytes, arena_retire(arena, RETIRE_ALL, pass->surplus_bytes));
+            pass->surplus_bytes = sub_sat(
+                pass->surplus_bytes, arena_retire(call, arena, RETIRE_ALL, pass->surplus_bytes));
     bool holds = oldest_use(stream, pool) != NULL;
     if (is_on_same_gpu(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
@@ -188,7 +201,7 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
         for (Block *block = stream->pending_blocks.first; block && !holds;
              block = block->next_pending) {
             /* A closed pool's blocks count too, since nobody can trim that pool any more. */
-            const Pool *owner = segment_of(block->span)->arena->pool;
+            const Pool *owner = segment_of(block->span)->pool;
             holds = owner->closed || pools_are_rivals(owner, pool);
         }
     }
@@ -198,15 +211,26 @@ static bool holds_memory(Stream *stream, Reclaim *pass) {
 
 /* A stream that is capturing, or may be gone, is waited for with the whole GPU. One such wait
  * serves all of a device's streams. */
-static CUresult wait_for(Call *call, const Visit *visit) {
+static CUresult wait_for(Call *call, const Visit *visit, Device **settled) {
     Stream *stream = visit->stream;
     Device *device = stream->device;
     lock_take(&stream->lock);
     bool behind = visit->epoch > stream->synced_epoch;
     lock_drop(&stream->lock);
-    return !behind || device_check(device) || stream_wait_unnamed(stream)
-               ? CUDA_SUCCESS
-               : settle_all(call, device);
+    if (!behind || device_check(device) || stream_wait_unnamed(stream))
+        return CUDA_SUCCESS;
+    CUresult result = device == *settled ? CUDA_SUCCESS : settle_all(call, device);
+    if (result)
+        return result;
+    *settled = device;
+    /* The driver does not count that as a sync of the stream's frees; see trim_pool. */
+    WITH_LOCK (&stream->lock) {
+        for (Arena *arena = stream->arenas; arena; arena = arena->next)
+            if (arena_has_unsynced_frees(arena))
+                arena->pool->has_unsynced_frees = true;
+        stream_complete_locked(stream, visit->epoch, true);
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult reclaim_round(Call *call, Reclaim *pass) {
@@ -214,14 +238,16 @@ static CUresult reclaim_round(Call *call, Reclaim *pass) {
     CUresult failure = CUDA_SUCCESS;
     Device *settled = NULL;
     for (Visit *visit = pass->visits; visit < end; visit++)
-        visit->epoch = holds_memory(visit->stream, pass) ? stream_next_epoch(visit->stream) : 0;
+        visit->epoch =
+            holds_memory(call, visit->stream, pass) ? device_next_epoch(visit->stream->device) : 0;
     for (Visit *visit = pass->visits; visit < end; visit++) {
         Device *device = visit->stream->device;
         CUresult result = CUDA_SUCCESS;
-        if (device != settled && device->gpu.waiting_bytes && is_on_same_gpu(device, pass->pool))
-            result = settle_all(call, settled = device);
+        if (device != settled && device->gpu.waiting_bytes && is_on_same_gpu(device, pass->pool) &&
+            !(result = settle_all(call, device)))
+            settled = device;
         if (!result)
-            result = wait_for(call, visit);
+            result = wait_for(call, visit, &settled);
         failure = result ? result : failure;
     }
     for (Visit *visit = pass->visits; visit < end; visit++)
@@ -245,6 +271,18 @@ static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t ke
     return device->lost && !provider->ops->trim ? CUDA_SUCCESS : result;
 }
 
+/* How much a trim wants of a pool's chunks. A provider that caches memory gets all that are free,
+ * and is then trimmed itself. */
+static uint64_t wanted_of(const Pool *pool, uint64_t keep_bytes) {
+    return keep_bytes && !pool->provider.ops->trim ? sub_sat(pool->provider.reserved, keep_bytes)
+                                                   : UINT64_MAX;
+}
+
+static void shed(Call *call, Pool *pool, uint64_t keep_bytes) {
+    pool_shed(call, pool, wanted_of(pool, keep_bytes));
+    drain_retired(call);
+}
+
 /* What the pool has kept beyond its blocks and keep_bytes. */
 static uint64_t surplus_of(Pool *pool, uint64_t keep_bytes) {
     ProviderUsage usage = pool_usage(pool);
@@ -258,15 +296,16 @@ static void move_to_free_stream(Pool *pool, uint64_t bytes) {
     Device *device = pool->device;
     Provider *provider = &pool->provider;
     uint64_t address = 0;
-    if (!DEVICE_CALL(device,
-                     provider_alloc_finished(provider, device->free_stream, &bytes, &address)))
-        DEVICE_CALL(device, provider->ops->free(provider, address, bytes, device->free_stream));
+    if (bytes && !DEVICE_CALL(device, provider_alloc_finished(provider, device->free_stream, &bytes,
+                                                              &address)))
+        DEVICE_CALL(device, provider_undo_alloc(provider, address, bytes, device->free_stream));
 }
 
 /* Trims a pool. If memory stays because of frees on streams that could not be synchronized, it
  * waits for the whole GPU and trims again. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
+    shed(call, pool, keep_bytes);
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
     if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
         return result;
@@ -280,17 +319,14 @@ static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
 }
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
-    drain_schedule_orphans(call, UINT32_MAX);
+    drain_schedule_all(call);
+    shed(call, pool, keep_bytes);
     Reclaim pass;
     CUresult result = pass_begin(pool, &pass);
     if (result)
         return result;
     pass.all_pools = all_pools;
-    /* A provider that caches memory gets every idle segment, and is then trimmed to keep_bytes.
-     * With any other, the heaps themselves keep that much. */
-    pass.surplus_bytes = UINT64_MAX;
-    if (keep_bytes && !pool->provider.ops->trim)
-        pass.surplus_bytes = sub_sat(pool->provider.reserved, keep_bytes);
+    pass.surplus_bytes = wanted_of(pool, keep_bytes);
     /* Without the mutex, a second thread would find nothing left to reclaim while this one still
      * waits for it, and would run out of memory too early. */
     mutex_take(&pool->device->reclaiming);

@@ -2,9 +2,10 @@
 
 #include "core/address_map.h"
 #include "core/arena.h"
-#include "core/retire.h"
+#include "core/fence.h"
 #include "core/segment.h"
 #include "core/stream.h"
+#include "free/retire.h"
 
 static CUresult free_blocking(const Segment *segment) {
     void *host = (void *)(uintptr_t)segment->span.base;
@@ -42,16 +43,17 @@ static void schedule_if_useful(Call *call, Stream *stream) {
         stream_schedule(call, stream);
 }
 
-static void recycle_in_heap(Call *call, Segment *segment, Block *block) {
-    Stream *stream = segment->stream;
-    bool may_leave_idle = span_is_nearly_idle(&segment->span);
-    if (segment->arena->graph_heap)
-        segment->arena->graph_freed_bytes += block->bytes;
-    heap_free(&segment->arena->heap, block);
-    if (may_leave_idle && arena_retire(segment->arena, RETIRE_UNWANTED, UINT64_MAX))
-        schedule_if_useful(call, stream);
-    else if (may_leave_idle && !stream->users)
-        stream_schedule(call, stream); /* the drain notices if its context has gone */
+static void recycle_in_heap(Call *call, Arena *arena, Block *block) {
+    Stream *stream = arena->stream;
+    if (arena->graph_heap)
+        arena->graph_freed_bytes += block->bytes;
+    Block *hole = heap_free(&arena->heap, block);
+    if (!arena->is_donor)
+        WITH_LOCK (&table_lock)
+            arena_set_donor(arena, true);
+    arena_count_holes(arena);
+    arena_retire_hole(call, arena, hole);
+    schedule_if_useful(call, stream);
 }
 
 void block_recycle(Call *call, Block *block) {
@@ -60,7 +62,7 @@ void block_recycle(Call *call, Block *block) {
     Stream *stream = segment->stream;
     switch (segment->origin) {
     case ORIGIN_HEAP:
-        recycle_in_heap(call, segment, block);
+        recycle_in_heap(call, segment->arena, block);
         break;
     case ORIGIN_DRIVER:
     case ORIGIN_REGISTERED:
@@ -79,7 +81,6 @@ void block_recycle(Call *call, Block *block) {
         /* fall through */
     case ORIGIN_SPILLED:
     case ORIGIN_DIRECT:
-    case ORIGIN_PAGES:
     case ORIGIN_GRAPH:
     case ORIGIN_POOLED:
         /* If the address map has dropped a graph's block, the driver has already reused its
@@ -103,6 +104,13 @@ void block_recycle(Call *call, Block *block) {
     }
 }
 
+void block_restamp(Block *block) {
+    Segment *segment = segment_of(block->span);
+    block->epoch = segment->stream->device->epoch;
+    if (segment->origin != ORIGIN_HEAP)
+        segment->epoch = block->epoch;
+}
+
 void block_end_wait(Call *call, Block *block) {
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
@@ -110,8 +118,9 @@ void block_end_wait(Call *call, Block *block) {
         gpu_queue_block(block);
         return;
     }
-    block->extras = 0;
-    if (segment_is_host_visible(segment) && !stream_has_completed(stream, block->epoch)) {
+    block->extras &= BLOCK_RETIRED;
+    if ((block->extras || segment_is_host_visible(segment)) &&
+        !stream_has_completed(stream, block->epoch)) {
         block_queue_add(&stream->pending_blocks, block);
         pending_blocks_hurry(stream);
         if (!stream->users || stream->device->lost)
@@ -119,22 +128,21 @@ void block_end_wait(Call *call, Block *block) {
         return;
     }
     if (segment->origin == ORIGIN_HEAP)
-        segment->arena->pool->queued_bytes -= block->bytes;
-    block_recycle(call, block);
+        segment->pool->queued_bytes -= block->bytes;
+    if (block->extras)
+        retired_hole_leave(call, block);
+    else
+        block_recycle(call, block);
 }
 
 void pending_blocks_collect(Call *call, Stream *stream) {
     for (Block *block;
          (block = stream->pending_blocks.first) && stream_has_completed(stream, block->epoch);) {
         stream->pending_blocks.first = block->next_pending;
-        Segment *segment = segment_of(block->span);
-        if (segment_is_paged(segment))
-            stream_queue_free(segment);
-        else
-            block_end_wait(call, block);
+        block_end_wait(call, block);
     }
-    if (!stream->pending_blocks.first)
-        stream->pending_urgent = false;
+    if (stream->wanted_epoch && stream_has_completed(stream, stream->wanted_epoch - 1))
+        stream->wanted_epoch = 0;
 }
 
 void gpu_queue_collect(Call *call, Device *device) {
@@ -143,6 +151,7 @@ void gpu_queue_collect(Call *call, Device *device) {
         lock_take(&table_lock);
         Block *block = gpu->waiting.first;
         bool due = block && gpu_has_completed(device, block->epoch);
+        Stream *stream = due ? block_stream(block) : NULL;
         if (due) {
             gpu->waiting.first = block->next_pending;
             gpu->waiting_bytes -= block->bytes;
@@ -150,7 +159,6 @@ void gpu_queue_collect(Call *call, Device *device) {
         lock_drop(&table_lock);
         if (!due)
             return;
-        Stream *stream = block_stream(block);
         lock_take(&stream->lock);
         if (block->extras & BLOCK_EXPORTED)
             block_end_wait(call, block);
@@ -160,4 +168,45 @@ void gpu_queue_collect(Call *call, Device *device) {
             stream_schedule(call, stream);
         lock_drop(&stream->lock);
     }
+}
+
+/* Under table_lock. */
+static bool is_export_of(const Block *block, const Stream *stream, const Pool *pool) {
+    const Segment *segment = segment_of(block->span);
+    return segment->stream == stream && segment->pool == pool && block->extras == BLOCK_EXPORTED &&
+           segment->origin <= ORIGIN_DIRECT;
+}
+
+bool gpu_queue_overtake(Call *call, const Pool *pool) {
+    Stream *stream = call->stream;
+    GpuTimeline *gpu = &stream->device->gpu;
+    lock_take(&table_lock);
+    Block *block = gpu->waiting.first;
+    while (block && !is_export_of(block, stream, pool))
+        block = block->next_pending;
+    uint64_t epoch = block ? max_u64(block->epoch, sub_sat(gpu->fenced_epoch, 1)) : 0;
+    lock_drop(&table_lock);
+    if (!block || !stream_try_follow_gpu(call, epoch))
+        return false;
+
+    BlockQueue taken = {0};
+    lock_take(&stream->lock);
+    lock_take(&table_lock);
+    block = gpu->waiting.first;
+    gpu->waiting.first = NULL;
+    for (Block *next; block; block = next) {
+        next = block->next_pending;
+        bool is_safe = block->epoch <= epoch && is_export_of(block, stream, pool);
+        gpu->waiting_bytes -= is_safe ? block->bytes : 0;
+        block_queue_add(is_safe ? &taken : &gpu->waiting, block);
+    }
+    lock_drop(&table_lock);
+    while ((block = taken.first)) {
+        taken.first = block->next_pending;
+        block->extras = 0;
+        block_restamp(block);
+        block_end_wait(call, block);
+    }
+    lock_drop(&stream->lock);
+    return true;
 }

@@ -10,10 +10,22 @@ void settle_poll(Call *call, Device *device);
 /* Waits for the whole GPU, which spoils no capture, and recycles all that waited for it. */
 CUresult settle_all(Call *call, Device *device);
 
-/* Before an arena of the call's stream grows by that many bytes: gets back what only the GPU's
- * timeline can free. It waits only if much does, or if a capture would otherwise leave a dead
- * graph's memory unused. is_short says that the allocation has run out before. */
-void settle_before_growth(Call *call, const Arena *arena, uint64_t bytes, bool is_short);
+/* Waits for the GPU's fence if one is in flight, which holds up no other thread, and otherwise does
+ * settle_all. */
+void settle_some(Call *call, Device *device);
+
+/* The bytes of a pool's holes that lie behind other streams' work. Of those, the second wait for
+ * the whole GPU, the third lie on streams that are out of reach, and the fourth on streams that are
+ * gone. */
+typedef struct Stranded {
+    uint64_t bytes, gpu_bytes, unreachable_bytes, dead_bytes;
+} Stranded;
+
+/* Before a pool grows by that many bytes: fences the GPU, if that could free anything. It waits
+ * only if much is stranded and no fence may be recorded, or if a capture would otherwise leave a
+ * dead graph's memory unused. is_short says that the allocation has found no room before. Returns
+ * whether the timeline has moved on. */
+bool settle_before_growth(Call *call, Pool *pool, uint64_t bytes, Stranded stranded, bool is_short);
 
 /* The same before a buffer takes over memory that is no pool's. It also does the slow frees, if
  * many are due. */

@@ -48,10 +48,14 @@ StreamUse *stream_use_add(Block *block, Timeline *timeline) {
     if (!use)
         return NULL;
     const Capture *capture = capture_of(timeline);
+    const Segment *segment = segment_of(block->span);
     *use = (StreamUse){.next = block->uses,
                        .block = block,
+                       .home = segment->stream,
+                       .pool = segment->origin <= ORIGIN_DIRECT ? segment->pool : NULL,
                        .timeline = timeline,
-                       .ordinal = block_stream(block)->device->info.ordinal,
+                       .only_delays_reuse =
+                           segment->origin == ORIGIN_HEAP && !segment_is_host_visible(segment),
                        .within_heap = capture && block_is_in_heap_of(block, capture),
                        .refs = 1};
     timeline->refs++;
@@ -121,14 +125,25 @@ static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
     return ok;
 }
 
-static bool is_after_allocation(const Stream *stream, const Block *block) {
-    const Timeline *home = &block_stream(block)->timeline;
+/* Under the lock of the block's stream: whether the call's stream has to wait for that one. The
+ * wait also covers the work that has filled the block since its allocation, and callers rely on
+ * that. So a fence that happens to have passed the allocation is no reason to skip it, unless it
+ * cannot be done. */
+static bool must_follow_home(const Call *call, const Block *block) {
+    Stream *home = block_stream(block);
+    const Timeline *timeline = &home->timeline;
     const Arena *arena = segment_of(block->span)->arena;
     /* The memory of a graph's own heap was waited for, and only that graph has used it since. */
     if (arena && arena->graph_heap && !arena->graph_heap->shared)
-        return true;
-    return stream == home->stream || block->epoch < home->completed_epoch ||
-           (home->follower_serial == stream->serial && block->epoch < home->followed_epoch);
+        return false;
+    if (call->stream == home || timeline_has_ended(timeline) || block->epoch < home->synced_epoch ||
+        (timeline->follower_serial == call->stream->serial &&
+         block->epoch < timeline->followed_epoch))
+        return false;
+    return !stream_has_completed(home, block->epoch) ||
+           (call->access == ACCESS_OPEN &&
+            !(stream_standing(home, true) >= STREAM_EXISTS && !device_check(home->device) &&
+              stream_is_capturing(home)));
 }
 
 bool stream_use_order_and_unlock(Call *call, Block *block) {
@@ -138,7 +153,7 @@ bool stream_use_order_and_unlock(Call *call, Block *block) {
     bool ok = use_for_call(call, block, &use);
     /* A graph runs later, and is ordered by whoever launches it. */
     bool unordered = use && !use->ordered && !call->ordered && call->access != ACCESS_CAPTURED;
-    bool must_wait = unordered && !is_after_allocation(call->stream, block);
+    bool must_wait = unordered && must_follow_home(call, block);
     if (must_wait) {
         home->refs++;
         use->refs++;
@@ -193,9 +208,7 @@ bool stream_uses_follow_and_unlock(Call *call, Block *block) {
 /* Whether a use can do without a fence for a while: nothing but a heap waits for its block, and its
  * stream can still be fenced if no call names it again. */
 static bool may_be_fenced_later(const StreamUse *use) {
-    const Segment *segment = segment_of(use->block->span);
-    return segment->origin == ORIGIN_HEAP && !segment_is_host_visible(segment) &&
-           stream_outlives_blocks(use->timeline->stream);
+    return use->only_delays_reuse && stream_standing(use->timeline->stream, true) >= STREAM_EXISTS;
 }
 
 /* A stream that was marked before its capture may have used the block in that capture too. Returns
@@ -203,7 +216,7 @@ static bool may_be_fenced_later(const StreamUse *use) {
 static StreamUse *add_use_for_capture(Call *call, const StreamUse *use) {
     Stream *stream = use->timeline->stream;
     Capture *capture = NULL;
-    if (!stream || stream == call->stream || stream == block_stream(use->block))
+    if (!stream || stream == call->stream || stream == use->home)
         return NULL;
     lock_take(&stream->lock);
     bool ok =
@@ -214,12 +227,12 @@ static StreamUse *add_use_for_capture(Call *call, const StreamUse *use) {
     if (ok && !capture)
         return NULL;
     Block *block = use->block;
-    lock_take(&block_stream(block)->lock);
+    lock_take(&use->home->lock);
     block->uses = NULL;
     StreamUse *added = ok ? stream_use_add(block, &capture->timeline) : NULL;
     /* With no memory for the use, the block is never reused, which is safe. */
     block->pending_uses++;
-    lock_drop(&block_stream(block)->lock);
+    lock_drop(&use->home->lock);
     capture_drop(capture);
     return added;
 }
@@ -235,12 +248,11 @@ void stream_uses_queue(Call *call, StreamUse *uses) {
             next->next = use->next;
         else
             next = use->next;
-        use->queued_at = os_now_ns();
         lock_take(guard);
         bool ended = timeline_has_ended(timeline);
         if (!ended && !stream && !timeline->uses.first)
             list_append(&awaited_graphs, &capture_of(timeline)->link);
-        use->epoch = timeline->epoch;
+        use->epoch = stream ? stream->device->epoch : 0;
         list_append(ended ? &completed : &timeline->uses, &use->link);
         if (!ended && stream) {
             stream->unfenced_bytes +=
@@ -257,17 +269,69 @@ void stream_uses_queue(Call *call, StreamUse *uses) {
 void stream_uses_complete(Call *call, List *uses) {
     LIST_FOR_EACH (StreamUse, use, uses) {
         Block *block = use->block;
-        Stream *home = block_stream(block);
-        Segment *segment = segment_of(block->span);
-        lock_take(&home->lock);
+        lock_take(&use->home->lock);
         /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
-        if (!use->timeline->stream && segment->arena && pool_is_unmarked(segment->arena->pool))
-            segment->epoch = home->timeline.epoch;
+        const Pool *pool = segment_of(block->span)->pool;
+        if (!use->timeline->stream && pool && pool_is_unmarked(pool))
+            block_restamp(block);
         if (--block->pending_uses == 0)
             block_end_wait(call, block);
-        lock_drop(&home->lock);
+        lock_drop(&use->home->lock);
         stream_use_release(call, use);
     }
+}
+
+/* Of the first few awaited streams, the one with the oldest use that holds up a block of the pool
+ * on the call's stream. It is returned with a ref, and with the epoch of its latest use. */
+static Stream *find_laggard(const Call *call, const Pool *pool, uint64_t *epoch) {
+    Stream *streams[MAX_LOOKED];
+    size_t count = 0;
+    lock_take(&registry_lock);
+    WITH_LOCK (&table_lock)
+        for (Link *link = awaited_streams.first; link && count < MAX_LOOKED; link = link->next)
+            streams[count++] = CONTAINER_OF(Stream, awaited_link, link);
+    Stream *laggard = NULL;
+    uint64_t oldest = UINT64_MAX;
+    while (count--) {
+        Stream *stream = streams[count];
+        lock_take(&stream->lock);
+        const StreamUse *use = LIST_FIRST(StreamUse, &stream->timeline.uses);
+        while (use && (use->home != call->stream || use->pool != pool))
+            use = LIST_NEXT(StreamUse, use);
+        if (use && use->epoch < oldest && stream->device == pool->device) {
+            laggard = stream;
+            oldest = use->epoch;
+            *epoch = LIST_LAST(StreamUse, &stream->timeline.uses)->epoch;
+        }
+        lock_drop(&stream->lock);
+    }
+    if (laggard)
+        WITH_LOCK (&laggard->lock)
+            laggard->refs++;
+    lock_drop(&registry_lock);
+    return laggard;
+}
+
+bool stream_uses_overtake(Call *call, const Pool *pool) {
+    uint64_t epoch = 0;
+    Stream *laggard = find_laggard(call, pool, &epoch);
+    if (!laggard)
+        return false;
+    List uses = {0};
+    bool follows = stream_try_follow(call, laggard, epoch);
+    lock_take(&laggard->lock);
+    LIST_FOR_EACH (StreamUse, use, &laggard->timeline.uses)
+        if (follows && use->epoch <= epoch && use->home == call->stream && use->pool == pool)
+            list_move(&laggard->timeline.uses, &uses, &use->link);
+    stream_update_drain_state(laggard);
+    stream_drop_ref(call, laggard);
+    lock_drop(&laggard->lock);
+    /* Any other stream must now wait for this one to get past that wait. */
+    WITH_LOCK (&call->stream->lock)
+        LIST_FOR_EACH (StreamUse, use, &uses)
+            block_restamp(use->block);
+    stream_uses_complete(call, &uses);
+    return follows;
 }
 
 void graph_use_take(Capture *capture, StreamUse *use, List *taken) {
@@ -277,7 +341,7 @@ void graph_use_take(Capture *capture, StreamUse *use, List *taken) {
         list_remove(&awaited_graphs, &capture->link);
 }
 
-void graph_uses_take_completed(const Device *device, List *completed) {
+static void take_completed(const Device *device, List *completed) {
     lock_take(&table_lock);
     LIST_FOR_EACH (Capture, capture, &awaited_graphs) {
         /* No graph can run in a context that is lost, whether or not it still has a device. */
@@ -294,7 +358,8 @@ void graph_uses_take_completed(const Device *device, List *completed) {
 
 void graph_uses_complete(Call *call, const Device *device) {
     List completed = {0};
-    graph_uses_take_completed(device, &completed);
+    if (device->lost || (any_graph_died && atomic_exchange(&any_graph_died, false)))
+        take_completed(device, &completed);
     stream_uses_complete(call, &completed);
     graph_heaps_schedule_ended(call);
 }

@@ -26,6 +26,10 @@ void stream_uses_queue(Call *call, StreamUse *uses);
 /* Ends uses that have completed, and recycles the blocks that waited only for them. */
 void stream_uses_complete(Call *call, List *uses);
 
+/* Makes the open stream that the call names wait on the GPU for the stream that has held up its
+ * freed blocks of a pool the longest, and recycles those blocks. Returns whether it did. */
+bool stream_uses_overtake(Call *call, const Pool *pool);
+
 /* These end a use that is in no queue, and a block's whole list of them, and recycle nothing. */
 void stream_use_release(Call *call, StreamUse *use);
 void stream_uses_release(Call *call, StreamUse *uses);
@@ -39,11 +43,6 @@ void graph_uses_complete(Call *call, const Device *device);
  * together. So this completes the uses of the arena's blocks by captures that have ended, which is
  * all but the one on the call's stream. That stream is the arena's. */
 void graph_uses_end_in_heap(Call *call, const Arena *arena);
-
-/* ---- For callers that hold a lock, and end the uses later ---- */
-
-/* Moves to a list the uses that graph_uses_complete would complete. */
-void graph_uses_take_completed(const Device *device, List *completed);
 
 /* Under table_lock: moves one use from a graph's queue to a list. */
 void graph_use_take(Capture *capture, StreamUse *use, List *taken);

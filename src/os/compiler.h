@@ -13,9 +13,10 @@
 
 #include <intrin.h>
 
-#define LIKELY(x)   (x)
-#define UNLIKELY(x) (x)
-#define NOINLINE    __declspec(noinline)
+#define LIKELY(x)     (x)
+#define UNLIKELY(x)   (x)
+#define NOINLINE      __declspec(noinline)
+#define ALWAYS_INLINE __forceinline
 #define FLATTEN
 #define PRINTF_LIKE(format_at, n)
 
@@ -41,10 +42,11 @@ static inline void processor_pause(void) {
 
 #else
 
-#define LIKELY(x)   __builtin_expect(!!(x), 1)
-#define UNLIKELY(x) __builtin_expect(!!(x), 0)
-#define NOINLINE    __attribute__((noinline))
-#define FLATTEN     __attribute__((flatten))
+#define LIKELY(x)     __builtin_expect(!!(x), 1)
+#define UNLIKELY(x)   __builtin_expect(!!(x), 0)
+#define NOINLINE      __attribute__((noinline))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define FLATTEN       __attribute__((flatten))
 
 /* To MinGW's GCC, plain printf is Microsoft's old one. */
 #ifdef __clang__

@@ -17,15 +17,28 @@ static CUresult get(Provider *provider, CUmemPool_attribute attribute, void *val
     return driver.cuMemPoolGetAttribute(provider->native, attribute, value);
 }
 
-CUresult driver_pool_withdraw_grants(const Provider *provider) {
+CUresult driver_pool_get_access(Provider *provider, int ordinal, bool *granted) {
+    CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+    CUmemAccess_flags flags = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    CUresult result = driver.cuMemPoolGetAccess(&flags, provider->native, &location);
+    *granted = flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return result;
+}
+
+CUresult driver_pool_set_access(Provider *provider, int ordinal, bool granted) {
+    CUmemAccessDesc wanted = {{CU_MEM_LOCATION_TYPE_DEVICE, ordinal},
+                              granted ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                      : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    return driver.cuMemPoolSetAccess(provider->native, &wanted, 1);
+}
+
+CUresult driver_pool_withdraw_grants(Provider *provider) {
     CUresult result = CUDA_SUCCESS;
     for (int peer = 0; peer < driver.device_count; peer++) {
-        CUmemAccessDesc none = {{CU_MEM_LOCATION_TYPE_DEVICE, peer}, CU_MEM_ACCESS_FLAGS_PROT_NONE};
-        CUmemAccess_flags granted = none.flags;
-        if (peer != provider->ordinal &&
-            !driver.cuMemPoolGetAccess(&granted, provider->native, &none.location) &&
-            granted != none.flags)
-            result = driver.cuMemPoolSetAccess(provider->native, &none, 1);
+        bool granted = false;
+        if (peer != provider->ordinal && !driver_pool_get_access(provider, peer, &granted) &&
+            granted)
+            result = driver_pool_set_access(provider, peer, false);
     }
     return result;
 }
@@ -105,6 +118,7 @@ static CUresult reset_peak(Provider *provider) {
 
 const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                      .remaps = true,
+                                     .stream_ordered = true,
                                      .create = create,
                                      .destroy = driver_pool_destroy,
                                      .configure = configure,
@@ -112,4 +126,6 @@ const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                      .free = free_range,
                                      .trim = trim,
                                      .measure = measure,
-                                     .reset_peak = reset_peak};
+                                     .reset_peak = reset_peak,
+                                     .get_access = driver_pool_get_access,
+                                     .set_access = driver_pool_set_access};

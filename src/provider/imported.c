@@ -100,4 +100,6 @@ const ProviderOps imported_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                   .destroy = driver_pool_destroy,
                                   .free = free_range,
                                   .measure = provider_measure,
-                                  .reset_peak = provider_reset_peak};
+                                  .reset_peak = provider_reset_peak,
+                                  .get_access = driver_pool_get_access,
+                                  .set_access = driver_pool_set_access};

@@ -1,14 +1,11 @@
 #include "provider/pages.h"
 
-#include "base/heap_range.h"
+#include "base/tuning.h"
 #include "driver/driver.h"
 #include "provider/reservations.h"
 #include "provider/unmaps.h"
 
 #include <stdlib.h>
-
-/* Allocations up to this size share a page. Only a capture makes them, outside the heaps. */
-#define MAX_SHARING_BYTES (MIN_PAGE / 4)
 
 typedef struct Page {
     Range range;
@@ -26,8 +23,6 @@ typedef struct Pages {
     Range *tree;
     bool frozen;
     _Atomic uint32_t unmapping; /* how many threads are freeing pages */
-    Reservation *shared;        /* the page that small allocations are taken from, or null */
-    uint64_t shared_bytes;      /* how much of it they have taken */
 
     /* Held to map pages, and while they are frozen. It guards the rest. */
     OsMutex mutex;
@@ -143,7 +138,8 @@ static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end, U
     }
 }
 
-CUresult pages_map(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes) {
+static CUresult map_pages(Provider *provider, uint64_t address, uint64_t bytes,
+                          uint64_t page_bytes) {
     Pages *pages = provider->pages;
     uint64_t end = address + bytes;
     mutex_take(&pages->mutex);
@@ -172,13 +168,12 @@ static void split_if_evicted(Pages *pages, uint64_t address) {
     pages->tree = ranges_insert(ranges_insert(pages->tree, &page->range), &rest->range);
 }
 
-bool pages_narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes) {
+static bool narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes) {
     Pages *pages = provider->pages;
-    *start = round_up(*start, MIN_PAGE);
-    *end = *end / MIN_PAGE * MIN_PAGE;
+    *start = round_up(*start, MIN_CHUNK);
+    *end = *end / MIN_CHUNK * MIN_CHUNK;
     if (*start >= *end)
         return false;
-    lock_take(&table_lock);
     split_if_evicted(pages, *start);
     split_if_evicted(pages, *end);
     const Range *first = &first_in(pages, *start, *end)->range;
@@ -188,24 +183,24 @@ bool pages_narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t w
         const Range *last = &first_in(pages, last_byte, *end)->range;
         *end = last->end <= *end ? last->end : last->start;
     }
-    lock_drop(&table_lock);
     return *start < *end;
 }
 
-CUresult pages_reserve_range(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
-                             uint64_t *address) {
+static CUresult reserve_range(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
+                              uint64_t *address) {
     Reservation *reservation;
     CUresult result =
         reservation_take(&provider->pages->reservations, *bytes, most_bytes, &reservation);
     if (!result) {
+        reservation->is_range = true;
         *address = reservation->range.start;
         *bytes = min_u64(reservation->range.end - *address,
-                         round_up(max_u64(*bytes, most_bytes), MIN_PAGE));
+                         round_up(max_u64(*bytes, most_bytes), MIN_CHUNK));
     }
     return result;
 }
 
-void pages_release_range(Provider *provider, uint64_t address) {
+static void release_range(Provider *provider, uint64_t address) {
     lock_take(&table_lock);
     Reservation *reservation = reservation_around(address);
     lock_drop(&table_lock);
@@ -214,64 +209,35 @@ void pages_release_range(Provider *provider, uint64_t address) {
 
 /* ---- Memory outside the ranges ---- */
 
-static bool take_from_shared(Pages *pages, uint64_t bytes, uint64_t *address) {
-    lock_take(&table_lock);
-    bool fits = pages->shared && pages->shared_bytes + bytes <= MIN_PAGE;
-    if (fits) {
-        *address = pages->shared->range.start + pages->shared_bytes;
-        pages->shared_bytes += bytes;
-        pages->shared->users++;
-    }
-    lock_drop(&table_lock);
-    return fits;
-}
-
 static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
                             uint64_t *address) {
     (void)stream;
-    Pages *pages = provider->pages;
-    *bytes = round_up(*bytes, HEAP_UNIT);
-    bool shares = *bytes <= MAX_SHARING_BYTES;
-    if (shares && take_from_shared(pages, *bytes, address))
-        return CUDA_SUCCESS;
     Reservation *reservation;
-    uint64_t page_bytes = round_up(*bytes, MIN_PAGE);
-    CUresult result = reservation_take(&pages->reservations, page_bytes, 0, &reservation);
+    *bytes = round_up(*bytes, MIN_CHUNK);
+    CUresult result = reservation_take(&provider->pages->reservations, *bytes, 0, &reservation);
     if (result)
         return result;
+    reservation->is_range = false;
     *address = reservation->range.start;
-    result = pages_map(provider, *address, page_bytes, page_bytes);
-    if (result) {
-        reservation_return(&pages->reservations, reservation);
-        return result;
-    }
-    WITH_LOCK (&table_lock) {
-        reservation->users = 1;
-        if (shares) {
-            pages->shared = reservation;
-            pages->shared_bytes = *bytes;
-        }
-    }
-    return CUDA_SUCCESS;
+    result = map_pages(provider, *address, *bytes, *bytes);
+    if (result)
+        reservation_return(&provider->pages->reservations, reservation);
+    return result;
 }
 
 static CUresult free_with(Provider *provider, uint64_t address, uint64_t bytes, Unmapper unmap) {
     Pages *pages = provider->pages;
     lock_take(&table_lock);
     Reservation *reservation = reservation_around(address);
-    uint32_t users = reservation->users;
-    bool unmaps = users <= 1 && !pages->frozen;
-    reservation->users -= users > 1;
-    pages->unmapping += unmaps;
-    if (unmaps && pages->shared == reservation)
-        pages->shared = NULL;
+    bool frozen = pages->frozen;
+    pages->unmapping += !frozen;
     lock_drop(&table_lock);
-    if (!unmaps)
-        return users > 1 ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    if (frozen)
+        return CUDA_ERROR_NOT_READY;
 
     CUresult result = remove_pages(provider, address, address + bytes, unmap);
     pages->unmapping--;
-    if (!result && users)
+    if (!result && !reservation->is_range)
         reservation_return(&pages->reservations, reservation);
     return result;
 }
@@ -281,7 +247,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
     return free_with(provider, address, bytes, driver.cuMemUnmap);
 }
 
-CUresult pages_free_later(Provider *provider, uint64_t address, uint64_t bytes) {
+static CUresult free_later(Provider *provider, uint64_t address, uint64_t bytes) {
     return free_with(provider, address, bytes, unmap_later);
 }
 
@@ -302,8 +268,9 @@ void pages_thaw(Provider *provider) {
     os_mutex_drop(&provider->pages->mutex);
 }
 
-uint64_t pages_get_access(const Provider *provider) {
-    return provider->pages->access;
+static CUresult get_peer_access(Provider *provider, int ordinal, bool *granted) {
+    *granted = ordinal < MAX_PAGE_USERS && provider->pages->access >> ordinal & 1;
+    return CUDA_SUCCESS;
 }
 
 static CUresult set_all_access(const Pages *pages, int ordinal, bool granted) {
@@ -314,7 +281,9 @@ static CUresult set_all_access(const Pages *pages, int ordinal, bool granted) {
     return result;
 }
 
-CUresult pages_set_access(Provider *provider, int ordinal, bool granted) {
+static CUresult set_peer_access(Provider *provider, int ordinal, bool granted) {
+    if (ordinal >= MAX_PAGE_USERS)
+        return granted ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
     Pages *pages = provider->pages;
     uint64_t bit = UINT64_C(1) << ordinal;
     pages_freeze(provider);
@@ -402,7 +371,7 @@ static CUresult create(Provider *provider, int ordinal) {
     size_t granularity = 0;
     CUresult result =
         driver.cuMemGetAllocationGranularity(&granularity, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (result || granularity > MIN_PAGE || ordinal >= MAX_PAGE_USERS)
+    if (result || granularity > MIN_CHUNK || ordinal >= MAX_PAGE_USERS)
         return result ? result : CUDA_ERROR_NOT_SUPPORTED;
     provider->pages = calloc(1, sizeof *provider->pages);
     if (!provider->pages)
@@ -425,10 +394,23 @@ static CUresult destroy(Provider *provider) {
     return CUDA_SUCCESS;
 }
 
+static CUresult measure(Provider *provider, ProviderUsage *usage) {
+    usage->backup = pages_backup_bytes(provider);
+    return provider_measure(provider, usage);
+}
+
 const ProviderOps pages_ops = {.memory = CUPOOL_MEMORY_DEVICE,
+                               .can_pause = true,
                                .create = create,
                                .destroy = destroy,
                                .alloc = alloc_range,
                                .free = free_range,
-                               .measure = provider_measure,
-                               .reset_peak = provider_reset_peak};
+                               .measure = measure,
+                               .reset_peak = provider_reset_peak,
+                               .free_later = free_later,
+                               .get_access = get_peer_access,
+                               .set_access = set_peer_access,
+                               .reserve_range = reserve_range,
+                               .release_range = release_range,
+                               .map = map_pages,
+                               .narrow = narrow};

@@ -11,28 +11,8 @@
 
 #include "provider/provider.h"
 
-/* Reserves a range for a heap, with no memory behind it. It raises bytes as far as it can, up to
- * about most_bytes. */
-CUresult pages_reserve_range(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
-                             uint64_t *address);
-
-/* Ends a range that has no pages. */
-void pages_release_range(Provider *provider, uint64_t address);
-
-/* Fills part of a range with pages of at most page_bytes. After a failure it has mapped nothing. */
-CUresult pages_map(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes);
-
-/* Narrows some mapped addresses to the whole pages among them, and to no more pages than it takes
- * to reach wanted_bytes. Returns false if there are none. */
-bool pages_narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes);
-
-/* Does pages_ops.free for a release, and leaves the unmapping to provider/unmaps.h. */
-CUresult pages_free_later(Provider *provider, uint64_t address, uint64_t bytes);
-
-/* The GPUs that may use the pages, as a bit for each ordinal. */
+/* How many GPUs can have access to the pages. */
 #define MAX_PAGE_USERS 64
-uint64_t pages_get_access(const Provider *provider);
-CUresult pages_set_access(Provider *provider, int ordinal, bool granted);
 
 /* The host memory that the backup holds now. */
 uint64_t pages_backup_bytes(const Provider *provider);

@@ -1,14 +1,11 @@
 /* Pinned, managed and device memory from cuMemHostAlloc, cuMemAllocManaged and cuMemAlloc. Freeing
  * such memory waits for the whole GPU, so this file does what a driver pool would: it keeps freed
  * memory as cached ranges, reuses them in stream order, and frees them on a trim. */
+#include "base/tuning.h"
 #include "driver/driver.h"
 #include "provider/provider.h"
 
 #include <stdlib.h>
-
-/* When no cached range fits a request, they are all freed if they add up to more than this and to
- * more than half of the memory in use. */
-#define TOLERATED_BYTES (64 * MIB)
 
 typedef struct CachedRange {
     Link link;
@@ -222,8 +219,8 @@ static CUresult destroy(Provider *provider) {
 }
 
 #define OPERATIONS                                                                                 \
-    .dies_with_context = true, .destroy = destroy, .configure = configure, .alloc = alloc_range,   \
-    .free = free_range, .trim = trim, .measure = provider_measure,                                 \
+    .stream_ordered = true, .dies_with_context = true, .destroy = destroy, .configure = configure, \
+    .alloc = alloc_range, .free = free_range, .trim = trim, .measure = provider_measure,           \
     .reset_peak = provider_reset_peak
 
 const ProviderOps plain_ops = {.memory = CUPOOL_MEMORY_DEVICE, OPERATIONS};

@@ -27,6 +27,19 @@ CUresult provider_reset_peak(Provider *provider) {
     return CUDA_SUCCESS;
 }
 
+/* A pause may have frozen the memory, and an allocation can wait for its end. */
+CUresult provider_undo_alloc(Provider *provider, uint64_t address, uint64_t bytes,
+                             CUstream stream) {
+    CUresult result;
+    for (unsigned tries = 0;
+         driver_free_may_be_retried(result =
+                                        provider->ops->free(provider, address, bytes, stream)) &&
+         (!tries || (result == CUDA_ERROR_NOT_READY && provider->ops->can_pause));
+         tries++)
+        os_back_off(tries);
+    return result;
+}
+
 /* The driver may make the allocating stream wait for other streams' frees. That must never hold up
  * the device's free stream, so this makes a stream for the purpose. */
 CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
@@ -41,7 +54,7 @@ CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint6
     if (!result) {
         result = driver.cuStreamSynchronize(stream);
         if (result)
-            provider->ops->free(provider, *address, *bytes, stream);
+            provider_undo_alloc(provider, *address, *bytes, stream);
     }
     driver.cuStreamDestroy(stream);
     return result;

@@ -39,14 +39,17 @@ typedef struct Provider {
 
 typedef struct ProviderUsage {
     uint64_t reserved, peak, used;
+    uint64_t backup; /* host memory that holds a paused pool's contents */
 } ProviderUsage;
 
-/* On a GPU, operations are called inside a DriverScope, and with no lock held. create, destroy,
- * configure and trim are null where there is nothing to do. */
+/* On a GPU, operations are called inside a DriverScope, and with no lock held. An operation is
+ * null where the provider has nothing to do, or cannot do it. */
 typedef struct ProviderOps {
     uint32_t memory;        /* a CUPOOL_MEMORY_ value */
     bool grows_minimally;   /* a heap should grow by little more than it needs */
     bool remaps;            /* freed memory can serve a request of any size, from any stream */
+    bool stream_ordered;    /* alloc and free take effect in the order of their stream */
+    bool can_pause;         /* its memory can leave the device; see provider/pages.h */
     bool dies_with_context; /* the driver frees the memory when its context ends */
     CUresult (*create)(Provider *provider, int ordinal);
     CUresult (*destroy)(Provider *provider);
@@ -58,6 +61,24 @@ typedef struct ProviderOps {
     CUresult (*trim)(Provider *provider, uint64_t keep_bytes);
     CUresult (*measure)(Provider *provider, ProviderUsage *usage);
     CUresult (*reset_peak)(Provider *provider);
+    /* Does free for a release, where free itself might wait. */
+    CUresult (*free_later)(Provider *provider, uint64_t address, uint64_t bytes);
+    /* Another GPU's access to the memory. */
+    CUresult (*get_access)(Provider *provider, int ordinal, bool *granted);
+    CUresult (*set_access)(Provider *provider, int ordinal, bool granted);
+
+    /* A provider with these four keeps large blocks in a range of addresses, with pages behind
+     * parts of it. This reserves a range. It raises bytes as far as it can, up to about most_bytes.
+     */
+    CUresult (*reserve_range)(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
+                              uint64_t *address);
+    /* Ends a range that has no pages. It calls no driver. */
+    void (*release_range)(Provider *provider, uint64_t address);
+    /* Fills part of a range with pages of at most page_bytes, or else maps nothing. */
+    CUresult (*map)(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes);
+    /* Under table_lock: narrows some mapped addresses to what free can take, which is whole pages,
+     * and to no more of them than it takes to reach wanted_bytes. False if there are none. */
+    bool (*narrow)(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes);
 } ProviderOps;
 
 extern const ProviderOps driver_pool_ops, imported_ops, host_ops, locked_ops;
@@ -70,7 +91,11 @@ CUresult driver_pool_destroy(Provider *provider);
  * peer access. So they are withdrawn before a pool is destroyed, for the sake of other libraries,
  * and from each new pool, which may have inherited another library's. A stray grant harms
  * nothing but isolation, so callers go on after a failure. */
-CUresult driver_pool_withdraw_grants(const Provider *provider);
+CUresult driver_pool_withdraw_grants(Provider *provider);
+
+/* A driver pool's get_access and set_access, which an imported one has too. */
+CUresult driver_pool_get_access(Provider *provider, int ordinal, bool *granted);
+CUresult driver_pool_set_access(Provider *provider, int ordinal, bool granted);
 
 /* Reads back what driver_pool_ops.configure sets. */
 CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags);
@@ -95,6 +120,9 @@ void range_cache_forget(RangeCache *range_cache);
  * the device's free stream finish, so that their memory can serve. */
 CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
                                  uint64_t *address);
+
+/* Frees memory that nothing has a record of, so a failure gets one more try. */
+CUresult provider_undo_alloc(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream);
 
 /* Calls a Provider's destroy, if it has one. It takes void * to suit driver_without_context. */
 CUresult provider_destroy(void *provider);

@@ -1,13 +1,13 @@
 #include "provider/reservations.h"
 
-#include "base/heap_range.h"
+#include "base/tuning.h"
 #include "driver/driver.h"
 #include "provider/unmaps.h"
 
 #include <stdlib.h>
 
 /* Addresses are finite too. A range takes at most a share of what is left of a budget, so the first
- * few dozen streams can each fill a device, and ten thousand still have a range each. */
+ * few dozen pools can each fill a device, and ten thousand still have a range each. */
 #define ADDRESS_BUDGET (UINT64_C(4) << 40)
 #define RANGE_SHARE    16
 #define MIN_RANGE      (256 * MIB)
@@ -19,7 +19,7 @@ static _Atomic uint64_t reserved_addresses;
 /* The logarithm of the smallest size of reservation that holds that many bytes. */
 static unsigned order_for(uint64_t bytes) {
     unsigned order = 0;
-    while (UINT64_C(1) << order < max_u64(bytes, MIN_PAGE))
+    while (UINT64_C(1) << order < max_u64(bytes, MIN_CHUNK))
         order++;
     return order;
 }
@@ -28,7 +28,7 @@ static CUresult reserve(Reservations *owner, uint64_t bytes, Reservation **out) 
     Reservation *reservation = calloc(1, sizeof *reservation);
     CUdeviceptr base = 0;
     CUresult result =
-        reservation ? driver.cuMemAddressReserve(&base, bytes, MIN_PAGE, 0, 0) : RESULT_NO_RECORD;
+        reservation ? driver.cuMemAddressReserve(&base, bytes, MIN_CHUNK, 0, 0) : RESULT_NO_RECORD;
     if (result) {
         free(reservation);
         return result;
@@ -68,10 +68,8 @@ CUresult reservation_take(Reservations *owner, uint64_t bytes, uint64_t most_byt
 
 void reservation_return(Reservations *owner, Reservation *reservation) {
     const Range *range = &reservation->range;
-    WITH_LOCK (&table_lock) {
-        reservation->users = 0;
+    WITH_LOCK (&table_lock)
         list_prepend(&owner->unused[order_for(range->end - range->start)], &reservation->link);
-    }
 }
 
 Reservation *reservation_around(uint64_t address) {

@@ -15,8 +15,7 @@ typedef struct Reservation {
     Range range; /* its size is a power of two */
     Link link;   /* in its owner's list, while it is unused */
     const void *owner;
-    /* The allocations that lie in it, under table_lock. It is 0 for a heap's range. */
-    uint32_t users;
+    bool is_range; /* it outlasts its pages */
 } Reservation;
 
 /* A pool's unused reservations, by the logarithm of their size, under table_lock. */
@@ -24,7 +23,7 @@ typedef struct Reservations {
     List unused[64];
 } Reservations;
 
-/* Takes a reservation of at least that many bytes. A heap's range gets far more where it can, up to
+/* Takes a reservation of at least that many bytes. A range gets far more where it can, up to
  * about most_bytes; for any other, pass 0. */
 CUresult reservation_take(Reservations *owner, uint64_t bytes, uint64_t most_bytes,
                           Reservation **out);

@@ -119,6 +119,32 @@ def test_garbage_in_cycles_is_collected_at_the_limit(rig, no_collector):
         pool.alloc(256 * MIB)
 
 
+def test_another_collection_follows_only_one_that_found_garbage(rig, no_collector, monkeypatch):
+    pool, found, collections = cupool.Pool(rig.device, limit=8, spill=64), [], []
+
+    def collect():
+        collections.append(None)
+        return found.pop() if found else 0
+
+    monkeypatch.setattr(gc, "collect", collect)
+    kept = [pool.buffer(8), pool.buffer(8)]
+    assert len(collections) == 1 and pool.stats().spilled_blocks == 1
+    found.append(5)
+    kept.append(pool.buffer(8))
+    assert len(collections) == 3
+
+
+def test_a_cap_on_reserved_bytes(rig):
+    pool = cupool.Pool(rig.device, max_reserved=128 * MIB)
+    assert pool.settings.max_reserved == 128 * MIB
+    with pool.buffer(100 * MIB), pytest.raises(cupool.OutOfMemoryError, match="max_reserved"):
+        pool.alloc(100 * MIB)
+    pool.configure(max_reserved=None)
+    assert pool.settings.max_reserved is None and pool.buffer(200 * MIB)
+    with pytest.raises(ValueError, match="max_reserved"):
+        pool.configure(max_reserved=0)
+
+
 def test_callbacks_come_first_and_then_a_spill(rig):
     pool = cupool.Pool(rig.device, limit=8, spill=8)
     cache, seen = [pool.buffer(8)], []

@@ -82,12 +82,27 @@ def test_it_counts_limits_and_trims(site):
 
         settings = pool.settings
         act("set_percent", 1)
-        with pytest.raises(RuntimeError, match=r"CUDA out of memory.* over the limit"):
+        with pytest.raises(RuntimeError, match=r"CUDA out of memory.* max_reserved_bytes"):
             act("alloc", pool.device.info.total_bytes // 99)
         act("set_percent", 100)
         assert pool.settings == settings
     """
     site.run(code)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expandable"),
+    [({}, True), ({"CUPOOL_EXPANDABLE": "0"}, False), ({"CUPOOL_SIM_VMM": "0"}, False)],
+)
+def test_with_no_pool_it_takes_the_tight_one_and_starts_no_driver(site, variables, expandable):
+    code = f"""
+        import os
+        cupool.torch.install()
+        assert os.path.basename(os.environ["CUPOOL_DRIVER"]) not in open("/proc/self/maps").read()
+        act("init", 2)
+        assert cupool.Pool.of(act("alloc", 1000)).settings.expandable == {expandable}
+    """
+    site.run(code, **variables)
 
 
 @pytest.mark.parametrize("peers", ["0", "1"])

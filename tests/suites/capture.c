@@ -103,7 +103,7 @@ GPU_TEST(capture, what_cannot_be_captured_is_refused_and_spoils_nothing) {
     OK(cupool_event_create(rig->device, 0, &inside));
     OK(cupool_event_record(outside, rig->b));
     capture_begin(native);
-    if (!is_paged(rig))
+    if (!is_expandable(rig))
         FAILS(cupool_buffer_alloc(rig->pool, 64, rig->a, &buffer), CAPTURE,
               "CUPOOL_POOL_ORDINARY_IN_CAPTURE");
     FAILS(cupool_copy(ptr, ptr + 64, 64, rig->a, CUPOOL_COPY_WAIT), CAPTURE, "a copy that waits");

@@ -281,7 +281,7 @@ GPU_TEST(expandable, a_sync_keeps_no_more_than_the_release_threshold) {
     OK(cupool_free(blocks[0], 0));
 }
 
-GPU_TEST(expandable, thousands_of_streams_have_a_range_each) {
+GPU_TEST(expandable, thousands_of_streams_share_one_range) {
     need_simulator();
     need_cache(rig);
     use_expandable_pool(rig);
@@ -291,9 +291,8 @@ GPU_TEST(expandable, thousands_of_streams_have_a_range_each) {
         OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &handles[i][0]));
         handles[i][1] = buffer_on(rig, handles[i][0], MIB);
     }
-    EQUAL(stats_of(rig->pool).reserved_bytes, 2 * MIB * STREAMS);
-    /* The simulated driver hands out addresses in order. */
-    CHECK(address_of(handles[STREAMS - 1][1]) - address_of(handles[0][1]) < 5 * KIB * GIB);
+    CHECK(stats_of(rig->pool).reserved_bytes <= MIB * STREAMS / 100 * 101);
+    EQUAL(address_of(handles[STREAMS - 1][1]) - address_of(handles[0][1]), MIB * (STREAMS - 1));
     for (int i = 0; i < 2 * STREAMS; i++)
         OK(cupool_release(handles[i / 2][i % 2]));
     OK(cupool_pool_trim(rig->pool, 0));
@@ -314,7 +313,7 @@ GPU_TEST(expandable, small_blocks_of_a_capture_share_a_page_and_last_as_long_as_
     }
     CUgraphExec executable = instantiate(capture_end(native_of(rig->a), 200));
     OK(cupool_pool_trim(rig->pool, 0));
-    EQUAL(stats_of(rig->pool).reserved_bytes, 4 * MIB);
+    EQUAL(stats_of(rig->pool).reserved_bytes, 2 * MIB);
     CUstream native = native_of(rig->a);
     NATIVE(cuGraphLaunch(executable, native));
     CHECK(has_bytes(result + 99, 99, 1, rig->a));

@@ -296,7 +296,7 @@ GPU_TEST(graph_heaps, captured_programs_pack_tightly) {
                 slots[step->slot] = raw_on(rig, rig->a, step->bytes);
         }
         /* A graph keeps its holes, and gpt2_train's blocks change size at every step. */
-        uint64_t slack = trace.peak_bytes / (is_paged(rig) ? 10 : which == 1 ? 2 : 6);
+        uint64_t slack = trace.peak_bytes / (is_expandable(rig) ? 10 : which == 1 ? 2 : 6);
         CHECK(stats_of(rig->pool).graph_bytes <= trace.peak_bytes + slack);
         see_nothing_reserved(rig, instantiate(capture_end(native, 0)));
         free(slots);

@@ -141,7 +141,7 @@ GPU_TEST(order, memory_of_a_closed_default_stream_waits_for_its_work) {
     OK(cupool_release(rig->device));
     rig->device = 0;
     OK(cupool_release(buffer));
-    EQUAL(stats_of(rig->pool).queued_bytes, is_paged(rig) ? 8 * MIB : 0);
+    EQUAL(stats_of(rig->pool).queued_bytes, 0);
     cupool_ptr ptr = raw_on(rig, rig->b, 8 * MIB);
     OK(cupool_fill(ptr, 2, 1, 8 * MIB, rig->b, CUPOOL_COPY_WAIT));
     /* Each call gives the simulated driver a chance to run a free that was enqueued too soon. */
@@ -162,18 +162,38 @@ GPU_TEST(order, blocks_freed_on_another_stream_come_back_without_a_sync) {
     CHECK(stats_of(rig->pool).peak_reserved_bytes <= 128 * MIB);
 }
 
-GPU_TEST(order, past_the_cap_on_queued_bytes_alloc_waits_instead_of_growing) {
+/* The stalled stream reads each block long after it has been freed. */
+static void check_past_the_cap(Rig *rig, bool is_exported) {
     use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 100 * MIB});
+    CUdeviceptr copies;
+    CUevent event;
+    NATIVE(cuMemAlloc(&copies, 8));
+    NATIVE(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     hold(native_of(rig->b));
-    for (int i = 0; i < 8; i++) {
-        if (i == 2)
-            open_gate_soon();
+    for (uint8_t i = 0; i < 8; i++) {
         cupool_ptr ptr = raw_on(rig, rig->a, 64 * MIB);
-        CHECK(gate_is_open() == (i >= 2));
-        OK(cupool_pointer_mark_used(ptr, rig->b));
+        set_bytes(ptr, i + 1, KIB, rig->a);
+        NATIVE(cuEventRecord(event, native_of(rig->a)));
+        NATIVE(cuStreamWaitEvent(native_of(rig->b), event, 0));
+        NATIVE(cuMemcpyAsync(copies + i, ptr, 1, native_of(rig->b)));
+        OK(is_exported ? cupool_pointer_mark_exported(ptr) : cupool_pointer_mark_used(ptr, rig->b));
         OK(cupool_free(ptr, 0));
     }
-    EQUAL(stats_of(rig->pool).peak_reserved_bytes, 128 * MIB);
+    CHECK(!gate_is_open() && stats_of(rig->pool).peak_reserved_bytes <= 3 * (64 * MIB));
+    open_gate();
+    for (uint8_t i = 0; i < 8; i++)
+        CHECK(has_bytes(copies + i, i + 1, 1, rig->b));
+    NATIVE(cuEventDestroy(event));
+    NATIVE(cuMemFree(copies));
+}
+
+GPU_TEST(order, past_the_cap_on_queued_bytes_a_stream_waits_on_the_gpu_instead_of_growing) {
+    check_past_the_cap(rig, false);
+}
+
+GPU_TEST(order, past_the_cap_on_queued_bytes_a_stream_waits_on_the_gpu_for_its_exports) {
+    need_context_events(rig);
+    check_past_the_cap(rig, true);
 }
 
 GPU_TEST(order, no_kind_of_block_is_reused_while_a_held_stream_reads_it) {

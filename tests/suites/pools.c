@@ -87,7 +87,7 @@ ANY_TEST(pools, free_segments_go_back_before_the_heap_grows) {
 
 ANY_TEST(pools, a_synchronized_flushed_or_released_stream_offers_its_segments) {
     need_cache(rig);
-    uint64_t bytes = worth_giving(rig, 256 * MIB);
+    uint64_t bytes = 256 * MIB;
     for (int way = 0; way < 3; way++) {
         cupool_stream stream;
         OK(cupool_stream_create(rig->device, 0, &stream));
@@ -196,7 +196,7 @@ GPU_TEST(pools, a_wrapped_pool_is_direct_and_destroyed_only_if_owned) {
 GPU_TEST(pools, a_warm_pool_makes_no_driver_call_to_release) {
     need_simulator();
     need_cache(rig);
-    const char *growth_call = is_paged(rig) ? "cuMemCreate" : "cuMemAllocFromPoolAsync";
+    const char *growth_call = is_expandable(rig) ? "cuMemCreate" : "cuMemAllocFromPoolAsync";
     uint64_t segments = cu.sim->calls(growth_call);
     uint64_t records = cu.sim->calls("cuEventRecord");
     cupool_buffer buffer = buffer_on(rig, rig->a, 1000);

@@ -73,7 +73,7 @@ static void trim_to_nothing(void) {
 GPU_TEST(races, a_trim_waits_for_what_another_thread_is_giving_back) {
     need_simulator();
     OK(cupool_free(raw_on(rig, rig->a, MIB), 0));
-    race_at(is_paged(rig) ? "cuMemUnmap" : "cuMemFreeAsync", rig, trim_to_nothing);
+    race_at(is_expandable(rig) ? "cuMemUnmap" : "cuMemFreeAsync", rig, trim_to_nothing);
     trim_to_nothing();
     end_race();
 }
@@ -189,6 +189,7 @@ static void fork_and_wait(void) {
 
 GPU_TEST(races, a_fork_waits_until_the_books_are_in_order) {
     need_simulator();
+    need_cache(rig);
     OK(cupool_free(raw_on(rig, rig->a, 1), rig->a));
     race_at("cuStreamIsCapturing", rig, fork_and_wait);
     OK(cupool_free(raw_on(rig, rig->a, 1), 0));
@@ -209,22 +210,22 @@ static void release_buffer(void) {
     on_threads(1, release_on_this_thread, NULL);
 }
 
-/* Finding the pool of a pinned block asks for the context's id with the library's lists locked. */
+/* Finding the pool of an adopted block asks for the context's id with the library's lists locked.
+ */
 GPU_TEST(races, a_handle_that_goes_while_its_device_is_looked_up_is_stale) {
     need_simulator();
-    need_cache(rig);
-    cupool_pool pinned = pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
     cupool_pool found;
-    cupool_ptr ptr;
-    OK(cupool_alloc(pinned, 1, rig->a, &ptr));
+    cupool_buffer adopted;
+    CUdeviceptr ptr;
+    NATIVE(cuMemAlloc(&ptr, 1));
+    OK(cupool_buffer_wrap(ptr, 1, rig->a, CUPOOL_OWNED, &adopted));
     handles[0] = buffer_on(rig, rig->b, 1);
     rival.then = release_buffer;
     race_at("cuCtxGetId", rig, get_device);
     OK(cupool_pointer_get_pool(ptr, &found));
     CHECK(!end_race());
-    OK(cupool_free(ptr, 0));
-    OK(cupool_release(found));
-    OK(cupool_release(pinned));
+    OK(cupool_release(adopted));
+    OK(cupool_stream_synchronize(rig->a));
 }
 
 static void write_and_free(void) {
@@ -288,20 +289,22 @@ static void withdraw_promise_and_destroy_stream(void) {
 GPU_TEST(races, a_promise_may_end_while_another_threads_call_is_turning_to_its_stream) {
     need_simulator();
     need_cache(rig);
-    static const char *const moments[] = {"cuMemGetInfo", "cuEventRecord"};
     for (int round = 0; round < 6; round++) {
         bool trims = round >= 4;
         cupool_pool pool = handles[0] =
             pool_with(rig, (cupool_pool_options){.flags = rig_pool_flags()});
         cupool_stream stream =
             borrow(rig, promised = new_native_stream(), CUPOOL_STREAM_OUTLIVES_POOL);
-        uint64_t bytes = worth_giving(rig, 64 * MIB);
+        uint64_t bytes = 64 * MIB;
         cupool_ptr ptrs[2] = {0};
         OK(cupool_alloc(pool, 1, rig->a, &ptrs[0]));
+        /* In the first rounds the race comes while an earlier stream is being fenced. */
+        cupool_ptr earlier = 0;
+        OK(cupool_alloc(pool, round < 2 ? bytes : 0, rig->b, &earlier));
         OK(cupool_alloc(pool, bytes, stream, &ptrs[1]));
+        OK(cupool_free(earlier, 0));
         OK(cupool_free(ptrs[1], 0));
-        usleep(2000);
-        race_at(moments[round >= 2], rig,
+        race_at("cuEventRecord", rig,
                 round % 2 ? withdraw_promise_and_destroy_stream : release_pool_and_destroy_stream);
         ptrs[1] = 0;
         OK(trims ? cupool_pool_trim(pool, 0) : cupool_alloc(pool, bytes, rig->a, &ptrs[1]));

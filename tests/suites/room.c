@@ -219,3 +219,70 @@ GPU_TEST(room, max_idle_bytes_bounds_all_streams_together_after_native_syncs) {
         OK(cupool_release(streams[i]));
     }
 }
+
+/* ---- A cap on reserved bytes ---- */
+
+ANY_TEST(room, a_pool_never_reserves_more_than_its_cap_and_can_use_most_of_it) {
+    use_pool_with(rig, (cupool_pool_options){.max_reserved_bytes = 512 * MIB});
+    EQUAL(info_of(rig->pool).max_reserved_bytes, 512 * MIB);
+    cupool_ptr ptr;
+    for (uint64_t bytes = 20 * MIB; bytes <= 460 * MIB; bytes += 55 * MIB) {
+        OK(cupool_free(raw_on(rig, bytes % 2 ? rig->a : rig->b, bytes), 0));
+        OK(cupool_free(raw_on(rig, rig->a, KIB), 0));
+    }
+    cupool_ptr kept = raw_on(rig, rig->a, 300 * MIB);
+    FAILS(cupool_alloc(rig->pool, 300 * MIB, rig->b, &ptr), OUT_OF_MEMORY, "max_reserved_bytes");
+    CHECK(stats_of(rig->pool).peak_reserved_bytes <= 512 * MIB);
+
+    cupool_pool_options wider = {.struct_size = sizeof wider, .max_reserved_bytes = GIB};
+    OK(cupool_pool_configure(rig->pool, &wider));
+    OK(cupool_free(raw_on(rig, rig->b, 300 * MIB), 0));
+    OK(cupool_free(kept, 0));
+}
+
+GPU_TEST(room, lowering_the_cap_gives_back_what_is_idle) {
+    OK(cupool_free(raw_on(rig, rig->a, GIB), 0));
+    cupool_pool_options capped = {.struct_size = sizeof capped, .max_reserved_bytes = 256 * MIB};
+    cupool_ptr ptr;
+    OK(cupool_pool_configure(rig->pool, &capped));
+    CHECK(stats_of(rig->pool).reserved_bytes <= 256 * MIB);
+    FAILS(cupool_alloc(rig->pool, GIB, rig->a, &ptr), OUT_OF_MEMORY, "max_reserved_bytes");
+}
+
+GPU_TEST(room, a_default_pool_that_is_fragmented_names_the_kind_that_would_not_be) {
+    need_driver_pool();
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(GIB);
+    static cupool_ptr blocks[4096];
+    cupool_ptr ptr;
+    int count = 0;
+    while (!cupool_alloc(rig->pool, MIB, rig->a, &blocks[count]))
+        count++;
+    for (int i = 0; i < count; i++)
+        if (i % 8)
+            OK(cupool_free(blocks[i], 0));
+    FAILS(cupool_alloc(rig->pool, 200 * MIB, rig->a, &ptr), OUT_OF_MEMORY,
+          "an expandable pool would");
+    for (int i = 0; i < count; i += 8)
+        OK(cupool_free(blocks[i], 0));
+    drop_ballast(ballast);
+}
+
+Test(room, a_preference_makes_default_pools_expandable_unless_they_exist,
+     ALONE("changes defaults")) {
+    need_simulator();
+    CHECK(native_start());
+    cupool_device devices[2];
+    cupool_pool pools[2];
+    for (int i = 0; i < 2; i++) {
+        OK(cupool_device_open(i, &devices[i]));
+        OK(cupool_device_default_pool(devices[i], &pools[i]));
+        OK(cupool_prefer_expandable());
+    }
+    EQUAL(info_of(pools[0]).flags & CUPOOL_POOL_EXPANDABLE, rig_pool_flags());
+    CHECK(info_of(pools[1]).flags & CUPOOL_POOL_EXPANDABLE);
+    for (int i = 0; i < 2; i++) {
+        OK(cupool_release(pools[i]));
+        OK(cupool_release(devices[i]));
+    }
+}

@@ -73,7 +73,7 @@ GPU_TEST(streams, wrapping_a_live_stream_again_finds_its_heap) {
         OK(cupool_release(stream));
     }
     EQUAL(ptrs[1], ptrs[0]);
-    EQUAL(stats_of(rig->pool).reserved_bytes, (is_paged(rig) ? 10 : 64) * MIB);
+    EQUAL(stats_of(rig->pool).reserved_bytes, (is_expandable(rig) ? 10 : 64) * MIB);
     open_gate();
     NATIVE(cuStreamDestroy(native));
     OK(cupool_pool_trim(rig->pool, 0));

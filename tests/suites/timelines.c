@@ -105,6 +105,21 @@ GPU_TEST(timelines, a_block_still_waits_for_dead_borrowed_streams_that_it_has_fo
     NATIVE(cuStreamDestroy(native));
 }
 
+GPU_TEST(timelines,
+         a_first_use_waits_for_the_blocks_stream_though_a_fence_has_passed_its_allocation) {
+    cupool_ptr source = raw_on(rig, rig->a, 256);
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    /* This fences the first stream, in search of memory. */
+    cupool_ptr copy = raw_on(rig, rig->b, 256);
+    hold(native_of(rig->a));
+    set_bytes(source, 7, 256, rig->a);
+    OK(cupool_copy(copy, source, 256, rig->b, 0));
+    open_gate_soon();
+    CHECK(has_bytes(copy, 7, 256, rig->b));
+    OK(cupool_free(source, 0));
+    OK(cupool_free(copy, 0));
+}
+
 GPU_TEST(timelines, each_stream_waits_once_for_a_block_however_often_it_uses_it) {
     need_simulator();
     cupool_stream users[16];

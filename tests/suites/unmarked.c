@@ -60,7 +60,7 @@ GPU_TEST(unmarked, another_stream_gets_a_block_only_after_the_gpu) {
     for (int named = 0; named < 2; named++) {
         use_unmarked_pool(rig, (cupool_pool_options){0});
         Reader reader = reader_open();
-        cupool_ptr ptr = raw_on(rig, rig->a, worth_giving(rig, BYTES));
+        cupool_ptr ptr = raw_on(rig, rig->a, BYTES);
         read_later(reader, ptr, rig->a);
         OK(cupool_free(ptr, named ? rig->a : 0));
         write_nines(rig, rig->b, BYTES);
@@ -149,7 +149,7 @@ GPU_TEST(unmarked, streams_in_turn_pass_their_memory_on_once_the_gpu_has) {
     enum { STREAMS = 16 };
     need_context_events(rig);
     use_unmarked_pool(rig, (cupool_pool_options){0});
-    uint64_t bytes = worth_giving(rig, BYTES);
+    uint64_t bytes = BYTES;
     cupool_stream streams[STREAMS];
     for (int i = 0; i < STREAMS; i++) {
         OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));

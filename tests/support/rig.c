@@ -63,16 +63,12 @@ uint32_t rig_pool_flags(void) {
     return value && strcmp(value, "1") == 0 ? CUPOOL_POOL_EXPANDABLE : 0;
 }
 
-bool is_paged(const Rig *rig) {
+bool is_expandable(const Rig *rig) {
     return rig_pool_flags() && rig->ordinal != CUPOOL_HOST && is_cached(rig);
 }
 
 SubjectKind rig_subject_kind(void) {
     return rig_pool_flags() ? EXPANDABLE : CUPOOL;
-}
-
-uint64_t worth_giving(const Rig *rig, uint64_t bytes) {
-    return is_paged(rig) ? bytes + free_bytes(rig) / GIB * 16 * MIB : bytes;
 }
 
 void need_driver_pool(void) {
@@ -89,10 +85,14 @@ void need_cache(const Rig *rig) {
         rig_skip("it needs a cached pool");
 }
 
-void need_context_events(const Rig *rig) {
+bool has_context_events(const Rig *rig) {
     cupool_device_info info = {.struct_size = sizeof info};
     OK(cupool_device_get_info(rig->device, &info));
-    if (info.driver_version < 12050)
+    return info.driver_version >= 12050;
+}
+
+void need_context_events(const Rig *rig) {
+    if (!has_context_events(rig))
         rig_skip("it needs CUDA 12.5");
 }
 

@@ -53,16 +53,14 @@ void rig_skip(const char *why);
 void need_simulator(void);
 void need_cache(const Rig *rig);
 void need_context_events(const Rig *rig);
+bool has_context_events(const Rig *rig);
 bool is_cached(const Rig *rig);
 
 /* With CUPOOL_EXPANDABLE=1 the rig's pool is expandable, as the default pools are. */
 uint32_t rig_pool_flags(void);
-bool is_paged(const Rig *rig);
+bool is_expandable(const Rig *rig);
 SubjectKind rig_subject_kind(void);
 void need_driver_pool(void);
-
-/* Those bytes, and for a paged pool the share of the room that its streams keep for themselves. */
-uint64_t worth_giving(const Rig *rig, uint64_t bytes);
 
 /* ---- Checks ---- */
 

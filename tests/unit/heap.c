@@ -28,7 +28,9 @@ typedef struct Model {
     uint32_t count;
     Used used[MAX_LIVE];
     uint32_t span_count;
-    Span *spans[STEPS];
+    Span *spans[2 * STEPS];
+    uint32_t table_count;
+    Block **tables[STEPS];
     Heap heap;
 } Model;
 
@@ -56,42 +58,85 @@ static uint64_t largest_gap(Model *model, HeapClass size_class) {
     return largest;
 }
 
-static void drop_unused_spans(Model *model) {
-    uint32_t kept = 0;
+static Span *add_span(Model *model, Span span) {
+    Span *added = model->spans[model->span_count++] = malloc(sizeof *added);
+    *added = span;
+    return added;
+}
+
+static void forget_span(Model *model, Span *span) {
     for (uint32_t i = 0; i < model->span_count; i++)
-        if (model->spans[i]->used)
-            model->spans[kept++] = model->spans[i];
+        if (model->spans[i] == span)
+            model->spans[i--] = model->spans[--model->span_count];
+    free(span);
+}
+
+static void remove_span(Heap *heap, Span *span) {
+    heap_take(heap, span->ends.after, span->base, span_end(span));
+    heap_detach(heap, span);
+}
+
+static void drop_unused_spans(Model *model) {
     HEAP_FOR_EACH_IDLE (span, &model->heap) {
         HOLDS(!span->used);
-        model->span_count--;
         model->free_bytes -= span->bytes;
-        heap_remove(&model->heap, span);
-        free(span);
+        remove_span(&model->heap, span);
+        forget_span(model, span);
     }
-    HOLDS(model->span_count == kept);
+    for (uint32_t i = 0; i < model->span_count; i++)
+        HOLDS(model->spans[i]->used);
+}
+
+/* Divides the span of a block in use at that block. */
+static void divide(Model *model) {
+    Block *block = model->used[random_below(&model->random, model->count)].block;
+    const Span *span = block->span;
+    if (!block->before->span)
+        return;
+    Span other = span_of_chunk(span->chunk_base, span->bytes, span->size_class);
+    other.starts = span->starts;
+    uint32_t used = span->used;
+    Span *added = add_span(model, other);
+    heap_divide(&model->heap, block, added);
+    HOLDS(block->span->base == block_address(block) && span->used + added->used == used);
+}
+
+/* Joins a span to its higher neighbour, if it has one. */
+static void join(Model *model) {
+    Span *lower = model->spans[random_below(&model->random, model->span_count)];
+    for (uint32_t i = 0; i < model->span_count; i++) {
+        Span *higher = model->spans[i];
+        if (higher->starts != lower->starts || higher->base != span_end(lower))
+            continue;
+        forget_span(model, heap_join(&model->heap, lower, higher) == lower ? higher : lower);
+        return;
+    }
 }
 
 static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
     /* A third of the programs have no driver pool, a third little room, and a third plenty. */
     const uint64_t rooms[] = {0, 1024 * MIB, 1024 * 1024 * MIB};
-    Supply supply = {.room = rooms[model->seed % 3]};
-    Growth growth = growth_plan(&model->heap, bytes, alignment, supply);
+    Heap *heap = &model->heap;
+    Supply supply = {.room = rooms[model->seed % 3],
+                     .large_bytes = large_bytes(heap->bytes),
+                     .split_bytes = heap->bytes[HEAP_LARGE]};
+    Growth growth = growth_plan(heap_fit(bytes, alignment), supply);
     /* The heap may pass over a gap only if it is within a bin's width of the padded request. */
     uint64_t padded =
         round_up(bytes, HEAP_UNIT) + alignment + (alignment > 512 * KIB ? 512 * KIB : 0);
-    HOLDS(largest_gap(model, heap_fit(bytes, alignment).size_class) <=
-          padded + padded / HEAP_STEPS);
+    HOLDS(largest_gap(model, heap_fit(bytes, alignment).size_class) <= padded + padded / BIN_STEPS);
     HOLDS(growth.least.bytes >= bytes && growth.least.bytes <= growth.best.bytes);
     if (random_below(&model->random, 2))
         drop_unused_spans(model);
-    SpanPlan plan = random_below(&model->random, 2) ? growth.best : growth.least;
-    Span *span = model->spans[model->span_count++] = calloc(1, sizeof *span);
-    span->base = model->next_base;
-    span->bytes = plan.bytes;
+    ChunkPlan plan = random_below(&model->random, 2) ? growth.best : growth.least;
+    Span *span = add_span(model, span_of_chunk(model->next_base, plan.bytes, plan.size_class));
+    span->starts = model->tables[model->table_count++] =
+        calloc(span_granules(span), sizeof(Block *));
     model->next_base += span->bytes + UINT64_C(512) * random_below(&model->random, 3);
     model->free_bytes += span->bytes;
-    HOLDS(heap_add(&model->heap, span, plan.size_class));
-    return heap_alloc(&model->heap, bytes, alignment);
+    HOLDS(heap_prepare(heap));
+    heap_attach(heap, span, 0);
+    return heap_alloc(heap, bytes, alignment);
 }
 
 /* What a block keeps from other requests. */
@@ -133,7 +178,8 @@ static void release(Model *model) {
     HOLDS(span_find(span, used->start) == used->block &&
           span_find(span, used->end - 1) == used->block);
     model->free_bytes += bytes_taken(used->block);
-    heap_free(&model->heap, used->block);
+    used->block->epoch = (uint64_t)model->step;
+    HOLDS(heap_free(&model->heap, used->block)->epoch == (uint64_t)model->step);
     HOLDS(!span_block_at(span, used->start) && !span_find(span, used->start) &&
           !span_find(span, used->end - 1));
 
@@ -153,11 +199,15 @@ Test(heap, random_programs_match_the_model) {
                 allocate(model);
             else
                 release(model);
+            if (model->count && model->step < STEPS && !random_below(&model->random, 8))
+                (random_below(&model->random, 3) ? join : divide)(model);
             HOLDS(model->heap.free_bytes == model->free_bytes);
         }
         drop_unused_spans(model);
         cr_assert(!heap_bytes(&model->heap) && !model->heap.free_bytes, "seed %" PRIu64, seed);
         heap_destroy(&model->heap);
+        while (model->table_count)
+            free((void *)model->tables[--model->table_count]);
         free(model);
     }
 }
@@ -165,14 +215,18 @@ Test(heap, random_programs_match_the_model) {
 Test(heap, the_largest_request_fits_the_span_planned_for_it) {
     static Heap heap;
     heap_init(&heap);
-    Growth growth =
-        growth_plan(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN, (Supply){.room = HEAP_MAX_BYTES});
-    Span span = {.base = 512, .bytes = growth.best.bytes};
-    cr_assert(heap_add(&heap, &span, growth.best.size_class));
+    ChunkPlan plan =
+        growth_plan(heap_fit(HEAP_MAX_BYTES, HEAP_MAX_ALIGN), (Supply){.room = HEAP_MAX_BYTES})
+            .best;
+    Block *table[1] = {0};
+    Span span = span_of_chunk(512, plan.bytes, plan.size_class);
+    span.starts = table;
+    cr_assert(span_granules(&span) == 1 && heap_prepare(&heap));
+    heap_attach(&heap, &span, 0);
     Block *block = heap_alloc(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
     cr_assert_eq(block_address(block), HEAP_MAX_ALIGN);
     cr_assert_eq(span_find(&span, HEAP_MAX_ALIGN + HEAP_MAX_BYTES - 1), block);
     heap_free(&heap, block);
-    heap_remove(&heap, &span);
+    remove_span(&heap, &span);
     heap_destroy(&heap);
 }

@@ -27,7 +27,7 @@ Test(slots, a_slot_retires_before_its_generation_wraps) {
 static Stream stream;
 static Slot held;
 Slot *_Atomic slot_pages[1 << (SLOT_BITS - SLOT_PAGE_BITS)] = {&held};
-static Segment segment = {.published_on = &stream, .span = {.base = 4096, .bytes = 4096}};
+static Segment segment = {.published_on = &stream, .start = 4096, .end = 8192};
 
 /* Takes over the stream's lock, and once the test waits for it, ends the segment and the handle. */
 static void *end_both(void *unused) {

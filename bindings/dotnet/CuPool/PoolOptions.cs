@@ -21,6 +21,9 @@ public sealed record PoolOptions
     /// <summary>The most that may be live, exactly. It is at least 1.</summary>
     public long? LimitBytes { get; init; }
 
+    /// <summary>The pool does not grow past this. It is at least 1.</summary>
+    public long? MaxReservedBytes { get; init; }
+
     /// <summary>The most that may spill to pinned host memory when the pool has no room.</summary>
     public long SpillBytes { get; init; }
 
@@ -36,7 +39,7 @@ public sealed record PoolOptions
     /// <summary>Unused bytes kept across a sync; by default all.</summary>
     public long? MaxIdleBytes { get; init; }
 
-    /// <summary>Past this many freed bytes that wait for a stream, an allocation waits too.</summary>
+    /// <summary>Past this many freed bytes that wait for streams, a stream waits on the GPU to reuse them.</summary>
     public long? MaxQueuedBytes { get; init; }
 
     internal static unsafe PoolOptions FromRaw(cupool_pool_info info) => new()
@@ -46,6 +49,7 @@ public sealed record PoolOptions
         Flags = (PoolFlags)(info.flags & ~CUPOOL_POOL_EXPANDABLE),
         Expandable = (info.flags & CUPOOL_POOL_EXPANDABLE) != 0,
         LimitBytes = info.limit_bytes > long.MaxValue ? null : (long)info.limit_bytes,
+        MaxReservedBytes = info.max_reserved_bytes > long.MaxValue ? null : (long)info.max_reserved_bytes,
         SpillBytes = (long)Math.Min(info.spill_bytes, long.MaxValue),
         HeadroomBytes = (long)Math.Min(info.headroom_bytes, long.MaxValue),
         HeadroomFraction = info.headroom_ppm / 1e6,
@@ -59,12 +63,14 @@ public sealed record PoolOptions
         if (HeadroomFraction is not (>= 0 and <= 1))
             throw new ArgumentOutOfRangeException(nameof(HeadroomFraction), HeadroomFraction, "It must be from 0 to 1.");
         ArgumentOutOfRangeException.ThrowIfNegativeOrZero(LimitBytes ?? 1, nameof(LimitBytes));
+        ArgumentOutOfRangeException.ThrowIfNegativeOrZero(MaxReservedBytes ?? 1, nameof(MaxReservedBytes));
         return Sized<cupool_pool_options>() with
         {
             name = name,
             memory = (uint)(Memory ?? 0),
             flags = (uint)Flags | (Expandable ? CUPOOL_POOL_EXPANDABLE : 0),
             limit_bytes = (ulong)(LimitBytes ?? 0),
+            max_reserved_bytes = (ulong)(MaxReservedBytes ?? 0),
             spill_bytes = Size(SpillBytes),
             headroom_bytes = Size(HeadroomBytes),
             headroom_ppm = (uint)Math.Round(HeadroomFraction * 1e6),

@@ -55,6 +55,8 @@ public unsafe struct cupool_pool_options
     public uint headroom_ppm;
     /// <summary>a CUPOOL_MEMORY_ value, fixed; default the device's own</summary>
     public uint memory;
+    /// <summary>the pool does not grow past this; default no cap</summary>
+    public ulong max_reserved_bytes;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -85,6 +87,8 @@ public unsafe struct cupool_pool_info
     public ulong headroom_bytes;
     /// <summary>likewise</summary>
     public ulong headroom_ppm;
+    /// <summary>UINT64_MAX for no cap</summary>
+    public ulong max_reserved_bytes;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -513,7 +517,13 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_default_pool(ulong device, ulong* @out);
 
-    /// <summary>The same for pinned memory, named "pinned".</summary>
+    /// <summary>Makes every default pool that does not exist yet an expandable one, where its GPU
+    /// allows that and CUPOOL_EXPANDABLE is not 0. It does not start CUDA, and cannot
+    /// fail.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_prefer_expandable();
+
+    /// <summary>The device's own pool of pinned memory, named "pinned".</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_pinned_pool(ulong device, ulong* @out);
 
@@ -521,8 +531,9 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_default_stream(ulong device, ulong* @out);
 
-    /// <summary>Says that a capture is about to begin in the device's context, on any stream. No
-    /// call spoils it until the announcement is released.</summary>
+    /// <summary>Says that the calling thread is about to begin a capture in the device's context,
+    /// on any stream. No call spoils it until the announcement is released. Any thread may release
+    /// it, once all of this thread's captures have ended.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_device_announce_capture(ulong device, ulong* @out);
 

@@ -5,7 +5,7 @@ import warnings
 
 from . import raw
 from ._device import Device
-from ._errors import Error, refusal
+from ._errors import Error, check, refusal
 from ._ffi.handle import require
 from ._pool import Pool
 
@@ -30,7 +30,8 @@ def keep(pool: Pool) -> Pool:
 
 
 class Routes(dict[int, Pool]):
-    """The pool for each GPU's ordinal. A GPU that was given none gets its default pool.
+    """The pool for each GPU's ordinal. A GPU that was given none gets its default pool, which is
+    made expandable if it does not exist yet.
 
     A framework expects its GPUs to reach each other's memory once it has enabled peer access, but
     that switch does not cover a pool. So each GPU in use is granted access to the others' pools.
@@ -42,6 +43,8 @@ class Routes(dict[int, Pool]):
         if len(set(ordinals)) < len(ordinals):
             raise refusal("two pools are on the same GPU; pass one for each")
         super().__init__()
+        if not pools:
+            check(raw.cupool_prefer_expandable())
         self._needs_peers = needs_peers
         self._all: dict[Pool, int] = {}
         self.update(zip(ordinals, map(self.add, pools), strict=True))
@@ -73,6 +76,7 @@ class Routes(dict[int, Pool]):
                 )
 
     def __missing__(self, ordinal: int) -> Pool:
+        check(raw.cupool_prefer_expandable())
         return self.setdefault(ordinal, self.add(Device(ordinal).pool))
 
     def renew(self, ordinal: int) -> None:

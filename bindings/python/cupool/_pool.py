@@ -29,6 +29,7 @@ class SettingsByName(TypedDict, total=False):
     name: str | None
     kind: str | None
     limit: int | None
+    max_reserved: int | None
     spill: int
     headroom: int
     headroom_fraction: float

@@ -38,6 +38,7 @@ class PoolSettings:
     name: str | None = None
     kind: str | None = None  # "device", "pinned", "managed" or "host"
     limit: int | None = None  # the most that may be live, exactly
+    max_reserved: int | None = None  # the pool does not grow past this
     spill: int = 0  # the most that may spill to pinned memory
     headroom: int = 0  # the pool does not grow into this much free memory
     headroom_fraction: float = 0.0  # the same as a share of all memory
@@ -56,6 +57,10 @@ class PoolSettings:
     internal_reuse: bool = True
 
 
+def _bound(nbytes: int | None, name: str) -> int:
+    return 0 if nbytes is None else integer(nbytes, name, 1)
+
+
 def to_raw(settings: PoolSettings) -> raw.cupool_pool_options:
     if not 0 <= settings.headroom_fraction <= 1:
         raise refusal(f"headroom_fraction is {settings.headroom_fraction}; pass from 0 to 1")
@@ -63,7 +68,8 @@ def to_raw(settings: PoolSettings) -> raw.cupool_pool_options:
         raw.cupool_pool_options,
         name=encoded(settings.name),
         memory=0 if settings.kind is None else choice(settings.kind, "kind", KINDS),
-        limit_bytes=0 if settings.limit is None else integer(settings.limit, "limit", 1),
+        limit_bytes=_bound(settings.limit, "limit"),
+        max_reserved_bytes=_bound(settings.max_reserved, "max_reserved"),
         spill_bytes=integer(settings.spill, "spill"),
         headroom_bytes=integer(settings.headroom, "headroom"),
         headroom_ppm=round(settings.headroom_fraction * 1_000_000),
@@ -86,6 +92,7 @@ def from_raw(info: raw.cupool_pool_info) -> PoolSettings:
         name=info.name.decode(errors="replace"),
         kind=KIND_NAMES[info.memory],
         limit=None if info.limit_bytes == _UNBOUNDED else info.limit_bytes,
+        max_reserved=None if info.max_reserved_bytes == _UNBOUNDED else info.max_reserved_bytes,
         spill=info.spill_bytes,
         headroom=info.headroom_bytes,
         headroom_fraction=info.headroom_ppm / 1_000_000,
@@ -111,7 +118,7 @@ class PoolStats:
     paused_bytes: int = 0  # live in a paused pool; live_bytes counts them too
     backup_bytes: int = 0  # the host memory that holds a paused pool's contents
     graph_bytes: int = 0  # reserved, and held for graphs; the live blocks there count too
-    retry_count: int = 0  # how often an allocation had to trim and try again
+    retry_count: int = 0  # how many allocations found no room at first
 
 
 def stats_from_raw(stats: raw.cupool_pool_stats) -> PoolStats:

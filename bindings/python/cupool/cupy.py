@@ -140,7 +140,7 @@ def _announce_captures(kind: Any) -> None:
 def install(*pools: Pool) -> None:
     """Makes cupool CuPy's allocator, until the next cupy.cuda.set_allocator.
 
-    Each GPU gets the given pool that is on it, or else its default pool.
+    Each GPU gets the given pool that is on it, or else its default pool, made expandable.
     """
     peer_copying = _peer_copying_pointer_type()
     routes, lanes, cuda = Routes(pools, needs_peers=not peer_copying), _Lanes(), cupy.cuda

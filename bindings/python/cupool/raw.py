@@ -159,6 +159,7 @@ class cupool_pool_options(_c.Structure):
         ("headroom_bytes", _c.c_uint64),
         ("headroom_ppm", _c.c_uint32),
         ("memory", _c.c_uint32),
+        ("max_reserved_bytes", _c.c_uint64),
     )
 
 
@@ -177,6 +178,7 @@ class cupool_pool_info(_c.Structure):
         ("spill_bytes", _c.c_uint64),
         ("headroom_bytes", _c.c_uint64),
         ("headroom_ppm", _c.c_uint64),
+        ("max_reserved_bytes", _c.c_uint64),
     )
 
 
@@ -404,7 +406,14 @@ cupool_device_default_pool = _bind(
     _c.POINTER(cupool_pool),
 )
 
-# The same for pinned memory, named "pinned".
+# Makes every default pool that does not exist yet an expandable one, where its GPU allows that and
+# CUPOOL_EXPANDABLE is not 0. It does not start CUDA, and cannot fail.
+cupool_prefer_expandable = _bind(
+    "cupool_prefer_expandable",
+    cupool_status,
+)
+
+# The device's own pool of pinned memory, named "pinned".
 cupool_device_pinned_pool = _bind(
     "cupool_device_pinned_pool",
     cupool_status,
@@ -420,8 +429,9 @@ cupool_device_default_stream = _bind(
     _c.POINTER(cupool_stream),
 )
 
-# Says that a capture is about to begin in the device's context, on any stream. No call spoils it
-# until the announcement is released.
+# Says that the calling thread is about to begin a capture in the device's context, on any stream.
+# No call spoils it until the announcement is released. Any thread may release it, once all of this
+# thread's captures have ended.
 cupool_device_announce_capture = _bind(
     "cupool_device_announce_capture",
     cupool_status,

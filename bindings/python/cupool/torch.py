@@ -52,8 +52,8 @@ def _warn_of_unread(settings: str, stacklevel: int) -> None:
     options = [each.strip() for each in settings.split(",")]
     if unread := [each for each in options if each and not each.startswith("pinned_")]:
         warnings.warn(
-            f"cupool does not read PyTorch's {','.join(unread)}; set CUPOOL_EXPANDABLE=1 for "
-            "expandable segments or CUPOOL_DIRECT=1 for no cache, or give install a Pool",
+            f"cupool does not read PyTorch's {','.join(unread)}; its pools are expandable "
+            "unless CUPOOL_EXPANDABLE=0, CUPOOL_DIRECT=1 gives no cache, and install takes a Pool",
             RuntimeWarning,
             stacklevel=stacklevel,
         )
@@ -89,9 +89,9 @@ def _pool_for(routes: Routes, ordinal: int) -> int:
 def install(*pools: Pool) -> None:
     """Makes cupool PyTorch's allocator, for good. Call it before PyTorch first uses CUDA.
 
-    Each GPU gets the given pool that is on it, or else its default pool. The first call for a
-    version of PyTorch compiles a small C++ class. If it cannot, it raises cupool.Error and changes
-    nothing.
+    Each GPU gets the given pool that is on it, or else its default pool, made expandable. The
+    first call for a version of PyTorch compiles a small C++ class. If it cannot, it raises
+    cupool.Error and changes nothing.
     """
     if _installed or torch.cuda.is_initialized():
         raise _unsupported("PyTorch has its allocator already; install before it first uses CUDA")

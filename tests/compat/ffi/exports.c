@@ -401,14 +401,15 @@ static void share_a_graph_heap(void) {
     uint64_t count = 0;
     CUstream native = NULL;
     CUgraph graph = NULL;
-    cupool_segment_info segment = {.struct_size = sizeof segment};
+    cupool_segment_info segments[2] = {{.struct_size = sizeof *segments}};
     EXERCISE(graph_heap_create, 0, AT(heap));
     EXERCISE(stream_get_native, stream, AT(native));
     cr_assert_eq(cu.cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_RELAXED), 0);
     EXERCISE(graph_heap_join, heap, stream);
     EXERCISE(alloc, pool, 100, stream, AT(ptr));
-    EXERCISE(pool_list_segments, pool, AT(segment), 1, AT(count));
-    cr_expect(count == 1 && segment.base == ptr && (segment.flags & CUPOOL_SEGMENT_GRAPH));
+    EXERCISE(pool_list_segments, pool, AT(segments), 2, AT(count));
+    cr_expect(count == 2 && segments[0].base == ptr && (segments[0].flags & CUPOOL_SEGMENT_GRAPH));
+    cr_expect(!segments[1].stream_id && segments[1].idle_bytes == segments[1].bytes);
     EXERCISE(free, ptr, stream);
     cr_assert_eq(cu.cuStreamEndCapture(native, &graph), 0);
     cr_assert_eq(cu.cuGraphDestroy(graph), 0);
@@ -434,6 +435,7 @@ static void *use_everything(void *current) {
     read_statistics();
     pause_a_pool();
     share_a_graph_heap();
+    cr_expect_eq(CALL0(prefer_expandable), CUPOOL_OK);
     harness_check_coverage();
     return NULL;
 }

@@ -15,6 +15,7 @@ public class PoolTests
             LimitBytes = 5L << 32,
             SpillBytes = 6,
             HeadroomBytes = 7,
+            MaxReservedBytes = 1L << 33,
             ReleaseThreshold = 0,
             MaxQueuedBytes = 9,
         };
@@ -22,6 +23,7 @@ public class PoolTests
         Assert.Equal(options with { Memory = rig.Pool.Memory }, rig.Pool.Options);
         rig.Pool.Options = rig.Pool.Options with { LimitBytes = null, MaxIdleBytes = 8, HeadroomFraction = 0.25 };
         PoolOptions now = rig.Pool.Options;
+        Assert.Equal(1L << 33, now.MaxReservedBytes);
         Assert.Equal((null, 8, 0, 7, 0.25), (now.LimitBytes, now.MaxIdleBytes, now.ReleaseThreshold, now.HeadroomBytes, now.HeadroomFraction));
         Assert.Throws<ArgumentException>(() => rig.Pool.Options = now with { Name = "other" });
     }

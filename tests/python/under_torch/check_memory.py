@@ -50,6 +50,20 @@ def test_the_peak_is_exact_over_several_streams():
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() == 32 * MIB
 
 
+def test_a_fraction_bounds_what_is_reserved():
+    cap = 2 << 30
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.set_per_process_memory_fraction(cap / torch.cuda.mem_get_info()[1])
+    try:
+        for stream in [torch.cuda.Stream() for _ in range(6)]:
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(20_000_000)
+                empty(1100 * MIB).zero_()
+        assert torch.cuda.max_memory_reserved() <= cap
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def test_a_fraction_limits_the_process():
     total, seen = torch.cuda.mem_get_info()[1], []
     torch._C._cuda_attach_out_of_memory_observer(lambda *figures: seen.append(figures))

@@ -107,7 +107,8 @@ void crowd_check_refusal(const Pool *pool, uint64_t bytes, uint64_t free_before)
         return;
     uint64_t free_bytes = measure(NULL);
     CHECK(free_bytes >= free_before);
-    if (!pool->options.limit_bytes && pool->options.headroom_ppm == model.crowd.headroom_ppm)
+    if (!pool->options.limit_bytes && !pool->options.max_reserved_bytes &&
+        pool->options.headroom_ppm == model.crowd.headroom_ppm)
         CHECK(free_bytes < model.crowd.spare + bytes + STEP_BYTES);
 }
 

@@ -28,8 +28,8 @@ void act_pause(void) {
         REFUSED(NOT_SUPPORTED, cupool_pool_pause, handle->value, 0);
         return;
     }
-    /* A pool may have grown into a headroom that was set later, and could not come back. */
-    if (pool->options.headroom_ppm)
+    /* A pool may have grown past a bound that was set later, and could not come back. */
+    if (pool->options.headroom_ppm || pool->options.max_reserved_bytes)
         return;
     /* Keeping a crowd's blocks is slow in simulation. A graph needs its blocks' contents. */
     bool discards = !model.graphs.count && (crowd_squeezes(pool) || one_in(4));
@@ -45,6 +45,6 @@ void act_pause(void) {
     cupool_pool_stats stats = {.struct_size = sizeof stats};
     OK(cupool_pool_get_stats, handle->value, &stats);
     EQUAL(stats.paused_bytes, pool->stats.live_bytes);
-    CHECK(stats.flags == CUPOOL_STATS_PAUSED && !(pool->paged && stats.reserved_bytes));
+    CHECK(stats.flags == CUPOOL_STATS_PAUSED && !(pool->has_pages && stats.reserved_bytes));
     OK(cupool_pool_resume, handle->value);
 }

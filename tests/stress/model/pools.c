@@ -41,12 +41,12 @@ Handle *pool_pick(const Device *device) {
 
 bool pool_is_driver_pool(const Pool *pool) {
     return pool->memory == CUPOOL_MEMORY_DEVICE && !(pool->fixed_flags & CUPOOL_POOL_PLAIN) &&
-           !pool->paged;
+           !pool->has_pages;
 }
 
 bool pool_may_run_out(const Pool *pool) {
-    return pool->options.headroom_ppm || (pool->fixed_flags & CUPOOL_POOL_LOCKED) ||
-           crowd_squeezes(pool);
+    return pool->options.headroom_ppm || pool->options.max_reserved_bytes ||
+           (pool->fixed_flags & CUPOOL_POOL_LOCKED) || crowd_squeezes(pool);
 }
 
 static uint64_t some_cap(void) {
@@ -67,6 +67,8 @@ static cupool_pool_options some_settings(const Pool *pool) {
     }
     if (pool->memory != CUPOOL_MEMORY_MANAGED && one_in(12))
         options.headroom_ppm = 1000000;
+    if (one_in(10))
+        options.max_reserved_bytes = 1 + size_within(28);
     if ((!pool->device->context || pool->memory == CUPOOL_MEMORY_DEVICE) &&
         !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE) && one_in(2))
         options.spill_bytes = size_within(2) << (model.size_bits - 2);
@@ -84,7 +86,7 @@ static Handle *add(cupool_pool value, Pool described) {
     cupool_pool_info info = info_of(value);
     described.id = info.id;
     described.unmarked = info.flags & CUPOOL_POOL_UNMARKED_STREAMS;
-    described.paged =
+    described.has_pages =
         described.device->context &&
         (info.flags & (CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_DIRECT)) == CUPOOL_POOL_EXPANDABLE;
     Pool *pool = NULL;
@@ -298,7 +300,8 @@ void act_grant_access(void) {
         return;
     Pool *pool = handle->pool;
     bool own = ordinal == pool->device->ordinal;
-    bool can_change = (pool_is_driver_pool(pool) || pool->paged) && !own && ordinal != CUPOOL_HOST;
+    bool can_change =
+        (pool_is_driver_pool(pool) || pool->has_pages) && !own && ordinal != CUPOOL_HOST;
     bool fixed = pool->memory == CUPOOL_MEMORY_DEVICE ? own
                  : pool->memory == CUPOOL_MEMORY_HOST ? ordinal == CUPOOL_HOST
                                                       : true;

@@ -74,7 +74,7 @@ typedef struct Pool {
     uint64_t id, bit; /* several may share a bit */
     uint32_t memory, fixed_flags;
     bool unmarked;
-    bool paged;          /* expandable, cached, and of a GPU */
+    bool has_pages;      /* expandable, cached, and of a GPU */
     bool own, relieving; /* own: the device keeps it while it is open */
     CUmemoryPool borrowed;
     cupool_pool_options options; /* the settings in force */

@@ -116,6 +116,13 @@ void lane_wait(Lane lane) {
     DRIVE(cuStreamSynchronize(lane.native));
 }
 
+void lane_synchronize(Lane lane) {
+    if (lane.handle)
+        require(cupool_stream_synchronize(lane.handle));
+    else
+        lane_wait(lane);
+}
+
 void lane_follow(Lane follower, Lane leader, CUevent event) {
     DRIVE(cuEventRecord(event, leader.native));
     DRIVE(cuStreamWaitEvent(follower.native, event, 0));

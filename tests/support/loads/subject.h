@@ -36,7 +36,9 @@ uint64_t subject_peak_reserved(const Subject *subject);
 /* A borrowed lane is one that cupool only wraps. */
 Lane lane_open(const Subject *subject, bool borrowed);
 void lane_close(Lane lane, bool borrowed);
+/* The first is a native sync, and the second is cupool's own where the lane has a handle. */
 void lane_wait(Lane lane);
+void lane_synchronize(Lane lane);
 void lane_follow(Lane follower, Lane leader, CUevent event);
 
 /* The first returns 0 when memory runs out, and the second fails then. */

@@ -21,6 +21,7 @@ class PoolState:
 
     def __init__(self, pool: Handle, pool_id: int) -> None:
         self.collects = True
+        self.found_garbage = False  # in the last collection
         self.callbacks: list[PressureCallback] = []
         self.export: object = None
         self._hook = Handle()
@@ -43,8 +44,10 @@ def _run(pool_id: int, nbytes: int, attempt: int) -> None:
             for callback in tuple(state.callbacks):
                 callback(nbytes, attempt)
         finally:
-            if state.collects:
-                gc.collect()
+            # A full collection is slow, and another can find more only if a callback or a finalizer
+            # has dropped references since the last.
+            if state.collects and (attempt == 0 or state.callbacks or state.found_garbage):
+                state.found_garbage = gc.collect() > 0
     except KeyboardInterrupt:
         # An exception cannot unwind through the native allocation that called this. Raise it again
         # from a timer, by when that call has returned.

@@ -85,7 +85,8 @@ class Allocator final : public CUDAAllocator {
         std::vector<cupool_pool> pools;   // that PyTorch has used there
         MempoolId_t last_ended = no_pool; // of the private pools that had memory
         double fraction = 1;
-        uint64_t own_limit = 0; // the main pool's before any fraction was set, or 0
+        uint64_t own_cap =
+            0; // the main pool's max_reserved_bytes before any fraction was set, or 0
     };
 
     // It guards all below. cupool may run Python's collector, which frees tensors, so the mutex is
@@ -362,7 +363,8 @@ class Allocator final : public CUDAAllocator {
         cupool_pool pool = main_pool(device);
         cupool_pool_info info = info_of(pool);
         cupool_pool_stats stats = stats_of(pool);
-        uint64_t room = memory_of(device).first + stats.reserved_bytes;
+        uint64_t room = std::min<uint64_t>(memory_of(device).first + stats.reserved_bytes,
+                                           info.max_reserved_bytes);
         for (const auto &segment : list(cupool_pool_list_segments, pool))
             if ((segment.flags & CUPOOL_SEGMENT_GRAPH) || segment.idle_bytes < segment.bytes)
                 room -= std::min(room, segment.bytes);
@@ -384,18 +386,19 @@ class Allocator final : public CUDAAllocator {
         std::unique_lock lock(mutex);
         Gpu &state = gpu(device);
         if (state.fraction == 1)
-            state.own_limit = info.limit_bytes;
+            state.own_cap = info.max_reserved_bytes;
         state.fraction = fraction;
-        // A limit of 0 would mean none.
-        uint64_t limit =
-            fraction == 1 ? state.own_limit : std::clamp<uint64_t>(share, 1, state.own_limit);
+        // A cap of 0 would mean none.
+        uint64_t cap =
+            fraction == 1 ? state.own_cap : std::clamp<uint64_t>(share, 1, state.own_cap);
         lock.unlock();
         auto options = sized<cupool_pool_options>();
         options.flags = info.flags;
         options.release_threshold = info.release_threshold;
         options.max_idle_bytes = info.max_idle_bytes;
         options.max_queued_bytes = info.max_queued_bytes;
-        options.limit_bytes = limit;
+        options.limit_bytes = info.limit_bytes;
+        options.max_reserved_bytes = cap;
         options.spill_bytes = info.spill_bytes;
         options.headroom_bytes = info.headroom_bytes;
         options.headroom_ppm = static_cast<uint32_t>(info.headroom_ppm);

@@ -1,0 +1,118 @@
+#include "alloc/shortage.h"
+
+#include "alloc/oom.h"
+#include "alloc/steal.h"
+#include "core/fence.h"
+#include "core/gpu_timeline.h"
+#include "core/pool.h"
+#include "core/pool_stats.h"
+#include "free/drain.h"
+#include "free/reclaim.h"
+#include "free/settle.h"
+
+/* Frees what other pools of the same memory have finished with. Returns whether they had any. */
+static bool trim_rivals(Call *call, Pool *pool) {
+    bool any = false;
+    for (Pool *other = NULL; (other = pool_next_owned(other));) {
+        Device *device = other->device;
+        if (!pool_competes_with(other, pool) || device_check(device))
+            continue;
+        uint64_t before = pool_usage(other).reserved;
+        steal_all_finished(call, other);
+        pool_shed(call, other, UINT64_MAX);
+        drain_retired(call);
+        if (other->provider.ops->remaps &&
+            !DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream)))
+            DEVICE_CALL(device, other->provider.ops->trim(&other->provider, 0));
+        any |= pool_usage(other).reserved < before;
+    }
+    return any;
+}
+
+/* The first remedy, and the end of each wait. Returns whether more waits for the whole GPU. */
+static bool take_finished(Call *call, const Attempt *attempt) {
+    if (!attempt->on_side_stream && call->access == ACCESS_OPEN)
+        stream_query(call->stream);
+    return steal_all_finished(call, attempt->arena->pool);
+}
+
+/* Returns whether it may have made room. */
+static bool apply(Call *call, Attempt *attempt, Remedy remedy) {
+    Pool *pool = attempt->arena->pool;
+    Device *device = pool->device;
+    switch (remedy) {
+    case TAKE_FINISHED:
+        take_finished(call, attempt);
+        return pool->idle_bytes != 0;
+    case TRIM_RIVALS:
+        return attempt->oom_cause != OOM_MAX_RESERVED && trim_rivals(call, pool);
+    case WAIT_FOR_OLDEST:
+        if (!reclaim_oldest(call, pool, attempt->short_epoch))
+            return false;
+        take_finished(call, attempt);
+        attempt->remedy = WAIT_FOR_OLDEST;
+        return true;
+    case WAIT_FOR_GPU:
+        if (!(take_finished(call, attempt) || gpu_is_awaited(device)) || !device_is_gpu(device))
+            return false;
+        /* A fence that is in flight may be older than the memory, and then a second wait follows.
+         */
+        if (gpu_is_fenced(device) && device->gpu.fenced_epoch < attempt->short_epoch)
+            attempt->remedy = WAIT_FOR_GPU;
+        settle_some(call, device);
+        if (gpu_is_fenced(device))
+            attempt->remedy = RECLAIM_ALL;
+        drain_scheduled(call);
+        take_finished(call, attempt);
+        return true;
+    case RECLAIM_ALL:
+        attempt->overshot = false;
+        reclaim(call, pool, true, 0);
+        return true;
+    case RUN_CALLBACKS:
+        break;
+    }
+    return false;
+}
+
+/* A callback may have freed any block, so every remedy is worth trying again afterwards. */
+static bool run_callbacks(Call *call, Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    attempt->remedy = TAKE_FINISHED;
+    if (!pressure_relieve(pool, attempt->bytes, &attempt->pressure) ||
+        !device_ready(call, pool->device))
+        return false;
+    drain_named(call, RETIRE_NONE);
+    return true;
+}
+
+bool shortage_relieve(Call *call, Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    /* A pool's limit counts live bytes, which no wait or trim would lower. */
+    if (attempt->oom_cause == OOM_LIMIT)
+        return run_callbacks(call, attempt);
+    attempt->is_short = true;
+    if (attempt->remedy == TAKE_FINISHED) {
+        if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
+            return run_callbacks(call, attempt);
+        attempt->short_epoch = device_next_epoch(pool->device);
+        pool->retries++;
+    }
+    /* Each try would take the pool further past its bounds, until it has been trimmed. */
+    if (attempt->overshot && attempt->remedy < RECLAIM_ALL)
+        attempt->remedy = RECLAIM_ALL;
+    while (attempt->remedy < RUN_CALLBACKS && device_ready(call, pool->device))
+        if (apply(call, attempt, attempt->remedy++))
+            return device_ready(call, pool->device);
+    if (attempt->overshot && !call->status)
+        reclaim(call, pool, false, 0);
+    attempt->overshot = false;
+    return !call->status && run_callbacks(call, attempt);
+}
+
+void shortage_give_up(const Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    Provider *provider = &pool->provider;
+    if (attempt->refused && provider->ops->remaps && !device_check(pool->device))
+        DEVICE_CALL(pool->device, provider->ops->trim(provider, attempt->reserved_before));
+}

@@ -1,0 +1,393 @@
+#include "alloc/steal.h"
+
+#include "base/process.h"
+#include "core/arena.h"
+#include "core/chunk.h"
+#include "core/fence.h"
+#include "core/pool.h"
+#include "core/pool_stats.h"
+#include "core/stream.h"
+#include "free/drain.h"
+#include "free/reclaim.h"
+#include "free/recycle.h"
+#include "free/settle.h"
+#include "free/stream_use.h"
+
+/* ---- Leasing ---- */
+
+uint64_t own_hole_at_edge(const Arena *arena, const Segment *segment, bool at_top) {
+    if (!segment || segment->arena != arena)
+        return 0;
+    const Block *block = at_top ? segment->span.ends.before : segment->span.ends.after;
+    return block->binned ? block_extent(block) : 0;
+}
+
+static uint64_t least_lease(const Arena *arena, Fit fit) {
+    Pool *pool = arena->pool;
+    if (fit.size_class == HEAP_SMALL || stream_standing(arena->stream, true) < STREAM_EXISTS)
+        return MIN_LEASE;
+    bool follows_another = pool->lessee_thread && pool->lessee_thread != thread_serial();
+    pool->lessee_thread = thread_serial();
+    return follows_another ? MIN_THREAD_LEASE : MIN_LEASE;
+}
+
+/* A pool's only stream takes all of the segment, and then never comes back. Any other takes just
+ * what it needs, since the stamp of its next free would spread to the rest. */
+bool lease(Arena *arena, Segment *idle, Fit fit) {
+    const Span *span = &idle->span;
+    uint64_t lack = sub_sat(fit.padded * HEAP_UNIT, own_hole_at_edge(arena, idle->lower, true));
+    uint64_t bytes = min_u64(max_u64(lack, least_lease(arena, fit)), span->bytes);
+    bool is_alone = arena->pool->arena_count == 1 && !arena->graph_heap;
+    if (is_alone || span->size_class == HEAP_WHOLE)
+        bytes = span->bytes;
+    Segment *segment = segment_take(idle, span->base, span->base + bytes);
+    if (segment) {
+        arena_adopt(arena, segment, 0);
+        ebb_after_taking(arena);
+    }
+    return segment != NULL;
+}
+
+/* Under table_lock. A graph heap could not reuse the parts of a whole chunk. */
+static Segment *find_idle(const Attempt *attempt) {
+    Block *hole = holes_find(attempt->arena->pool->idle, attempt->fit);
+    bool will_do = hole && !(attempt->arena->graph_heap && hole->span->size_class == HEAP_WHOLE);
+    return will_do ? segment_of(hole->span) : NULL;
+}
+
+static Block *carve(const Attempt *attempt) {
+    Heap *heap = &attempt->arena->heap;
+    Block *block = heap_alloc(heap, attempt->bytes, attempt->alignment);
+    if (!block && holes_find(heap->bins, attempt->fit))
+        block = heap_alloc(heap, attempt->bytes, attempt->alignment);
+    return block;
+}
+
+/* Under table_lock: an idle segment that makes a fit with the arena's holes beside it, or null. */
+static Segment *find_idle_between(const Attempt *attempt) {
+    const Arena *arena = attempt->arena;
+    uint32_t looks = MAX_LOOKED;
+    BINS_FOR_EACH(hole, &arena->pool->idle[attempt->fit.size_class]) {
+        Segment *idle = segment_of(hole->span);
+        uint64_t bytes = own_hole_at_edge(arena, idle->lower, true) + idle->span.bytes +
+                         own_hole_at_edge(arena, idle->higher, false);
+        if (bytes >= attempt->fit.padded * HEAP_UNIT)
+            return idle;
+        if (!--looks)
+            break;
+    }
+    return NULL;
+}
+
+Block *take_fit_and_lock(Call *call, Attempt *attempt) {
+    Arena *arena = attempt->arena;
+    if (attempt->origin != ORIGIN_HEAP || call->status)
+        return NULL;
+    lock_take(&arena->stream->lock);
+    bool ok = heap_prepare(&arena->heap);
+    Block *block = ok ? carve(attempt) : NULL;
+    if (!block && ok && arena->pool->idle_bytes) {
+        lock_take(&table_lock);
+        Segment *idle = find_idle(attempt);
+        idle = idle ? idle : find_idle_between(attempt);
+        ok = !idle || lease(arena, idle, attempt->fit);
+        lock_drop(&table_lock);
+        block = idle && ok ? carve(attempt) : NULL;
+    }
+    if (!block)
+        lock_drop(&arena->stream->lock);
+    if (!ok)
+        (void)FAIL_NO_RECORD(call);
+    return block;
+}
+
+static bool is_others(const Segment *segment, const Arena *arena) {
+    return segment && segment->arena && segment->arena != arena;
+}
+
+void take_back_holes(Arena *arena) {
+    lock_take(&table_lock);
+    for (HeapClass size_class = HEAP_SMALL; size_class <= HEAP_LARGE; size_class++) {
+        BINS_FOR_EACH(hole, &arena->pool->idle[size_class]) {
+            Segment *idle = segment_of(hole->span);
+            bool adjoins =
+                (idle->lower && idle->lower->arena) || (idle->higher && idle->higher->arena);
+            if (adjoins && !is_others(idle->lower, arena) && !is_others(idle->higher, arena) &&
+                heap_prepare(&arena->heap))
+                arena_adopt(arena, segment_take(idle, idle->span.base, span_end(&idle->span)), 0);
+        }
+    }
+    lock_drop(&table_lock);
+}
+
+/* ---- Asking the donors ---- */
+
+static uint64_t calls_of(const Arena *arena) {
+    return arena->alloc_count + arena->free_count;
+}
+
+/* Under the stream's lock: takes what the donor has finished with, and returns whether it has any
+ * more. Its pending blocks count, since they become holes when its stream has passed them. */
+static bool collect(Call *call, Arena *arena) {
+    Stream *stream = arena->stream;
+    pending_blocks_collect(call, stream);
+    stream_update_drain_state(stream);
+    arena_yield(call, arena, MAX_LOOKED);
+    bool has_more = arena->heap.free_bytes || (arena->host_visible && stream->pending_blocks.first);
+    if (!has_more)
+        WITH_LOCK (&table_lock)
+            arena_set_donor(arena, false);
+    return has_more;
+}
+
+/* Moves the first donor to the back of the list, and adds it to the call's if it has more to give.
+ * No arena ends while registry_lock is held. */
+static void ask_next(Call *call, Pool *pool, const Arena *asker, Donors *donors) {
+    lock_take(&registry_lock);
+    lock_take(&table_lock);
+    Arena *arena = CONTAINER_OF(Arena, donor_link, pool->donors.first);
+    if (arena)
+        list_move(&pool->donors, &pool->donors, &arena->donor_link);
+    lock_drop(&table_lock);
+    if (arena && arena != asker) {
+        lock_take(&arena->stream->lock);
+        if (collect(call, arena)) {
+            arena->refs++;
+            donors->all[donors->count++] = (struct Donor){arena, calls_of(arena), false};
+        }
+        lock_drop(&arena->stream->lock);
+    }
+    lock_drop(&registry_lock);
+}
+
+/* Sees to a fence after the donor's holes. A stream that may be gone gets it at the next call that
+ * names it, and a framework's holes need the GPU's. */
+static void fence_donor(struct Donor *donor) {
+    Stream *stream = donor->arena->stream;
+    if (pool_is_unmarked(donor->arena->pool) || device_check(stream->device))
+        return;
+    fences_poll(stream);
+    donor->is_fenced = fence_record_unnamed(stream);
+    WITH_LOCK (&stream->lock)
+        if (stream_standing(stream, false) == STREAM_IF_NAMED && !stream->fences.first)
+            stream_want(stream, stream->device->epoch);
+}
+
+/* Returns whether a fence that the call has recorded is still in flight. A donor that has allocated
+ * or freed since it was asked is in use on another thread, and would only take its holes back. So
+ * it keeps them, unless there is no other room. */
+static bool collect_again(Call *call, Donors *donors) {
+    bool any_in_flight = false;
+    for (struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++) {
+        Stream *stream = donor->arena->stream;
+        if (donor->is_fenced)
+            fences_poll(stream);
+        lock_take(&stream->lock);
+        bool may_take = donors->is_short || calls_of(donor->arena) == donor->calls;
+        if (may_take)
+            collect(call, donor->arena);
+        donor->is_fenced &= may_take && stream->fences.first;
+        lock_drop(&stream->lock);
+        any_in_flight |= donor->is_fenced;
+    }
+    return any_in_flight;
+}
+
+/* It takes the donors that were not asked to be like those that were. */
+static Stranded add_up(const Donors *donors) {
+    Stranded sum = {0};
+    for (const struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++) {
+        const Arena *arena = donor->arena;
+        lock_take(&arena->stream->lock);
+        uint64_t bytes = arena->heap.free_bytes * (donors->count + donors->unasked) / donors->count;
+        Standing standing = stream_standing(arena->stream, false);
+        sum.bytes += bytes;
+        sum.gpu_bytes += standing < STREAM_EXISTS || pool_is_unmarked(arena->pool) ? bytes : 0;
+        sum.unreachable_bytes += standing == STREAM_OUT_OF_REACH ? bytes : 0;
+        sum.dead_bytes += arena->stream->abandoned ? bytes : 0;
+        lock_drop(&arena->stream->lock);
+    }
+    return sum;
+}
+
+/* Whether there is a fit to take. With no attempt, the caller wants all that it can get. */
+static bool has_idle_fit(const Attempt *attempt) {
+    bool found = false;
+    if (attempt && attempt->arena->pool->idle_bytes)
+        WITH_LOCK (&table_lock)
+            found = find_idle(attempt) != NULL;
+    return found;
+}
+
+/* Asks the next donors, until one of them gives a fit if there is an attempt. */
+static void ask(Call *call, Pool *pool, const Attempt *attempt, Donors *donors) {
+    while (donors->unasked && donors->count < MAX_ASKED) {
+        donors->unasked--;
+        ask_next(call, pool, attempt ? attempt->arena : NULL, donors);
+        if (has_idle_fit(attempt))
+            return;
+    }
+    for (struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++)
+        fence_donor(donor);
+    uint64_t deadline = donors->count ? os_now_ns() + STEAL_POLL_NS : 0;
+    while (collect_again(call, donors) && !has_idle_fit(attempt) && os_now_ns() < deadline)
+        continue;
+}
+
+void steal_from_predecessor(Call *call, const Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    if (attempt->origin != ORIGIN_HEAP || !pool->idle_bytes || !pool->donor_count)
+        return;
+    lock_take(&table_lock);
+    Link *last = attempt->arena->is_donor || attempt->arena->graph_heap ? NULL : pool->donors.last;
+    if (last) {
+        list_remove(&pool->donors, last);
+        list_prepend(&pool->donors, last);
+    }
+    lock_drop(&table_lock);
+    Donors donors = {.unasked = last != NULL};
+    ask(call, pool, NULL, &donors);
+    donors_release(call, &donors);
+}
+
+void donors_release(Call *call, Donors *donors) {
+    while (donors->count) {
+        Arena *arena = donors->all[--donors->count].arena;
+        WITH_LOCK (&arena->stream->lock)
+            arena_drop_ref(call, arena);
+    }
+}
+
+/* Under a framework even the arena's own free chunks go back only after the GPU. */
+static uint64_t own_gpu_bytes(Arena *arena) {
+    uint64_t bytes = 0;
+    if (pool_is_unmarked(arena->pool) && !arena->graph_heap)
+        WITH_LOCK (&arena->stream->lock)
+            HEAP_FOR_EACH_IDLE (span, &arena->heap)
+                if (segment_is_chunk(segment_of(span)) &&
+                    !arena_has_finished(arena, span->ends.after->epoch))
+                    bytes += span->bytes;
+    return bytes;
+}
+
+/* Under its lock: a hole of an arena that fits, or null. */
+static Block *find_in(Arena *arena, const Attempt *attempt) {
+    heap_flush(&arena->heap);
+    return holes_find(arena->heap.bins, attempt->fit);
+}
+
+static bool has_fit(const Attempt *attempt) {
+    bool found = false;
+    if (attempt->origin == ORIGIN_HEAP)
+        WITH_LOCK (&attempt->arena->stream->lock)
+            found = find_in(attempt->arena, attempt) || has_idle_fit(attempt);
+    return found;
+}
+
+bool steal_finished(Call *call, Attempt *attempt, Donors *donors) {
+    Arena *arena = attempt->arena;
+    Pool *pool = arena->pool;
+    if (attempt->origin == ORIGIN_HEAP) {
+        /* Memory changes hands here, and summing keeps the bound on the pool's peak close. */
+        if (pool->arena_count > 1 && pool->arena_count <= MAX_LOOKED)
+            pool_live_bytes(pool);
+        donors->unasked = pool->donor_count;
+        donors->is_short = attempt->is_short;
+        ask(call, pool, attempt, donors);
+        if (has_idle_fit(attempt))
+            return true;
+    }
+    Stranded stranded = add_up(donors);
+    attempt->stranded_bytes = stranded.bytes;
+    stranded.gpu_bytes += own_gpu_bytes(arena);
+    if (!settle_before_growth(call, pool, attempt->bytes, stranded, attempt->is_short))
+        return false;
+    drain_scheduled(call);
+    collect_again(call, donors);
+    return has_fit(attempt);
+}
+
+bool steal_all_finished(Call *call, Pool *pool) {
+    bool needs_gpu = false;
+    for (Donors donors = {.unasked = pool->donor_count, .is_short = true}; donors.unasked;) {
+        ask(call, pool, NULL, &donors);
+        for (const struct Donor *donor = donors.all; donor < donors.all + donors.count; donor++)
+            WITH_LOCK (&donor->arena->stream->lock)
+                arena_yield(call, donor->arena, UINT32_MAX);
+        needs_gpu |= add_up(&donors).gpu_bytes != 0;
+        donors_release(call, &donors);
+    }
+    return needs_gpu;
+}
+
+/* ---- Stealing with a wait on the GPU ---- */
+
+/* Moves a fit whose stamp the arena's stream now follows from a donor to the arena. The stream has
+ * had to wait anyway, so it gets all of the hole. */
+static void move_fit(Call *call, Arena *donor, const Attempt *attempt, uint64_t epoch) {
+    Arena *arena = attempt->arena;
+    Segment *segment = NULL;
+    lock_take(&donor->stream->lock);
+    Block *hole = find_in(donor, attempt);
+    if (hole && hole->epoch <= epoch) {
+        uint64_t start = block_address(hole);
+        Block *block = heap_take(&donor->heap, hole, start, start + block_extent(hole));
+        WITH_LOCK (&table_lock)
+            segment = arena_cut(call, block);
+    }
+    lock_drop(&donor->stream->lock);
+    if (!segment)
+        return;
+    lock_take(&arena->stream->lock);
+    bool is_prepared = heap_prepare(&arena->heap);
+    if (is_prepared)
+        WITH_LOCK (&table_lock)
+            arena_adopt(arena, segment, arena->stream->device->epoch);
+    lock_drop(&arena->stream->lock);
+    /* With no record for the hole, nothing could remember its stamp. */
+    if (!is_prepared && (!stream_wait(arena->stream) || arena->stream->device->lost))
+        WITH_LOCK (&table_lock)
+            segment_put(segment, PLACE_IDLE);
+}
+
+static void steal_oldest_hole(Call *call, const Attempt *attempt, const Donors *donors) {
+    Arena *oldest = NULL;
+    uint64_t epoch = UINT64_MAX;
+    for (const struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++) {
+        lock_take(&donor->arena->stream->lock);
+        const Block *hole = find_in(donor->arena, attempt);
+        if (hole && hole->epoch < epoch) {
+            oldest = donor->arena;
+            epoch = hole->epoch;
+        }
+        lock_drop(&donor->arena->stream->lock);
+    }
+    if (oldest && (pool_is_unmarked(oldest->pool) ? stream_try_follow_gpu(call, epoch)
+                                                  : stream_try_follow(call, oldest->stream, epoch)))
+        move_fit(call, oldest, attempt, epoch);
+}
+
+void steal_queued(Call *call, const Attempt *attempt, const Donors *donors) {
+    Arena *arena = attempt->arena;
+    Pool *pool = arena->pool;
+    uint64_t cap = pool->max_queued_bytes;
+    if (arena->host_visible || !arena->stream->native) {
+        while (pool->queued_bytes > cap && !has_fit(attempt) &&
+               reclaim_oldest(call, pool, UINT64_MAX))
+            continue;
+        return;
+    }
+    /* A framework's program expects no stream to wait for another unless it has said so. */
+    if (pool->queued_bytes + add_up(donors).bytes <= cap || attempt->on_side_stream ||
+        arena->graph_heap || (pool_is_unmarked(pool) && cap == pool_default_max_queued(pool)))
+        return;
+    if (pool->queued_bytes)
+        drain_awaited(call, true);
+    if (has_fit(attempt) || pool->queued_bytes + add_up(donors).bytes <= cap)
+        return;
+    steal_oldest_hole(call, attempt, donors);
+    if (!has_fit(attempt) && stream_uses_overtake(call, pool))
+        drain_named(call, RETIRE_NONE);
+    if (!has_fit(attempt) && pool->queued_bytes > cap && gpu_queue_overtake(call, pool))
+        drain_named(call, RETIRE_NONE);
+}

@@ -1,0 +1,56 @@
+/* Serving a request from memory that the pool already has.
+ *
+ * A hole stays with the stream that freed it, which may reuse it at once and with no shared lock.
+ * Its stamp says when another stream may have it. A stream that has no fit of its own leases from
+ * the pool's idle memory, and refills that by asking the donors, which are the arenas that may have
+ * holes. Each call asks only a few of them, going round the list. */
+#pragma once
+
+#include "alloc/attempt.h"
+
+/* The donors that a call has asked, and whose holes it could not have yet. */
+typedef struct Donors {
+    struct Donor {
+        Arena *arena;   /* holds a ref */
+        uint64_t calls; /* how many allocations and frees it had made when it was asked */
+        bool is_fenced; /* by this call */
+    } all[MAX_ASKED];
+    uint32_t count, unasked;
+    bool is_short; /* there is no other room */
+} Donors;
+
+/* An arena that has no holes is usually starting work that another stream has just finished. If it
+ * chose among the idle memory without that stream's holes, its blocks would scatter. So this
+ * collects those of the donor that last took memory. */
+void steal_from_predecessor(Call *call, const Attempt *attempt);
+
+/* Takes a fit from the arena's own holes, or else from the pool's idle memory. */
+Block *take_fit_and_lock(Call *call, Attempt *attempt);
+
+/* Collects the holes that other streams have finished with, and fences those that it is unsure of.
+ * Returns whether there is now a fit to take. donors starts as zero. */
+bool steal_finished(Call *call, Attempt *attempt, Donors *donors);
+
+/* If more than max_queued_bytes is waiting, this gives the arena the oldest of that, and makes the
+ * call's stream wait on the GPU until it is safe. The host waits only for memory that it can touch.
+ */
+void steal_queued(Call *call, const Attempt *attempt, const Donors *donors);
+
+void donors_release(Call *call, Donors *donors);
+
+/* Moves to the pool's idle memory every hole that its streams have finished with. Returns whether
+ * others wait for the whole GPU. */
+bool steal_all_finished(Call *call, Pool *pool);
+
+/* Under the stream's lock, after a shortage: takes back the idle segments that lie among the
+ * arena's own blocks. It would otherwise split a large hole of its own where one of those fits
+ * better. */
+void take_back_holes(Arena *arena);
+
+/* Under table_lock, and the arena's stream's: the size of the hole that the arena has at one edge
+ * of a segment, which may be null or another's. */
+uint64_t own_hole_at_edge(const Arena *arena, const Segment *segment, bool at_top);
+
+/* Under the same locks, and after heap_prepare: gives the arena what a request needs of an idle
+ * segment. */
+bool lease(Arena *arena, Segment *idle, Fit fit);

@@ -1,0 +1,222 @@
+#include "core/chunk.h"
+
+#include "core/address_map.h"
+#include "core/pool.h"
+#include "core/segment.h"
+
+#include <stdlib.h>
+
+/* ---- Chunks ---- */
+
+static void chunk_free(Chunk *chunk, const Span *span) {
+    free((void *)span->starts);
+    free((void *)chunk->labels);
+    free(chunk);
+}
+
+Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_range) {
+    Span span = span_of_chunk(base, plan.bytes, plan.size_class);
+    Segment *segment = NULL;
+    Chunk *chunk = malloc(sizeof *chunk);
+    if (chunk) {
+        *chunk = (Chunk){.bytes = plan.bytes, .is_range = is_range};
+        span.starts = calloc(span_granules(&span), sizeof(Block *));
+    }
+    lock_take(&registry_lock);
+    lock_take(&table_lock);
+    if (span.starts && (segment = segment_new_record(pool, ORIGIN_HEAP))) {
+        segment->chunk = chunk;
+        segment->span = span;
+        address_map_add(segment);
+        if (!is_range)
+            chunk_count_in(segment);
+        pool->refs++;
+    }
+    lock_drop(&table_lock);
+    lock_drop(&registry_lock);
+    if (!segment && chunk)
+        chunk_free(chunk, &span);
+    if (!segment)
+        (void)FAIL_NO_RECORD(call);
+    return segment;
+}
+
+void chunk_vacate(Segment *segment) {
+    Pool *pool = segment->pool;
+    Chunk *chunk = segment->chunk;
+    lock_take(&table_lock);
+    segment = segment_put(segment, PLACE_GAP);
+    Span span = segment->span;
+    bool ends = span.bytes == chunk->bytes;
+    if (ends)
+        segment_end_record(segment_take(segment, span.base, span_end(&span)));
+    lock_drop(&table_lock);
+    if (!ends)
+        return;
+    if (chunk->is_range)
+        pool->provider.ops->release_range(&pool->provider, span.base);
+    chunk_free(chunk, &span);
+    pool_drop_ref(pool);
+}
+
+static uint64_t bytes_of_size(const Pool *pool, bool is_large) {
+    uint64_t small = pool->chunk_bytes[HEAP_SMALL];
+    return is_large ? pool_chunk_bytes(pool) - small : small;
+}
+
+void chunk_count_in(const Segment *segment) {
+    Pool *pool = segment->pool;
+    bool is_large = segment->span.size_class != HEAP_SMALL;
+    pool->chunk_bytes[segment->span.size_class] += segment->span.bytes;
+    pool->peak_bytes[is_large] = max_u64(pool->peak_bytes[is_large], bytes_of_size(pool, is_large));
+}
+
+void chunk_count_out(const Segment *segment) {
+    Pool *pool = segment->pool;
+    bool is_large = segment->span.size_class != HEAP_SMALL;
+    pool->chunk_bytes[segment->span.size_class] -= segment->span.bytes;
+    if (!bytes_of_size(pool, is_large))
+        pool->peak_bytes[is_large] = min_u64(pool->peak_bytes[is_large], MIN_CHUNK);
+}
+
+/* ---- Neighbours ---- */
+
+static void chain(Segment *lower, Segment *higher) {
+    if (lower)
+        lower->higher = higher;
+    if (higher)
+        higher->lower = lower;
+}
+
+Segment *segment_clone(const Segment *segment) {
+    Segment *clone = segment_new_record(segment->pool, ORIGIN_HEAP);
+    if (!clone)
+        return NULL;
+    const Span *span = &segment->span;
+    clone->stream = segment->stream;
+    clone->arena = segment->arena;
+    clone->chunk = segment->chunk;
+    clone->span = span_of_chunk(span->chunk_base, segment->chunk->bytes, span->size_class);
+    clone->span.starts = span->starts;
+    return clone;
+}
+
+void segment_insert(Segment *segment, Segment *clone) {
+    if (clone->span.base < segment->span.base) {
+        chain(segment->lower, clone);
+        chain(clone, segment);
+    } else {
+        chain(clone, segment->higher);
+        chain(segment, clone);
+    }
+    address_map_update(segment);
+    address_map_update(clone);
+}
+
+void segment_absorb(Segment *kept, Segment *gone) {
+    chain(gone->lower, gone->higher);
+    segment_end_record(gone);
+    address_map_update(kept);
+}
+
+/* ---- Places ---- */
+
+static void enter(Segment *segment, Place place) {
+    Pool *pool = segment->pool;
+    segment->place = place;
+    if (place == PLACE_GAP) {
+        list_append(&pool->gaps, &segment->link);
+        return;
+    }
+    segment->single.units = (uint32_t)(segment->span.bytes >> HEAP_UNIT_SHIFT);
+    bins_insert(&pool->idle[segment->span.size_class], &segment->single);
+    pool->idle_bytes += segment->span.bytes;
+    if (segment_is_chunk(segment))
+        list_append(&pool->idle_chunks, &segment->link);
+}
+
+static void leave(Segment *segment) {
+    Pool *pool = segment->pool;
+    if (segment->place == PLACE_GAP) {
+        list_remove(&pool->gaps, &segment->link);
+    } else {
+        bins_remove(&pool->idle[segment->span.size_class], &segment->single);
+        pool->idle_bytes -= segment->span.bytes;
+        if (segment_is_chunk(segment))
+            list_remove(&pool->idle_chunks, &segment->link);
+    }
+    segment->place = PLACE_OTHER;
+}
+
+/* Splits the addresses from start up to end off one end of a segment, as a new one in a place. */
+static bool split_off(Segment *segment, uint64_t start, uint64_t end, Place place) {
+    Segment *part = start < end ? segment_clone(segment) : NULL;
+    if (!part)
+        return start == end;
+    part->span.base = start;
+    part->span.bytes = end - start;
+    segment->span.base += start == segment->span.base ? end - start : 0;
+    segment->span.bytes -= end - start;
+    segment_insert(segment, part);
+    enter(part, place);
+    return true;
+}
+
+Segment *segment_take(Segment *segment, uint64_t start, uint64_t end) {
+    ASSERT_LOCKED(&table_lock);
+    Place place = segment->place;
+    leave(segment);
+    if (split_off(segment, segment->span.base, start, place) &&
+        split_off(segment, end, span_end(&segment->span), place))
+        return segment;
+    segment_put(segment, place);
+    return NULL;
+}
+
+Segment *segment_put(Segment *segment, Place place) {
+    ASSERT_LOCKED(&table_lock);
+    Segment *neighbours[] = {segment->lower, segment->higher};
+    for (int i = 0; i < 2; i++) {
+        Segment *other = neighbours[i];
+        if (!other || other->place != place)
+            continue;
+        leave(other);
+        segment->span.base = min_u64(segment->span.base, other->span.base);
+        segment->span.bytes += other->span.bytes;
+        segment_absorb(segment, other);
+    }
+    address_map_update(segment);
+    enter(segment, place);
+    return segment;
+}
+
+/* ---- Retiring ---- */
+
+uint64_t idle_retire(Segment *segment, uint64_t wanted_bytes, List *retired) {
+    Provider *provider = &segment->pool->provider;
+    uint64_t start = segment->span.base;
+    uint64_t end = span_end(&segment->span);
+    bool can_go = segment->chunk->is_range
+                      ? provider->ops->narrow(provider, &start, &end, wanted_bytes)
+                      : segment_is_chunk(segment);
+    if (!can_go || !(segment = segment_take(segment, start, end)))
+        return 0;
+    chunk_count_out(segment);
+    list_append(retired, &segment->link);
+    return end - start;
+}
+
+uint64_t pool_retire_idle(Pool *pool, uint64_t wanted_bytes, uint32_t looks, List *retired) {
+    uint64_t bytes = 0;
+    while (bytes < wanted_bytes && pool->idle_chunks.first)
+        bytes += idle_retire(LIST_FIRST(Segment, &pool->idle_chunks), wanted_bytes, retired);
+    BINS_FOR_EACH(hole, &pool->idle[HEAP_LARGE]) {
+        if (bytes >= wanted_bytes || !looks || block_extent(hole) < MIN_CHUNK ||
+            !pool->provider.ops->narrow)
+            break;
+        uint64_t more = idle_retire(segment_of(hole->span), wanted_bytes - bytes, retired);
+        looks -= !more;
+        bytes += more;
+    }
+    return bytes;
+}

@@ -1,0 +1,456 @@
+/* Any hole serves any stream. */
+#include "loads/streams.h"
+#include "loads/turns.h"
+#include "rig.h"
+
+static Subject start(const Rig *rig) {
+    native_enter();
+    return subject_start(rig->device);
+}
+
+static void stop(Subject *subject) {
+    subject_stop(subject);
+    native_leave();
+}
+
+static uint64_t driver_allocations(void) {
+    return cu.sim->calls("cuMemAllocFromPoolAsync") + cu.sim->calls("cuMemCreate");
+}
+
+/* ---- Streams that have finished ---- */
+
+GPU_TEST(stealing, streams_that_finish_in_turn_reserve_what_one_of_them_does) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    const Turns all[] = {{8, 300 * MIB, true, true},
+                         {64, 200 * MIB, false, true},
+                         {2, 70 * MIB, false, true},
+                         {32, 9 * MIB, false, true}};
+    for (int i = 0; i < 4; i++) {
+        Turns alone = all[i];
+        alone.streams = 1;
+        uint64_t budget = load_turns(&subject, rig_subject_kind(), alone) / 10 * 11;
+        CHECK(load_turns(&subject, rig_subject_kind(), all[i]) <= budget);
+    }
+    stop(&subject);
+}
+
+GPU_TEST(stealing, streams_with_one_block_each_reserve_what_one_stream_with_all_of_them_does) {
+    Subject subject = start(rig);
+    cupool_ptr blocks[32];
+    for (int i = 0; i < 32; i++)
+        blocks[i] = raw_on(rig, rig->a, MIB);
+    uint64_t budget = stats_of(rig->pool).reserved_bytes;
+    CHECK(load_one_block_each(&subject, rig_subject_kind(), 32, MIB) <= budget);
+    for (int i = 0; i < 32; i++)
+        OK(cupool_free(blocks[i], 0));
+    stop(&subject);
+}
+
+GPU_TEST(stealing, a_result_that_outlives_its_stream_pins_only_itself) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    const uint64_t sizes[] = {4 * KIB, 100 * KIB, MIB};
+    for (int i = 0; i < 3; i++) {
+        subject_open(&subject, rig_subject_kind());
+        load_results(&subject, 500, sizes[i]);
+        CHECK(subject_peak_reserved(&subject) <= 500 * sizes[i] + 128 * MIB);
+        subject_close(&subject);
+    }
+    stop(&subject);
+}
+
+GPU_TEST(stealing, jobs_on_many_streams_leave_as_much_room_as_on_one) {
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    Subject subject = start(rig);
+    double shares[2];
+    for (int i = 0; i < 2; i++) {
+        subject_open(&subject, rig_subject_kind());
+        shares[i] = load_jobs(&subject, i ? 64 : 1, 128);
+        subject_close(&subject);
+    }
+    /* The last blocks are a 32nd of the room each. */
+    CHECK(shares[1] >= shares[0] - 0.04 && shares[1] >= 0.9);
+    stop(&subject);
+    drop_ballast(ballast);
+}
+
+GPU_TEST(stealing, borrowed_streams_that_fall_idle_hold_a_few_buffers_between_them) {
+    need_cache(rig);
+    need_context_events(rig);
+    enum { STREAMS = 40 };
+    cupool_stream streams[STREAMS];
+    CUstream natives[STREAMS];
+    for (int i = 0; i < STREAMS; i++) {
+        streams[i] = borrow(rig, natives[i] = new_native_stream(), 0);
+        cupool_buffer buffer = buffer_on(rig, streams[i], 64 * MIB);
+        set_bytes(address_of(buffer), 1, KIB, streams[i]);
+        NATIVE(cuStreamSynchronize(natives[i]));
+        OK(cupool_release(buffer));
+    }
+    CHECK(stats_of(rig->pool).peak_reserved_bytes <= 3 * (64 * MIB));
+    for (int i = 0; i < STREAMS; i++) {
+        OK(cupool_release(streams[i]));
+        NATIVE(cuStreamDestroy(natives[i]));
+    }
+    OK(cupool_pool_trim(rig->pool, 0));
+}
+
+/* A wait for the whole GPU would hang here. */
+GPU_TEST(stealing, finalizers_on_borrowed_streams_need_no_wait_for_a_stalled_stream) {
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(8 * GIB);
+    Subject subject = start(rig);
+    subject_open(&subject, rig_subject_kind());
+    /* Loading a kernel would wait for that stream too. */
+    load_collected(&subject, (Collected){.streams = 1, .requests = 3, .max_bytes = GIB});
+    hold(native_of(rig->a));
+    load_collected(&subject, (Collected){.streams = 4, .requests = 400, .max_bytes = 2 * GIB});
+    CHECK(subject_peak_reserved(&subject) <= 4 * GIB);
+    open_gate();
+    subject_close(&subject);
+    stop(&subject);
+    drop_ballast(ballast);
+}
+
+GPU_TEST(stealing, a_hole_passes_to_another_stream_with_no_call_to_allocate) {
+    need_simulator();
+    need_cache(rig);
+    cupool_ptr pin = raw_on(rig, rig->a, 20 * MIB);
+    OK(cupool_free(raw_on(rig, rig->a, 30 * MIB), 0));
+    cupool_ptr second_pin = raw_on(rig, rig->a, MIB);
+    OK(cupool_free(pin, 0));
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    uint64_t reserved = stats_of(rig->pool).reserved_bytes;
+    uint64_t calls = driver_allocations() + cu.sim->calls("cuMemUnmap");
+    cupool_buffer taken = buffer_on(rig, rig->b, 20 * MIB);
+    EQUAL(driver_allocations() + cu.sim->calls("cuMemUnmap"), calls);
+    EQUAL(stats_of(rig->pool).reserved_bytes, reserved);
+
+    /* The block knows its own stream, whichever had the memory before. */
+    cupool_stream own;
+    OK(cupool_buffer_get_stream(taken, &own));
+    CHECK(native_of(own) == native_of(rig->b));
+    OK(cupool_release(own));
+    OK(cupool_release(taken));
+    OK(cupool_free(second_pin, 0));
+}
+
+GPU_TEST(stealing, a_block_that_has_gone_back_to_the_pool_is_still_known_to_be_freed) {
+    need_cache(rig);
+    cupool_stream stream;
+    cupool_buffer buffer;
+    OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &stream));
+    cupool_ptr kept = raw_on(rig, stream, 100);
+    cupool_ptr gone = raw_on(rig, stream, 100);
+    OK(cupool_free(gone, 0));
+    OK(cupool_stream_synchronize(stream));
+    OK(cupool_release(stream));
+    FAILS(cupool_free(gone, 0), INVALID_POINTER, "already freed");
+    FAILS(cupool_fill(gone, 1, 1, 100, rig->a, 0), INVALID_POINTER, "already freed");
+    FAILS(cupool_buffer_wrap(gone, 100, rig->a, CUPOOL_OWNED, &buffer), INVALID_POINTER,
+          "already freed");
+    OK(cupool_free(kept, 0));
+}
+
+/* ---- Streams that have not ---- */
+
+GPU_TEST(stealing, streams_in_turn_with_no_sync_stay_within_their_budget) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    size_t free_now;
+    size_t total;
+    DRIVE(cuMemGetInfo(&free_now, &total));
+    for (int named = 0; named < 2; named++) {
+        Turns turns = {.streams = 128, .bytes = total / 256, .named = named};
+        uint64_t budget = named && !is_expandable(rig)
+                              ? turns.bytes / 2 * 3 + 64 * MIB
+                              : info_of(rig->pool).max_queued_bytes + total / 32;
+        CHECK(load_turns(&subject, rig_subject_kind(), turns) <= budget);
+    }
+    stop(&subject);
+}
+
+GPU_TEST(stealing, a_stream_runs_while_five_others_are_stalled_with_their_memory_free) {
+    need_cache(rig);
+    cupool_stream streams[6];
+    for (int i = 0; i < 6; i++) {
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));
+        if (i < 5)
+            hold(native_of(streams[i]));
+        cupool_ptr ptr = raw_on(rig, streams[i], 200 * MIB);
+        set_bytes(ptr, 1, KIB, streams[i]);
+        OK(cupool_free(ptr, 0));
+    }
+    NATIVE(cuStreamSynchronize(native_of(streams[5])));
+    CHECK(!gate_is_open());
+    open_gate();
+    for (int i = 0; i < 6; i++)
+        OK(cupool_release(streams[i]));
+}
+
+GPU_TEST(stealing, a_borrowed_stream_for_each_request_leaves_a_bounded_amount) {
+    need_cache(rig);
+    Subject subject = start(rig);
+    for (int named = 0; named < 2; named++) {
+        subject_open(&subject, rig_subject_kind());
+        for (uint32_t i = 0; i < 400; i++)
+            load_request(&subject, i, named);
+        /* Before CUDA 12.5 the GPU cannot be fenced, and only a wait brings the memory back. */
+        CHECK(subject_peak_reserved(&subject) <= (named                     ? 64 * MIB
+                                                  : has_context_events(rig) ? 128 * MIB
+                                                                            : 576 * MIB));
+        subject_close(&subject);
+    }
+    stop(&subject);
+}
+
+static void churn(const Rig *rig, cupool_stream stream, uint64_t bytes, int times) {
+    while (times--)
+        OK(cupool_free(raw_on(rig, stream, bytes), stream));
+}
+
+GPU_TEST(stealing, a_stream_that_keeps_coming_back_keeps_its_chunks) {
+    need_driver_pool();
+    need_simulator();
+    need_cache(rig);
+    churn(rig, rig->a, 100 * MIB, 2);
+    uint64_t calls = driver_allocations();
+    churn(rig, rig->a, 100 * MIB, 100);
+    EQUAL(driver_allocations(), calls);
+
+    /* Once the pool has grown by much, what it has learned no longer counts. */
+    churn(rig, rig->b, 200 * MIB, 1);
+    cupool_ptr ptr = raw_on(rig, rig->a, 300 * MIB);
+    OK(cupool_free(ptr, rig->a));
+    CHECK(!driver_knows(ptr));
+}
+
+GPU_TEST(stealing, streams_that_alternate_keep_their_small_heaps) {
+    need_simulator();
+    need_cache(rig);
+    uint64_t calls = 0;
+    for (int turn = 0; turn < 100; turn++) {
+        calls = turn == 10 ? driver_allocations() : calls;
+        churn(rig, turn % 2 ? rig->a : rig->b, turn % 4 < 2 ? KIB : MIB, 1);
+    }
+    EQUAL(driver_allocations(), calls);
+}
+
+/* An expandable pool grows in steps. */
+static bool has_reserved(const Rig *rig, uint64_t bytes) {
+    return stats_of(rig->pool).reserved_bytes - bytes <= (is_expandable(rig) ? bytes / 8 : 0);
+}
+
+GPU_TEST(stealing, a_growing_stream_gets_what_another_has_finished_with_unasked) {
+    need_cache(rig);
+    uint64_t bytes = 64 * MIB;
+    cupool_ptr idle = raw_on(rig, rig->a, bytes);
+    cupool_ptr grown[3];
+    hold(native_of(rig->a));
+    set_bytes(idle, 1, KIB, rig->a);
+    OK(cupool_free(idle, 0));
+    for (int i = 0; i < 2; i++)
+        grown[i] = raw_on(rig, rig->b, bytes);
+    CHECK(has_reserved(rig, 3 * bytes));
+    CHECK(!gate_is_open() && driver_knows(idle));
+    open_gate();
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    grown[2] = raw_on(rig, rig->b, bytes);
+    CHECK(has_reserved(rig, 3 * bytes));
+    for (int i = 0; i < 3; i++)
+        OK(cupool_free(grown[i], 0));
+}
+
+#define STALLED 24
+
+/* Each stream reads its block long after it has been freed, so one that took the block without
+ * waiting would change what that read finds. */
+static void check_stalled_streams(Rig *rig, uint32_t ownership) {
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 256 * MIB});
+    cupool_stream streams[STALLED];
+    CUstream natives[STALLED];
+    CUdeviceptr copies;
+    NATIVE(cuMemAlloc(&copies, STALLED));
+    for (int i = 0; i < STALLED; i++) {
+        OK(cupool_stream_wrap(rig->device, natives[i] = new_native_stream(), ownership, 0,
+                              &streams[i]));
+        cupool_ptr ptr = raw_on(rig, streams[i], 64 * MIB);
+        set_bytes(ptr, (uint8_t)(i + 1), KIB, streams[i]);
+        if (i < STALLED / 2)
+            hold(natives[i]);
+        NATIVE(cuMemcpyAsync(copies + (unsigned)i, ptr, 1, natives[i]));
+        OK(cupool_free(ptr, 0));
+    }
+    /* Beside the cap there are the hole that passed it, and what a step of growth adds. */
+    CHECK(stats_of(rig->pool).peak_reserved_bytes <= (256 + 2 * 64) * MIB && !gate_is_open());
+    open_gate();
+    NATIVE(cuCtxSynchronize());
+    for (int i = 0; i < STALLED; i++) {
+        CHECK(has_bytes(copies + (unsigned)i, (uint8_t)(i + 1), 1, rig->a));
+        OK(cupool_release(streams[i]));
+        if (ownership == CUPOOL_BORROWED)
+            NATIVE(cuStreamDestroy(natives[i]));
+    }
+    OK(cupool_pool_trim(rig->pool, 0));
+    NATIVE(cuMemFree(copies));
+}
+
+GPU_TEST(stealing, past_the_cap_a_stream_waits_on_the_gpu_for_anothers_hole) {
+    need_cache(rig);
+    check_stalled_streams(rig, CUPOOL_OWNED);
+}
+
+GPU_TEST(stealing, past_the_cap_a_stream_waits_on_the_gpu_for_a_borrowed_streams_hole) {
+    need_cache(rig);
+    need_context_events(rig);
+    check_stalled_streams(rig, CUPOOL_BORROWED);
+}
+
+GPU_TEST(stealing, under_a_framework_no_stream_is_made_to_wait_by_default) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_UNMARKED_STREAMS});
+    uint64_t bytes = info_of(rig->pool).max_queued_bytes / 2;
+    cupool_ptr blocks[4];
+    hold(native_of(rig->b));
+    for (int i = 0; i < 4; i++) {
+        blocks[i] = raw_on(rig, rig->a, bytes);
+        OK(cupool_pointer_mark_used(blocks[i], rig->b));
+        OK(cupool_free(blocks[i], 0));
+    }
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    EQUAL(stats_of(rig->pool).queued_bytes, 4 * bytes);
+    open_gate();
+}
+
+GPU_TEST(stealing, a_shortage_waits_only_for_the_oldest_stream_that_will_serve) {
+    need_cache(rig);
+    use_pool_with(rig,
+                  (cupool_pool_options){.max_queued_bytes = UINT64_MAX, .max_reserved_bytes = GIB});
+    cupool_stream idle;
+    OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &idle));
+    cupool_ptr blocks[] = {raw_on(rig, rig->a, 400 * MIB), raw_on(rig, idle, 200 * MIB),
+                           raw_on(rig, idle, MIB), raw_on(rig, idle, 200 * MIB)};
+    hold(native_of(rig->a));
+    OK(cupool_free(blocks[0], 0));
+    OK(cupool_free(blocks[1], 0));
+    OK(cupool_free(blocks[3], 0));
+    OK(cupool_free(raw_on(rig, rig->b, 350 * MIB), 0));
+    CHECK(!gate_is_open());
+    open_gate_soon();
+    OK(cupool_free(raw_on(rig, rig->b, 700 * MIB), 0));
+    CHECK(gate_is_open() && stats_of(rig->pool).peak_reserved_bytes <= GIB);
+    OK(cupool_free(blocks[2], 0));
+    OK(cupool_release(idle));
+}
+
+GPU_TEST(stealing, the_caches_of_released_streams_spoil_no_announced_capture) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 64 * MIB});
+    CUstream natives[4];
+    for (int i = 0; i < 4; i++)
+        natives[i] = new_native_stream();
+    cupool_announcement announcement;
+    OK(cupool_device_announce_capture(rig->device, &announcement));
+    capture_begin(natives[0]);
+    for (int i = 1; i < 4; i++) {
+        cupool_stream stream = borrow(rig, natives[i], 0);
+        OK(cupool_free(raw_on(rig, stream, 128 * MIB), 0));
+        OK(cupool_release(stream));
+    }
+    OK(cupool_free(raw_on(rig, rig->a, 64 * MIB), 0));
+    NATIVE(cuGraphDestroy(capture_end(natives[0], 0)));
+    OK(cupool_release(announcement));
+    for (int i = 0; i < 4; i++)
+        NATIVE(cuStreamDestroy(natives[i]));
+    OK(cupool_pool_trim(rig->pool, 0));
+}
+
+static CUstream capturing;
+
+static void begin_capture(void) {
+    capture_begin(capturing);
+}
+
+static void ask_a_capturing_stream(Rig *rig, bool racing) {
+    need_cache(rig);
+    uint64_t bytes = 64 * MIB;
+    cupool_ptr grown[3];
+    capturing = native_of(rig->a);
+    OK(cupool_free(raw_on(rig, rig->a, bytes), 0));
+    if (racing)
+        cu.sim->before("cuEventRecord", begin_capture);
+    else
+        begin_capture();
+    for (int i = 0; i < 3; i++)
+        grown[i] = raw_on(rig, rig->b, bytes);
+    NATIVE(cuGraphDestroy(capture_end(capturing, 0)));
+    for (int i = 0; i < 3; i++)
+        OK(cupool_free(grown[i], 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+}
+
+GPU_TEST(stealing, asking_a_stream_for_its_memory_leaves_its_capture_valid) {
+    ask_a_capturing_stream(rig, false);
+}
+
+GPU_TEST(stealing, a_capture_that_begins_just_as_its_stream_is_asked_stays_valid) {
+    need_simulator();
+    ask_a_capturing_stream(rig, true);
+}
+
+/* ---- Blocks that are freed on another stream ---- */
+
+GPU_TEST(stealing, small_frees_on_another_stream_share_fences_and_all_come_back) {
+    need_simulator();
+    need_cache(rig);
+    uint64_t records = cu.sim->calls("cuEventRecord");
+    for (int i = 0; i < 1600; i++)
+        OK(cupool_free(raw_on(rig, rig->a, 64 * KIB), rig->b));
+    CHECK(cu.sim->calls("cuEventRecord") - records <= 200);
+    EQUAL(stats_of(rig->pool).reserved_bytes, (is_expandable(rig) ? 2 : 32) * MIB);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
+/* ---- Many holes and graphs ---- */
+
+static uint64_t driver_calls(void) {
+    return driver_allocations() + cu.sim->calls("cuEventRecord") + cu.sim->calls("cuMemUnmap") +
+           cu.sim->calls("cuMemFreeAsync");
+}
+
+GPU_TEST(stealing, steps_among_holes_or_graphs_call_the_driver_no_more_for_there_being_many) {
+    need_simulator();
+    need_cache(rig);
+    Subject subject = start(rig);
+    for (int graphs = 0; graphs < 2; graphs++) {
+        uint64_t calls[2];
+        for (int many = 0; many < 2; many++) {
+            subject_open(&subject, rig_subject_kind());
+            calls[many] = driver_calls();
+            (graphs ? load_graphs : load_holes)(&subject, 200, many ? 2000 : 100);
+            calls[many] = driver_calls() - calls[many];
+            CHECK(!graphs || subject_peak_reserved(&subject) <= 32 * MIB);
+            subject_close(&subject);
+        }
+        CHECK(calls[1] <= calls[0] + calls[0] / 10 + 10);
+    }
+    stop(&subject);
+}
+
+GPU_TEST(stealing, memory_that_was_reused_does_not_count_towards_max_idle_bytes) {
+    need_simulator();
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_idle_bytes = 256 * MIB});
+    OK(cupool_free(raw_on(rig, rig->a, 256 * MIB), 0));
+    cupool_ptr reused = raw_on(rig, rig->a, 256 * MIB);
+    uint64_t calls = 0;
+    for (int i = 0; i < 50; i++) {
+        calls = i == 1 ? driver_calls() : calls;
+        OK(cupool_free(raw_on(rig, rig->b, 128 * MIB), 0));
+    }
+    EQUAL(driver_calls(), calls);
+    OK(cupool_free(reused, 0));
+}

@@ -56,12 +56,11 @@ def describe(edge: Edge) -> str:
 
 
 def cycles(edges: list[Edge]) -> Iterator[str]:
-    """A source file and its header are one node."""
+    """Of Python's imports. The C files of one folder may use each other."""
     graph: dict[str, dict[str, Edge]] = defaultdict(dict)
     for edge in edges:
-        source, target = (posixpath.splitext(path)[0] for path in (edge.source, edge.target))
-        if source != target:
-            graph[source].setdefault(target, edge)
+        if edge.source.endswith(".py") and edge.source != edge.target:
+            graph[edge.source].setdefault(edge.target, edge)
     while True:
         try:
             graphlib.TopologicalSorter(graph).prepare()

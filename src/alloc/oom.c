@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 #include "core/segment.h"
 #include "core/zombie.h"
 #include "provider/unmaps.h"

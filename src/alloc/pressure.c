@@ -1,6 +1,6 @@
 #include "alloc/pressure.h"
 
-#include "core/pool_stats.h"
+#include "core/pool.h"
 #include "driver/callback.h"
 
 #define MAX_ROUNDS    16

@@ -5,7 +5,6 @@
 #include "core/fence.h"
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 #include "free/settle.h"

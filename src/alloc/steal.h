@@ -1,4 +1,4 @@
-/* Serving a request from memory that the pool already has.
+/* Stealing: serving a request from other streams' holes.
  *
  * A hole stays with the stream that freed it, which may reuse it at once and with no shared lock.
  * Its stamp says when another stream may have it. A stream that has no fit of its own leases from
@@ -24,9 +24,6 @@ typedef struct Donors {
  * collects those of the donor that last took memory. */
 void steal_from_predecessor(Call *call, const Attempt *attempt);
 
-/* Takes a fit from the arena's own holes, or else from the pool's idle memory. */
-Block *take_fit_and_lock(Call *call, Attempt *attempt);
-
 /* Collects the holes that other streams have finished with, and fences those that it is unsure of.
  * Returns whether there is now a fit to take. donors starts as zero. */
 bool steal_finished(Call *call, Attempt *attempt, Donors *donors);
@@ -41,16 +38,3 @@ void donors_release(Call *call, Donors *donors);
 /* Moves to the pool's idle memory every hole that its streams have finished with. Returns whether
  * others wait for the whole GPU. */
 bool steal_all_finished(Call *call, Pool *pool);
-
-/* Under the stream's lock, after a shortage: takes back the idle segments that lie among the
- * arena's own blocks. It would otherwise split a large hole of its own where one of those fits
- * better. */
-void take_back_holes(Arena *arena);
-
-/* Under table_lock, and the arena's stream's: the size of the hole that the arena has at one edge
- * of a segment, which may be null or another's. */
-uint64_t own_hole_at_edge(const Arena *arena, const Segment *segment, bool at_top);
-
-/* Under the same locks, and after heap_prepare: gives the arena what a request needs of an idle
- * segment. */
-bool lease(Arena *arena, Segment *idle, Fit fit);

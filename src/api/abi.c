@@ -8,7 +8,6 @@
 #include "core/gpu_timeline.h"
 #include "core/graph_heap.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 #include "core/tracer.h"
 #include "feature/scope.h"
 #include "free/drain.h"

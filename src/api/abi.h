@@ -4,7 +4,7 @@
 
 #include "base/process.h"
 #include "core/stream.h"
-#include "free/stream_ready.h"
+#include "free/drain.h"
 
 /* Declares and begins an entry point's Call. The message buffer is large, so it is not zeroed. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */

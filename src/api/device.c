@@ -3,7 +3,7 @@
 #include "api/device_open.h"
 #include "api/fork.h"
 #include "core/gpu_timeline.h"
-#include "core/pool_create.h"
+#include "core/pool.h"
 #include "feature/leaks.h"
 
 cupool_status cupool_device_count(int32_t *count) {

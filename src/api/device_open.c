@@ -1,10 +1,10 @@
 #include "api/device_open.h"
 
 #include "base/process.h"
+#include "core/device.h"
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 #include "free/drain.h"
 #include "free/settle.h"
 #include "provider/unmaps.h"

@@ -3,11 +3,6 @@
 #include "alloc/pressure.h"
 #include "api/abi.h"
 #include "api/device_open.h"
-#include "core/peer.h"
-#include "core/pool_create.h"
-#include "core/pool_settings.h"
-#include "core/pool_stats.h"
-#include "core/pool_wrap.h"
 #include "feature/pause.h"
 #include "free/reclaim.h"
 

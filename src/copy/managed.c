@@ -1,8 +1,8 @@
 #include "copy/managed.h"
 
 #include "copy/pointer_info.h"
+#include "core/device.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 
 #include "alloc/alloc.h"
 #include "core/device.h"
-#include "core/pool_create.h"
+#include "core/pool.h"
 #include "free/free.h"
 
 /* A stream does one thing at a time, so on one stream the CPU and the GPU would take turns to be

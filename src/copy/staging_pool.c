@@ -2,7 +2,6 @@
 
 #include "base/process.h"
 #include "core/device.h"
-#include "core/teardown.h"
 
 #define SLABS 16
 /* How many slabs may be split into parts. Parts can be held for a long time, and the rest of the

@@ -1,8 +1,8 @@
 #include "copy/transfer.h"
 
 #include "base/workers.h"
+#include "core/device.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Finding the block at an address, and checking what a call asks of it. */
+/* Blocks: finding the one at an address, checking what a call asks of it, and labelling it. */
 #pragma once
 
 #include "core/objects.h"
@@ -22,3 +22,17 @@ bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_
 
 /* Makes a live block's free follow the whole GPU. */
 void block_export_and_unlock(Block *block);
+
+/* ---- Labels ---- */
+
+/* A label is a block's tag and source. A block that has one, or is traced, stays off the short
+ * paths. These need the lock of the block's stream, and writing a row drops it for a moment. */
+
+/* Stores a new block's label, and traces its allocation. Returns false if there is no memory. */
+bool label_begin(Block *block, Label label);
+
+/* Traces the free of a block that is labelled or traced, and frees its label. */
+void label_end(Block *block);
+
+/* The strings last for as long as the lock is held. */
+Label label_of(Block *block);

@@ -1,6 +1,7 @@
 #include "core/device.h"
 
 #include "base/process.h"
+#include "core/fence.h"
 
 List devices;
 
@@ -52,4 +53,118 @@ Device *device_find(int32_t ordinal) {
         device->refs++;
     lock_drop(&registry_lock);
     return device;
+}
+
+/* ---- Closing ---- */
+
+void device_destroy(Device *device) {
+    if (device_is_gpu(device)) {
+        cleanup_run(NULL, device, AT_TEARDOWN);
+        fences_destroy(device, false);
+        bool exists = !driver_check_context(device->context, device->context_id);
+        DriverScope scope;
+        driver_enter(&scope, NULL);
+        if (exists && !device->lost && device->free_stream)
+            driver.cuStreamDestroy(device->free_stream);
+        if (exists && !device->lost && device->legacy_proxy)
+            driver.cuStreamDestroy(device->legacy_proxy);
+        if (exists && !device->lost && device->gpu.fence)
+            driver.cuEventDestroy(device->gpu.fence);
+        if (device->retained)
+            driver.cuDevicePrimaryCtxRelease(device->native);
+        if (exists && device->owned)
+            driver.cuCtxDestroy(device->context);
+        driver_leave(&scope);
+        /* Zombie pools outlive a context, and can go once it has. */
+        cleanup_run(NULL, device, AT_TEARDOWN);
+    }
+    os_record_free(device);
+}
+
+/* Only a context that is ours alone may be fenced as a whole, since that spoils every capture. */
+static CUresult poll_for_work(Device *device, CUevent event) {
+    CUresult result = device->owned && driver.cuCtxRecordEvent
+                          ? driver.cuCtxRecordEvent(device->context, event)
+                          : driver.cuEventRecord(event, device->legacy_proxy);
+    return result ? result : driver_poll_briefly(event, NULL);
+}
+
+/* A release may not wait. But ending a context waits for its work, and in a context that goes on,
+ * so does freeing the cached ranges. Such a device goes back on the list, and the cleanup queue
+ * tries again at a later open. */
+static void destroy_unless_busy(Device *device) {
+    /* The device has no streams left, so all of its fences are unused. */
+    const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);
+    bool busy =
+        !device_check(device) &&
+        ((!device->owned && range_cache_has_any(&device->range_cache)) ||
+         ((device->owned || device->retained) && fence &&
+          DEVICE_CALL(device, poll_for_work(device, fence->event)) == CUDA_ERROR_NOT_READY));
+    if (!busy)
+        device_destroy(device);
+    else
+        WITH_LOCK (&registry_lock)
+            list_append(&devices, &device->link);
+}
+
+void device_drop_ref(Device *device) {
+    lock_take(&registry_lock);
+    bool gone = --device->refs == 0 && !device->users;
+    if (gone)
+        list_remove(&devices, &device->link);
+    lock_drop(&registry_lock);
+    if (gone)
+        destroy_unless_busy(device);
+}
+
+Device *device_next(Device *after, bool (*accepts)(Device *, const void *), const void *argument) {
+    lock_take(&registry_lock);
+    Device *device = after ? LIST_NEXT(Device, after) : LIST_FIRST(Device, &devices);
+    while (device && !accepts(device, argument))
+        device = LIST_NEXT(Device, device);
+    if (device)
+        device->refs++;
+    lock_drop(&registry_lock);
+    if (after)
+        device_drop_ref(after);
+    return device;
+}
+
+static bool finish_closed_device(Cleanup *item, CleanupRun run) {
+    Device *device = CONTAINER_OF(Device, cleanup, item);
+    cleanup_run(run.call, device, AT_SYNC);
+    device_drop_ref(device);
+    return true;
+}
+
+void device_evict_ranges(Device *device) {
+    if (!device_check(device))
+        DEVICE_CALL(device, range_cache_evict(&device->range_cache, NULL, 0));
+}
+
+static bool clean_range_cache(Cleanup *item, CleanupRun run) {
+    Device *device = item->device;
+    if (run.occasion == AT_TEARDOWN)
+        range_cache_forget(&device->range_cache);
+    else
+        device_evict_ranges(device);
+    return !range_cache_has_any(&device->range_cache);
+}
+
+void device_prepare_cleanup(Device *device) {
+    device->cleanup = (Cleanup){.run = finish_closed_device, .occasions = AT_OPEN};
+    device->range_cache.lost = &device->lost;
+    device->range_cache.cleanup =
+        (Cleanup){.run = clean_range_cache, .device = device, .occasions = AT_TEARDOWN | AT_SYNC};
+}
+
+void devices_queue_closed(void) {
+    lock_take(&registry_lock);
+    LIST_FOR_EACH (Device, device, &devices) {
+        if (!device->users && !device->cleanup.queued) {
+            device->refs++;
+            cleanup_add(&device->cleanup);
+        }
+    }
+    lock_drop(&registry_lock);
 }

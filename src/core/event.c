@@ -1,7 +1,7 @@
 #include "core/event.h"
 
+#include "core/device.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 
 Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
     if (owned)

@@ -3,8 +3,8 @@
 #include "base/process.h"
 #include "core/arena.h"
 #include "core/chunk.h"
+#include "core/device.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
 

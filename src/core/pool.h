@@ -1,4 +1,4 @@
-/* Pools: their counts, and their life from being registered to being destroyed. */
+/* Pools: their life from being made to being destroyed, their settings and their statistics. */
 #pragma once
 
 #include "core/device.h"
@@ -75,6 +75,10 @@ static inline uint64_t pool_default_max_queued(const Pool *pool) {
     return pool->device->info.total_bytes / DEFAULT_QUEUE_SHARE;
 }
 
+static inline bool pool_has_bounds(const Pool *pool) {
+    return pool->headroom_bytes || pool->max_reserved_bytes != UINT64_MAX;
+}
+
 /* Whether its arenas have to be counted; see arena_set_counted. */
 static inline bool pool_counts_bytes(const Pool *pool) {
     return pool->limit_bytes != UINT64_MAX || pool->max_idle_bytes != UINT64_MAX;
@@ -87,3 +91,69 @@ uint64_t pool_bytes_past_threshold(const Pool *pool);
 /* Has the call free the idle memory that the pool should not keep, or more if the caller wants. It
  * takes table_lock. */
 void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes);
+
+/* ---- Making one, in pool_create.c ---- */
+
+/* Each of these returns a pool with a user added, or fails the call. The options have been checked.
+ */
+
+/* Whether a default pool that is made from now on is expandable, where its GPU allows that and
+ * CUPOOL_EXPANDABLE is not set. */
+extern atomic_bool prefers_expandable;
+
+Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);
+
+/* One of an open device's own pools, which is made on first use. */
+Pool *pool_of_device(Call *call, Device *device, OwnPool role);
+
+/* These wrap a driver pool that exists already: the caller's, and another process's. */
+Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
+                const cupool_pool_options *options, bool configure);
+
+/* One thread calls this at a time. */
+Pool *pool_import(Call *call, Device *device, uint64_t token, uint64_t os_handle);
+
+/* ---- Settings, in pool_settings.c ---- */
+
+/* A new pool gets its defaults, and then has its options applied. pool_configure changes them
+ * later. */
+void pool_set_defaults(Pool *pool);
+bool pool_apply(Call *call, Pool *pool, const cupool_pool_options *options);
+bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options);
+void pool_describe(const Pool *pool, cupool_pool_info *info);
+
+/* Which devices may touch a pool's memory. The ordinals have been checked. */
+bool peer_get_access(Call *call, Pool *pool, int32_t ordinal, uint32_t *access);
+bool peer_set_access(Call *call, Pool *pool, int32_t ordinal, uint32_t access);
+
+/* ---- Statistics, in pool_stats.c ---- */
+
+/* What is free of the memory that the pool draws on. */
+CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
+
+/* How much more the pool may reserve, within its headroom and its max_reserved_bytes. */
+CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes);
+
+/* What a driver pool or an expandable one has reserved and what it could still get. It is 0 for any
+ * other pool. Asking the driver is slow, so the answer may be a millisecond old. */
+uint64_t pool_room(Pool *pool);
+
+/* What the pool's provider holds, or zeros if it cannot say. */
+ProviderUsage pool_usage(Pool *pool);
+
+/* Test builds link tests/unit/pool_checks.c for this, as they do for the checks of base/lock.h. */
+void pool_check_structure(Pool *pool);
+
+CUresult pool_measure(Pool *pool, cupool_pool_stats *stats);
+CUresult pool_reset_peaks(Pool *pool);
+
+/* Writes to the trace what each pool has reserved. It skips borrowed pools, which may be gone. */
+void pools_trace_reserved(void);
+
+/* Sums the arenas, and returns their live bytes. */
+uint64_t pool_live_bytes(Pool *pool);
+
+/* Under registry_lock: adds up the arenas' counts, and folds their peaks into the pool's. The
+ * pool's peak since the last fold is at most the sum of its arenas' peaks, so folding often keeps
+ * that bound close. */
+void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats);

@@ -1,6 +1,6 @@
-#include "core/pool_stats.h"
-
+/* A pool's statistics, summed on demand. */
 #include "core/pool.h"
+
 #include "core/tracer.h"
 
 void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {

@@ -1,6 +1,8 @@
 #include "core/stream.h"
 
 #include "base/process.h"
+#include "core/capture.h"
+#include "core/fence.h"
 
 #include <string.h>
 
@@ -325,7 +327,8 @@ void streams_schedule_awaited(Call *call, uint32_t most) {
     }
 }
 
-void stream_unlist(Stream *stream) {
+/* Under registry_lock: takes a stream that is ending off its device's lists. */
+static void unlist(Stream *stream) {
     list_remove(&stream->device->streams, &stream->link);
     stream->device->stream_count--;
     set_watched(stream, false);
@@ -348,6 +351,68 @@ void stream_release_timeline(Call *call, Stream *stream) {
         WITH_LOCK (&registry_lock)
             list_append(&unused_streams, &stream->link);
 }
+
+static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
+    Stream *stream = CONTAINER_OF(Stream, cleanup, item);
+    Device *device = stream->device;
+    /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
+    if (!device_check(device) && stream->last_free_epoch >= stream->synced_epoch)
+        DEVICE_CALL(device, driver.cuStreamSynchronize(stream->native));
+    if (!device_check(device))
+        DEVICE_CALL(device, driver.cuStreamDestroy(stream->native));
+    stream_release_timeline(run.call, stream);
+    return true;
+}
+
+/* Under the stream's lock: whether a stream with no users or refs can end. An owned stream stays
+ * until it is idle, which is what lets its timeline end. The caller may go on using a borrowed
+ * stream, so that stays for as long as any block has a use on it. */
+static bool may_end(const Stream *stream) {
+    const Timeline *timeline = &stream->timeline;
+    return !timeline->uses.first &&
+           (stream->owned ? stream_has_completed(stream, stream->last_free_epoch)
+                          : timeline->refs == 1 || timeline_has_ended(timeline));
+}
+
+void stream_end_schedule(Stream *stream) {
+    lock_take(&stream->lock);
+    bool last = !stream->users && stream->refs == 1;
+    if (!last)
+        stream->refs--;
+    lock_drop(&stream->lock);
+    if (!last)
+        return;
+
+    Device *device = stream->device;
+    lock_take(&registry_lock);
+    lock_take(&stream->lock);
+    bool is_unused = --stream->refs == 0 && !stream->users;
+    bool gone = is_unused && may_end(stream);
+    if (is_unused && !gone && stream->owned)
+        stream_await(stream);
+    if (gone) {
+        unlist(stream);
+        stream->timeline.completed_epoch = UINT64_MAX;
+        captures_end_unattached(stream);
+    }
+    lock_drop(&stream->lock);
+    lock_drop(&registry_lock);
+    if (!gone)
+        return;
+
+    fences_return(stream);
+    capture_drop(stream->capture);
+    slots_return(stream->unused_slots);
+    stream->cleanup =
+        (Cleanup){.run = destroy_native_stream, .device = device, .occasions = AT_ANY};
+    if (stream->owned)
+        cleanup_add(&stream->cleanup);
+    else
+        stream_release_timeline(NULL, stream);
+    device_drop_ref(device);
+}
+
+/* ---- Captures ---- */
 
 bool device_is_capturing(Call *call, Device *device, bool or_may_be) {
     if (call->stream && call->stream->device == device && call->access == ACCESS_CAPTURED)
@@ -372,6 +437,42 @@ bool device_is_capturing(Call *call, Device *device, bool or_may_be) {
     lock_drop(&registry_lock);
     return capturing;
 }
+
+/* A created stream answers without its context, unless the thread's own context is a broken one.
+ * The question never waits, so it may be asked under a lock. */
+CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
+    if (!stream_is_legacy(stream) && !stream_is_per_thread(stream) &&
+        !driver.cuStreamIsCapturing(stream->native, status))
+        return CUDA_SUCCESS;
+    DriverScope scope;
+    CUresult result = driver_enter(&scope, stream->device->context);
+    if (!result)
+        result = driver.cuStreamIsCapturing(stream->native, status);
+    driver_leave(&scope);
+    return device_check_result(stream->device, result);
+}
+
+bool stream_is_capturing(Stream *stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream->native || stream_is_legacy(stream))
+        return false;
+    return stream_capture_status(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool stream_require_open(Call *call, const char *what) {
+    if (call->access == ACCESS_BLOCKED)
+        return FAIL(call, CAPTURE,
+                    "using the default stream would spoil a blocking stream's graph capture; use "
+                    "another stream, or capture on a non-blocking one");
+    if (call->access == ACCESS_CAPTURED)
+        return FAIL(call, CAPTURE,
+                    "the stream is capturing a graph, and %s cannot be captured; do it before or "
+                    "after the capture",
+                    what);
+    return true;
+}
+
+/* ---- What waits for a stream ---- */
 
 static bool has_unfenced_uses(const Stream *stream) {
     const StreamUse *newest = LIST_LAST(StreamUse, &stream->timeline.uses);
@@ -414,40 +515,6 @@ void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync) {
     stream->timeline.completed_epoch = max_u64(stream->timeline.completed_epoch, epoch);
     stream->synced_epoch = max_u64(stream->synced_epoch, by_sync ? epoch : 0);
     stream_update_drain_state(stream);
-}
-
-/* A created stream answers without its context, unless the thread's own context is a broken one.
- * The question never waits, so it may be asked under a lock. */
-CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
-    if (!stream_is_legacy(stream) && !stream_is_per_thread(stream) &&
-        !driver.cuStreamIsCapturing(stream->native, status))
-        return CUDA_SUCCESS;
-    DriverScope scope;
-    CUresult result = driver_enter(&scope, stream->device->context);
-    if (!result)
-        result = driver.cuStreamIsCapturing(stream->native, status);
-    driver_leave(&scope);
-    return device_check_result(stream->device, result);
-}
-
-bool stream_is_capturing(Stream *stream) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (!stream->native || stream_is_legacy(stream))
-        return false;
-    return stream_capture_status(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-bool stream_require_open(Call *call, const char *what) {
-    if (call->access == ACCESS_BLOCKED)
-        return FAIL(call, CAPTURE,
-                    "using the default stream would spoil a blocking stream's graph capture; use "
-                    "another stream, or capture on a non-blocking one");
-    if (call->access == ACCESS_CAPTURED)
-        return FAIL(call, CAPTURE,
-                    "the stream is capturing a graph, and %s cannot be captured; do it before or "
-                    "after the capture",
-                    what);
-    return true;
 }
 
 void stream_queue_free(Segment *segment) {

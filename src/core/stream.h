@@ -51,8 +51,8 @@ void streams_schedule_awaited(Call *call, uint32_t most);
 /* Notes that a stream has a new handle, so that a capture may begin on it. */
 void stream_watch(Stream *stream);
 
-/* Under registry_lock: takes a stream that is ending off its device's lists. */
-void stream_unlist(Stream *stream);
+/* Drops the ref that stream_schedule took, and ends the stream if nothing needs it any more. */
+void stream_end_schedule(Stream *stream);
 
 /* Fails the call unless its access is ACCESS_OPEN. what is the subject of "... cannot be
  * captured". */

@@ -115,9 +115,14 @@ void buffer_export_and_unlock(Slot *slot) {
     if (!borrowed || start == end)
         return;
     /* Borrowed memory may lie in one of cupool's blocks, or in another loan. */
-    Segment *segment = segment_lock(start);
-    if (segment)
-        export_behind_and_unlock(segment, start);
+    Segment *segment;
+    for (uint64_t from = start; from < end && (segment = segment_lock_from(from));) {
+        from = span_end(&segment->span);
+        if (segment->span.base < end)
+            export_behind_and_unlock(segment, start);
+        else
+            lock_drop(&segment->stream->lock);
+    }
     for (RangeKey position = {0}; (segment = loan_lock_next(start, end, &position));)
         export_behind_and_unlock(segment, start);
 }

@@ -1,7 +1,7 @@
 #include "feature/live.h"
 
 #include "core/address_map.h"
-#include "core/label.h"
+#include "core/block.h"
 #include "core/stream.h"
 
 #include <string.h>

@@ -4,7 +4,6 @@
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/pool.h"
-#include "core/pool_wrap.h"
 #include "core/segment.h"
 #include "feature/buffer.h"
 #include "free/stream_use.h"

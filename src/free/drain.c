@@ -4,12 +4,13 @@
 #include "core/address_map.h"
 #include "core/capture.h"
 #include "core/chunk.h"
+#include "core/device.h"
 #include "core/fence.h"
+#include "core/gpu_timeline.h"
 #include "core/graph_heap.h"
 #include "core/pool.h"
 #include "core/segment.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 #include "driver/callback.h"
 #include "free/recycle.h"
 #include "free/stream_use.h"
@@ -352,4 +353,37 @@ void drain_awaited(Call *call, bool may_enqueue) {
     call->drains_enqueue = may_enqueue;
     drain_scheduled(call);
     call->drains_fence = call->drains_enqueue = false;
+}
+
+/* ---- The first step of a call that names a stream ---- */
+
+static CUresult stream_observe(Call *call) {
+    Stream *stream = call->stream;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = device_check(stream->device);
+    if (!result && stream->native)
+        result = stream_capture_status(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        gpu_note_capture(stream->device);
+        call->access = ACCESS_BLOCKED;
+        return CUDA_SUCCESS;
+    }
+    bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!result && capturing)
+        result = capture_follow(stream, &call->capture);
+    if (result)
+        return result;
+    call->access = capturing ? ACCESS_CAPTURED : ACCESS_OPEN;
+    if (call->drain_is_due)
+        drain_named(call, RETIRE_NONE);
+    return CUDA_SUCCESS;
+}
+
+bool stream_ready(Call *call) {
+    return driver_ok(call, stream_observe(call), "use the stream");
+}
+
+bool stream_ready_to_free(Call *call) {
+    CUresult result = stream_observe(call);
+    return call->stream->device->lost || driver_ok(call, result, "use the stream");
 }

@@ -31,3 +31,10 @@ void drain_scheduled(Call *call);
 
 /* Frees unpublished segments in the order of the stream that the call names. */
 void segments_free_named(Call *call, List *segments);
+
+/* Sets call->access for the stream that the call names, and drains it if that is due, or fails the
+ * call. */
+bool stream_ready(Call *call);
+
+/* Does the same for a call that frees, which succeeds even if the device is lost. */
+bool stream_ready_to_free(Call *call);

@@ -1,9 +1,9 @@
 #include "free/free.h"
 
 #include "core/address_map.h"
+#include "core/block.h"
 #include "core/capture.h"
 #include "core/graph_heap.h"
-#include "core/label.h"
 #include "core/segment.h"
 #include "free/drain.h"
 #include "free/recycle.h"

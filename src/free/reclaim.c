@@ -2,11 +2,10 @@
 
 #include "base/process.h"
 #include "core/capture.h"
+#include "core/device.h"
 #include "core/fence.h"
 #include "core/pool.h"
-#include "core/pool_stats.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 #include "free/drain.h"
 #include "free/settle.h"
 #include "free/stream_use.h"

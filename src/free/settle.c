@@ -2,10 +2,10 @@
 
 #include "base/process.h"
 #include "core/arena.h"
+#include "core/device.h"
 #include "core/gpu_timeline.h"
-#include "core/pool_stats.h"
+#include "core/pool.h"
 #include "core/stream.h"
-#include "core/teardown.h"
 #include "free/drain.h"
 #include "free/recycle.h"
 

@@ -72,13 +72,9 @@ class LayerCheck(unittest.TestCase):
         for name in ('"stream.h"', '"../core/stream.h"', "<core/stream.h>"):
             self.refuses("src/core/pool.c", f"#include {name}", f'write {name} as "core/stream.h"')
 
-    def test_a_source_and_its_header_are_one_node_of_a_cycle(self) -> None:
-        steps = "stream.c:1: includes src/core/pool.h", "pool.h:2: includes src/core/stream.h"
-        self.refuses("src/core/stream.c", '#include "core/pool.h"', "cycle", *steps)
-
-    def test_a_prototype_in_another_header_does_not_hide_a_cycle(self) -> None:
-        for use in ("static int f(void) {\n    return pool_peak();\n}", "#define F pool_peak()"):
-            self.refuses("src/core/pool.c", use, "cycle", "uses pool_peak of src/core/pool_stats.c")
+    def test_the_files_of_one_folder_may_use_each_other(self) -> None:
+        result = check({**SOUND, "src/core/stream.c": '#include "core/pool.h"'})
+        self.assertEqual(result.returncode, 0, result.stderr)
 
     def test_a_prototype_does_not_hide_a_use_that_goes_up(self) -> None:
         for name in ("abi_open", "open_count"):

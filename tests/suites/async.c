@@ -32,7 +32,7 @@ GPU_TEST(async, pageable_copies_go_in_order_behind_a_held_stream) {
     free(sent);
 }
 
-GPU_TEST(async, rows_are_relayed_through_one_block) {
+GPU_TEST(async, rows_are_staged_through_one_block) {
     enum { ROWS = 5, WORDS = 1 << 20 };
     uint64_t width = 4 * WORDS - 4;
     uint32_t *sent = new_pattern(0, UINT64_C(4) * ROWS * WORDS);

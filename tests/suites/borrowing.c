@@ -70,7 +70,7 @@ GPU_TEST(borrowing, a_promise_ends_with_a_default_pool_that_later_comes_back) {
     trim_through_the_context(rig, rig->pool, other);
 }
 
-GPU_TEST(borrowing, a_relayed_copy_does_not_prolong_a_promise) {
+GPU_TEST(borrowing, a_staged_copy_does_not_prolong_a_promise) {
     CUstream promised = new_native_stream();
     CUstream other = new_native_stream();
     cupool_stream stream = borrow(rig, promised, CUPOOL_STREAM_OUTLIVES_POOL);

@@ -79,7 +79,7 @@ GPU_TEST(staging, an_upload_is_made_once_after_cupools_own_write_to_its_source) 
     set_bytes(from, 2, 64 * KIB, rig->a);
     for (uint64_t size = 1; size <= 64 * KIB; size *= 256) {
         uint8_t *bytes = malloc(size);
-        /* The relay's block is pinned now, which might wait for a held stream. */
+        /* The staging block is pinned now, which might wait for a held stream. */
         OK(cupool_copy(HOST(bytes), from, size, rig->a, CUPOOL_COPY_NO_WAIT));
         OK(cupool_stream_synchronize(rig->a));
         memset(bytes, 1, size);

@@ -308,6 +308,83 @@ GPU_TEST(stealing, past_the_cap_a_stream_waits_on_the_gpu_for_a_borrowed_streams
     check_stalled_streams(rig, CUPOOL_BORROWED);
 }
 
+/* Queues a read of the block's last byte on the rig's second stream, which is stalled. */
+static CUdeviceptr read_late(Rig *rig, cupool_ptr ptr, uint64_t bytes, cupool_stream writer) {
+    CUdeviceptr copy;
+    NATIVE(cuMemAlloc(&copy, 1));
+    set_bytes(ptr + bytes - 1, 7, 1, writer);
+    NATIVE(cuStreamSynchronize(native_of(writer)));
+    hold(native_of(rig->b));
+    NATIVE(cuMemcpyAsync(copy, ptr + bytes - 1, 1, native_of(rig->b)));
+    return copy;
+}
+
+/* A third stream fills a new block, and then the late read must still find its byte. */
+static void check_read_survives(Rig *rig, CUdeviceptr copy, uint64_t bytes) {
+    cupool_stream third;
+    cupool_pool_options patient = {.struct_size = sizeof patient, .max_queued_bytes = UINT64_MAX};
+    OK(cupool_pool_configure(rig->pool, &patient));
+    OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &third));
+    cupool_ptr ptr = raw_on(rig, third, bytes);
+    set_bytes(ptr + bytes - 1, 9, 1, third);
+    NATIVE(cuStreamSynchronize(native_of(third)));
+    open_gate();
+    CHECK(has_bytes(copy, 7, 1, rig->b));
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(third));
+    NATIVE(cuMemFree(copy));
+}
+
+GPU_TEST(stealing, the_rest_of_a_hole_waits_as_the_hole_did) {
+    need_cache(rig);
+    cupool_ptr ptr = raw_on(rig, rig->b, 64 * MIB);
+    CUdeviceptr copy = read_late(rig, ptr, 64 * MIB, rig->b);
+    OK(cupool_free(ptr, 0));
+    ptr = raw_on(rig, rig->b, 16 * MIB);
+    check_read_survives(rig, copy, 48 * MIB);
+    OK(cupool_free(ptr, 0));
+}
+
+GPU_TEST(stealing, what_is_left_of_a_stolen_hole_waits_for_the_thief) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = MIB});
+    cupool_ptr ptr = raw_on(rig, rig->b, 64 * MIB);
+    CUdeviceptr copy = read_late(rig, ptr, 64 * MIB, rig->b);
+    OK(cupool_free(ptr, 0));
+    cupool_ptr stolen = raw_on(rig, rig->a, 16 * MIB);
+    EQUAL(stolen, ptr);
+    check_read_survives(rig, copy, 48 * MIB);
+    OK(cupool_free(stolen, 0));
+}
+
+GPU_TEST(stealing, a_block_that_its_stream_has_taken_back_goes_to_no_other_before_the_wait) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = MIB});
+    cupool_ptr ptr = raw_on(rig, rig->a, 64 * MIB);
+    CUdeviceptr copy = read_late(rig, ptr, 64 * MIB, rig->a);
+    OK(cupool_free(ptr, rig->b));
+    OK(cupool_stream_synchronize(rig->a));
+    cupool_ptr again = raw_on(rig, rig->a, 16 * MIB);
+    EQUAL(again, ptr);
+    check_read_survives(rig, copy, 48 * MIB);
+    OK(cupool_free(again, 0));
+}
+
+GPU_TEST(stealing, a_new_chunk_of_a_busy_stream_goes_to_no_other) {
+    need_driver_pool();
+    need_cache(rig);
+    cupool_ptr first = raw_on(rig, rig->a, 64 * MIB);
+    hold(native_of(rig->b));
+    cupool_ptr second = raw_on(rig, rig->b, 16 * MIB);
+    cupool_ptr third = raw_on(rig, rig->a, 16 * MIB);
+    CHECK(third - second >= 64 * MIB);
+    OK(cupool_fill(third, 1, 1, KIB, rig->a, CUPOOL_COPY_WAIT));
+    open_gate();
+    OK(cupool_free(first, 0));
+    OK(cupool_free(second, 0));
+    OK(cupool_free(third, 0));
+}
+
 GPU_TEST(stealing, under_a_framework_no_stream_is_made_to_wait_by_default) {
     need_cache(rig);
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_UNMARKED_STREAMS});

@@ -2,7 +2,7 @@
  * pool's statistics are read, which the model does after most of its steps. */
 #include "core/address_map.h"
 #include "core/chunk.h"
-#include "core/pool_stats.h"
+#include "core/pool.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -227,13 +227,13 @@ CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **n
 /* The stream's number in lists of blocks and in traces: unique in the process, and never 0. */
 CUPOOL_API cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id);
 
-/* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
- * wholly free segments are then on offer to the pool's other streams, and if more than half of the
- * GPU's memory is taken, to other libraries too. Refused during a capture. */
+/* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. If
+ * more than half of the GPU's memory is taken, its wholly free chunks are then on offer to other
+ * libraries. Refused during a capture. */
 CUPOOL_API cupool_status cupool_stream_synchronize(cupool_stream stream);
 
-/* Enqueues what is queued on the stream, and gives its wholly free segments back to their pools,
- * in stream order. During a capture it enqueues only the frees of the graph's own blocks. */
+/* Enqueues what is queued on the stream, and gives its wholly free chunks and pages back, in stream
+ * order. During a capture it enqueues only the frees of the graph's own blocks. */
 CUPOOL_API cupool_status cupool_stream_flush(cupool_stream stream);
 
 /* Sets done to 1 if all of the stream's work has finished, else to 0. Refused during a capture. */
@@ -308,7 +308,7 @@ typedef struct cupool_pool_options {
     const char *name;            /* for messages: UTF-8, at most 127 bytes, copied */
     uint64_t release_threshold;  /* reserved bytes kept across a sync; default all */
     uint64_t max_idle_bytes;     /* unused bytes kept across a sync; default all */
-    uint64_t max_queued_bytes;   /* past this, alloc waits; default an eighth of the device */
+    uint64_t max_queued_bytes;   /* past this, streams wait; default an eighth of the device */
     uint64_t limit_bytes;        /* the most that may be live, exactly; default no limit */
     uint64_t spill_bytes;        /* the most that may spill to pinned memory; default none */
     uint64_t headroom_bytes;     /* the pool does not grow into this much free memory */
@@ -354,7 +354,7 @@ typedef struct cupool_pool_stats {
     uint64_t paused_bytes;        /* live in a paused pool; live_bytes counts them too */
     uint64_t backup_bytes;        /* the host memory that holds a paused pool's contents */
     uint64_t graph_bytes;         /* reserved, and held by graph heaps; live blocks there too */
-    uint64_t retry_count;         /* how often an allocation had to trim and try again */
+    uint64_t retry_count;         /* how often an allocation found no room at first */
 } cupool_pool_stats;
 
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
@@ -373,7 +373,8 @@ CUPOOL_API cupool_status cupool_pool_wrap(cupool_device device, void *native, ui
 
 /* Replaces all of the pool's settings but its name and those that are fixed, which options may
  * repeat or leave out. Settings beyond the end of a shorter struct keep their values. A limit below
- * the live bytes frees nothing, and refuses allocations until they are under it. */
+ * the live bytes frees nothing, and refuses allocations until they are under it. Lowering
+ * max_reserved_bytes below the reserved bytes trims the pool, which may wait. */
 CUPOOL_API cupool_status cupool_pool_configure(cupool_pool pool,
                                                const cupool_pool_options *options);
 
@@ -459,8 +460,9 @@ typedef struct cupool_pointer_info {
 /* Allocates a block that is the caller's until cupool_free, and usable in the stream's order.
  * Zero bytes give pointer 0. On a capturing stream the block is a node of the graph, which no
  * statistic or limit counts; ordinary memory there is waited for, on a stream of its own.
- * It waits when the bytes that are queued, or idle behind other streams, are past their cap, and
- * does slow frees before it would add to many that are due. When memory runs out it trims the
+ * When more than max_queued_bytes are freed but behind other streams, the stream is made to wait
+ * for the oldest; for memory that the CPU can touch, the host waits. It does slow frees before it
+ * would add to many that are due. When memory runs out it waits for freed memory and trims the
  * device's pools if that can help, calls the pool's pressure callbacks and starts again, spills if
  * the pool may, and only then fails. */
 CUPOOL_API cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
@@ -475,9 +477,8 @@ CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupoo
  * cupool_release. An older block is held until the graph dies if one of those streams is capturing,
  * and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
  * that capture if it is borrowed with no promise, and the node needs a later call to name it if
- * this is not the thread that last did. A free that names the block's own stream may pass that
- * stream's idle memory to the pool's others. Pointer 0 is a no-op. An unknown, interior or
- * buffer-owned pointer is an error, and so is a second free, until the address is reused. */
+ * this is not the thread that last did. Pointer 0 is a no-op. An unknown, interior or buffer-owned
+ * pointer is an error, and so is a second free, until the address is reused. */
 CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
 
 /* Marks the block around ptr as used on another stream. That stream first waits for the
@@ -815,7 +816,7 @@ typedef struct cupool_segment_info {
     uint32_t flags;         /* CUPOOL_SEGMENT_ bits */
     cupool_ptr base;        /* its start */
     uint64_t bytes;         /* its size */
-    uint64_t stream_id;     /* of the stream that it serves */
+    uint64_t stream_id;     /* of the stream that has it, or 0 if any may take it */
     uint64_t live_bytes;    /* as given, with their rounding */
     uint64_t live_blocks;   /* not yet freed */
     uint64_t queued_bytes;  /* likewise as given */
@@ -824,8 +825,9 @@ typedef struct cupool_segment_info {
     uint64_t idle_blocks;   /* the holes that those lie in */
 } cupool_segment_info;
 
-/* Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable pool has one for
- * each run of mapped pages. What a driver pool has reserved and not handed out is in none. */
+/* Lists a pool's segments, as cupool_pool_list_blocks lists blocks. Each is a run of memory that
+ * one stream has, or that is idle. What a driver pool has reserved and not handed out is in none.
+ */
 CUPOOL_API cupool_status cupool_pool_list_segments(cupool_pool pool, cupool_segment_info *segments,
                                                    uint64_t capacity, uint64_t *count);
 

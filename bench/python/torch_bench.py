@@ -11,16 +11,19 @@ import sys
 from pathlib import Path
 
 ALLOCATORS = {
-    "PyTorch": "",
-    "expandable_segments": "expandable_segments:True",
-    "cudaMallocAsync": "backend:cudaMallocAsync",
-    "cupool": "",
-    "cupool, expandable": "",
+    "PyTorch": {},
+    "expandable_segments": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+    "cupool": {},
+    "cupool, not expandable": {"CUPOOL_EXPANDABLE": "0"},
 }
 # Each work's label and how many times it runs. The allocators take turns, and the best time counts.
 WORK = {
-    "train": ("GPT-2, 30 training steps", 3),
-    "generate": ("GPT-2, generate", 2),
+    "train:128:1024": ("GPT-2, 30 training steps of 128 to 1,024 tokens", 3),
+    "train:32:384": ("the same, of 32 to 384", 1),
+    "train:768:1024": ("the same, of 768 to 1,024", 1),
+    "generate:100:500:300": ("GPT-2, generate from 100, 500 and 300 tokens", 2),
+    "generate:900:40:650": ("the same, from 900, 40 and 650", 1),
     "one_graph": ("a training step in one graph, 10 times", 1),
     "six_graphs": ("six graphs that share a pool, twice", 1),
     "three_streams": ("100 steps on three streams", 1),
@@ -31,7 +34,8 @@ WORK = {
 
 def start(allocator):
     command = [sys.executable, Path(__file__).with_name("torch_work.py"), allocator]
-    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[allocator]}
+    plain = {"PYTORCH_CUDA_ALLOC_CONF": "", "CUPOOL_EXPANDABLE": ""}
+    environment = os.environ | plain | ALLOCATORS[allocator]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
 

@@ -70,16 +70,16 @@ def timed(function, inputs, meter):
     return time.perf_counter() - start, [each.double().sum().item() for each in results]
 
 
-def train(meter):
+def train(meter, shortest, longest):
     model = gpt2()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
-    lengths = torch.randint(128, 1025, (STEPS,)).tolist()
+    lengths = torch.randint(shortest, longest + 1, (STEPS,)).tolist()
     # This loads the kernels.
     step(model, optimizer, tokens_of(BATCH, 16))
     return timed(lambda length: step(model, optimizer, tokens_of(BATCH, length)), lengths, meter)
 
 
-def generate(meter):
+def generate(meter, *lengths):
     model = gpt2().eval()
 
     def answer(length, new=48):
@@ -88,7 +88,7 @@ def generate(meter):
         return model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
 
     answer(16, 2)
-    return timed(answer, (100, 500, 300), meter)
+    return timed(answer, lengths, meter)
 
 
 def captured(function, pool=None):
@@ -165,12 +165,14 @@ def small_tensors(meter):
     return best * 50, []
 
 
-def run(name, allocator):
+def run(work, allocator):
+    """The work is a function's name, and then any numbers that it takes."""
+    name, *numbers = work.split(":")
     if allocator.startswith("cupool"):
-        cupool.torch.install(cupool.Pool(cupool.Device(0), expandable="expandable" in allocator))
+        cupool.torch.install()
         assert torch.cuda.get_allocator_backend() == "cupool"
     meter = Meter()
-    seconds, results = globals()[name](meter)
+    seconds, results = globals()[name](meter, *map(int, numbers))
     return {"seconds": seconds, "bytes": meter.sample(), "results": results}
 
 

@@ -214,7 +214,7 @@ static CUresult send_marker(const Device *device, uint64_t *number) {
     if (result)
         return result;
     result = attach(graph, on_marker_death, &markers_dead, &created);
-    *number = markers_made += created;
+    *number = atomic_fetch_add(&markers_made, created) + created;
     if (!result)
         result = driver.cuGraphInstantiateWithFlags(&executable, graph, 0);
     driver.cuGraphDestroy(graph);

@@ -341,15 +341,21 @@ void stream_release(Call *call, Stream *stream) {
         stream_drop_ref(call, stream);
 }
 
-void stream_release_timeline(Call *call, Stream *stream) {
-    lock_take(&stream->lock);
+/* The stream's record can be used again once its timeline has no refs. */
+static void drop_timeline_and_unlock(Stream *stream) {
     uint32_t refs = --stream->timeline.refs;
-    if (refs == 1 && !stream->users && !stream->refs && !timeline_has_ended(&stream->timeline))
-        stream_schedule(call, stream);
     lock_drop(&stream->lock);
     if (!refs)
         WITH_LOCK (&registry_lock)
             list_append(&unused_streams, &stream->link);
+}
+
+void stream_release_timeline(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
+    if (stream->timeline.refs == 2 && !stream->users && !stream->refs &&
+        !timeline_has_ended(&stream->timeline))
+        stream_schedule(call, stream);
+    drop_timeline_and_unlock(stream);
 }
 
 static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
@@ -405,10 +411,12 @@ void stream_end_schedule(Stream *stream) {
     slots_return(stream->unused_slots);
     stream->cleanup =
         (Cleanup){.run = destroy_native_stream, .device = device, .occasions = AT_ANY};
-    if (stream->owned)
+    if (stream->owned) {
         cleanup_add(&stream->cleanup);
-    else
-        stream_release_timeline(NULL, stream);
+    } else {
+        lock_take(&stream->lock);
+        drop_timeline_and_unlock(stream);
+    }
     device_drop_ref(device);
 }
 

@@ -43,7 +43,7 @@ public unsafe struct cupool_pool_options
     public ulong release_threshold;
     /// <summary>unused bytes kept across a sync; default all</summary>
     public ulong max_idle_bytes;
-    /// <summary>past this, alloc waits; default an eighth of the device</summary>
+    /// <summary>past this, streams wait; default an eighth of the device</summary>
     public ulong max_queued_bytes;
     /// <summary>the most that may be live, exactly; default no limit</summary>
     public ulong limit_bytes;
@@ -127,7 +127,7 @@ public unsafe struct cupool_pool_stats
     public ulong backup_bytes;
     /// <summary>reserved, and held by graph heaps; live blocks there too</summary>
     public ulong graph_bytes;
-    /// <summary>how often an allocation had to trim and try again</summary>
+    /// <summary>how often an allocation found no room at first</summary>
     public ulong retry_count;
 }
 
@@ -245,7 +245,7 @@ public unsafe struct cupool_segment_info
     public ulong @base;
     /// <summary>its size</summary>
     public ulong bytes;
-    /// <summary>of the stream that it serves</summary>
+    /// <summary>of the stream that has it, or 0 if any may take it</summary>
     public ulong stream_id;
     /// <summary>as given, with their rounding</summary>
     public ulong live_bytes;
@@ -561,14 +561,13 @@ public static unsafe class Native
     public static extern int cupool_stream_get_id(ulong stream, ulong* id);
 
     /// <summary>Waits for the stream's work, and finishes what is queued on it and the device's
-    /// slow frees. Its wholly free segments are then on offer to the pool's other streams, and if
-    /// more than half of the GPU's memory is taken, to other libraries too. Refused during a
-    /// capture.</summary>
+    /// slow frees. If more than half of the GPU's memory is taken, its wholly free chunks are then
+    /// on offer to other libraries. Refused during a capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_synchronize(ulong stream);
 
-    /// <summary>Enqueues what is queued on the stream, and gives its wholly free segments back to
-    /// their pools, in stream order. During a capture it enqueues only the frees of the graph's own
+    /// <summary>Enqueues what is queued on the stream, and gives its wholly free chunks and pages
+    /// back, in stream order. During a capture it enqueues only the frees of the graph's own
     /// blocks.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_flush(ulong stream);
@@ -626,7 +625,8 @@ public static unsafe class Native
     /// <summary>Replaces all of the pool's settings but its name and those that are fixed, which
     /// options may repeat or leave out. Settings beyond the end of a shorter struct keep their
     /// values. A limit below the live bytes frees nothing, and refuses allocations until they are
-    /// under it.</summary>
+    /// under it. Lowering max_reserved_bytes below the reserved bytes trims the pool, which may
+    /// wait.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_configure(ulong pool, cupool_pool_options* options);
 
@@ -685,10 +685,11 @@ public static unsafe class Native
     /// <summary>Allocates a block that is the caller's until cupool_free, and usable in the
     /// stream's order. Zero bytes give pointer 0. On a capturing stream the block is a node of the
     /// graph, which no statistic or limit counts; ordinary memory there is waited for, on a stream
-    /// of its own. It waits when the bytes that are queued, or idle behind other streams, are past
-    /// their cap, and does slow frees before it would add to many that are due. When memory runs
-    /// out it trims the device's pools if that can help, calls the pool's pressure callbacks and
-    /// starts again, spills if the pool may, and only then fails.</summary>
+    /// of its own. When more than max_queued_bytes are freed but behind other streams, the stream
+    /// is made to wait for the oldest; for memory that the CPU can touch, the host waits. It does
+    /// slow frees before it would add to many that are due. When memory runs out it waits for freed
+    /// memory and trims the device's pools if that can help, calls the pool's pressure callbacks
+    /// and starts again, spills if the pool may, and only then fails.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_alloc(ulong pool, ulong bytes, ulong stream, ulong* @out);
 
@@ -701,8 +702,7 @@ public static unsafe class Native
     /// safe as cupool_release. An older block is held until the graph dies if one of those streams
     /// is capturing, and a graph's own block is freed by a node. With stream 0, both need the
     /// stream to be named in that capture if it is borrowed with no promise, and the node needs a
-    /// later call to name it if this is not the thread that last did. A free that names the block's
-    /// own stream may pass that stream's idle memory to the pool's others. Pointer 0 is a no-op. An
+    /// later call to name it if this is not the thread that last did. Pointer 0 is a no-op. An
     /// unknown, interior or buffer-owned pointer is an error, and so is a second free, until the
     /// address is reused.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
@@ -960,8 +960,8 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_list_blocks(ulong pool, cupool_live_block* blocks, ulong capacity, ulong* count);
 
-    /// <summary>Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable
-    /// pool has one for each run of mapped pages. What a driver pool has reserved and not handed
+    /// <summary>Lists a pool's segments, as cupool_pool_list_blocks lists blocks. Each is a run of
+    /// memory that one stream has, or that is idle. What a driver pool has reserved and not handed
     /// out is in none.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_list_segments(ulong pool, cupool_segment_info* segments, ulong capacity, ulong* count);

@@ -480,17 +480,17 @@ cupool_stream_get_id = _bind(
     _c.POINTER(_c.c_uint64),
 )
 
-# Waits for the stream's work, and finishes what is queued on it and the device's slow frees. Its
-# wholly free segments are then on offer to the pool's other streams, and if more than half of the
-# GPU's memory is taken, to other libraries too. Refused during a capture.
+# Waits for the stream's work, and finishes what is queued on it and the device's slow frees. If
+# more than half of the GPU's memory is taken, its wholly free chunks are then on offer to other
+# libraries. Refused during a capture.
 cupool_stream_synchronize = _bind(
     "cupool_stream_synchronize",
     cupool_status,
     cupool_stream,
 )
 
-# Enqueues what is queued on the stream, and gives its wholly free segments back to their pools, in
-# stream order. During a capture it enqueues only the frees of the graph's own blocks.
+# Enqueues what is queued on the stream, and gives its wholly free chunks and pages back, in stream
+# order. During a capture it enqueues only the frees of the graph's own blocks.
 cupool_stream_flush = _bind(
     "cupool_stream_flush",
     cupool_status,
@@ -593,7 +593,8 @@ cupool_pool_wrap = _bind(
 
 # Replaces all of the pool's settings but its name and those that are fixed, which options may
 # repeat or leave out. Settings beyond the end of a shorter struct keep their values. A limit below
-# the live bytes frees nothing, and refuses allocations until they are under it.
+# the live bytes frees nothing, and refuses allocations until they are under it. Lowering
+# max_reserved_bytes below the reserved bytes trims the pool, which may wait.
 cupool_pool_configure = _bind(
     "cupool_pool_configure",
     cupool_status,
@@ -687,9 +688,10 @@ cupool_pool_get_access = _bind(
 
 # Allocates a block that is the caller's until cupool_free, and usable in the stream's order. Zero
 # bytes give pointer 0. On a capturing stream the block is a node of the graph, which no statistic
-# or limit counts; ordinary memory there is waited for, on a stream of its own. It waits when the
-# bytes that are queued, or idle behind other streams, are past their cap, and does slow frees
-# before it would add to many that are due. When memory runs out it trims the device's pools if that
+# or limit counts; ordinary memory there is waited for, on a stream of its own. When more than
+# max_queued_bytes are freed but behind other streams, the stream is made to wait for the oldest;
+# for memory that the CPU can touch, the host waits. It does slow frees before it would add to many
+# that are due. When memory runs out it waits for freed memory and trims the device's pools if that
 # can help, calls the pool's pressure callbacks and starts again, spills if the pool may, and only
 # then fails.
 cupool_alloc = _bind(
@@ -717,8 +719,7 @@ cupool_alloc_ex = _bind(
 # cupool_release. An older block is held until the graph dies if one of those streams is capturing,
 # and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
 # that capture if it is borrowed with no promise, and the node needs a later call to name it if this
-# is not the thread that last did. A free that names the block's own stream may pass that stream's
-# idle memory to the pool's others. Pointer 0 is a no-op. An unknown, interior or buffer-owned
+# is not the thread that last did. Pointer 0 is a no-op. An unknown, interior or buffer-owned
 # pointer is an error, and so is a second free, until the address is reused.
 cupool_free = _bind(
     "cupool_free",
@@ -1187,8 +1188,8 @@ cupool_pool_list_blocks = _bind(
     _c.POINTER(_c.c_uint64),
 )
 
-# Lists a pool's segments, as cupool_pool_list_blocks lists blocks. An expandable pool has one for
-# each run of mapped pages. What a driver pool has reserved and not handed out is in none.
+# Lists a pool's segments, as cupool_pool_list_blocks lists blocks. Each is a run of memory that one
+# stream has, or that is idle. What a driver pool has reserved and not handed out is in none.
 cupool_pool_list_segments = _bind(
     "cupool_pool_list_segments",
     cupool_status,

@@ -39,7 +39,6 @@ typedef struct Attempt {
     uint64_t short_epoch; /* that began then */
     Remedy remedy;
     Pressure pressure;
-    bool overshot; /* the provider grew past what the pool may have, and has not been trimmed yet */
     /* A driver pool that refuses a request is left holding all of the device's free memory. So this
      * notes what a cached pool had reserved before the first refusal. */
     bool refused;

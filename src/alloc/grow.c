@@ -7,6 +7,7 @@
 #include "core/pool.h"
 #include "core/segment.h"
 #include "free/drain.h"
+#include "free/reclaim.h"
 
 /* ---- Asking the provider ---- */
 
@@ -35,7 +36,8 @@ CUresult growth_measure_lack(Attempt *attempt, uint64_t more_bytes, uint64_t *la
     return result ? result : *lack ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
-void growth_undo(const Attempt *attempt, uint64_t base, uint64_t bytes) {
+/* Frees memory that nothing has used. */
+static void undo(const Attempt *attempt, uint64_t base, uint64_t bytes) {
     Stream *stream = attempt->arena->stream;
     CUstream on = attempt->on_side_stream ? stream->device->free_stream : stream->native;
     DEVICE_CALL(stream->device, provider_undo_alloc(provider_of(attempt), base, bytes, on));
@@ -46,27 +48,29 @@ void growth_undo(const Attempt *attempt, uint64_t base, uint64_t bytes) {
 static CUresult alloc_unchecked(const Attempt *attempt, uint64_t *bytes, uint64_t *base) {
     Provider *provider = provider_of(attempt);
     const Stream *stream = attempt->arena->stream;
-    return attempt->on_side_stream && provider->ops->stream_ordered
-               ? provider_alloc_finished(provider, stream->device->free_stream, bytes, base)
-               : provider->ops->alloc(provider, bytes, stream->native, base);
+    return DEVICE_CALL(
+        stream->device,
+        attempt->on_side_stream && provider->ops->stream_ordered
+            ? provider_alloc_finished(provider, stream->device->free_stream, bytes, base)
+            : provider->ops->alloc(provider, bytes, stream->native, base));
 }
 
 /* A provider may grow by more than it is asked for, so the bounds are checked both before and
  * after. */
-static CUresult alloc_within_bounds(Attempt *attempt, uint64_t *bytes, uint64_t *base) {
+static CUresult alloc_within_bounds(Call *call, Attempt *attempt, uint64_t *bytes, uint64_t *base) {
     Pool *pool = attempt->arena->pool;
     ProviderUsage before = pool_usage(pool);
-    uint64_t more = sub_sat(*bytes, sub_sat(before.reserved, before.used));
+    uint64_t allowed = min_u64(before.reserved, pool->max_reserved_bytes);
+    uint64_t more = sub_sat(*bytes, sub_sat(allowed, before.used));
     uint64_t lack;
     if (pool->provider.ops->remaps)
         more = round_up(more, DRIVER_POOL_STEP);
     CUresult result = more ? growth_measure_lack(attempt, more, &lack) : CUDA_SUCCESS;
     if (result || (result = alloc_unchecked(attempt, bytes, base)))
         return result;
-    if (pool_usage(pool).reserved > before.reserved &&
-        (result = growth_measure_lack(attempt, 0, &lack))) {
-        growth_undo(attempt, *base, *bytes);
-        attempt->overshot = true;
+    if (pool_usage(pool).reserved > allowed && (result = growth_measure_lack(attempt, 0, &lack))) {
+        undo(attempt, *base, *bytes);
+        reclaim(call, pool, false, allowed);
     }
     return result;
 }
@@ -76,9 +80,8 @@ static bool alloc_memory(Call *call, Attempt *attempt, uint64_t *bytes, uint64_t
     Pool *pool = attempt->arena->pool;
     bool is_bounded = pool_has_bounds(pool) && attempt->origin <= ORIGIN_DIRECT;
     attempt->oom_cause = OOM_MEMORY;
-    CUresult result =
-        DEVICE_CALL(pool->device, is_bounded ? alloc_within_bounds(attempt, bytes, base)
-                                             : alloc_unchecked(attempt, bytes, base));
+    CUresult result = is_bounded ? alloc_within_bounds(call, attempt, bytes, base)
+                                 : alloc_unchecked(attempt, bytes, base);
     attempt->refused |= result == CUDA_ERROR_OUT_OF_MEMORY;
     return growth_ok(call, attempt, result);
 }
@@ -99,7 +102,7 @@ static Block *alloc_single_and_lock(Call *call, Attempt *attempt) {
     Segment *segment = segment_create(call, arena->stream, arena, attempt->origin, base, bytes);
     if (!segment) {
         lock_drop(&arena->stream->lock);
-        growth_undo(attempt, base, bytes);
+        undo(attempt, base, bytes);
         return NULL;
     }
     segment->capture_id = call->capture ? call->capture->id : 0;
@@ -224,7 +227,7 @@ static bool alloc_chunk(Call *call, Attempt *attempt, Growth growth, ChunkPlan *
     *plan = attempt->is_short && pool_has_bounds(pool) ? growth.least : growth.best;
     if (alloc_memory(call, attempt, &plan->bytes, base))
         return true;
-    if (call->status || attempt->overshot)
+    if (call->status)
         return false;
     bool has_freed =
         !is_hopeless && (ops->map ? shed(call, pool, growth.least.bytes)
@@ -279,7 +282,7 @@ static Block *add_chunk_and_lock(Call *call, Attempt *attempt) {
     if (segment && growth_take_and_lock(attempt, segment, is_finished, &block))
         return block;
     if (!segment || !is_finished)
-        growth_undo(attempt, base, plan.bytes);
+        undo(attempt, base, plan.bytes);
     if (segment && !is_finished) {
         WITH_LOCK (&table_lock)
             chunk_count_out(segment);

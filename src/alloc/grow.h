@@ -13,9 +13,6 @@ bool growth_ok(Call *call, const Attempt *attempt, CUresult result);
 /* How far the pool would pass its bounds, if it reserved so many more bytes. */
 CUresult growth_measure_lack(Attempt *attempt, uint64_t more_bytes, uint64_t *lack);
 
-/* Frees memory that nothing has used. */
-void growth_undo(const Attempt *attempt, uint64_t base, uint64_t bytes);
-
 /* Gives the arena a segment of new memory that is in no place, and carves the block. Memory that
  * any stream may use passes through the pool's idle memory, where what is left of it stays. Returns
  * false if there is no memory for records, and the segment is still the caller's. */

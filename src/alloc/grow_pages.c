@@ -129,15 +129,13 @@ static bool fill(Call *call, Attempt *attempt, Segment *claimed, uint64_t page_b
     CUresult result = is_wary ? growth_measure_lack(attempt, bytes, &lack) : CUDA_SUCCESS;
     if (lack && attempt->is_short && remap_for(call, claimed, lack))
         result = growth_measure_lack(attempt, bytes, &lack);
+    uint64_t cap = pool->max_reserved_bytes;
     if (!result)
-        result = DEVICE_CALL(pool->device,
-                             provider->ops->map(provider, claimed->span.base, bytes, page_bytes));
+        result = DEVICE_CALL(
+            pool->device, provider->ops->map(provider, claimed->span.base, bytes, page_bytes, cap));
     /* Another thread may have grown the pool meanwhile. */
-    if (!result && provider->reserved > pool->max_reserved_bytes) {
-        growth_undo(attempt, claimed->span.base, bytes);
+    if (result && provider->reserved + bytes > cap)
         attempt->oom_cause = OOM_MAX_RESERVED;
-        result = CUDA_ERROR_OUT_OF_MEMORY;
-    }
     pool->device->measured_at = 0;
     if (result)
         chunk_vacate(claimed);

@@ -56,16 +56,12 @@ static bool apply(Call *call, Attempt *attempt, Remedy remedy) {
             return false;
         /* A fence that is in flight may be older than the memory, and then a second wait follows.
          */
-        if (gpu_is_fenced(device) && device->gpu.fenced_epoch < attempt->short_epoch)
+        if (!settle_some(call, device) && device->gpu.completed_epoch < attempt->short_epoch)
             attempt->remedy = WAIT_FOR_GPU;
-        settle_some(call, device);
-        if (gpu_is_fenced(device))
-            attempt->remedy = RECLAIM_ALL;
         drain_scheduled(call);
         take_finished(call, attempt);
         return true;
     case RECLAIM_ALL:
-        attempt->overshot = false;
         reclaim(call, pool, true, 0);
         return true;
     case RUN_CALLBACKS:
@@ -91,21 +87,16 @@ bool shortage_relieve(Call *call, Attempt *attempt) {
     if (attempt->oom_cause == OOM_LIMIT)
         return run_callbacks(call, attempt);
     attempt->is_short = true;
+    pool->room = 0;
     if (attempt->remedy == TAKE_FINISHED) {
-        if (!attempt->overshot && oom_is_past_reclaiming(pool, attempt->bytes))
+        if (oom_is_past_reclaiming(pool, attempt->bytes))
             return run_callbacks(call, attempt);
         attempt->short_epoch = device_next_epoch(pool->device);
         pool->retries++;
     }
-    /* Each try would take the pool further past its bounds, until it has been trimmed. */
-    if (attempt->overshot && attempt->remedy < RECLAIM_ALL)
-        attempt->remedy = RECLAIM_ALL;
     while (attempt->remedy < RUN_CALLBACKS && device_ready(call, pool->device))
         if (apply(call, attempt, attempt->remedy++))
             return device_ready(call, pool->device);
-    if (attempt->overshot && !call->status)
-        reclaim(call, pool, false, 0);
-    attempt->overshot = false;
     return !call->status && run_callbacks(call, attempt);
 }
 

@@ -91,7 +91,9 @@ static Stranded add_up(const Donors *donors) {
     for (const struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++) {
         const Arena *arena = donor->arena;
         lock_take(&arena->stream->lock);
-        uint64_t bytes = arena->heap.free_bytes * (donors->count + donors->unasked) / donors->count;
+        uint64_t each = arena->heap.free_bytes;
+        each = arena->stream->abandoned ? max_u64(each, MIN_DEAD_BYTES) : each;
+        uint64_t bytes = each * (donors->count + donors->unasked) / donors->count;
         Standing standing = stream_standing(arena->stream, false);
         sum.bytes += bytes;
         sum.gpu_bytes += standing < STREAM_EXISTS || pool_is_unmarked(arena->pool) ? bytes : 0;
@@ -259,14 +261,14 @@ static void steal_oldest_hole(Call *call, const Attempt *attempt, const Donors *
         move_fit(call, oldest, attempt, epoch);
 }
 
-void steal_queued(Call *call, const Attempt *attempt, const Donors *donors) {
+void steal_queued(Call *call, const Attempt *attempt, Donors *donors) {
     Arena *arena = attempt->arena;
     Pool *pool = arena->pool;
     uint64_t cap = pool->max_queued_bytes;
     if (arena->host_visible || !arena->stream->native) {
         while (pool->queued_bytes > cap && !has_fit(attempt) &&
                reclaim_oldest(call, pool, UINT64_MAX))
-            continue;
+            collect_again(call, donors);
         return;
     }
     /* A framework's program expects no stream to wait for another unless it has said so. */

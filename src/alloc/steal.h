@@ -31,7 +31,7 @@ bool steal_finished(Call *call, Attempt *attempt, Donors *donors);
 /* If more than max_queued_bytes is waiting, this gives the arena the oldest of that, and makes the
  * call's stream wait on the GPU until it is safe. The host waits only for memory that it can touch.
  */
-void steal_queued(Call *call, const Attempt *attempt, const Donors *donors);
+void steal_queued(Call *call, const Attempt *attempt, Donors *donors);
 
 void donors_release(Call *call, Donors *donors);
 

@@ -64,6 +64,8 @@
 /* Where no such fence may be recorded, dead streams' and exports' memory comes back only if the
  * host waits. It does so at this much, which is too much for a server to reach at every request. */
 #define MAX_UNFENCED_GPU_BYTES (512 * MIB)
+/* A dead stream counts for at least this much there, since its records take the host's memory. */
+#define MIN_DEAD_BYTES (256 * KIB)
 /* max_queued_bytes is by default this fraction of the device. */
 #define DEFAULT_QUEUE_SHARE 8
 

@@ -280,6 +280,8 @@ bool stream_try_follow_gpu(Call *call, uint64_t epoch) {
         return wait_on_gpu(call, device->gpu.fence);
     Fence *fence = NULL;
     bool recorded = false;
+    /* What is freed after the event must not share the epoch that the caller goes by. */
+    device_next_epoch(device);
     bool follows = !device->gpu.had_unannounced_capture && !fence_take(device, &fence) &&
                    !gpu_record(call, device, fence->event, &recorded) && recorded &&
                    wait_on_gpu(call, fence->event);

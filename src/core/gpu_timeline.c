@@ -98,11 +98,14 @@ bool gpu_fence(Call *call, Device *device) {
 }
 
 /* If another thread records the fence again meanwhile, it still comes after the epoch read here. */
-void gpu_advance(Call *call, Device *device, FenceWait wait) {
+CUresult gpu_advance(Call *call, Device *device, FenceWait wait) {
     uint64_t epoch = device->gpu.fenced_epoch;
-    if (epoch > device->gpu.completed_epoch &&
-        !DEVICE_CALL(device, driver_ask_event(device->gpu.fence, wait)))
+    if (epoch <= device->gpu.completed_epoch)
+        return CUDA_SUCCESS;
+    CUresult result = DEVICE_CALL(device, driver_ask_event(device->gpu.fence, wait));
+    if (!result)
         complete(call, device, epoch);
+    return result;
 }
 
 CUresult gpu_wait(Call *call, Device *device) {

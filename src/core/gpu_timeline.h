@@ -35,7 +35,7 @@ static inline bool gpu_is_awaited(const Device *device) {
 
 /* Asks about the fence, if one is in flight. If that completes an epoch, the call is to drain the
  * streams that waited for it. */
-void gpu_advance(Call *call, Device *device, FenceWait wait);
+CUresult gpu_advance(Call *call, Device *device, FenceWait wait);
 
 /* Waits for all the work so far, and spoils no capture. It schedules streams as gpu_advance does.
  */

@@ -276,18 +276,14 @@ void stream_schedule(Call *call, Stream *stream) {
     call->drain_list = stream;
 }
 
-void stream_drop_user_locked(Call *call, Stream *stream) {
-    ASSERT_LOCKED(&stream->lock);
+void stream_drop_user(Call *call, Stream *stream) {
+    lock_take(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
         if (stream->owned)
             stream->last_free_epoch = stream->device->epoch;
         stream_schedule(call, stream);
     }
-}
-
-void stream_drop_user(Call *call, Stream *stream) {
-    WITH_LOCK (&stream->lock)
-        stream_drop_user_locked(call, stream);
+    lock_drop(&stream->lock);
 }
 
 void stream_drop_ref(Call *call, Stream *stream) {
@@ -296,7 +292,7 @@ void stream_drop_ref(Call *call, Stream *stream) {
         stream_schedule(call, stream);
 }
 
-/* Under the stream's lock. */
+/* Under the stream's lock: lists it for a drain by some later call that does not name it. */
 static void set_awaited(Stream *stream, bool is_awaited) {
     if (is_awaited == stream->in_awaited_list)
         return;
@@ -305,10 +301,6 @@ static void set_awaited(Stream *stream, bool is_awaited) {
         (is_awaited ? list_append : list_remove)(&awaited_streams, &stream->awaited_link);
         awaited_count += is_awaited ? 1 : UINT32_MAX;
     }
-}
-
-void stream_await(Stream *stream) {
-    set_awaited(stream, true);
 }
 
 /* No stream ends while registry_lock is held. Each drain lists its stream again if need be. */
@@ -395,7 +387,7 @@ void stream_end_schedule(Stream *stream) {
     bool is_unused = --stream->refs == 0 && !stream->users;
     bool gone = is_unused && may_end(stream);
     if (is_unused && !gone && stream->owned)
-        stream_await(stream);
+        set_awaited(stream, true);
     if (gone) {
         unlist(stream);
         stream->timeline.completed_epoch = UINT64_MAX;
@@ -511,7 +503,7 @@ void stream_update_drain_state(Stream *stream) {
     else
         stream->drain_state = stream_is_awaited(stream) ? DRAIN_SOMETIMES : DRAIN_NEVER;
     if (stream_is_awaited(stream) || stream->frees.first)
-        stream_await(stream);
+        set_awaited(stream, true);
 }
 
 void stream_want(Stream *stream, uint64_t epoch) {

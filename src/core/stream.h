@@ -25,7 +25,6 @@ void stream_release(Call *call, Stream *stream);
 void stream_release_timeline(Call *call, Stream *stream);
 
 /* These need the stream's lock. stream_schedule has the call drain the stream before it returns. */
-void stream_drop_user_locked(Call *call, Stream *stream);
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);
 void stream_update_drain_state(Stream *stream);
@@ -42,10 +41,7 @@ bool stream_needs_fence(const Stream *stream);
 /* Under its lock: has the stream fenced and polled until it has completed an epoch. */
 void stream_want(Stream *stream, uint64_t epoch);
 
-/* Under its lock: lists the stream for a drain by some later call that does not name it. */
-void stream_await(Stream *stream);
-
-/* Has the call drain up to so many of the streams that are listed so, oldest first. */
+/* Has the call drain up to so many of the streams that something waits for, oldest first. */
 void streams_schedule_awaited(Call *call, uint32_t most);
 
 /* Notes that a stream has a new handle, so that a capture may begin on it. */

@@ -139,10 +139,12 @@ static uint64_t oldest_epoch(Stream *stream, const Pool *pool) {
     uint64_t epoch = use ? use->epoch : UINT64_MAX;
     const Segment *queued = LIST_FIRST(Segment, &stream->frees);
     epoch = queued && queued->pool == pool ? min_u64(epoch, queued->epoch) : epoch;
+    /* A pending block also waits for those before it in the queue, which may be newer. */
     const Block *block = stream->pending_blocks.first;
-    while (block && segment_of(block->span)->pool != pool)
-        block = block->next_pending;
-    epoch = block ? min_u64(epoch, block->epoch) : epoch;
+    uint64_t due = 0;
+    for (; block && segment_of(block->span)->pool != pool; block = block->next_pending)
+        due = max_u64(due, block->epoch);
+    epoch = block ? min_u64(epoch, max_u64(due, block->epoch)) : epoch;
     const Arena *arena = pool_is_unmarked(pool) ? NULL : arena_find(stream, pool);
     for (int size_class = 0; arena && size_class < HEAP_CLASSES; size_class++) {
         block = bins_next(&arena->heap.bins[size_class], NULL);
@@ -290,31 +292,47 @@ static uint64_t surplus_of(Pool *pool, uint64_t keep_bytes) {
 }
 
 /* The driver does not count a wait for the whole GPU as a sync of a stream's frees, but it does
- * reuse their memory. So this allocates that memory, and frees it where a sync can see it. */
-static void move_to_free_stream(Pool *pool, uint64_t bytes) {
+ * reuse their memory. So this allocates that memory, frees it where a sync can see it, and trims.
+ * The driver may grow for such an allocation, so each is no larger than there is room for. Two of
+ * its steps are sure to include a whole one. */
+static CUresult trim_unsynced(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     Provider *provider = &pool->provider;
-    uint64_t address = 0;
-    if (bytes && !DEVICE_CALL(device, provider_alloc_finished(provider, device->free_stream, &bytes,
-                                                              &address)))
-        DEVICE_CALL(device, provider_undo_alloc(provider, address, bytes, device->free_stream));
+    CUresult result = CUDA_SUCCESS;
+    uint64_t before = UINT64_MAX;
+    for (uint64_t surplus; !result && (surplus = surplus_of(pool, 0)) && surplus < before &&
+                           surplus_of(pool, keep_bytes);
+         before = surplus) {
+        uint64_t spare_bytes = 0;
+        uint64_t address = 0;
+        pool_spare_bytes(pool, &spare_bytes);
+        uint64_t bytes = min_u64(surplus, max_u64(spare_bytes, 2 * DRIVER_POOL_STEP));
+        if (!DEVICE_CALL(device,
+                         provider_alloc_finished(provider, device->free_stream, &bytes, &address)))
+            DEVICE_CALL(device, provider_undo_alloc(provider, address, bytes, device->free_stream));
+        result = trim(call, device, provider, keep_bytes);
+    }
+    return result;
 }
 
 /* Trims a pool. If memory stays because of frees on streams that could not be synchronized, it
- * waits for the whole GPU and trims again. */
+ * waits for the whole GPU and trims again. Nothing else can keep memory in a pool that is unused.
+ */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     shed(call, pool, keep_bytes);
     CUresult result = trim(call, device, &pool->provider, keep_bytes);
-    if (result || !pool->has_unsynced_frees || pool->provider.shareable || device_check(device))
+    if (result || !pool->provider.ops->remaps || pool->provider.shareable || device_check(device) ||
+        !(pool->has_unsynced_frees || !pool_usage(pool).used) || !surplus_of(pool, keep_bytes))
         return result;
+    /* With keep_bytes, some such memory may stay. */
+    pool->has_unsynced_frees = keep_bytes != 0;
     mutex_take(&device->reclaiming);
-    if (surplus_of(pool, keep_bytes) && !(result = settle_all(call, device))) {
-        pool->has_unsynced_frees = false;
-        move_to_free_stream(pool, surplus_of(pool, 0));
-    }
+    result = settle_all(call, device);
     os_mutex_drop(&device->reclaiming);
-    return result && !device->lost ? result : trim(call, device, &pool->provider, keep_bytes);
+    if (result)
+        pool->has_unsynced_frees = true;
+    return result ? result : trim_unsynced(call, pool, keep_bytes);
 }
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {

@@ -13,9 +13,10 @@ static bool is_working_gpu(Device *device) {
     return device_is_gpu(device) && !device_check(device);
 }
 
-static void advance(Call *call, Device *device, FenceWait wait) {
-    gpu_advance(call, device, wait);
+static CUresult advance(Call *call, Device *device, FenceWait wait) {
+    CUresult result = gpu_advance(call, device, wait);
     gpu_queue_collect(call, device);
+    return result;
 }
 
 void settle_poll(Call *call, Device *device) {
@@ -64,11 +65,10 @@ static bool capture_strands_memory(const Call *call, const Pool *pool) {
     return strands;
 }
 
-void settle_some(Call *call, Device *device) {
-    if (gpu_is_fenced(device) && is_working_gpu(device))
-        advance(call, device, FENCE_WAIT);
-    else
-        settle_all(call, device);
+CUresult settle_some(Call *call, Device *device) {
+    if (!gpu_is_fenced(device) || !is_working_gpu(device))
+        return settle_all(call, device);
+    return advance(call, device, FENCE_WAIT);
 }
 
 bool settle_before_growth(Call *call, Pool *pool, uint64_t bytes, Stranded stranded,

@@ -12,7 +12,7 @@ CUresult settle_all(Call *call, Device *device);
 
 /* Waits for the GPU's fence if one is in flight, which holds up no other thread, and otherwise does
  * settle_all. */
-void settle_some(Call *call, Device *device);
+CUresult settle_some(Call *call, Device *device);
 
 /* The bytes of a pool's holes that lie behind other streams' work. Of those, the second wait for
  * the whole GPU, the third lie on streams that are out of reach, and the fourth on streams that are

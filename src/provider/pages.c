@@ -138,12 +138,14 @@ static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end, U
     }
 }
 
-static CUresult map_pages(Provider *provider, uint64_t address, uint64_t bytes,
-                          uint64_t page_bytes) {
+static CUresult map_pages(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes,
+                          uint64_t cap) {
     Pages *pages = provider->pages;
     uint64_t end = address + bytes;
     mutex_take(&pages->mutex);
     CUresult result = pages->evicted ? RESULT_PAUSED : unmaps_finish();
+    if (!result && provider->reserved + bytes > cap)
+        result = CUDA_ERROR_OUT_OF_MEMORY;
     for (uint64_t at = address; at < end && !result; at += page_bytes)
         result = add_page(provider, at, min_u64(at + page_bytes, end));
     if (result)
@@ -219,7 +221,7 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
         return result;
     reservation->is_range = false;
     *address = reservation->range.start;
-    result = map_pages(provider, *address, *bytes, *bytes);
+    result = map_pages(provider, *address, *bytes, *bytes, UINT64_MAX);
     if (result)
         reservation_return(&provider->pages->reservations, reservation);
     return result;

@@ -74,8 +74,10 @@ typedef struct ProviderOps {
                               uint64_t *address);
     /* Ends a range that has no pages. It calls no driver. */
     void (*release_range)(Provider *provider, uint64_t address);
-    /* Fills part of a range with pages of at most page_bytes, or else maps nothing. */
-    CUresult (*map)(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes);
+    /* Fills part of a range with pages of at most page_bytes, or else maps nothing. It runs out
+     * of memory if that would take the reserved bytes past the cap. */
+    CUresult (*map)(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes,
+                    uint64_t cap);
     /* Under table_lock: narrows some mapped addresses to what free can take, which is whole pages,
      * and to no more of them than it takes to reach wanted_bytes. False if there are none. */
     bool (*narrow)(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes);

@@ -103,9 +103,17 @@ static uint64_t unnoticed_bytes(const Pool *pool) {
     return bytes;
 }
 
+/* Frees that reused one another's memory cannot add up to more than the pool has unused. */
+static void bound_unnoticed(Pool *pool) {
+    uint64_t unused = pool->reserved - pool->used;
+    uint64_t bytes = unnoticed_bytes(pool);
+    reuse_unnoticed(pool, bytes > unused ? bytes - unused : 0);
+}
+
 static void shrink(Pool *pool, uint64_t keep) {
     if (pool->reserved <= keep)
         return;
+    bound_unnoticed(pool);
     uint64_t needed = steps_for(pool, pool->alive ? pool->held + unnoticed_bytes(pool)
                                                   : pool->held - pool->finished);
     /* Frees that the host has not seen may have reused one another's memory. */

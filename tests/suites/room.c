@@ -1,5 +1,6 @@
 /* A pool on one stream needs no more of a device than the driver's own would. */
 #include "loads/packing.h"
+#include "random.h"
 #include "rig.h"
 
 static bool another_library_gets(uint64_t bytes) {
@@ -238,6 +239,63 @@ ANY_TEST(room, a_pool_never_reserves_more_than_its_cap_and_can_use_most_of_it) {
     OK(cupool_pool_configure(rig->pool, &wider));
     OK(cupool_free(raw_on(rig, rig->b, 300 * MIB), 0));
     OK(cupool_free(kept, 0));
+}
+
+GPU_TEST(room, random_work_on_borrowed_streams_leaves_a_pool_under_its_cap_after_every_call) {
+    use_pool_with(rig, (cupool_pool_options){.max_reserved_bytes = 4 * GIB});
+    CUstream natives[6];
+    cupool_stream streams[6];
+    cupool_ptr blocks[120] = {0};
+    uint64_t seed = 1;
+    for (int i = 0; i < 6; i++)
+        streams[i] = borrow(rig, natives[i] = new_native_stream(), 0);
+    for (int step = 0; step < 1000; step++) {
+        uint32_t at = random_below(&seed, 120);
+        uint64_t most_kib = random_below(&seed, 3) ? 48 * KIB : 400 * KIB;
+        if (blocks[at]) {
+            set_bytes(blocks[at], 1, 64, streams[at % 6]);
+            OK(cupool_free(blocks[at], step % 2 ? streams[random_below(&seed, 6)] : 0));
+            blocks[at] = 0;
+        } else {
+            uint64_t bytes = (1 + random_below(&seed, (uint32_t)most_kib)) * KIB;
+            cupool_status status = cupool_alloc(rig->pool, bytes, streams[at % 6], &blocks[at]);
+            CHECK(status == CUPOOL_OK || status == CUPOOL_ERROR_OUT_OF_MEMORY);
+        }
+        CHECK(stats_of(rig->pool).reserved_bytes <= 4 * GIB);
+    }
+    for (int i = 0; i < 120; i++)
+        OK(cupool_free(blocks[i], 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+    for (int i = 0; i < 6; i++) {
+        OK(cupool_release(streams[i]));
+        NATIVE(cuStreamDestroy(natives[i]));
+    }
+}
+
+/* The driver's pool has enough unused, but in pieces, so it grows past the cap when it is asked. */
+GPU_TEST(room, at_its_cap_a_pool_waits_for_a_hole_that_fits) {
+    need_cache(rig);
+    use_pool_with(rig, (cupool_pool_options){.max_reserved_bytes = 2 * GIB});
+    cupool_ptr small = raw_on(rig, rig->a, 9 * MIB);
+    cupool_ptr large = raw_on(rig, rig->a, 22 * MIB);
+    cupool_ptr blocks[128] = {0};
+    int count = 0;
+    while (!cupool_alloc(rig->pool, 20 * MIB, rig->b, &blocks[count]))
+        count++;
+    for (int at = count - 9; at < count; at += 6) {
+        OK(cupool_free(blocks[at], 0));
+        blocks[at] = 0;
+    }
+    OK(cupool_pool_trim(rig->pool, 0));
+    hold(native_of(rig->a));
+    OK(cupool_free(large, 0));
+    open_gate_soon();
+    OK(cupool_free(raw_on(rig, rig->b, 22 * MIB), 0));
+    OK(cupool_stream_synchronize(rig->a));
+    OK(cupool_free(small, 0));
+    while (count)
+        OK(cupool_free(blocks[--count], 0));
 }
 
 GPU_TEST(room, lowering_the_cap_gives_back_what_is_idle) {

@@ -370,6 +370,85 @@ GPU_TEST(stealing, a_block_that_its_stream_has_taken_back_goes_to_no_other_befor
     OK(cupool_free(again, 0));
 }
 
+static struct {
+    Rig *rig;
+    cupool_stream stream;
+    cupool_ptr block;
+} rival;
+
+static void use_again(void *unused, int index) {
+    (void)unused;
+    (void)index;
+    rival.block = raw_on(rival.rig, rival.stream, 3 * MIB);
+    OK(cupool_free(rival.block, 0));
+}
+
+static void use_again_on_a_thread(void) {
+    on_threads(1, use_again, NULL);
+}
+
+GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_it_is) {
+    need_simulator();
+    need_cache(rig);
+    need_context_events(rig);
+    use_pool_with(rig,
+                  (cupool_pool_options){.flags = CUPOOL_POOL_EXPANDABLE, .max_queued_bytes = MIB});
+    CUstream native = new_native_stream();
+    rival.rig = rig;
+    rival.stream = borrow(rig, native, 0);
+    cupool_ptr blocks[] = {raw_on(rig, rival.stream, 3 * MIB), raw_on(rig, rival.stream, 3 * MIB)};
+    hold(native);
+    OK(cupool_free(blocks[0], rival.stream));
+    OK(cupool_free(blocks[1], rival.stream));
+    OK(cupool_free(raw_on(rig, rival.stream, 3 * MIB), 0));
+    cu.sim->before("cuStreamWaitEvent", use_again_on_a_thread);
+    cupool_ptr stolen = raw_on(rig, rig->b, 3 * MIB);
+    CHECK(rival.block && stolen != rival.block);
+    open_gate();
+    OK(cupool_free(stolen, 0));
+    OK(cupool_release(rival.stream));
+    NATIVE(cuStreamDestroy(native));
+}
+
+GPU_TEST(stealing, a_shortage_gets_memory_that_is_queued_behind_a_newer_block_of_another_pool) {
+    need_cache(rig);
+    cupool_pool_options options = {.struct_size = sizeof options,
+                                   .flags = CUPOOL_POOL_EXPANDABLE,
+                                   .max_reserved_bytes = 64 * MIB};
+    use_pool_with(rig, options);
+    cupool_pool pinned = pool_with(rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED});
+    CUstream native = new_native_stream();
+    cupool_stream stream = borrow(rig, native, 0);
+    cupool_ptr newer;
+    OK(cupool_alloc(pinned, KIB, stream, &newer));
+    cupool_ptr older = raw_on(rig, stream, 60 * MIB);
+    hold(native);
+    OK(cupool_free(older, stream));
+    OK(cupool_free(newer, 0));
+    options.max_idle_bytes = CUPOOL_KEEP_NONE;
+    OK(cupool_pool_configure(rig->pool, &options));
+    open_gate();
+    OK(cupool_free(raw_on(rig, rig->b, 60 * MIB), 0));
+    OK(cupool_pool_trim(pinned, 0));
+    OK(cupool_release(pinned));
+    OK(cupool_release(stream));
+    NATIVE(cuStreamDestroy(native));
+}
+
+/* Each has records in the host's memory, however little it has freed. */
+GPU_TEST(stealing, dead_streams_with_tiny_blocks_do_not_pile_up) {
+    need_simulator();
+    need_cache(rig);
+    for (int i = 0; i < 12000; i++) {
+        CUstream native = new_native_stream();
+        cupool_stream stream = borrow(rig, native, 0);
+        OK(cupool_free(raw_on(rig, stream, KIB), 0));
+        OK(cupool_release(stream));
+        NATIVE(cuStreamDestroy(native));
+    }
+    CHECK(stats_of(rig->pool).peak_reserved_bytes <= 64 * MIB);
+}
+
 GPU_TEST(stealing, a_new_chunk_of_a_busy_stream_goes_to_no_other) {
     need_driver_pool();
     need_cache(rig);

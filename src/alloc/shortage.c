@@ -77,7 +77,9 @@ static bool run_callbacks(Call *call, Attempt *attempt) {
     if (!pressure_relieve(pool, attempt->bytes, &attempt->pressure) ||
         !device_ready(call, pool->device))
         return false;
+    /* A release callback that is due may free blocks of this pool. */
     drain_named(call, RETIRE_NONE);
+    drain_awaited(call, false);
     return true;
 }
 

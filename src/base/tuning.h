@@ -59,9 +59,7 @@
 #define MAX_LOOKED 64
 /* A fence on an idle stream finishes in a few microseconds, and growing takes hundreds. */
 #define STEAL_POLL_NS 50000
-/* A fence on the whole GPU costs as much as dozens of allocations, so it is not worth less. */
-#define MIN_GPU_FENCED_BYTES (16 * MIB)
-/* Where no such fence may be recorded, dead streams' and exports' memory comes back only if the
+/* Where the GPU may not be fenced, dead streams' and exports' memory comes back only if the
  * host waits. It does so at this much, which is too much for a server to reach at every request. */
 #define MAX_UNFENCED_GPU_BYTES (512 * MIB)
 /* A dead stream counts for at least this much there, since its records take the host's memory. */

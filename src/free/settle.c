@@ -81,7 +81,7 @@ bool settle_before_growth(Call *call, Pool *pool, uint64_t bytes, Stranded stran
     uint64_t queued = max_u64(gpu->waiting_bytes, gpu->is_awaited ? pool->queued_bytes : 0);
     uint64_t cap = pool->max_queued_bytes;
     bool must_wait = capture_strands_memory(call, pool);
-    bool is_worth_it = gpu_is_awaited(device) || stranded.gpu_bytes >= MIN_GPU_FENCED_BYTES;
+    bool is_worth_it = gpu_is_awaited(device) || stranded.gpu_bytes >= MIN_CHUNK;
     if (!must_wait && is_worth_it && !gpu_is_fenced(device) && !is_short &&
         !(is_sure_to_fit(pool, bytes) && fence(call, device)))
         must_wait = cap != UINT64_MAX && (queued + stranded.unreachable_bytes > cap ||

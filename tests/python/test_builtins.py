@@ -113,9 +113,9 @@ def test_a_cycle_through_a_buffers_stream_is_collected(on_gpu):
 
 
 WAITS = {
-    "alloc": lambda pool, buffer, stream: cupool.free(pool.alloc(4 * MIB, stream)),
-    "buffer": lambda pool, buffer, stream: pool.buffer(4 * MIB, stream),
-    "tagged": lambda pool, buffer, stream: pool.buffer(4 * MIB, stream, tag="t"),
+    "alloc": lambda pool, buffer, stream: cupool.free(pool.alloc(40 * MIB, stream)),
+    "buffer": lambda pool, buffer, stream: pool.buffer(40 * MIB, stream),
+    "tagged": lambda pool, buffer, stream: pool.buffer(40 * MIB, stream, tag="t"),
     "upload": lambda pool, buffer, stream: pool.upload(b"a", buffer.stream),
     "copy_from": lambda pool, buffer, stream: buffer.copy_from(b"a"),
     "copy_to": lambda pool, buffer, stream: buffer.copy_to(bytearray(1)),
@@ -128,8 +128,8 @@ WAITS = {
 @pytest.mark.parametrize("call", WAITS)
 def test_other_threads_run_while_a_call_waits(on_gpu, gate, call):
     """The gate is opened by Python code, which could not run if the call held the GIL."""
-    pool = cupool.Pool(on_gpu.device, max_queued=MIB)
-    buffer, queued = pool.buffer(1, on_gpu.a), pool.buffer(4 * MIB, on_gpu.b)
+    pool = cupool.Pool(on_gpu.device, max_reserved=64 * MIB)
+    buffer, queued = pool.buffer(1, on_gpu.a), pool.buffer(40 * MIB, on_gpu.b)
     gate.hold(on_gpu.a)
     queued.close(on_gpu.a)
     gate.open_soon()

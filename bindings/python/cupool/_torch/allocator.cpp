@@ -85,8 +85,8 @@ class Allocator final : public CUDAAllocator {
         std::vector<cupool_pool> pools;   // that PyTorch has used there
         MempoolId_t last_ended = no_pool; // of the private pools that had memory
         double fraction = 1;
-        uint64_t own_cap =
-            0; // the main pool's max_reserved_bytes before any fraction was set, or 0
+        // The main pool's max_reserved_bytes before any fraction was set, or 0.
+        uint64_t own_cap = 0;
     };
 
     // It guards all below. cupool may run Python's collector, which frees tensors, so the mutex is

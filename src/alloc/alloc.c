@@ -91,6 +91,7 @@ static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
     arena->pending_bytes -= bytes;
     if (block) {
         arena_count_alloc(arena, bytes);
+        arena_note_holes(arena);
         arena->graph_freed_bytes = sub_sat(arena->graph_freed_bytes, bytes);
     } else {
         arena_unadmit(arena, bytes);

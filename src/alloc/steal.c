@@ -25,6 +25,7 @@ static bool collect(Call *call, Arena *arena) {
     pending_blocks_collect(call, stream);
     stream_update_drain_state(stream);
     arena_yield(call, arena, MAX_LOOKED);
+    arena_note_holes(arena);
     bool has_more = arena->heap.free_bytes || (arena->host_visible && stream->pending_blocks.first);
     if (!has_more)
         WITH_LOCK (&table_lock)
@@ -95,13 +96,20 @@ static Stranded add_up(const Donors *donors) {
         each = arena->stream->abandoned ? max_u64(each, MIN_DEAD_BYTES) : each;
         uint64_t bytes = each * (donors->count + donors->unasked) / donors->count;
         Standing standing = stream_standing(arena->stream, false);
-        sum.bytes += bytes;
         sum.gpu_bytes += standing < STREAM_EXISTS || pool_is_unmarked(arena->pool) ? bytes : 0;
         sum.unreachable_bytes += standing == STREAM_OUT_OF_REACH ? bytes : 0;
         sum.dead_bytes += arena->stream->abandoned ? bytes : 0;
         lock_drop(&arena->stream->lock);
     }
     return sum;
+}
+
+/* The bytes of the other arenas' holes. */
+static uint64_t stranded_bytes(Arena *arena) {
+    lock_take(&arena->stream->lock);
+    uint64_t bytes = sub_sat(arena->pool->hole_bytes, arena->noted_bytes);
+    lock_drop(&arena->stream->lock);
+    return bytes;
 }
 
 /* Whether there is a fit to take. With no attempt, the caller wants all that it can get. */
@@ -192,7 +200,7 @@ bool steal_finished(Call *call, Attempt *attempt, Donors *donors) {
             return true;
     }
     Stranded stranded = add_up(donors);
-    attempt->stranded_bytes = stranded.bytes;
+    attempt->stranded_bytes = stranded_bytes(arena);
     stranded.gpu_bytes += own_gpu_bytes(arena);
     if (!settle_before_growth(call, pool, attempt->bytes, stranded, attempt->is_short))
         return false;
@@ -272,12 +280,12 @@ void steal_queued(Call *call, const Attempt *attempt, Donors *donors) {
         return;
     }
     /* A framework's program expects no stream to wait for another unless it has said so. */
-    if (pool->queued_bytes + add_up(donors).bytes <= cap || attempt->on_side_stream ||
+    if (pool->queued_bytes + stranded_bytes(arena) <= cap || attempt->on_side_stream ||
         arena->graph_heap || (pool_is_unmarked(pool) && cap == pool_default_max_queued(pool)))
         return;
     if (pool->queued_bytes)
         drain_awaited(call, true);
-    if (has_fit(attempt) || pool->queued_bytes + add_up(donors).bytes <= cap)
+    if (has_fit(attempt) || pool->queued_bytes + stranded_bytes(arena) <= cap)
         return;
     steal_oldest_hole(call, attempt, donors);
     if (!has_fit(attempt) && stream_uses_overtake(call, pool))

@@ -87,10 +87,8 @@ void arena_set_counted(Arena *arena, bool counted) {
     uint64_t bytes = arena->live_bytes + arena->pending_bytes;
     if (counted != arena->counted)
         pool->counted_bytes += counted ? bytes : -bytes;
-    pool->kept_bytes -= arena->kept_bytes;
-    arena->kept_bytes = 0;
     arena->counted = counted;
-    arena_count_holes(arena);
+    arena_note_holes(arena);
 }
 
 /* ---- Closing ---- */
@@ -148,6 +146,7 @@ static void unenrol(Arena *arena) {
         stream->sync_wanted_epoch = stream->device->epoch + 1;
         stream_update_drain_state(stream);
     }
+    arena_note_holes(arena);
     pool->demand_bytes -= arena->peak_bytes;
     pool->past_count += arena->alloc_count;
     pool->past_peak += arena->peak_live_bytes;
@@ -219,7 +218,7 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
     /* This makes it the last of the donors. */
     arena_set_donor(arena, false);
     arena_set_donor(arena, true);
-    arena_count_holes(arena);
+    arena_note_holes(arena);
     uint64_t more = arena->graph_heap ? 0 : sub_sat(heap_bytes(&arena->heap), arena->peak_bytes);
     arena->peak_bytes += more;
     arena->pool->demand_bytes += more;
@@ -256,7 +255,7 @@ Segment *arena_cut(Call *call, Block *block) {
         if (segment->lower && segment->lower->arena == arena)
             join(arena, segment->lower, segment);
     }
-    arena_count_holes(arena);
+    arena_note_holes(arena);
     return is_alone ? segment : NULL;
 }
 
@@ -267,5 +266,5 @@ void arena_detach_chunk(Segment *segment) {
     segment->single.bytes = span->bytes;
     heap_detach(heap, span);
     chunk_count_out(segment);
-    arena_count_holes(segment->arena);
+    arena_note_holes(segment->arena);
 }

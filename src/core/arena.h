@@ -44,12 +44,18 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
  * limit or a max_idle_bytes. This starts or stops that, and needs registry_lock too. */
 void arena_set_counted(Arena *arena, bool counted);
 
-/* Brings the arena's part of the pool's kept_bytes up to date. */
+/* Brings the arena's part of the pool's hole_bytes up to date. */
+static inline void arena_note_holes(Arena *arena) {
+    uint64_t bytes = arena->graph_heap ? 0 : arena->heap.free_bytes;
+    if (bytes != arena->noted_bytes)
+        arena->pool->hole_bytes += bytes - arena->noted_bytes;
+    arena->noted_bytes = bytes;
+}
+
+/* The same after any change, if the arena is counted. */
 static inline void arena_count_holes(Arena *arena) {
-    if (LIKELY(!arena->counted) || arena->graph_heap)
-        return;
-    arena->pool->kept_bytes += arena->heap.free_bytes - arena->kept_bytes;
-    arena->kept_bytes = arena->heap.free_bytes;
+    if (UNLIKELY(arena->counted))
+        arena_note_holes(arena);
 }
 
 /* Counts bytes towards the pool's limit, if they fit. */

@@ -300,11 +300,13 @@ struct Pool {
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
     _Atomic uint64_t counted_bytes;          /* live and pending in the arenas that are counted */
-    _Atomic uint64_t kept_bytes;             /* the holes of those arenas */
     _Atomic uint64_t dead_graph_bytes;       /* retired from graph heaps, and still waiting */
     _Atomic uint64_t demand_bytes;           /* the sum of its arenas' peak_bytes */
     _Atomic uint64_t retries;                /* how many allocations have found no room at first */
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
+    /* The holes of its ordinary arenas. The short path does not keep this, unless the arena is
+     * counted, so each arena's part is as of when it last went the long way or was asked. */
+    _Atomic uint64_t hole_bytes;
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
     atomic_bool exported;
@@ -371,7 +373,7 @@ struct Arena {
     uint64_t peak_bytes;        /* the most that its heap has held */
     GraphHeap *graph_heap;      /* holds a ref; null for an ordinary arena */
     uint64_t graph_freed_bytes; /* back in the heap and not reused, though a graph may use them */
-    uint64_t kept_bytes;        /* its part of the pool's */
+    uint64_t noted_bytes;       /* its part of the pool's hole_bytes */
     uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */

@@ -66,7 +66,7 @@ void pool_schedule_streams(Call *call, Pool *pool) {
 uint64_t pool_excess_bytes(const Pool *pool) {
     if (pool->closed || pool->device->lost)
         return UINT64_MAX;
-    return sub_sat(pool->kept_bytes + pool->idle_bytes, pool->max_idle_bytes);
+    return sub_sat(pool->hole_bytes + pool->idle_bytes, pool->max_idle_bytes);
 }
 
 uint64_t pool_bytes_past_threshold(const Pool *pool) {

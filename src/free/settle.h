@@ -14,11 +14,10 @@ CUresult settle_all(Call *call, Device *device);
  * settle_all. */
 CUresult settle_some(Call *call, Device *device);
 
-/* The bytes of a pool's holes that lie behind other streams' work. Of those, the second wait for
- * the whole GPU, the third lie on streams that are out of reach, and the fourth on streams that are
- * gone. */
+/* The bytes of a pool's holes that wait for the whole GPU. Of those, the second lie on streams that
+ * are out of reach, and the third on streams that are gone. */
 typedef struct Stranded {
-    uint64_t bytes, gpu_bytes, unreachable_bytes, dead_bytes;
+    uint64_t gpu_bytes, unreachable_bytes, dead_bytes;
 } Stranded;
 
 /* Before a pool grows by that many bytes: fences the GPU, if that could free anything. It waits

@@ -65,7 +65,7 @@ static void check_arena(const Arena *arena) {
             bytes += block_extent(hole);
     HOLDS(bytes == heap->free_bytes && bytes <= heap_bytes(heap));
     HOLDS(!bytes || arena->is_donor || arena->graph_heap);
-    HOLDS(arena->kept_bytes == (arena->counted && !arena->graph_heap ? bytes : 0));
+    HOLDS(!arena->counted || arena->noted_bytes == (arena->graph_heap ? 0 : bytes));
 }
 
 static void check_shared(const Pool *pool) {

@@ -35,7 +35,7 @@
 
 /* An expandable pool grows by at least this fraction of its size, which is the most that a single
  * stream then wastes. */
-#define STEP_SHARE 128
+#define STEP_SHARE 512
 /* Only a hole's whole pages can be unmapped, so it loses about one page. A page is therefore a
  * small part of the room, and of the block that it is mapped for. */
 #define PAGE_SHARE      256

@@ -156,20 +156,28 @@ GPU_TEST(stealing, a_block_that_has_gone_back_to_the_pool_is_still_known_to_be_f
 
 /* ---- Streams that have not ---- */
 
-GPU_TEST(stealing, streams_in_turn_with_no_sync_stay_within_their_budget) {
+static void check_turns_with_no_sync(Rig *rig, bool named) {
     need_cache(rig);
     Subject subject = start(rig);
     size_t free_now;
     size_t total;
     DRIVE(cuMemGetInfo(&free_now, &total));
-    for (int named = 0; named < 2; named++) {
-        Turns turns = {.streams = 128, .bytes = total / 256, .named = named};
-        uint64_t budget = named && !is_expandable(rig)
-                              ? turns.bytes / 2 * 3 + 64 * MIB
-                              : info_of(rig->pool).max_queued_bytes + total / 32;
-        CHECK(load_turns(&subject, rig_subject_kind(), turns) <= budget);
-    }
+    Turns turns = {.streams = 128, .bytes = total / 256, .named = named};
+    uint64_t budget = named && !is_expandable(rig)
+                          ? turns.bytes / 2 * 3 + 64 * MIB
+                          : info_of(rig->pool).max_queued_bytes + total / 32;
+    /* A failure then shows how much it took. */
+    uint64_t reserved = load_turns(&subject, rig_subject_kind(), turns);
+    EQUAL(reserved > budget ? reserved : budget, budget);
     stop(&subject);
+}
+
+GPU_TEST(stealing, streams_in_turn_with_no_sync_stay_within_their_budget) {
+    check_turns_with_no_sync(rig, false);
+}
+
+GPU_TEST(stealing, streams_in_turn_with_no_sync_and_named_frees_stay_within_theirs) {
+    check_turns_with_no_sync(rig, true);
 }
 
 GPU_TEST(stealing, a_stream_runs_while_five_others_are_stalled_with_their_memory_free) {
@@ -387,12 +395,18 @@ static void use_again_on_a_thread(void) {
     on_threads(1, use_again, NULL);
 }
 
+/* Near its cap a pool does not fence the GPU, so the thief has to record an event of its own. */
+static void use_pool_near_its_cap(Rig *rig) {
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_EXPANDABLE,
+                                             .max_queued_bytes = MIB,
+                                             .max_reserved_bytes = 32 * MIB});
+}
+
 GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_it_is) {
     need_simulator();
     need_cache(rig);
     need_context_events(rig);
-    use_pool_with(rig,
-                  (cupool_pool_options){.flags = CUPOOL_POOL_EXPANDABLE, .max_queued_bytes = MIB});
+    use_pool_near_its_cap(rig);
     CUstream native = new_native_stream();
     rival.rig = rig;
     rival.stream = borrow(rig, native, 0);
@@ -407,6 +421,27 @@ GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_
     open_gate();
     OK(cupool_free(stolen, 0));
     OK(cupool_release(rival.stream));
+    NATIVE(cuStreamDestroy(native));
+}
+
+GPU_TEST(stealing, a_thief_does_not_go_by_an_old_fence_on_the_gpu) {
+    need_cache(rig);
+    need_context_events(rig);
+    CUstream native = new_native_stream();
+    cupool_stream donor = borrow(rig, native, 0);
+    OK(cupool_free(raw_on(rig, donor, 64 * MIB), 0));
+    OK(cupool_free(raw_on(rig, rig->b, 64 * MIB), 0));
+    NATIVE(cuCtxSynchronize());
+    use_pool_near_its_cap(rig);
+    cupool_ptr ptr = raw_on(rig, donor, 16 * MIB);
+    hold(native);
+    OK(cupool_free(ptr, 0));
+    EQUAL(raw_on(rig, rig->b, 16 * MIB), ptr);
+    open_gate_soon();
+    OK(cupool_stream_synchronize(rig->b));
+    CHECK(gate_is_open());
+    OK(cupool_free(ptr, 0));
+    OK(cupool_release(donor));
     NATIVE(cuStreamDestroy(native));
 }
 

@@ -10,16 +10,20 @@
  * Threads   Any thread may call any function at any time. No call depends on the thread's current
  *           CUDA context or leaves it changed.
  * Waiting   A function waits for the GPU only where its comment says so.
- * Structs   Zero the struct, then set struct_size to its sizeof. Zero means the default in every
- *           field, and a null options pointer means all defaults. Structs only grow at the end.
- * Queues    Releasing is bookkeeping. The driver work that it leaves is queued on a stream, and is
- *           done by the next call that names the stream, by trim, or when memory runs out.
- * Slow      The driver frees pinned, managed and plain device memory, and unregisters a range, only
- * frees     after waiting for the whole GPU. A released shareable pool needs that wait too. Those
- *           are left to cupool_stream_synchronize, trim, running out and the next open, which then
- *           wait likewise.
- * The GPU   Memory that streams may be using unknown to cupool comes back only after the GPU: once
- *           all the work that its context had at the free has finished. See "Captures".
+ *           Once any call has waited for a stream or found it finished, memory past its pools'
+ *           release thresholds goes back. If more than half of the GPU's memory is taken, its free
+ *           chunks are then on offer to other libraries too.
+ * No room   If the driver has no memory for a stream, an event, a pool or a copy, the call trims
+ * the GPU's pools, which waits, and runs their pressure callbacks before it fails. Structs   Zero
+ * the struct, then set struct_size to its sizeof. Zero means the default in every field, and a null
+ * options pointer means all defaults. Structs only grow at the end. Queues    Releasing is
+ * bookkeeping. The driver work that it leaves is queued on a stream, and is done by the next call
+ * that names the stream, by trim, or when memory runs out. Slow      The driver frees pinned,
+ * managed and plain device memory, and unregisters a range, only frees     after waiting for the
+ * whole GPU. A released shareable pool needs that wait too. Those are left to
+ * cupool_stream_synchronize, trim, running out and the next open, which then wait likewise. The GPU
+ * Memory that streams may be using unknown to cupool comes back only after the GPU: once all the
+ * work that its context had at the free has finished. See "Captures".
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H
@@ -227,9 +231,8 @@ CUPOOL_API cupool_status cupool_stream_get_native(cupool_stream stream, void **n
 /* The stream's number in lists of blocks and in traces: unique in the process, and never 0. */
 CUPOOL_API cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id);
 
-/* Waits for the stream's work, and finishes what is queued on it and the device's slow frees. If
- * more than half of the GPU's memory is taken, its wholly free chunks are then on offer to other
- * libraries. Refused during a capture. */
+/* Waits for the stream's work, and finishes what is queued on it and the device's slow frees.
+ * Refused during a capture. */
 CUPOOL_API cupool_status cupool_stream_synchronize(cupool_stream stream);
 
 /* Enqueues what is queued on the stream, and gives its wholly free chunks and pages back, in stream
@@ -640,7 +643,8 @@ CUPOOL_API cupool_status cupool_graph_heap_join(cupool_graph_heap heap, cupool_s
 
 /* ---- Pressure callbacks ---- */
 
-/* Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock
+/* Asked to free memory, on the thread of an allocation of that many bytes which has none, or
+ * with 2 MiB, of another call for which the driver has none. No lock
  * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there
  * are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on
  * one thread at a time, and another waits up to 5 seconds for each round. Their own allocations run

@@ -2,6 +2,7 @@
 
 #include "alloc/oom.h"
 #include "alloc/steal.h"
+#include "base/gate.h"
 #include "core/fence.h"
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
@@ -107,4 +108,47 @@ void shortage_give_up(const Attempt *attempt) {
     Provider *provider = &pool->provider;
     if (attempt->refused && provider->ops->remaps && !device_check(pool->device))
         DEVICE_CALL(pool->device, provider->ops->trim(provider, attempt->reserved_before));
+}
+
+/* ---- Calls that are no allocation ---- */
+
+static Pool *next_pool_on(const Device *device, Pool *pool) {
+    while ((pool = pool_next_owned(pool)) &&
+           (pool->device->info.ordinal != device->info.ordinal || pool_is_in_host_memory(pool)))
+        continue;
+    return pool;
+}
+
+/* Nobody knows how much the driver lacks, so a callback is asked for the least that it maps. */
+static bool find_remedy(const Device *device, Relief *relief) {
+    if (!relief->has_trimmed) {
+        relief->has_trimmed = true;
+        relief->pool = next_pool_on(device, NULL);
+        return relief->pool != NULL;
+    }
+    while (relief->pool && !pressure_relieve(relief->pool, MIN_CHUNK, &relief->pressure)) {
+        pressure_end(relief->pool, &relief->pressure);
+        relief->pressure = (Pressure){0};
+        relief->pool = next_pool_on(device, relief->pool);
+    }
+    return relief->pool != NULL;
+}
+
+bool shortage_try_again(Call *call, const Device *device, Relief *relief) {
+    if (call->status != CUPOOL_ERROR_OUT_OF_MEMORY ||
+        call->driver_error != CUDA_ERROR_OUT_OF_MEMORY) {
+        if (relief->pool) {
+            pressure_end(relief->pool, &relief->pressure);
+            pool_drop_ref(relief->pool);
+        }
+        return false;
+    }
+    /* A callback may pause a pool, which waits for the calls that are inside the gate. */
+    gates_leave(call);
+    if (!find_remedy(device, relief))
+        return false;
+    call->status = CUPOOL_OK;
+    call->driver_error = 0;
+    reclaim(call, relief->pool, true, 0);
+    return true;
 }

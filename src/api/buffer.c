@@ -1,5 +1,6 @@
 /* Entry points for buffers, other than those that allocate. */
 #include "feature/buffer.h"
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "feature/buffer_wrap.h"
 #include "free/stream_use.h"
@@ -38,7 +39,8 @@ cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes, cupool_stre
     BEGIN_CALL(call, __func__);
     cupool_buffer_wrap_options settings = {0};
     if (RESULT(call, out) && prepare(call, ptr, bytes, stream, options, &settings))
-        buffer_register(call, ptr, bytes, &settings, out);
+        UNTIL_IT_FITS (call, call->stream->device)
+            buffer_register(call, ptr, bytes, &settings, out);
     return call_end(call);
 }
 
@@ -94,10 +96,13 @@ cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out)
 static cupool_status mark(const char *name, cupool_buffer buffer, cupool_stream stream,
                           uint32_t flags) {
     BEGIN_CALL(call, name);
-    Slot *slot =
-        use_stream_to_mark(call, stream, flags) ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
-    if (slot)
-        buffer_order_and_unlock(call, slot);
+    if (use_stream_to_mark(call, stream, flags)) {
+        UNTIL_IT_FITS (call, call->stream->device) {
+            Slot *slot = handle_lock(call, buffer, KIND_BUFFER);
+            if (slot)
+                buffer_order_and_unlock(call, slot);
+        }
+    }
     return call_end(call);
 }
 

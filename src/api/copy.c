@@ -1,8 +1,10 @@
 /* Entry points that copy and fill. */
 #include "copy/copy.h"
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "base/workers.h"
 #include "copy/fill.h"
+#include "free/waits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -37,16 +39,23 @@ static bool check_sides(Call *call, const Copy *copy) {
            check_side(call, copy, copy->from.address, copy->from_pitch, "src");
 }
 
+static cupool_status end_copy(Call *call) {
+    if (!call->status && call->has_synced)
+        wait_has_ended(call, call->stream);
+    return call_end(call);
+}
+
 static cupool_status copy_one(const char *name, Copy copy, cupool_stream stream, uint32_t flags) {
     BEGIN_CALL(call, name);
     if (read_flags(call, flags, COPY_FLAGS) && check_sides(call, &copy) &&
         use_ready_stream(call, stream)) {
         if (copy.rows == 1 || (copy.to_pitch == copy.width && copy.from_pitch == copy.width))
             copy = copy_of_range(copy.to.address, copy.from.address, copy.width * copy.rows);
-        if (is_empty(&copy) || copy_check(call, &copy))
-            copies_run(call, &copy, !is_empty(&copy), flags);
+        UNTIL_IT_FITS (call, call->stream->device)
+            if (is_empty(&copy) || copy_check(call, &copy))
+                copies_run(call, &copy, !is_empty(&copy), flags);
     }
-    return call_end(call);
+    return end_copy(call);
 }
 
 cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes, cupool_stream stream,
@@ -56,26 +65,39 @@ cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes, cupool
 
 cupool_status cupool_copy_2d(cupool_ptr dst, uint64_t dst_pitch, cupool_ptr src, uint64_t src_pitch,
                              uint64_t width, uint64_t rows, cupool_stream stream, uint32_t flags) {
-    Copy copy = {{.address = dst}, {.address = src}, width, rows, dst_pitch, src_pitch};
+    Copy copy = {{.address = dst}, {.address = src}, width, rows, dst_pitch, src_pitch, false};
     return copy_one(__func__, copy, stream, flags);
 }
 
-static bool copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *srcs,
-                       const uint64_t *sizes, uint64_t count, uint32_t flags) {
-    Copy *copies = malloc((count + 1) * sizeof *copies);
-    if (!copies)
-        return FAIL_NO_RECORD(call);
+/* Checks a batch, and returns how many of its copies are not empty. */
+static uint64_t read_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *srcs,
+                           const uint64_t *sizes, uint64_t count, Copy *copies) {
     Copy *copy = copies;
     for (uint64_t i = 0; i < count && !call->status; i++) {
+        bool is_done = copy->is_done;
         *copy = copy_of_range(dsts[i], srcs[i], sizes[i]);
+        copy->is_done = is_done;
         if (check_sides(call, copy) && (!sizes[i] || copy_check(call, copy)))
             copy += sizes[i] != 0;
         else
             call_add_context(call, "range %" PRIu64, i);
     }
-    bool ok = !call->status && copies_run(call, copies, (uint64_t)(copy - copies), flags);
+    return (uint64_t)(copy - copies);
+}
+
+static void copy_batch(Call *call, const cupool_ptr *dsts, const cupool_ptr *srcs,
+                       const uint64_t *sizes, uint64_t count, uint32_t flags) {
+    Copy *copies = calloc(count + 1, sizeof *copies);
+    if (!copies) {
+        (void)FAIL_NO_RECORD(call);
+        return;
+    }
+    UNTIL_IT_FITS (call, call->stream->device) {
+        uint64_t used = read_batch(call, dsts, srcs, sizes, count, copies);
+        if (!call->status)
+            copies_run(call, copies, used, flags);
+    }
     free(copies);
-    return ok;
 }
 
 cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
@@ -86,7 +108,7 @@ cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
         check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
         use_ready_stream(call, stream))
         copy_batch(call, dsts, srcs, sizes, count, flags);
-    return call_end(call);
+    return end_copy(call);
 }
 
 static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t width,
@@ -114,11 +136,12 @@ cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64
     if (read_flags(call, flags, FILL_FLAGS) && check_range(call, dst, bytes, "dst") &&
         check_pattern(call, dst, value, width, bytes) && use_ready_stream(call, stream)) {
         if (bytes)
-            fill_range(call, dst, value, width, bytes, flags);
+            UNTIL_IT_FITS (call, call->stream->device)
+                fill_range(call, dst, value, width, bytes, flags);
         else
             copies_run(call, &(Copy){0}, 0, flags);
     }
-    return call_end(call);
+    return end_copy(call);
 }
 
 cupool_status cupool_workers_set_limit(uint32_t count) {

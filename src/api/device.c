@@ -1,4 +1,5 @@
 /* Entry points for devices. */
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "api/fork.h"
@@ -61,7 +62,8 @@ static cupool_status own_pool(const char *name, cupool_device device, OwnPool ro
                               cupool_pool *out) {
     BEGIN_CALL(call, name);
     if (reserve_handle(call, out) && use_ready_device(call, device))
-        issue_handle(call, KIND_POOL, pool_of_device(call, call->device, role), out);
+        UNTIL_IT_FITS (call, call->device)
+            issue_handle(call, KIND_POOL, pool_of_device(call, call->device, role), out);
     return call_end(call);
 }
 

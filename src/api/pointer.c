@@ -1,4 +1,5 @@
 /* Entry points that work on addresses. */
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "copy/managed.h"
@@ -13,9 +14,13 @@
 
 static cupool_status mark(const char *name, cupool_ptr ptr, cupool_stream stream, uint32_t flags) {
     BEGIN_CALL(call, name);
-    Block *block = use_stream_to_mark(call, stream, flags) && ptr ? block_lock(call, ptr) : NULL;
-    if (block)
-        stream_use_order_and_unlock(call, block);
+    if (use_stream_to_mark(call, stream, flags) && ptr) {
+        UNTIL_IT_FITS (call, call->stream->device) {
+            Block *block = block_lock(call, ptr);
+            if (block)
+                stream_use_order_and_unlock(call, block);
+        }
+    }
     return call_end(call);
 }
 
@@ -124,6 +129,7 @@ cupool_status cupool_format(cupool_ptr src, uint64_t count, uint32_t type, cupoo
     BEGIN_CALL(call, __func__);
     if (RESULT(call, shown) && check_text(call, text, capacity) &&
         check_elements(call, src, count, type) && use_ready_stream(call, stream) && count)
-        format_range(call, src, count, type, text, capacity, shown);
+        UNTIL_IT_FITS (call, call->stream->device)
+            format_range(call, src, count, type, text, capacity, shown);
     return call_end(call);
 }

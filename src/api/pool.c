@@ -1,6 +1,7 @@
 /* Entry points for pools. */
 #include "core/pool.h"
 #include "alloc/pressure.h"
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "feature/pause.h"
@@ -25,7 +26,8 @@ cupool_status cupool_pool_create(cupool_device device, const cupool_pool_options
     cupool_pool_options settings = {0};
     if (reserve_handle(call, out) && read_pool_options(call, options, &settings) &&
         use_ready_device(call, device))
-        issue_handle(call, KIND_POOL, pool_create(call, call->device, &settings), out);
+        UNTIL_IT_FITS (call, call->device)
+            issue_handle(call, KIND_POOL, pool_create(call, call->device, &settings), out);
     return call_end(call);
 }
 
@@ -133,7 +135,8 @@ cupool_status cupool_pool_set_access(cupool_pool pool, int32_t ordinal, uint32_t
                   "the access is %" PRIu32 "; pass CUPOOL_ACCESS_NONE or CUPOOL_ACCESS_READ_WRITE",
                   access);
     else if (use_pool(call, pool) && device_check_ordinal(call, ordinal))
-        peer_set_access(call, call->pool, ordinal, access);
+        UNTIL_IT_FITS (call, call->pool->device)
+            peer_set_access(call, call->pool, ordinal, access);
     return call_end(call);
 }
 

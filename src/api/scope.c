@@ -2,7 +2,7 @@
 #include "feature/scope.h"
 #include "api/abi.h"
 #include "feature/scope_upload.h"
-#include "free/reclaim.h"
+#include "free/waits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -75,7 +75,7 @@ cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *sr
 cupool_status cupool_scope_synchronize(cupool_scope scope) {
     BEGIN_CALL(call, __func__);
     if (use_scope(call, scope) && stream_ready(call))
-        reclaim_synchronize(call);
+        wait_for_stream(call);
     return call_end(call);
 }
 

@@ -1,5 +1,6 @@
 /* Entry points for sharing between processes. */
 #include "feature/share.h"
+#include "alloc/shortage.h"
 #include "api/abi.h"
 
 cupool_status cupool_pool_export(cupool_pool pool, void *descriptor, uint64_t capacity,
@@ -18,7 +19,8 @@ cupool_status cupool_pool_import(cupool_device device, const void *descriptor, u
     if (reserve_handle(call, out) && use_device(call, device) &&
         descriptor_read(call, descriptor, bytes, DESCRIBES_POOL, &read) &&
         device_ready(call, call->device))
-        issue_handle(call, KIND_POOL, share_import_pool(call, &read, os_handle), out);
+        UNTIL_IT_FITS (call, call->device)
+            issue_handle(call, KIND_POOL, share_import_pool(call, &read, os_handle), out);
     return call_end(call);
 }
 
@@ -36,6 +38,7 @@ cupool_status cupool_buffer_import(cupool_pool pool, const void *descriptor, uin
     if (RESULT(call, out) && use_pool(call, pool) && use_stream(call, stream) &&
         descriptor_read(call, descriptor, bytes, DESCRIBES_BLOCK, &read) &&
         check_same_device(call) && stream_ready(call))
-        share_import_block(call, &read, out);
+        UNTIL_IT_FITS (call, call->stream->device)
+            share_import_block(call, &read, out);
     return call_end(call);
 }

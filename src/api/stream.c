@@ -1,10 +1,11 @@
 /* Entry points for streams. */
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "core/event.h"
 #include "core/fence.h"
 #include "free/drain.h"
-#include "free/reclaim.h"
 #include "free/stream_use.h"
+#include "free/waits.h"
 
 /* A stream that is busy when it is released can be destroyed only by a later call. Each new stream
  * checks this many others, so they do not pile up in a program that keeps creating and releasing
@@ -24,7 +25,8 @@ cupool_status cupool_stream_create(cupool_device device, uint32_t flags, cupool_
     BEGIN_CALL(call, __func__);
     if (reserve_handle(call, out) && check_flags(call, flags, CUPOOL_STREAM_NON_BLOCKING) &&
         use_ready_device(call, device))
-        issue_stream(call, stream_create(call, call->device, flags), true, out);
+        UNTIL_IT_FITS (call, call->device)
+            issue_stream(call, stream_create(call, call->device, flags), true, out);
     return call_end(call);
 }
 
@@ -83,7 +85,7 @@ cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id) {
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
     BEGIN_CALL(call, __func__);
     if (use_ready_stream(call, stream))
-        reclaim_synchronize(call);
+        wait_for_stream(call);
     return call_end(call);
 }
 
@@ -100,14 +102,8 @@ cupool_status cupool_stream_flush(cupool_stream stream) {
 
 cupool_status cupool_stream_query(cupool_stream stream, uint32_t *done) {
     BEGIN_CALL(call, __func__);
-    if (RESULT(call, done) && use_ready_stream(call, stream) &&
-        stream_require_open(call, "a query")) {
-        CUresult result = stream_query(call->stream);
-        if (result != CUDA_ERROR_NOT_READY && driver_ok(call, result, "query the stream")) {
-            *done = 1;
-            drain_named(call, RETIRE_NONE);
-        }
-    }
+    if (RESULT(call, done) && use_ready_stream(call, stream))
+        *done = query_stream(call);
     return call_end(call);
 }
 

@@ -38,6 +38,7 @@ typedef struct Call {
     Access access;           /* to stream */
     struct Capture *capture; /* under way on stream; holds a ref */
     bool ordered;            /* the caller has ordered stream after the blocks' allocations */
+    bool has_synced;         /* it has waited for all of that stream's work */
     bool drain_is_due;       /* the stream has work waiting for a drain */
 
     uint64_t gates, gate_sides; /* a bit for each GPU: is it inside that gate, and on which side */

@@ -122,7 +122,7 @@ static bool run_without_waiting(Call *call, const Copy *copy, uint32_t flags) {
     return staged ? staged_copy_async(call, copy) : transfer_enqueue(call, copy);
 }
 
-bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) {
+bool copies_run(Call *call, Copy *copies, uint64_t count, uint32_t flags) {
     const Copy *end = copies + count;
     bool waits = flags & CUPOOL_COPY_WAIT;
     for (const Copy *copy = copies; copy < end; copy++)
@@ -136,10 +136,12 @@ bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags) 
 
     Progress progress = {0};
     bool ok = true;
-    for (const Copy *copy = copies; copy < end && ok; copy++)
-        if (!is_in_place(copy))
+    for (Copy *copy = copies; copy < end && ok; copy++) {
+        if (!copy->is_done && !is_in_place(copy))
             ok = waits ? run_waiting(call, copy, count == 1, &progress)
                        : run_without_waiting(call, copy, flags);
+        copy->is_done = ok;
+    }
     /* Wait even after a failure: the caller may reuse its memory as soon as the call returns. */
     return (!waits || catch_up(call, &progress)) && ok;
 }

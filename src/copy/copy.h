@@ -8,7 +8,7 @@
 bool copy_check(Call *call, Copy *copy);
 
 /* Runs checked copies in order. Even with none, CUPOOL_COPY_WAIT waits for the stream. */
-bool copies_run(Call *call, const Copy *copies, uint64_t count, uint32_t flags);
+bool copies_run(Call *call, Copy *copies, uint64_t count, uint32_t flags);
 
 /* Both steps, for one range. */
 bool copy_range(Call *call, uint64_t dst, uint64_t src, uint64_t bytes, uint32_t flags);

@@ -8,10 +8,11 @@
 typedef struct Copy {
     PointerInfo to, from;
     uint64_t width, rows, to_pitch, from_pitch;
+    bool is_done; /* so a batch that is tried again must not repeat it */
 } Copy;
 
 static inline Copy copy_of_range(uint64_t dst, uint64_t src, uint64_t bytes) {
-    return (Copy){{.address = dst}, {.address = src}, bytes, 1, bytes, bytes};
+    return (Copy){{.address = dst}, {.address = src}, bytes, 1, bytes, bytes, false};
 }
 
 /* From the first row's start to the last one's end. */

@@ -89,10 +89,8 @@ static inline void arena_count_free(Arena *arena, uint64_t bytes) {
     arena->free_count++;
 }
 
-/* A driver pool keeps freed memory until a sync has seen the free. */
 static inline bool arena_has_unsynced_frees(const Arena *arena) {
-    const Stream *stream = arena->stream;
-    return arena->pool->provider.native && stream->last_free_epoch >= stream->synced_epoch;
+    return arena->pool->provider.native && stream_has_unsynced_frees(arena->stream);
 }
 
 /* Whether a segment that becomes wholly free is sure to stay until somebody asks for it. */

@@ -1,6 +1,7 @@
 #include "core/event.h"
 
 #include "core/device.h"
+#include "core/fence.h"
 #include "core/stream.h"
 
 Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
@@ -67,6 +68,24 @@ void event_drop_user(Event *event) {
     device_drop_ref(device);
 }
 
+/* If two threads record an event at once, nobody knows whose record the driver has kept. */
+static CUresult record(Event *event, Stream *stream, Access access) {
+    lock_take(&table_lock);
+    bool is_alone = event->records_begun == event->records_ended;
+    uint32_t number = ++event->records_begun;
+    event->milestone = (Milestone){0};
+    lock_drop(&table_lock);
+    Milestone milestone = {stream, stream->serial, device_next_epoch(stream->device)};
+    CUresult result =
+        DEVICE_CALL(event->device, driver.cuEventRecord(event->native, stream->native));
+    lock_take(&table_lock);
+    event->records_ended++;
+    if (!result && access == ACCESS_OPEN && is_alone && number == event->records_begun)
+        event->milestone = milestone;
+    lock_drop(&table_lock);
+    return result;
+}
+
 bool event_record(Call *call) {
     Event *event = call->event;
     if (event->device != call->stream->device)
@@ -75,15 +94,40 @@ bool event_record(Call *call) {
                     "event on the stream's");
     if (call->access == ACCESS_BLOCKED)
         return stream_require_open(call, "an event");
-    CUresult result = CUDA_SUCCESS;
-    if (event->native)
-        result =
-            DEVICE_CALL(event->device, driver.cuEventRecord(event->native, call->stream->native));
+    CUresult result = event->native ? record(event, call->stream, call->access) : CUDA_SUCCESS;
     if (!result) {
         event->captured = call->access == ACCESS_CAPTURED;
         event->recorded = true;
     }
     return driver_ok(call, result, "record the event");
+}
+
+Milestone event_milestone(Event *event) {
+    lock_take(&table_lock);
+    Milestone milestone = event->milestone;
+    lock_drop(&table_lock);
+    return milestone;
+}
+
+/* No stream ends while registry_lock is held, and no record of one is ever freed. */
+Stream *event_complete(Event *event, Milestone milestone) {
+    Stream *stream = milestone.stream;
+    if (!stream || event->exposed || event_milestone(event).epoch != milestone.epoch)
+        return NULL;
+    lock_take(&registry_lock);
+    lock_take(&stream->lock);
+    bool is_there = stream->serial == milestone.serial && !timeline_has_ended(&stream->timeline);
+    bool needs_sync = is_there && stream_has_unsynced_frees(stream);
+    if (is_there) {
+        stream->refs++;
+        stream_complete_locked(stream, milestone.epoch, false);
+    }
+    lock_drop(&stream->lock);
+    lock_drop(&registry_lock);
+    /* The event has finished, so this does not wait, but the driver counts it as a sync. */
+    if (needs_sync && !DEVICE_CALL(event->device, driver.cuEventSynchronize(event->native)))
+        stream_complete(stream, milestone.epoch, true);
+    return is_there ? stream : NULL;
 }
 
 bool event_is_done(Call *call, bool wait) {

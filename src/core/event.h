@@ -16,3 +16,9 @@ bool event_hold_stream(Call *call);
 
 /* Queries or waits for the event that the call names. It is false too if it fails the call. */
 bool event_is_done(Call *call, bool wait);
+
+/* Read the first before event_is_done, and if that is true, pass it to the second. That moves on
+ * the timeline of the stream that the event followed, and returns the stream with a ref added. It
+ * returns null if the event may have been recorded again, or the stream has ended. */
+Milestone event_milestone(Event *event);
+Stream *event_complete(Event *event, Milestone milestone);

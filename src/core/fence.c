@@ -214,6 +214,19 @@ bool stream_wait_unnamed(Stream *stream) {
     return !result;
 }
 
+void stream_confirm_idle(Stream *stream) {
+    Device *device = stream->device;
+    Fence *fence = take_unused(device);
+    uint64_t epoch;
+    if (!fence)
+        return;
+    if (!record(stream, stream->native, fence, &epoch) &&
+        !DEVICE_CALL(device, driver_ask_event(fence->event, FENCE_POLL_BRIEFLY)) &&
+        !DEVICE_CALL(device, driver.cuEventSynchronize(fence->event)))
+        stream_complete(stream, epoch, true);
+    fence_return(device, fence);
+}
+
 CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait) {
     CUresult result = CUDA_SUCCESS;
     lock_take(&stream->lock);

@@ -59,3 +59,7 @@ void fences_return(Stream *stream);
 
 /* Destroys a device's unused fences: all of them, or those that its streams will not need. */
 void fences_destroy(Device *device, bool keep_stock);
+
+/* The driver does not count a query as a sync. So this gives a named stream that a query has found
+ * idle a sync, in a way that cannot wait for work that another thread has added since. */
+void stream_confirm_idle(Stream *stream);

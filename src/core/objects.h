@@ -102,6 +102,8 @@ struct Device {
     /* The slow frees of adopted and registered memory that are in the cleanup queue. */
     _Atomic uint64_t slow_free_count, slow_free_bytes;
 
+    atomic_bool has_unsynced_frees; /* of a driver pool's memory, on the free stream */
+
     /* See device_is_crowded. A pool that grows sets the time to 0. */
     atomic_bool crowded;
     _Atomic uint64_t measured_at;
@@ -254,11 +256,21 @@ struct Stream {
     bool id_is_capture;    /* it was wrapped in a capture, when the driver gives no stream id */
 };
 
+/* An epoch of a stream. It holds no ref, so the serial tells whether that is still the same stream.
+ */
+typedef struct Milestone {
+    Stream *stream; /* null for none */
+    uint64_t serial, epoch;
+} Milestone;
+
 typedef struct Event {
     Device *device;
     CUevent native;                 /* null on the host */
     atomic_bool captured, recorded; /* by the last cupool_event_record */
     atomic_bool exposed; /* the caller has the native event, and may have recorded it since */
+    /* Under table_lock: how far a stream has come once the event has finished. */
+    Milestone milestone;
+    uint32_t records_begun, records_ended;
     /* Under registry_lock. */
     Link link;
     uint32_t users;
@@ -485,6 +497,11 @@ static inline bool capture_may_be_open(const Capture *capture, const Device *dev
 /* Whether the GPU is known to have finished a stream's work of an epoch. */
 static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
     return epoch < stream->timeline.completed_epoch || epoch < stream->device->gpu.completed_epoch;
+}
+
+/* Under its lock. A driver pool keeps freed memory to itself until a sync has seen the free. */
+static inline bool stream_has_unsynced_frees(const Stream *stream) {
+    return stream->last_free_epoch >= stream->synced_epoch;
 }
 
 /* Whether it is known to have finished the work that any stream had in that epoch. */

@@ -354,7 +354,7 @@ static bool destroy_native_stream(Cleanup *item, CleanupRun run) {
     Stream *stream = CONTAINER_OF(Stream, cleanup, item);
     Device *device = stream->device;
     /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
-    if (!device_check(device) && stream->last_free_epoch >= stream->synced_epoch)
+    if (!device_check(device) && stream_has_unsynced_frees(stream))
         DEVICE_CALL(device, driver.cuStreamSynchronize(stream->native));
     if (!device_check(device))
         DEVICE_CALL(device, driver.cuStreamDestroy(stream->native));

@@ -93,6 +93,8 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy,
         if (busy)
             WITH_LOCK (&busy->lock)
                 busy->last_free_epoch = device->epoch;
+        else if (segment->pool && segment->pool->provider.ops->remaps)
+            device->has_unsynced_frees = true;
         if (segment->stream) {
             leave_stream(call, segment, is_freed, capture);
         } else if (is_freed) {
@@ -225,6 +227,7 @@ bool sync_and_drain(Call *call) {
     drain_named(call, RETIRE_AT_SYNC);
     if (!driver_ok(call, stream_wait(call->stream), "wait for the stream"))
         return false;
+    call->has_synced = true;
     lock_take(&call->stream->lock);
     bool has_pending = call->stream->pending_blocks.first != NULL;
     bool due =

@@ -17,62 +17,6 @@
  * and for the driver to free its segment. */
 #define ROUNDS 4
 
-/* Under the stream's lock: whether an arena of a driver pool may have enough free chunks to matter
- * to other libraries. */
-static bool has_much_idle(const Arena *arena) {
-    const Pool *pool = arena->pool;
-    uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
-    return pool->provider.ops->remaps && own_bytes + pool->idle_bytes >= DRIVER_POOL_STEP;
-}
-
-/* When another library runs short, the driver gives it what a driver pool is not using, if a sync
- * has seen those frees. So on a device that is more than half full, free chunks go back at a sync.
- * Returns whether any are to be freed, and says if some must stay until the GPU has passed them. */
-static bool retire_if_crowded(Call *call, bool *some_stay) {
-    Stream *stream = call->stream;
-    bool any = false;
-    WITH_LOCK (&stream->lock)
-        for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
-            any = has_much_idle(arena);
-    if (!any || !device_is_crowded(stream->device))
-        return false;
-    lock_take(&stream->lock);
-    for (Arena *arena = stream->arenas; arena; arena = arena->next) {
-        if (!has_much_idle(arena))
-            continue;
-        arena_retire(call, arena, RETIRE_FINISHED, UINT64_MAX);
-        *some_stay |= pool_is_unmarked(arena->pool) && heap_idle_spans(&arena->heap)->first;
-    }
-    any = stream->frees.first || call->retired.first;
-    lock_drop(&stream->lock);
-    return any;
-}
-
-bool reclaim_synchronize(Call *call) {
-    Device *device = call->stream->device;
-    if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
-        return false;
-    graph_uses_complete(call, device);
-    drain_scheduled(call);
-    bool some_stay = false;
-    bool frees_more = retire_if_crowded(call, &some_stay);
-    if (some_stay || device->gpu.waiting_bytes) {
-        settle_after_sync(call, some_stay);
-        retire_if_crowded(call, &some_stay);
-        frees_more = true;
-    }
-    /* The driver must see those frees too. */
-    if (frees_more) {
-        drain_scheduled(call);
-        if (!sync_and_drain(call))
-            return false;
-        if (!device_check(device))
-            DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
-    }
-    cleanup_run(call, device, AT_SYNC);
-    return true;
-}
-
 /* ---- The streams concerned ---- */
 
 /* A stream that a reclaim may have to wait for. */
@@ -198,7 +142,7 @@ static bool holds_memory(Call *call, Stream *stream, Reclaim *pass) {
     if (is_on_same_gpu(stream->device, pool)) {
         LIST_FOR_EACH (Segment, segment, &stream->frees)
             holds = holds || !stream_has_completed(stream, segment->epoch);
-        holds = holds || stream->last_free_epoch >= stream->synced_epoch;
+        holds = holds || stream_has_unsynced_frees(stream);
         for (Block *block = stream->pending_blocks.first; block && !holds;
              block = block->next_pending) {
             /* A closed pool's blocks count too, since nobody can trim that pool any more. */

@@ -10,7 +10,3 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes);
 /* Waits for the oldest free from before an epoch that could serve the pool, and whose stream can be
  * waited for. Returns false if there is none. */
 bool reclaim_oldest(Call *call, Pool *pool, uint64_t before_epoch);
-
-/* Synchronizes and drains the open stream that the call names, and runs the cleanup queue, or fails
- * the call. */
-bool reclaim_synchronize(Call *call);

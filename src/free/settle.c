@@ -101,8 +101,7 @@ void settle_before_wrapping(Call *call) {
         cleanup_run(call, device, AT_SYNC);
 }
 
-void settle_after_sync(Call *call, bool wants_idle) {
-    Device *device = call->stream->device;
+void settle_after_sync(Call *call, Device *device, bool wants_idle) {
     settle_poll(call, device);
     if (device->gpu.waiting_bytes || wants_idle)
         fence(call, device);

@@ -141,9 +141,8 @@ GPU_TEST(room, a_request_that_cannot_fit_leaves_other_streams_their_caches) {
     cupool_ptr cached = raw_on(rig, rig->b, 2 * GIB);
     cupool_ptr ptr;
     OK(cupool_free(cached, 0));
-    /* Once with the other stream known to be idle, and once with it stalled. */
-    for (uint32_t done = 0; !done;)
-        OK(cupool_stream_query(rig->b, &done));
+    /* Once with the other stream idle, and once with it stalled. */
+    NATIVE(cuStreamSynchronize(native_of(rig->b)));
     FAILS(cupool_alloc(rig->pool, 6 * GIB, rig->a, &ptr), OUT_OF_MEMORY, "no room");
     CHECK(driver_knows(cached));
     OK(cupool_free(raw_on(rig, rig->b, 2 * GIB), 0));
@@ -188,6 +187,38 @@ GPU_TEST(room, after_a_sync_on_a_crowded_device_another_library_can_have_the_idl
         OK(cupool_stream_synchronize(rig->a));
         CHECK(another_library_gets(3 * GIB));
     }
+    drop_ballast(ballast);
+}
+
+static void wait_in_one_way(const Rig *rig, int way, cupool_event event, cupool_ptr small) {
+    uint8_t byte;
+    uint32_t done = 0;
+    OK(cupool_event_record(event, rig->a));
+    while (way == 0 && !done)
+        OK(cupool_stream_query(rig->a, &done));
+    while (way == 1 && !done)
+        OK(cupool_event_query(event, &done));
+    if (way == 2)
+        OK(cupool_event_synchronize(event));
+    if (way == 3)
+        OK(cupool_copy(HOST(&byte), small, 1, rig->a, 0));
+    if (way == 4)
+        OK(cupool_fill(small, 0, 1, 1, rig->a, CUPOOL_COPY_WAIT));
+}
+
+GPU_TEST(room, every_other_way_of_waiting_does_the_same) {
+    need_driver_pool();
+    CUdeviceptr ballast = leave_room(4 * GIB);
+    cupool_event event;
+    cupool_ptr small = raw_on(rig, rig->a, 1);
+    OK(cupool_event_create(rig->device, 0, &event));
+    for (int way = 0; way < 10; way++) {
+        OK(cupool_free(raw_on(rig, rig->a, 3 * GIB), way % 2 ? rig->a : 0));
+        wait_in_one_way(rig, way / 2, event, small);
+        CHECK(another_library_gets(3 * GIB));
+    }
+    OK(cupool_free(small, 0));
+    OK(cupool_release(event));
     drop_ballast(ballast);
 }
 

@@ -161,3 +161,65 @@ GPU_TEST(running_out, the_message_tells_a_leak_from_fragments_and_from_others) {
         OK(cupool_free(chunks[--count], 0));
     OK(cupool_release(second));
 }
+
+/* ---- Calls that are no allocation ---- */
+
+static struct {
+    const char *call; /* that the driver refuses for as long as the garbage is there */
+    cupool_ptr garbage;
+} full;
+
+static void refuse_while_full(void) {
+    if (!full.garbage)
+        return;
+    cu.sim->fail(full.call, 0, CUDA_ERROR_OUT_OF_MEMORY);
+    cu.sim->before(full.call, refuse_while_full);
+}
+
+static void free_garbage(void *unused, uint64_t bytes, uint32_t round) {
+    (void)unused;
+    CHECK(bytes && round == 0);
+    OK(cupool_free(full.garbage, 0));
+    full.garbage = 0;
+}
+
+static cupool_status make_one(const Rig *rig, int kind, cupool_handle *out) {
+    static const char *const calls[] = {"cuStreamCreate", "cuEventCreate", "cuMemPoolCreate"};
+    cu.sim->before(full.call = calls[kind], refuse_while_full);
+    return kind == 0   ? cupool_stream_create(rig->device, 0, out)
+           : kind == 1 ? cupool_event_create(rig->device, 0, out)
+                       : cupool_pool_create(rig->device, NULL, out);
+}
+
+GPU_TEST(running_out, making_a_stream_an_event_or_a_pool_runs_the_callbacks_and_trims) {
+    need_simulator();
+    cupool_pressure_options options = {.struct_size = sizeof options, .relieve = free_garbage};
+    for (int kind = 0; kind < 3; kind++) {
+        cupool_handle made;
+        cupool_hook hook;
+        full.garbage = raw_on(rig, rig->a, 64 * MIB);
+        FAILS(make_one(rig, kind, &made), OUT_OF_MEMORY, "could not create");
+        OK(cupool_pool_on_pressure(rig->pool, &options, &hook));
+        OK(make_one(rig, kind, &made));
+        EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+        OK(cupool_release(made));
+        OK(cupool_release(hook));
+    }
+}
+
+GPU_TEST(running_out, a_batch_that_is_tried_again_repeats_none_of_its_copies) {
+    need_simulator();
+    cupool_ptr blocks[3];
+    for (int i = 0; i < 3; i++)
+        set_bytes(blocks[i] = raw_on(rig, rig->a, KIB), (uint8_t)i, KIB, rig->a);
+    const cupool_ptr dsts[] = {blocks[0], blocks[1], blocks[2]};
+    const cupool_ptr srcs[] = {blocks[1], blocks[2], blocks[0]};
+    const uint64_t sizes[] = {KIB, KIB, KIB};
+    cu.sim->fail("cuMemcpyAsync", 2, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cupool_copy_batch(dsts, srcs, sizes, 3, rig->a, 0));
+    CHECK(!cu.sim->cancel_failure());
+    for (int i = 0; i < 3; i++) {
+        CHECK(has_bytes(blocks[i], i == 1 ? 2 : 1, KIB, rig->a));
+        OK(cupool_free(blocks[i], 0));
+    }
+}

@@ -484,6 +484,25 @@ GPU_TEST(stealing, dead_streams_with_tiny_blocks_do_not_pile_up) {
     CHECK(stats_of(rig->pool).peak_reserved_bytes <= 64 * MIB);
 }
 
+GPU_TEST(stealing, an_event_that_has_finished_vouches_only_for_what_came_before_it) {
+    need_cache(rig);
+    cupool_event event;
+    OK(cupool_event_create(rig->device, 0, &event));
+    cupool_ptr ptr = raw_on(rig, rig->b, 64 * MIB);
+    OK(cupool_event_record(event, rig->b));
+    CUdeviceptr copy = read_late(rig, ptr, 64 * MIB, rig->b);
+    OK(cupool_free(ptr, 0));
+    OK(cupool_event_synchronize(event));
+    /* Once the caller has the native event, it may stand for any stream's work. */
+    void *native;
+    OK(cupool_event_record(event, rig->b));
+    OK(cupool_event_get_native(event, &native));
+    NATIVE(cuEventRecord(native, native_of(rig->a)));
+    OK(cupool_event_synchronize(event));
+    check_read_survives(rig, copy, 64 * MIB);
+    OK(cupool_release(event));
+}
+
 GPU_TEST(stealing, a_new_chunk_of_a_busy_stream_goes_to_no_other) {
     need_driver_pool();
     need_cache(rig);

@@ -561,8 +561,7 @@ public static unsafe class Native
     public static extern int cupool_stream_get_id(ulong stream, ulong* id);
 
     /// <summary>Waits for the stream's work, and finishes what is queued on it and the device's
-    /// slow frees. If more than half of the GPU's memory is taken, its wholly free chunks are then
-    /// on offer to other libraries. Refused during a capture.</summary>
+    /// slow frees. Refused during a capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_stream_synchronize(ulong stream);
 

@@ -118,11 +118,11 @@ cupool_release_callback = _c.CFUNCTYPE(
     _c.c_uint64,
 )
 
-# Asked to free memory, on the thread of an allocation of that many bytes which has none. No lock is
-# held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there are up
-# to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on one
-# thread at a time, and another waits up to 5 seconds for each round. Their own allocations run
-# none.
+# Asked to free memory, on the thread of an allocation of that many bytes which has none, or with 2
+# MiB, of another call for which the driver has none. No lock is held: it may call cupool and CUDA,
+# and wait for threads that do. round counts from 0; there are up to 16, and up to 3 in which none
+# of the pool's blocks is freed. A pool's callbacks run on one thread at a time, and another waits
+# up to 5 seconds for each round. Their own allocations run none.
 cupool_pressure_callback = _c.CFUNCTYPE(
     None,
     _c.c_void_p,
@@ -480,9 +480,8 @@ cupool_stream_get_id = _bind(
     _c.POINTER(_c.c_uint64),
 )
 
-# Waits for the stream's work, and finishes what is queued on it and the device's slow frees. If
-# more than half of the GPU's memory is taken, its wholly free chunks are then on offer to other
-# libraries. Refused during a capture.
+# Waits for the stream's work, and finishes what is queued on it and the device's slow frees.
+# Refused during a capture.
 cupool_stream_synchronize = _bind(
     "cupool_stream_synchronize",
     cupool_status,

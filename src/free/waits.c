@@ -1,0 +1,85 @@
+#include "free/waits.h"
+
+#include "core/device.h"
+#include "core/fence.h"
+#include "core/pool.h"
+#include "core/stream.h"
+#include "free/drain.h"
+#include "free/settle.h"
+#include "free/stream_use.h"
+
+/* Under the stream's lock: whether an arena of a driver pool may have enough free chunks to matter
+ * to other libraries. */
+static bool has_much_idle(const Arena *arena) {
+    const Pool *pool = arena->pool;
+    uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
+    return pool->provider.ops->remaps && own_bytes + pool->idle_bytes >= DRIVER_POOL_STEP;
+}
+
+/* When another library runs short, the driver gives it what a driver pool is not using. So on a
+ * device that is more than half full, free chunks go back, as does anything past a pool's release
+ * threshold. Returns whether some must stay until the GPU has passed them. */
+static bool retire(Call *call, Stream *stream) {
+    bool any = false;
+    WITH_LOCK (&stream->lock)
+        for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
+            any = has_much_idle(arena);
+    bool is_crowded = any && device_is_crowded(stream->device);
+    bool some_stay = false;
+    lock_take(&stream->lock);
+    for (Arena *arena = stream->arenas; arena; arena = arena->next) {
+        if (pool_bytes_past_threshold(arena->pool))
+            arena_retire(call, arena, RETIRE_AT_SYNC, UINT64_MAX);
+        if (!is_crowded || !has_much_idle(arena))
+            continue;
+        arena_retire(call, arena, RETIRE_FINISHED, UINT64_MAX);
+        some_stay |= pool_is_unmarked(arena->pool) && heap_idle_spans(&arena->heap)->first;
+    }
+    if (stream->drain_state == DRAIN_NOW)
+        stream_schedule(call, stream);
+    lock_drop(&stream->lock);
+    return some_stay;
+}
+
+void wait_has_ended(Call *call, Stream *stream) {
+    Device *device = stream->device;
+    graph_uses_complete(call, device);
+    drain_scheduled(call);
+    if (retire(call, stream)) {
+        settle_after_sync(call, device, true);
+        retire(call, stream);
+    }
+    drain_scheduled(call);
+    /* The driver passes on only memory whose free a sync has seen. */
+    if (device->has_unsynced_frees && atomic_exchange(&device->has_unsynced_frees, false) &&
+        !device_check(device))
+        DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
+}
+
+bool wait_for_stream(Call *call) {
+    Device *device = call->stream->device;
+    if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
+        return false;
+    if (device->gpu.waiting_bytes)
+        settle_after_sync(call, device, false);
+    wait_has_ended(call, call->stream);
+    cleanup_run(call, device, AT_SYNC);
+    return true;
+}
+
+bool query_stream(Call *call) {
+    Stream *stream = call->stream;
+    if (!stream_require_open(call, "a query"))
+        return false;
+    CUresult result = stream_query(stream);
+    if (result == CUDA_ERROR_NOT_READY || !driver_ok(call, result, "query the stream"))
+        return false;
+    drain_named(call, RETIRE_NONE);
+    lock_take(&stream->lock);
+    bool needs_sync = stream_has_unsynced_frees(stream);
+    lock_drop(&stream->lock);
+    if (needs_sync)
+        stream_confirm_idle(stream);
+    wait_has_ended(call, stream);
+    return true;
+}

@@ -8,7 +8,7 @@ namespace CuPool;
 /// <param name="countActivity">The pool's allocations and frees so far, or null if it cannot be asked.</param>
 internal sealed class Collector(Func<long?> countActivity)
 {
-    private const int MaxFruitlessRounds = 3;
+    private const int MaxFruitlessRounds = 3, PatienceMilliseconds = 1000;
 
     // A finalizer may drop the last reference to a buffer, which only the next collection finds. But the
     // runtime has finalizers that run after every full collection, such as ArrayPool's, and those release
@@ -34,7 +34,7 @@ internal sealed class Collector(Func<long?> countActivity)
 
         GC.Collect();
         long finalizers = GC.GetGCMemoryInfo(GCKind.FullBlocking).FinalizationPendingCount;
-        bool fruitless = FinalizerWait.Run() && countActivity() == activity;
+        bool fruitless = FinalizerWait.Run(PatienceMilliseconds) && countActivity() == activity;
         fruitlessRounds = !fruitless ? 0 : round == 0 ? 1 : fruitlessRounds + 1;
         bool settled = fruitless && (finalizers <= (round == 0 ? recurringFinalizers : fewestFinalizers) ||
             fruitlessRounds == MaxFruitlessRounds);

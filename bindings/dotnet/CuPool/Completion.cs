@@ -1,28 +1,49 @@
 using System.Buffers;
+using System.Diagnostics;
 
 namespace CuPool;
 
 /// <summary>A task that ends when a stream has passed an event, and what it holds until then.</summary>
-/// <remarks>Cancelling ends only the task. The event is still watched, and everything is held until it has passed.</remarks>
-internal sealed unsafe class Completion
+/// <remarks>
+/// Once the task has ended, the caller's memory is never touched again. Most arrays are bounced through a pinned
+/// block, so the GPU never sees them, and cancelling can end the task at once. Any other copy cannot be called back,
+/// and its task ends when it has run.
+/// </remarks>
+internal sealed unsafe class Completion : IThreadPoolWorkItem
 {
-    // Up to this, an array goes through a pinned block of its own. A stream can have far more such copies
-    // pending than staged ones.
-    private const int MaxBounced = 4 << 20;
+    // Up to the first size, an array is always bounced. A larger one is faster in staged chunks, but one thread of the
+    // driver's feeds those for all streams. So while another stream is staging, it is bounced up to the second size.
+    private const int AlwaysBounced = 4 << 20, MaxBounced = 64 << 20;
 
+    // The watcher serves all streams, so it leaves a larger download than this to the thread pool. Every thread there
+    // may be waiting for a task, so it takes the download back after a while.
+    private const int MaxLandedByWatcher = 32 << 10;
+    private static readonly TimeSpan patience = TimeSpan.FromMilliseconds(2);
+
+    // The last copy to be staged, until it ends.
+    private static Completion? staging;
+
+    // It is also the lock for ending and cancelling.
     private readonly TaskCompletionSource source = new(TaskCreationOptions.RunContinuationsAsynchronously);
-    private readonly DeviceStream stream;
     private readonly CancellationToken token;
     private CancellationTokenRegistration cancellation;
-    private DeviceEvent? passed;
+    private ulong marker; // the event
     private Exception? failure;
     private MemoryHandle pin;
-    private DeviceBuffer<byte>? download;
+    private bool isDirect; // the stream itself uses the caller's memory
+    private ulong download; // the pinned block that the caller's memory is to be filled from, or 0
+    private long bytes, handedOffAt;
+    private volatile bool isEnding, hasEnded;
 
-    private Completion(DeviceStream stream, CancellationToken token) => (this.stream, this.token) = (stream, token);
+    private Completion(MemoryHandle pin, CancellationToken token) => (this.pin, this.token) = (pin, token);
 
-    /// <summary>The native context and stream.</summary>
-    public (nint, nint) Queue { get; private set; }
+    /// <summary>The stream's id.</summary>
+    public ulong Queue { get; private set; }
+
+    /// <summary>Whether <see cref="Poll"/> has found the stream past the event, or failed.</summary>
+    public bool HasPassed { get; private set; }
+
+    public bool HasEnded => hasEnded;
 
     /// <summary>A task for the work so far on a stream.</summary>
     public static Task After(DeviceStream stream, CancellationToken token)
@@ -30,142 +51,198 @@ internal sealed unsafe class Completion
         bool finished = stream.Query();
         if (token.IsCancellationRequested)
             return Task.FromCanceled(token);
-        if (finished)
-            return Task.CompletedTask;
-        using Device device = Device.Of(stream);
-        return new Completion(stream, token).Start(device);
+        return finished ? Task.CompletedTask : new Completion(default, token).Start(stream, null);
     }
 
     /// <summary>Enqueues a copy to or from host memory, and takes over the pin on that.</summary>
     public static Task OfCopy(DevicePointer buffer, MemoryHandle pin, long bytes, bool upload, bool ordered, DeviceStream stream,
-        CancellationToken token)
-    {
-        var completion = new Completion(stream, token) { pin = pin };
-        Device? device = null;
-        try
-        {
-            // This refuses a capture, where the graph would keep the address long after the pin.
-            stream.Query();
-            if (token.IsCancellationRequested)
-            {
-                pin.Dispose();
-                return Task.FromCanceled(token);
-            }
-            device = Device.Of(stream);
-            completion.Enqueue(device, buffer, bytes, upload, OrderedIf(ordered));
-            return completion.Start(device);
-        }
-        catch (Exception) when (device is not null)
-        {
-            // Part of the copy may have been enqueued, so the pin follows the stream all the same.
-            completion.download?.Dispose();
-            completion.download = null;
-            completion.Start(device);
-            throw;
-        }
-        catch
-        {
-            pin.Dispose();
-            throw;
-        }
-        finally
-        {
-            device?.Dispose();
-        }
-    }
+        CancellationToken token) =>
+        new Completion(pin, token) { bytes = bytes }.Start(stream, new Copy(buffer.Address, upload, OrderedIf(ordered)));
 
-    /// <summary>Whether the stream has passed, or has failed.</summary>
+    /// <summary>Asks about the event, unless the stream has passed it.</summary>
     public bool Poll()
     {
-        uint done;
-        int status = cupool_event_query(passed!.Handle, &done);
+        uint done = 1;
+        int status = HasPassed ? CUPOOL_OK : cupool_event_query(marker, &done);
         if (status != CUPOOL_OK)
             failure = LastFailure(status);
-        return status != CUPOOL_OK || done != 0;
+        return HasPassed = status != CUPOOL_OK || done != 0;
+    }
+
+    /// <summary>For the watcher, once it has passed: whether another thread is seeing to its end.</summary>
+    public bool HandOff()
+    {
+        if (isEnding || download == 0 || bytes <= MaxLandedByWatcher)
+            return isEnding && !hasEnded;
+        if (handedOffAt == 0)
+        {
+            handedOffAt = Stopwatch.GetTimestamp();
+            ThreadPool.UnsafeQueueUserWorkItem(this, preferLocal: false);
+        }
+        return Stopwatch.GetElapsedTime(handedOffAt) < patience;
+    }
+
+    void IThreadPoolWorkItem.Execute() => End();
+
+    /// <summary>Finishes a download, lets go of everything, and ends the task. If another thread is doing so, it waits.</summary>
+    public void End()
+    {
+        lock (source)
+        {
+            if (isEnding)
+                return;
+            isEnding = true;
+            if (download != 0 && failure is null && !source.Task.IsCompleted)
+                Buffer.MemoryCopy((void*)download, pin.Pointer, bytes, bytes);
+            LetGo();
+            if (failure is not null)
+                source.TrySetException(failure);
+            else if (isDirect && token.IsCancellationRequested)
+                source.TrySetCanceled(token);
+            else
+                source.TrySetResult();
+            hasEnded = true;
+        }
     }
 
     /// <summary>Fails the task, and keeps what it holds.</summary>
-    public void Abandon() => source.TrySetException(
-        new CuPoolException("The process is exiting; await GPU work before then.", CuPoolStatus.Exiting, 0));
+    public void Abandon()
+    {
+        lock (source)
+            source.TrySetException(new CuPoolException("The process is exiting; await GPU work before then.", CuPoolStatus.Exiting, 0));
+    }
 
-    private static bool IsReachedByGpus(DevicePointer host)
+    private static bool IsReachedByGpus(ulong host)
     {
         var info = Sized<cupool_pointer_info>();
-        return cupool_pointer_get_info(host.Address, &info) == CUPOOL_OK && info.memory != CUPOOL_MEMORY_HOST;
+        return cupool_pointer_get_info(host, &info) == CUPOOL_OK && info.memory != CUPOOL_MEMORY_HOST;
     }
 
-    private DeviceBuffer<byte>? TakeBounce(Device device, long bytes)
+    private void Cancel()
     {
-        ulong pool, block;
-        Check(cupool_device_pinned_pool(device.Handle, &pool), device);
-        using (new OwnedHandle(pool))
-            return cupool_buffer_alloc(pool, (ulong)bytes, stream.Handle, &block) == CUPOOL_OK ? new(block, stream) : null;
-    }
-
-    private void Enqueue(Device device, DevicePointer buffer, long bytes, bool upload, CopyMode order)
-    {
-        var host = new DevicePointer((ulong)pin.Pointer);
-        if (bytes > MaxBounced || device.Info.Ordinal == Device.HostOrdinal || IsReachedByGpus(host) ||
-            TakeBounce(device, bytes) is not { } bounce)
+        lock (source)
         {
-            stream.Copy(upload ? buffer : host, upload ? host : buffer, bytes, CopyMode.AsyncRelayed | order);
-            return;
+            if (isEnding)
+                return;
+            Unpin();
+            source.TrySetCanceled(token);
         }
-        if (upload)
-        {
-            using (bounce)
-            {
-                Buffer.MemoryCopy(pin.Pointer, (void*)bounce.Pointer.Address, bytes, bytes);
-                stream.Copy(buffer, bounce.Pointer, bytes, CopyMode.Async | order);
-            }
-            return;
-        }
-        download = bounce;
-        stream.Copy(bounce.Pointer, buffer, bytes, CopyMode.Async | order);
     }
 
-    private Task Start(Device device)
+    private void Unpin()
     {
+        MemoryHandle held = pin;
+        pin = default;
         try
         {
-            passed = device.CreateEvent();
-            passed.Record(stream);
-            Queue = (device.Native, stream.Native);
-            cancellation = token.UnsafeRegister(static (source, token) => ((TaskCompletionSource)source!).TrySetCanceled(token), source);
-            if (device.Info.Ordinal != Device.HostOrdinal && Watcher.Add(this))
-                return source.Task;
-            passed.Synchronize();
-        }
-        catch (Exception cause)
-        {
-            // With no event to watch, only a wait makes it safe to let go.
-            failure = cause;
-            if (!stream.IsDisposed)
-                cupool_stream_synchronize(stream.Handle);
-        }
-        End();
-        return source.Task;
-    }
-
-    /// <summary>Finishes a download, lets go of everything, and ends the task.</summary>
-    public void End()
-    {
-        if (download is not null && failure is null)
-            Buffer.MemoryCopy((void*)download.Pointer.Address, pin.Pointer, download.Length, download.Length);
-        download?.Dispose();
-        passed?.Dispose();
-        cancellation.Unregister();
-        try
-        {
-            pin.Dispose();
+            held.Dispose();
         }
         catch (Exception unpinning)
         {
             failure ??= unpinning;
         }
-        if (failure is null)
-            source.TrySetResult();
-        else
-            source.TrySetException(failure);
     }
+
+    private void LetGo()
+    {
+        cancellation.Unregister();
+        Interlocked.CompareExchange(ref staging, null, this);
+        cupool_free(download, 0);
+        cupool_release(marker);
+        Unpin();
+    }
+
+    /// <summary>It has a handle of its own to the stream, since another thread may dispose the caller's at any time.</summary>
+    private Task Start(DeviceStream given, Copy? copy)
+    {
+        ulong stream = 0, device = 0, id, created;
+        try
+        {
+            Check(cupool_share(given.Handle, &stream), given);
+            // This refuses a capture, where the graph would keep the address long after the pin.
+            uint done;
+            Check(copy is null ? CUPOOL_OK : cupool_stream_query(stream, &done));
+            if (token.IsCancellationRequested)
+            {
+                LetGo();
+                return Task.FromCanceled(token);
+            }
+            var info = Sized<cupool_device_info>();
+            Check(cupool_stream_get_id(stream, &id));
+            Check(cupool_get_device(stream, &device));
+            Check(cupool_device_get_info(device, &info));
+            Check(cupool_event_create(device, 0, &created));
+            (Queue, marker) = (id, created);
+            bool isGpu = info.ordinal != CUPOOL_HOST;
+            if (copy is not null)
+                Enqueue(copy.Value, stream, isGpu ? TakeBounce(stream, device) : 0);
+            Check(cupool_event_record(marker, stream));
+            if (!isDirect)
+                cancellation = token.UnsafeRegister(static completion => ((Completion)completion!).Cancel(), this);
+            if (isGpu && Watcher.Add(this))
+                return source.Task;
+            Check(cupool_event_synchronize(marker));
+        }
+        catch (Exception cause)
+        {
+            // Unless it was refused outright, part of the copy may have been enqueued, with no event to watch.
+            if (isDirect && cause is not (ArgumentException or CuPoolException { Status: CuPoolStatus.Paused }))
+                cupool_stream_synchronize(stream);
+            lock (source)
+                LetGo();
+            throw;
+        }
+        finally
+        {
+            cupool_release(stream);
+            cupool_release(device);
+        }
+        End();
+        return source.Task;
+    }
+
+    /// <summary>A pinned block for the copy to go through, or 0.</summary>
+    private ulong TakeBounce(ulong stream, ulong device)
+    {
+        bool isCrowded = Volatile.Read(ref staging) is { } other && other.Queue != Queue;
+        if (IsReachedByGpus((ulong)pin.Pointer))
+            return 0;
+        ulong pool, block = 0;
+        if (bytes <= (isCrowded ? MaxBounced : AlwaysBounced) && cupool_device_pinned_pool(device, &pool) == CUPOOL_OK)
+        {
+            cupool_alloc(pool, (ulong)bytes, stream, &block);
+            cupool_release(pool);
+        }
+        if (block == 0)
+            staging = this;
+        return block;
+    }
+
+    private void Enqueue(Copy copy, ulong stream, ulong bounce)
+    {
+        isDirect = bounce == 0;
+        ulong host = isDirect ? (ulong)pin.Pointer : bounce;
+        uint flags = Flags((isDirect ? CopyMode.AsyncRelayed : CopyMode.Async) | copy.Order);
+        if (!copy.IsUpload)
+        {
+            download = bounce;
+            Check(cupool_copy(host, copy.Buffer, (ulong)bytes, stream, flags));
+            return;
+        }
+        try
+        {
+            if (!isDirect)
+            {
+                Buffer.MemoryCopy(pin.Pointer, (void*)bounce, bytes, bytes);
+                Unpin();
+            }
+            Check(cupool_copy(copy.Buffer, host, (ulong)bytes, stream, flags));
+        }
+        finally
+        {
+            cupool_free(bounce, 0);
+        }
+    }
+
+    private readonly record struct Copy(ulong Buffer, bool IsUpload, CopyMode Order);
 }

@@ -6,6 +6,7 @@ public sealed unsafe class Device : CuPoolObject
     /// <summary>The ordinal of the host device.</summary>
     public const int HostOrdinal = CUPOOL_HOST;
 
+    private readonly IdleStreams idleBlocking = new(), idleNonBlocking = new();
     private Pool? pool, pinnedPool;
     private DeviceStream? stream;
 
@@ -134,11 +135,16 @@ public sealed unsafe class Device : CuPoolObject
     }
 
     /// <summary>Creates a stream. Unless it is non-blocking, it synchronizes with the legacy stream.</summary>
-    public DeviceStream CreateStream(bool nonBlocking = false)
+    public DeviceStream CreateStream(bool nonBlocking = false) => CreateStream(nonBlocking, null);
+
+    /// <summary>
+    /// Takes a stream that an earlier renter has disposed, or else creates one. That is faster than a new stream for each
+    /// request, and the stream still has its cached memory. It may also have work that the last renter did not wait for.
+    /// </summary>
+    public DeviceStream RentStream(bool nonBlocking = false)
     {
-        ulong created;
-        Check(cupool_stream_create(Handle, nonBlocking ? CUPOOL_STREAM_NON_BLOCKING : 0, &created), this);
-        return new DeviceStream(created);
+        IdleStreams lender = nonBlocking ? idleNonBlocking : idleBlocking;
+        return lender.TryTake() ?? CreateStream(nonBlocking, lender);
     }
 
     /// <summary>Wraps a <c>CUstream</c> of this device's context. A borrowed one may be destroyed first.</summary>
@@ -191,10 +197,19 @@ public sealed unsafe class Device : CuPoolObject
         pool?.Dispose();
         pinnedPool?.Dispose();
         stream?.Dispose();
+        idleBlocking.Close();
+        idleNonBlocking.Close();
     }
 
     /// <summary>The device's name.</summary>
     public override string ToString() => Info.Name;
+
+    private DeviceStream CreateStream(bool nonBlocking, IdleStreams? lender)
+    {
+        ulong created;
+        Check(cupool_stream_create(Handle, nonBlocking ? CUPOOL_STREAM_NON_BLOCKING : 0, &created), this);
+        return new DeviceStream(created, lender);
+    }
 
     private DeviceStream WrapStream(nint native, Ownership ownership, uint flags)
     {

@@ -1,7 +1,7 @@
 namespace CuPool;
 
 // Each of these runs on the stream that it is given, or else on the buffer's own.
-public sealed unsafe partial class DeviceBuffer<T>
+public sealed partial class DeviceBuffer<T>
 {
     /// <summary>Copies values to the start of the buffer, and waits.</summary>
     public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null) => CopyFrom(source, stream, ordered: false);
@@ -41,11 +41,23 @@ public sealed unsafe partial class DeviceBuffer<T>
     /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
     public T[] ToArray(DeviceStream? stream, bool ordered)
     {
-        if (Length > Array.MaxLength)
-            throw new InvalidOperationException($"{Length} elements are too many for an array; copy them in slices.");
-        T[] values = GC.AllocateUninitializedArray<T>((int)Length);
+        T[] values = NewArray();
         CopyTo(values, stream, ordered);
         return values;
+    }
+
+    /// <summary>Enqueues a copy of the whole buffer to a new array. The buffer may be disposed at once.</summary>
+    public Task<T[]> ToArrayAsync(DeviceStream? stream = null, CancellationToken cancellationToken = default, bool ordered = false)
+    {
+        T[] values = NewArray();
+        return Finish(CopyToAsync(values, stream, cancellationToken, ordered));
+
+        async Task<T[]> Finish(Task copy)
+        {
+            // Nobody else has the array, so a cancellation need not wait for the copy.
+            await copy.WaitAsync(cancellationToken).ConfigureAwait(false);
+            return values;
+        }
     }
 
     /// <summary>
@@ -59,8 +71,8 @@ public sealed unsafe partial class DeviceBuffer<T>
         CopyFromAsync(source, stream, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
-    /// cancellation leave the source alone until you have synchronized the stream.
+    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. So a
+    /// copy that cannot be called back ends its task only when it has run.
     /// </summary>
     public Task CopyFromAsync(ReadOnlyMemory<T> source, CancellationToken cancellationToken, bool ordered = false) =>
         CopyFromAsync(source, null, cancellationToken, ordered);
@@ -81,8 +93,8 @@ public sealed unsafe partial class DeviceBuffer<T>
         CopyToAsync(destination, stream, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
-    /// cancellation leave the destination alone until you have synchronized the stream.
+    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. So a
+    /// copy that cannot be called back ends its task only when it has run.
     /// </summary>
     public Task CopyToAsync(Memory<T> destination, CancellationToken cancellationToken, bool ordered = false) =>
         CopyToAsync(destination, null, cancellationToken, ordered);
@@ -129,8 +141,11 @@ public sealed unsafe partial class DeviceBuffer<T>
             throw new ArgumentException($"{length} elements do not fit in {room}; slice the source.", parameter);
     }
 
+    private T[] NewArray() => Length <= Array.MaxLength ? GC.AllocateUninitializedArray<T>((int)Length)
+        : throw new InvalidOperationException($"{Length} elements are too many for an array; copy them in slices.");
+
     /// <summary>Holds the memory and a stream for one call, though another thread disposes the buffer.</summary>
-    private readonly ref struct Use
+    private readonly unsafe ref struct Use
     {
         private readonly ulong shared;
         private readonly bool reopened;

@@ -3,9 +3,13 @@ namespace CuPool;
 /// <summary>A queue of work on a device. Allocations, frees and copies take effect in its order.</summary>
 public sealed unsafe class DeviceStream : CuPoolObject
 {
-    internal DeviceStream(ulong handle) : base(handle)
-    {
-    }
+    // How many more bytes may be allocated on it before a pacer hears of them. A race loses only a count.
+    internal long Allowance;
+
+    // Where it goes when it is disposed, if it is rented.
+    private IdleStreams? lender;
+
+    internal DeviceStream(ulong handle, IdleStreams? lender = null) : base(handle) => this.lender = lender;
 
     /// <summary>The <c>CUstream</c>, valid until this object is disposed or collected. 0 on the host.</summary>
     public nint Native
@@ -93,8 +97,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
-    /// cancellation leave the source alone until you have synchronized the stream.
+    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. So a
+    /// copy that cannot be called back ends its task only when it has run.
     /// </summary>
     public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, CancellationToken cancellationToken,
         bool ordered = false) where T : unmanaged =>
@@ -109,8 +113,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token that cancels the wait. A copy that has been enqueued still runs, so after a
-    /// cancellation leave the destination alone until you have synchronized the stream.
+    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. So a
+    /// copy that cannot be called back ends its task only when it has run.
     /// </summary>
     public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, CancellationToken cancellationToken,
         bool ordered = false) where T : unmanaged =>
@@ -173,6 +177,13 @@ public sealed unsafe class DeviceStream : CuPoolObject
             Check(cupool_format(source.Address, Size(length), (uint)type, Handle, text, (ulong)capacity, &shown), this);
             return TextAt(text);
         }
+    }
+
+    /// <summary>Releases the handle, and returns a rented stream for the next renter. It never waits for the GPU and never throws.</summary>
+    public override void Dispose()
+    {
+        Interlocked.Exchange(ref lender, null)?.TakeBack(UncheckedHandle);
+        base.Dispose();
     }
 
     /// <summary>Such as "stream 3", with its <see cref="Id"/>.</summary>

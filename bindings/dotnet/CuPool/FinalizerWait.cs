@@ -1,7 +1,7 @@
 namespace CuPool;
 
 /// <summary>
-/// Waits for finalizers, for a second at most. The caller may be the finalizer thread, or hold a lock that a
+/// Waits for finalizers, for a limited time. The caller may be the finalizer thread, or hold a lock that a
 /// finalizer wants, so another thread does the waiting.
 /// </summary>
 /// <remarks>
@@ -10,16 +10,14 @@ namespace CuPool;
 /// </remarks>
 internal static class FinalizerWait
 {
-    private const int PatienceMilliseconds = 1000;
-
     private static readonly object gate = new();
     private static long requested, served;
     private static bool running;
 
     /// <summary>Returns whether all the finalizers that were pending have run.</summary>
-    public static bool Run()
+    public static bool Run(int milliseconds)
     {
-        long deadline = Environment.TickCount64 + PatienceMilliseconds;
+        long deadline = Environment.TickCount64 + milliseconds;
         lock (gate)
         {
             if (!running)

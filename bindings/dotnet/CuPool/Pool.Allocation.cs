@@ -12,8 +12,9 @@ public sealed unsafe partial class Pool
         if (alignment != 0 || SourceLine.IsWanted)
             return Allocate(null, bytes, stream, alignment);
         stream ??= Stream;
+        state.Pace(stream, Size(bytes));
         ulong address;
-        Check(cupool_alloc(Handle, Size(bytes), stream.Handle, &address), this, stream);
+        Check(cupool_alloc(Handle, (ulong)bytes, stream.Handle, &address), this, stream);
         return new DevicePointer(address);
     }
 
@@ -33,6 +34,7 @@ public sealed unsafe partial class Pool
         ulong address;
         Check(cupool_alloc_ex(Handle, Size(bytes), stream.Handle, &options, &address), this, stream);
         pointer = new DevicePointer(address);
+        stream.Allowance -= address != 0 ? bytes : 0;
         return address != 0 || bytes == 0;
     }
 
@@ -50,8 +52,9 @@ public sealed unsafe partial class Pool
         if (alignment != 0 || SourceLine.IsWanted)
             return AllocateBuffer<T>(null, length, stream, alignment);
         stream ??= Stream;
-        ulong buffer;
-        Check(cupool_buffer_alloc(Handle, BytesOf<T>(length), stream.Handle, &buffer), this);
+        ulong buffer, bytes = BytesOf<T>(length);
+        state.Pace(stream, bytes);
+        Check(cupool_buffer_alloc(Handle, bytes, stream.Handle, &buffer), this);
         return new DeviceBuffer<T>(buffer, stream);
     }
 
@@ -103,6 +106,7 @@ public sealed unsafe partial class Pool
     internal ulong AllocateWithOptions(string? tag, ulong bytes, DeviceStream stream, cupool_alloc_options options, bool owned)
     {
         ulong result;
+        state.Pace(stream, bytes);
         fixed (byte* text = NameBytes(tag), source = NameBytes(SourceLine.OfCaller()))
         {
             options = options with { struct_size = (uint)sizeof(cupool_alloc_options), tag = text, source = source };

@@ -55,8 +55,8 @@ public sealed unsafe partial class Pool : CuPoolObject
     }
 
     /// <summary>
-    /// Whether an allocation that is short of memory collects garbage, waits for finalizers and tries
-    /// again. True at first. The objects for one pool share it, while any is reachable.
+    /// Whether the pool collects garbage: the young generations as its live bytes grow, and all of them when it
+    /// is short of memory. True at first. The objects for one pool share it, while any is reachable.
     /// </summary>
     public bool CollectOnPressure
     {

@@ -17,9 +17,11 @@ public sealed class PressureEventArgs : EventArgs
     public int Round { get; }
 }
 
-/// <summary>What every object for one native pool shares: its pressure hook, and its place in the metrics.</summary>
+/// <summary>What every object for one native pool shares: its pressure hook, its pacer, and its place in the metrics.</summary>
 internal sealed unsafe class PoolState
 {
+    private const int Batch = 1 << 20;
+
     // By id. It also guards each state's handles. No thread waits for a finalizer while it holds it.
     private static readonly Dictionary<long, WeakReference<PoolState>> states = [];
     private static int countAtSweep;
@@ -28,6 +30,7 @@ internal sealed unsafe class PoolState
     private readonly List<ulong> handles = [];
     private readonly long id;
     private readonly Collector collector;
+    private readonly Pacer pacer = new();
     private int liveHandles;
     private OwnedHandle? hook;
 
@@ -68,6 +71,24 @@ internal sealed unsafe class PoolState
         }
     }
 
+    /// <summary>
+    /// Comes before an allocation, and may collect garbage. Threads on their own streams share no counter, so the pacer
+    /// hears of a stream's small blocks in batches.
+    /// </summary>
+    [MethodImpl(MethodImplOptions.AggressiveInlining)]
+    public void Pace(DeviceStream stream, ulong bytes)
+    {
+        if ((stream.Allowance -= (long)bytes) < 0)
+            Renew(stream);
+    }
+
+    /// <summary>Tells the pacer of so many bytes, and may collect garbage.</summary>
+    public void Pace(long bytes)
+    {
+        if (Collects && !Lifetime.IsUnloading && pacer.Count(bytes) && FindLiveHandle() is not 0 and ulong pool)
+            pacer.Look(pool);
+    }
+
     /// <summary>The figures of each pool that is still open.</summary>
     public static List<(PoolState State, PoolStatistics Statistics)> MeasureAll()
     {
@@ -84,6 +105,14 @@ internal sealed unsafe class PoolState
     /// </summary>
     public static void UnhookAll() => All().ForEach(state => state.hook?.Dispose());
 
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    private void Renew(DeviceStream stream)
+    {
+        long bytes = Batch - Math.Clamp(stream.Allowance, int.MinValue * (long)Batch, 0);
+        stream.Allowance = Batch;
+        Pace(bytes);
+    }
+
     private static List<PoolState> All()
     {
         var all = new List<PoolState>();
@@ -99,14 +128,14 @@ internal sealed unsafe class PoolState
     /// <summary>Null if every object for the pool has been disposed.</summary>
     private PoolStatistics? Measure()
     {
-        ulong[] candidates;
-        lock (states)
-            candidates = handles.ToArray();
         var stats = Sized<cupool_pool_stats>();
-        foreach (ulong handle in candidates)
-            if (cupool_pool_get_stats(handle, &stats) == CUPOOL_OK)
-                return new PoolStatistics(stats);
-        return null;
+        return cupool_pool_get_stats(FindLiveHandle(), &stats) == CUPOOL_OK ? new PoolStatistics(stats) : null;
+    }
+
+    private ulong FindLiveHandle()
+    {
+        lock (states)
+            return handles.FindLast(IsLive);
     }
 
     private static bool IsLive(ulong handle)

@@ -26,7 +26,8 @@ public sealed unsafe class Scope : CuPoolObject
     public DevicePointer Allocate(long bytes)
     {
         ulong address;
-        Check(cupool_scope_alloc(Handle, Size(bytes), &address), this, pool);
+        pool.Pace(Stream, Size(bytes));
+        Check(cupool_scope_alloc(Handle, (ulong)bytes, &address), this, pool);
         return new DevicePointer(address);
     }
 
@@ -44,7 +45,8 @@ public sealed unsafe class Scope : CuPoolObject
     public DevicePointer Upload(DevicePointer source, long bytes)
     {
         ulong address;
-        Check(cupool_scope_upload(Handle, source.Address, Size(bytes), &address), this);
+        pool.Pace(Stream, Size(bytes));
+        Check(cupool_scope_upload(Handle, source.Address, (ulong)bytes, &address), this);
         return new DevicePointer(address);
     }
 
@@ -68,6 +70,7 @@ public sealed unsafe class Scope : CuPoolObject
                 pins[i] = ranges[i].Pin();
                 pointers[i] = new DevicePointer((ulong)pins[i].Pointer);
                 sizes[i] = BytesOf<T>(ranges[i].Length);
+                pool.Pace(Stream, sizes[i]);
             }
             fixed (void* addresses = pointers, bytes = sizes)
                 Check(cupool_scope_upload_batch(Handle, (ulong*)addresses, (ulong*)bytes, (ulong)sizes.Length, (ulong*)addresses), this);

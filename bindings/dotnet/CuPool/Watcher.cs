@@ -15,7 +15,7 @@ internal static class Watcher
 
     // Each list is its own lock, and watched comes first. It is held for the polls, and arrivals never is.
     private static readonly List<Completion> watched = [], arrivals = [];
-    private static readonly HashSet<(nint, nint)> busy = [];
+    private static readonly HashSet<ulong> busy = [];
     private static bool running, stopped;
 
     // Since the thread last rested. Arrivals cannot say so, since any thread may admit them.
@@ -43,13 +43,16 @@ internal static class Watcher
     /// <summary>Ends every task that can end, so that a thread which has seen a stream finish sees its downloads too.</summary>
     public static void CatchUp()
     {
-        if (!Volatile.Read(ref running))
+        // A release callback may run inside a poll, and call this.
+        if (!Volatile.Read(ref running) || Monitor.IsEntered(watched))
             return;
+        List<Completion>? due;
         lock (watched)
         {
             Admit();
-            PollAll();
+            due = PollAll(handsOff: false);
         }
+        due?.ForEach(completion => completion.End());
     }
 
     /// <summary>Returns once no poll is under way, since the driver may crash one as it shuts down.</summary>
@@ -60,7 +63,7 @@ internal static class Watcher
         lock (watched)
         {
             Admit();
-            PollAll();
+            PollAll(handsOff: false)?.ForEach(completion => completion.End());
             watched.ForEach(completion => completion.Abandon());
             watched.Clear();
         }
@@ -90,14 +93,18 @@ internal static class Watcher
         while (true)
         {
             bool idle;
+            List<Completion>? due;
             lock (watched)
             {
                 if (Volatile.Read(ref stopped))
                     return;
-                if (Admit() | PollAll())
+                bool anyArrived = Admit();
+                due = PollAll(handsOff: true);
+                if (anyArrived || due is not null || watched.Exists(completion => completion.HasPassed))
                     lastNews = Stopwatch.GetTimestamp();
                 idle = watched.Count == 0;
             }
+            due?.ForEach(completion => completion.End());
             if (!idle && Stopwatch.GetElapsedTime(lastNews) < eagerness)
                 Thread.Yield();
             else if (!Rest(idle))
@@ -105,22 +112,20 @@ internal static class Watcher
         }
     }
 
-    // A stream's tasks end in order, and here, since every thread of the pool may be waiting for one.
-    private static bool PollAll()
+    /// <summary>Returns those that the caller should end, in order. A stream's tasks end in the order that they began.</summary>
+    private static List<Completion>? PollAll(bool handsOff)
     {
-        List<Completion>? ended = null;
-        watched.RemoveAll(completion =>
+        List<Completion>? due = null;
+        watched.RemoveAll(completion => completion.HasEnded);
+        foreach (Completion completion in watched)
         {
-            bool done = !busy.Contains(completion.Queue) && completion.Poll();
-            if (done)
-                (ended ??= []).Add(completion);
+            if (!busy.Contains(completion.Queue) && completion.Poll() && !(handsOff && completion.HandOff()))
+                (due ??= []).Add(completion);
             else
                 busy.Add(completion.Queue);
-            return done;
-        });
+        }
         busy.Clear();
-        ended?.ForEach(completion => completion.End());
-        return ended is not null;
+        return due;
     }
 
     private static bool Rest(bool idle)

@@ -13,7 +13,8 @@ public sealed class DeviceAllocator : IDeviceAllocator
     public DeviceAllocator(nint context, double memoryRatio = 0.95)
     {
         device = Device.Wrap(context, Ownership.Borrowed);
-        Pool = device.CreatePool(new PoolOptions { Name = "tensors", HeadroomFraction = 1 - memoryRatio });
+        long headroom = (long)(device.GetMemory().FreeBytes * (1 - memoryRatio));
+        Pool = device.CreatePool(new PoolOptions { Name = "tensors", HeadroomBytes = headroom });
     }
 
     public Pool Pool { get; }

@@ -123,7 +123,7 @@ public class PoolTests
     {
         using var rig = new Rig();
         (long free, long total) = rig.Device.GetMemory();
-        using var allocator = new DeviceAllocator(rig.Device.Native, memoryRatio: 1 - (double)(free - (1024 * MiB)) / total);
+        using var allocator = new DeviceAllocator(rig.Device.Native, memoryRatio: 1024.0 * MiB / free);
         IDeviceMemory first = allocator.Allocate(640 * MiB);
         Assert.ThrowsAny<OutOfMemoryException>(() => allocator.Allocate(640 * MiB));
         // Measured only now, since the failure may have taken back what earlier tests left.

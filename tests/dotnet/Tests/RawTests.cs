@@ -5,6 +5,9 @@ namespace CuPool.Tests;
 public class RawTests
 {
     [Fact]
+    public void The_assembly_has_a_strong_name() => Assert.NotEmpty(typeof(Pool).Assembly.GetName().GetPublicKeyToken()!);
+
+    [Fact]
     public unsafe void Pointers_are_blittable_and_count_in_bytes()
     {
         var pointer = new DevicePointer(0x1_0000_0000);

@@ -15,6 +15,7 @@ command_lint() {
     .tools/lint/bin/ruff format --check --quiet
     .tools/lint/bin/mypy
     package_dotnet
+    pack_adapters build/packages
     dotnet format CuPool.sln --verify-no-changes
     quietly dotnet build bench/dotnet
     sources | xargs grep -lIs '^#!/usr/bin/env bash\|^# shellcheck shell' | xargs shellcheck
@@ -25,6 +26,7 @@ command_format() {
     sources '*.c' '*.h' '*.cpp' | xargs clang-format-14 -i
     .tools/lint/bin/ruff format --quiet
     package_dotnet
+    pack_adapters build/packages
     dotnet format CuPool.sln
 }
 

@@ -9,7 +9,7 @@ pack_limit_mib=60
 pack_programs() {
     configure_tests build
     compile build --target on_gpu bench cupool_scale cupool_python
-    cp -a --parents build/libcupool*.so* build/cupool.h "$pack"
+    cp -a --parents build/libcupool*.so* build/cupool.h build/torch_allocator "$pack"
     find build/{tests,examples,bench} -name CMakeFiles -prune -o -type f -executable ! -name 'test_*' -print0 |
         xargs -0 cp -a --parents -t "$pack"
     mkdir "$pack/build/lib"

@@ -5,19 +5,40 @@
 platforms=(linux-x64 linux-arm64 win-x64)
 declare -A wheel_tags=([linux-x64]=manylinux_2_28_x86_64 [linux-arm64]=manylinux_2_28_aarch64 [win-x64]=win_amd64)
 
-# pack_dotnet FOLDER [OPTION...]
+# The libtorch of the TorchSharp that CuPool.TorchSharp names.
+torchsharp_libtorch=2.10
+
+# pack_dotnet PACKAGE FOLDER [OPTION...]
 pack_dotnet() {
     need_dotnet
     # NuGet would go on using the last package of the same version.
-    rm -rf "$1"/CuPool.*.nupkg .tools/nuget/cupool
-    quietly dotnet pack bindings/dotnet/CuPool -c Release -o "$@"
+    rm -rf "$2/$1".[0-9]*.nupkg ".tools/nuget/${1,,}"
+    quietly dotnet pack "bindings/dotnet/$1" -c Release -o "${@:2}"
+}
+
+# build_for_torchsharp LIBTORCH_VERSION: the allocator, in build/torchsharp-VERSION.
+build_for_torchsharp() {
+    need c++:g++
+    need_cublas
+    from_conda_forge "libtorch-$1" --no-deps "libtorch=$1=cpu*" libstdcxx libgcc
+    quietly cmake -S bindings/dotnet/CuPool.TorchSharp/native -B "build/torchsharp-$1" "-DVERSION=$1" \
+        "-DLIBTORCH=$root/.tools/libtorch-$1" "-DCUDA=$cublas" "-DCUPOOL=$root/build/libcupool.so"
+    compile "build/torchsharp-$1"
+}
+
+# pack_adapters FOLDER
+pack_adapters() {
+    has_conda || die "CuPool.TorchSharp is built against headers that micromamba fetches; install it"
+    build_for_torchsharp $torchsharp_libtorch
+    pack_dotnet CuPool.OnnxRuntime "$1"
+    pack_dotnet CuPool.TorchSharp "$1"
 }
 
 package_dotnet() {
     need_compiler
     configure build
     compile build --target cupool
-    pack_dotnet build/packages
+    pack_dotnet CuPool build/packages
 }
 
 need_wheel_tools() {
@@ -74,7 +95,9 @@ command_package() {
         package_platform "$platform"
     done
     quietly "$python" -m build --no-isolation --sdist
-    pack_dotnet dist -p:CuPoolAllPlatforms=true
+    package_dotnet
+    pack_adapters dist
+    pack_dotnet CuPool dist -p:CuPoolAllPlatforms=true
     tests/platform/install/check_packages dist
     ls dist
 }

@@ -33,11 +33,19 @@ test_on_newer_pythons() {
     done
 }
 
+test_adapters() {
+    can_have "the .NET adapters" "install micromamba to fetch libtorch's headers" has_conda || return 0
+    pack_adapters build/packages
+    quietly dotnet build tests/dotnet/Adapters -c Release -o build/adapters --force -p:CreateHardLinksForCopyLocalIfPossible=true
+    CUPOOL_DRIVER=$simulator tests/dotnet/Adapters/run build "$root/.tools/libtorch-$torchsharp_libtorch" "$cublas"
+}
+
 test_dotnet_and_newer_pythons() {
     if $dotnet; then
         build_dotnet "${dotnet_tests[@]}"
         CUPOOL_DRIVER=$simulator tests/dotnet/run build
         CUPOOL_DRIVER=$simulator tests/dotnet/newcomer
+        test_adapters
     fi
     test_on_newer_pythons
 }

@@ -31,7 +31,7 @@ tidy_c() {
 tidy_torch() {
     need_cublas
     need_libtorch
-    sources 'bindings/python/*.cpp' 'tests/python/*.cpp' |
-        tidy --header-filter=/_torch/ -- -std=c++17 -Iinclude -DTORCH_MINOR=9 -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
+    sources 'bindings/*.cpp' 'tests/*.cpp' |
+        tidy --header-filter=/bindings/ -- -std=c++17 -Iinclude -DTORCH_MINOR=9 -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
             -isystem "${libtorch[0]}/include" -isystem "$cublas/include"
 }

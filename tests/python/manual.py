@@ -7,6 +7,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# tests/dotnet/Adapters/run runs these pages' snippets.
+ADAPTERS = ("onnxruntime.md", "torchsharp.md")
+
 # What a snippet may take for granted.
 PYTHON = """\
 import ctypes, types
@@ -79,6 +82,6 @@ if __name__ == "__main__":
     blocks = [
         f"{{\n{code.replace('using CuPool;', '')}}}"
         for place, code in snippets("csharp").items()
-        if not is_an_excerpt(place, code)
+        if not is_an_excerpt(place, code) and not place.startswith(ADAPTERS)
     ]
     Path(sys.argv[1]).write_text(CSHARP % ("\n".join(blocks), len(blocks)), encoding="utf-8")

@@ -18,7 +18,7 @@ def allocate_as_pytorch(pool, nbytes, stream):
     """Calls the function that all of PyTorch's allocations go through, without the GIL."""
     ptr, word = ctypes.c_uint64(), ctypes.c_uint64
     given = word(pool.handle), word(nbytes), word(stream.handle), word(), word()
-    assert native().library.cupool_python_alloc(*given, ctypes.byref(ptr)) == 0
+    assert native().library.cupool_torch_alloc(*given, ctypes.byref(ptr)) == 0
     return cupool.Buffer.wrap(ptr.value, nbytes, stream, owned=True)
 
 
@@ -70,7 +70,7 @@ def test_a_source_line_is_the_users_on_any_thread(child, monkeypatch):
         from cupool._ffi.native import native
 
         device, word = cupool.Device("host"), ctypes.c_uint64
-        pool, allocate = device.pool, native().library.cupool_python_alloc
+        pool, allocate = device.pool, native().library.cupool_torch_alloc
         names = globals() | {"__name__": "torch.autograd.graph", "out": (word * 1)()}
         exec(compile("""if True:
             def empty(nbytes, memo=None):

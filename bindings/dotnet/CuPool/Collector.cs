@@ -32,9 +32,8 @@ internal sealed class Collector(Func<long?> countActivity)
         if (GC.GetGCMemoryInfo(GCKind.FullBlocking) is { Index: > 0 } earlier)
             fewestFinalizers = Math.Min(fewestFinalizers, earlier.FinalizationPendingCount);
 
-        GC.Collect();
+        bool fruitless = FinalizerWait.Collect(GC.MaxGeneration, PatienceMilliseconds) && countActivity() == activity;
         long finalizers = GC.GetGCMemoryInfo(GCKind.FullBlocking).FinalizationPendingCount;
-        bool fruitless = FinalizerWait.Run(PatienceMilliseconds) && countActivity() == activity;
         fruitlessRounds = !fruitless ? 0 : round == 0 ? 1 : fruitlessRounds + 1;
         bool settled = fruitless && (finalizers <= (round == 0 ? recurringFinalizers : fewestFinalizers) ||
             fruitlessRounds == MaxFruitlessRounds);

@@ -65,7 +65,7 @@ public static unsafe class CuPoolLibrary
         return buffer;
     }
 
-    private static void Report(Exception failure)
+    internal static void Report(Exception failure)
     {
         try
         {

@@ -204,6 +204,18 @@ public sealed unsafe class Device : CuPoolObject
     /// <summary>The device's name.</summary>
     public override string ToString() => Info.Name;
 
+    /// <summary>Refuses a pool that a library on the CUDA runtime could not use as its GPU's memory.</summary>
+    internal void CheckServesRuntime(Pool pool, string library)
+    {
+        if (Info.Ordinal == HostOrdinal)
+            return;
+        using Device primary = Open(Info.Ordinal);
+        if (primary.Native != Native)
+            throw new ArgumentException($"{library} uses the GPU's primary context, and pool \"{pool.Name}\" is in another; make it from Device.Open.", nameof(pool));
+        if (pool.Memory is not (MemoryKind.Device or MemoryKind.Managed))
+            throw new ArgumentException($"Pool \"{pool.Name}\" is of the host's memory; give {library} one of the GPU's.", nameof(pool));
+    }
+
     private DeviceStream CreateStream(bool nonBlocking, IdleStreams? lender)
     {
         ulong created;

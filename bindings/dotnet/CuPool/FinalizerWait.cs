@@ -1,7 +1,7 @@
 namespace CuPool;
 
 /// <summary>
-/// Waits for finalizers, for a limited time. The caller may be the finalizer thread, or hold a lock that a
+/// Collects, and waits for finalizers for a limited time. The caller may be the finalizer thread, or hold a lock that a
 /// finalizer wants, so another thread does the waiting.
 /// </summary>
 /// <remarks>
@@ -14,8 +14,23 @@ internal static class FinalizerWait
     private static long requested, served;
     private static bool running;
 
-    /// <summary>Returns whether all the finalizers that were pending have run.</summary>
-    public static bool Run(int milliseconds)
+    /// <summary>
+    /// For a library whose finalizers are not safe while its call is allocating. This runs before each collection, and
+    /// what it returns runs after the wait, on the same thread, with the wait's result.
+    /// </summary>
+    public static Func<Action<bool>>? Guard { get; set; }
+
+    /// <summary>Collects up to a generation, and returns whether all the finalizers that were then pending have run.</summary>
+    public static bool Collect(int generation, int milliseconds)
+    {
+        Action<bool>? after = Guard?.Invoke();
+        GC.Collect(generation);
+        bool finished = Run(milliseconds);
+        after?.Invoke(finished);
+        return finished;
+    }
+
+    private static bool Run(int milliseconds)
     {
         long deadline = Environment.TickCount64 + milliseconds;
         lock (gate)

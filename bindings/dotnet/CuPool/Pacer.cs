@@ -50,8 +50,7 @@ internal sealed unsafe class Pacer
             if (steps < (start < nextAt ? MaxSteps : 1) || GCSettings.LatencyMode == GCLatencyMode.NoGCRegion)
                 return;
 
-            GC.Collect(1);
-            bool finished = FinalizerWait.Run(PatienceMilliseconds);
+            bool finished = FinalizerWait.Collect(1, PatienceMilliseconds);
             baseline = (long)Measure(pool).live_bytes;
             findsGarbage = live - baseline > step / LooksPerStep || (findsGarbage && !finished);
             nextAt = start + (Stopwatch.GetTimestamp() - start) * TimeShare;

@@ -202,6 +202,17 @@ public sealed unsafe partial class Pool : CuPoolObject
             : $"{Name} ({Describe.Place(info.memory, info.ordinal)}, {stats.live_bytes} bytes live, {stats.reserved_bytes} reserved{paused})";
     }
 
+    /// <summary>Another object for the same pool, which the caller's Dispose does not affect.</summary>
+    internal Pool Share()
+    {
+        ulong shared;
+        Check(cupool_share(Handle, &shared), this);
+        return new Pool(shared);
+    }
+
+    /// <summary>For allocations that do not go through this class.</summary>
+    internal void Pace(long bytes) => state.Pace(bytes);
+
     private DeviceStream OpenStream()
     {
         using Device device = Device.Of(this);

@@ -4,7 +4,7 @@
  * frames through the C API and runs no Python code, in which a signal's handler could raise one. */
 #include "label.h"
 
-#include "../cupool/_torch/hooks.h"
+#include "../../torch/hooks.h"
 
 #include <string.h>
 
@@ -129,9 +129,9 @@ const char *label_source(char source[LABEL_BYTES]) {
     return source;
 }
 
-EXPORT cupool_status cupool_python_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
-                                         cupool_graph_heap heap, cupool_ptr address,
-                                         cupool_ptr *out) {
+/* The block gets this thread's tag and source line. */
+cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
+                                 cupool_graph_heap heap, cupool_ptr address, cupool_ptr *out) {
     if (!label_is_wanted() && !heap)
         return cupool_alloc(pool, bytes, stream, out);
     char source[LABEL_BYTES];

@@ -1,6 +1,7 @@
 // Stands in for PyTorch's CUDA library, on the simulated driver, beside the real headers and
 // libc10. It has what cupool's allocator calls, and C functions that call the allocator as PyTorch
 // does.
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
@@ -76,6 +77,9 @@ CUDAErrorLogCapture::CUDAErrorLogCapture() = default;
 void c10_cuda_check_implementation(int32_t result, const char * /*file*/, const char * /*function*/,
                                    uint32_t /*line*/, bool /*details*/,
                                    CUDAErrorLogCapture * /*log*/) {
+#elif TORCH_MINOR >= 10
+void c10_cuda_check_implementation(int32_t result, const char * /*file*/, const char * /*function*/,
+                                   uint32_t /*line*/, bool /*details*/) {
 #else
 void c10_cuda_check_implementation(int32_t result, const char * /*file*/, const char * /*function*/,
                                    int /*line*/, bool /*details*/) {
@@ -185,4 +189,23 @@ extern "C" const char *stand_in_act(const char *verb, uint64_t a, uint64_t b, ui
         failure = error.what_without_backtrace();
     }
     return failure.c_str();
+}
+
+// Has the CPU's tensors come from the installed allocator, whose pool the CPU must be able to
+// touch. Real operations can then run on its memory with no GPU.
+extern "C" void stand_in_serve_cpu_tensors() {
+    struct Detour : c10::Allocator {
+        c10::DataPtr allocate(size_t bytes) override {
+            void *data = caching::raw_alloc(bytes);
+            return {data, data, raw_deleter(), c10::Device(c10::kCPU)};
+        }
+        c10::DeleterFnPtr raw_deleter() const override {
+            return caching::get()->raw_deleter();
+        }
+        void copy_data(void *to, const void *from, size_t bytes) const override {
+            default_copy_data(to, from, bytes);
+        }
+    };
+    act("init", 1, 0, 0);
+    c10::SetCPUAllocator(new Detour, 1);
 }

@@ -18,7 +18,7 @@ from . import cache
 
 OLDEST_MINOR = 9
 
-_HERE = Path(__file__).parent
+_SOURCES = Path(_library.path).with_name("torch_allocator")
 _TORCH_LIBRARIES = ("libc10_cuda.so", "libc10.so")
 
 
@@ -63,7 +63,7 @@ def _command(torch: Any, minor: int) -> list[str]:
         f"-I{ours.parent}",
         *(f"-isystem{each}" for each in includes if each.is_dir()),
         f"-idirafter{prefix / 'include'}",
-        str(_HERE / "allocator.cpp"),
+        str(_SOURCES / "allocator.cpp"),
         # The loader finds these by their names, since all four are loaded already.
         *(str(folder / "lib" / name) for name in _TORCH_LIBRARIES),
         str(ours.with_name(_library.file_name("cupool_python"))),
@@ -81,7 +81,7 @@ def _file_name(torch: Any) -> str:
     system = (torch._C._GLIBCXX_USE_CXX11_ABI, platform.libc_ver(), raw.cupool_version())
     digest = hashlib.sha256(repr((versions, system)).encode())
     for file in (
-        *sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cpp")]),
+        *sorted([*_SOURCES.glob("*.h"), *_SOURCES.glob("*.cpp")]),
         Path(__file__),  # for the compiler's options
         Path(_library.path).with_name("cupool.h"),
         *(Path(torch.__file__).parent / "lib" / name for name in _TORCH_LIBRARIES),

@@ -105,8 +105,7 @@ inline std::vector<SegmentInfo> describe_segments(cupool_pool pool) {
         segment.device = static_cast<DeviceIndex>(info.ordinal);
         segment.address = found.base;
         segment.total_size = found.bytes;
-        segment.stream =
-            static_cast<cudaStream_t>(cupool_python_torch_native_stream(found.stream_id));
+        segment.stream = static_cast<cudaStream_t>(cupool_torch_native_stream(found.stream_id));
         segment.is_large = !(found.flags & CUPOOL_SEGMENT_SMALL);
         segment.is_expandable = info.flags & CUPOOL_POOL_EXPANDABLE;
         size_t at = found.base;

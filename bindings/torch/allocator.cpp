@@ -1,5 +1,6 @@
 // PyTorch's CUDA allocator over cupool. It translates calls and keeps PyTorch's own books, and
-// leaves every decision about memory to the library. build.py compiles it for the user's PyTorch.
+// leaves every decision about memory to the library. Python compiles it for the user's PyTorch, and
+// CuPool.TorchSharp holds it already built.
 #include "history.h"
 #include "private_pools.h"
 #include "statistics.h"
@@ -21,7 +22,7 @@ using Route = PrivatePools::Route;
 void delete_block(void *ptr);
 
 cupool_pool main_pool(DeviceIndex device) {
-    cupool_pool pool = cupool_python_torch_pool(device);
+    cupool_pool pool = cupool_torch_pool(device);
     TORCH_CHECK(pool, "cupool could not open a pool on GPU ", int{device}, ": ",
                 cupool_last_error());
     return pool;
@@ -47,9 +48,9 @@ DeviceIndex current_device() {
 cupool_stream wrap(cupool_pool pool, CUDAStream stream) {
     bool external = stream == c10::cuda::getStreamFromExternal(stream, stream.device_index());
     cupool_stream handle = 0;
-    check(cupool_python_torch_stream(
-        pool, stream.stream(), external ? CUPOOL_STREAM_KEEP_PROMISE : CUPOOL_STREAM_OUTLIVES_POOL,
-        &handle));
+    check(cupool_torch_stream(pool, stream.stream(),
+                              external ? CUPOOL_STREAM_KEEP_PROMISE : CUPOOL_STREAM_OUTLIVES_POOL,
+                              &handle));
     return handle;
 }
 
@@ -175,8 +176,8 @@ class Allocator final : public CUDAAllocator {
         cupool_pool pool = route.region ? route.region : main_pool(device);
         cupool_graph_heap heap = route.region && !is_capturing(stream) ? 0 : route.heap;
         cupool_ptr ptr = 0;
-        cupool_status status = cupool_python_alloc(pool, bytes, wrap(pool, stream), heap,
-                                                   reinterpret_cast<cupool_ptr>(address), &ptr);
+        cupool_status status = cupool_torch_alloc(pool, bytes, wrap(pool, stream), heap,
+                                                  reinterpret_cast<cupool_ptr>(address), &ptr);
         if (status == CUPOOL_ERROR_OUT_OF_MEMORY)
             throw_out_of_memory(block);
         check(status);
@@ -224,7 +225,7 @@ class Allocator final : public CUDAAllocator {
         bool had_blocks = gpus[device].last_ended == id;
         lock.unlock();
         if (region || had_blocks)
-            cupool_pool_trim(region ? region : cupool_python_torch_pool(device), 0);
+            cupool_pool_trim(region ? region : cupool_torch_pool(device), 0);
     }
 
     bool is_on_own_stream(void *ptr, CUDAStream stream) {

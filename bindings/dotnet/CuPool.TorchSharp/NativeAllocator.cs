@@ -29,7 +29,7 @@ internal sealed unsafe class NativeAllocator
         catch (DllNotFoundException cause)
         {
             throw new NotSupportedException(
-                $"CuPool.TorchSharp has no allocator that loads with libtorch {version}; use libtorch {torch.__version__}, as TorchSharp's packages do.", cause);
+                $"CuPool.TorchSharp has no allocator that loads with libtorch {version}; use the libtorch of TorchSharp's own packages, which is {torch.__version__}.", cause);
         }
     }
 

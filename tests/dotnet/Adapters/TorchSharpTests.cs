@@ -82,7 +82,7 @@ public static class TorchCases
         Assert.InRange(pool.GetStatistics().PeakLiveBytes, 0, 64 * MiB);
     }
 
-    // The limit makes nearly every operation collect, while its own argument is garbage.
+    // The limit makes many an operation collect, while its own argument is garbage.
     public static void A_collection_in_an_operation_spares_its_arguments()
     {
         using Pool pool = Install();
@@ -90,8 +90,8 @@ public static class TorchCases
         {
             using Tensor x = ones(floats, device: Place);
             CuPoolTorch.EmptyCache();
-            pool.Options = pool.Options with { LimitBytes = 6 * floats * sizeof(float) };
-            for (int i = 0; i < 20; i++)
+            pool.Options = pool.Options with { LimitBytes = 12 * floats * sizeof(float) };
+            for (int i = 0; i < 60; i++)
                 Assert.Equal(-2f * (i + 1) * floats, Chain(x, i));
             pool.Options = pool.Options with { LimitBytes = null };
         }

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <mutex>
 #include <pthread.h>
-#include <ucontext.h>
 #include <vector>
 
 namespace finalized {
@@ -26,6 +25,7 @@ std::atomic<bool> has_any;
 std::atomic<int> collections; // of cupool's, whose finalizers have yet to finish
 thread_local bool is_finalizer_thread;
 thread_local int disposals;
+thread_local const Allocation *innermost;
 
 // What this thread may have been using at its last sweep.
 thread_local struct Kept : std::vector<Object> {
@@ -50,8 +50,11 @@ Dispose original(const char *name) {
     return reinterpret_cast<Dispose>(dlsym(RTLD_NEXT, name));
 }
 
-// The words in this thread's registers and stack, sorted.
-__attribute__((noinline)) std::vector<uintptr_t> stack_words() {
+// The words on this thread's stack from its innermost Allocation up, sorted. With none, no
+// operation is under way.
+std::vector<uintptr_t> stack_words() {
+    if (!innermost)
+        return {};
     thread_local const uintptr_t *top = [] {
         pthread_attr_t attributes;
         void *bottom = nullptr;
@@ -62,9 +65,7 @@ __attribute__((noinline)) std::vector<uintptr_t> stack_words() {
         pthread_attr_destroy(&attributes);
         return static_cast<const uintptr_t *>(bottom) + bytes / sizeof(uintptr_t);
     }();
-    ucontext_t registers{};
-    getcontext(&registers);
-    std::vector<uintptr_t> words(reinterpret_cast<const uintptr_t *>(&registers), top);
+    std::vector<uintptr_t> words(reinterpret_cast<const uintptr_t *>(innermost), top);
     std::sort(words.begin(), words.end());
     return words;
 }
@@ -109,9 +110,14 @@ void sweep() {
 
 } // namespace
 
-void sweep_late() {
-    if (has_any)
+Allocation::Allocation() : outer(std::exchange(innermost, this)) {
+    // A collection waits for finalizers only so long, and they may have set more aside since.
+    if (has_any && !collections)
         sweep();
+}
+
+Allocation::~Allocation() {
+    innermost = outer;
 }
 
 } // namespace finalized

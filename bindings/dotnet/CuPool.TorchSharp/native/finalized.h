@@ -9,12 +9,22 @@
 // destroying tensors, scalars and generators. During cupool's collections, those only set aside
 // what the finalizer thread gives them. The allocating thread then destroys each of those that
 // nothing on its own stack points to, as a conservative collector would, and keeps the rest for
-// its next collection.
+// its next collection. A stale word on the stack can so keep the last few results of other
+// operations.
 #pragma once
 
 namespace finalized {
 
-// A collection waits for finalizers only so long. This sees to what they have set aside since.
-void sweep_late();
+// Marks where an operation's part of the stack begins, for as long as it allocates. Its function
+// must first save the callers' registers there, with __builtin_unwind_init.
+class Allocation {
+    const Allocation *outer;
+
+  public:
+    Allocation();
+    ~Allocation();
+    Allocation(const Allocation &) = delete;
+    Allocation &operator=(const Allocation &) = delete;
+};
 
 } // namespace finalized

@@ -30,12 +30,12 @@ cupool_pool cupool_torch_pool(int device) {
 
 cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                  cupool_graph_heap heap, cupool_ptr address, cupool_ptr *out) {
+    __builtin_unwind_init();
+    finalized::Allocation allocation;
     thread_local uint64_t unreported;
     unreported += bytes;
-    if (unreported >= batch_bytes) {
-        finalized::sweep_late();
+    if (unreported >= batch_bytes)
         pace(pool, std::exchange(unreported, 0));
-    }
     if (!heap)
         return cupool_alloc(pool, bytes, stream, out);
     cupool_alloc_options options{};

@@ -32,6 +32,10 @@ bench_dotnet_from_source() {
     if has dotnet && [ -n "$(dotnet --list-sdks)" ]; then
         build_dotnet bench/dotnet
         dotnet build/dotnet/Bench.dll
+        can_have "the .NET adapters" "install micromamba to fetch libtorch's headers" has_conda || return 0
+        pack_adapters build/packages
+        quietly dotnet build bench/adapters -c Release -o build/adapter-bench --force -p:ForGpu=true
+        dotnet build/adapter-bench/AdapterBench.dll
     else
         printf '\n%s\n' ".NET was not measured, since its SDK is not installed"
     fi

@@ -18,6 +18,7 @@ command_lint() {
     pack_adapters build/packages
     dotnet format CuPool.sln --verify-no-changes
     quietly dotnet build bench/dotnet
+    quietly dotnet build bench/adapters
     sources | xargs grep -lIs '^#!/usr/bin/env bash\|^# shellcheck shell' | xargs shellcheck
 }
 

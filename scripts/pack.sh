@@ -68,6 +68,7 @@ use_packed_dotnet() {
 bench_dotnet_from_pack() {
     if use_packed_dotnet; then
         dotnet build/dotnet/Bench.dll
+        printf '\n%s\n' "ONNX Runtime and TorchSharp were not measured, since their libraries are too large to pack"
     else
         printf '\n%s\n' ".NET was not measured, since this pack was made with --no-dotnet"
     fi

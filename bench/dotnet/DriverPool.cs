@@ -3,12 +3,6 @@ using TensorLibrary;
 /// <summary>The driver's pool through P/Invoke, with nothing in between. A wrapper can only add to its time.</summary>
 internal static unsafe class DriverPool
 {
-    private static readonly delegate* unmanaged<ulong*, nuint, nint, nint, int> allocate =
-        (delegate* unmanaged<ulong*, nuint, nint, nint, int>)Cuda.Find("cuMemAllocFromPoolAsync", 11020);
-
-    private static readonly delegate* unmanaged<ulong, nint, int> free =
-        (delegate* unmanaged<ulong, nint, int>)Cuda.Find("cuMemFreeAsync", 11020);
-
     public static nint Pool { get; set; }
 
     public static nint Stream { get; set; }
@@ -16,19 +10,18 @@ internal static unsafe class DriverPool
     public static ulong Allocate(long bytes)
     {
         ulong address;
-        Cuda.Check(allocate(&address, (nuint)bytes, Pool, Stream));
+        Cuda.Check(Driver.Allocate(&address, (nuint)bytes, Pool, Stream));
         return address;
     }
 
-    public static void Free(ulong address) => Cuda.Check(free(address, Stream));
+    public static void Free(ulong address) => Cuda.Check(Driver.Free(address, Stream));
 
     public static void Upload(ulong address, float[] values)
     {
-        var copy = (delegate* unmanaged<ulong, float*, nuint, nint, int>)Cuda.Find("cuMemcpyAsync", 4000);
         fixed (float* start = values)
         {
-            Cuda.Check(copy(address, start, (nuint)values.Length * sizeof(float), Stream));
-            Cuda.Check(((delegate* unmanaged<nint, int>)Cuda.Find("cuStreamSynchronize", 2000))(Stream));
+            Cuda.Check(Driver.Copy(address, (ulong)start, (nuint)values.Length * sizeof(float), Stream));
+            Cuda.Check(Driver.Synchronize(Stream));
         }
     }
 }

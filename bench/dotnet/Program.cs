@@ -1,4 +1,4 @@
-// Times the package beside P/Invoke straight to the driver, and prints a Markdown table. The two take
+// Times the package beside P/Invoke straight to the driver, and prints Markdown tables. The two take
 // turns within each round, and each figure is the best round's.
 using System.Diagnostics;
 using CuPool;
@@ -27,6 +27,7 @@ Compare("256 MiB upload from an array", 1,
     () => DriverPool.Upload(target.Pointer.Address, values), () => target.CopyFrom(values));
 Compare("the same by `CopyFromAsync`", 1,
     () => DriverPool.Upload(target.Pointer.Address, values), () => target.CopyFromAsync(values).Wait());
+Server.Report(device);
 
 static void Compare(string work, int times, params Action[] ways)
 {

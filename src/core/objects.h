@@ -102,7 +102,7 @@ struct Device {
     /* The slow frees of adopted and registered memory that are in the cleanup queue. */
     _Atomic uint64_t slow_free_count, slow_free_bytes;
 
-    atomic_bool has_unsynced_frees; /* of a driver pool's memory, on the free stream */
+    atomic_bool has_unsynced_frees; /* on the free stream */
 
     /* See device_is_crowded. A pool that grows sets the time to 0. */
     atomic_bool crowded;

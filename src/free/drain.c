@@ -93,7 +93,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy,
         if (busy)
             WITH_LOCK (&busy->lock)
                 busy->last_free_epoch = device->epoch;
-        else if (segment->pool && segment->pool->provider.ops->remaps)
+        else if (on)
             device->has_unsynced_frees = true;
         if (segment->stream) {
             leave_stream(call, segment, is_freed, capture);

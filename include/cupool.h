@@ -10,20 +10,21 @@
  * Threads   Any thread may call any function at any time. No call depends on the thread's current
  *           CUDA context or leaves it changed.
  * Waiting   A function waits for the GPU only where its comment says so.
- *           Once any call has waited for a stream or found it finished, memory past its pools'
+ * Finished  Once a call has waited for a stream or found it finished, memory past its pools'
  *           release thresholds goes back. If more than half of the GPU's memory is taken, its free
- *           chunks are then on offer to other libraries too.
- * No room   If the driver has no memory for a stream, an event, a pool or a copy, the call trims
- * the GPU's pools, which waits, and runs their pressure callbacks before it fails. Structs   Zero
- * the struct, then set struct_size to its sizeof. Zero means the default in every field, and a null
- * options pointer means all defaults. Structs only grow at the end. Queues    Releasing is
- * bookkeeping. The driver work that it leaves is queued on a stream, and is done by the next call
- * that names the stream, by trim, or when memory runs out. Slow      The driver frees pinned,
- * managed and plain device memory, and unregisters a range, only frees     after waiting for the
- * whole GPU. A released shareable pool needs that wait too. Those are left to
- * cupool_stream_synchronize, trim, running out and the next open, which then wait likewise. The GPU
- * Memory that streams may be using unknown to cupool comes back only after the GPU: once all the
- * work that its context had at the free has finished. See "Captures".
+ *           chunks are also put on offer to other libraries, where that would help them.
+ * No room   If the driver has no memory for a call on an open device, the call trims the GPU's
+ *           pools, which waits, and runs their pressure callbacks before it fails.
+ * Structs   Zero the struct, then set struct_size to its sizeof. Zero means the default in every
+ *           field, and a null options pointer means all defaults. Structs only grow at the end.
+ * Queues    Releasing is bookkeeping. The driver work that it leaves is queued on a stream, and is
+ *           done by the next call that names the stream, by trim, or when memory runs out.
+ * Slow      The driver frees pinned, managed and plain device memory, and unregisters a range, only
+ * frees     after waiting for the whole GPU. A released shareable pool needs that wait too. Those
+ *           are left to cupool_stream_synchronize, trim, running out and the next open, which then
+ *           wait likewise.
+ * The GPU   Memory that streams may be using unknown to cupool comes back only after the GPU: once
+ *           all the work that its context had at the free has finished. See "Captures".
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H

@@ -270,13 +270,13 @@ static Block *add_chunk_and_lock(Call *call, Attempt *attempt) {
     uint64_t base = 0;
     if (!alloc_chunk(call, attempt, growth, &plan, &base))
         return NULL;
-    pool->device->measured_at = 0;
+    uint64_t reserved = pool_usage(pool).reserved;
+    if (reserved != attempt->reserved_before)
+        pool->device->measured_at = 0;
     bool is_finished = !in_order || (shares && !stream_poll_briefly(stream));
-    if (pool->provider.ops->remaps) {
-        uint64_t reserved = pool_usage(pool).reserved;
+    if (pool->provider.ops->remaps)
         WITH_LOCK (&stream->lock)
             ebb_judge(arena, reserved);
-    }
     Block *block = NULL;
     Segment *segment = chunk_create(call, pool, base, plan, false);
     if (segment && growth_take_and_lock(attempt, segment, is_finished, &block))

@@ -146,6 +146,7 @@ void oom_explain(Call *call, const Attempt *attempt) {
               size_text(own->reserved_bytes).text, bounds, where, size_text(census.free).text,
               size_text(census.total).text, size_text(census.other_pools).text,
               size_text(census.outside).text, diagnose(attempt, &census));
+    call->has_run_out = true;
     bool by_driver = attempt->spill_failed ? device_is_gpu(pool->device)
                                            : attempt->oom_cause == OOM_MEMORY &&
                                                  pool->provider.ops->memory != CUPOOL_MEMORY_HOST;

@@ -135,7 +135,7 @@ static bool find_remedy(const Device *device, Relief *relief) {
 }
 
 bool shortage_try_again(Call *call, const Device *device, Relief *relief) {
-    if (call->status != CUPOOL_ERROR_OUT_OF_MEMORY ||
+    if (call->status != CUPOOL_ERROR_OUT_OF_MEMORY || call->has_run_out ||
         call->driver_error != CUDA_ERROR_OUT_OF_MEMORY) {
         if (relief->pool) {
             pressure_end(relief->pool, &relief->pressure);

@@ -11,6 +11,7 @@
 #include "core/tracer.h"
 #include "feature/scope.h"
 #include "free/drain.h"
+#include "free/waits.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,6 +23,8 @@
 cupool_status call_end(Call *call) {
     ASSERT_NO_LOCKS();
     gates_leave(call);
+    if (call->has_synced && call->stream && !call->status)
+        wait_has_ended(call, call->stream);
     bool may_have_resized = call->stream || call->pool;
     if (call->stream)
         stream_drop_user(call, call->stream);

@@ -4,7 +4,6 @@
 #include "api/abi.h"
 #include "base/workers.h"
 #include "copy/fill.h"
-#include "free/waits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,12 +38,6 @@ static bool check_sides(Call *call, const Copy *copy) {
            check_side(call, copy, copy->from.address, copy->from_pitch, "src");
 }
 
-static cupool_status end_copy(Call *call) {
-    if (!call->status && call->has_synced)
-        wait_has_ended(call, call->stream);
-    return call_end(call);
-}
-
 static cupool_status copy_one(const char *name, Copy copy, cupool_stream stream, uint32_t flags) {
     BEGIN_CALL(call, name);
     if (read_flags(call, flags, COPY_FLAGS) && check_sides(call, &copy) &&
@@ -55,7 +48,7 @@ static cupool_status copy_one(const char *name, Copy copy, cupool_stream stream,
             if (is_empty(&copy) || copy_check(call, &copy))
                 copies_run(call, &copy, !is_empty(&copy), flags);
     }
-    return end_copy(call);
+    return call_end(call);
 }
 
 cupool_status cupool_copy(cupool_ptr dst, cupool_ptr src, uint64_t bytes, cupool_stream stream,
@@ -108,7 +101,7 @@ cupool_status cupool_copy_batch(const cupool_ptr *dsts, const cupool_ptr *srcs,
         check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
         use_ready_stream(call, stream))
         copy_batch(call, dsts, srcs, sizes, count, flags);
-    return end_copy(call);
+    return call_end(call);
 }
 
 static bool check_pattern(Call *call, cupool_ptr dst, uint32_t value, uint32_t width,
@@ -141,7 +134,7 @@ cupool_status cupool_fill(cupool_ptr dst, uint32_t value, uint32_t width, uint64
         else
             copies_run(call, &(Copy){0}, 0, flags);
     }
-    return end_copy(call);
+    return call_end(call);
 }
 
 cupool_status cupool_workers_set_limit(uint32_t count) {

@@ -34,7 +34,8 @@ cupool_status cupool_event_get_native(cupool_event event, void **native) {
 cupool_status cupool_event_record(cupool_event event, cupool_stream stream) {
     BEGIN_CALL(call, __func__);
     if (use_event(call, event) && use_ready_stream(call, stream))
-        event_record(call);
+        UNTIL_IT_FITS (call, call->stream->device)
+            event_record(call);
     return call_end(call);
 }
 

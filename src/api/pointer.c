@@ -91,7 +91,8 @@ cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes, int32_t or
     BEGIN_CALL(call, __func__);
     if (check_range(call, ptr, bytes, "ptr") && use_stream(call, stream) &&
         device_check_ordinal(call, ordinal) && stream_ready(call) && bytes)
-        managed_prefetch(call, ptr, bytes, ordinal);
+        UNTIL_IT_FITS (call, call->stream->device)
+            managed_prefetch(call, ptr, bytes, ordinal);
     return call_end(call);
 }
 

@@ -1,5 +1,6 @@
 /* Entry points for scopes. */
 #include "feature/scope.h"
+#include "alloc/shortage.h"
 #include "api/abi.h"
 #include "feature/scope_upload.h"
 #include "free/waits.h"
@@ -39,7 +40,8 @@ cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t b
     BEGIN_CALL(call, __func__);
     if (RESULT(call, out) && use_scope(call, scope) && check_source(call, src, bytes) &&
         stream_ready(call))
-        scope_upload(call, &src, &bytes, 1, out);
+        UNTIL_IT_FITS (call, call->stream->device)
+            scope_upload(call, &src, &bytes, 1, out);
     return call_end(call);
 }
 
@@ -53,10 +55,13 @@ static void upload_batch(Call *call, const cupool_ptr *srcs, const uint64_t *siz
         }
     }
     cupool_ptr *addresses = calloc(count, sizeof *addresses);
-    if (!addresses)
+    if (!addresses) {
         (void)FAIL_NO_RECORD(call);
-    else if (scope_upload(call, srcs, sizes, count, addresses))
-        memcpy(out, addresses, count * sizeof *out);
+        return;
+    }
+    UNTIL_IT_FITS (call, call->stream->device)
+        if (scope_upload(call, srcs, sizes, count, addresses))
+            memcpy(out, addresses, count * sizeof *out);
     free(addresses);
 }
 

@@ -110,6 +110,7 @@ cupool_status cupool_stream_query(cupool_stream stream, uint32_t *done) {
 cupool_status cupool_stream_wait_event(cupool_stream stream, cupool_event event) {
     BEGIN_CALL(call, __func__);
     if (use_stream(call, stream) && use_event(call, event) && stream_ready(call))
-        event_hold_stream(call);
+        UNTIL_IT_FITS (call, call->stream->device)
+            event_hold_stream(call);
     return call_end(call);
 }

@@ -22,8 +22,9 @@ typedef struct Call {
     const char *name;
     cupool_status status;
     int32_t driver_error;
-    bool untraced;   /* its failure is already in the trace, or only answers a query */
-    bool is_release; /* it must make no driver call that is allowed to wait */
+    bool untraced;    /* its failure is already in the trace, or only answers a query */
+    bool has_run_out; /* an allocation in it has failed, after every remedy */
+    bool is_release;  /* it must make no driver call that is allowed to wait */
     /* It is short of memory, so its drains fence the streams that they can reach; or so short that
      * they free on those streams too. */
     bool drains_fence, drains_enqueue;

@@ -31,6 +31,11 @@
  * this fraction of it unused. */
 #define WHOLE_SLACK 32
 
+/* A server waits at every request, and would each time give its cache to the driver and take it
+ * back. So short of a synchronize, a pool offers its free memory to other libraries only if that is
+ * this fraction of what they could have anyway. */
+#define OFFERED_SHARE 8
+
 /* ---- Pages ---- */
 
 /* An expandable pool grows by at least this fraction of its size, which is the most that a single

@@ -39,6 +39,7 @@ bool device_is_crowded(Device *device) {
     if (now - device->measured_at > MEASURE_LASTS_NS &&
         !device_measure(device, false, &free_bytes, &total_bytes)) {
         device->crowded = free_bytes < total_bytes / 2;
+        device->free_bytes = free_bytes;
         device->measured_at = now;
     }
     return device->crowded;

@@ -71,6 +71,11 @@ void event_drop_user(Event *event) {
 /* If two threads record an event at once, nobody knows whose record the driver has kept. */
 static CUresult record(Event *event, Stream *stream, Access access) {
     lock_take(&table_lock);
+    for (unsigned tries = 0; event->completions; tries++) {
+        lock_drop(&table_lock);
+        os_back_off(tries);
+        lock_take(&table_lock);
+    }
     bool is_alone = event->records_begun == event->records_ended;
     uint32_t number = ++event->records_begun;
     event->milestone = (Milestone){0};
@@ -110,10 +115,8 @@ Milestone event_milestone(Event *event) {
 }
 
 /* No stream ends while registry_lock is held, and no record of one is ever freed. */
-Stream *event_complete(Event *event, Milestone milestone) {
+static Stream *reach_milestone(const Event *event, Milestone milestone) {
     Stream *stream = milestone.stream;
-    if (!stream || event->exposed || event_milestone(event).epoch != milestone.epoch)
-        return NULL;
     lock_take(&registry_lock);
     lock_take(&stream->lock);
     bool is_there = stream->serial == milestone.serial && !timeline_has_ended(&stream->timeline);
@@ -128,6 +131,19 @@ Stream *event_complete(Event *event, Milestone milestone) {
     if (needs_sync && !DEVICE_CALL(event->device, driver.cuEventSynchronize(event->native)))
         stream_complete(stream, milestone.epoch, true);
     return is_there ? stream : NULL;
+}
+
+Stream *event_complete(Event *event, Milestone milestone) {
+    lock_take(&table_lock);
+    bool holds = milestone.stream && !event->exposed && event->milestone.epoch == milestone.epoch;
+    event->completions += holds;
+    lock_drop(&table_lock);
+    if (!holds)
+        return NULL;
+    Stream *stream = reach_milestone(event, milestone);
+    WITH_LOCK (&table_lock)
+        event->completions--;
+    return stream;
 }
 
 bool event_is_done(Call *call, bool wait) {

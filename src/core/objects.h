@@ -106,7 +106,7 @@ struct Device {
 
     /* See device_is_crowded. A pool that grows sets the time to 0. */
     atomic_bool crowded;
-    _Atomic uint64_t measured_at;
+    _Atomic uint64_t free_bytes, measured_at;
 
     /* Read with no lock, to decide whether fences are scarce. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
@@ -271,6 +271,7 @@ typedef struct Event {
     /* Under table_lock: how far a stream has come once the event has finished. */
     Milestone milestone;
     uint32_t records_begun, records_ended;
+    uint32_t completions; /* under way; a record waits for them */
     /* Under registry_lock. */
     Link link;
     uint32_t users;

@@ -101,7 +101,8 @@ void settle_before_wrapping(Call *call) {
         cleanup_run(call, device, AT_SYNC);
 }
 
-void settle_after_sync(Call *call, Device *device, bool wants_idle) {
+void settle_after_sync(Call *call, bool wants_idle) {
+    Device *device = call->stream->device;
     settle_poll(call, device);
     if (device->gpu.waiting_bytes || wants_idle)
         fence(call, device);

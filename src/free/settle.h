@@ -31,7 +31,7 @@ bool settle_before_growth(Call *call, Pool *pool, uint64_t bytes, Stranded stran
 void settle_before_wrapping(Call *call);
 
 /* After a sync: gives exports and idle segments a moment to come back. It never waits longer. */
-void settle_after_sync(Call *call, Device *device, bool wants_idle);
+void settle_after_sync(Call *call, bool wants_idle);
 
 /* Waits for each closed device that has memory which only the GPU's timeline can free. */
 void settle_closed_devices(Call *call);

@@ -8,29 +8,32 @@
 #include "free/settle.h"
 #include "free/stream_use.h"
 
-/* Under the stream's lock: whether an arena of a driver pool may have enough free chunks to matter
- * to other libraries. */
-static bool has_much_idle(const Arena *arena) {
+/* Under the stream's lock: whether an arena of a driver pool may have free chunks to give, and the
+ * pool has at least so much free. */
+static bool has_idle(const Arena *arena, uint64_t least_bytes) {
     const Pool *pool = arena->pool;
     uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
-    return pool->provider.ops->remaps && own_bytes + pool->idle_bytes >= DRIVER_POOL_STEP;
+    uint64_t bytes = own_bytes + pool->idle_bytes;
+    return pool->provider.ops->remaps && bytes >= DRIVER_POOL_STEP &&
+           bytes + sub_sat(pool->hole_bytes, arena->noted_bytes) >= least_bytes;
 }
 
 /* When another library runs short, the driver gives it what a driver pool is not using. So on a
- * device that is more than half full, free chunks go back, as does anything past a pool's release
- * threshold. Returns whether some must stay until the GPU has passed them. */
-static bool retire(Call *call, Stream *stream) {
+ * device that is more than half full, free chunks go back, if the pool has at least that share of
+ * what the device has free. So does anything past a pool's release threshold. Returns whether some
+ * must stay until the GPU has passed them. */
+static bool retire(Call *call, Stream *stream, uint64_t share) {
     bool any = false;
     WITH_LOCK (&stream->lock)
         for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
-            any = has_much_idle(arena);
+            any = has_idle(arena, 0);
     bool is_crowded = any && device_is_crowded(stream->device);
     bool some_stay = false;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next) {
         if (pool_bytes_past_threshold(arena->pool))
             arena_retire(call, arena, RETIRE_AT_SYNC, UINT64_MAX);
-        if (!is_crowded || !has_much_idle(arena))
+        if (!is_crowded || !has_idle(arena, stream->device->free_bytes / share))
             continue;
         arena_retire(call, arena, RETIRE_FINISHED, UINT64_MAX);
         some_stay |= pool_is_unmarked(arena->pool) && heap_idle_spans(&arena->heap)->first;
@@ -45,10 +48,7 @@ void wait_has_ended(Call *call, Stream *stream) {
     Device *device = stream->device;
     graph_uses_complete(call, device);
     drain_scheduled(call);
-    if (retire(call, stream)) {
-        settle_after_sync(call, device, true);
-        retire(call, stream);
-    }
+    retire(call, stream, OFFERED_SHARE);
     drain_scheduled(call);
     /* The driver passes on only memory whose free a sync has seen. */
     if (device->has_unsynced_frees && atomic_exchange(&device->has_unsynced_frees, false) &&
@@ -56,12 +56,20 @@ void wait_has_ended(Call *call, Stream *stream) {
         DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
 }
 
+/* Of all waits only this one may fence the GPU, which can spoil a capture that cupool cannot see.
+ */
 bool wait_for_stream(Call *call) {
     Device *device = call->stream->device;
     if (!stream_require_open(call, "a wait") || !sync_and_drain(call))
         return false;
-    if (device->gpu.waiting_bytes)
-        settle_after_sync(call, device, false);
+    graph_uses_complete(call, device);
+    drain_scheduled(call);
+    bool some_stay = retire(call, call->stream, UINT64_MAX);
+    if (some_stay || device->gpu.waiting_bytes) {
+        settle_after_sync(call, some_stay);
+        retire(call, call->stream, UINT64_MAX);
+    }
+    call->has_synced = false;
     wait_has_ended(call, call->stream);
     cleanup_run(call, device, AT_SYNC);
     return true;

@@ -204,6 +204,10 @@ static void wait_in_one_way(const Rig *rig, int way, cupool_event event, cupool_
         OK(cupool_copy(HOST(&byte), small, 1, rig->a, 0));
     if (way == 4)
         OK(cupool_fill(small, 0, 1, 1, rig->a, CUPOOL_COPY_WAIT));
+    char text[8];
+    uint64_t shown;
+    if (way == 5)
+        OK(cupool_format(small, 1, CUPOOL_TYPE_UINT8, rig->a, text, sizeof text, &shown));
 }
 
 GPU_TEST(room, every_other_way_of_waiting_does_the_same) {
@@ -212,11 +216,45 @@ GPU_TEST(room, every_other_way_of_waiting_does_the_same) {
     cupool_event event;
     cupool_ptr small = raw_on(rig, rig->a, 1);
     OK(cupool_event_create(rig->device, 0, &event));
-    for (int way = 0; way < 10; way++) {
+    for (int way = 0; way < 12; way++) {
         OK(cupool_free(raw_on(rig, rig->a, 3 * GIB), way % 2 ? rig->a : 0));
         wait_in_one_way(rig, way / 2, event, small);
         CHECK(another_library_gets(3 * GIB));
     }
+    OK(cupool_free(small, 0));
+    OK(cupool_release(event));
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, those_ways_leave_a_cache_that_is_small_beside_the_free_memory) {
+    need_cache(rig);
+    CUdeviceptr ballast = leave_room(4 * GIB);
+    cupool_event event;
+    cupool_ptr small = raw_on(rig, rig->a, 1);
+    cupool_ptr ptr = raw_on(rig, rig->a, 100 * MIB);
+    OK(cupool_event_create(rig->device, 0, &event));
+    OK(cupool_free(ptr, 0));
+    for (int way = 0; way < 6; way++)
+        wait_in_one_way(rig, way, event, small);
+    CHECK(driver_knows(ptr));
+    OK(cupool_free(small, 0));
+    OK(cupool_release(event));
+    drop_ballast(ballast);
+}
+
+GPU_TEST(room, those_ways_spoil_no_capture_that_cupool_cannot_see) {
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_UNMARKED_STREAMS});
+    CUdeviceptr ballast = leave_room(4 * GIB);
+    CUstream unseen = new_native_stream();
+    cupool_event event;
+    cupool_ptr small = raw_on(rig, rig->a, 1);
+    OK(cupool_event_create(rig->device, 0, &event));
+    OK(cupool_free(raw_on(rig, rig->a, 3 * GIB), 0));
+    capture_begin(unseen);
+    for (int way = 0; way < 6; way++)
+        wait_in_one_way(rig, way, event, small);
+    NATIVE(cuGraphDestroy(capture_end(unseen, 0)));
+    NATIVE(cuStreamDestroy(unseen));
     OK(cupool_free(small, 0));
     OK(cupool_release(event));
     drop_ballast(ballast);

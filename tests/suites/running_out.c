@@ -223,3 +223,23 @@ GPU_TEST(running_out, a_batch_that_is_tried_again_repeats_none_of_its_copies) {
         OK(cupool_free(blocks[i], 0));
     }
 }
+
+GPU_TEST(running_out, a_record_a_wait_and_a_scopes_upload_are_tried_again_too) {
+    need_simulator();
+    cupool_event event;
+    cupool_scope scope;
+    cupool_ptr member;
+    uint8_t byte = 7;
+    OK(cupool_event_create(rig->device, 0, &event));
+    OK(cupool_scope_create(rig->pool, rig->a, NULL, &scope));
+    cu.sim->fail("cuEventRecord", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cupool_event_record(event, rig->a));
+    cu.sim->fail("cuStreamWaitEvent", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cupool_stream_wait_event(rig->b, event));
+    cu.sim->fail("cuMemcpyAsync", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cupool_scope_upload(scope, HOST(&byte), 1, &member));
+    CHECK(!cu.sim->cancel_failure() && has_bytes(member, 7, 1, rig->a));
+    EQUAL(stats_of(rig->pool).live_blocks, 1);
+    OK(cupool_release(scope));
+    OK(cupool_release(event));
+}

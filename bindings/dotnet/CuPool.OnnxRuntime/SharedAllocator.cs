@@ -92,6 +92,8 @@ internal sealed unsafe class SharedAllocator
     private static ulong TryAllocate(NativeAllocator* native, nuint bytes)
     {
         var self = (SharedAllocator)GCHandle.FromIntPtr((nint)native->State).Target!;
+        // ONNX Runtime's C# does not keep a run's session or options alive.
+        PoolState.IsUnsafeToCollect = true;
         try
         {
             // Null means failure, so even an empty tensor gets a block.
@@ -101,6 +103,10 @@ internal sealed unsafe class SharedAllocator
         {
             CuPoolLibrary.Report(failure);
             return 0;
+        }
+        finally
+        {
+            PoolState.IsUnsafeToCollect = false;
         }
     }
 

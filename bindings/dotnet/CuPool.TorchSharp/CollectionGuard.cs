@@ -5,7 +5,8 @@ namespace CuPool.TorchSharp;
 /// <summary>Keeps CuPool's collections from destroying the tensors that an operation is using; see native/finalized.h.</summary>
 internal static unsafe class CollectionGuard
 {
-    private static delegate* unmanaged<void> markFinalizerThread, sweep;
+    private static delegate* unmanaged<void> markFinalizerThread;
+    private static delegate* unmanaged<int> sweep;
     private static delegate* unmanaged<int, void> addCollections;
 
     /// <summary>Returns false if it is too late, because .NET has bound TorchSharp's calls already.</summary>
@@ -15,7 +16,7 @@ internal static unsafe class CollectionGuard
             return true;
         if (sweep is null)
             NativeLibrary.SetDllImportResolver(typeof(torch).Assembly, (name, _, _) => name == "LibTorchSharp" ? native.Handle : 0);
-        sweep = (delegate* unmanaged<void>)native.Find("sweep");
+        sweep = (delegate* unmanaged<int>)native.Find("sweep");
         markFinalizerThread = (delegate* unmanaged<void>)native.Find("mark_finalizer_thread");
         addCollections = (delegate* unmanaged<int, void>)native.Find("add_collections");
 
@@ -40,7 +41,8 @@ internal static unsafe class CollectionGuard
 
     private static void End(bool finalizersHaveRun)
     {
-        sweep();
+        if (sweep() > 0)
+            Pacer.NoteFinalized();
         if (finalizersHaveRun)
             addCollections(-1);
         else

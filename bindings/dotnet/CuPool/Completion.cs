@@ -23,6 +23,9 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
     // The last copy to be staged, until it ends.
     private static Completion? staging;
 
+    [ThreadStatic]
+    private static int endings;
+
     // It is also the lock for ending and cancelling.
     private readonly TaskCompletionSource source = new(TaskCreationOptions.RunContinuationsAsynchronously);
     private readonly CancellationToken token;
@@ -36,6 +39,9 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
     private volatile bool isEnding, hasEnded;
 
     private Completion(MemoryHandle pin, CancellationToken token) => (this.pin, this.token) = (pin, token);
+
+    /// <summary>Whether this thread is letting go of what a completion holds, under its lock.</summary>
+    public static bool IsEndingOnThisThread => endings > 0;
 
     /// <summary>The stream's id.</summary>
     public ulong Queue { get; private set; }
@@ -133,6 +139,7 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
     {
         MemoryHandle held = pin;
         pin = default;
+        endings++;
         try
         {
             held.Dispose();
@@ -141,14 +148,17 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         {
             failure ??= unpinning;
         }
+        endings--;
     }
 
     private void LetGo()
     {
         cancellation.Unregister();
         Interlocked.CompareExchange(ref staging, null, this);
+        endings++;
         cupool_free(download, 0);
         cupool_release(marker);
+        endings--;
         Unpin();
     }
 

@@ -80,8 +80,16 @@ public static unsafe class CuPoolLibrary
     [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
     private static void Release(void* root, ulong address, ulong bytes)
     {
-        RunCallback((Action)GCHandle.FromIntPtr((nint)root).Target!);
-        Lifetime.Unroot((nint)root);
+        if (Watcher.HoldsLock)
+            ThreadPool.UnsafeQueueUserWorkItem(RunRelease, (nint)root, preferLocal: false);
+        else
+            RunRelease((nint)root);
+    }
+
+    private static void RunRelease(nint root)
+    {
+        RunCallback((Action)GCHandle.FromIntPtr(root).Target!);
+        Lifetime.Unroot(root);
     }
 
     internal delegate int WrapCall(cupool_buffer_wrap_options* options, ulong* buffer);

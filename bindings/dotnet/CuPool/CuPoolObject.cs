@@ -54,5 +54,14 @@ internal sealed class OwnedHandle : CriticalHandle
 
     public override bool IsInvalid => handle == 0;
 
+    protected override void Dispose(bool disposing)
+    {
+        if (disposing)
+            FinalizerWait.NoteFree();
+        else
+            Pacer.NoteFinalized();
+        base.Dispose(disposing);
+    }
+
     protected override bool ReleaseHandle() => cupool_release(Value) == CUPOOL_OK;
 }

@@ -13,6 +13,11 @@ internal static class FinalizerWait
     private static readonly object gate = new();
     private static long requested, served;
     private static bool running;
+    private static volatile bool hasCanary;
+
+    // It is set once a collection of ours has run the canary's finalizer.
+    [ThreadStatic]
+    private static bool isFinalizerThread;
 
     /// <summary>
     /// For a library whose finalizers are not safe while its call is allocating. This runs before each collection, and
@@ -20,9 +25,19 @@ internal static class FinalizerWait
     /// </summary>
     public static Func<Action<bool>>? Guard { get; set; }
 
+    /// <summary>Follows an explicit free, which the program's own finalizer may have made.</summary>
+    public static void NoteFree()
+    {
+        if (isFinalizerThread)
+            Pacer.NoteFinalized();
+    }
+
     /// <summary>Collects up to a generation, and returns whether all the finalizers that were then pending have run.</summary>
     public static bool Collect(int generation, int milliseconds)
     {
+        if (!hasCanary)
+            Canary.Drop();
+        hasCanary = true;
         Action<bool>? after = Guard?.Invoke();
         GC.Collect(generation);
         bool finished = Run(milliseconds);
@@ -69,5 +84,13 @@ internal static class FinalizerWait
                 request = requested;
             }
         }
+    }
+
+    private sealed class Canary
+    {
+        ~Canary() => isFinalizerThread = true;
+
+        [System.Runtime.CompilerServices.MethodImpl(System.Runtime.CompilerServices.MethodImplOptions.NoInlining)]
+        public static void Drop() => GC.KeepAlive(new Canary());
     }
 }

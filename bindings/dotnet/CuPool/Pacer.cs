@@ -9,8 +9,9 @@ namespace CuPool;
 /// </summary>
 /// <remarks>
 /// <see cref="GC.AddMemoryPressure"/> would force a full collection every few MB. This instead looks at the pool
-/// each time that some bytes have been allocated. Only a collection can show whether a program forgets buffers, so
-/// until one has found some, it collects only when the live bytes pass their peak by a step.
+/// each time that some bytes have been allocated. Only a collection can show whether a program forgets buffers. So until
+/// one has found some, it collects only when the live bytes pass their peak by a step. A rise below the peak is more
+/// likely a loop, so that gets a probe, and each fruitless probe makes the next one rarer.
 /// </remarks>
 internal sealed unsafe class Pacer
 {
@@ -22,13 +23,23 @@ internal sealed unsafe class Pacer
     private const int TimeShare = 20, MaxSteps = 4;
 
     private const int LooksPerStep = 4;
-    private const int PatienceMilliseconds = 20;
+    private const int PatienceMilliseconds = 50;
+
+    private const int ProbeBackOff = 4;
+
+    // Whether the finalizer thread has freed any memory, of any pool, since a pacer last asked.
+    private static volatile bool hasFinalized;
 
     private long untilLook;
 
-    // Under the lock on this object.
-    private long baseline, nextAt;
+    // Under the lock on this object. The first two are live bytes: after the last collection, and the least since.
+    private long survivors, least;
+    private long nextAt;
+    private long looksUntilProbe, looksPerProbe = TrustingShare * LooksPerStep;
     private bool findsGarbage;
+
+    /// <summary>The evidence that a program forgets memory. A drop in live bytes alone may be other threads' doing.</summary>
+    public static void NoteFinalized() => hasFinalized = true;
 
     /// <summary>Counts bytes that are being allocated, and returns whether it is time to <see cref="Look"/>.</summary>
     public bool Count(long bytes) => Interlocked.Add(ref untilLook, -bytes) < 0;
@@ -44,15 +55,22 @@ internal sealed unsafe class Pacer
             long live = (long)stats.live_bytes;
             long step = Math.Max(RoomOf(pool, stats) / (findsGarbage ? WaryShare : TrustingShare), 1);
             untilLook = step / LooksPerStep;
-            if (findsGarbage)
-                baseline = Math.Min(baseline, live);
-            long steps = (live - baseline) / step, start = Stopwatch.GetTimestamp();
-            if (steps < (start < nextAt ? MaxSteps : 1) || GCSettings.LatencyMode == GCLatencyMode.NoGCRegion)
+            least = Math.Min(least, live);
+            long steps = (live - least) / step, start = Stopwatch.GetTimestamp();
+            bool isProbe = !findsGarbage && live < survivors + step;
+            looksUntilProbe--;
+            if (steps < (start < nextAt ? MaxSteps : isProbe ? 2 : 1) || (isProbe && looksUntilProbe > 0 && !hasFinalized) ||
+                GCSettings.LatencyMode == GCLatencyMode.NoGCRegion)
                 return;
 
+            hasFinalized = false;
             bool finished = FinalizerWait.Collect(1, PatienceMilliseconds);
-            baseline = (long)Measure(pool).live_bytes;
-            findsGarbage = live - baseline > step / LooksPerStep || (findsGarbage && !finished);
+            least = (long)Measure(pool).live_bytes;
+            findsGarbage = (hasFinalized && live - least > step / LooksPerStep) || (findsGarbage && !finished);
+            hasFinalized = false;
+            survivors = isProbe && !findsGarbage ? Math.Max(survivors, least) : least;
+            if (isProbe && !findsGarbage)
+                (looksUntilProbe, looksPerProbe) = (looksPerProbe, looksPerProbe * ProbeBackOff);
             nextAt = start + (Stopwatch.GetTimestamp() - start) * TimeShare;
         }
         finally

@@ -43,8 +43,11 @@ public sealed unsafe partial class Pool
     /// block's own, never waits, and is safe in a finalizer.
     /// </summary>
     /// <exception cref="ArgumentException">The pointer is unknown, interior or already freed.</exception>
-    public void Free(DevicePointer pointer, DeviceStream? stream = null) =>
+    public void Free(DevicePointer pointer, DeviceStream? stream = null)
+    {
         Check(cupool_free(pointer.Address, stream?.Handle ?? 0), stream);
+        FinalizerWait.NoteFree();
+    }
 
     /// <summary>Allocates a buffer, which is not cleared. The parameters are as for <see cref="Allocate(long, DeviceStream?, int)"/>.</summary>
     public DeviceBuffer<T> AllocateBuffer<T>(long length, DeviceStream? stream = null, int alignment = 0) where T : unmanaged

@@ -45,6 +45,10 @@ internal sealed unsafe class PoolState
 
     public bool Collects { get; set; } = true;
 
+    /// <summary>Set while this thread is in a native call whose arguments a collection could destroy.</summary>
+    [field: ThreadStatic]
+    public static bool IsUnsafeToCollect { get; set; }
+
     public KeyValuePair<string, object?>[] Tags { get; }
 
     public static PoolState Join(Pool pool, int ordinal)
@@ -85,7 +89,7 @@ internal sealed unsafe class PoolState
     /// <summary>Tells the pacer of so many bytes, and may collect garbage.</summary>
     public void Pace(long bytes)
     {
-        if (Collects && !Lifetime.IsUnloading && pacer.Count(bytes) && FindLiveHandle() is not 0 and ulong pool)
+        if (Collects && !Lifetime.IsUnloading && pacer.Count(bytes) && !IsUnsafeToCollect && FindLiveHandle() is not 0 and ulong pool)
             pacer.Look(pool);
     }
 
@@ -183,7 +187,7 @@ internal sealed unsafe class PoolState
         Delegate[] handlers = state.Pressure?.GetInvocationList() ?? [];
         foreach (Delegate handler in handlers)
             CuPoolLibrary.RunCallback(() => ((EventHandler<PressureEventArgs>)handler)(null, shortage));
-        if (state.Collects)
+        if (state.Collects && !IsUnsafeToCollect)
             CuPoolLibrary.RunCallback(() => state.collector.Relieve(round, referencesMayHaveChanged: handlers.Length > 0));
         GC.KeepAlive(state.hook);
     }

@@ -21,6 +21,9 @@ internal static class Watcher
     // Since the thread last rested. Arrivals cannot say so, since any thread may admit them.
     private static bool arrived;
 
+    /// <summary>Whether other threads' waits may be blocked by this one, so that it must not run the program's callbacks.</summary>
+    public static bool HoldsLock => Monitor.IsEntered(watched) || Completion.IsEndingOnThisThread;
+
     /// <summary>False once the process is exiting.</summary>
     public static bool Add(Completion completion)
     {
@@ -43,8 +46,7 @@ internal static class Watcher
     /// <summary>Ends every task that can end, so that a thread which has seen a stream finish sees its downloads too.</summary>
     public static void CatchUp()
     {
-        // A release callback may run inside a poll, and call this.
-        if (!Volatile.Read(ref running) || Monitor.IsEntered(watched))
+        if (!Volatile.Read(ref running) || HoldsLock)
             return;
         List<Completion>? due;
         lock (watched)

@@ -85,6 +85,18 @@ public sealed class OnnxRuntimeTests : IDisposable
     }
 
     [Fact]
+    public void A_run_causes_no_collection_which_could_destroy_its_arguments()
+    {
+        using InferenceSession session = NewSession();
+        using var input = OrtValue.CreateTensorValueFromMemory(Values(2048, 0), [2048, Width]);
+        pool.Options = pool.Options with { LimitBytes = 2 * pool.GetStatistics().LiveBytes + (4 << 20) };
+        GC.Collect();
+        int collections = GC.CollectionCount(0);
+        Assert.Throws<OnnxRuntimeException>(() => session.Run(run, ["x"], [input], ["y"]));
+        Assert.Equal(collections, GC.CollectionCount(0));
+    }
+
+    [Fact]
     public void Buffers_are_bound_with_no_copy_and_live_as_long_as_the_binding()
     {
         using InferenceSession session = NewSession();

@@ -5,7 +5,7 @@ namespace CuPool.Tests;
 /// <summary>What a server meets with default settings.</summary>
 public class ServerTests
 {
-    private static int Collections => GC.CollectionCount(0);
+    private static int Collections => GC.CollectionCount(1);
 
     /// <summary>Takes all but that much of the GPU's memory, as another job would.</summary>
     private static DeviceBuffer<byte> LeaveRoom(Rig rig, long bytes)
@@ -49,21 +49,69 @@ public class ServerTests
         }
     }
 
-    [Fact]
-    public void A_program_that_disposes_its_buffers_causes_no_collection_below_its_peak()
+    [Theory, InlineData(1), InlineData(8)]
+    public void A_program_that_disposes_its_buffers_meets_ever_fewer_collections(int threads)
     {
         using var rig = new Rig(options: new PoolOptions { LimitBytes = 4096L * MiB });
-        var buffers = new DeviceBuffer<byte>[48];
         int before = Collections;
-        for (int step = 0; step < 50; step++)
+        OnThreads(threads, _ =>
         {
-            Assert.True(step != 1 || Collections - before <= 16);
-            before = step == 2 ? Collections : before;
-            for (int i = 0; i < buffers.Length; i++)
-                buffers[i] = rig.Pool.AllocateBuffer<byte>(64 * MiB, rig.A);
-            Array.ForEach(buffers, buffer => buffer.Dispose());
-        }
+            using DeviceStream stream = rig.Device.RentStream();
+            var buffers = new DeviceBuffer<byte>[48 / threads];
+            for (int step = 0; step < 300; step++)
+            {
+                for (int i = 0; i < buffers.Length; i++)
+                    buffers[i] = rig.Pool.AllocateBuffer<byte>(64 * MiB, stream);
+                Array.ForEach(buffers, buffer => buffer.Dispose());
+            }
+        });
+        Assert.InRange(Collections - before, 0, 20);
+    }
+
+    [Fact]
+    public void A_program_that_disposes_a_few_buffers_at_a_time_meets_none()
+    {
+        using var rig = new Rig();
+        int before = Collections;
+        for (int i = 0; i < 2000; i++)
+            rig.Pool.AllocateBuffer<byte>(64 * MiB, rig.A).Dispose();
         Assert.Equal(before, Collections);
+    }
+
+    private sealed class RawOwner(Pool pool, DevicePointer pointer)
+    {
+        ~RawOwner() => pool.Free(pointer);
+    }
+
+    [Theory, InlineData(false), InlineData(true)]
+    public void Garbage_stays_small_after_an_earlier_peak(bool raw)
+    {
+        using var rig = new Rig(options: new PoolOptions { LimitBytes = 1024 * MiB });
+        Enumerable.Range(0, 110).Select(_ => rig.Pool.AllocateBuffer<byte>(8 * MiB)).ToList().ForEach(buffer => buffer.Dispose());
+        rig.Pool.ResetPeaks();
+        for (int i = 0; i < 1000; i++)
+            Apart(() => raw ? new RawOwner(rig.Pool, rig.Pool.Allocate(8 * MiB)) is null : rig.Pool.AllocateBuffer<byte>(8 * MiB) is null);
+        Assert.InRange(rig.Pool.GetStatistics().PeakLiveBytes, 0, 320 * MiB);
+        CollectAll();
+    }
+
+    [Fact]
+    public async Task A_release_callback_that_waits_for_a_lock_holds_up_no_task_and_no_wait()
+    {
+        using var rig = new Rig();
+        using SemaphoreSlim began = new(0), gate = new(0);
+        using DeviceBuffer<int> memory = rig.Pool.AllocateBuffer<int>(1, rig.B);
+        Hold(rig.A);
+        DeviceBuffer<int>.Wrap(memory.Pointer, 1, rig.A, Ownership.Borrowed, () =>
+        {
+            began.Release();
+            gate.Wait();
+        }).Dispose();
+        Task passed = rig.A.SynchronizeAsync();
+        OpenGate();
+        await began.WaitAsync();
+        await Task.WhenAll(passed, Task.Run(rig.B.Synchronize)).WaitAsync(TimeSpan.FromSeconds(30));
+        gate.Release();
     }
 
     [Fact]

@@ -207,5 +207,6 @@ extern "C" void stand_in_serve_cpu_tensors() {
         }
     };
     act("init", 1, 0, 0);
-    c10::SetCPUAllocator(new Detour, 1);
+    static Detour detour;
+    c10::SetCPUAllocator(&detour, 1);
 }

@@ -20,7 +20,14 @@ struct Object {
 };
 
 std::mutex mutex;
-std::vector<Object> &set_aside = *new std::vector<Object>; // under mutex; it outlasts the exit
+// Under mutex. It is never destroyed, since finalizers run until the process ends.
+union Lasting {
+    std::vector<Object> objects;
+    Lasting() noexcept : objects() {
+    }
+    ~Lasting() {
+    } // NOLINT(modernize-use-equals-default): that would be deleted
+} set_aside;
 std::atomic<bool> has_any;
 std::atomic<int> collections; // of cupool's, whose finalizers have yet to finish
 thread_local bool is_finalizer_thread;
@@ -42,7 +49,7 @@ void dispose(Object object) {
         return;
     }
     std::lock_guard guard(mutex);
-    set_aside.push_back(object);
+    set_aside.objects.push_back(object);
     has_any = true;
 }
 
@@ -87,25 +94,30 @@ bool is_in_use(const Object &object, const std::vector<uintptr_t> &words) {
             points_into(storage->_mutable_data_ptr_no_checks().get(), storage->nbytes()));
 }
 
-// Destroys what has been set aside, except what the calling thread may be using.
-void sweep() {
+// Destroys what has been set aside, except what the calling thread may be using. Returns how
+// many tensors it has destroyed.
+int sweep() {
+    int tensors = 0;
     if (!has_any && kept.empty())
-        return;
+        return tensors;
     std::vector<uintptr_t> words = stack_words();
     std::vector<Object> objects;
     objects.swap(kept);
     {
         std::lock_guard guard(mutex);
-        objects.insert(objects.end(), set_aside.begin(), set_aside.end());
-        set_aside.clear();
+        objects.insert(objects.end(), set_aside.objects.begin(), set_aside.objects.end());
+        set_aside.objects.clear();
         has_any = false;
     }
     for (const Object &object : objects) {
-        if (is_in_use(object, words))
+        if (is_in_use(object, words)) {
             kept.push_back(object);
-        else
-            object.dispose(object.handle);
+            continue;
+        }
+        tensors += object.is_tensor ? 1 : 0;
+        object.dispose(object.handle);
     }
+    return tensors;
 }
 
 } // namespace
@@ -156,6 +168,6 @@ extern "C" C10_EXPORT void cupool_torchsharp_add_collections(int count) {
     collections += count;
 }
 
-extern "C" C10_EXPORT void cupool_torchsharp_sweep() {
-    sweep();
+extern "C" C10_EXPORT int cupool_torchsharp_sweep() {
+    return sweep();
 }

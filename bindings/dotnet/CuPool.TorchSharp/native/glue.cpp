@@ -23,8 +23,12 @@ extern "C" void cupool_torch_install();
 cupool_pool cupool_torch_pool(int device) {
     if (device < 0 || device >= MAX_DEVICES)
         return 0;
-    if (!pools[device])
+    if (!pools[device]) {
+        // Making a pool on a full GPU collects garbage too.
+        __builtin_unwind_init();
+        finalized::Allocation allocation;
         pools[device] = open_pool(device);
+    }
     return pools[device];
 }
 

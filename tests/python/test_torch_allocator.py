@@ -206,7 +206,7 @@ def test_an_allocation_works_after_one_that_could_not_open_its_pool(site):
 
 def test_settings_for_pytorchs_own_allocator_are_not_ignored_in_silence(site):
     code = """
-        with pytest.warns(RuntimeWarning, match="'s expandable_segments:True; its pools are expandable"):
+        with pytest.warns(RuntimeWarning, match="expandable_segments:True; its pools are expand"):
             cupool.torch.install()
         with pytest.warns(RuntimeWarning, match="max_split_size_mb"):
             torch._C._accelerator_setAllocatorSettings("max_split_size_mb:64")

@@ -70,8 +70,9 @@ GPU_TEST(stealing, jobs_on_many_streams_leave_as_much_room_as_on_one) {
         shares[i] = load_jobs(&subject, i ? 64 : 1, 128);
         subject_close(&subject);
     }
-    /* The last blocks are a 32nd of the room each. */
-    CHECK(shares[1] >= shares[0] - 0.04 && shares[1] >= 0.9);
+    /* The last blocks are a 32nd of the room each. On many streams one more or one fewer fits,
+     * depending on which streams have finished by the time that they are asked. */
+    CHECK(shares[0] >= 0.9 && shares[1] >= shares[0] - 0.04);
     stop(&subject);
     drop_ballast(ballast);
 }

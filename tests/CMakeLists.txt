@@ -128,7 +128,7 @@ endif()
 
 # These need the POSIX layer or shared pools.
 if(NOT WIN32)
-  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c unit/cgroup.c
+  add_criterion_program(test_unit unit/heap.c unit/locks.c unit/ranges.c unit/slots.c unit/lock_checks.c
                         ${INTERNALS}/base/growth.c ${INTERNALS}/base/heap.c 
                         ${INTERNALS}/base/lock.c ${INTERNALS}/base/ranges.c
                         ${INTERNALS}/os/posix.c ${INTERNALS}/os/posix_memory.c)

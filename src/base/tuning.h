@@ -50,6 +50,16 @@
 #define SPARE_PAGE_SHARE      1024
 #define SPARE_PAGES_PER_BLOCK 2
 
+/* ---- Pausing ---- */
+
+/* A pause fills this fraction of the host's free memory at a time, so that this many processes can
+ * pause at once without running it out. */
+#define BACKUP_STEP_SHARE 64
+/* A resume whose room is taken while it maps tries again so often. It spreads its waits over the
+ * time of so many attempts, so that two processes seldom meet twice. */
+#define MAX_RESUME_RACES  4
+#define BACK_OFF_ATTEMPTS 4
+
 /* ---- Between streams ---- */
 
 /* A stream takes at least this much from the pool's idle memory, so that small blocks seldom need

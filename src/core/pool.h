@@ -133,6 +133,8 @@ CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
 /* How much more the pool may reserve, within its headroom and its max_reserved_bytes. */
 CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes);
+/* The same, for a caller that has just asked how much is free. */
+uint64_t pool_spare_of(Pool *pool, uint64_t free_bytes);
 
 /* What a driver pool or an expandable one has reserved and what it could still get. It is 0 for any
  * other pool. Asking the driver is slow, so the answer may be a millisecond old. */

@@ -49,13 +49,17 @@ ProviderUsage pool_usage(Pool *pool) {
     return usage;
 }
 
+uint64_t pool_spare_of(Pool *pool, uint64_t free_bytes) {
+    return min_u64(sub_sat(free_bytes, pool->headroom_bytes),
+                   sub_sat(pool->max_reserved_bytes, pool_usage(pool).reserved));
+}
+
 CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes) {
     uint64_t free_bytes = pool_total_bytes(pool);
     CUresult result = pool_free_bytes(pool, &free_bytes);
     if (!pool_is_in_host_memory(pool))
         pool->device->crowded = free_bytes < pool_total_bytes(pool) / 2;
-    *spare_bytes = min_u64(sub_sat(free_bytes, pool->headroom_bytes),
-                           sub_sat(pool->max_reserved_bytes, pool_usage(pool).reserved));
+    *spare_bytes = pool_spare_of(pool, free_bytes);
     return result;
 }
 

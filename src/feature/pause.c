@@ -3,6 +3,7 @@
 #include "alloc/pressure.h"
 #include "base/gate.h"
 #include "base/text.h"
+#include "base/tuning.h"
 #include "copy/staged_sync.h"
 #include "core/device.h"
 #include "core/fence.h"
@@ -46,11 +47,54 @@ static bool copy_run(Call *call, PageRun run, bool to_backup) {
     return staged_copy_sync(call, &copy, false) ? !call->status : transfer_enqueue(call, &copy);
 }
 
-/* Copies every page to or from the backup, if there is one, on the stream that the call names. */
+static uint64_t host_free_bytes(uint64_t *total_bytes) {
+    uint64_t free_bytes;
+    os_memory_measure(&free_bytes, total_bytes);
+    return min_u64(free_bytes, os_memory_left_under_limits());
+}
+
+static bool fail_no_backup(Call *call, const Pool *pool, uint64_t bytes, uint64_t free_bytes,
+                           uint64_t total_bytes) {
+    return FAIL(call, OUT_OF_MEMORY,
+                "pool \"%s\" could not get %s of host memory for its contents, and is still "
+                "running: it may have %s of the host's %s; free some, check this process's limits, "
+                "or pause without keeping the contents",
+                pool->name, size_text(bytes).text, size_text(free_bytes).text,
+                size_text(total_bytes).text);
+}
+
+/* The system promises more memory than it has, and kills the process that touches too much. Other
+ * processes may be pausing too, as a job's ranks do together. So this fills only a small share of
+ * what is free before it asks again whether the rest still fits. */
+static bool copy_to_backup(Call *call, Pool *pool) {
+    uint64_t bytes = pages_total_bytes(&pool->provider);
+    uint64_t allowed = 0;
+    uint64_t copied = 0;
+    for (PageRun run = {0}; copied < bytes; copied += run.bytes, allowed -= run.bytes) {
+        if (!allowed) {
+            uint64_t total_bytes;
+            uint64_t free_bytes = host_free_bytes(&total_bytes);
+            if (bytes - copied > free_bytes || (!copied && !pages_make_backup(&pool->provider)))
+                return fail_no_backup(call, pool, bytes, copied + free_bytes, total_bytes);
+            allowed = round_up(free_bytes / BACKUP_STEP_SHARE + 1, MIN_CHUNK);
+        }
+        pages_next_run(&pool->provider, &run, allowed);
+        if (!copy_run(call, run, true))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_from_backup(Call *call, Pool *pool) {
+    for (PageRun run = {0}; pages_next_run(&pool->provider, &run, UINT64_MAX);)
+        if (!copy_run(call, run, false))
+            return false;
+    return true;
+}
+
+/* Copies every page to or from the backup, on the stream that the call names. */
 static bool copy_pages(Call *call, Pool *pool, bool to_backup) {
-    bool ok = true;
-    for (PageRun run = {0}; ok && pages_next_run(&pool->provider, &run);)
-        ok = copy_run(call, run, to_backup);
+    bool ok = to_backup ? copy_to_backup(call, pool) : copy_from_backup(call, pool);
     /* Wait even after a failure, since the backup or the pages are about to go. */
     CUresult result = stream_wait(call->stream);
     if (result && !pool->device->lost)
@@ -102,32 +146,13 @@ static bool wait_for_work(Call *call, const Pool *pool) {
     return driver_ok(call, failure, "wait for the pool's work");
 }
 
-static bool back_up(Call *call, Pool *pool) {
-    uint64_t bytes = pages_total_bytes(&pool->provider);
-    uint64_t free_bytes;
-    uint64_t total_bytes;
-    /* The system would promise the memory, and then kill the process for touching it. */
-    os_memory_measure(&free_bytes, &total_bytes);
-    free_bytes = min_u64(free_bytes, os_memory_left_in(CONTAINER_CGROUP));
-    if (bytes > free_bytes || !pages_make_backup(&pool->provider))
-        return FAIL(
-            call, OUT_OF_MEMORY,
-            "pool \"%s\" could not get %s of host memory for its contents, and is still "
-            "running: it may have %s of the host's %s; free some, check this process's limits, "
-            "or pause without keeping the contents",
-            pool->name, size_text(bytes).text, size_text(free_bytes).text,
-            size_text(total_bytes).text);
-    if (!copy_pages(call, pool, true))
-        pages_drop_backup(&pool->provider);
-    return !call->status;
-}
-
 /* The pages are frozen. If the driver will not unmap one, the pool stays paused, and the next pause
  * tries again. */
 static void move_off_device(Call *call, Pool *pool, bool keep) {
     if (!atomic_exchange(&pool->paused, true)) {
         gate_wait(pool->device->info.ordinal);
-        if (!wait_for_work(call, pool) || (keep && !back_up(call, pool))) {
+        if (!wait_for_work(call, pool) || (keep && !copy_pages(call, pool, true))) {
+            pages_drop_backup(&pool->provider);
             pool->paused = false;
             return;
         }
@@ -155,38 +180,82 @@ bool pool_pause(Call *call, Pool *pool, bool keep) {
 
 /* ---- Resuming ---- */
 
-/* The pages are frozen. Returns how many bytes it needs if they do not fit, and otherwise 0. */
-static uint64_t move_onto_device(Call *call, Pool *pool) {
+/* What the last attempt to resume found. */
+typedef struct Shortfall {
+    uint64_t needed; /* 0 unless the pages did not fit */
+    uint64_t free_bytes;
+    uint64_t raced_ns; /* how long it took, if the room was there at first and then ran out */
+    unsigned races;    /* how many attempts have ended so */
+} Shortfall;
+
+/* The pages are frozen. */
+static void move_onto_device(Call *call, Pool *pool, Shortfall *shortfall) {
     Provider *provider = &pool->provider;
     uint64_t bytes = pages_total_bytes(provider) - provider->reserved;
-    uint64_t spare_bytes = 0;
-    CUresult result = pool_spare_bytes(pool, &spare_bytes);
-    if (!result && bytes > spare_bytes)
-        return bytes;
+    uint64_t start = os_now_ns();
+    CUresult result = pool_free_bytes(pool, &shortfall->free_bytes);
+    if (!result && bytes > pool_spare_of(pool, shortfall->free_bytes)) {
+        shortfall->needed = bytes;
+        return;
+    }
     if (!result)
         result = DEVICE_CALL(pool->device, pages_restore(provider));
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && bytes)
-        return bytes;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && bytes) {
+        shortfall->needed = bytes;
+        shortfall->raced_ns = os_now_ns() - start + 1;
+        return;
+    }
     if (!driver_ok(call, result, "map the pool's memory"))
-        return 0;
+        return;
     if (pages_backup_bytes(provider) && !copy_pages(call, pool, false)) {
         DEVICE_CALL(pool->device, pages_evict(provider));
-        return 0;
+        return;
     }
     pages_drop_backup(provider);
     pool->paused = false;
-    return 0;
+}
+
+/* Two processes that resume at once can each take half of the room that either one needs, and both
+ * give it back. So each waits until the other has done that, and then a random time longer, which
+ * lets one of them go first. */
+static void back_off(uint64_t attempt_ns) {
+    uint64_t random = (os_now_ns() + os_process_id()) * UINT64_C(0x9E3779B97F4A7C15) >> 16;
+    uint64_t wait_ns = attempt_ns + random % (BACK_OFF_ATTEMPTS * attempt_ns);
+    _Atomic uint32_t never = 0;
+    os_sleep_on(&never, 0, (uint32_t)(wait_ns / 1000000) + 1);
 }
 
 /* Drops the pages that were freed during the pause, and with all_pools trims the pool's rivals too.
- * Then it does move_onto_device. */
-static uint64_t try_resume(Call *call, Pool *pool, bool all_pools) {
-    if (!driver_ok(call, reclaim(call, pool, all_pools, 0), "trim the pool"))
-        return 0;
-    pages_freeze(&pool->provider);
-    uint64_t needed = pool->paused ? move_onto_device(call, pool) : 0;
-    thaw(call, pool);
-    return needed;
+ * Then it does move_onto_device, and returns whether the pool is still short of room. */
+static bool try_resume(Call *call, Pool *pool, bool all_pools, Shortfall *shortfall) {
+    for (;;) {
+        *shortfall = (Shortfall){.races = shortfall->races};
+        if (!driver_ok(call, reclaim(call, pool, all_pools, 0), "trim the pool"))
+            return false;
+        pages_freeze(&pool->provider);
+        if (pool->paused)
+            move_onto_device(call, pool, shortfall);
+        thaw(call, pool);
+        if (!shortfall->raced_ns || ++shortfall->races > MAX_RESUME_RACES)
+            return shortfall->needed;
+        back_off(shortfall->raced_ns);
+    }
+}
+
+static bool fail_no_room(Call *call, const Pool *pool, const Shortfall *shortfall) {
+    uint64_t spare_bytes = sub_sat(shortfall->free_bytes, pool->headroom_bytes);
+    const char *cause = shortfall->raced_ns ? ", but the driver refused it, as when others take it"
+                        : shortfall->needed <= spare_bytes
+                            ? ", but that would pass its max_reserved_bytes"
+                            : "";
+    return FAIL(
+        call, OUT_OF_MEMORY,
+        "pool \"%s\" needs %s to resume, with a headroom of %s, and GPU %d has %s of %s free%s; "
+        "it stays paused with nothing lost, so pause another pool or free some memory, and "
+        "resume it again",
+        pool->name, size_text(shortfall->needed).text, size_text(pool->headroom_bytes).text,
+        pool->device->info.ordinal, size_text(shortfall->free_bytes).text,
+        size_text(pool_total_bytes(pool)).text, cause);
 }
 
 bool pool_resume(Call *call, Pool *pool) {
@@ -196,23 +265,12 @@ bool pool_resume(Call *call, Pool *pool) {
         pool->paused = false;
     if (!pool->paused || !open_stream(call, pool))
         return !call->status;
-    uint64_t needed = try_resume(call, pool, false);
-    if (needed)
-        needed = try_resume(call, pool, true);
+    Shortfall shortfall = {0};
     Pressure pressure = {0};
-    while (needed && pressure_relieve(pool, needed, &pressure))
-        needed = try_resume(call, pool, true);
+    bool is_short =
+        try_resume(call, pool, false, &shortfall) && try_resume(call, pool, true, &shortfall);
+    while (is_short && pressure_relieve(pool, shortfall.needed, &pressure))
+        is_short = try_resume(call, pool, true, &shortfall);
     pressure_end(pool, &pressure);
-    if (!needed)
-        return !call->status;
-    uint64_t free_bytes = 0;
-    pool_free_bytes(pool, &free_bytes);
-    return FAIL(
-        call, OUT_OF_MEMORY,
-        "pool \"%s\" needs %s to resume, with a headroom of %s, and GPU %d has %s of %s free; "
-        "it stays paused with nothing lost, so pause another pool or free some memory, and "
-        "resume it again",
-        pool->name, size_text(needed).text, size_text(pool->headroom_bytes).text,
-        pool->device->info.ordinal, size_text(free_bytes).text,
-        size_text(pool_total_bytes(pool)).text);
+    return is_short ? fail_no_room(call, pool, &shortfall) : !call->status;
 }

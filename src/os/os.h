@@ -79,10 +79,9 @@ void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 
-/* How much more memory the processes of a cgroup can touch before the system kills one, or
- * UINT64_MAX if it has no limit. A container sees its own cgroup at CONTAINER_CGROUP. */
-#define CONTAINER_CGROUP "/sys/fs/cgroup"
-uint64_t os_memory_left_in(const char *cgroup);
+/* How much more memory this process can touch before a limit, such as a container's or a batch
+ * job's, has it killed. That is UINT64_MAX if there is none. */
+uint64_t os_memory_left_under_limits(void);
 
 /* A zeroed record that shares no cache line with another. */
 void *os_record_alloc(size_t bytes);

@@ -1,6 +1,7 @@
 /* Memory, on a POSIX system. */
 #include "os/os.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -77,7 +78,7 @@ void os_memory_discard(void *memory, uint64_t bytes) {
 
 /* The number that follows a key at the start of a line in one of the kernel's files, or 0. */
 static uint64_t read_figure(const char *folder, const char *name, const char *key) {
-    char text[256];
+    char text[PATH_MAX];
     uint64_t figure = 0;
     (void)snprintf(text, sizeof text, "%s/%s", folder, name);
     FILE *file = fopen(text, "re");
@@ -98,12 +99,55 @@ void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes) {
     *free_bytes = available ? available : (uint64_t)sysconf(_SC_AVPHYS_PAGES) * page;
 }
 
-uint64_t os_memory_left_in(const char *cgroup) {
-    uint64_t limit = read_figure(cgroup, "memory.max", "");
-    uint64_t file_cache = read_figure(cgroup, "memory.stat", "active_file ") +
-                          read_figure(cgroup, "memory.stat", "inactive_file ");
-    return limit ? sub_sat(limit + file_cache, read_figure(cgroup, "memory.current", ""))
-                 : UINT64_MAX;
+/* Where a version of cgroups is mounted, and what it calls the figures of memory. */
+typedef struct CgroupNames {
+    const char *mount, *limit, *used, *active_cache, *inactive_cache;
+} CgroupNames;
+
+static const CgroupNames cgroup_v1 = {"/sys/fs/cgroup/memory", "memory.limit_in_bytes",
+                                      "memory.usage_in_bytes", "total_active_file ",
+                                      "total_inactive_file "};
+static const CgroupNames cgroup_v2 = {"/sys/fs/cgroup", "memory.max", "memory.current",
+                                      "active_file ", "inactive_file "};
+
+/* The least that is left in a cgroup and in those above it. A container may see only the last
+ * folders of that path, with its own cgroup at the mount. */
+static uint64_t left_in_cgroup(const CgroupNames *names, const char *path) {
+    char folder[PATH_MAX];
+    uint64_t least = UINT64_MAX;
+    (void)snprintf(folder, sizeof folder, "%s%s", names->mount, path);
+    for (;; *strrchr(folder, '/') = 0) {
+        uint64_t limit = read_figure(folder, names->limit, "");
+        if (limit) {
+            uint64_t cache = read_figure(folder, "memory.stat", names->active_cache) +
+                             read_figure(folder, "memory.stat", names->inactive_cache);
+            least = min_u64(least, sub_sat(limit + cache, read_figure(folder, names->used, "")));
+        }
+        if (strlen(folder) <= strlen(names->mount))
+            return least;
+    }
+}
+
+uint64_t os_memory_left_under_limits(void) {
+    char line[PATH_MAX];
+    uint64_t least = UINT64_MAX;
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    if (!file)
+        return least;
+    /* Each line is "number:controllers:path", and version 2 names no controller. */
+    while (fgets(line, sizeof line, file)) {
+        line[strcspn(line, "\n")] = 0;
+        char *path = strstr(line, ":/");
+        if (!path)
+            continue;
+        *path++ = 0;
+        if (strcmp(line, "0:") == 0)
+            least = min_u64(least, left_in_cgroup(&cgroup_v2, path));
+        else if (strstr(line, "memory"))
+            least = min_u64(least, left_in_cgroup(&cgroup_v1, path));
+    }
+    (void)fclose(file);
+    return least;
 }
 
 void *os_record_alloc(size_t bytes) {

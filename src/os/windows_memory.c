@@ -84,8 +84,7 @@ void os_memory_discard(void *memory, uint64_t bytes) {
 }
 
 /* Windows refuses to commit memory past a limit, so there is nothing to ask in advance. */
-uint64_t os_memory_left_in(const char *cgroup) {
-    (void)cgroup;
+uint64_t os_memory_left_under_limits(void) {
     return UINT64_MAX;
 }
 

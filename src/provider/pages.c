@@ -352,17 +352,18 @@ uint64_t pages_backup_bytes(const Provider *provider) {
     return provider->pages->backup_bytes;
 }
 
-bool pages_next_run(const Provider *provider, PageRun *run) {
+bool pages_next_run(const Provider *provider, PageRun *run, uint64_t most_bytes) {
     const Pages *pages = provider->pages;
     const Page *first = first_in(pages, run->address + run->bytes, UINT64_MAX);
     if (!first || !pages->backup)
         return false;
+    uint64_t start = max_u64(first->range.start, run->address + run->bytes);
     uint64_t end = first->range.end;
-    for (const Page *next;
-         (next = first_in(pages, end, end + 1)) && next->reservation == first->reservation;)
+    for (const Page *next; end - start < most_bytes && (next = first_in(pages, end, end + 1)) &&
+                           next->reservation == first->reservation;)
         end = next->range.end;
-    *run = (PageRun){first->range.start, end - first->range.start,
-                     pages->backup + first->backup_offset};
+    *run = (PageRun){start, min_u64(end - start, most_bytes),
+                     pages->backup + first->backup_offset + (start - first->range.start)};
     return true;
 }
 

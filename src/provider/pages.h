@@ -42,5 +42,6 @@ typedef struct PageRun {
     char *backup;
 } PageRun;
 
-/* Moves on to the next run, starting from a zeroed one. Returns false at the end. */
-bool pages_next_run(const Provider *provider, PageRun *run);
+/* Moves on to the next run of at most so many bytes, starting from a zeroed one. Returns false at
+ * the end. */
+bool pages_next_run(const Provider *provider, PageRun *run, uint64_t most_bytes);

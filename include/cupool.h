@@ -430,10 +430,11 @@ CUPOOL_API cupool_status cupool_pool_get_access(cupool_pool pool, int32_t ordina
 
 /* ---- Raw pointers ---- */
 
-#define CUPOOL_POINTER_IN_BUFFER 1u /* a buffer owns it, so cupool_free refuses it */
-#define CUPOOL_POINTER_IN_GRAPH  2u /* allocated during a capture, as the graph's memory */
-#define CUPOOL_POINTER_IN_SCOPE  4u /* a scope owns it, so cupool_free refuses it */
-#define CUPOOL_POINTER_SPILLED   8u /* pinned host memory, but reused in stream order */
+#define CUPOOL_POINTER_IN_BUFFER 1u  /* a buffer owns it, so cupool_free refuses it */
+#define CUPOOL_POINTER_IN_GRAPH  2u  /* allocated during a capture, as the graph's memory */
+#define CUPOOL_POINTER_IN_SCOPE  4u  /* a scope owns it, so cupool_free refuses it */
+#define CUPOOL_POINTER_SPILLED   8u  /* pinned host memory, but reused in stream order */
+#define CUPOOL_POINTER_PAUSED    16u /* its pool is paused, so nothing may touch it */
 
 /* The call never waits, and runs no callback. It gives a block only if its stream's heap has one at
  * hand, and otherwise succeeds with a result of 0, as it always does with any other option

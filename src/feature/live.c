@@ -7,11 +7,13 @@
 #include <string.h>
 
 uint32_t live_flags(const Block *block) {
+    const Pool *pool = segment_of(block->span)->pool;
     Origin origin = segment_of(block->span)->origin;
     return (block->state == BLOCK_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
            (block->state >= BLOCK_MEMBER ? CUPOOL_POINTER_IN_SCOPE : 0) |
            (origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
-           (origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0);
+           (origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0) |
+           (pool && pool->paused ? CUPOOL_POINTER_PAUSED : 0);
 }
 
 static void copy_name(char to[NAME_BYTES], const char *name) {

@@ -3,6 +3,7 @@
 import ctypes
 import io
 import mmap
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -141,6 +142,43 @@ def test_a_view_gives_bytes_and_numpy_gets_the_dtype_and_shape(on_host, dtype, s
         return
     array = np.asarray(buffer)
     assert (array.dtype.name, array.shape, array.tobytes()) == (dtype, shape, data)
+
+
+class Tensor:
+    """Has DLPack and no buffer protocol, as PyTorch's tensors do."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_copies_take_a_tensor_in_host_memory_and_let_it_go(rig):
+    array, other = np.arange(12, dtype="f4").reshape(3, 4), np.zeros(12, "f4")
+    references = sys.getrefcount(array)
+    buffer = rig.pool.upload(Tensor(array))
+    assert (buffer.dtype, buffer.shape, buffer.tobytes()) == ("float32", (3, 4), array.tobytes())
+    buffer.copy_from(Tensor(array[2]))
+    buffer.copy_to(Tensor(other))
+    assert other.tolist() == [8, 9, 10, 11, *range(4, 12)]
+    assert rig.pool.upload(Tensor(array[:0])).shape == (0, 4)
+    with pytest.raises(cupool.ArgumentError, match="contiguous"):
+        rig.pool.upload(Tensor(array.T))
+    assert sys.getrefcount(array) == references
+
+
+def test_copies_refuse_a_tensor_on_the_gpu_with_the_remedy(gpu):
+    with pytest.raises(TypeError, match=r"source is a Tensor outside host memory.*from_dlpack"):
+        gpu.pool.upload(Tensor(gpu.pool.buffer(4)))
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("float8_e4m3fn", 10), ("float8_e5m2", 12)])
+def test_8_bit_floats_cross_dlpack(on_host, dtype, code):
+    buffer = on_host.pool.upload(b"abcdef").cast(dtype, (2, 3))
+    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = buffer.__dlpack__()
+    tensor = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    assert ctypes.string_at(tensor + 20, 4) == bytes([code, 8, 1, 0])
+    for back in (cupool.from_dlpack(buffer), on_host.pool.upload(Tensor(buffer))):
+        assert (back.dtype, back.shape, back.tobytes()) == (dtype, (2, 3), b"abcdef")
 
 
 def test_a_buffer_has_no_buffer_protocol(on_host):

@@ -87,6 +87,11 @@ def test_round_trips_share_one_address_and_the_values(run):
 
         for theirs in (torch.arange(3.0).cuda().bfloat16(), cupy.arange(3), jax.numpy.arange(3)):
             assert cupool.from_dlpack(theirs).format() == "0, 1, 2"
+        for dtype in (torch.float8_e4m3fn, torch.float8_e5m2, torch.bfloat16):
+            on_cpu = torch.arange(6.0).reshape(2, 3).to(dtype)
+            for buffer in (gpu.pool.upload(on_cpu), cupool.from_dlpack(on_cpu.cuda())):
+                back = torch.from_dlpack(buffer)
+                assert (back.dtype, back.float().tolist()) == (dtype, on_cpu.float().tolist())
         for theirs in (torch.cuda.Stream(), cupy.cuda.Stream(), cuda.stream()):
             assert gpu.pool.upload(b"ab", theirs).tobytes() == b"ab"
         assert torch.from_dlpack(gpu.pinned_pool.upload(array)).is_pinned()

@@ -1,6 +1,8 @@
 """Expandable pools, and pausing them."""
 
+import ctypes
 import gc
+import itertools
 import threading
 
 import pytest
@@ -54,6 +56,28 @@ def test_a_paused_pool_refuses_work_with_the_remedy(pool):
     pool.resume()
     assert buffer.tobytes() == b"kept"
     assert pool.stats().live_blocks == 1
+
+
+def test_a_paused_buffer_is_handed_to_nobody(gpu):
+    pool = cupool.Pool(gpu, expandable=True)
+    whole = pool.upload(PATTERN)
+    buffers, address = (whole, whole[512:], cupool.from_dlpack(whole)), whole.ptr
+    exports = (
+        lambda buffer: buffer.__dlpack__(),
+        lambda buffer: buffer.__cuda_array_interface__,
+        lambda buffer: buffer._as_parameter_,
+    )
+    pool.pause()
+    for buffer, export in itertools.product(buffers, exports):
+        with pytest.raises(cupool.PausedError, match="resume"):
+            export(buffer)
+    with pytest.raises((ctypes.ArgumentError, TypeError, cupool.PausedError)):
+        ctypes.cast(whole, ctypes.c_void_p)
+    assert whole.ptr == address and cupool.block_info(address).paused
+    pool.resume()
+    assert all(export(buffer) for buffer, export in itertools.product(buffers, exports))
+    assert ctypes.cast(whole, ctypes.c_void_p).value == address
+    assert not cupool.block_info(address).paused
 
 
 def test_what_a_collector_frees_during_a_pause_is_not_restored(gpu, no_collector):

@@ -65,7 +65,9 @@ ANY_TEST(pause, allocations_copies_and_fills_get_their_own_status) {
     FAILS(cupool_fill(ptr, 1, 1, 1, rig->a, 0), PAUSED, "cupool_pool_resume");
     FAILS(cupool_scope_upload(scope, ptr, 1, &other), PAUSED, "cupool_pool_resume");
     EQUAL(block_at(ptr).bytes, 64);
+    EQUAL(block_at(ptr).flags, CUPOOL_POINTER_PAUSED);
     OK(cupool_pool_resume(rig->pool));
+    EQUAL(block_at(ptr).flags, 0);
     set_bytes(ptr, 3, 64, rig->a);
     CHECK(has_bytes(ptr, 3, 64, rig->a));
     OK(cupool_free(ptr, 0));
@@ -453,9 +455,40 @@ GPU_TEST(pause, a_resume_leaves_the_headroom) {
     OK(cupool_pool_configure(rig->pool, &options));
     FAILS(cupool_pool_resume(rig->pool), OUT_OF_MEMORY,
           "needs 2 MiB to resume, with a headroom of");
+    options = (cupool_pool_options){.struct_size = sizeof options, .max_reserved_bytes = MIB};
+    OK(cupool_pool_configure(rig->pool, &options));
+    FAILS(cupool_pool_resume(rig->pool), OUT_OF_MEMORY, "would pass its max_reserved_bytes");
     OK(cupool_pool_configure(rig->pool, NULL));
     OK(cupool_pool_resume(rig->pool));
     CHECK(has_bytes(ptr, 5, 64, rig->a));
+    OK(cupool_free(ptr, 0));
+}
+
+static unsigned races_left;
+
+/* Another process takes the room that a resume has just seen, and gives it back at once. */
+static void race_for_room(void) {
+    cu.sim->fail("cuMemCreate", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    if (--races_left)
+        cu.sim->before("cuMemGetInfo", race_for_room);
+}
+
+GPU_TEST(pause, a_resume_that_loses_its_room_half_way_tries_again) {
+    need_simulator();
+    need_cache(rig);
+    use_expandable_pool(rig);
+    cupool_ptr ptr = raw_on(rig, rig->a, 8 * MIB);
+    set_pattern(ptr, 5, 8 * MIB, rig->a);
+    OK(cupool_pool_pause(rig->pool, 0));
+    races_left = 1000;
+    race_for_room();
+    FAILS(cupool_pool_resume(rig->pool), OUT_OF_MEMORY, "but the driver refused it");
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+    races_left = 4;
+    race_for_room();
+    OK(cupool_pool_resume(rig->pool));
+    EQUAL(races_left, 0);
+    CHECK(has_pattern(ptr, 5, 8 * MIB, rig->a));
     OK(cupool_free(ptr, 0));
 }
 

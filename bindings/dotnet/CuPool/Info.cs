@@ -131,6 +131,7 @@ public readonly record struct BlockInfo
         IsInScope = (raw.flags & CUPOOL_POINTER_IN_SCOPE) != 0;
         IsInGraph = (raw.flags & CUPOOL_POINTER_IN_GRAPH) != 0;
         IsSpilled = (raw.flags & CUPOOL_POINTER_SPILLED) != 0;
+        IsPaused = (raw.flags & CUPOOL_POINTER_PAUSED) != 0;
     }
 
     /// <summary>Where it starts.</summary>
@@ -162,4 +163,7 @@ public readonly record struct BlockInfo
 
     /// <summary>It is pinned host memory, in place of the pool's own.</summary>
     public bool IsSpilled { get; }
+
+    /// <summary>Its pool is paused, so nothing may touch it.</summary>
+    public bool IsPaused { get; }
 }

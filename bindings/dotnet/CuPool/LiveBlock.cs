@@ -62,6 +62,9 @@ public sealed unsafe class LiveBlock
     /// <inheritdoc cref="BlockInfo.IsSpilled"/>
     public bool IsSpilled => (flags & CUPOOL_POINTER_SPILLED) != 0;
 
+    /// <inheritdoc cref="BlockInfo.IsPaused"/>
+    public bool IsPaused => (flags & CUPOOL_POINTER_PAUSED) != 0;
+
     /// <summary>Every block that cupool owns, in order of address. <see cref="Pool.GetLiveBlocks"/> gives one pool's.</summary>
     public static IReadOnlyList<LiveBlock> GetAll() => Of(null);
 

@@ -393,6 +393,8 @@ public static unsafe class Native
     public const uint CUPOOL_POINTER_IN_SCOPE = 4;
     /// <summary>pinned host memory, but reused in stream order</summary>
     public const uint CUPOOL_POINTER_SPILLED = 8;
+    /// <summary>its pool is paused, so nothing may touch it</summary>
+    public const uint CUPOOL_POINTER_PAUSED = 16;
     /// <summary>The call never waits, and runs no callback. It gives a block only if its stream's
     /// heap has one at hand, and otherwise succeeds with a result of 0, as it always does with any
     /// other option set. It is for a caller that holds a lock, and would drop it to allocate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from . import raw
 from ._device import Device, Location, ordinal_of
-from ._errors import Error, check, choice, integer
+from ._errors import Error, PausedError, check, choice, integer
 from ._ffi.builtin import builtin, provide
 from ._ffi.handle import Resource, blank, sized
 from ._interop.operands import Memory, common_size, keeps_no_view, operand
@@ -38,6 +38,7 @@ class BlockInfo:
     in_scope: bool
     in_graph: bool
     spilled: bool
+    paused: bool = False
 
 
 def _stream_beside(ptr: int, stream: AnyStream) -> Stream:
@@ -79,6 +80,7 @@ def flag_fields(flags: int) -> dict[str, bool]:
         "in_scope": bool(flags & raw.CUPOOL_POINTER_IN_SCOPE),
         "in_graph": bool(flags & raw.CUPOOL_POINTER_IN_GRAPH),
         "spilled": bool(flags & raw.CUPOOL_POINTER_SPILLED),
+        "paused": bool(flags & raw.CUPOOL_POINTER_PAUSED),
     }
 
 
@@ -95,6 +97,14 @@ def block_info(ptr: int) -> BlockInfo:
         kind=KIND_NAMES[info.memory],
         **flag_fields(info.flags),
     )
+
+
+def check_not_paused(ptr: int) -> None:
+    """Refuses to hand on an address that has no memory behind it, where a kernel would fault."""
+    info = sized(raw.cupool_pointer_info)
+    if not raw.cupool_pointer_get_info(ptr, info) and info.flags & raw.CUPOOL_POINTER_PAUSED:
+        message = "the buffer's pool is paused, so nothing may touch it; resume the pool first"
+        raise PausedError(message, raw.CUPOOL_ERROR_PAUSED)
 
 
 def home_of(ptr: int) -> tuple[str, int] | tuple[None, None]:

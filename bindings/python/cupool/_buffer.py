@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import raw
-from ._blocks import KINDS, home_of, locate
+from ._blocks import KINDS, check_not_paused, home_of, locate
 from ._device import Device
 from ._errors import check, choice, integer, refusal
 from ._ffi.bases import BufferBase, Exporter
@@ -198,6 +198,7 @@ class Buffer(BufferBase, Closable):
 
     @property
     def _as_parameter_(self) -> ctypes.c_void_p:
+        check_not_paused(self.ptr)
         return ctypes.c_void_p(self.ptr)
 
     def _on(self, stream: AnyStream) -> Stream:
@@ -258,7 +259,7 @@ class Buffer(BufferBase, Closable):
     def copy_from(
         self, source: Memory, stream: AnyStream = None, *, wait: bool = True, ordered: bool = False
     ) -> None:
-        """Copies a Buffer, or anything with the buffer protocol, to the start of this one."""
+        """Copies a Buffer, or an array in host memory, to the start of this one."""
 
     @builtin
     def copy_to(
@@ -315,6 +316,7 @@ class Buffer(BufferBase, Closable):
 
     def _export(self) -> Handle:
         """Returns a handle for a consumer, which may use the memory on streams of its own."""
+        check_not_paused(self.ptr)
         self.mark_exported()
         return self._share()
 

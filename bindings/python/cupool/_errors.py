@@ -31,7 +31,7 @@ class ClosedError(Error, ValueError):
 
 
 class PausedError(Error):
-    """An allocation, copy or fill needs a pool that is paused."""
+    """An allocation, copy, fill or export needs a pool that is paused."""
 
 
 _TYPES: dict[int, type[Error]] = {

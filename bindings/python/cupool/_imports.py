@@ -50,12 +50,7 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     on = on or _stream_on(Device(ordinal if on_gpu else "host"), stream)
     if kind == "device" and on.device.ordinal != ordinal:
         raise refusal(f"the array is on GPU {ordinal}, and the stream is not; pass one that is")
-    order = {"stream": on.native} if on_gpu else {}
-    try:
-        capsule = array.__dlpack__(max_version=(1, 0), **order)
-    except TypeError:
-        capsule = array.__dlpack__(**order)
-
+    capsule = dlpack.ask_for_capsule(array, **({"stream": on.native} if on_gpu else {}))
     layout = dlpack.read_capsule(capsule, device_type, ordinal)
     # Pinned memory is exported as the CPU's. If it is cupool's, its own device orders its use.
     if stream is None and not on_gpu and (home := home_of(layout.ptr)[1]) is not None:

@@ -25,6 +25,7 @@ class LiveBlock:
     in_scope: bool
     in_graph: bool
     spilled: bool
+    paused: bool = False
 
 
 def _described(block: raw.cupool_live_block) -> LiveBlock:

@@ -199,7 +199,7 @@ class Pool(Resource):
         tag: str | None = None,
         ordered: bool = False,
     ) -> Buffer:
-        """A copy of a Buffer or of anything with the buffer protocol, with its dtype and shape.
+        """A copy of a Buffer or of an array in host memory, with its dtype and shape.
 
         With ordered=True the copy does not wait for the stream of a source that is a Buffer.
         """
@@ -250,7 +250,8 @@ class Pool(Resource):
         """Waits for the GPU, and gives all of an expandable pool's device memory back.
 
         The contents go to host memory, or with keep=False are dropped. Until resume, blocks can be
-        freed but no kernel may touch them, and allocations, copies and fills raise PausedError.
+        freed but no kernel may touch them. Allocations, copies, fills and exports raise
+        PausedError.
         """
         check(raw.cupool_pool_pause(self._handle, 0 if keep else raw.CUPOOL_PAUSE_DISCARD), self)
 

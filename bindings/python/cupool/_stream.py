@@ -41,7 +41,7 @@ def _copy_flags(wait: bool, ordered: bool) -> int:
 class Stream(Resource):
     """A queue of work on a device. Unless it is non-blocking, it synchronizes with the default one.
 
-    Its copies take addresses, Buffers and anything with the buffer protocol. With wait=False they
+    Its copies take addresses, Buffers and arrays in host memory. With wait=False they
     return at once, unless a side is host memory that cupool neither owns nor has registered.
 
     A copy or fill marks its blocks as mark_used does. With ordered=True the caller has ordered this

@@ -11,22 +11,20 @@ static bool open_buffer(Operand *operand, Object *buffer) {
     return check(cupool_buffer_get_range(shared, &operand->address, &operand->bytes), NULL, NULL);
 }
 
-/* Replaces memoryview's own exception with one that names the parameter. */
-static void explain_no_view(Object *memory, const char *name) {
-    if (python.error_is(package.type_error)) {
+/* Makes a memoryview, or else raises an exception that names the parameter. */
+static Object *view_of(Object *memory, const char *name) {
+    Object *view = python.new_memoryview(memory);
+    if (!view && python.error_is(package.type_error)) {
         python.clear_error();
-        Object *kind = python.attribute(type_of(memory), "__name__");
-        if (kind)
-            python.format_error(package.type_error,
-                                "%s must have the buffer protocol, and a %S does not", name, kind);
-        python.drop_reference(kind);
-    } else if (python.error_is(package.value_error)) {
+        view = python.call_with(package.view_of_array, "Os", memory, name);
+    } else if (!view && python.error_is(package.value_error)) {
         Object *error[3];
         python.fetch_error(&error[0], &error[1], &error[2]);
         refuse("%s gave no bytes (%S); view it as integers", name, error[1] ? error[1] : error[0]);
         for (int i = 0; i < 3; i++)
             python.drop_reference(error[i]);
     }
+    return view;
 }
 
 /* "O" is the code for a Python object, except within a record's field name, as in ":Offset:". */
@@ -41,12 +39,8 @@ static bool holds_objects(const char *format) {
 
 static bool open_view(Operand *operand, Object *memory, const char *name, bool *readonly) {
     View view;
-    operand->holder = python.new_memoryview(memory);
-    if (!operand->holder) {
-        explain_no_view(memory, name);
-        return false;
-    }
-    if (python.get_buffer(operand->holder, &view, VIEW_ANY) != 0)
+    operand->holder = view_of(memory, name);
+    if (!operand->holder || python.get_buffer(operand->holder, &view, VIEW_ANY) != 0)
         return false;
     bool contiguous = python.is_contiguous(&view, 'C');
     bool of_objects = holds_objects(view.format);

@@ -104,6 +104,7 @@ typedef struct View {
     X(value_error)                                                                                 \
     X(buffer_type)                                                                                 \
     X(stream_type)                                                                                 \
+    X(view_of_array)                                                                               \
     X(bare_address)                                                                                \
     X(encoded)                                                                                     \
     X(failure)                                                                                     \

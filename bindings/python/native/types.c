@@ -185,7 +185,7 @@ EXPORT const Type cupool_python_bufferbase = {
 
 /* What lies behind a memoryview of a buffer's bytes. Its holder keeps them alive. */
 typedef struct Exporter {
-    Object *holder;
+    Object *holder, *items;
     uint64_t address, bytes;
     bool readonly;
 } Exporter;
@@ -214,6 +214,7 @@ EXPORT const Type cupool_python_exporter = {
     .visit = exporter_visit,
     .get_buffer = exporter_get_buffer,
     .members = {{"_holder", MEMBER_OBJECT, offsetof(Exporter, holder), 0, NULL},
+                {"_items", MEMBER_OBJECT, offsetof(Exporter, items), 0, NULL},
                 {"_address", MEMBER_UINT64, offsetof(Exporter, address), 0, NULL},
                 {"_nbytes", MEMBER_UINT64, offsetof(Exporter, bytes), 0, NULL},
                 {"_readonly", MEMBER_BOOL, offsetof(Exporter, readonly), 0, NULL}}};

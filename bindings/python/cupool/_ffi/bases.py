@@ -34,5 +34,6 @@ class Exporter:
 
     _address: int
     _holder: object
+    _items: Any  # the dtype and shape, where the view stands for a whole array
     _nbytes: int
     _readonly: bool

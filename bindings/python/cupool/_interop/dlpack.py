@@ -40,6 +40,14 @@ def keep_alive(buffer: Handle) -> object:
     return native().export(buffer, Tensor(), True, 0)
 
 
+def ask_for_capsule(array: Any, **order: int) -> object:
+    """Asks for a capsule of version 1, or from an older producer for whatever it makes."""
+    try:
+        return array.__dlpack__(max_version=(1, 0), **order)
+    except TypeError:
+        return array.__dlpack__(**order)
+
+
 def _check_device(tensor: Tensor, device_type: int, ordinal: int) -> None:
     """Refuses a capsule that contradicts its array's __dlpack_device__.
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, SupportsIndex
 
 from .. import raw
 from .._errors import integer, refusal
+from .._ffi.bases import Exporter
 from .._ffi.builtin import provide
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
@@ -34,6 +35,9 @@ def _numbers(prefix: str, code: int, formats: str, *sizes: int) -> list[DType]:
     ]
 
 
+# DLPack numbers these from 7, in this order.
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+
 ALL = {
     each.name: each
     for each in (
@@ -42,6 +46,7 @@ ALL = {
         *_numbers("float", 2, "e f d", 2, 4, 8),
         *_numbers("complex", 5, "Zf Zd F D", 8, 16),
         DType("bfloat16", 2, 4, "", (), raw.CUPOOL_TYPE_BFLOAT16),
+        *(DType(f"float8_{name}", 1, code, "", (), 0) for code, name in enumerate(_FLOAT8, 7)),
         DType("bool", 1, 6, "|b1", ("?",), raw.CUPOOL_TYPE_UINT8),
     )
 }
@@ -59,6 +64,9 @@ def named(dtype: object) -> DType:
 
 def of_view(view: memoryview) -> tuple[DType, tuple[int, ...]]:
     """Returns a view's dtype and shape. Records and big-endian numbers count as bytes."""
+    if isinstance(view.obj, Exporter) and view.obj._items:
+        dtype, shape = view.obj._items
+        return dtype, shape
     found = _BY_FORMAT.get((view.format.lstrip("@=<"), view.itemsize))
     return (found, view.shape or ()) if found else (BYTE, (view.nbytes,))
 

@@ -1,4 +1,4 @@
-"""What a copy can be given: an address, a Buffer, or anything with the buffer protocol.
+"""What a copy can be given: an address, a Buffer, or an array in host memory.
 
 native/operand.c checks them. This is for the calls that are not built in.
 """
@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from .._errors import integer
+from .._ffi.bases import Exporter
 from .._ffi.builtin import builtin, provide
+from . import dlpack, dtypes
 
 Memory = Any
 Parameters = ParamSpec("Parameters")
@@ -97,3 +99,24 @@ def keeps_no_view(function: Callable[Parameters, Result]) -> Callable[Parameters
             raise
 
     return call
+
+
+@keeps_no_view
+def _view_of_array(array: Memory, name: str) -> memoryview:
+    """Views an array that has DLPack and no buffer protocol, such as a tensor on the CPU."""
+    kind = type(array).__name__
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"{name} must have the buffer protocol or DLPack, and a {kind} has neither")
+    device_type, ordinal = array.__dlpack_device__()
+    if device_type not in (dlpack.CPU, dlpack.PINNED):
+        raise TypeError(f"{name} is a {kind} outside host memory; pass cupool.from_dlpack of it")
+    capsule = dlpack.ask_for_capsule(array)
+    layout = dlpack.read_capsule(capsule, device_type, ordinal)
+    exporter: Any = Exporter()
+    exporter._address, exporter._nbytes = layout.ptr, dtypes.size_of(layout.dtype, layout.shape)
+    exporter._items, exporter._readonly = (layout.dtype, layout.shape), layout.readonly
+    exporter._holder = dlpack.consume(capsule)
+    return memoryview(exporter)
+
+
+provide(view_of_array=_view_of_array)

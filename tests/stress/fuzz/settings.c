@@ -28,7 +28,8 @@ static void check_switch(const char *value) {
     Call call;
     call_begin(&call, "a call");
     REQUIRE(setenv("CUPOOL_LEAKS", value, 1) == 0);
-    REQUIRE(setting_read_switch(&call, "CUPOOL_LEAKS", &read) == valid && read == on);
+    /* An empty value leaves the default. */
+    REQUIRE(setting_read_switch(&call, "CUPOOL_LEAKS", &read) == valid && read == (on || !*value));
     REQUIRE(valid || (strstr(call.message, "CUPOOL_LEAKS is") && strstr(call.message, "1 or 0")));
     unsetenv("CUPOOL_LEAKS");
 

@@ -282,8 +282,9 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 #define CUPOOL_POOL_NO_EVENT_REUSE         4u  /* when an event already orders the two */
 #define CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE 8u  /* when the free has finished */
 #define CUPOOL_POOL_NO_INTERNAL_REUSE      16u /* by making one stream wait for the other */
-/* Device memory that cupool_pool_export can share. Such a pool is direct, and the driver ignores
- * its trims. Only Linux has them. This flag and the next two are fixed when the pool is made. */
+/* Device memory that other processes can open. Unless it is expandable too, such a pool is direct,
+ * and the driver ignores its trims. Only Linux has them. This flag and the next two are fixed when
+ * the pool is made. */
 #define CUPOOL_POOL_SHAREABLE 32u
 /* Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
  * CUPOOL_FEATURE_POOLS. It works on any other too. */
@@ -359,6 +360,7 @@ typedef struct cupool_pool_stats {
     uint64_t backup_bytes;        /* the host memory that holds a paused pool's contents */
     uint64_t graph_bytes;         /* reserved, and held by graph heaps; live blocks there too */
     uint64_t retry_count;         /* how often an allocation found no room at first */
+    uint64_t sent_buffers;        /* sent to other processes, and not yet given back */
 } cupool_pool_stats;
 
 /* Creates a pool, which keeps its memory across syncs unless told otherwise. Memory that the CPU
@@ -671,6 +673,27 @@ CUPOOL_API cupool_status cupool_pool_on_pressure(cupool_pool pool,
 
 /* The size of a descriptor: plain bytes, to be sent by any means to a process on this machine. */
 #define CUPOOL_DESCRIPTOR_BYTES 128u
+
+/* The descriptor can be received any number of times, for as long as the given handle is open, and
+ * is the same each time that it is written. The call does not wait. It is for a library that keeps
+ * the buffer and orders its streams itself, as PyTorch does. */
+#define CUPOOL_SEND_REUSABLE 1u
+
+/* Waits for the buffer's stream, and writes a descriptor for one receiver into capacity bytes. The
+ * memory must be from a shareable or an expandable pool. The caller may release the buffer at once:
+ * its block lasts until the receiver has finished with it or has died. This process must live until
+ * the descriptor is received. It listens on a local socket, and serves only its own user. */
+CUPOOL_API cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *descriptor,
+                                            uint64_t capacity);
+
+/* Opens a sent buffer on a stream of the same GPU, with no copy. After its release, the first call
+ * to find that the GPU has finished with it gives it back to the sender. It stays good if the
+ * sender dies. A process may receive its own descriptor, which withdraws it. Refused during a
+ * capture. */
+CUPOOL_API cupool_status cupool_buffer_receive(const void *descriptor, uint64_t bytes,
+                                               cupool_stream stream, cupool_buffer *out);
+
+/* The next four share a driver pool by hand, with no socket. Nothing then holds a block. */
 
 /* Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and opens a file
  * descriptor for it, with close-on-exec set. The caller hands that to the importer, by inheritance

@@ -109,7 +109,7 @@ target_link_libraries(suites PRIVATE cupool loads)
 set_target_properties(suites PROPERTIES OUTPUT_NAME test_suites)
 add_gpu_program(gpu_suites suites)
 
-foreach(child exit_child import_child)
+foreach(child exit_child import_child send_child)
   add_executable(${child} suites/children/${child}.c)
   target_link_libraries(${child} PRIVATE cupool support)
   # The suites start it by name, so that name is a script which starts the emulator.
@@ -183,7 +183,7 @@ endif()
 # ---- tests/on_gpu, tried on the simulated driver ----
 
 if(TARGET gpu_suites)
-  add_dependencies(on_gpu cuda_sim exit_child import_child old_client cupool_model
+  add_dependencies(on_gpu cuda_sim exit_child import_child send_child old_client cupool_model
                    demo copies host_memory leaks pause running_out scope sharing)
   # These take most of the time in simulation, and the runs above have them.
   set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/stealing/ -/staging/)

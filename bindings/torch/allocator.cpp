@@ -3,6 +3,7 @@
 // CuPool.TorchSharp holds it already built.
 #include "history.h"
 #include "private_pools.h"
+#include "sharing.h"
 #include "statistics.h"
 
 #include <c10/core/DeviceGuard.h>
@@ -176,8 +177,13 @@ class Allocator final : public CUDAAllocator {
         cupool_pool pool = route.region ? route.region : main_pool(device);
         cupool_graph_heap heap = route.region && !is_capturing(stream) ? 0 : route.heap;
         cupool_ptr ptr = 0;
-        cupool_status status = cupool_torch_alloc(pool, bytes, wrap(pool, stream), heap,
-                                                  reinterpret_cast<cupool_ptr>(address), &ptr);
+        auto attempt = [&] {
+            return cupool_torch_alloc(pool, bytes, wrap(pool, stream), heap,
+                                      reinterpret_cast<cupool_ptr>(address), &ptr);
+        };
+        cupool_status status = attempt();
+        if (status == CUPOOL_ERROR_OUT_OF_MEMORY && collect_sent_tensors())
+            status = attempt();
         if (status == CUPOOL_ERROR_OUT_OF_MEMORY)
             throw_out_of_memory(block);
         check(status);
@@ -233,6 +239,25 @@ class Allocator final : public CUDAAllocator {
         auto found = blocks.find(ptr);
         return found != blocks.end() && found->second.stream == stream.stream() &&
                found->second.device == stream.device_index();
+    }
+
+    // Only a buffer can be sent, so one takes the block over. PyTorch sends under Python's global
+    // lock, so no two threads do this at once.
+    cupool_buffer buffer_to_send(void *base) {
+        std::unique_lock lock(mutex);
+        auto found = blocks.find(base);
+        TORCH_CHECK(found != blocks.end(), "PyTorch did not allocate its memory; send a clone");
+        Block block = found->second;
+        lock.unlock();
+        if (!block.sent) {
+            cupool_stream stream =
+                wrap(main_pool(block.device), c10::cuda::getCurrentCUDAStream(block.device));
+            check(cupool_buffer_wrap(reinterpret_cast<cupool_ptr>(base), block.bytes, stream,
+                                     CUPOOL_OWNED, &block.sent));
+            lock.lock();
+            blocks.at(base).sent = block.sent;
+        }
+        return block.sent;
     }
 
     static c10::DataPtr own(void *ptr, DeviceIndex device) {
@@ -295,7 +320,10 @@ class Allocator final : public CUDAAllocator {
         size_t allocated = statistics.allocated_bytes();
         lock.unlock();
         announce(block, -1, allocated);
-        cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
+        if (block.sent)
+            cupool_release(block.sent);
+        else
+            cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
     }
 
     // A tensor may lie in any of cupool's blocks, through DLPack. Other memory needs no mark.
@@ -342,6 +370,25 @@ class Allocator final : public CUDAAllocator {
         return has_access || to_device == from_device
                    ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream)
                    : cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
+    }
+
+    // ---- Other processes ----
+
+    // A queue pickles on a thread of its own, where an exception would leave the receiver waiting
+    // for ever. So a refusal travels in the handle, and the receiver raises it.
+    ShareableHandle shareIpcHandle(void *ptr) override {
+        try {
+            void *base = getBaseAllocation(ptr, nullptr);
+            return {static_cast<char *>(ptr) - static_cast<char *>(base),
+                    handle_of(buffer_to_send(base))};
+        } catch (const c10::Error &error) {
+            return {0, handle_of_refusal(error.what_without_backtrace())};
+        }
+    }
+
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+        DeviceIndex device = current_device();
+        return receive(handle, wrap(main_pool(device), c10::cuda::getCurrentCUDAStream(device)));
     }
 
     // ---- Room ----
@@ -640,16 +687,6 @@ class Allocator final : public CUDAAllocator {
         if (!nccl_registers_all_tensors())
             refuse_trackers();
         refuses_snapshots = true;
-    }
-
-    ShareableHandle shareIpcHandle(void * /*ptr*/) override {
-        refuse("sending a CUDA tensor to another process",
-               "send a cupool.Buffer of a shareable pool, or a CPU tensor");
-    }
-
-    std::shared_ptr<void> getIpcDevPtr(std::string /*handle*/) override {
-        refuse("receiving a CUDA tensor from another process",
-               "send a cupool.Buffer of a shareable pool, or a CPU tensor");
     }
 };
 

@@ -70,7 +70,8 @@ struct Block {
     DeviceIndex device;
     cudaStream_t stream;
     MempoolId_t owner;
-    Context context; // its traceback, while a history is recorded
+    Context context;        // its traceback, while a history is recorded
+    cupool_buffer sent = 0; // that owns it, once it has been sent to another process
 };
 
 } // namespace cupool

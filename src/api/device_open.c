@@ -16,6 +16,7 @@ static CUresult start_gpu(Device *device) {
     cupool_device_info *info = &device->info;
     int pools = 0;
     int virtual_memory = 0;
+    int exports_files = 0;
     int concurrent_managed_access = 0;
     int registered_address = 0;
     int max_pitch = 0;
@@ -29,6 +30,7 @@ static CUresult start_gpu(Device *device) {
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &info->multiprocessors},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools},
         {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &virtual_memory},
+        {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, &exports_files},
         {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, &concurrent_managed_access},
         {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, &registered_address},
         {CU_DEVICE_ATTRIBUTE_MAX_PITCH, &max_pitch},
@@ -52,6 +54,7 @@ static CUresult start_gpu(Device *device) {
     info->total_bytes = total;
     info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
     device->has_virtual_memory = virtual_memory;
+    device->can_export_pages = OS_SHARES_POOLS && exports_files;
     device->has_concurrent_managed_access = concurrent_managed_access;
     device->can_use_registered_address = registered_address;
     info->driver_version = driver.version;

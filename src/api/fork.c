@@ -4,6 +4,8 @@
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"
+#include "feature/peers.h"
+#include "feature/sender.h"
 
 static void for_each_lock(void (*action)(Lock *)) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
@@ -40,6 +42,8 @@ static void in_child(void) {
         stream->scheduled = false;
     tracer_after_fork();
     callbacks_after_fork();
+    sender_after_fork();
+    peers_after_fork();
     for_each_lock(reset);
     reset(&registry_lock);
 }

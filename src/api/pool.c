@@ -5,6 +5,7 @@
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "feature/pause.h"
+#include "feature/sender.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>
@@ -109,6 +110,7 @@ cupool_status cupool_pool_reset_peaks(cupool_pool pool) {
 
 cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
     BEGIN_CALL(call, __func__);
+    sender_catch_up();
     if (use_pool(call, pool))
         driver_ok(call, reclaim(call, call->pool, false, keep_bytes), "trim the pool");
     return call_end(call);
@@ -116,6 +118,7 @@ cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
 
 cupool_status cupool_pool_pause(cupool_pool pool, uint32_t flags) {
     BEGIN_CALL(call, __func__);
+    sender_catch_up();
     if (check_flags(call, flags, CUPOOL_PAUSE_DISCARD) && use_pool(call, pool))
         pool_pause(call, call->pool, !(flags & CUPOOL_PAUSE_DISCARD));
     return call_end(call);

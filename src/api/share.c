@@ -2,6 +2,27 @@
 #include "feature/share.h"
 #include "alloc/shortage.h"
 #include "api/abi.h"
+#include "feature/receiver.h"
+#include "feature/sender.h"
+
+cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *descriptor,
+                                 uint64_t capacity) {
+    BEGIN_CALL(call, __func__);
+    if (check_flags(call, flags, CUPOOL_SEND_REUSABLE) &&
+        descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call))
+        sender_send(call, buffer, flags & CUPOOL_SEND_REUSABLE, descriptor);
+    return call_end(call);
+}
+
+cupool_status cupool_buffer_receive(const void *descriptor, uint64_t bytes, cupool_stream stream,
+                                    cupool_buffer *out) {
+    BEGIN_CALL(call, __func__);
+    Descriptor read;
+    if (RESULT(call, out) && descriptor_read(call, descriptor, bytes, DESCRIBES_BUFFER, &read) &&
+        use_ready_stream(call, stream))
+        receiver_receive(call, &read, stream, out);
+    return call_end(call);
+}
 
 cupool_status cupool_pool_export(cupool_pool pool, void *descriptor, uint64_t capacity,
                                  uint64_t *os_handle) {

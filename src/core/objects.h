@@ -70,7 +70,7 @@ struct Device {
     cupool_device_info info;
     CUuuid uuid;
     uint64_t max_pitch;
-    bool has_virtual_memory;
+    bool has_virtual_memory, can_export_pages;
     /* Windows and WSL may lack these two. Without the first, the CPU crashes on any managed memory
      * while any kernel runs. Without the second, registered memory has another address on the GPU.
      */
@@ -345,7 +345,9 @@ struct Pool {
     atomic_bool has_unfreed;
     List donors; /* every arena that has a hole for other streams, and perhaps some others */
     _Atomic uint32_t donor_count;
-    uint64_t lessee_thread; /* the last to lease for a large block, or 0 */
+    List holds;                  /* by other processes; see feature/holds.h */
+    _Atomic uint64_t hold_count; /* it drops only once a hold has released its buffer */
+    uint64_t lessee_thread;      /* the last to lease for a large block, or 0 */
 
     /* Under table_lock: the allocations that are short of memory, and when those that wait may next
      * try again. See alloc/pressure.h. */

@@ -14,9 +14,11 @@ static _Atomic uint64_t last_id;
 
 static bool check_expandable(Call *call, const Device *device, const cupool_pool_options *options) {
     const char *other = NULL;
-    if (options->flags & CUPOOL_POOL_SHAREABLE)
-        other = "CUPOOL_POOL_SHAREABLE";
-    else if (options->flags & CUPOOL_POOL_PLAIN)
+    if ((options->flags & CUPOOL_POOL_SHAREABLE) && !device->can_export_pages)
+        return FAIL(call, NOT_SUPPORTED,
+                    "this device cannot export an expandable pool's memory, which needs a GPU and "
+                    "Linux; clear CUPOOL_POOL_SHAREABLE");
+    if (options->flags & CUPOOL_POOL_PLAIN)
         other = "CUPOOL_POOL_PLAIN";
     else if (options->flags & CUPOOL_POOL_LOCKED)
         other = "CUPOOL_POOL_LOCKED";
@@ -104,8 +106,10 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     if (!pool)
         return NULL;
     bool gpu = device_is_gpu(device);
-    direct = direct ||
-             (options->flags & (CUPOOL_POOL_DIRECT | CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_IMPORTED));
+    bool shares_driver_pool =
+        (options->flags & CUPOOL_POOL_SHAREABLE) && !(options->flags & CUPOOL_POOL_EXPANDABLE);
+    direct = direct || shares_driver_pool ||
+             (options->flags & (CUPOOL_POOL_DIRECT | CUPOOL_POOL_IMPORTED));
     const ProviderOps *ops = ops_for(device, options, direct);
     pool->device = device;
     pool->id = ++last_id;
@@ -116,7 +120,8 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
     pool->provider.ordinal = device->info.ordinal;
-    pool->provider.shareable = options->flags & CUPOOL_POOL_SHAREABLE;
+    pool->provider.shareable = (options->flags & CUPOOL_POOL_SHAREABLE) && ops == &driver_pool_ops;
+    pool->provider.exports_pages = ops == &pages_ops && device->can_export_pages;
     pool->provider.host_visible =
         gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
     pool->spill.ops = gpu ? &pinned_ops : &host_ops;

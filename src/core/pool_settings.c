@@ -54,7 +54,7 @@ static bool check(Call *call, const Pool *pool, const cupool_pool_options *optio
                     "managed memory takes room only as it is touched, so no headroom can be kept; "
                     "set a limit instead");
     if (options->spill_bytes && device_is_gpu(pool->device) &&
-        (memory != CUPOOL_MEMORY_DEVICE || pool->provider.shareable))
+        (memory != CUPOOL_MEMORY_DEVICE || (pool->fixed_flags & CUPOOL_POOL_SHAREABLE)))
         return FAIL(call, INVALID_ARGUMENT,
                     "only device memory that is not shareable can spill; leave spill_bytes 0");
     return true;

@@ -83,6 +83,7 @@ CUresult pool_measure(Pool *pool, cupool_pool_stats *stats) {
     ProviderUsage usage = {0};
     CUresult result = POOL_CALL(pool, pool->provider.ops->measure(&pool->provider, &usage));
     stats->queued_bytes += pool->queued_bytes;
+    stats->sent_buffers = pool->hold_count;
     stats->retry_count = pool->retries;
     stats->spilled_bytes = pool->spilled_bytes;
     stats->spilled_blocks = pool->spilled_blocks;

@@ -89,6 +89,11 @@
     X(cuMemRelease, 10020, (CUmemGenericAllocationHandle)) \
     X(cuMemMap, 10020, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, \
                         unsigned long long)) \
+    X(cuMemRetainAllocationHandle, 11000, (CUmemGenericAllocationHandle *, void *)) \
+    X(cuMemExportToShareableHandle, 10020, (void *, CUmemGenericAllocationHandle, \
+                                            CUmemAllocationHandleType, unsigned long long)) \
+    X(cuMemImportFromShareableHandle, 10020, (CUmemGenericAllocationHandle *, void *, \
+                                              CUmemAllocationHandleType)) \
     X(cuMemUnmap, 10020, (CUdeviceptr, size_t)) \
     X(cuMemSetAccess, 10020, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
     X(cuPointerGetAttributes, 7000, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
@@ -149,6 +154,7 @@
     X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89) \
     X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
     X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102) \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
     X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115) \
     X(CU_STREAM_DEFAULT, 0) \
     X(CU_STREAM_NON_BLOCKING, 1) \

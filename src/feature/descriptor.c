@@ -1,6 +1,7 @@
 #include "feature/descriptor.h"
 
 #include "base/heap.h"
+#include "core/device.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -12,6 +13,12 @@
 _Static_assert(sizeof(Descriptor) == CUPOOL_DESCRIPTOR_BYTES, "the layout has no padding");
 
 static const char magic[6] = {'c', 'u', 'p', 'o', 'o', 'l'};
+
+static const struct {
+    const char *name, *writer;
+} subjects[] = {[DESCRIBES_POOL] = {"pool", "cupool_pool_export"},
+                [DESCRIBES_BLOCK] = {"block", "cupool_pointer_export"},
+                [DESCRIBES_BUFFER] = {"sent buffer", "cupool_buffer_send"}};
 
 /* FNV-1a. */
 static uint64_t checksum(const Descriptor *descriptor) {
@@ -63,7 +70,17 @@ bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject sub
                     "the descriptor has version %d, and this cupool reads %d; use a newer cupool",
                     descriptor->version, VERSION);
     return descriptor->subject == subject ||
-           FAIL(call, BAD_DESCRIPTOR, "the descriptor is not a %s; pass one from %s",
-                subject == DESCRIBES_POOL ? "pool's" : "block's",
-                subject == DESCRIBES_POOL ? "cupool_pool_export" : "cupool_pointer_export");
+           FAIL(call, BAD_DESCRIPTOR, "the descriptor is not a %s's; pass one from %s",
+                subjects[subject].name, subjects[subject].writer);
+}
+
+bool descriptor_check_gpu(Call *call, const Descriptor *descriptor, const Device *device) {
+    if (!OS_SHARES_POOLS)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pools can be shared only on Linux; send a copy of the bytes instead");
+    return (device_is_gpu(device) &&
+            memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) == 0) ||
+           FAIL(call, WRONG_DEVICE,
+                "the pool is another GPU's; open the GPU that the exporter has, whose ordinal may "
+                "differ here");
 }

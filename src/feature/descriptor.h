@@ -1,11 +1,11 @@
-/* The bytes that describe a shared pool or block to another process on this machine. The layout
- * stays as it is, since the two processes may have different versions of cupool. */
+/* The bytes that describe a shared pool, block or buffer to another process on this machine. The
+ * layout stays as it is, since the two processes may have different versions of cupool. */
 #pragma once
 
 #include "base/call.h"
 #include "driver/types.h"
 
-typedef enum { DESCRIBES_POOL = 1, DESCRIBES_BLOCK = 2 } Subject;
+typedef enum { DESCRIBES_POOL = 1, DESCRIBES_BLOCK = 2, DESCRIBES_BUFFER = 3 } Subject;
 
 typedef struct Descriptor {
     char magic[6];
@@ -27,3 +27,6 @@ void descriptor_write(Descriptor descriptor, Subject subject, void *out);
  * exporter. */
 bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject subject,
                      Descriptor *descriptor);
+
+/* Checks that this system shares memory, and that the device is the descriptor's GPU. */
+bool descriptor_check_gpu(Call *call, const Descriptor *descriptor, const struct Device *device);

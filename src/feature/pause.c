@@ -10,6 +10,7 @@
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
 #include "core/stream.h"
+#include "feature/holds.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 #include "provider/pages.h"
@@ -67,7 +68,7 @@ static bool fail_no_backup(Call *call, const Pool *pool, uint64_t bytes, uint64_
  * processes may be pausing too, as a job's ranks do together. So this fills only a small share of
  * what is free before it asks again whether the rest still fits. */
 static bool copy_to_backup(Call *call, Pool *pool) {
-    uint64_t bytes = pages_total_bytes(&pool->provider);
+    uint64_t bytes = pages_leaving_bytes(&pool->provider);
     uint64_t allowed = 0;
     uint64_t copied = 0;
     for (PageRun run = {0}; copied < bytes; copied += run.bytes, allowed -= run.bytes) {
@@ -151,6 +152,7 @@ static bool wait_for_work(Call *call, const Pool *pool) {
 static void move_off_device(Call *call, Pool *pool, bool keep) {
     if (!atomic_exchange(&pool->paused, true)) {
         gate_wait(pool->device->info.ordinal);
+        holds_keep_pages(pool);
         if (!wait_for_work(call, pool) || (keep && !copy_pages(call, pool, true))) {
             pages_drop_backup(&pool->provider);
             pool->paused = false;
@@ -191,7 +193,7 @@ typedef struct Shortfall {
 /* The pages are frozen. */
 static void move_onto_device(Call *call, Pool *pool, Shortfall *shortfall) {
     Provider *provider = &pool->provider;
-    uint64_t bytes = pages_total_bytes(provider) - provider->reserved;
+    uint64_t bytes = pages_evicted_bytes(provider);
     uint64_t start = os_now_ns();
     CUresult result = pool_free_bytes(pool, &shortfall->free_bytes);
     if (!result && bytes > pool_spare_of(pool, shortfall->free_bytes)) {

@@ -19,6 +19,11 @@ static OsMutex importing;
 /* ---- Exporting ---- */
 
 static bool check_shareable(Call *call, const Pool *pool) {
+    if (pool && pool->provider.exports_pages)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pool \"%s\" is expandable, and so has no driver pool to export; send its "
+                    "buffers one by one, with cupool_buffer_send",
+                    pool->name);
     return (pool && pool->provider.shareable) ||
            FAIL(call, NOT_SUPPORTED,
                 "this memory is not from a shareable pool; create one with CUPOOL_POOL_SHAREABLE");
@@ -86,13 +91,8 @@ void share_export_block(Call *call, uint64_t ptr, void *out) {
 
 Pool *share_import_pool(Call *call, const Descriptor *descriptor, uint64_t os_handle) {
     Device *device = call->device;
-    if (!OS_SHARES_POOLS)
-        return FAIL_NULL(call, NOT_SUPPORTED,
-                         "pools can be shared only on Linux; send a copy of the bytes instead");
-    if (!device_is_gpu(device) || memcmp(&descriptor->gpu, &device->uuid, sizeof(CUuuid)) != 0)
-        return FAIL_NULL(call, WRONG_DEVICE,
-                         "the pool is another GPU's; open the GPU that the exporter has, whose "
-                         "ordinal may differ here");
+    if (!descriptor_check_gpu(call, descriptor, device))
+        return NULL;
     if (!os_handle_is_open(os_handle))
         return FAIL_NULL(call, BAD_DESCRIPTOR,
                          "file descriptor %" PRIu64 " is not open in this process; pass on the "

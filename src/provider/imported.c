@@ -10,6 +10,8 @@ typedef struct Import {
     Link link;
     uint64_t serial, offset, bytes, address;
     uint32_t count; /* 0 while the driver frees it */
+    void (*at_end)(void *);
+    void *argument;
 } Import;
 
 /* Returns whether the allocation is imported already. If another thread is freeing that import,
@@ -67,6 +69,21 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
     return CUDA_SUCCESS;
 }
 
+bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
+                          void *argument) {
+    lock_take(&table_lock);
+    Import *import = LIST_LAST(Import, &provider->imports);
+    while (import->serial != serial)
+        import = (Import *)import->link.prev;
+    bool is_first = !import->at_end;
+    if (is_first) {
+        import->at_end = function;
+        import->argument = argument;
+    }
+    lock_drop(&table_lock);
+    return is_first;
+}
+
 /* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. The
  * range may be any part of the import. */
 static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
@@ -91,6 +108,8 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
     lock_drop(&table_lock);
     if (!retry) {
         provider->reserved -= import->bytes;
+        if (import->at_end)
+            import->at_end(import->argument);
         free(import);
     }
     return result;

@@ -10,7 +10,9 @@
 typedef struct Page {
     Range range;
     const Reservation *reservation;
-    bool resident; /* it has memory on the device */
+    bool resident;   /* it has memory on the device */
+    bool stays;      /* the latest pause has left it there */
+    uint64_t serial; /* it grows with each piece of memory that is mapped */
     uint64_t backup_offset;
 } Page;
 
@@ -31,6 +33,8 @@ typedef struct Pages {
     char *backup;
     uint64_t backup_extent; /* it stays the same while removed pages give their parts back */
 } Pages;
+
+static _Atomic uint64_t last_serial;
 
 static uint64_t size_of(const Page *page) {
     return page->range.end - page->range.start;
@@ -81,6 +85,7 @@ static CUresult map_page(Provider *provider, Page *page) {
     const Pages *pages = provider->pages;
     CUmemAllocationProp kind = memory_of(pages->ordinal);
     CUmemGenericAllocationHandle memory;
+    kind.handle_types = provider->exports_pages ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
     CUresult result = driver.cuMemCreate(&memory, size_of(page), &kind, 0);
     if (result)
         return result;
@@ -90,6 +95,7 @@ static CUresult map_page(Provider *provider, Page *page) {
     if (result)
         return result;
     page->resident = true;
+    page->serial = ++last_serial;
     provider_count_growth(provider, size_of(page));
     for (int ordinal = 0; ordinal < MAX_PAGE_USERS && !result; ordinal++)
         if (pages->access >> ordinal & 1)
@@ -130,7 +136,7 @@ static CUresult remove_pages(Provider *provider, uint64_t start, uint64_t end, U
             return result;
         WITH_LOCK (&table_lock)
             pages->tree = ranges_remove(pages->tree, &page->range);
-        if (pages->backup) {
+        if (pages->backup && !page->stays) {
             os_memory_discard(pages->backup + page->backup_offset, size_of(page));
             pages->backup_bytes -= size_of(page);
         }
@@ -298,10 +304,30 @@ static CUresult set_peer_access(Provider *provider, int ordinal, bool granted) {
     return result;
 }
 
-uint64_t pages_total_bytes(const Provider *provider) {
+void pages_keep_none(Provider *provider) {
+    FOR_EACH_PAGE (page, provider->pages)
+        page->stays = false;
+}
+
+void pages_keep(Provider *provider, uint64_t address, uint64_t bytes) {
+    for (Page *page = first_in(provider->pages, address, address + bytes); page;
+         page = page->range.end < address + bytes
+                    ? first_in(provider->pages, page->range.end, address + bytes)
+                    : NULL)
+        page->stays = true;
+}
+
+uint64_t pages_leaving_bytes(const Provider *provider) {
     uint64_t bytes = 0;
     FOR_EACH_PAGE (page, provider->pages)
-        bytes += size_of(page);
+        bytes += page->stays ? 0 : size_of(page);
+    return bytes;
+}
+
+uint64_t pages_evicted_bytes(const Provider *provider) {
+    uint64_t bytes = 0;
+    FOR_EACH_PAGE (page, provider->pages)
+        bytes += page->resident ? 0 : size_of(page);
     return bytes;
 }
 
@@ -309,7 +335,8 @@ CUresult pages_evict(Provider *provider) {
     CUresult failure = CUDA_SUCCESS;
     provider->pages->evicted = true;
     FOR_EACH_PAGE (page, provider->pages) {
-        CUresult result = unmap_page(provider, page, driver.cuMemUnmap);
+        CUresult result =
+            page->stays ? CUDA_SUCCESS : unmap_page(provider, page, driver.cuMemUnmap);
         failure = failure ? failure : result;
     }
     return failure;
@@ -333,7 +360,7 @@ bool pages_make_backup(Provider *provider) {
     uint64_t bytes = 0;
     FOR_EACH_PAGE (page, pages) {
         page->backup_offset = bytes;
-        bytes += size_of(page);
+        bytes += page->stays ? 0 : size_of(page);
     }
     pages->backup = bytes ? os_memory_map_huge(bytes) : NULL;
     pages->backup_bytes = pages->backup_extent = pages->backup ? bytes : 0;
@@ -355,16 +382,62 @@ uint64_t pages_backup_bytes(const Provider *provider) {
 bool pages_next_run(const Provider *provider, PageRun *run, uint64_t most_bytes) {
     const Pages *pages = provider->pages;
     const Page *first = first_in(pages, run->address + run->bytes, UINT64_MAX);
+    while (first && first->stays)
+        first = first_in(pages, first->range.end, UINT64_MAX);
     if (!first || !pages->backup)
         return false;
     uint64_t start = max_u64(first->range.start, run->address + run->bytes);
     uint64_t end = first->range.end;
     for (const Page *next; end - start < most_bytes && (next = first_in(pages, end, end + 1)) &&
-                           next->reservation == first->reservation;)
+                           next->reservation == first->reservation && !next->stays;)
         end = next->range.end;
     *run = (PageRun){start, min_u64(end - start, most_bytes),
                      pages->backup + first->backup_offset + (start - first->range.start)};
     return true;
+}
+
+/* ---- Other processes ---- */
+
+uint64_t pages_widen(const Provider *provider, uint64_t *start, uint64_t *end) {
+    uint64_t newest = 0;
+    lock_take(&table_lock);
+    const Page *page = first_in(provider->pages, *start, *start + 1);
+    if (page)
+        *start = page->range.start;
+    for (; page; page = first_in(provider->pages, page->range.end, page->range.end + 1)) {
+        newest = max_u64(newest, page->serial);
+        if (page->range.end >= *end) {
+            *end = page->range.end;
+            break;
+        }
+    }
+    lock_drop(&table_lock);
+    return page ? newest : 0;
+}
+
+CUresult pages_export(uint64_t address, int *file) {
+    CUmemGenericAllocationHandle memory;
+    CUresult result = driver.cuMemRetainAllocationHandle(&memory, (void *)(uintptr_t)address);
+    if (result)
+        return result;
+    result = driver.cuMemExportToShareableHandle(file, memory,
+                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    driver.cuMemRelease(memory);
+    return result;
+}
+
+CUresult pages_import(int file, uint64_t address, uint64_t bytes, int ordinal) {
+    CUmemGenericAllocationHandle memory;
+    CUresult result = driver.cuMemImportFromShareableHandle(
+        &memory, (void *)(intptr_t)file, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (result)
+        return result;
+    result = driver.cuMemMap(address, bytes, 0, memory, 0);
+    driver.cuMemRelease(memory);
+    Page page = {.range = {.start = address, .end = address + bytes}};
+    if (!result && (result = set_access(&page, ordinal, true)))
+        driver.cuMemUnmap(address, bytes);
+    return result;
 }
 
 /* ---- The provider ---- */

@@ -17,15 +17,28 @@
 /* The host memory that the backup holds now. */
 uint64_t pages_backup_bytes(const Provider *provider);
 
+/* Widens some addresses to the whole pages that hold them. It returns a number that changes
+ * whenever one of those gets new memory, or 0 if any of the addresses has no page. */
+uint64_t pages_widen(const Provider *provider, uint64_t *start, uint64_t *end);
+
+/* Opens a file for the page at an address, and maps such a file of another process's. */
+CUresult pages_export(uint64_t address, int *file);
+CUresult pages_import(int file, uint64_t address, uint64_t bytes, int ordinal);
+
 /* Between these two, no other thread adds or removes a page. The rest need the pages frozen. */
 void pages_freeze(Provider *provider);
 void pages_thaw(Provider *provider);
 
-/* The size of all pages, whether or not they are on the device. */
-uint64_t pages_total_bytes(const Provider *provider);
+/* Under table_lock too: these choose the pages that stay on the device, and out of the backup. */
+void pages_keep_none(Provider *provider);
+void pages_keep(Provider *provider, uint64_t address, uint64_t bytes);
 
-/* Unmaps every page, and keeps its address. Until pages_restore has succeeded, pages can be freed
- * but not added. */
+/* The size of the pages that do not stay, and of those that are off the device. */
+uint64_t pages_leaving_bytes(const Provider *provider);
+uint64_t pages_evicted_bytes(const Provider *provider);
+
+/* Unmaps every page that does not stay, and keeps its address. Until pages_restore has succeeded,
+ * pages can be freed but not added. */
 CUresult pages_evict(Provider *provider);
 
 /* Maps new memory for every page. After a failure they are all still evicted. */

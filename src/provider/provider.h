@@ -21,8 +21,9 @@ typedef struct RangeCache {
 typedef struct Provider {
     const struct ProviderOps *ops;
     CUmemoryPool native;
-    int ordinal; /* of its device */
-    bool shareable;
+    int ordinal;                /* of its device */
+    bool shareable;             /* it is a driver pool that can be exported */
+    bool exports_pages;         /* its pages can be, which costs nothing until they are */
     atomic_bool has_had_memory; /* of a driver pool: cupool has asked it, or the caller could */
     /* The CPU or another process can touch the memory, and neither follows stream order. So a freed
      * block is reused only once its stream has completed the free, and ops->free gets only memory
@@ -108,6 +109,11 @@ CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t 
  * CUDA_ERROR_INVALID_VALUE. */
 CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
                        uint64_t offset, uint64_t bytes, uint64_t *address);
+
+/* Has a function that never waits called once a live import has been freed. Returns false if that
+ * import has one already. */
+bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
+                          void *argument);
 
 /* Frees the cached ranges of pools that are gone, and those of one provider down to keep_bytes.
  * With no provider, it frees those of every provider down to its threshold. If there are any, this

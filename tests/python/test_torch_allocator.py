@@ -105,6 +105,83 @@ def test_with_no_pool_it_takes_the_tight_one_and_starts_no_driver(site, variable
     site.run(code, **variables)
 
 
+SHARING = """
+    import ctypes, subprocess, sys
+    cupool.torch.install()
+    act("init", 2)
+    gpu = cupool.Device(0)
+
+    def share(ptr):
+        handle, size = ctypes.create_string_buffer(1024), ctypes.c_size_t()
+        offset = act("share", ptr, ctypes.addressof(handle), ctypes.addressof(size))
+        return handle.raw[: size.value], offset
+
+    def receive(handle):
+        return act("receive", ctypes.cast(handle, ctypes.c_void_p).value, len(handle))
+"""
+
+
+def test_a_tensor_crosses_to_another_process_and_outlasts_its_free(site):
+    receiver = """
+    handle = bytes.fromhex(input())
+    ptr = receive(handle)
+    assert receive(handle) == ptr
+    for _ in range(2):
+        print(gpu.stream.format(ptr + 512, "uint8", 2), flush=True)
+        input()
+    act("drop_received")
+    print("dropped", flush=True)
+    input()
+    with pytest.raises(RuntimeError, match="sender has released"):
+        receive(handle)
+    """
+    code = f"""
+    ptr = act("alloc", 5 * MIB)
+    gpu.stream.fill(ptr, 7, nbytes=5 * MIB)
+    handle, offset = share(ptr + 512)
+    assert offset == 512 and share(ptr) == (handle, 0)
+    command = [sys.executable, "-c", {START + textwrap.dedent(SHARING + receiver)!r}]
+    child = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1)
+
+    def ask(line=""):
+        print(line, file=child.stdin)
+        return child.stdout.readline().strip()
+
+    assert ask(handle.hex()) == "7, 7"
+    act("free", ptr)
+    other = act("alloc", 5 * MIB)
+    gpu.stream.fill(other, 9, nbytes=5 * MIB)
+    act("free", other)
+    assert (ask(), ask()) == ("7, 7", "dropped")
+    act("empty_cache")
+    while act("reserved"):
+        act("empty_cache")
+    assert (ask(), child.wait()) == ("", 0)
+    """
+    site.run(SHARING + code)
+
+
+def test_a_tensor_that_cannot_cross_raises_in_the_receiver(site):
+    code = """
+    handle, _ = share(act("alloc", 100))
+    with pytest.raises(RuntimeError, match="could not send this tensor.*expandable"):
+        receive(handle)
+    with pytest.raises(RuntimeError, match="without cupool; call cupool.torch.install"):
+        receive(b"\\2c" + bytes(64))
+    """
+    site.run(SHARING + code, CUPOOL_EXPANDABLE="0")
+
+
+def test_sent_tensors_are_collected_before_memory_runs_out(site):
+    code = """
+        cupool.torch.install(cupool.Pool(cupool.Device(0), limit=10 * MIB))
+        act("init", 2)
+        act("leave_in_limbo", act("alloc", 8 * MIB))
+        assert act("alloc", 8 * MIB) and act("allocated") == 8 * MIB
+    """
+    site.run(code)
+
+
 @pytest.mark.parametrize("peers", ["0", "1"])
 @pytest.mark.parametrize("expandable", ["0", "1"])
 def test_a_tensor_is_copied_to_another_gpu_and_recorded_there(site, peers, expandable):

@@ -115,6 +115,17 @@ void memory_poison(const Allocation *allocation, uint64_t bytes) {
     memset(memory, POISON, allocation->bytes < bytes ? allocation->bytes : bytes);
 }
 
+const void *memory_bytes(const Allocation *allocation) {
+    return (void *)(uintptr_t)(allocation->address + SPACE);
+}
+
+void memory_back_with(const Allocation *allocation, int file) {
+    int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+    if (mmap((void *)(uintptr_t)(allocation->address + SPACE), allocation->bytes,
+             PROT_READ | PROT_WRITE, MAP_FIXED | kind, file, 0) == MAP_FAILED)
+        misuse("a shared page could not be mapped");
+}
+
 static const Allocation *mapping_around(uint64_t address) {
     const Allocation *mapping = allocation_around(address);
     if (!mapping)

@@ -1,4 +1,5 @@
-/* Pools that two processes share. The bytes are in a file, which is what gets exported. */
+/* Pools and pages that two processes share. The bytes are in a file, which is what gets exported.
+ */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 #include "sim.h"
@@ -19,7 +20,7 @@ typedef struct Label {
 
 /* The page before each allocation's bytes. */
 typedef struct Shared {
-    atomic_int importers;
+    atomic_int importers, last_importer; /* a count, and a process id */
     atomic_bool freed;
 } Shared;
 
@@ -50,11 +51,18 @@ void share_allocation(Allocation *allocation) {
     allocation->shared = map(pool, allocation->file_offset, allocation->bytes);
 }
 
+/* A process loses this link before its files are closed. */
+static bool is_alive(int process) {
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%d/exe", process);
+    return access(path, F_OK) == 0;
+}
+
 void share_end(Allocation *allocation) {
     Shared *shared = allocation->shared;
     if (allocation->pool->imported)
         shared->importers--;
-    else if (shared->importers)
+    else if (shared->importers && is_alive(shared->last_importer))
         misuse("the exporter freed a block before its importer");
     else
         shared->freed = true;
@@ -126,6 +134,7 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *out, CUmemoryPool pool, CUmemPoolPt
     if (shared->freed)
         misuse("a block was imported after the exporter freed it");
     shared->importers++;
+    shared->last_importer = getpid();
     Allocation *allocation = allocation_new(MEMORY_POOLED, pool->ordinal, label.bytes);
     allocation->pool = pool;
     pool->held += label.bytes;
@@ -134,4 +143,44 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *out, CUmemoryPool pool, CUmemPoolPt
     allocation->file_offset = label.offset;
     *out = allocation->address;
     return CUDA_SUCCESS;
+}
+
+/* ---- Pages ---- */
+
+/* A page's file ends with a label, whose token is the GPU's ordinal. */
+int share_page_export(const Allocation *memory, int *file) {
+    static const char zeros[PAGE];
+    if (*file < 0) {
+        const char *bytes = memory_bytes(memory);
+        Label label = {MAGIC, (uint64_t)memory->ordinal, 0, memory->bytes};
+        *file = memfd_create("simulated page", MFD_CLOEXEC);
+        bool ok = pwrite(*file, &label, sizeof label, (off_t)memory->bytes) == sizeof label;
+        for (uint64_t at = 0; ok && at < memory->bytes; at += PAGE)
+            ok = memcmp(bytes + at, zeros, PAGE) == 0 ||
+                 pwrite(*file, bytes + at, PAGE, (off_t)at) == (ssize_t)PAGE;
+        if (!ok)
+            misuse("no file for a shared page");
+        memory_back_with(memory, *file);
+    }
+    return dup(*file);
+}
+
+Allocation *share_page_import(int theirs, int *file) {
+    Label label;
+    off_t end = lseek(theirs, 0, SEEK_END);
+    if (pread(theirs, &label, sizeof label, end - (off_t)sizeof label) != sizeof label ||
+        label.magic != MAGIC)
+        return NULL;
+    Allocation *memory = allocation_new(MEMORY_PLAIN, (int)label.token, label.bytes);
+    memory->mapped = true;
+    *file = fcntl(theirs, F_DUPFD_CLOEXEC, 0);
+    memory_back_with(memory, *file);
+    return memory;
+}
+
+void share_page_end(const Allocation *memory, int file) {
+    if (file >= 0) {
+        memory_back_with(memory, -1);
+        close(file);
+    }
 }

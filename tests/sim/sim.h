@@ -320,6 +320,11 @@ Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64
 /* Destroys the contents of device memory. */
 void memory_poison(const Allocation *allocation, uint64_t bytes);
 
+/* The bytes behind a device allocation. The second puts a file's there instead, or with -1 new ones
+ * that are the process's own. */
+const void *memory_bytes(const Allocation *allocation);
+void memory_back_with(const Allocation *allocation, int file);
+
 uint64_t memory_pinned_bytes(void);
 uint64_t memory_plain_bytes(int ordinal);
 void allocation_end(Allocation *allocation);
@@ -418,5 +423,10 @@ void share_pool(Pool *pool);
 void share_allocation(Allocation *allocation);
 void share_end(Allocation *allocation);
 unsigned char *shared_bytes(const Allocation *allocation);
+
+/* Physical memory moves into a file when it is first exported. Until then its file is -1. */
+int share_page_export(const Allocation *memory, int *file);
+Allocation *share_page_import(int theirs, int *file);
+void share_page_end(const Allocation *memory, int file);
 
 #endif

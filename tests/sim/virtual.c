@@ -16,6 +16,8 @@ typedef struct Reservation {
 typedef struct Physical {
     Allocation *memory;
     unsigned refs; /* its handle and its mappings */
+    bool exportable;
+    int file; /* that holds its bytes once it is shared, or -1 */
 } Physical;
 
 /* In order of address. */
@@ -108,7 +110,8 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
 static CUresult check_kind(const CUmemAllocationProp *kind) {
     if (!sim_has_vmm)
         return CUDA_ERROR_NOT_SUPPORTED;
-    if (kind->type != CU_MEM_ALLOCATION_TYPE_PINNED || kind->handle_types || kind->unused[0] ||
+    if (kind->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+        kind->handle_types > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || kind->unused[0] ||
         kind->unused[1] || kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
         return CUDA_ERROR_INVALID_VALUE;
     return device_check(kind->location.id);
@@ -132,7 +135,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
     if (bytes > device_free_bytes(kind->location.id))
         return CUDA_ERROR_OUT_OF_MEMORY;
     Physical *physical = sim_new(sizeof *physical);
-    *physical = (Physical){allocation_new(MEMORY_PLAIN, kind->location.id, bytes), 1};
+    *physical = (Physical){allocation_new(MEMORY_PLAIN, kind->location.id, bytes), 1,
+                           kind->handle_types != 0, -1};
     physical->memory->mapped = true;
     *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
@@ -141,6 +145,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
 static void physical_drop(Physical *physical) {
     if (--physical->refs)
         return;
+    share_page_end(physical->memory, physical->file);
     memory_poison(physical->memory, POISON_BYTES);
     allocation_end(physical->memory);
     free(physical);
@@ -149,6 +154,41 @@ static void physical_drop(Physical *physical) {
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     ENTER();
     physical_drop((Physical *)(uintptr_t)handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *address) {
+    ENTER();
+    const Allocation *mapping = allocation_around((uintptr_t)address);
+    if (!mapping || !mapping->physical)
+        return CUDA_ERROR_INVALID_VALUE;
+    mapping->physical->refs++;
+    *out = (uintptr_t)mapping->physical;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+    ENTER();
+    Physical *physical = (Physical *)(uintptr_t)handle;
+    if (!physical->exportable || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(int *)out = share_page_export(physical->memory, &physical->file);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void *file,
+                                        CUmemAllocationHandleType type) {
+    ENTER();
+    int own_file;
+    Allocation *memory = type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                             ? share_page_import((int)(intptr_t)file, &own_file)
+                             : NULL;
+    if (!memory)
+        return CUDA_ERROR_INVALID_VALUE;
+    Physical *physical = sim_new(sizeof *physical);
+    *physical = (Physical){memory, 1, false, own_file};
+    *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
 }
 

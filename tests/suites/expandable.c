@@ -10,8 +10,7 @@ ANY_TEST(expandable, a_setting_that_cannot_go_with_it_is_refused_by_name) {
     const struct {
         uint32_t flags, memory;
         const char *name;
-    } others[] = {{CUPOOL_POOL_SHAREABLE, 0, "CUPOOL_POOL_SHAREABLE"},
-                  {CUPOOL_POOL_PLAIN, 0, "CUPOOL_POOL_PLAIN"},
+    } others[] = {{CUPOOL_POOL_PLAIN, 0, "CUPOOL_POOL_PLAIN"},
                   {CUPOOL_POOL_LOCKED, 0, "CUPOOL_POOL_LOCKED"},
                   {0, CUPOOL_MEMORY_HOST, "CUPOOL_MEMORY_HOST"},
                   {0, CUPOOL_MEMORY_PINNED, "CUPOOL_MEMORY_PINNED"},

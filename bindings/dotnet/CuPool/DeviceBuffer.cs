@@ -131,6 +131,18 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     public void MarkExported() => Check(cupool_buffer_mark_exported(Handle), this);
 
     /// <summary>
+    /// Waits for the buffer's stream, and returns a descriptor for one <see cref="DeviceStream.Receive"/> in another
+    /// process. The memory lasts until that has finished with it, so the buffer may be disposed at once.
+    /// </summary>
+    public byte[] Send()
+    {
+        var descriptor = new byte[CUPOOL_DESCRIPTOR_BYTES];
+        fixed (byte* start = descriptor)
+            Check(cupool_buffer_send(Handle, 0, start, CUPOOL_DESCRIPTOR_BYTES), this);
+        return descriptor;
+    }
+
+    /// <summary>
     /// Disposes the buffer and makes its memory raw: the caller's until <see cref="Pool.Free"/>. It must
     /// be the only owner, with no slice or lease.
     /// </summary>

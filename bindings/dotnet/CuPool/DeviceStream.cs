@@ -165,6 +165,19 @@ public sealed unsafe class DeviceStream : CuPoolObject
     public void Prefetch(DevicePointer start, long bytes, int ordinal) =>
         Check(cupool_managed_prefetch(start.Address, Size(bytes), ordinal, Handle), this);
 
+    /// <summary>
+    /// Opens a buffer that another process has sent with <see cref="DeviceBuffer{T}.Send"/>, on this stream of the
+    /// same GPU. The sender gets the memory back after it is disposed and the stream is synchronized.
+    /// </summary>
+    public DeviceBuffer<T> Receive<T>(ReadOnlySpan<byte> descriptor) where T : unmanaged
+    {
+        ulong buffer;
+        fixed (byte* start = descriptor)
+            Check(cupool_buffer_receive(start, (ulong)descriptor.Length, Handle, &buffer), this);
+        using var bytes = new DeviceBuffer<byte>(buffer, this);
+        return bytes.Cast<T>();
+    }
+
     /// <summary>Elements of any memory as text, such as "1, 2.5, nan". What does not fit is shown as "...".</summary>
     public string Format(DevicePointer source, long length, ElementType type, int maxCharacters = 1000)
     {

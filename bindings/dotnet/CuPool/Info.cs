@@ -62,6 +62,7 @@ public readonly record struct PoolStatistics
         BackupBytes = (long)raw.backup_bytes;
         GraphBytes = (long)raw.graph_bytes;
         RetryCount = (long)raw.retry_count;
+        SentBuffers = (long)raw.sent_buffers;
     }
 
     /// <summary>Asked for and not yet freed.</summary>
@@ -114,6 +115,9 @@ public readonly record struct PoolStatistics
 
     /// <summary>How often an allocation had to trim and try again.</summary>
     public long RetryCount { get; }
+
+    /// <summary>Buffers that were sent to other processes, and are not yet given back.</summary>
+    public long SentBuffers { get; }
 }
 
 /// <summary>A live block.</summary>

@@ -129,6 +129,8 @@ public unsafe struct cupool_pool_stats
     public ulong graph_bytes;
     /// <summary>how often an allocation found no room at first</summary>
     public ulong retry_count;
+    /// <summary>sent to other processes, and not yet given back</summary>
+    public ulong sent_buffers;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -354,9 +356,9 @@ public static unsafe class Native
     public const uint CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE = 8;
     /// <summary>by making one stream wait for the other</summary>
     public const uint CUPOOL_POOL_NO_INTERNAL_REUSE = 16;
-    /// <summary>Device memory that cupool_pool_export can share. Such a pool is direct, and the
-    /// driver ignores its trims. Only Linux has them. This flag and the next two are fixed when the
-    /// pool is made.</summary>
+    /// <summary>Device memory that other processes can open. Unless it is expandable too, such a
+    /// pool is direct, and the driver ignores its trims. Only Linux has them. This flag and the
+    /// next two are fixed when the pool is made.</summary>
     public const uint CUPOOL_POOL_SHAREABLE = 32;
     /// <summary>Device memory from cuMemAlloc in place of a driver pool, for a GPU that lacks
     /// CUPOOL_FEATURE_POOLS. It works on any other too.</summary>
@@ -416,6 +418,10 @@ public static unsafe class Native
     /// <summary>The size of a descriptor: plain bytes, to be sent by any means to a process on this
     /// machine.</summary>
     public const uint CUPOOL_DESCRIPTOR_BYTES = 128;
+    /// <summary>The descriptor can be received any number of times, for as long as the given handle
+    /// is open, and is the same each time that it is written. The call does not wait. It is for a
+    /// library that keeps the buffer and orders its streams itself, as PyTorch does.</summary>
+    public const uint CUPOOL_SEND_REUSABLE = 1;
     /// <summary>What does not fit in the workspace comes from the pool. Otherwise it runs out of
     /// memory.</summary>
     public const uint CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1;
@@ -850,6 +856,21 @@ public static unsafe class Native
     /// nothing alive. If the call fails, neither callback is run.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_on_pressure(ulong pool, cupool_pressure_options* options, ulong* @out);
+
+    /// <summary>Waits for the buffer's stream, and writes a descriptor for one receiver into
+    /// capacity bytes. The memory must be from a shareable or an expandable pool. The caller may
+    /// release the buffer at once: its block lasts until the receiver has finished with it or has
+    /// died. This process must live until the descriptor is received. It listens on a local socket,
+    /// and serves only its own user.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_send(ulong buffer, uint flags, void* descriptor, ulong capacity);
+
+    /// <summary>Opens a sent buffer on a stream of the same GPU, with no copy. After its release,
+    /// the first call to find that the GPU has finished with it gives it back to the sender. It
+    /// stays good if the sender dies. A process may receive its own descriptor, which withdraws it.
+    /// Refused during a capture.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_receive(void* descriptor, ulong bytes, ulong stream, ulong* @out);
 
     /// <summary>Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and
     /// opens a file descriptor for it, with close-on-exec set. The caller hands that to the

@@ -22,7 +22,14 @@ from ._live import LiveBlock, live_blocks
 from ._pool import Pool
 from ._scope import Scope
 from ._settings import PoolSettings, PoolStats
-from ._sharing import export_block, export_pool, import_buffer, import_pool
+from ._sharing import (
+    export_block,
+    export_pool,
+    import_buffer,
+    import_pool,
+    receive_buffer,
+    send_buffer,
+)
 from ._stream import Event, Stream
 
 __all__ = [
@@ -58,6 +65,8 @@ __all__ = [
     "live_blocks",
     "mark_used",
     "raw",
+    "receive_buffer",
+    "send_buffer",
     "set_copy_workers",
     "tag",
 ]

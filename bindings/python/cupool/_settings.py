@@ -119,6 +119,7 @@ class PoolStats:
     backup_bytes: int = 0  # the host memory that holds a paused pool's contents
     graph_bytes: int = 0  # reserved, and held for graphs; the live blocks there count too
     retry_count: int = 0  # how many allocations found no room at first
+    sent_buffers: int = 0  # sent to other processes, and not yet given back
 
 
 def stats_from_raw(stats: raw.cupool_pool_stats) -> PoolStats:

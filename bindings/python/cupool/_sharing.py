@@ -3,8 +3,9 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Callable
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, TypeVar
 
 from . import raw
 from ._blocks import block_info
@@ -15,6 +16,31 @@ from ._ffi.handle import Handle, require
 from ._interop.operands import Memory, keeps_no_view, sized_operand
 from ._interop.streams import AnyStream
 from ._pool import Pool
+from ._stream import Stream
+
+Opened = TypeVar("Opened")
+
+
+def send_buffer(buffer: Buffer) -> bytes:
+    """Waits for the buffer's stream, and returns a descriptor for one receiver.
+
+    The memory lasts until the receiver has finished with it, so the buffer may be closed at once.
+    """
+    require(buffer, Buffer, "buffer")
+    descriptor = ctypes.create_string_buffer(raw.CUPOOL_DESCRIPTOR_BYTES)
+    check(raw.cupool_buffer_send(buffer._handle, 0, descriptor, len(descriptor)), buffer)
+    return descriptor.raw
+
+
+@keeps_no_view
+def receive_buffer(descriptor: Memory, stream: Stream) -> Buffer:
+    """Opens a sent buffer, as bytes, on a stream of the same GPU."""
+    require(stream, Stream, "stream")
+    data, handle = _read(descriptor), Handle()
+    check(raw.cupool_buffer_receive(data, len(data), stream._handle, handle), stream)
+    ptr, nbytes = ctypes.c_uint64(), ctypes.c_uint64()
+    check(raw.cupool_buffer_get_range(handle, ptr, nbytes))
+    return Buffer(handle, nbytes.value, stream, "device")
 
 
 def export_pool(pool: Pool) -> tuple[bytes, int]:
@@ -58,8 +84,8 @@ def import_buffer(pool: Pool, descriptor: Memory, stream: AnyStream = None) -> B
 class _Export:
     """A pool's descriptor and file descriptor, ready to be pickled.
 
-    Each pool has one, so a pickle of many buffers sends the file descriptor only once. A process
-    that is being spawned inherits it after the pickling, so it stays open as long as this object.
+    A process that is being spawned inherits the file descriptor after the pickling, so it stays
+    open as long as this object, which the pool keeps.
     """
 
     def __init__(self, pool: Pool) -> None:
@@ -71,52 +97,42 @@ class _Export:
         return _rebuild_pool, (self.ordinal, self.descriptor, reduction.DupFd(self.file))
 
 
-# A buffer may be sent when no Pool object is left to hold its pool's _Export. Holding the latest
-# one here keeps its file descriptor open until the receiver has been spawned.
-_last_sent: list[object] = [None]
-
-
-def _export_of(pool: Pool) -> object:
-    _last_sent[0] = pool._state.export = pool._state.export or _Export(pool)
-    return pool._state.export
+def _on_its_gpu(ordinal: int, open_on: Callable[[Device], Opened]) -> Opened:
+    """Tries the sender's ordinal first. CUDA_VISIBLE_DEVICES may number the GPUs differently."""
+    for each in sorted(range(device_count()), key=lambda each: each != ordinal):
+        try:
+            return open_on(Device(each))
+        except Error as error:
+            if error.status != raw.CUPOOL_ERROR_WRONG_DEVICE:
+                raise
+    raise refusal("the sender's GPU is not visible to this process; check CUDA_VISIBLE_DEVICES")
 
 
 def _rebuild_pool(ordinal: int, descriptor: bytes, sent: Any) -> Pool:
     file = sent.detach()
     try:
-        # CUDA_VISIBLE_DEVICES may number the GPUs differently here.
-        for each in sorted(range(device_count()), key=lambda each: each != ordinal):
-            try:
-                return import_pool(Device(each), descriptor, file)
-            except Error as error:
-                if error.status != raw.CUPOOL_ERROR_WRONG_DEVICE:
-                    raise
+        return _on_its_gpu(ordinal, lambda device: import_pool(device, descriptor, file))
     finally:
         os.close(file)
-    raise refusal("the pool's GPU is not visible to this process; check CUDA_VISIBLE_DEVICES")
 
 
 def _same(pool: Pool) -> Pool:
     return pool
 
 
-def _rebuild_buffer(
-    pool: Pool, descriptor: bytes, part: slice, dtype: str, shape: tuple[int, ...]
-) -> Buffer:
-    with import_buffer(pool, descriptor) as whole, whole[part] as piece:
-        return piece.cast(dtype, shape)
+def _reduce_pool(pool: Pool) -> Any:
+    pool._state.export = pool._state.export or _Export(pool)
+    return _same, (pool._state.export,)
+
+
+def _rebuild_buffer(ordinal: int, descriptor: bytes, dtype: str, shape: tuple[int, ...]) -> Buffer:
+    with _on_its_gpu(ordinal, lambda device: receive_buffer(descriptor, device.stream)) as buffer:
+        return buffer.cast(dtype, shape)
 
 
 def _reduce_buffer(buffer: Buffer) -> Any:
-    ptr = buffer.ptr
-    pool = Pool.of(ptr) if ptr else None
-    if pool is None:
-        raise refusal("the buffer is in no pool's block; allocate it from a shareable pool")
-    export, start = _export_of(pool), block_info(ptr).ptr
-    buffer._wait()
-    part = slice(ptr - start, ptr - start + buffer.nbytes)
-    return _rebuild_buffer, (export, export_block(start), part, buffer.dtype, buffer.shape)
+    return _rebuild_buffer, (buffer.device.ordinal, send_buffer(buffer), buffer.dtype, buffer.shape)
 
 
-reduction.register(Pool, lambda pool: (_same, (_export_of(pool),)))
+reduction.register(Pool, _reduce_pool)
 reduction.register(Buffer, _reduce_buffer)

@@ -90,6 +90,7 @@ CUPOOL_ADVICE_UNSET_PREFERRED_LOCATION = 4
 CUPOOL_ADVICE_ACCESSED_BY = 5
 CUPOOL_ADVICE_UNSET_ACCESSED_BY = 6
 CUPOOL_DESCRIPTOR_BYTES = 128
+CUPOOL_SEND_REUSABLE = 1
 CUPOOL_SCOPE_OVERFLOW_TO_POOL = 1
 CUPOOL_COPY_WAIT = 1
 CUPOOL_COPY_ASYNC_HOST = 2
@@ -203,6 +204,7 @@ class cupool_pool_stats(_c.Structure):
         ("backup_bytes", _c.c_uint64),
         ("graph_bytes", _c.c_uint64),
         ("retry_count", _c.c_uint64),
+        ("sent_buffers", _c.c_uint64),
     )
 
 
@@ -982,6 +984,31 @@ cupool_pool_on_pressure = _bind(
     cupool_pool,
     _c.POINTER(cupool_pressure_options),
     _c.POINTER(cupool_hook),
+)
+
+# Waits for the buffer's stream, and writes a descriptor for one receiver into capacity bytes. The
+# memory must be from a shareable or an expandable pool. The caller may release the buffer at once:
+# its block lasts until the receiver has finished with it or has died. This process must live until
+# the descriptor is received. It listens on a local socket, and serves only its own user.
+cupool_buffer_send = _bind(
+    "cupool_buffer_send",
+    cupool_status,
+    cupool_buffer,
+    _c.c_uint32,
+    _c.c_void_p,
+    _c.c_uint64,
+)
+
+# Opens a sent buffer on a stream of the same GPU, with no copy. After its release, the first call
+# to find that the GPU has finished with it gives it back to the sender. It stays good if the sender
+# dies. A process may receive its own descriptor, which withdraws it. Refused during a capture.
+cupool_buffer_receive = _bind(
+    "cupool_buffer_receive",
+    cupool_status,
+    _c.c_void_p,
+    _c.c_uint64,
+    cupool_stream,
+    _c.POINTER(cupool_buffer),
 )
 
 # Writes the descriptor of a CUPOOL_POOL_SHAREABLE pool into capacity bytes, and opens a file

@@ -314,7 +314,13 @@ static void use_sharing(void) {
     cr_expect(imported && bytes == 100);
     EXERCISE(release, buffer);
     EXERCISE(stream_synchronize, stream);
-    EXERCISE(free, ptr, stream);
+    EXERCISE(buffer_wrap, ptr, 100, stream, CUPOOL_OWNED, AT(buffer));
+    EXERCISE(buffer_send, buffer, 0, AT(descriptor), sizeof descriptor);
+    EXERCISE(release, buffer);
+    EXERCISE(buffer_receive, AT(descriptor), sizeof descriptor, stream, AT(buffer));
+    EXERCISE(buffer_get_range, buffer, AT(imported), AT(bytes));
+    cr_expect(imported == ptr && bytes == 100);
+    EXERCISE(release, buffer);
     EXERCISE(release, pools[1]);
     EXERCISE(release, pools[0]);
 }

@@ -25,6 +25,13 @@ if (args is ["import", string file, string pool, string block])
     return;
 }
 
+if (args is ["receive", string sent])
+{
+    using DeviceBuffer<int> received = device.Stream.Receive<int>(Convert.FromHexString(sent));
+    received.CopyFrom(received.ToArray().Select(value => -value).ToArray());
+    return;
+}
+
 if (args is ["leak"])
 {
     device.Pool.Allocate("lost", 1000);

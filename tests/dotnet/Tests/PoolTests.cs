@@ -81,6 +81,19 @@ public class PoolTests
         Assert.Equal([-1, -2, -3], buffer.ToArray());
     }
 
+    [Theory, InlineData(false), InlineData(true)]
+    public void Another_process_holds_a_sent_buffer_until_it_exits(bool expandable)
+    {
+        using var rig = new Rig(options: new PoolOptions { Flags = PoolFlags.Shareable, Expandable = expandable });
+        using DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]);
+        byte[] sent = buffer.Send();
+        Assert.Equal(1, rig.Pool.GetStats().SentBuffers);
+        RunChild("receive", Convert.ToHexString(sent));
+        Assert.Equal([-1, -2, -3], buffer.ToArray());
+        Assert.True(SpinWait.SpinUntil(() => rig.Pool.GetStats().SentBuffers == 0, TimeSpan.FromMinutes(2)));
+        Assert.Contains("received already", Assert.ThrowsAny<Exception>(() => rig.A.Receive<int>(sent)).Message);
+    }
+
     [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
     public void Statistics_are_instruments_while_the_pool_is_open(int ordinal)
     {

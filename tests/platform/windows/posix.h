@@ -32,7 +32,7 @@ unsigned alarm(unsigned seconds);
 /* ---- Memory ---- */
 
 enum { PROT_NONE = 0, PROT_READ = 1, PROT_WRITE = 2 };
-enum { MAP_PRIVATE = 1, MAP_ANONYMOUS = 2, MAP_NORESERVE = 4, MAP_SHARED = 8 };
+enum { MAP_PRIVATE = 1, MAP_ANONYMOUS = 2, MAP_NORESERVE = 4, MAP_SHARED = 8, MAP_FIXED = 16 };
 enum { MADV_DONTNEED, MS_ASYNC };
 #define MAP_FAILED    NULL
 #define getpagesize() 4096
@@ -86,6 +86,7 @@ struct sigaction {
 enum { FD_CLOEXEC = 1 };
 #define fcntl(...)        posix_lacks("shared pools")
 #define memfd_create(...) posix_lacks("shared pools")
+#define pwrite(...)       ((size_t)posix_lacks("shared pools", __VA_ARGS__))
 #define pread(...)        ((size_t)posix_lacks("shared pools", __VA_ARGS__))
 
 static inline cupool_status

@@ -47,8 +47,24 @@ CUDAStream stream_with(cudaStream_t native, DeviceIndex device, bool own) {
 c10::impl::NoOpDeviceGuardImpl<c10::kCUDA> guard_of_devices;
 std::string failure;
 std::shared_ptr<caching::AllocatorState> checkpoint;
+std::vector<std::shared_ptr<void>> received;
+std::vector<void *> in_limbo; // sent and dropped, and freed only when PyTorch is asked to collect
+
+struct Collect : c10::FreeMemoryCallback {
+    bool Execute() override {
+        std::vector<void *> due = std::exchange(in_limbo, {});
+        for (void *ptr : due)
+            caching::raw_delete(ptr);
+        return !due.empty();
+    }
+};
 
 } // namespace
+
+namespace c10 {
+C10_DEFINE_REGISTRY(FreeCudaMemoryCallbacksRegistry, FreeMemoryCallback)
+REGISTER_FREE_MEMORY_CALLBACK("collect", Collect)
+} // namespace c10
 
 namespace c10::cuda {
 
@@ -166,6 +182,18 @@ uint64_t act(const std::string &verb, uint64_t a, uint64_t b, uint64_t c) {
         allocator->endAllocateToPool(active_gpu, pool);
     } else if (verb == "release_pool") {
         allocator->releasePool(active_gpu, pool);
+    } else if (verb == "share") {
+        // The handle goes to b, and its size to c.
+        caching::ShareableHandle shared = allocator->shareIpcHandle(ptr);
+        *reinterpret_cast<size_t *>(c) = shared.handle.copy(reinterpret_cast<char *>(b), 1024);
+        return shared.offset;
+    } else if (verb == "receive") {
+        received.push_back(allocator->getIpcDevPtr({static_cast<char *>(ptr), b}));
+        return reinterpret_cast<uint64_t>(received.back().get());
+    } else if (verb == "drop_received") {
+        received.clear();
+    } else if (verb == "leave_in_limbo") {
+        in_limbo.push_back(ptr);
     } else if (verb == "save") {
         checkpoint = allocator->getCheckpointState(active_gpu, pool);
     } else {

@@ -2,7 +2,6 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -181,9 +180,8 @@ def test_the_end_of_an_unused_mem_pool_leaves_the_cache():
 
 
 def test_what_is_left_out_says_so(pool):
-    tensor, foreign = empty(8), torch._C._cuda_customAllocator(1, 1)
+    foreign = torch._C._cuda_customAllocator(1, 1)
     for attempt in (
-        lambda: ForkingPickler.dumps(tensor),
         lambda: torch.cuda.memory.caching_allocator_enable(False),
         lambda: torch.cuda.MemPool(foreign),
         lambda: torch.cuda.MemPool(use_on_oom=True),

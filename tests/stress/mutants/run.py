@@ -96,6 +96,7 @@ class Copy:
         if build not in self.built:
             self.built.add(build)
             targets += ["suites", "test_ffi", "cuda_sim", "exit_child", "import_child"]
+            targets += ["send_child"]
             sanitizer = build.name.removeprefix("with-")
             options = ["-GNinja", "-DCMAKE_BUILD_TYPE=None", f"-DCUPOOL_SANITIZE={sanitizer}"]
             must("cmake", "-S", self.tree, "-B", build, *options)

@@ -1,0 +1,90 @@
+#include "feature/holds.h"
+
+#include "core/address_map.h"
+#include "core/block.h"
+#include "core/pool.h"
+#include "core/segment.h"
+#include "feature/wire.h"
+#include "provider/pages.h"
+
+static bool check_sendable(Call *call, const Segment *segment) {
+    const Pool *pool = segment->pool;
+    if (segment->origin == ORIGIN_GRAPH)
+        return FAIL(call, CAPTURE,
+                    "the buffer is a graph's memory; allocate it outside the capture");
+    if (segment->origin == ORIGIN_SPILLED)
+        return FAIL(call, NOT_SUPPORTED,
+                    "the buffer has spilled to host memory; send from a pool that does not spill");
+    return (pool && (pool->provider.shareable || pool->provider.exports_pages)) ||
+           FAIL(call, NOT_SUPPORTED,
+                "the buffer's memory cannot be sent; allocate it from a shareable pool, or from an "
+                "expandable one that is not direct, on a GPU that can export memory");
+}
+
+/* A buffer may only borrow its memory, so its block is found by the address. */
+static bool find_block(Call *call, Hold *hold) {
+    Segment *segment = hold->bytes ? segment_lock_usable(hold->ptr) : NULL;
+    if (!segment)
+        return FAIL(call, NOT_SUPPORTED,
+                    "the buffer is empty, or in none of this process's own pools; send a copy that "
+                    "is in a shareable one");
+    const Block *block = block_in(call, segment, hold->ptr);
+    bool ok = block && check_sendable(call, segment) &&
+              block_check_range(call, block, hold->ptr, hold->bytes);
+    hold->block_start = ok ? block_address(block) : 0;
+    lock_drop(&segment->stream->lock);
+    return ok;
+}
+
+/* A pause sets the flag before it reads the list, so it either sees the hold or refuses it. */
+static bool join_pool(Call *call, Hold *hold) {
+    Pool *pool = handle_peek(hold->pool_handle, KIND_POOL);
+    WITH_LOCK (&table_lock)
+        if (!pool->paused) {
+            hold->pool = pool;
+            list_append(&pool->holds, &hold->in_pool);
+            pool->hold_count++;
+        }
+    return hold->pool || pool_fail_paused(call, pool);
+}
+
+Hold *hold_take(Call *call, cupool_buffer buffer, List *ended) {
+    Hold *hold = call_alloc(call, sizeof *hold);
+    if (!hold)
+        return NULL;
+    if (relay(call, cupool_buffer_get_range(buffer, &hold->ptr, &hold->bytes)) &&
+        relay(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
+        relay(call, cupool_pointer_get_pool(hold->ptr, &hold->pool_handle)) &&
+        join_pool(call, hold))
+        return hold;
+    hold_end(hold, ended);
+    return NULL;
+}
+
+void hold_end(Hold *hold, List *ended) {
+    if (hold->pool)
+        WITH_LOCK (&table_lock)
+            list_remove(&hold->pool->holds, &hold->in_pool);
+    list_append(ended, &hold->link);
+}
+
+void holds_release(List *ended) {
+    for (Hold *hold; (hold = LIST_FIRST(Hold, ended));) {
+        list_remove(ended, &hold->link);
+        cupool_release(hold->buffer);
+        if (hold->pool)
+            hold->pool->hold_count--;
+        cupool_release(hold->pool_handle);
+        os_record_free(hold);
+    }
+}
+
+void holds_keep_pages(Pool *pool) {
+    lock_take(&table_lock);
+    pages_keep_none(&pool->provider);
+    for (Link *link = pool->holds.first; link; link = link->next) {
+        const Hold *hold = CONTAINER_OF(Hold, in_pool, link);
+        pages_keep(&pool->provider, hold->ptr, hold->bytes);
+    }
+    lock_drop(&table_lock);
+}

@@ -1,0 +1,38 @@
+/* The receiver's connections to senders; see feature/wire.h. */
+#pragma once
+
+#include "base/lock.h"
+#include "feature/wire.h"
+
+/* A sender. The connection closes with the last claim on it. */
+typedef struct Peer {
+    Link link;
+    uint64_t name;
+    int socket;
+    OsMutex talking; /* held from a claim's first request until its last reply */
+
+    /* Under table_lock. */
+    uint64_t users, last_id;
+    List windows;
+    List undelivered; /* dropped claims that the socket had no room to tell of */
+} Peer;
+
+/* The receiver's record of one hold. */
+typedef struct Claim {
+    Link link;
+    Peer *peer;
+    uint64_t id;
+    struct Window *window;
+} Claim;
+
+/* Connects to a sender if need be, and names a new hold. It asks for nothing yet. */
+Claim *claim_open(Call *call, uint64_t name);
+
+/* With the peer's mutex: makes a request, and waits for its reply or fails the call. The caller
+ * closes the file either way. */
+bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file);
+
+/* Gives a Claim's hold back, if it has one, and frees it. It never waits. */
+void claim_drop(void *claim);
+
+void peers_after_fork(void);

@@ -1,0 +1,280 @@
+#include "feature/sender.h"
+
+#include "base/process.h"
+#include "core/device.h"
+#include "feature/holds.h"
+#include "feature/wire.h"
+#include "os/socket.h"
+#include "provider/pages.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A socket holds fewer requests than this, so only a peer that never stops asking can reach it. */
+#define MAX_SERVED_AT_ONCE 4096
+/* After an accept has failed, as for want of descriptors, the thread rests for this long. */
+#define REST_MS 10
+
+typedef struct Connection {
+    Link link; /* under table_lock, so that a fork finds every socket */
+    int socket;
+    List holds;
+} Connection;
+
+/* It guards all below, and is never held while a handle is released. */
+static OsMutex serving;
+static _Atomic uint64_t socket_name; /* 0 until the thread has started */
+static int listener = OS_NO_FILE, watcher = OS_NO_FILE;
+static List connections, unreceived;
+static bool stopped;
+
+/* ---- Requests ---- */
+
+static Hold *take_over(Call *call, cupool_buffer handle) {
+    LIST_FOR_EACH (Hold, hold, &unreceived)
+        if (hold->buffer == handle) {
+            list_remove(&unreceived, &hold->link);
+            return hold;
+        }
+    return FAIL_NULL(call, BAD_DESCRIPTOR,
+                     "this descriptor has been received already; send the buffer once for each "
+                     "receiver");
+}
+
+static Hold *take(Call *call, uint64_t verb, cupool_buffer handle, List *ended) {
+    if (verb == ASK_TAKE_OVER)
+        return take_over(call, handle);
+    Hold *hold = hold_take(call, handle, ended);
+    if (call->status == CUPOOL_ERROR_STALE_HANDLE)
+        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+                  "the sender has released the buffer; have it keep that until it is received");
+    return hold;
+}
+
+/* Describes the memory of a hold, and returns the file that goes with that. */
+static int describe(Call *call, const Hold *hold, Reply *reply) {
+    uint64_t file = 0;
+    reply->ptr = hold->ptr;
+    reply->bytes = hold->bytes;
+    if (hold->pool->provider.exports_pages) {
+        reply->start = hold->ptr;
+        reply->end = hold->ptr + hold->bytes;
+        reply->serial = pages_widen(&hold->pool->provider, &reply->start, &reply->end);
+        return OS_NO_FILE;
+    }
+    reply->start = hold->block_start;
+    if (!relay(call,
+               cupool_pool_export(hold->pool_handle, &reply->pool, sizeof reply->pool, &file)))
+        return OS_NO_FILE;
+    relay(call, cupool_pointer_export(reply->start, &reply->block, sizeof reply->block));
+    return (int)file;
+}
+
+/* A receiver asks for pages only just after it has taken the hold, so that is its last. */
+static int export_page(Call *call, const Connection *connection, Request request, Reply *reply) {
+    const Hold *hold = LIST_LAST(Hold, &connection->holds);
+    int file = OS_NO_FILE;
+    reply->start = request.value;
+    reply->end = request.value + 1;
+    if (!hold || hold->id != request.id || !hold->pool->provider.exports_pages ||
+        request.value >= hold->ptr + hold->bytes ||
+        !pages_widen(&hold->pool->provider, &reply->start, &reply->end) || reply->end <= hold->ptr)
+        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+                  "the buffer has no such page; keep its memory allocated until it is received");
+    else
+        driver_ok(call, DEVICE_CALL(hold->pool->device, pages_export(reply->start, &file)),
+                  "export the memory");
+    return file;
+}
+
+static void drop(Connection *connection, uint64_t id, List *ended) {
+    LIST_FOR_EACH (Hold, hold, &connection->holds)
+        if (hold->id == id) {
+            list_remove(&connection->holds, &hold->link);
+            hold_end(hold, ended);
+            return;
+        }
+}
+
+static void answer(Connection *connection, Request request, List *ended) {
+    Call state;
+    Call *call = call_begin(&state, "the sender");
+    Reply reply = {.id = request.id};
+    int file = OS_NO_FILE;
+    Hold *hold = NULL;
+    if (request.verb == ASK_PAGE)
+        file = export_page(call, connection, request, &reply);
+    else if (request.verb == ASK_TAKE_OVER || request.verb == ASK_TAKE_ANOTHER)
+        hold = take(call, request.verb, request.value, ended);
+    else
+        call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
+                  "the request is damaged; use the same cupool in both processes");
+    if (hold) {
+        hold->id = request.id;
+        list_append(&connection->holds, &hold->link);
+        file = describe(call, hold, &reply);
+    }
+    reply.status = call->status;
+    if (call->status)
+        memcpy(reply.message, call->message, strnlen(call->message, sizeof reply.message - 1));
+    /* A receiver that leaves its replies unread loses this one. Its holds stay, since it may still
+     * be using their memory. */
+    os_socket_send(connection->socket, &reply, sizeof reply, file, 0);
+    os_file_close(&file);
+}
+
+/* ---- Connections ---- */
+
+static void disconnect(Connection *connection, List *ended) {
+    for (Hold *hold; (hold = LIST_FIRST(Hold, &connection->holds));)
+        drop(connection, hold->id, ended);
+    os_watcher_remove(watcher, connection->socket);
+    WITH_LOCK (&table_lock) {
+        list_remove(&connections, &connection->link);
+        os_file_close(&connection->socket);
+    }
+    free(connection);
+}
+
+static bool accept_one(List *ended) {
+    Connection *connection = calloc(1, sizeof *connection);
+    if (!connection)
+        return false;
+    WITH_LOCK (&table_lock) {
+        connection->socket = os_socket_accept(listener);
+        list_append(&connections, &connection->link);
+    }
+    if (connection->socket != OS_NO_FILE && os_watcher_add(watcher, connection->socket, connection))
+        return true;
+    disconnect(connection, ended);
+    return false;
+}
+
+static void serve_one(Connection *connection, List *ended) {
+    Request request = {0};
+    OsPacket got = os_socket_receive(connection->socket, &request, sizeof request, NULL, 0);
+    if (got == OS_PACKET_CLOSED)
+        disconnect(connection, ended);
+    else if (got == OS_PACKET_DONE && request.verb == ASK_DROP)
+        drop(connection, request.id, ended);
+    else if (got != OS_PACKET_LATE)
+        answer(connection, got == OS_PACKET_DONE ? request : (Request){0}, ended);
+}
+
+/* Serves the sockets that are ready, and waits for none. Returns false if an accept failed. */
+static bool serve(void) {
+    List ended = {0};
+    bool can_accept = true;
+    void *ready;
+    mutex_take(&serving);
+    for (unsigned i = 0; i < MAX_SERVED_AT_ONCE && !stopped && os_watcher_next(watcher, &ready);
+         i++)
+        if (ready)
+            serve_one(ready, &ended);
+        else if (can_accept)
+            can_accept = accept_one(&ended);
+    os_mutex_drop(&serving);
+    holds_release(&ended);
+    return can_accept;
+}
+
+void sender_catch_up(void) {
+    if (socket_name && process_is_running())
+        serve();
+}
+
+static void *work(void *unused) {
+    _Atomic uint32_t never = 0;
+    while (process_is_running()) {
+        os_watcher_wait(watcher);
+        if (!serve())
+            os_sleep_on(&never, 0, REST_MS);
+    }
+    return unused;
+}
+
+/* The driver shuts down in an exit handler that runs after this one. */
+static void stop_at_exit(void) {
+    if (process_state == PROCESS_FORKED)
+        return;
+    mutex_take(&serving);
+    stopped = true;
+    os_mutex_drop(&serving);
+}
+
+static bool start(Call *call) {
+    uint64_t name = (os_now_ns() ^ os_process_id() << 42) | 1;
+    WITH_LOCK (&table_lock) {
+        watcher = os_watcher_create();
+        listener = os_socket_listen(name);
+    }
+    if (watcher != OS_NO_FILE && listener != OS_NO_FILE &&
+        os_watcher_add(watcher, listener, NULL) && os_thread_start(work, NULL)) {
+        (void)atexit(stop_at_exit);
+        socket_name = name;
+        return true;
+    }
+    WITH_LOCK (&table_lock) {
+        os_file_close(&listener);
+        os_file_close(&watcher);
+    }
+    return FAIL(call, OUT_OF_RESOURCES,
+                "could not listen for receivers (%s); check this process's limits on open files "
+                "and threads",
+                strerror(errno));
+}
+
+void sender_after_fork(void) {
+    os_file_close(&listener);
+    os_file_close(&watcher);
+    LIST_FOR_EACH (Connection, connection, &connections)
+        os_file_close(&connection->socket);
+}
+
+/* ---- Sending ---- */
+
+/* Streams do not order two processes. An empty copy waits, and does none of a sync's other work. */
+static bool wait_for_contents(Call *call, cupool_buffer buffer) {
+    cupool_stream stream = 0;
+    bool ok = relay(call, cupool_buffer_get_stream(buffer, &stream)) &&
+              relay(call, cupool_copy(0, 0, 0, stream, CUPOOL_COPY_WAIT));
+    cupool_release(stream);
+    return ok;
+}
+
+void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out) {
+    List ended = {0};
+    Hold *hold = hold_take(call, buffer, &ended);
+    if (hold && (reusable || wait_for_contents(call, buffer))) {
+        mutex_take(&serving);
+        if (socket_name || start(call))
+            descriptor_write((Descriptor){.token = socket_name,
+                                          .serial = reusable ? buffer : hold->buffer,
+                                          .bytes = hold->bytes,
+                                          .gpu = hold->pool->device->uuid,
+                                          .data = {{reusable ? ASK_TAKE_ANOTHER : ASK_TAKE_OVER}}},
+                             DESCRIBES_BUFFER, out);
+        if (!call->status && !reusable)
+            list_append(&unreceived, &hold->link);
+        os_mutex_drop(&serving);
+    }
+    if (hold && (call->status || reusable))
+        hold_end(hold, &ended);
+    holds_release(&ended);
+}
+
+bool sender_take_back(Call *call, const Descriptor *descriptor, cupool_buffer *out) {
+    if (!socket_name || descriptor->token != socket_name)
+        return false;
+    List ended = {0};
+    mutex_take(&serving);
+    Hold *hold = take(call, descriptor_verb(descriptor), descriptor->serial, &ended);
+    os_mutex_drop(&serving);
+    if (hold) {
+        *out = hold->buffer;
+        hold->buffer = 0;
+        hold_end(hold, &ended);
+    }
+    holds_release(&ended);
+    return true;
+}

@@ -1,0 +1,17 @@
+/* The sender's side of feature/wire.h. Its socket and its thread start with the first buffer that
+ * is sent, and last as long as the process. */
+#pragma once
+
+#include "feature/descriptor.h"
+
+void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out);
+
+/* If this process wrote the descriptor, gives the buffer itself or fails the call, and returns
+ * true. */
+bool sender_take_back(Call *call, const Descriptor *descriptor, cupool_buffer *out);
+
+/* Serves what receivers have asked so far, so that a hold which was dropped before now has ended.
+ */
+void sender_catch_up(void);
+
+void sender_after_fork(void);

@@ -1,0 +1,150 @@
+/* Local sockets, on Linux. */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+#include "os/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+void os_file_close(int *file) {
+    int cause = errno;
+    if (*file != OS_NO_FILE)
+        close(*file);
+    *file = OS_NO_FILE;
+    errno = cause;
+}
+
+/* A path that starts with a zero is in the abstract namespace, and so goes with its socket. */
+static socklen_t address_of(uint64_t name, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    int length =
+        snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "cupool-%016" PRIx64, name);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+static int if_of_same_user(int connection) {
+    struct ucred peer;
+    socklen_t bytes = sizeof peer;
+    if (connection != OS_NO_FILE &&
+        (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) || peer.uid != geteuid())) {
+        os_file_close(&connection);
+        errno = EACCES;
+    }
+    return connection;
+}
+
+int os_socket_listen(uint64_t name) {
+    struct sockaddr_un address;
+    socklen_t bytes = address_of(name, &address);
+    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+    if (listener != OS_NO_FILE &&
+        (bind(listener, (struct sockaddr *)&address, bytes) || listen(listener, SOMAXCONN)))
+        os_file_close(&listener);
+    return listener;
+}
+
+int os_socket_accept(int listener) {
+    return if_of_same_user(accept4(listener, NULL, NULL, SOCKET_FLAGS));
+}
+
+int os_socket_connect(uint64_t name) {
+    struct sockaddr_un address;
+    socklen_t bytes = address_of(name, &address);
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+    if (connection != OS_NO_FILE && connect(connection, (struct sockaddr *)&address, bytes))
+        os_file_close(&connection);
+    return if_of_same_user(connection);
+}
+
+/* ---- Packets ---- */
+
+typedef union RoomForFile {
+    struct cmsghdr header;
+    char bytes[CMSG_LEN(sizeof(int))];
+} RoomForFile;
+
+/* Returns false if the time ran out. */
+static bool wait_for(int file, short events, int wait_ms) {
+    return poll(&(struct pollfd){.fd = file, .events = events}, 1, wait_ms) != 0;
+}
+
+static bool peer_has_gone(void) {
+    return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;
+}
+
+OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, int wait_ms) {
+    RoomForFile room = {.bytes = {0}};
+    struct iovec data = {(void *)(uintptr_t)packet, bytes};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+    if (file != OS_NO_FILE) {
+        room.header = (struct cmsghdr){
+            .cmsg_len = sizeof room.bytes, .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(room.bytes + CMSG_LEN(0), &file, sizeof file);
+        message.msg_control = &room;
+        message.msg_controllen = sizeof room.bytes;
+    }
+    while (sendmsg(socket, &message, MSG_NOSIGNAL) < 0) {
+        if (peer_has_gone())
+            return OS_PACKET_CLOSED;
+        if (errno != EAGAIN || !wait_for(socket, POLLOUT, wait_ms))
+            return OS_PACKET_LATE;
+    }
+    return OS_PACKET_DONE;
+}
+
+/* The kernel closes any files for which there is no room. */
+OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, int wait_ms) {
+    RoomForFile room = {.bytes = {0}};
+    struct iovec data = {packet, bytes};
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = &room,
+                             .msg_controllen = file ? sizeof room.bytes : 0};
+    ssize_t got;
+    if (file)
+        *file = OS_NO_FILE;
+    while ((got = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_TRUNC)) < 0) {
+        if (peer_has_gone())
+            return OS_PACKET_CLOSED;
+        if (errno != EAGAIN || !wait_for(socket, POLLIN, wait_ms))
+            return OS_PACKET_LATE;
+    }
+    if (file && room.header.cmsg_len == sizeof room.bytes && room.header.cmsg_type == SCM_RIGHTS)
+        memcpy(file, room.bytes + CMSG_LEN(0), sizeof *file);
+    return (size_t)got == bytes ? OS_PACKET_DONE : got ? OS_PACKET_DAMAGED : OS_PACKET_CLOSED;
+}
+
+/* ---- Watchers ---- */
+
+int os_watcher_create(void) {
+    return epoll_create1(EPOLL_CLOEXEC);
+}
+
+bool os_watcher_add(int watcher, int socket, void *tag) {
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = tag};
+    return epoll_ctl(watcher, EPOLL_CTL_ADD, socket, &event) == 0;
+}
+
+void os_watcher_remove(int watcher, int socket) {
+    epoll_ctl(watcher, EPOLL_CTL_DEL, socket, NULL);
+}
+
+void os_watcher_wait(int watcher) {
+    wait_for(watcher, POLLIN, OS_FOREVER);
+}
+
+bool os_watcher_next(int watcher, void **tag) {
+    struct epoll_event event = {0};
+    bool is_ready = epoll_wait(watcher, &event, 1, 0) == 1;
+    *tag = event.data.ptr;
+    return is_ready;
+}

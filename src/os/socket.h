@@ -1,0 +1,41 @@
+/* Local sockets that carry packets and file descriptors between processes of one user. Only Linux
+ * has them. A socket has a number for its name, and no file. None of them survives an exec.
+ *
+ * A function that returns a descriptor returns OS_NO_FILE on failure, and errno then says why. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OS_NO_FILE (-1)
+#define OS_FOREVER (-1)
+
+typedef enum {
+    OS_PACKET_DONE,
+    OS_PACKET_LATE,    /* the time ran out */
+    OS_PACKET_DAMAGED, /* one came, but of another size */
+    OS_PACKET_CLOSED,  /* the other side has gone */
+} OsPacket;
+
+/* These never wait. A connection with another user's process is refused at both ends. */
+int os_socket_listen(uint64_t name);
+int os_socket_accept(int listener);
+int os_socket_connect(uint64_t name);
+
+/* A packet may carry one file. The sender's stays open, and the receiver gets its own or
+ * OS_NO_FILE. With a null file, the receiver takes none. */
+OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, int wait_ms);
+OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, int wait_ms);
+
+/* Closes a descriptor, if it is open, and sets it to OS_NO_FILE. */
+void os_file_close(int *file);
+
+/* A watcher tells which of its sockets have something to read. Each has a tag. */
+int os_watcher_create(void);
+bool os_watcher_add(int watcher, int socket, void *tag);
+void os_watcher_remove(int watcher, int socket);
+/* Waits until one is ready. */
+void os_watcher_wait(int watcher);
+/* Gives the tag of a ready socket, if there is one. The ready ones take turns. */
+bool os_watcher_next(int watcher, void **tag);

@@ -1,0 +1,346 @@
+"""Buffers that are sent to another process, which holds them."""
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import random
+import signal
+import socket
+import struct
+import time
+from pathlib import Path
+
+import pytest
+
+import cupool
+from cupool import raw
+
+MIB = 1 << 20
+KINDS = {"driver": {"shareable": True}, "expandable": {"shareable": True, "expandable": True}}
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def serve(pipe):
+    """Runs each function that comes down the pipe on a dict that lasts, and answers."""
+    state = {"gpu": cupool.Device(0)}
+    while True:
+        try:
+            function, arguments = pipe.recv()
+            pipe.send(function(state, *arguments))
+        except EOFError:
+            return
+        except cupool.Error as error:
+            pipe.send(error)
+        function = arguments = None
+
+
+class Other:
+    def __init__(self):
+        self.pipe, theirs = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=serve, args=(theirs,), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def __call__(self, function, *arguments):
+        self.pipe.send((function, arguments))
+        if isinstance(answer := self.pipe.recv(), Exception):
+            raise answer
+        return answer
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+
+@pytest.fixture
+def other(gpu):
+    made = Other()
+    yield made
+    made.kill()
+
+
+@pytest.fixture(params=KINDS)
+def options(request):
+    return KINDS[request.param]
+
+
+def keep(state, *buffers):
+    state.setdefault("kept", []).extend(buffers)
+
+
+def receive(state, *descriptors):
+    keep(state, *(cupool.receive_buffer(each, state["gpu"].stream) for each in descriptors))
+
+
+def read(state):
+    return [sorted(set(each.tobytes())) for each in state["kept"]]
+
+
+def write(state, value):
+    for each in state["kept"]:
+        each.fill(value)
+
+
+def drop(state):
+    del state["kept"]
+    state["gpu"].stream.synchronize()
+
+
+def make(state, options, count, nbytes):
+    pool = state["pool"] = cupool.Pool(state["gpu"], **options)
+    return [cupool.send_buffer(filled(pool, 5, nbytes)) for _ in range(count)]
+
+
+def sent_count(state):
+    return state["pool"].stats().sent_buffers
+
+
+def open_sockets(state=None):
+    links = []
+    for each in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            links.append(os.readlink(each))
+    return sum(each.startswith("socket:") for each in links)
+
+
+def filled(pool, value, nbytes):
+    buffer = pool.buffer(nbytes)
+    buffer.fill(value, wait=False)
+    return buffer
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def wait_for_holds(pool, count):
+    wait_until(lambda: pool.stats().sent_buffers == count)
+
+
+def test_the_sender_may_drop_what_it_has_sent(gpu, other, options):
+    pool, sizes = cupool.Pool(gpu, **options), [1, 700, 700, MIB, 5 * MIB + 3, 21 * MIB]
+    sockets = other(open_sockets)
+    for _ in range(3):
+        sent = [cupool.send_buffer(filled(pool, i, size)) for i, size in enumerate(sizes)]
+        pool.trim()
+        other(receive, *sent)
+        for size in sizes:
+            filled(pool, 255, size)
+        assert other(read) == [[i] for i in range(len(sizes))]
+        assert pool.stats().sent_buffers == pool.stats().live_blocks == len(sizes)
+        other(drop)
+        wait_for_holds(pool, 0)
+        assert pool.stats().live_blocks == 0
+    assert other(open_sockets) == sockets
+    pool.trim()
+    assert pool.stats().reserved_bytes == 0 or not pool.settings.expandable
+
+
+def test_both_sides_see_the_same_bytes_however_often_they_are_sent(gpu, other, options):
+    pool = cupool.Pool(gpu, **options)
+    whole = filled(pool, 1, 9 * MIB)
+    other(keep, whole[3:5], whole[3:5], whole[5 * MIB : 7 * MIB + 1])
+    other(write, 2)
+    data = whole.tobytes()
+    assert (data.count(2), data[2:6]) == (2 * MIB + 3, bytes([1, 2, 2, 1]))
+    whole.fill(3)
+    assert other(read) == [[3]] * 3
+    other(drop)
+    wait_for_holds(pool, 0)
+
+
+def drop_under_work(state):
+    """The copy is still to come when the buffer goes."""
+    (buffer,), stream = state.pop("kept"), cupool.Stream(state["gpu"])
+    state["copy"] = state["gpu"].pool.buffer(buffer.nbytes, stream)
+    state["copy"].copy_from(buffer, stream, wait=False)
+
+
+def finish_work(state):
+    state["copy"].stream.synchronize()
+    state["gpu"].pool.trim()
+    return sorted(set(state["copy"].tobytes()))
+
+
+def test_a_hold_lasts_until_the_receivers_gpu_has_finished(gpu, other, options):
+    pool = cupool.Pool(gpu, **options)
+    other(keep, filled(pool, 4, 3 * MIB))
+    other(drop_under_work)
+    pool.trim()
+    filled(pool, 255, 3 * MIB).stream.synchronize()
+    assert other(finish_work) == [4]
+    wait_for_holds(pool, 0)
+
+
+def fork_and_linger(state):
+    if (child := os.fork()) == 0:
+        time.sleep(300)
+        os._exit(0)
+    return child
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_killed_receiver_strands_nothing_though_its_child_lives(gpu, other, options):
+    pool = cupool.Pool(gpu, **options)
+    other(keep, filled(pool, 1, MIB), filled(pool, 2, 3 * MIB))
+    child = other(fork_and_linger)
+    try:
+        wait_for_holds(pool, 2)
+        other.kill()
+        wait_for_holds(pool, 0)
+        assert pool.stats().live_blocks == 0
+    finally:
+        os.kill(child, signal.SIGKILL)
+
+
+def test_a_receiver_outlives_its_sender(gpu, other, options):
+    first, second = other(make, options, 2, 3 * MIB)
+    buffer = cupool.receive_buffer(first, gpu.stream)
+    other.kill()
+    assert set(buffer.tobytes()) == {5}
+    for _ in range(2):
+        with pytest.raises(cupool.ArgumentError, match="sender has exited"):
+            cupool.receive_buffer(second, gpu.stream)
+        buffer.close()
+        gpu.stream.synchronize()
+
+
+def test_a_stopped_sender_holds_up_no_release(gpu, other):
+    """There are more releases than its socket has room for."""
+    sent = other(make, KINDS["expandable"], 1500, 512)
+    last, *buffers = (cupool.receive_buffer(each, gpu.stream) for each in sent)
+    os.kill(other.process.pid, signal.SIGSTOP)
+    del buffers
+    gpu.stream.synchronize()
+    os.kill(other.process.pid, signal.SIGCONT)
+    wait_until(lambda: other(sent_count) == 1)
+    assert set(last.tobytes()) == {5}
+    last.close()
+    gpu.stream.synchronize()
+
+
+def test_a_damaged_or_replayed_descriptor_is_refused(gpu, other, options):
+    pool = cupool.Pool(gpu, **options)
+    sent = cupool.send_buffer(filled(pool, 6, 100))
+    for bad, words in ((sent[:-1], "cut short"), (sent[:20] + b"\xff" + sent[21:], "damaged")):
+        with pytest.raises(cupool.ArgumentError, match=words):
+            other(receive, bad)
+    other(receive, sent)
+    with pytest.raises(cupool.ArgumentError, match="received already"):
+        other(receive, sent)
+    with pytest.raises(cupool.ArgumentError, match="received already"):
+        cupool.receive_buffer(sent, gpu.stream)
+    assert other(read) == [[6]]
+    other(drop)
+    wait_for_holds(pool, 0)
+
+
+def test_a_sender_withdraws_a_descriptor_by_receiving_it(gpu, options):
+    pool = cupool.Pool(gpu, **options)
+    sent = cupool.send_buffer(pool.upload(b"mine"))
+    assert cupool.receive_buffer(sent, gpu.stream).tobytes() == b"mine"
+    assert pool.stats().sent_buffers == pool.stats().live_blocks == 0
+
+
+def test_what_cannot_be_sent_says_why(gpu):
+    pool = cupool.Pool(gpu, expandable=True)
+    for buffer, words in (
+        (cupool.Pool(gpu).buffer(8), "allocate it from a shareable pool"),
+        (gpu.pinned_pool.buffer(8), "allocate it from a shareable pool"),
+        (pool.buffer(0), "empty"),
+    ):
+        with pytest.raises(cupool.Error, match=words):
+            cupool.send_buffer(buffer)
+    with pytest.raises(cupool.Error, match=r"expandable.*cupool_buffer_send"):
+        cupool.export_pool(pool)
+
+
+def connect_to_sender_of(descriptor):
+    made = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    made.connect(f"\0cupool-{struct.unpack_from('Q', descriptor, 8)[0]:016x}")
+    return made
+
+
+def test_a_peer_that_talks_nonsense_and_never_reads_holds_up_nobody(gpu, other, options):
+    pool, draw = cupool.Pool(gpu, **options), random.Random(1)
+    buffer = filled(pool, 8, 3 * MIB)
+    sent = cupool.send_buffer(buffer)
+    values = [0, 1, 2**64 - 1, buffer.handle, pool.handle, buffer.ptr, buffer.ptr + 4 * MIB]
+    with connect_to_sender_of(sent) as peer, connect_to_sender_of(sent):
+        for _ in range(600):
+            request = struct.pack("3Q", draw.randrange(6), draw.randrange(3), draw.choice(values))
+            peer.send(request if draw.randrange(4) else draw.randbytes(draw.randrange(1, 60)))
+        other(receive, sent)
+        assert other(read) == [[8]]
+    wait_for_holds(pool, 1)
+    other(drop)
+    wait_for_holds(pool, 0)
+
+
+def answer_as_another_user(state, descriptor):
+    os.seteuid(65534)
+    with connect_to_sender_of(descriptor) as peer, contextlib.suppress(ConnectionError):
+        peer.send(struct.pack("2Q", 1, 1) + descriptor[16:24])
+        return peer.recv(1000)
+    return b""
+
+
+def test_another_users_process_gets_nothing(gpu, other):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    pool = cupool.Pool(gpu, expandable=True)
+    sent = cupool.send_buffer(pool.upload(b"mine"))
+    assert other(answer_as_another_user, sent) == b""
+    with pytest.raises(cupool.ArgumentError, match="another user's"):
+        other(receive, sent)
+    assert cupool.receive_buffer(sent, gpu.stream).tobytes() == b"mine"
+
+
+# ---- Pausing ----
+
+
+def test_a_pause_leaves_held_pages_on_the_device_and_moves_the_rest(gpu, other):
+    pool = cupool.Pool(gpu, expandable=True)
+    before, held, after = (filled(pool, value, 64 * MIB) for value in (1, 2, 3))
+    sent = cupool.send_buffer(held)
+    pool.pause()
+    stats = pool.stats()
+    assert stats.sent_buffers == 1 and 64 * MIB <= stats.reserved_bytes <= 128 * MIB
+    assert stats.reserved_bytes + stats.backup_bytes == 192 * MIB
+    other(receive, sent)
+    assert other(read) == [[2]]
+    other(write, 9)
+    with pytest.raises(cupool.PausedError):
+        cupool.send_buffer(before)
+    pool.resume()
+    assert [set(each.tobytes()) for each in (before, held, after)] == [{1}, {9}, {3}]
+    other(drop)
+    pool.pause()
+    assert pool.stats().reserved_bytes == 0
+    pool.resume()
+    other(keep, held)
+    assert other(read) == [[9]]
+    other(drop)
+    wait_for_holds(pool, 0)
+
+
+def test_a_reusable_descriptor_is_good_while_its_buffer_is_open_and_running(gpu, other):
+    pool, sent = cupool.Pool(gpu, expandable=True), ctypes.create_string_buffer(128)
+    buffer = filled(pool, 1, MIB)
+    assert raw.cupool_buffer_send(buffer.handle, raw.CUPOOL_SEND_REUSABLE, sent, 128) == 0
+    pool.pause()
+    assert pool.stats().reserved_bytes == 0
+    with pytest.raises(cupool.PausedError, match=r"the sender says.*paused"):
+        other(receive, sent.raw)
+    pool.resume()
+    other(receive, sent.raw, sent.raw)
+    buffer.close()
+    with pytest.raises(cupool.ArgumentError, match="sender has released"):
+        other(receive, sent.raw)
+    assert other(read) == [[1], [1]]
+    other(drop)
+    wait_for_holds(pool, 0)

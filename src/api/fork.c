@@ -1,11 +1,11 @@
 #include "api/fork.h"
 
+#include "api/peers.h"
+#include "api/sender.h"
 #include "base/process.h"
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"
-#include "feature/peers.h"
-#include "feature/sender.h"
 
 static void for_each_lock(void (*action)(Lock *)) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)

@@ -4,8 +4,8 @@
 #include "alloc/shortage.h"
 #include "api/abi.h"
 #include "api/device_open.h"
+#include "api/sender.h"
 #include "feature/pause.h"
-#include "feature/sender.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 #include "feature/share.h"
 #include "alloc/shortage.h"
 #include "api/abi.h"
-#include "feature/receiver.h"
-#include "feature/sender.h"
+#include "api/receiver.h"
+#include "api/sender.h"
 
 cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *descriptor,
                                  uint64_t capacity) {

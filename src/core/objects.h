@@ -286,6 +286,12 @@ typedef struct Label {
     const char *tag, *source;
 } Label;
 
+/* Part of a pool's block that another process holds; see api/holds.h. */
+typedef struct HeldRange {
+    Link link; /* in the pool, under table_lock */
+    uint64_t ptr, bytes;
+} HeldRange;
+
 struct Pool {
     /* Fixed. */
     Device *device;
@@ -345,7 +351,7 @@ struct Pool {
     atomic_bool has_unfreed;
     List donors; /* every arena that has a hole for other streams, and perhaps some others */
     _Atomic uint32_t donor_count;
-    List holds;                  /* by other processes; see feature/holds.h */
+    List held_ranges;
     _Atomic uint64_t hold_count; /* it drops only once a hold has released its buffer */
     uint64_t lessee_thread;      /* the last to lease for a large block, or 0 */
 

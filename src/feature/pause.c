@@ -10,7 +10,6 @@
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
 #include "core/stream.h"
-#include "feature/holds.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 #include "provider/pages.h"
@@ -147,12 +146,22 @@ static bool wait_for_work(Call *call, const Pool *pool) {
     return driver_ok(call, failure, "wait for the pool's work");
 }
 
+/* Unmapping a page that another process has mapped would free nothing, and the two would no longer
+ * share it after the resume. */
+static void keep_held_pages(Pool *pool) {
+    lock_take(&table_lock);
+    pages_keep_none(&pool->provider);
+    LIST_FOR_EACH (HeldRange, held, &pool->held_ranges)
+        pages_keep(&pool->provider, held->ptr, held->bytes);
+    lock_drop(&table_lock);
+}
+
 /* The pages are frozen. If the driver will not unmap one, the pool stays paused, and the next pause
  * tries again. */
 static void move_off_device(Call *call, Pool *pool, bool keep) {
     if (!atomic_exchange(&pool->paused, true)) {
         gate_wait(pool->device->info.ordinal);
-        holds_keep_pages(pool);
+        keep_held_pages(pool);
         if (!wait_for_work(call, pool) || (keep && !copy_pages(call, pool, true))) {
             pages_drop_backup(&pool->provider);
             pool->paused = false;

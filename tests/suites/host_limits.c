@@ -1,5 +1,7 @@
 /* Pausing under a limit on host memory. The tests stand in for the kernel's files on cgroups. */
 #ifndef _WIN32
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 #include "rig.h"
 
 #include <dlfcn.h>

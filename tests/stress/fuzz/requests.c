@@ -1,7 +1,7 @@
 /* Makes requests of a sender, as a confused receiver might. An input is a list of packets. Each
  * must get the reply that a model expects, and closing the connection must end every hold. */
+#include "api/wire.h"
 #include "cupool.h"
-#include "feature/wire.h"
 #include "fuzz.h"
 #include "native.h"
 #include "os/socket.h"

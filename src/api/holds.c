@@ -1,11 +1,10 @@
-#include "feature/holds.h"
+#include "api/holds.h"
 
+#include "api/wire.h"
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/pool.h"
 #include "core/segment.h"
-#include "feature/wire.h"
-#include "provider/pages.h"
 
 static bool check_sendable(Call *call, const Segment *segment) {
     const Pool *pool = segment->pool;
@@ -23,14 +22,14 @@ static bool check_sendable(Call *call, const Segment *segment) {
 
 /* A buffer may only borrow its memory, so its block is found by the address. */
 static bool find_block(Call *call, Hold *hold) {
-    Segment *segment = hold->bytes ? segment_lock_usable(hold->ptr) : NULL;
+    Segment *segment = hold->range.bytes ? segment_lock_usable(hold->range.ptr) : NULL;
     if (!segment)
         return FAIL(call, NOT_SUPPORTED,
                     "the buffer is empty, or in none of this process's own pools; send a copy that "
                     "is in a shareable one");
-    const Block *block = block_in(call, segment, hold->ptr);
+    const Block *block = block_in(call, segment, hold->range.ptr);
     bool ok = block && check_sendable(call, segment) &&
-              block_check_range(call, block, hold->ptr, hold->bytes);
+              block_check_range(call, block, hold->range.ptr, hold->range.bytes);
     hold->block_start = ok ? block_address(block) : 0;
     lock_drop(&segment->stream->lock);
     return ok;
@@ -42,7 +41,7 @@ static bool join_pool(Call *call, Hold *hold) {
     WITH_LOCK (&table_lock)
         if (!pool->paused) {
             hold->pool = pool;
-            list_append(&pool->holds, &hold->in_pool);
+            list_append(&pool->held_ranges, &hold->range.link);
             pool->hold_count++;
         }
     return hold->pool || pool_fail_paused(call, pool);
@@ -52,9 +51,9 @@ Hold *hold_take(Call *call, cupool_buffer buffer, List *ended) {
     Hold *hold = call_alloc(call, sizeof *hold);
     if (!hold)
         return NULL;
-    if (relay(call, cupool_buffer_get_range(buffer, &hold->ptr, &hold->bytes)) &&
+    if (relay(call, cupool_buffer_get_range(buffer, &hold->range.ptr, &hold->range.bytes)) &&
         relay(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
-        relay(call, cupool_pointer_get_pool(hold->ptr, &hold->pool_handle)) &&
+        relay(call, cupool_pointer_get_pool(hold->range.ptr, &hold->pool_handle)) &&
         join_pool(call, hold))
         return hold;
     hold_end(hold, ended);
@@ -64,7 +63,7 @@ Hold *hold_take(Call *call, cupool_buffer buffer, List *ended) {
 void hold_end(Hold *hold, List *ended) {
     if (hold->pool)
         WITH_LOCK (&table_lock)
-            list_remove(&hold->pool->holds, &hold->in_pool);
+            list_remove(&hold->pool->held_ranges, &hold->range.link);
     list_append(ended, &hold->link);
 }
 
@@ -77,14 +76,4 @@ void holds_release(List *ended) {
         cupool_release(hold->pool_handle);
         os_record_free(hold);
     }
-}
-
-void holds_keep_pages(Pool *pool) {
-    lock_take(&table_lock);
-    pages_keep_none(&pool->provider);
-    for (Link *link = pool->holds.first; link; link = link->next) {
-        const Hold *hold = CONTAINER_OF(Hold, in_pool, link);
-        pages_keep(&pool->provider, hold->ptr, hold->bytes);
-    }
-    lock_drop(&table_lock);
 }

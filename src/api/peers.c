@@ -1,4 +1,4 @@
-#include "feature/peers.h"
+#include "api/peers.h"
 
 #include "os/socket.h"
 

@@ -1,10 +1,10 @@
-#include "feature/receiver.h"
+#include "api/receiver.h"
 
+#include "api/peers.h"
+#include "api/sender.h"
 #include "base/tuning.h"
 #include "core/device.h"
 #include "core/stream.h"
-#include "feature/peers.h"
-#include "feature/sender.h"
 #include "os/socket.h"
 #include "provider/pages.h"
 #include "provider/unmaps.h"

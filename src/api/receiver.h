@@ -1,4 +1,4 @@
-/* The receiver's side of feature/wire.h. */
+/* The receiver's side of api/wire.h. */
 #pragma once
 
 #include "feature/descriptor.h"

@@ -5,13 +5,13 @@
 #include "core/objects.h"
 
 typedef struct Hold {
-    Link link;    /* in its owner's list: the unreceived ones, or a connection's */
-    Link in_pool; /* under table_lock */
-    uint64_t id;  /* the receiver's name for it */
+    Link link; /* in its owner's list: the unreceived ones, or a connection's */
+    HeldRange range;
+    uint64_t id; /* the receiver's name for it */
     cupool_buffer buffer;
     cupool_pool pool_handle;
     Pool *pool; /* null until it is in that pool's list */
-    uint64_t ptr, bytes, block_start;
+    uint64_t block_start;
 } Hold;
 
 /* Takes a hold on a buffer that can be sent, or fails the call. What is left of a failed one is
@@ -24,7 +24,3 @@ void hold_end(Hold *hold, List *ended);
 /* Releases what ended holds still have. That may run the program's callbacks, so it comes when no
  * mutex is held. */
 void holds_release(List *ended);
-
-/* With the pool paused and its pages frozen: makes the held pages, and no others, stay on the
- * device. */
-void holds_keep_pages(Pool *pool);

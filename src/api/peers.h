@@ -1,8 +1,8 @@
-/* The receiver's connections to senders; see feature/wire.h. */
+/* The receiver's connections to senders; see api/wire.h. */
 #pragma once
 
+#include "api/wire.h"
 #include "base/lock.h"
-#include "feature/wire.h"
 
 /* A sender. The connection closes with the last claim on it. */
 typedef struct Peer {

@@ -1,4 +1,4 @@
-/* The sender's side of feature/wire.h. Its socket and its thread start with the first buffer that
+/* The sender's side of api/wire.h. Its socket and its thread start with the first buffer that
  * is sent, and last as long as the process. */
 #pragma once
 

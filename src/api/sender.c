@@ -1,9 +1,9 @@
-#include "feature/sender.h"
+#include "api/sender.h"
 
+#include "api/holds.h"
+#include "api/wire.h"
 #include "base/process.h"
 #include "core/device.h"
-#include "feature/holds.h"
-#include "feature/wire.h"
 #include "os/socket.h"
 #include "provider/pages.h"
 
@@ -54,11 +54,11 @@ static Hold *take(Call *call, uint64_t verb, cupool_buffer handle, List *ended) 
 /* Describes the memory of a hold, and returns the file that goes with that. */
 static int describe(Call *call, const Hold *hold, Reply *reply) {
     uint64_t file = 0;
-    reply->ptr = hold->ptr;
-    reply->bytes = hold->bytes;
+    reply->ptr = hold->range.ptr;
+    reply->bytes = hold->range.bytes;
     if (hold->pool->provider.exports_pages) {
-        reply->start = hold->ptr;
-        reply->end = hold->ptr + hold->bytes;
+        reply->start = hold->range.ptr;
+        reply->end = hold->range.ptr + hold->range.bytes;
         reply->serial = pages_widen(&hold->pool->provider, &reply->start, &reply->end);
         return OS_NO_FILE;
     }
@@ -77,8 +77,9 @@ static int export_page(Call *call, const Connection *connection, Request request
     reply->start = request.value;
     reply->end = request.value + 1;
     if (!hold || hold->id != request.id || !hold->pool->provider.exports_pages ||
-        request.value >= hold->ptr + hold->bytes ||
-        !pages_widen(&hold->pool->provider, &reply->start, &reply->end) || reply->end <= hold->ptr)
+        request.value >= hold->range.ptr + hold->range.bytes ||
+        !pages_widen(&hold->pool->provider, &reply->start, &reply->end) ||
+        reply->end <= hold->range.ptr)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "the buffer has no such page; keep its memory allocated until it is received");
     else
@@ -250,7 +251,7 @@ void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out) {
         if (socket_name || start(call))
             descriptor_write((Descriptor){.token = socket_name,
                                           .serial = reusable ? buffer : hold->buffer,
-                                          .bytes = hold->bytes,
+                                          .bytes = hold->range.bytes,
                                           .gpu = hold->pool->device->uuid,
                                           .data = {{reusable ? ASK_TAKE_ANOTHER : ASK_TAKE_OVER}}},
                              DESCRIBES_BUFFER, out);

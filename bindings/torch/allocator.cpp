@@ -388,7 +388,9 @@ class Allocator final : public CUDAAllocator {
 
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
         DeviceIndex device = current_device();
-        return receive(handle, wrap(main_pool(device), c10::cuda::getCurrentCUDAStream(device)));
+        return receive(handle, [device] {
+            return wrap(main_pool(device), c10::cuda::getCurrentCUDAStream(device));
+        });
     }
 
     // ---- Room ----

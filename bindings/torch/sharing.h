@@ -4,6 +4,7 @@
 
 #include "common.h"
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,9 @@ inline std::string handle_of_refusal(const char *cause) {
     return handle.size() == driver_handle_bytes ? handle + ' ' : handle;
 }
 
-inline std::shared_ptr<void> receive(const std::string &handle, cupool_stream stream) {
+// current_stream gives the handle of the GPU's current stream, and is called again at the end.
+inline std::shared_ptr<void> receive(const std::string &handle,
+                                     const std::function<cupool_stream()> &current_stream) {
     TORCH_CHECK(handle.rfind(refusal_prefix, 0) != 0, handle);
     TORCH_CHECK(handle.size() == CUPOOL_DESCRIPTOR_BYTES,
                 "this tensor comes from a process without cupool; call cupool.torch.install in "
@@ -33,14 +36,18 @@ inline std::shared_ptr<void> receive(const std::string &handle, cupool_stream st
     cupool_buffer buffer = 0;
     cupool_ptr ptr = 0;
     uint64_t bytes = 0;
-    check(cupool_buffer_receive(handle.data(), handle.size(), stream, &buffer));
+    check(cupool_buffer_receive(handle.data(), handle.size(), current_stream(), &buffer));
     cupool_buffer_mark_exported(buffer);
     cupool_buffer_get_range(buffer, &ptr, &bytes);
     // PyTorch waits for the stream too when it frees such a tensor. Doing so here gives the memory
     // back to the sender now, where the rest of the GPU has finished, and not in some later call.
-    return {reinterpret_cast<void *>(ptr), [buffer, stream](void *) {
+    return {reinterpret_cast<void *>(ptr), [buffer, current_stream](void *) {
                 cupool_release(buffer);
-                cupool_stream_synchronize(stream);
+                try {
+                    cupool_stream_synchronize(current_stream());
+                } catch (const c10::Error &) {
+                    // With no stream to wait for, as at exit, a later call gives it back.
+                }
             }};
 }
 

@@ -5,6 +5,14 @@
 #include "core/block.h"
 #include "core/pool.h"
 #include "core/segment.h"
+#include "os/socket.h"
+
+#include <stdlib.h>
+
+/* A process that closes its socket and lives on, as after an exec, is waited for only this long. */
+#define MAX_DYING_MS 5000
+/* A release takes microseconds, unless it runs a callback that is waiting for the caller. */
+#define MAX_RELEASE_NS 200000000
 
 static bool check_sendable(Call *call, const Segment *segment) {
     const Pool *pool = segment->pool;
@@ -76,4 +84,73 @@ void holds_release(List *ended) {
         cupool_release(hold->pool_handle);
         os_record_free(hold);
     }
+}
+
+/* ---- On other threads ---- */
+
+static _Atomic uint32_t releasing;
+static atomic_bool stopped;
+
+typedef struct Batch {
+    List holds;
+    int process; /* to wait for first, or 0 if the holds have ended */
+} Batch;
+
+static void finish(Batch batch) {
+    List ended = batch.process ? (List){0} : batch.holds;
+    if (batch.process) {
+        os_process_wait(batch.process, MAX_DYING_MS);
+        releasing++;
+        for (Hold *hold; (hold = LIST_FIRST(Hold, &batch.holds));) {
+            list_remove(&batch.holds, &hold->link);
+            hold_end(hold, &ended);
+        }
+    }
+    if (!stopped)
+        holds_release(&ended);
+    releasing--;
+}
+
+static void *finish_and_free(void *batch) {
+    finish(*(Batch *)batch);
+    free(batch);
+    return NULL;
+}
+
+/* Returns false if there is no thread to be had. */
+static bool start_finishing(Batch batch) {
+    Batch *copy = malloc(sizeof *copy);
+    if (copy)
+        *copy = batch;
+    if (copy && os_thread_start(finish_and_free, copy))
+        return true;
+    free(copy);
+    return false;
+}
+
+void holds_release_later(List *ended) {
+    if (!ended->first)
+        return;
+    releasing++;
+    if (start_finishing((Batch){*ended, 0}))
+        *ended = (List){0};
+    else
+        releasing--;
+}
+
+void holds_end_after(List *holds, int process) {
+    if (holds->first && process && (uint64_t)process != os_process_id() &&
+        start_finishing((Batch){*holds, process}))
+        *holds = (List){0};
+}
+
+void holds_await_releases(void) {
+    uint64_t start = os_now_ns();
+    for (unsigned tries = 0; releasing && os_now_ns() - start < MAX_RELEASE_NS; tries++)
+        os_back_off(tries);
+}
+
+void holds_stop(void) {
+    stopped = true;
+    holds_await_releases();
 }

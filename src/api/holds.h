@@ -24,3 +24,17 @@ void hold_end(Hold *hold, List *ended);
 /* Releases what ended holds still have. That may run the program's callbacks, so it comes when no
  * mutex is held. */
 void holds_release(List *ended);
+
+/* The next two empty the list and work on a short-lived thread, or else leave the list as it is.
+ * The first releases ended holds, where a callback that blocks holds up no receiver. */
+void holds_release_later(List *ended);
+
+/* The second ends and releases the holds of a process that has closed its socket, once it is wholly
+ * gone. Its kernels may run until then. */
+void holds_end_after(List *holds, int process);
+
+/* Gives the releases that are under way on those threads a moment to finish. */
+void holds_await_releases(void);
+
+/* Does that, and has no more of them start. */
+void holds_stop(void);

@@ -105,7 +105,8 @@ static void claim_free(Claim *claim) {
  */
 static void *deliver_late(void *first) {
     for (Claim *claim = first, *next; claim; claim = next) {
-        deliver(claim, OS_FOREVER);
+        for (unsigned tries = 0; !deliver(claim, OS_FOREVER); tries++)
+            os_back_off(tries);
         lock_take(&table_lock);
         list_remove(&claim->peer->undelivered, &claim->link);
         next = LIST_FIRST(Claim, &claim->peer->undelivered);

@@ -26,7 +26,7 @@ static OsMutex serving;
 static _Atomic uint64_t socket_name; /* 0 until the thread has started */
 static int listener = OS_NO_FILE, watcher = OS_NO_FILE;
 static List connections, unreceived;
-static bool stopped;
+static atomic_bool stopped;
 
 /* ---- Requests ---- */
 
@@ -119,14 +119,16 @@ static void answer(Connection *connection, Request request, List *ended) {
     if (call->status)
         memcpy(reply.message, call->message, strnlen(call->message, sizeof reply.message - 1));
     /* A receiver that leaves its replies unread loses this one. Its holds stay, since it may still
-     * be using their memory. */
-    os_socket_send(connection->socket, &reply, sizeof reply, file, 0);
+     * be using their memory. If only the file cannot go, the receiver reports that. */
+    if (os_socket_send(connection->socket, &reply, sizeof reply, file, 0) == OS_PACKET_LATE)
+        os_socket_send(connection->socket, &reply, sizeof reply, OS_NO_FILE, 0);
     os_file_close(&file);
 }
 
 /* ---- Connections ---- */
 
 static void disconnect(Connection *connection, List *ended) {
+    holds_end_after(&connection->holds, os_socket_peer(connection->socket));
     for (Hold *hold; (hold = LIST_FIRST(Hold, &connection->holds));)
         drop(connection, hold->id, ended);
     os_watcher_remove(watcher, connection->socket);
@@ -174,19 +176,22 @@ static bool serve(void) {
             serve_one(ready, &ended);
         else if (can_accept)
             can_accept = accept_one(&ended);
+    holds_release_later(&ended);
     os_mutex_drop(&serving);
     holds_release(&ended);
     return can_accept;
 }
 
 void sender_catch_up(void) {
-    if (socket_name && process_is_running())
+    if (socket_name && process_is_running()) {
         serve();
+        holds_await_releases();
+    }
 }
 
 static void *work(void *unused) {
     _Atomic uint32_t never = 0;
-    while (process_is_running()) {
+    while (!stopped) {
         os_watcher_wait(watcher);
         if (!serve())
             os_sleep_on(&never, 0, REST_MS);
@@ -201,6 +206,7 @@ static void stop_at_exit(void) {
     mutex_take(&serving);
     stopped = true;
     os_mutex_drop(&serving);
+    holds_stop();
 }
 
 static bool start(Call *call) {

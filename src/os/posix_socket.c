@@ -1,6 +1,7 @@
 /* Local sockets, on Linux. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
+#include "os/os.h"
 #include "os/socket.h"
 
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -23,6 +25,18 @@ void os_file_close(int *file) {
     errno = cause;
 }
 
+/* Returns false if the time ran out. A signal does not start it again. */
+static bool wait_for(int file, short events, int wait_ms) {
+    uint64_t start = os_now_ns();
+    for (int left = wait_ms;;) {
+        int ready = poll(&(struct pollfd){.fd = file, .events = events}, 1, left);
+        if (ready >= 0 || errno != EINTR)
+            return ready > 0;
+        if (wait_ms != OS_FOREVER)
+            left = (int)sub_sat((uint64_t)wait_ms, (os_now_ns() - start) / 1000000);
+    }
+}
+
 /* A path that starts with a zero is in the abstract namespace, and so goes with its socket. */
 static socklen_t address_of(uint64_t name, struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
@@ -31,11 +45,15 @@ static socklen_t address_of(uint64_t name, struct sockaddr_un *address) {
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-static int if_of_same_user(int connection) {
-    struct ucred peer;
+static struct ucred peer_of(int socket) {
+    struct ucred peer = {.uid = (uid_t)-1};
     socklen_t bytes = sizeof peer;
-    if (connection != OS_NO_FILE &&
-        (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) || peer.uid != geteuid())) {
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes);
+    return peer;
+}
+
+static int if_of_same_user(int connection) {
+    if (connection != OS_NO_FILE && peer_of(connection).uid != geteuid()) {
         os_file_close(&connection);
         errno = EACCES;
     }
@@ -65,17 +83,24 @@ int os_socket_connect(uint64_t name) {
     return if_of_same_user(connection);
 }
 
+int os_socket_peer(int socket) {
+    return peer_of(socket).pid;
+}
+
+void os_process_wait(int process, int wait_ms) {
+    enum { PIDFD_OPEN = 434 }; /* on every architecture; older headers lack its name */
+    int file = (int)syscall(PIDFD_OPEN, process, 0);
+    if (file != OS_NO_FILE)
+        wait_for(file, POLLIN, wait_ms);
+    os_file_close(&file);
+}
+
 /* ---- Packets ---- */
 
 typedef union RoomForFile {
     struct cmsghdr header;
     char bytes[CMSG_LEN(sizeof(int))];
 } RoomForFile;
-
-/* Returns false if the time ran out. */
-static bool wait_for(int file, short events, int wait_ms) {
-    return poll(&(struct pollfd){.fd = file, .events = events}, 1, wait_ms) != 0;
-}
 
 static bool peer_has_gone(void) {
     return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;

@@ -23,6 +23,10 @@ int os_socket_listen(uint64_t name);
 int os_socket_accept(int listener);
 int os_socket_connect(uint64_t name);
 
+/* The id of the process at the other end, and a wait for such a process to be wholly gone. */
+int os_socket_peer(int socket);
+void os_process_wait(int process, int wait_ms);
+
 /* A packet may carry one file. The sender's stays open, and the receiver gets its own or
  * OS_NO_FILE. With a null file, the receiver takes none. */
 OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, int wait_ms);

@@ -16,6 +16,15 @@ int os_socket_connect(uint64_t name) {
     return OS_NO_FILE;
 }
 
+int os_socket_peer(int socket) {
+    (void)socket;
+    return 0;
+}
+
+void os_process_wait(int process, int wait_ms) {
+    (void)process, (void)wait_ms;
+}
+
 OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, int wait_ms) {
     (void)socket, (void)packet, (void)bytes, (void)file, (void)wait_ms;
     return OS_PACKET_CLOSED;

@@ -422,6 +422,8 @@ CUresult pages_export(uint64_t address, int *file) {
         return result;
     result = driver.cuMemExportToShareableHandle(file, memory,
                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    if (!result)
+        os_handle_keep_private((uint64_t)*file);
     driver.cuMemRelease(memory);
     return result;
 }

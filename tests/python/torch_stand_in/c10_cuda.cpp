@@ -184,6 +184,7 @@ uint64_t act(const std::string &verb, uint64_t a, uint64_t b, uint64_t c) {
         allocator->releasePool(active_gpu, pool);
     } else if (verb == "share") {
         // The handle goes to b, and its size to c.
+        TORCH_CHECK(b && c);
         caching::ShareableHandle shared = allocator->shareIpcHandle(ptr);
         *reinterpret_cast<size_t *>(c) = shared.handle.copy(reinterpret_cast<char *>(b), 1024);
         return shared.offset;

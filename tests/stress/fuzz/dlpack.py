@@ -32,6 +32,8 @@ TYPES = {
     ]
     for bits in widths
 }
+FLOAT8 = ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
+TYPES |= {(code, 8, 1): f"float8_{name}" for code, name in enumerate(FLOAT8, 7)}
 CONTENTS = bytes(i % 251 for i in range(4096))
 
 

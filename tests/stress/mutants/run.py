@@ -15,7 +15,8 @@ from recent import History
 
 ROOT = Path(__file__).resolve().parents[3]
 LIST = "tests/stress/mutants/mutants.txt"
-FOLDERS = ("cmake", "include", "src", "tests", "bench", "examples", "bindings/python/native")
+FOLDERS = ("cmake", "include", "src", "tests", "bench", "examples")
+FOLDERS += ("bindings/python/native", "bindings/torch")
 PROGRAMS = {"unit": "test_unit", "ffi": "test_ffi"}
 NEAR_LINES = 10
 

@@ -96,7 +96,8 @@ class Copy:
         targets = ["test_unit" if test.split()[-1] == "unit" else "cupool"]
         if build not in self.built:
             self.built.add(build)
-            targets += ["suites", "test_ffi", "cuda_sim", "exit_child", "import_child", "send_child"]
+            targets += ["suites", "test_ffi", "cuda_sim"]
+            targets += ["exit_child", "import_child", "send_child"]
             sanitizer = build.name.removeprefix("with-")
             options = ["-GNinja", "-DCMAKE_BUILD_TYPE=None", f"-DCUPOOL_SANITIZE={sanitizer}"]
             must("cmake", "-S", self.tree, "-B", build, *options)

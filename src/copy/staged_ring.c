@@ -83,7 +83,9 @@ static void help(void *argument) {
 /* ---- The GPU's part ---- */
 
 CUresult staged_enqueue(const StagedCopy *copy, char *staged, uint64_t offset, uint64_t bytes) {
-    CUdeviceptr device = copy->device + offset;
+    CUdeviceptr device = copy->scattered
+                             ? copy->scattered[offset / CHUNK_BYTES] + offset % CHUNK_BYTES
+                             : copy->device + offset;
     CUdeviceptr pinned = (uintptr_t)staged;
     return driver.cuMemcpyAsync(copy->upload ? device : pinned, copy->upload ? pinned : device,
                                 bytes, copy->stream->native);

@@ -12,6 +12,8 @@ typedef struct StagedCopy {
     bool upload;
     char *host;
     uint64_t device, bytes;
+    /* If the GPU's side is scattered, this has the address of each CHUNK_BYTES of it. */
+    const uint64_t *scattered;
 } StagedCopy;
 
 /* Enqueues the GPU's part for the bytes at an offset of the copy, which staged holds. */

@@ -1,7 +1,6 @@
 #include "copy/staged_sync.h"
 
 #include "base/workers.h"
-#include "copy/staged_ring.h"
 #include "copy/staging_pool.h"
 #include "core/device.h"
 #include "core/fence.h"
@@ -35,7 +34,7 @@ static bool copy_small(Call *call, const StagedCopy *job) {
     return true;
 }
 
-static bool copy_large(Call *call, const StagedCopy *job) {
+bool staged_copy_large(Call *call, const StagedCopy *job) {
     /* The workers enqueue on the stream, which they cannot do on another thread's default one. */
     if (!workers_limit() || stream_is_per_thread(job->stream))
         return false;
@@ -57,5 +56,5 @@ bool staged_copy_sync(Call *call, const Copy *copy, bool alone) {
         return false;
     if (job.bytes <= (upload ? MAX_SMALL_UPLOAD : MAX_SMALL_DOWNLOAD))
         return alone && (!upload || job.bytes > MAX_TINY_UPLOAD) && copy_small(call, &job);
-    return job.bytes >= MIN_LARGE && copy_large(call, &job);
+    return job.bytes >= MIN_LARGE && staged_copy_large(call, &job);
 }

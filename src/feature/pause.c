@@ -4,12 +4,11 @@
 #include "base/gate.h"
 #include "base/text.h"
 #include "base/tuning.h"
-#include "copy/staged_sync.h"
 #include "core/device.h"
-#include "core/fence.h"
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
 #include "core/stream.h"
+#include "feature/backup.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 #include "provider/pages.h"
@@ -32,74 +31,6 @@ static void thaw(Call *call, Pool *pool) {
     WITH_LOCK (&registry_lock)
         pool_schedule_streams(call, pool);
     drain_scheduled(call);
-}
-
-/* ---- Moving the contents ---- */
-
-static bool copy_run(Call *call, PageRun run, bool to_backup) {
-    PointerInfo gpu = {.address = run.address,
-                       .memory = CUPOOL_MEMORY_DEVICE,
-                       .ordinal = call->stream->device->info.ordinal};
-    PointerInfo host = {.address = (uintptr_t)run.backup, .memory = CUPOOL_MEMORY_HOST};
-    Copy copy = copy_of_range(0, 0, run.bytes);
-    copy.to = to_backup ? host : gpu;
-    copy.from = to_backup ? gpu : host;
-    return staged_copy_sync(call, &copy, false) ? !call->status : transfer_enqueue(call, &copy);
-}
-
-static uint64_t host_free_bytes(uint64_t *total_bytes) {
-    uint64_t free_bytes;
-    os_memory_measure(&free_bytes, total_bytes);
-    return min_u64(free_bytes, os_memory_left_under_limits());
-}
-
-static bool fail_no_backup(Call *call, const Pool *pool, uint64_t bytes, uint64_t free_bytes,
-                           uint64_t total_bytes) {
-    return FAIL(call, OUT_OF_MEMORY,
-                "pool \"%s\" could not get %s of host memory for its contents, and is still "
-                "running: it may have %s of the host's %s; free some, check this process's limits, "
-                "or pause without keeping the contents",
-                pool->name, size_text(bytes).text, size_text(free_bytes).text,
-                size_text(total_bytes).text);
-}
-
-/* The system promises more memory than it has, and kills the process that touches too much. Other
- * processes may be pausing too, as a job's ranks do together. So this fills only a small share of
- * what is free before it asks again whether the rest still fits. */
-static bool copy_to_backup(Call *call, Pool *pool) {
-    uint64_t bytes = pages_leaving_bytes(&pool->provider);
-    uint64_t allowed = 0;
-    uint64_t copied = 0;
-    for (PageRun run = {0}; copied < bytes; copied += run.bytes, allowed -= run.bytes) {
-        if (!allowed) {
-            uint64_t total_bytes;
-            uint64_t free_bytes = host_free_bytes(&total_bytes);
-            if (bytes - copied > free_bytes || (!copied && !pages_make_backup(&pool->provider)))
-                return fail_no_backup(call, pool, bytes, copied + free_bytes, total_bytes);
-            allowed = round_up(free_bytes / BACKUP_STEP_SHARE + 1, MIN_CHUNK);
-        }
-        pages_next_run(&pool->provider, &run, allowed);
-        if (!copy_run(call, run, true))
-            return false;
-    }
-    return true;
-}
-
-static bool copy_from_backup(Call *call, Pool *pool) {
-    for (PageRun run = {0}; pages_next_run(&pool->provider, &run, UINT64_MAX);)
-        if (!copy_run(call, run, false))
-            return false;
-    return true;
-}
-
-/* Copies every page to or from the backup, on the stream that the call names. */
-static bool copy_pages(Call *call, Pool *pool, bool to_backup) {
-    bool ok = to_backup ? copy_to_backup(call, pool) : copy_from_backup(call, pool);
-    /* Wait even after a failure, since the backup or the pages are about to go. */
-    CUresult result = stream_wait(call->stream);
-    if (result && !pool->device->lost)
-        stream_wait(call->stream);
-    return ok && driver_ok(call, result, "wait for the copy");
 }
 
 /* Gives the call a stream of its own. Making one may wait, so it comes before freezing. */
@@ -162,7 +93,7 @@ static void move_off_device(Call *call, Pool *pool, bool keep) {
     if (!atomic_exchange(&pool->paused, true)) {
         gate_wait(pool->device->info.ordinal);
         keep_held_pages(pool);
-        if (!wait_for_work(call, pool) || (keep && !copy_pages(call, pool, true))) {
+        if (!wait_for_work(call, pool) || (keep && !backup_save(call, pool))) {
             pages_drop_backup(&pool->provider);
             pool->paused = false;
             return;
@@ -218,7 +149,7 @@ static void move_onto_device(Call *call, Pool *pool, Shortfall *shortfall) {
     }
     if (!driver_ok(call, result, "map the pool's memory"))
         return;
-    if (pages_backup_bytes(provider) && !copy_pages(call, pool, false)) {
+    if (pages_backup_bytes(provider) && !backup_restore(call, pool)) {
         DEVICE_CALL(pool->device, pages_evict(provider));
         return;
     }

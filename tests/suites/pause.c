@@ -47,6 +47,26 @@ ANY_TEST(pause, blocks_of_every_size_and_stream_come_back_as_they_were) {
     }
 }
 
+GPU_TEST(pause, many_small_blocks_come_back_around_those_freed_meanwhile) {
+    enum { COUNT = 320, BYTES = 256 * KIB };
+    cupool_ptr ptrs[COUNT];
+    use_expandable_pool(rig);
+    for (uint32_t i = 0; i < COUNT; i++)
+        set_pattern(ptrs[i] = raw_on(rig, rig->a, BYTES), i, BYTES, rig->a);
+    OK(cupool_pool_pause(rig->pool, 0));
+    /* This leaves gaps in the backup, one of them after a single chunk. */
+    for (uint32_t i = 0; i < COUNT; i++)
+        if (i / 24 % 5 == 1 || (i >= 56 && i < 72)) {
+            OK(cupool_free(ptrs[i], 0));
+            ptrs[i] = 0;
+        }
+    OK(cupool_pool_resume(rig->pool));
+    for (uint32_t i = 0; i < COUNT; i++) {
+        CHECK(!ptrs[i] || has_pattern(ptrs[i], i, BYTES, rig->a));
+        OK(cupool_free(ptrs[i], 0));
+    }
+}
+
 ANY_TEST(pause, allocations_copies_and_fills_get_their_own_status) {
     use_expandable_pool(rig);
     cupool_ptr ptr = raw_on(rig, rig->a, 64);

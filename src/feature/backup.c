@@ -1,0 +1,118 @@
+#include "feature/backup.h"
+
+#include "base/text.h"
+#include "base/tuning.h"
+#include "copy/staged_sync.h"
+#include "copy/staging_pool.h"
+#include "core/device.h"
+#include "core/fence.h"
+#include "provider/pages.h"
+
+static bool copy_run(Call *call, PageRun run, bool to_backup) {
+    PointerInfo gpu = {.address = run.address,
+                       .memory = CUPOOL_MEMORY_DEVICE,
+                       .ordinal = call->stream->device->info.ordinal};
+    PointerInfo host = {.address = (uintptr_t)run.backup, .memory = CUPOOL_MEMORY_HOST};
+    Copy copy = copy_of_range(0, 0, run.bytes);
+    copy.to = to_backup ? host : gpu;
+    copy.from = to_backup ? gpu : host;
+    return staged_copy_sync(call, &copy, false) ? !call->status : transfer_enqueue(call, &copy);
+}
+
+/* A chunk for small blocks has addresses of its own, and is too short to be staged alone. So such
+ * runs are gathered for as long as their backups are adjacent. */
+typedef struct Batch {
+    bool to_backup;
+    char *backup;
+    uint64_t count, addresses[256];
+} Batch;
+
+_Static_assert(CHUNK_BYTES == MIN_CHUNK, "a staged copy has an address for each of its chunks");
+
+static bool flush(Call *call, Batch *batch) {
+    StagedCopy job = {.stream = call->stream,
+                      .upload = !batch->to_backup,
+                      .host = batch->backup,
+                      .bytes = batch->count * MIN_CHUNK,
+                      .scattered = batch->addresses};
+    if (batch->count < 2 || !staged_copy_large(call, &job))
+        for (uint64_t i = 0; i < batch->count && !call->status; i++)
+            copy_run(call, (PageRun){batch->addresses[i], MIN_CHUNK, batch->backup + i * MIN_CHUNK},
+                     batch->to_backup);
+    batch->count = 0;
+    return !call->status;
+}
+
+static bool add_run(Call *call, Batch *batch, PageRun run) {
+    if (run.bytes != MIN_CHUNK)
+        return copy_run(call, run, batch->to_backup);
+    bool fits = batch->count && batch->count < sizeof batch->addresses / sizeof *batch->addresses &&
+                run.backup == batch->backup + batch->count * MIN_CHUNK;
+    if (!fits && !flush(call, batch))
+        return false;
+    batch->backup = fits ? batch->backup : run.backup;
+    batch->addresses[batch->count++] = run.address;
+    return true;
+}
+
+static bool finish(Call *call, Batch *batch) {
+    if (!call->status)
+        flush(call, batch);
+    CUresult result = stream_wait(call->stream);
+    if (result && !call->stream->device->lost)
+        stream_wait(call->stream);
+    return !call->status && driver_ok(call, result, "wait for the copy");
+}
+
+static uint64_t host_free_bytes(uint64_t *total_bytes) {
+    uint64_t free_bytes;
+    os_memory_measure(&free_bytes, total_bytes);
+    return min_u64(free_bytes, os_memory_left_under_limits());
+}
+
+static bool fail_no_backup(Call *call, const Pool *pool, uint64_t bytes, uint64_t free_bytes,
+                           uint64_t total_bytes) {
+    return FAIL(call, OUT_OF_MEMORY,
+                "pool \"%s\" could not get %s of host memory for its contents, and is still "
+                "running: it may have %s of the host's %s; free some, check this process's limits, "
+                "or pause without keeping the contents",
+                pool->name, size_text(bytes).text, size_text(free_bytes).text,
+                size_text(total_bytes).text);
+}
+
+/* The system promises more memory than it has, and kills the process that touches too much. Other
+ * processes may be pausing too, as a job's ranks do together. So this fills only a small share of
+ * what is free before it asks again whether the rest still fits. */
+static bool save_runs(Call *call, Pool *pool, Batch *batch) {
+    uint64_t bytes = pages_leaving_bytes(&pool->provider);
+    uint64_t allowed = 0;
+    uint64_t copied = 0;
+    for (PageRun run = {0}; copied < bytes; copied += run.bytes, allowed -= run.bytes) {
+        if (!allowed) {
+            if (!flush(call, batch))
+                return false;
+            uint64_t total_bytes;
+            uint64_t free_bytes = host_free_bytes(&total_bytes);
+            if (bytes - copied > free_bytes || (!copied && !pages_make_backup(&pool->provider)))
+                return fail_no_backup(call, pool, bytes, copied + free_bytes, total_bytes);
+            allowed = round_up(free_bytes / BACKUP_STEP_SHARE + 1, MIN_CHUNK);
+        }
+        pages_next_run(&pool->provider, &run, allowed);
+        if (!add_run(call, batch, run))
+            return false;
+    }
+    return true;
+}
+
+bool backup_save(Call *call, Pool *pool) {
+    Batch batch = {.to_backup = true};
+    save_runs(call, pool, &batch);
+    return finish(call, &batch);
+}
+
+bool backup_restore(Call *call, Pool *pool) {
+    Batch batch = {.to_backup = false};
+    for (PageRun run = {0}; !call->status && pages_next_run(&pool->provider, &run, UINT64_MAX);)
+        add_run(call, &batch, run);
+    return finish(call, &batch);
+}

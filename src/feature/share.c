@@ -20,10 +20,11 @@ static OsMutex importing;
 
 static bool check_shareable(Call *call, const Pool *pool) {
     if (pool && pool->provider.exports_pages)
-        return FAIL(call, NOT_SUPPORTED,
-                    "pool \"%s\" is expandable, and so has no driver pool to export; send its "
-                    "buffers one by one, with cupool_buffer_send",
-                    pool->name);
+        return FAIL(
+            call, NOT_SUPPORTED,
+            "pool \"%s\" is expandable, and so has no driver pool to export; send its "
+            "buffers with cupool_buffer_send, or create one with only CUPOOL_POOL_SHAREABLE",
+            pool->name);
     return (pool && pool->provider.shareable) ||
            FAIL(call, NOT_SUPPORTED,
                 "this memory is not from a shareable pool; create one with CUPOOL_POOL_SHAREABLE");

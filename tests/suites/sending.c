@@ -70,7 +70,8 @@ GPU_TEST(sending, a_receive_that_fails_at_any_step_gives_the_buffer_back) {
             OK(cupool_stream_synchronize(rig->a));
             OK(cupool_pool_trim(rig->pool, 0));
         }
-        CHECK(pclose(child) == 0 && has_run_through && (failures || !kind));
+        /* An import from a driver pool tries again by itself. */
+        CHECK(pclose(child) == 0 && has_run_through && (failures || !kind || !is_cached(rig)));
     }
 }
 

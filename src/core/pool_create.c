@@ -15,9 +15,9 @@ static _Atomic uint64_t last_id;
 static bool check_expandable(Call *call, const Device *device, const cupool_pool_options *options) {
     const char *other = NULL;
     if ((options->flags & CUPOOL_POOL_SHAREABLE) && !device->can_export_pages)
-        return FAIL(call, NOT_SUPPORTED,
-                    "this device cannot export an expandable pool's memory, which needs a GPU and "
-                    "Linux; clear CUPOOL_POOL_SHAREABLE");
+        return FAIL(
+            call, NOT_SUPPORTED,
+            "this device cannot export an expandable pool's memory; clear CUPOOL_POOL_SHAREABLE");
     if (options->flags & CUPOOL_POOL_PLAIN)
         other = "CUPOOL_POOL_PLAIN";
     else if (options->flags & CUPOOL_POOL_LOCKED)
@@ -46,6 +46,9 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
     if (memory > CUPOOL_MEMORY_MANAGED)
         return FAIL(call, INVALID_ARGUMENT,
                     "the kind of memory is %" PRIu32 "; pass a CUPOOL_MEMORY_ value, or 0", memory);
+    if ((flags & CUPOOL_POOL_SHAREABLE) && !OS_SHARES_POOLS)
+        return FAIL(call, NOT_SUPPORTED,
+                    "pools can be shared only on Linux; clear CUPOOL_POOL_SHAREABLE");
     if (flags & CUPOOL_POOL_EXPANDABLE)
         return check_expandable(call, device, options);
     if (memory == CUPOOL_MEMORY_MANAGED && device_is_gpu(device) &&
@@ -66,9 +69,6 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
         (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
         return FAIL(call, NOT_SUPPORTED,
                     "only a driver pool of a GPU's own memory can be shared; create one of those");
-    if ((flags & CUPOOL_POOL_SHAREABLE) && !OS_SHARES_POOLS)
-        return FAIL(call, NOT_SUPPORTED,
-                    "pools can be shared only on Linux; clear CUPOOL_POOL_SHAREABLE");
     if (on_device && !(flags & CUPOOL_POOL_PLAIN) &&
         !(device->info.features & CUPOOL_FEATURE_POOLS))
         return FAIL(call, NOT_SUPPORTED,

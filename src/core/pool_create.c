@@ -67,8 +67,9 @@ static bool check_kind(Call *call, const Device *device, const cupool_pool_optio
         return FAIL(call, INVALID_ARGUMENT, "CUPOOL_POOL_PLAIN is for device memory; clear it");
     if ((flags & CUPOOL_POOL_SHAREABLE) &&
         (!on_device || (flags & CUPOOL_POOL_PLAIN) || !device_is_gpu(device)))
-        return FAIL(call, NOT_SUPPORTED,
-                    "only a driver pool of a GPU's own memory can be shared; create one of those");
+        return FAIL(
+            call, NOT_SUPPORTED,
+            "only a GPU's own memory can be shared, and no plain pool; create another kind");
     if (on_device && !(flags & CUPOOL_POOL_PLAIN) &&
         !(device->info.features & CUPOOL_FEATURE_POOLS))
         return FAIL(call, NOT_SUPPORTED,

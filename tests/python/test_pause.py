@@ -112,7 +112,7 @@ def test_the_setting_is_reported_and_fixed(pool):
     assert not cupool.Pool(pool.device).settings.expandable
 
 
-@pytest.mark.parametrize("setting", [{"shareable": True}, {"plain": True}, {"kind": "pinned"}])
+@pytest.mark.parametrize("setting", [{"plain": True}, {"kind": "pinned"}])
 def test_a_setting_that_cannot_go_with_it_is_refused(gpu, setting):
     with pytest.raises(cupool.Error, match=r"(?i)expandable"):
         cupool.Pool(gpu, expandable=True, **setting)

@@ -87,10 +87,10 @@ public class PoolTests
         using var rig = new Rig(options: new PoolOptions { Flags = PoolFlags.Shareable, Expandable = expandable });
         using DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]);
         byte[] sent = buffer.Send();
-        Assert.Equal(1, rig.Pool.GetStats().SentBuffers);
+        Assert.Equal(1, rig.Pool.GetStatistics().SentBuffers);
         RunChild("receive", Convert.ToHexString(sent));
         Assert.Equal([-1, -2, -3], buffer.ToArray());
-        Assert.True(SpinWait.SpinUntil(() => rig.Pool.GetStats().SentBuffers == 0, TimeSpan.FromMinutes(2)));
+        Assert.True(SpinWait.SpinUntil(() => rig.Pool.GetStatistics().SentBuffers == 0, TimeSpan.FromMinutes(2)));
         Assert.Contains("received already", Assert.ThrowsAny<Exception>(() => rig.A.Receive<int>(sent)).Message);
     }
 

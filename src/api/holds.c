@@ -14,6 +14,9 @@
 /* A release takes microseconds, unless it runs a callback that is waiting for the caller. */
 #define MAX_RELEASE_NS 200000000
 
+/* The process is exiting, and the driver must not be called. */
+static atomic_bool stopped;
+
 static bool check_sendable(Call *call, const Segment *segment) {
     const Pool *pool = segment->pool;
     if (segment->origin == ORIGIN_GRAPH)
@@ -78,10 +81,10 @@ void hold_end(Hold *hold, List *ended) {
 void holds_release(List *ended) {
     for (Hold *hold; (hold = LIST_FIRST(Hold, ended));) {
         list_remove(ended, &hold->link);
-        cupool_release(hold->buffer);
+        cupool_release(stopped ? 0 : hold->buffer);
         if (hold->pool)
             hold->pool->hold_count--;
-        cupool_release(hold->pool_handle);
+        cupool_release(stopped ? 0 : hold->pool_handle);
         os_record_free(hold);
     }
 }
@@ -89,7 +92,6 @@ void holds_release(List *ended) {
 /* ---- On other threads ---- */
 
 static _Atomic uint32_t releasing;
-static atomic_bool stopped;
 
 typedef struct Batch {
     List holds;
@@ -106,8 +108,7 @@ static void finish(Batch batch) {
             hold_end(hold, &ended);
         }
     }
-    if (!stopped)
-        holds_release(&ended);
+    holds_release(&ended);
     releasing--;
 }
 

@@ -132,8 +132,9 @@ static void ask(Call *call, Pool *pool, const Attempt *attempt, Donors *donors) 
     for (struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++)
         fence_donor(donor);
     uint64_t deadline = donors->count ? os_now_ns() + STEAL_POLL_NS : 0;
-    while (collect_again(call, donors) && !has_idle_fit(attempt) && os_now_ns() < deadline)
-        continue;
+    for (unsigned polls = 1; collect_again(call, donors) && !has_idle_fit(attempt); polls++)
+        if (polls >= MIN_STEAL_POLLS && os_now_ns() >= deadline)
+            break;
 }
 
 void steal_from_predecessor(Call *call, const Attempt *attempt) {

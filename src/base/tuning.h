@@ -72,8 +72,10 @@
  * and passes over this many holes that are of no use to it. */
 #define MAX_ASKED  16
 #define MAX_LOOKED 64
-/* A fence on an idle stream finishes in a few microseconds, and growing takes hundreds. */
-#define STEAL_POLL_NS 50000
+/* A fence on an idle stream finishes in a few microseconds, and growing takes hundreds. A thread
+ * that was preempted for all of that time still asks a few times. */
+#define STEAL_POLL_NS   50000
+#define MIN_STEAL_POLLS 3
 /* Where the GPU may not be fenced, dead streams' and exports' memory comes back only if the
  * host waits. It does so at this much, which is too much for a server to reach at every request. */
 #define MAX_UNFENCED_GPU_BYTES (512 * MIB)

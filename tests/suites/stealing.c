@@ -403,10 +403,8 @@ static void use_pool_near_its_cap(Rig *rig) {
                                              .max_reserved_bytes = 32 * MIB});
 }
 
-GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_it_is) {
-    need_simulator();
-    need_cache(rig);
-    need_context_events(rig);
+static void race_for_a_hole(Rig *rig) {
+    rival.block = 0;
     use_pool_near_its_cap(rig);
     CUstream native = new_native_stream();
     rival.rig = rig;
@@ -423,6 +421,15 @@ GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_
     OK(cupool_free(stolen, 0));
     OK(cupool_release(rival.stream));
     NATIVE(cuStreamDestroy(native));
+}
+
+/* One round does not always meet the race, so there are several. */
+GPU_TEST(stealing, a_hole_that_is_used_again_after_the_thiefs_event_stays_where_it_is) {
+    need_simulator();
+    need_cache(rig);
+    need_context_events(rig);
+    for (int round = 0; round < 12; round++)
+        race_for_a_hole(rig);
 }
 
 GPU_TEST(stealing, a_thief_does_not_go_by_an_old_fence_on_the_gpu) {

@@ -79,8 +79,7 @@ void hold_end(Hold *hold, List *ended) {
 }
 
 void holds_release(List *ended) {
-    for (Hold *hold; (hold = LIST_FIRST(Hold, ended));) {
-        list_remove(ended, &hold->link);
+    for (Hold *hold; (hold = LIST_POP(Hold, ended));) {
         cupool_release(stopped ? 0 : hold->buffer);
         if (hold->pool)
             hold->pool->hold_count--;
@@ -103,10 +102,8 @@ static void finish(Batch batch) {
     if (batch.process) {
         os_process_wait(batch.process, MAX_DYING_MS);
         releasing++;
-        for (Hold *hold; (hold = LIST_FIRST(Hold, &batch.holds));) {
-            list_remove(&batch.holds, &hold->link);
+        for (Hold *hold; (hold = LIST_POP(Hold, &batch.holds));)
             hold_end(hold, &ended);
-        }
     }
     holds_release(&ended);
     releasing--;

@@ -51,6 +51,11 @@ Claim *claim_open(Call *call, uint64_t name) {
     return NULL;
 }
 
+bool check_reply(Call *call, bool is_sound) {
+    return is_sound || FAIL(call, BAD_DESCRIPTOR,
+                            "the sender's reply is damaged; use the same cupool in both processes");
+}
+
 bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file) {
     int socket = claim->peer->socket;
     Request request = {verb, claim->id, value};
@@ -67,9 +72,8 @@ bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply 
         return FAIL(call, BAD_DESCRIPTOR,
                     "the sender has not answered for %d seconds; let it run, and send again",
                     PATIENCE_SECONDS);
-    if (got == OS_PACKET_DAMAGED)
-        return FAIL(call, BAD_DESCRIPTOR,
-                    "the sender's reply is damaged; use the same cupool in both processes");
+    if (!check_reply(call, got != OS_PACKET_DAMAGED))
+        return false;
     /* Any other failure is of the sender's own resources, which nothing here could mend. */
     if (reply->status)
         call_fail(call,

@@ -32,6 +32,9 @@ Claim *claim_open(Call *call, uint64_t name);
  * closes the file either way. */
 bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file);
 
+/* Fails the call unless what a reply says is sound. */
+bool check_reply(Call *call, bool is_sound);
+
 /* Gives a Claim's hold back, if it has one, and frees it. It never waits. */
 void claim_drop(void *claim);
 

@@ -11,11 +11,6 @@
 
 #include <stdlib.h>
 
-static bool check_reply(Call *call, bool is_sound) {
-    return is_sound || FAIL(call, BAD_DESCRIPTOR,
-                            "the sender's reply is damaged; use the same cupool in both processes");
-}
-
 static bool check_file(Call *call, int file) {
     return file != OS_NO_FILE ||
            FAIL(call, OUT_OF_RESOURCES,

@@ -129,8 +129,8 @@ static void answer(Connection *connection, Request request, List *ended) {
 
 static void disconnect(Connection *connection, List *ended) {
     holds_end_after(&connection->holds, os_socket_peer(connection->socket));
-    for (Hold *hold; (hold = LIST_FIRST(Hold, &connection->holds));)
-        drop(connection, hold->id, ended);
+    for (Hold *hold; (hold = LIST_POP(Hold, &connection->holds));)
+        hold_end(hold, ended);
     os_watcher_remove(watcher, connection->socket);
     WITH_LOCK (&table_lock) {
         list_remove(&connections, &connection->link);

@@ -100,6 +100,10 @@ static void expandable_open(void) {
     open_with(CUPOOL_POOL_EXPANDABLE);
 }
 
+static void shareable_open(void) {
+    open_with(CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_SHAREABLE);
+}
+
 static uint64_t pool_peak(void) {
     cupool_pool_stats stats = {.struct_size = sizeof stats};
     must(cupool_pool_get_stats(pool, &stats));
@@ -125,6 +129,7 @@ const Contender buffers = {"cupool buffers", cached_open, buffer_replay, native_
 const Contender direct = {"cupool direct", direct_open, named_replay, native_peak, pool_close};
 const Contender expandable = {"cupool expandable", expandable_open, raw_replay, pool_peak,
                               pool_close};
+const Contender shareable = {"cupool shareable", shareable_open, raw_replay, pool_peak, pool_close};
 
 /* ---- Pinned memory ---- */
 

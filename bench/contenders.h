@@ -11,7 +11,7 @@ extern cupool_stream stream;
 extern CUstream native_stream;
 
 /* raw frees on stream 0, and named on its stream's handle. */
-extern const Contender driver_pool, raw, named, buffers, direct, expandable;
+extern const Contender driver_pool, raw, named, buffers, direct, expandable, shareable;
 extern const Contender driver_pinned, pinned;
 
 void contenders_start(void);

@@ -11,10 +11,10 @@
 
 /* ---- Traces ---- */
 
-enum { USUAL, THEIRS, OURS, CONTENDERS };
+enum { USUAL, THEIRS, OURS, SHARED, CONTENDERS };
 
 static void report_trace(const Torch *torch, const char *path) {
-    const Contender *contenders[CONTENDERS] = {&raw, torch->expandable, &expandable};
+    const Contender *contenders[CONTENDERS] = {&raw, torch->expandable, &expandable, &shareable};
     Result results[CONTENDERS] = {0};
     Trace trace;
     char name[TRACE_NAME_BYTES];
@@ -27,6 +27,7 @@ static void report_trace(const Torch *torch, const char *path) {
     const Result *ours = &results[OURS];
     printf("| %s | %.3f | %.0f | %.2f | %.1f |", name, ours->memory, ours->warm_ns,
            ours->warm_ns / results[USUAL].warm_ns, ours->cold_ms);
+    printf(" %.3f | %.0f |", results[SHARED].memory, results[SHARED].warm_ns);
     if (torch->expandable)
         printf(" %.3f | %.1f | %.1f |\n", theirs->memory, theirs->cold_ms,
                theirs->cold_ms / ours->cold_ms);
@@ -109,13 +110,50 @@ static void report_pauses(void) {
     }
 }
 
+/* The nanoseconds to pause and resume so many bytes, in blocks of one size. */
+static double time_pause(uint64_t bytes, uint64_t block_bytes) {
+    cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_EXPANDABLE};
+    cupool_pool pool;
+    cupool_ptr *blocks = calloc(bytes / block_bytes, sizeof *blocks);
+    double least = 0;
+    must(cupool_pool_create(device, &options, &pool));
+    for (uint64_t i = 0; i < bytes / block_bytes; i++)
+        must(cupool_alloc(pool, block_bytes, stream, &blocks[i]));
+    for (int round = 0; round < PAUSE_ROUNDS; round++) {
+        double start = now_ns();
+        must(cupool_pool_pause(pool, 0));
+        must(cupool_pool_resume(pool));
+        double ns = now_ns() - start;
+        least = !round || ns < least ? ns : least;
+    }
+    for (uint64_t i = 0; i < bytes / block_bytes; i++)
+        must(cupool_free(blocks[i], stream));
+    free(blocks);
+    must(cupool_pool_trim(pool, 0));
+    must(cupool_release(pool));
+    return least;
+}
+
+static void report_pauses_by_size(void) {
+    static const unsigned kib[] = {256 << 10, 4 << 10, 1 << 10, 256, 64};
+    double large = 0;
+    printf(
+        "\n| 4 GiB in blocks of, KiB | pause and resume, ms | over the first |\n|--:|--:|--:|\n");
+    for (size_t i = 0; i < sizeof kib / sizeof *kib; i++) {
+        double ns = time_pause(4096 * MIB, (uint64_t)kib[i] << 10);
+        large = i ? large : ns;
+        printf("| %u | %.0f | %.2f |\n", kib[i], ns / 1e6, ns / large);
+    }
+}
+
 void report_expandable(const Torch *torch, char *const *paths, int count) {
     if (count)
         printf("\n| trace | reserved / requested | warm, ns a pair | over the default pool's | new "
-               "pool, ms "
+               "pool, ms | shareable: reserved / requested | warm, ns a pair "
                "| PyTorch: reserved / requested | new pool, ms | over cupool's |\n"
-               "|---|--:|--:|--:|--:|--:|--:|--:|\n");
+               "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n");
     for (int i = 0; i < count; i++)
         report_trace(torch, paths[i]);
     report_pauses();
+    report_pauses_by_size();
 }

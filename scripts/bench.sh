@@ -25,6 +25,7 @@ run_benchmarks() {
     build/bench/scale/cupool_scale
     python3 bench/python/bench.py
     python3 bench/python/torch_bench.py
+    python3 bench/python/sharing_bench.py
     "$bench_dotnet"
 }
 

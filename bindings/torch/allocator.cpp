@@ -2,6 +2,7 @@
 // leaves every decision about memory to the library. Python compiles it for the user's PyTorch, and
 // CuPool.TorchSharp holds it already built.
 #include "history.h"
+#include "own_state.h"
 #include "private_pools.h"
 #include "sharing.h"
 #include "statistics.h"
@@ -21,6 +22,9 @@ using c10::cuda::CUDAStream;
 using Route = PrivatePools::Route;
 
 void delete_block(void *ptr);
+
+// The pool that takes the main one's place on this thread, within cupool.torch.region; or 0.
+thread_local std::array<cupool_pool, MAX_DEVICES> thread_regions;
 
 cupool_pool main_pool(DeviceIndex device) {
     cupool_pool pool = cupool_torch_pool(device);
@@ -71,8 +75,9 @@ bool nccl_registers_all_tensors() {
 }
 
 [[noreturn]] void refuse_trackers() {
-    refuse("trace trackers, which register tensors with NCCL",
-           "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, and register no MemPool");
+    refuse("registering its own memory with NCCL",
+           "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, and register only a MemPool that "
+           "has NCCL's allocator");
 }
 
 // The live blocks of a private pool, as torch.compile's graphs save and restore them.
@@ -101,7 +106,24 @@ class Allocator final : public CUDAAllocator {
     History history;
     std::vector<OutOfMemoryObserver> observers;
     std::atomic<DeviceIndex> device_count{0};
-    std::atomic<bool> refuses_snapshots{false};
+    std::atomic<bool> has_trackers{false};
+
+    OwnState own_state;
+    // PyTorch's own allocator serves each foreign pool: a MemPool that has another allocator.
+    CUDAAllocator *const replaced;
+    std::once_flag replaced_starts;
+    std::atomic<bool> replaced_has_started{false};
+
+    CUDAAllocator &pytorchs() {
+        std::call_once(replaced_starts, [this] { replaced->init(device_count); });
+        replaced_has_started = true;
+        return *replaced;
+    }
+
+    bool is_foreign(DeviceIndex device, MempoolId_t id) {
+        Guard guard(mutex);
+        return private_pools.route_to(device, id).is_foreign;
+    }
 
     Gpu &gpu(DeviceIndex device) {
         TORCH_CHECK(device >= 0 && device < device_count, "PyTorch has not started GPU ",
@@ -170,16 +192,11 @@ class Allocator final : public CUDAAllocator {
         return {free_bytes, total_bytes};
     }
 
-    void *alloc_by(const Route &route, size_t bytes, CUDAStream stream, void *address = nullptr) {
-        DeviceIndex device = stream.device_index();
-        Block block{nullptr, bytes,       device,
-                    stream,  route.owner, history.gather(RecordContext::STATE)};
-        cupool_pool pool = route.region ? route.region : main_pool(device);
-        cupool_graph_heap heap = route.region && !is_capturing(stream) ? 0 : route.heap;
+    void *alloc_in_pool(const Block &block, cupool_graph_heap heap, CUDAStream stream) {
         cupool_ptr ptr = 0;
         auto attempt = [&] {
-            return cupool_torch_alloc(pool, bytes, wrap(pool, stream), heap,
-                                      reinterpret_cast<cupool_ptr>(address), &ptr);
+            return cupool_torch_alloc(block.pool, block.bytes, wrap(block.pool, stream), heap,
+                                      reinterpret_cast<cupool_ptr>(block.ptr), &ptr);
         };
         cupool_status status = attempt();
         if (status == CUPOOL_ERROR_OUT_OF_MEMORY && collect_sent_tensors())
@@ -187,12 +204,29 @@ class Allocator final : public CUDAAllocator {
         if (status == CUPOOL_ERROR_OUT_OF_MEMORY)
             throw_out_of_memory(block);
         check(status);
-        block.ptr = reinterpret_cast<void *>(ptr);
+        return reinterpret_cast<void *>(ptr);
+    }
+
+    void *alloc_foreign(const Block &block) {
+        try {
+            return pytorchs().raw_alloc_with_stream(block.bytes, block.stream);
+        } catch (const c10::OutOfMemoryError &) {
+            emptyCache(no_pool);
+            return pytorchs().raw_alloc_with_stream(block.bytes, block.stream);
+        }
+    }
+
+    // Allocates the block that is described, at its address if it has one.
+    void *alloc_by(const Route &route, Block block, CUDAStream stream) {
+        cupool_graph_heap heap = route.region && !is_capturing(stream) ? 0 : route.heap;
+        block.context = history.gather(RecordContext::STATE);
+        block.ptr = block.pool ? alloc_in_pool(block, heap, stream) : alloc_foreign(block);
 
         std::unique_lock lock(mutex);
-        Statistics &statistics = gpus[device].statistics;
-        note_pool(device, pool);
-        statistics.count(bytes, false);
+        Statistics &statistics = gpus[block.device].statistics;
+        if (block.pool)
+            note_pool(block.device, block.pool);
+        statistics.count(block.bytes, false);
         blocks[block.ptr] = block;
         if (heap)
             private_pools.note(block);
@@ -203,15 +237,23 @@ class Allocator final : public CUDAAllocator {
         return block.ptr;
     }
 
-    void *alloc_on(size_t bytes, CUDAStream stream) {
+    void *alloc_on(size_t bytes, CUDAStream stream, void *caller = nullptr) {
         TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
                          "CUDA out of memory. No GPU has ", bytes, " bytes; check the size");
+        if (!bytes)
+            return nullptr;
+        DeviceIndex device = stream.device_index();
         Route route;
         if (private_pools.may_route()) {
             Guard guard(mutex);
-            route = private_pools.route_for(stream.device_index(), stream);
+            route = private_pools.route_for(device, stream);
         }
-        return bytes ? alloc_by(route, bytes, stream) : nullptr;
+        cupool_pool pool = route.region ? route.region : thread_regions.at(device);
+        if (!pool || own_state.is_being_allocated(caller, bytes))
+            pool = main_pool(device);
+        return alloc_by(
+            route, {nullptr, bytes, device, stream, route.owner, route.is_foreign ? 0 : pool, {}},
+            stream);
     }
 
     std::vector<Block> blocks_of(DeviceIndex device, MempoolId_t owner) {
@@ -234,11 +276,20 @@ class Allocator final : public CUDAAllocator {
             cupool_pool_trim(region ? region : cupool_torch_pool(device), 0);
     }
 
-    bool is_on_own_stream(void *ptr, CUDAStream stream) {
-        Guard guard(mutex);
+    // Returns whether there is no more to do, as for a block's own stream.
+    bool record_without_cupool(void *ptr, CUDAStream stream) {
+        std::unique_lock lock(mutex);
         auto found = blocks.find(ptr);
-        return found != blocks.end() && found->second.stream == stream.stream() &&
-               found->second.device == stream.device_index();
+        if (found == blocks.end())
+            return false;
+        const Block &block = found->second;
+        if (block.pool)
+            return block.stream == stream.stream() && block.device == stream.device_index();
+        c10::Device device(c10::kCUDA, block.device);
+        lock.unlock();
+        // PyTorch's allocator knows its blocks by their deleter, which a null context never calls.
+        pytorchs().recordStream({ptr, nullptr, pytorchs().raw_deleter(), device}, stream);
+        return true;
     }
 
     // Only a buffer can be sent, so one takes the block over. PyTorch sends under Python's global
@@ -265,6 +316,9 @@ class Allocator final : public CUDAAllocator {
     }
 
   public:
+    explicit Allocator(CUDAAllocator *replaced) : replaced(replaced) {
+    }
+
     void set_region(DeviceIndex device, MempoolId_t id, cupool_pool pool) {
         Guard guard(mutex);
         private_pools.set_region(device, id, pool);
@@ -284,7 +338,8 @@ class Allocator final : public CUDAAllocator {
 
     c10::DataPtr allocate(size_t bytes) override {
         DeviceIndex device = current_device();
-        return own(alloc_on(bytes, c10::cuda::getCurrentCUDAStream(device)), device);
+        void *caller = __builtin_return_address(0);
+        return own(alloc_on(bytes, c10::cuda::getCurrentCUDAStream(device), caller), device);
     }
 
     void *raw_alloc(size_t bytes) override {
@@ -322,14 +377,16 @@ class Allocator final : public CUDAAllocator {
         announce(block, -1, allocated);
         if (block.sent)
             cupool_release(block.sent);
-        else
+        else if (block.pool)
             cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
+        else
+            pytorchs().raw_delete(ptr);
     }
 
     // A tensor may lie in any of cupool's blocks, through DLPack. Other memory needs no mark.
     using CUDAAllocator::recordStream;
     void recordStream(const c10::DataPtr &data, CUDAStream stream) override {
-        if (is_on_own_stream(data.get(), stream))
+        if (record_without_cupool(data.get(), stream))
             return;
         cupool_status status = cupool_pointer_mark_used_ex(
             reinterpret_cast<cupool_ptr>(data.get()),
@@ -396,6 +453,8 @@ class Allocator final : public CUDAAllocator {
     // ---- Room ----
 
     void emptyCache(MempoolId_t id) override {
+        if (replaced_has_started)
+            pytorchs().emptyCache(id);
         for (DeviceIndex device = 0; device < device_count; device++) {
             if (id != no_pool) {
                 trim_after(device, id);
@@ -483,9 +542,10 @@ class Allocator final : public CUDAAllocator {
     SnapshotInfo snapshot(MempoolId_t id) override {
         bool with_traces = true;
 #endif
-        if (refuses_snapshots)
-            refuse_trackers();
         SnapshotInfo made{};
+        if (replaced_has_started)
+            made.segments = pytorchs().snapshot(id).segments;
+        size_t foreign_count = made.segments.size();
         for (DeviceIndex device = 0; device < device_count; device++) {
             for (cupool_pool pool : pools_on(device)) {
                 std::vector<SegmentInfo> segments = describe_segments(pool);
@@ -504,6 +564,10 @@ class Allocator final : public CUDAAllocator {
                 }
             }
         }
+        // NCCL registers the segments of a snapshot, and would not hear when ours go.
+        if (has_trackers &&
+            (id == no_pool ? nccl_registers_all_tensors() : made.segments.size() > foreign_count))
+            refuse_trackers();
         made.device_traces.resize(device_count);
         made.config_metadata.max_split_size = SIZE_MAX;
         Guard guard(mutex);
@@ -576,16 +640,18 @@ class Allocator final : public CUDAAllocator {
     using PoolAllocator = CUDAAllocator *;
 #endif
     void createOrIncrefPool(DeviceIndex device, MempoolId_t id, PoolAllocator other) override {
-        if (other && &*other != this)
-            refuse("a MemPool with another allocator",
-                   "use cupool.torch.mem_pool, or do not install cupool");
+        bool has_other = other && &*other != this;
+        if (has_other || is_foreign(device, id))
+            pytorchs().createOrIncrefPool(device, id, other);
         Guard guard(mutex);
-        private_pools.add_use(device, id);
+        private_pools.add_use(device, id, has_other);
     }
 
     // PyTorch calls this before each capture, and before a MemPool's block, which looks the same.
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override {
+        if (is_foreign(device, id))
+            pytorchs().beginAllocateToPool(device, id, filter);
         cupool_announcement announcement = 0;
         with_device(device, [&](cupool_device handle) {
             return cupool_device_announce_capture(handle, &announcement);
@@ -599,9 +665,13 @@ class Allocator final : public CUDAAllocator {
         cupool_announcement announcement = private_pools.end(device, id);
         lock.unlock();
         cupool_release(announcement);
+        if (is_foreign(device, id))
+            pytorchs().endAllocateToPool(device, id);
     }
 
     void releasePool(DeviceIndex device, MempoolId_t id) override {
+        if (is_foreign(device, id))
+            pytorchs().releasePool(device, id);
         std::unique_lock lock(mutex);
         PrivatePools::Ended ended = private_pools.drop_use(device, id);
         if (ended.had_blocks)
@@ -643,10 +713,10 @@ class Allocator final : public CUDAAllocator {
             raw_delete(block.ptr);
             delta.ptrs_freed.push_back(block.ptr);
         }
-        for (const Block &block : checkpoint.blocks) {
+        for (Block block : checkpoint.blocks) {
             CUDAStream stream = c10::cuda::getStreamFromExternal(block.stream, device);
-            delta.dataptrs_allocd.push_back(
-                own(alloc_by(route, block.bytes, stream, block.ptr), device));
+            block.sent = 0;
+            delta.dataptrs_allocd.push_back(own(alloc_by(route, block, stream), device));
         }
         return delta;
     }
@@ -665,8 +735,11 @@ class Allocator final : public CUDAAllocator {
     }
 
 #if TORCH_MINOR >= 10
-    void setNoSplit(DeviceIndex /*device*/, MempoolId_t /*id*/) override {
-        refuse("a MemPool's no_split", "use cupool.torch.mem_pool with a direct pool");
+    void setNoSplit(DeviceIndex device, MempoolId_t id) override {
+        if (!is_foreign(device, id))
+            refuse("no_split in a MemPool that has no allocator",
+                   "use cupool.torch.mem_pool with a direct pool");
+        pytorchs().setNoSplit(device, id);
     }
 
     std::vector<StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex /*device*/) override {
@@ -683,12 +756,11 @@ class Allocator final : public CUDAAllocator {
             refuse("turning the cache off while it runs", "set CUPOOL_DIRECT=1 before starting");
     }
 
-    // An exception in the constructor of NCCL's process group aborts the process. A communicator
-    // takes a snapshot before it registers anything, so that is where the refusal comes instead.
-    void attachAllocatorTraceTracker(AllocatorTraceTracker /*tracker*/) override {
-        if (!nccl_registers_all_tensors())
-            refuse_trackers();
-        refuses_snapshots = true;
+    // Trackers hear only of foreign pools. An exception in the constructor of NCCL's process group
+    // aborts the process, so the snapshot that NCCL takes before it registers is what refuses.
+    void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override {
+        pytorchs().attachAllocatorTraceTracker(std::move(tracker));
+        has_trackers = true;
     }
 };
 
@@ -704,7 +776,7 @@ void delete_block(void *ptr) {
 
 // Makes cupool the allocator, for torch.cuda and for torch.accelerator.
 extern "C" C10_EXPORT void cupool_torch_install() {
-    cupool::instance = new cupool::Allocator;
+    cupool::instance = new cupool::Allocator(c10::cuda::CUDACachingAllocator::get());
     c10::cuda::CUDACachingAllocator::allocator = cupool::instance;
     c10::SetAllocator(c10::kCUDA, cupool::instance);
 }
@@ -713,4 +785,10 @@ extern "C" C10_EXPORT void cupool_torch_install() {
 extern "C" C10_EXPORT void cupool_torch_set_region(int device, uint64_t first, uint64_t second,
                                                    cupool_pool pool) {
     cupool::instance->set_region(static_cast<c10::DeviceIndex>(device), {first, second}, pool);
+}
+
+// Sets the region of this thread, or none for 0, and returns the one before. Its handle is never
+// released.
+extern "C" C10_EXPORT cupool_pool cupool_torch_swap_region(int device, cupool_pool pool) {
+    return std::exchange(cupool::thread_regions.at(device), pool);
 }

@@ -70,6 +70,7 @@ struct Block {
     DeviceIndex device;
     cudaStream_t stream;
     MempoolId_t owner;
+    cupool_pool pool;       // or 0 if its MemPool has another allocator
     Context context;        // its traceback, while a history is recorded
     cupool_buffer sent = 0; // that owns it, once it has been sent to another process
 };

@@ -17,6 +17,7 @@ class PrivatePools {
 
     struct Entry {
         int use_count = 0;
+        bool is_foreign = false; // it has another allocator, and its heap stays empty
         cupool_graph_heap heap = 0;
         std::set<size_t> addresses; // that its heap has given, which tell its segments
     };
@@ -38,6 +39,7 @@ class PrivatePools {
         MempoolId_t owner = no_pool;
         cupool_graph_heap heap = 0;
         cupool_pool region = 0;
+        bool is_foreign = false;
     };
 
     // This alone may be called with no lock, to skip route_for.
@@ -45,11 +47,12 @@ class PrivatePools {
         return any_filter;
     }
 
-    void add_use(DeviceIndex device, MempoolId_t id) {
+    void add_use(DeviceIndex device, MempoolId_t id, bool is_foreign = false) {
         Entry &entry = entries[{device, id}];
         if (!entry.heap)
             check(cupool_graph_heap_create(0, &entry.heap));
         entry.use_count++;
+        entry.is_foreign |= is_foreign;
     }
 
     struct Ended {
@@ -112,8 +115,10 @@ class PrivatePools {
 
     Route route_to(DeviceIndex device, MempoolId_t id) const {
         auto found = entries.find({device, id});
-        return found == entries.end() ? Route{}
-                                      : Route{id, found->second.heap, region_of(device, id)};
+        if (found == entries.end())
+            return {};
+        const Entry &entry = found->second;
+        return {id, entry.is_foreign ? 0 : entry.heap, region_of(device, id), entry.is_foreign};
     }
 
     // The innermost pool that wants the stream's allocations. A capture that failed may leave a

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -94,11 +95,12 @@ def test_ctrl_c_during_the_first_allocation_is_raised_and_the_next_one_works(run
     run("torch", code)
 
 
-def test_nccls_registration_of_every_tensor_is_refused(run, tmp_path):
+@pytest.mark.parametrize(("prefix", "value"), [("TORCH_", "true"), ("", "1")])
+def test_nccls_registration_of_every_tensor_is_refused(run, tmp_path, prefix, value):
     code = f"""
         import os, pytest, torch, cupool
 
-        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "true"
+        os.environ["{prefix}NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "{value}"
         cupool.torch.install()
         store = "file://{tmp_path}/store"
         torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
@@ -129,3 +131,14 @@ def test_private_pools_are_refused_on_a_managed_or_shareable_pool(run, options):
         print("done")
     """
     run("torch", code)
+
+
+def test_a_trainer_and_an_engine_that_do_not_fit_together_take_turns(gpu):
+    if os.environ.get("CUPOOL_DRIVER") or not importlib.util.find_spec("torch"):
+        pytest.skip("it needs a real GPU, and torch")
+    example = Path(__file__).parents[2] / "examples/python/take_turns.py"
+    output = subprocess.check_output([sys.executable, example], text=True, timeout=240)
+    print(output)
+    used = [int(each) for each in re.findall(r"(\d+) MiB in use", output)]
+    trainer, engine, total = map(int, re.findall(r"\d+", output.splitlines()[-2]))
+    assert trainer + engine > total and len(used) == 20 and max(used[2:]) - min(used[2:]) <= 32

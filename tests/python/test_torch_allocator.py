@@ -293,27 +293,30 @@ def test_settings_for_pytorchs_own_allocator_are_not_ignored_in_silence(site):
     )
 
 
-def test_nccls_tracker_is_refused_but_never_inside_its_constructor(site):
-    """NCCL's constructor attaches a tracker only if PyTorch reads the variable as on."""
+def test_a_region_takes_this_threads_blocks_but_not_pytorchs_own_state(site):
     code = """
-        import os
-        from unittest import mock
+        from concurrent.futures import ThreadPoolExecutor
 
+        gpu = cupool.Device(0)
+        outer, inner = (cupool.Pool(gpu, expandable=True) for _ in range(2))
+        with pytest.raises(cupool.Error, match="call install"), cupool.torch.region(outer):
+            pass
         cupool.torch.install()
-        act("init", 1)
-        refused = "cupool does not support trace trackers"
-        older = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-        newer = f"TORCH_{older}"
-        off = [{newer: value} for value in ("0", "n", "No", "f", "FALSE")]
-        for variables in ({}, *off, {older: "false"}, {newer: "0", older: "1"}):
-            with mock.patch.dict(os.environ, variables), pytest.raises(RuntimeError, match=refused):
-                act("attach_tracker")
-        assert act("segments") == 0
-        on = [{newer: value} for value in ("1", "y", "Yes", "t", "TRUE")]
-        for variables in (*on, {older: "true"}, {newer: "1", older: "0"}):
-            with mock.patch.dict(os.environ, variables):
-                act("attach_tracker")
-        with pytest.raises(RuntimeError, match=refused):
-            act("segments")
+        act("init", 2)
+
+        def pool_of(verb="alloc"):
+            return cupool.Pool.of(act(verb, MIB))
+
+        with cupool.torch.region(outer), ThreadPoolExecutor(1) as thread:
+            assert [pool_of(verb) for verb in ("alloc", "workspace") * 2] == [outer, gpu.pool] * 2
+            assert thread.submit(pool_of).result() == gpu.pool
+            with pytest.raises(KeyError), cupool.torch.region(inner):
+                raise KeyError(pool_of() == inner or pytest.fail("it is in the outer region"))
+            act("begin_pool", 1)
+            first = act("alloc", MIB)
+            act("save", 1)
+            act("end_pool", 1)
+        act("restore")
+        assert cupool.Pool.of(first) == outer and pool_of() == gpu.pool
     """
     site.run(code)

@@ -1,10 +1,12 @@
 """cupool under PyTorch: as its global allocator, or behind a torch.cuda.MemPool."""
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -15,9 +17,9 @@ from ._ffi.builtin import provide
 from ._ffi.native import address_of, native
 from ._frameworks import Routes, check_pool, keep
 from ._pool import Pool
-from ._torch import build
+from ._torch import build, receiving
 
-__all__ = ["install", "mem_pool"]
+__all__ = ["install", "mem_pool", "region"]
 
 _SETTERS = (
     "_accelerator_setAllocatorSettings",
@@ -109,12 +111,33 @@ def install(*pools: Pool) -> None:
         ) from None
     routes = Routes(pools, needs_peers=False)
     _watch_settings()
+    receiving.install(torch)
     provide(torch_pool_for=functools.partial(_pool_for, routes))
     allocator.cupool_torch_install()
     _installed.append(_Installation(routes, allocator))
 
 
-def _region(installation: _Installation, pool: Pool) -> Any:
+@contextlib.contextmanager
+def region(pool: Pool) -> Iterator[None]:
+    """Within the block, this thread's tensors on the pool's GPU come from that pool.
+
+    That covers its backward passes, which then run on this thread, and the graphs that it captures.
+    PyTorch's own state stays outside, so that other work can go on while the pool is paused.
+    """
+    ordinal = check_pool(pool)
+    if not _installed:
+        raise _unsupported("a region needs cupool as the allocator; call install, or use mem_pool")
+    swap = _installed[0].allocator.cupool_torch_swap_region
+    swap.argtypes, swap.restype = [ctypes.c_int, ctypes.c_uint64], ctypes.c_uint64
+    outer = swap(ordinal, _forever(_installed[0].routes.add(pool)))
+    try:
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
+    finally:
+        swap(ordinal, outer)
+
+
+def _standing_for(installation: _Installation, pool: Pool) -> Any:
     ordinal = pool.device.ordinal
     with torch.cuda.device(ordinal):
         made = torch.cuda.MemPool()
@@ -130,7 +153,7 @@ def mem_pool(pool: Pool) -> Any:
     """
     check_pool(pool)
     if _installed:
-        return _region(_installed[0], pool)
+        return _standing_for(_installed[0], pool)
     if pool.id not in _allocators:
         hook = native().torch_hook(len(_allocators), _forever(keep(pool)))
         if not hook:

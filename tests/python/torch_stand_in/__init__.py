@@ -12,6 +12,8 @@ _library.stand_in_act.restype = ctypes.c_char_p
 __version__ = (_HERE / "version").read_text()
 version = SimpleNamespace(cuda="13.0", git_version="")
 cuda = SimpleNamespace(is_initialized=lambda: False)
+UntypedStorage, autograd = mock.Mock(), mock.MagicMock()
+autograd.set_multithreading_enabled().__exit__.return_value = False
 _C = mock.Mock(_GLIBCXX_USE_CXX11_ABI=True)
 
 

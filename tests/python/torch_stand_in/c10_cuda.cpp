@@ -136,6 +136,11 @@ cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int s
                       count, or_legacy(stream));
 }
 
+// The allocator knows a workspace by this name.
+[[gnu::noinline]] void *getCUDABlasLtWorkspace(size_t bytes) {
+    return caching::get()->allocate(bytes).release_context();
+}
+
 // ---- What the tests call ----
 
 namespace {
@@ -152,6 +157,8 @@ uint64_t act(const std::string &verb, uint64_t a, uint64_t b, uint64_t c) {
         active_stream = reinterpret_cast<cudaStream_t>(b);
     } else if (verb == "alloc") {
         return reinterpret_cast<uint64_t>(allocator->allocate(a).release_context());
+    } else if (verb == "workspace") {
+        return reinterpret_cast<uint64_t>(getCUDABlasLtWorkspace(a));
     } else if (verb == "free") {
         allocator->raw_deleter()(ptr);
     } else if (verb == "record") {
@@ -170,8 +177,6 @@ uint64_t act(const std::string &verb, uint64_t a, uint64_t b, uint64_t c) {
             .current;
     } else if (verb == "segments") {
         return caching::snapshot().segments.size();
-    } else if (verb == "attach_tracker") {
-        allocator->attachAllocatorTraceTracker({});
     } else if (verb == "set_percent") {
         allocator->setMemoryFraction(static_cast<double>(a) / 100, active_gpu);
     } else if (verb == "empty_cache") {

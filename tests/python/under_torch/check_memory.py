@@ -180,10 +180,8 @@ def test_the_end_of_an_unused_mem_pool_leaves_the_cache():
 
 
 def test_what_is_left_out_says_so(pool):
-    foreign = torch._C._cuda_customAllocator(1, 1)
     for attempt in (
         lambda: torch.cuda.memory.caching_allocator_enable(False),
-        lambda: torch.cuda.MemPool(foreign),
         lambda: torch.cuda.MemPool(use_on_oom=True),
         lambda: torch.cuda.MemPool(no_split=True),
     ):

@@ -74,7 +74,10 @@ static (double, double) Train(bool onCuPool)
     const int Width = 2048, WarmUp = 5;
     if (onCuPool)
         CuPoolTorch.Install();
+    // The GPU's generator can be seeded only once CUDA has started.
+    torch.ones(1, device: torch.CUDA).Dispose();
     torch.manual_seed(1);
+    torch.cuda.manual_seed_all(1);
     using var network = torch.nn.Sequential(torch.nn.Linear(Width, 2 * Width), torch.nn.ReLU(), torch.nn.Linear(2 * Width, Width)).to(torch.CUDA);
     using var optimizer = torch.optim.Adam(network.parameters());
     var clock = new Stopwatch();

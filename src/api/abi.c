@@ -262,7 +262,7 @@ bool use_scope(Call *call, cupool_scope handle) {
     call->scope = slot_object(slot);
     call->scope->users++;
     call->stream = call->scope->stream;
-    call->stream->users++;
+    stream_add_user(call->stream);
     name_stream(call, call->stream);
     lock_drop(slot_guard(slot));
     return !is_another_threads(call->stream) ||

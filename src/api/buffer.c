@@ -79,7 +79,8 @@ cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out)
     if (slot) {
         Stream *stream = block_stream(slot_block(slot));
         bool exists = stream->users || stream_standing(stream, true) >= STREAM_EXISTS;
-        stream->users += exists;
+        if (exists)
+            stream_add_user(stream);
         lock_drop(&stream->lock);
         if (exists)
             stream_watch(stream);

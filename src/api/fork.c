@@ -1,11 +1,12 @@
 #include "api/fork.h"
 
-#include "api/peers.h"
+#include "api/mirrors.h"
 #include "api/sender.h"
 #include "base/process.h"
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"
+#include "provider/recall.h"
 
 static void for_each_lock(void (*action)(Lock *)) {
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
@@ -44,6 +45,8 @@ static void in_child(void) {
     callbacks_after_fork();
     sender_after_fork();
     peers_after_fork();
+    mirrors_after_fork();
+    recall_after_fork();
     for_each_lock(reset);
     reset(&registry_lock);
 }

@@ -56,6 +56,13 @@ bool check_reply(Call *call, bool is_sound) {
                             "the sender's reply is damaged; use the same cupool in both processes");
 }
 
+bool check_file(Call *call, int file) {
+    return file != OS_NO_FILE ||
+           FAIL(call, OUT_OF_RESOURCES,
+                "the memory's file descriptor did not arrive; check this process's limit on open "
+                "files");
+}
+
 bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file) {
     int socket = claim->peer->socket;
     Request request = {verb, claim->id, value};

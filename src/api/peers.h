@@ -13,8 +13,11 @@ typedef struct Peer {
 
     /* Under table_lock. */
     uint64_t users, last_id;
-    List windows;
     List undelivered; /* dropped claims that the socket had no room to tell of */
+
+    /* See api/mirrors.h. */
+    List mirrors;
+    uint64_t kept_generation; /* of the unused pages that stay mapped, or 0 if none do */
 } Peer;
 
 /* The receiver's record of one hold. */
@@ -22,7 +25,8 @@ typedef struct Claim {
     Link link;
     Peer *peer;
     uint64_t id;
-    struct Window *window;
+    struct Mirror *mirror;
+    uint64_t start, end; /* it uses every page that has any of these addresses of the sender's */
 } Claim;
 
 /* Connects to a sender if need be, and names a new hold. It asks for nothing yet. */
@@ -32,8 +36,9 @@ Claim *claim_open(Call *call, uint64_t name);
  * closes the file either way. */
 bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file);
 
-/* Fails the call unless what a reply says is sound. */
+/* These fail the call unless what a reply says is sound, and unless its file has come. */
 bool check_reply(Call *call, bool is_sound);
+bool check_file(Call *call, int file);
 
 /* Gives a Claim's hold back, if it has one, and frees it. It never waits. */
 void claim_drop(void *claim);

@@ -6,6 +6,8 @@
 #include "core/device.h"
 #include "os/socket.h"
 #include "provider/pages.h"
+#include "provider/recall.h"
+#include "provider/reservations.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -57,10 +59,12 @@ static int describe(Call *call, const Hold *hold, Reply *reply) {
     reply->ptr = hold->range.ptr;
     reply->bytes = hold->range.bytes;
     if (hold->pool->provider.exports_pages) {
-        reply->start = hold->range.ptr;
-        reply->end = hold->range.ptr + hold->range.bytes;
-        reply->serial = pages_widen(&hold->pool->provider, &reply->start, &reply->end);
-        return OS_NO_FILE;
+        WITH_LOCK (&table_lock) {
+            const Range *reservation = &reservation_around(hold->range.ptr)->range;
+            reply->start = reservation->start;
+            reply->end = reservation->end;
+        }
+        return recall_open_bell(&reply->generation);
     }
     reply->start = hold->block_start;
     if (!relay(call,
@@ -74,12 +78,9 @@ static int describe(Call *call, const Hold *hold, Reply *reply) {
 static int export_page(Call *call, const Connection *connection, Request request, Reply *reply) {
     const Hold *hold = LIST_LAST(Hold, &connection->holds);
     int file = OS_NO_FILE;
-    reply->start = request.value;
-    reply->end = request.value + 1;
     if (!hold || hold->id != request.id || !hold->pool->provider.exports_pages ||
-        request.value >= hold->range.ptr + hold->range.bytes ||
-        !pages_widen(&hold->pool->provider, &reply->start, &reply->end) ||
-        reply->end <= hold->range.ptr)
+        request.value - hold->range.ptr >= hold->range.bytes ||
+        !pages_mark_exported(&hold->pool->provider, request.value, &reply->start, &reply->end))
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
                   "the buffer has no such page; keep its memory allocated until it is received");
     else

@@ -14,7 +14,7 @@
 typedef enum {
     ASK_TAKE_OVER = 1, /* value is a handle that cupool_buffer_send has set aside */
     ASK_TAKE_ANOTHER,  /* value is the program's own handle, from a reusable descriptor */
-    ASK_PAGE,          /* value is where a page of the hold starts */
+    ASK_PAGE,          /* value is an address in a page of the hold */
     ASK_DROP,          /* it gets no reply */
 } Verb;
 
@@ -36,9 +36,9 @@ typedef struct Reply {
     uint64_t id;
     int64_t status;
     uint64_t ptr, bytes; /* the buffer's */
-    /* For an expandable pool, the pages that were asked about, and the serial of the newest. The
-     * reply to ASK_PAGE carries that page's file. */
-    uint64_t start, end, serial;
+    /* For an expandable pool, the reservation that the buffer lies in. The reply carries the bell
+     * of that generation; see provider/recall.h. For ASK_PAGE, the page, with its file. */
+    uint64_t start, end, generation;
     /* For a driver pool, end is 0 and start is the block's. The reply carries the pool's file. */
     Descriptor pool, block;
     char message[256];

@@ -15,6 +15,16 @@ void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
         stream_complete_locked(stream, epoch, by_sync);
 }
 
+bool stream_complete_if_spent(Stream *stream) {
+    lock_take(&stream->lock);
+    bool is_spent =
+        stream->owned && !stream->users && stream_has_completed(stream, stream->last_free_epoch);
+    if (is_spent)
+        stream_complete_locked(stream, device_next_epoch(stream->device), false);
+    lock_drop(&stream->lock);
+    return is_spent;
+}
+
 static CUresult poll_briefly(CUstream native) {
     return driver_poll_briefly(NULL, native);
 }

@@ -8,6 +8,10 @@
  * query. */
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 
+/* An owned stream that has finished all that it had at its closing gets no more work, so the driver
+ * need not be asked about it again. If it is such a one, this completes the present epoch. */
+bool stream_complete_if_spent(Stream *stream);
+
 /* These synchronize or query the native stream, and advance its timeline if it is idle. */
 CUresult stream_wait(Stream *stream);
 CUresult stream_query(Stream *stream);

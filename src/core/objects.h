@@ -108,7 +108,7 @@ struct Device {
     atomic_bool crowded;
     _Atomic uint64_t free_bytes, measured_at;
 
-    /* Read with no lock, to decide whether fences are scarce. */
+    /* Read with no lock, to decide whether fences are scarce. Only streams with users count. */
     _Atomic uint32_t stream_count, fence_count, unused_fence_count;
 
     Cleanup cleanup; /* holds a ref while it is queued; see devices_queue_closed */

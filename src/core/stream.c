@@ -80,7 +80,7 @@ static void stop_finding(Stream *stream) {
 static void add_user(Stream *stream) {
     set_watched(stream, true);
     WITH_LOCK (&stream->lock)
-        stream->users++;
+        stream_add_user(stream);
 }
 
 bool stream_open_default(Call *call, Device *device) {
@@ -279,6 +279,7 @@ void stream_schedule(Call *call, Stream *stream) {
 void stream_drop_user(Call *call, Stream *stream) {
     lock_take(&stream->lock);
     if (UNLIKELY(--stream->users == 0)) {
+        stream->device->stream_count--;
         if (stream->owned)
             stream->last_free_epoch = stream->device->epoch;
         stream_schedule(call, stream);
@@ -322,7 +323,6 @@ void streams_schedule_awaited(Call *call, uint32_t most) {
 /* Under registry_lock: takes a stream that is ending off its device's lists. */
 static void unlist(Stream *stream) {
     list_remove(&stream->device->streams, &stream->link);
-    stream->device->stream_count--;
     set_watched(stream, false);
     set_awaited(stream, false);
     stop_finding(stream);

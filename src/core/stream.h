@@ -24,6 +24,12 @@ void stream_drop_user(Call *call, Stream *stream);
 void stream_release(Call *call, Stream *stream);
 void stream_release_timeline(Call *call, Stream *stream);
 
+/* Under its lock. */
+static inline void stream_add_user(Stream *stream) {
+    if (UNLIKELY(stream->users++ == 0))
+        stream->device->stream_count++;
+}
+
 /* These need the stream's lock. stream_schedule has the call drain the stream before it returns. */
 void stream_drop_ref(Call *call, Stream *stream);
 void stream_schedule(Call *call, Stream *stream);

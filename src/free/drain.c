@@ -259,6 +259,8 @@ static Reach reach_legacy(Stream *stream, bool private) {
 static Reach reach_other(Stream *stream, bool private) {
     if (stream_is_legacy(stream))
         return reach_legacy(stream, private);
+    if (private && stream_complete_if_spent(stream))
+        return (Reach){.on = stream->native, .before = UINT64_MAX};
     if (stream_is_capturing(stream))
         return (Reach){0};
     if (private)

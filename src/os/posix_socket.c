@@ -5,6 +5,7 @@
 #include "os/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -16,6 +17,10 @@
 #include <unistd.h>
 
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+int os_file_duplicate(int file) {
+    return fcntl(file, F_DUPFD_CLOEXEC, 0);
+}
 
 void os_file_close(int *file) {
     int cause = errno;
@@ -81,6 +86,21 @@ int os_socket_connect(uint64_t name) {
     if (connection != OS_NO_FILE && connect(connection, (struct sockaddr *)&address, bytes))
         os_file_close(&connection);
     return if_of_same_user(connection);
+}
+
+int os_socket_pair(int *other) {
+    int pair[2] = {OS_NO_FILE, OS_NO_FILE};
+    bool failed = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0, pair);
+    *other = failed ? OS_NO_FILE : pair[1];
+    return failed ? OS_NO_FILE : pair[0];
+}
+
+void os_socket_shut(int socket) {
+    shutdown(socket, SHUT_WR);
+}
+
+void os_socket_wait(int socket, int wait_ms) {
+    wait_for(socket, POLLIN, wait_ms);
 }
 
 int os_socket_peer(int socket) {

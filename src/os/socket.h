@@ -23,6 +23,14 @@ int os_socket_listen(uint64_t name);
 int os_socket_accept(int listener);
 int os_socket_connect(uint64_t name);
 
+/* Returns one of two sockets that are joined to each other, and sets the other. */
+int os_socket_pair(int *other);
+
+/* The first has the other end find a socket closed, though it can still be read. The second waits
+ * until there is a packet to read, or the other end has closed. */
+void os_socket_shut(int socket);
+void os_socket_wait(int socket, int wait_ms);
+
 /* The id of the process at the other end, and a wait for such a process to be wholly gone. */
 int os_socket_peer(int socket);
 void os_process_wait(int process, int wait_ms);
@@ -31,6 +39,8 @@ void os_process_wait(int process, int wait_ms);
  * OS_NO_FILE. With a null file, the receiver takes none. */
 OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, int wait_ms);
 OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, int wait_ms);
+
+int os_file_duplicate(int file);
 
 /* Closes a descriptor, if it is open, and sets it to OS_NO_FILE. */
 void os_file_close(int *file);

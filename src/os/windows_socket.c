@@ -16,6 +16,18 @@ int os_socket_connect(uint64_t name) {
     return OS_NO_FILE;
 }
 
+int os_socket_pair(int *other) {
+    return *other = OS_NO_FILE;
+}
+
+void os_socket_shut(int socket) {
+    (void)socket;
+}
+
+void os_socket_wait(int socket, int wait_ms) {
+    (void)socket, (void)wait_ms;
+}
+
 int os_socket_peer(int socket) {
     (void)socket;
     return 0;
@@ -35,6 +47,11 @@ OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, in
     if (file)
         *file = OS_NO_FILE;
     return OS_PACKET_CLOSED;
+}
+
+int os_file_duplicate(int file) {
+    (void)file;
+    return OS_NO_FILE;
 }
 
 void os_file_close(int *file) {

@@ -2,6 +2,7 @@
 
 #include "base/tuning.h"
 #include "driver/driver.h"
+#include "provider/recall.h"
 #include "provider/reservations.h"
 #include "provider/unmaps.h"
 
@@ -10,9 +11,9 @@
 typedef struct Page {
     Range range;
     const Reservation *reservation;
-    bool resident;   /* it has memory on the device */
-    bool stays;      /* the latest pause has left it there */
-    uint64_t serial; /* it grows with each piece of memory that is mapped */
+    bool resident; /* it has memory on the device */
+    bool stays;    /* the latest pause has left it there */
+    bool exported; /* another process may have mapped that memory */
     uint64_t backup_offset;
 } Page;
 
@@ -33,8 +34,6 @@ typedef struct Pages {
     char *backup;
     uint64_t backup_extent; /* it stays the same while removed pages give their parts back */
 } Pages;
-
-static _Atomic uint64_t last_serial;
 
 static uint64_t size_of(const Page *page) {
     return page->range.end - page->range.start;
@@ -75,6 +74,9 @@ static CUresult unmap_later(CUdeviceptr address, size_t bytes) {
 static CUresult unmap_page(Provider *provider, Page *page, Unmapper unmap) {
     if (!page->resident)
         return CUDA_SUCCESS;
+    if (page->exported)
+        recall_pages(unmap != unmap_later);
+    page->exported = false;
     CUresult result = unmap(page->range.start, size_of(page));
     page->resident = result != CUDA_SUCCESS;
     provider->reserved -= result ? 0 : size_of(page);
@@ -95,7 +97,6 @@ static CUresult map_page(Provider *provider, Page *page) {
     if (result)
         return result;
     page->resident = true;
-    page->serial = ++last_serial;
     provider_count_growth(provider, size_of(page));
     for (int ordinal = 0; ordinal < MAX_PAGE_USERS && !result; ordinal++)
         if (pages->access >> ordinal & 1)
@@ -398,21 +399,16 @@ bool pages_next_run(const Provider *provider, PageRun *run, uint64_t most_bytes)
 
 /* ---- Other processes ---- */
 
-uint64_t pages_widen(const Provider *provider, uint64_t *start, uint64_t *end) {
-    uint64_t newest = 0;
+bool pages_mark_exported(Provider *provider, uint64_t address, uint64_t *start, uint64_t *end) {
     lock_take(&table_lock);
-    const Page *page = first_in(provider->pages, *start, *start + 1);
-    if (page)
+    Page *page = first_in(provider->pages, address, address + 1);
+    if (page) {
+        page->exported = true;
         *start = page->range.start;
-    for (; page; page = first_in(provider->pages, page->range.end, page->range.end + 1)) {
-        newest = max_u64(newest, page->serial);
-        if (page->range.end >= *end) {
-            *end = page->range.end;
-            break;
-        }
+        *end = page->range.end;
     }
     lock_drop(&table_lock);
-    return page ? newest : 0;
+    return page != NULL;
 }
 
 CUresult pages_export(uint64_t address, int *file) {
@@ -430,8 +426,10 @@ CUresult pages_export(uint64_t address, int *file) {
 
 CUresult pages_import(int file, uint64_t address, uint64_t bytes, int ordinal) {
     CUmemGenericAllocationHandle memory;
-    CUresult result = driver.cuMemImportFromShareableHandle(
-        &memory, (void *)(intptr_t)file, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    CUresult result = unmaps_finish();
+    if (!result)
+        result = driver.cuMemImportFromShareableHandle(&memory, (void *)(intptr_t)file,
+                                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     if (result)
         return result;
     result = driver.cuMemMap(address, bytes, 0, memory, 0);

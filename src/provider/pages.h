@@ -17,9 +17,9 @@
 /* The host memory that the backup holds now. */
 uint64_t pages_backup_bytes(const Provider *provider);
 
-/* Widens some addresses to the whole pages that hold them. It returns a number that changes
- * whenever one of those gets new memory, or 0 if any of the addresses has no page. */
-uint64_t pages_widen(const Provider *provider, uint64_t *start, uint64_t *end);
+/* Notes that the page around an address is to be exported, and gives its bounds. Returns false if
+ * there is no such page. */
+bool pages_mark_exported(Provider *provider, uint64_t address, uint64_t *start, uint64_t *end);
 
 /* Opens a file for the page at an address, and maps such a file of another process's. */
 CUresult pages_export(uint64_t address, int *file);

@@ -156,8 +156,9 @@ def cupy_works_on_each_threads_own_default_stream(cuda, pool, gate):
         cuda.runtime.setDevice(0)
         with stream:
             memory = cuda.alloc(100)
-        memory.mem.owner.copy_from(b"abc")
-        assert memory.mem.owner.tobytes()[:3] == b"abc"
+        gate.call("cuMemsetD8Async", 3020, memory.ptr, 7, 2, stream.ptr)
+        gate.call("cuStreamSynchronize", 2000, stream.ptr)
+        assert pool.device.stream.format(memory.ptr, "uint8", 2) == "7, 7"
         ids.extend(each.stream_id for each in pool.live_blocks())
 
     work()

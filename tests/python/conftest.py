@@ -27,6 +27,8 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 def gpu():
     try:
         return cupool.Device(0)
+    except cupool.OutOfMemoryError:
+        raise
     except cupool.Error as error:
         pytest.skip(f"there is no GPU, real or simulated: {error}")
 

@@ -135,8 +135,8 @@ def test_the_sender_may_drop_what_it_has_sent(gpu, other, options):
         other(drop)
         wait_for_holds(pool, 0)
         assert pool.stats().live_blocks == 0
-    assert other(open_sockets) == sockets
     pool.trim()
+    wait_until(lambda: other(open_sockets) == sockets)
     assert pool.stats().reserved_bytes == 0 or not pool.settings.expandable
 
 
@@ -151,6 +151,58 @@ def test_both_sides_see_the_same_bytes_however_often_they_are_sent(gpu, other, o
     assert other(read) == [[3]] * 3
     other(drop)
     wait_for_holds(pool, 0)
+
+
+def driver_calls(state, name):
+    controls = (ctypes.c_void_p * 3).in_dll(ctypes.CDLL(os.environ["CUPOOL_DRIVER"]), "cupool_sim")
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)(controls[2])(name.encode())
+
+
+def imported_pages(state):
+    """How many pages the simulated driver has imported, and how many it has unmapped."""
+    return [driver_calls(state, each) for each in ("cuMemImportFromShareableHandle", "cuMemUnmap")]
+
+
+@pytest.mark.parametrize("ending", ["trim", "pause", "release", "death"])
+def test_a_page_is_mapped_once_and_recalled_when_the_sender_lets_it_go(simulator, other, ending):
+    sender = Other()
+    for _ in range(3):
+        other(receive, *sender(send_again, 5))
+        assert other(read) == [[5]] * 2
+        other(drop)
+        wait_until(lambda: sender(sent_count) == 0)
+    pages = sender(driver_calls, "cuMemCreate")
+    assert other(imported_pages) == [pages, 0]
+    if ending == "death":
+        sender.kill()
+    else:
+        sender(let_go, ending)
+    wait_until(lambda: other(imported_pages) == [pages, pages])
+    sender.kill()
+
+
+def send_again(state, value):
+    if "pool" not in state:
+        state["pool"] = cupool.Pool(state["gpu"], expandable=True)
+    return [cupool.send_buffer(filled(state["pool"], value, size)) for size in (3 * MIB, 5 * MIB)]
+
+
+def let_go(state, how):
+    state["pool"].device.stream.synchronize()
+    getattr(state["pool"], "close" if how == "release" else how)()
+
+
+def test_a_stopped_receiver_holds_up_no_trim_and_then_sees_the_new_pages(gpu, other):
+    pool = cupool.Pool(gpu, expandable=True)
+    for value in (1, 2):
+        other(keep, filled(pool, value, 8 * MIB))
+        assert other(read) == [[value]]
+        other(drop)
+        wait_for_holds(pool, 0)
+        os.kill(other.process.pid, signal.SIGSTOP)
+        pool.trim()
+        assert pool.stats().reserved_bytes == 0
+        os.kill(other.process.pid, signal.SIGCONT)
 
 
 def drop_under_work(state):

@@ -1,4 +1,4 @@
-"""The real PyTorch on a real GPU. The checks are in under_torch/, and all run at once."""
+"""The real PyTorch on a real GPU. The checks are in under_torch/, and several run at once."""
 
 import importlib.util
 import itertools
@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ import pytest
 FOLDER = Path(__file__).with_name("under_torch")
 CHECKS = sorted(path.stem for path in FOLDER.glob("check_*.py"))
 RUNS = list(itertools.product(CHECKS, ("default", "expandable", "pytorch")))
+# The driver has refused to start a context beside about twenty others, and some checks start two.
+AT_ONCE = 9
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +24,7 @@ def started(gpu, tmp_path_factory):
     if os.environ.get("CUPOOL_DRIVER") or not importlib.util.find_spec("torch"):
         pytest.skip("it needs a real GPU, and torch")
     cache, runs = tmp_path_factory.mktemp("cache"), {}
+    executor = ThreadPoolExecutor(AT_ONCE)
     for name, allocator in RUNS:
         folder = tmp_path_factory.mktemp(name)
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings"]
@@ -36,21 +40,18 @@ def started(gpu, tmp_path_factory):
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
-        with open(folder / "log", "w") as log:
-            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        runs[name, allocator] = process, folder / "log"
+        runs[name, allocator] = executor.submit(
+            subprocess.run, command, env=environment, capture_output=True, text=True, timeout=400
+        )
     yield runs
-    for process, _ in runs.values():
-        process.kill()
-        process.wait()
+    executor.shutdown(cancel_futures=True)
 
 
 @pytest.mark.parametrize(("name", "allocator"), RUNS)
 def test_the_checks_pass(started, name, allocator):
-    process, log = started[name, allocator]
-    code = process.wait(300)
-    print(log.read_text())
-    assert code == 0
+    result = started[name, allocator].result()
+    print(result.stdout, result.stderr)
+    assert result.returncode == 0
 
 
 def test_running_out_in_a_mem_pool_does_not_deadlock_with_a_thread_that_polls(run):

@@ -20,6 +20,7 @@ from types import SimpleNamespace
 __version__ = "2.11.0+cu130"
 version = SimpleNamespace(cuda="13.0", git_version="")
 cuda = SimpleNamespace(is_initialized=lambda: False)
+UntypedStorage = SimpleNamespace(_new_shared_cuda=None)
 _C = SimpleNamespace(_GLIBCXX_USE_CXX11_ABI=True, _accelerator_setAllocatorSettings=print)
 """
 # It counts its runs, and if it is held it waits for a line from that pipe.

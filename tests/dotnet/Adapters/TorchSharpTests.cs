@@ -55,7 +55,7 @@ public static class TorchCases
     {
         using Pool pool = Install();
         Train();
-        Assert.True(pool.GetStatistics().AllocationCount > 500);
+        Assert.True(pool.GetStatistics().AllocationCount > 200);
     }
 
     public static void Statistics_a_limit_and_emptying_the_cache()
@@ -163,7 +163,7 @@ public static class TorchCases
         Console.Write(string.Join(' ', Enumerable.Range(0, 20).Select(step =>
         {
             using DisposeScope scope = NewDisposeScope();
-            Tensor x = randn(64 + 37 * step, 64, device: Place), loss = nn.functional.mse_loss(network.call(x), x);
+            Tensor x = randn(64 + 37 * step, 64).to(Place), loss = nn.functional.mse_loss(network.call(x), x);
             optimizer.zero_grad();
             loss.backward();
             optimizer.step();

@@ -91,8 +91,3 @@ def test_one_rank_of_ddp_and_fsdp_trains_as_the_bare_model_does(train, one_rank,
         shard_each_layer,
     ):
         assert train(wrap(copy.deepcopy(model))) == pytest.approx(expected, rel=1e-4)
-
-
-def test_registering_a_mem_pool_with_nccl_is_refused(pool, one_rank):
-    with pytest.raises(RuntimeError, match=r"cupool does not support .*register no MemPool"):
-        one_rank.register_mem_pool(torch.cuda.MemPool())

@@ -45,15 +45,15 @@ static void send_all(uint32_t flags, unsigned long count) {
     cupool_pool_options options = {.struct_size = sizeof options, .flags = flags};
     cupool_pool_stats stats = {.struct_size = sizeof stats};
     cupool_pool pool;
-    cupool_buffer buffer;
     check(cupool_pool_create(device, &options, &pool));
-    check(cupool_buffer_alloc(pool, BYTES, stream, &buffer));
-    check(cupool_fill(address_of(buffer), 7, 1, BYTES, stream, 0));
     for (unsigned long i = 0; i < count; i++) {
+        cupool_buffer buffer;
+        check(cupool_buffer_alloc(pool, BYTES, stream, &buffer));
+        check(cupool_fill(address_of(buffer), 7, 1, BYTES, stream, 0));
         check(cupool_buffer_send(buffer, 0, descriptor, sizeof descriptor));
+        check(cupool_release(buffer));
         check(fwrite(descriptor, sizeof descriptor, 1, stdout) != 1 || fflush(stdout));
     }
-    check(cupool_release(buffer));
     do {
         usleep(1000);
         check(cupool_pool_get_stats(pool, &stats));

@@ -9,7 +9,7 @@ build_fuzzers() {
     configure_tests build-fuzz -DCMAKE_C_COMPILER=clang-14 -DCMAKE_BUILD_TYPE=None \
         "-DCMAKE_C_FLAGS=-O1 -gline-tables-only -fsanitize=fuzzer-no-link" \
         -DCUPOOL_SANITIZE=address,undefined -DCUPOOL_FUZZ=ON
-    compile build-fuzz --target fuzz_descriptors fuzz_requests fuzz_settings fuzz_dlpack
+    compile build-fuzz --target fuzz_descriptors fuzz_replies fuzz_requests fuzz_settings fuzz_dlpack
 }
 
 # run_fuzzer NAME [OPTION or SAVED INPUT...]
@@ -41,7 +41,7 @@ command_fuzz() {
     local entry name end saved=${1:-}
     [[ $saved == /* ]] || saved=$caller/$saved
     name=$(basename "$saved")
-    [[ ${1:-1} =~ ^[1-9][0-9]*$ || -f $saved && $name =~ ^(descriptors|requests|settings|dlpack)- ]] ||
+    [[ ${1:-1} =~ ^[1-9][0-9]*$ || -f $saved && $name =~ ^(descriptors|replies|requests|settings|dlpack)- ]] ||
         die "fuzz takes a number of seconds, or the file that a failure saved; $1 is neither"
     build_fuzzers
     if [ -f "$saved" ]; then
@@ -49,7 +49,7 @@ command_fuzz() {
         return
     fi
     # A batch is a new process, since the simulated driver remembers every pool and so slows down.
-    for entry in descriptors:10000 requests:5000 settings:30000 dlpack:10000; do
+    for entry in descriptors:10000 replies:2000 requests:5000 settings:30000 dlpack:10000; do
         name=${entry%:*} end=$((SECONDS + ${1:-0}))
         [ -n "${1:-}" ] || fuzz_batch "$name" "${entry#*:}" -seed=1
         while [ $SECONDS -lt $end ]; do

@@ -130,9 +130,13 @@ static bool fill(Call *call, Attempt *attempt, Segment *claimed, uint64_t page_b
     if (lack && attempt->is_short && remap_for(call, claimed, lack))
         result = growth_measure_lack(attempt, bytes, &lack);
     uint64_t cap = pool->max_reserved_bytes;
-    if (!result)
+    /* The driver may refuse a page although it has reported room for it. */
+    for (bool tries = !result; tries;) {
         result = DEVICE_CALL(
             pool->device, provider->ops->map(provider, claimed->span.base, bytes, page_bytes, cap));
+        tries = result == CUDA_ERROR_OUT_OF_MEMORY && attempt->is_short &&
+                remap_for(call, claimed, bytes);
+    }
     /* Another thread may have grown the pool meanwhile. */
     if (result && provider->reserved + bytes > cap)
         attempt->oom_cause = OOM_MAX_RESERVED;

@@ -75,6 +75,12 @@ static bool apply(Call *call, Attempt *attempt, Remedy remedy) {
 static bool run_callbacks(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     attempt->remedy = TAKE_FINISHED;
+    /* A receiver may have said by other means that it has finished, before its drop was read. */
+    uint64_t hold_count = pool->hold_count;
+    if (hold_count)
+        pool->hear_receivers();
+    if (pool->hold_count < hold_count)
+        return true;
     if (!pressure_relieve(pool, attempt->bytes, &attempt->pressure) ||
         !device_ready(call, pool->device))
         return false;

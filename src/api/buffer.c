@@ -2,6 +2,7 @@
 #include "feature/buffer.h"
 #include "alloc/shortage.h"
 #include "api/abi.h"
+#include "core/parking.h"
 #include "feature/buffer_wrap.h"
 #include "free/stream_use.h"
 
@@ -84,8 +85,10 @@ cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out)
         lock_drop(&stream->lock);
         if (exists)
             stream_watch(stream);
-        if (exists)
+        if (exists && stream_unpark(call, stream))
             issue_handle(call, KIND_STREAM, stream, out);
+        else if (exists)
+            stream_drop_user(call, stream);
         else
             call_fail(call, CUPOOL_ERROR_OWNERSHIP,
                       "the buffer's stream is borrowed and has no handle left, so it may be gone; "

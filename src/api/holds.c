@@ -1,5 +1,6 @@
 #include "api/holds.h"
 
+#include "api/sender.h"
 #include "api/wire.h"
 #include "core/address_map.h"
 #include "core/block.h"
@@ -53,6 +54,7 @@ static bool join_pool(Call *call, Hold *hold) {
         if (!pool->paused) {
             hold->pool = pool;
             list_append(&pool->held_ranges, &hold->range.link);
+            pool->hear_receivers = sender_catch_up;
             pool->hold_count++;
         }
     return hold->pool || pool_fail_paused(call, pool);

@@ -1,9 +1,13 @@
 #include "api/sender.h"
 
+#include "api/abi.h"
 #include "api/holds.h"
 #include "api/wire.h"
 #include "base/process.h"
-#include "core/device.h"
+#include "core/fence.h"
+#include "core/stream.h"
+#include "feature/buffer.h"
+#include "free/settle.h"
 #include "os/socket.h"
 #include "provider/pages.h"
 #include "provider/recall.h"
@@ -228,7 +232,7 @@ static bool start(Call *call) {
     }
     return FAIL(call, OUT_OF_RESOURCES,
                 "could not listen for receivers (%s); check this process's limits on open files "
-                "and threads",
+                "and threads, and the host memory",
                 strerror(errno));
 }
 
@@ -241,13 +245,25 @@ void sender_after_fork(void) {
 
 /* ---- Sending ---- */
 
-/* Streams do not order two processes. An empty copy waits, and does none of a sync's other work. */
+/* Streams do not order two processes. The call does not name the buffer's stream, so one that may
+ * be gone is waited for with the whole GPU. */
 static bool wait_for_contents(Call *call, cupool_buffer buffer) {
-    cupool_stream stream = 0;
-    bool ok = relay(call, cupool_buffer_get_stream(buffer, &stream)) &&
-              relay(call, cupool_copy(0, 0, 0, stream, CUPOOL_COPY_WAIT));
-    cupool_release(stream);
-    return ok;
+    Slot *slot = handle_lock(call, buffer, KIND_BUFFER);
+    if (!slot)
+        return false;
+    Stream *stream = block_stream(slot_block(slot));
+    stream->refs++;
+    lock_drop(&stream->lock);
+    Reached reached;
+    bool is_capturing = stream_reach(&reached, stream, true) && stream_is_capturing(stream);
+    stream_leave(&reached);
+    if (is_capturing)
+        call_fail(call, CUPOOL_ERROR_CAPTURE,
+                  "the buffer's stream is capturing a graph; send it before or after the capture");
+    else if (!stream_wait_unnamed(stream))
+        driver_ok(call, settle_all(call, stream->device), "wait for the GPU");
+    stream_release(call, stream);
+    return !call->status;
 }
 
 void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out) {

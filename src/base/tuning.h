@@ -81,6 +81,9 @@
 #define MAX_UNFENCED_GPU_BYTES (512 * MIB)
 /* A dead stream counts for at least this much there, since its records take the host's memory. */
 #define MIN_DEAD_BYTES (256 * KIB)
+/* So many streams that have no handle keep their native streams, since a buffer may open its stream
+ * again. Any more are parked. */
+#define MAX_CLOSED_STREAMS 64
 /* max_queued_bytes is by default this fraction of the device. */
 #define DEFAULT_QUEUE_SHARE 8
 

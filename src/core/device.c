@@ -1,6 +1,7 @@
 #include "core/device.h"
 
 #include "base/process.h"
+#include "core/event.h"
 #include "core/fence.h"
 
 List devices;
@@ -62,6 +63,7 @@ void device_destroy(Device *device) {
     if (device_is_gpu(device)) {
         cleanup_run(NULL, device, AT_TEARDOWN);
         fences_destroy(device, false);
+        events_destroy_spare(device);
         bool exists = !driver_check_context(device->context, device->context_id);
         DriverScope scope;
         driver_enter(&scope, NULL);

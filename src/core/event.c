@@ -4,6 +4,32 @@
 #include "core/fence.h"
 #include "core/stream.h"
 
+/* cuEventCreate and cuEventDestroy hold up every other thread that is in the driver, and a server
+ * makes an event for each copy that it awaits. So a device keeps up to this many for reuse. */
+#define MAX_SPARE_EVENTS 256
+
+static Event *take_spare(Device *device) {
+    lock_take(&table_lock);
+    Event *event = LIST_POP(Event, &device->spare_events);
+    device->spare_event_count -= event != NULL;
+    lock_drop(&table_lock);
+    return event;
+}
+
+/* A new event counts as finished, so only one that is known to be can be reused. */
+static bool keep_spare(Event *event) {
+    Device *device = event->device;
+    lock_take(&table_lock);
+    bool keeps = (event->has_finished || !event->records_begun) && !event->exposed &&
+                 device->spare_event_count < MAX_SPARE_EVENTS;
+    if (keeps) {
+        list_prepend(&device->spare_events, &event->link);
+        device->spare_event_count++;
+    }
+    lock_drop(&table_lock);
+    return keeps;
+}
+
 Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wrapped) {
     if (owned)
         cleanup_run(call, device, AT_NEW_STREAM_OR_EVENT);
@@ -30,8 +56,10 @@ Event *event_add(Call *call, Device *device, CUevent native, bool owned, bool wr
 }
 
 Event *event_create(Call *call, Device *device) {
-    CUevent native = NULL;
-    if (device_is_gpu(device) &&
+    Event *spare = take_spare(device);
+    CUevent native = spare ? spare->native : NULL;
+    os_record_free(spare);
+    if (device_is_gpu(device) && !native &&
         !driver_ok(call,
                    DEVICE_CALL(device, driver.cuEventCreate(&native, CU_EVENT_DISABLE_TIMING)),
                    "create an event"))
@@ -51,6 +79,11 @@ static bool destroy_native(Cleanup *item, CleanupRun run) {
     return true;
 }
 
+void events_destroy_spare(Device *device) {
+    for (Event *event; (event = take_spare(device));)
+        destroy_native(&event->cleanup, (CleanupRun){0});
+}
+
 void event_drop_user(Event *event) {
     Device *device = event->device;
     lock_take(&registry_lock);
@@ -61,10 +94,10 @@ void event_drop_user(Event *event) {
     if (!gone)
         return;
     event->cleanup = (Cleanup){.run = destroy_native, .device = device, .occasions = AT_ANY};
-    if (event->owned)
-        cleanup_add(&event->cleanup);
-    else
+    if (!event->owned)
         os_record_free(event);
+    else if (!keep_spare(event))
+        cleanup_add(&event->cleanup);
     device_drop_ref(device);
 }
 
@@ -79,6 +112,7 @@ static CUresult record(Event *event, Stream *stream, Access access) {
     bool is_alone = event->records_begun == event->records_ended;
     uint32_t number = ++event->records_begun;
     event->milestone = (Milestone){0};
+    event->has_finished = false;
     lock_drop(&table_lock);
     Milestone milestone = {stream, stream->serial, device_next_epoch(stream->device)};
     CUresult result =
@@ -137,6 +171,7 @@ Stream *event_complete(Event *event, Milestone milestone) {
     lock_take(&table_lock);
     bool holds = milestone.stream && !event->exposed && event->milestone.epoch == milestone.epoch;
     event->completions += holds;
+    event->has_finished |= holds;
     lock_drop(&table_lock);
     if (!holds)
         return NULL;
@@ -152,6 +187,8 @@ bool event_is_done(Call *call, bool wait) {
         return true;
     if (!device_ready(call, event->device))
         return false;
+    if (!event->recorded && !event->exposed)
+        return true;
     if (event->captured)
         return FAIL(call, CAPTURE,
                     "the event was recorded during a graph capture, so it stands for no work; "
@@ -171,6 +208,8 @@ bool event_hold_stream(Call *call) {
     bool outside = event->recorded && !event->captured && !event->exposed;
     if (call->access == ACCESS_BLOCKED || (call->access == ACCESS_CAPTURED && outside))
         return stream_require_open(call, "a wait for an event from outside it");
+    if (!event->recorded && !event->exposed)
+        return true;
     return driver_ok(
         call,
         DEVICE_CALL(stream->device, driver.cuStreamWaitEvent(stream->native, event->native, 0)),

@@ -22,3 +22,6 @@ bool event_is_done(Call *call, bool wait);
  * returns null if the event may have been recorded again, or the stream has ended. */
 Milestone event_milestone(Event *event);
 Stream *event_complete(Event *event, Milestone milestone);
+
+/* Destroys the native events that a device has kept for reuse. */
+void events_destroy_spare(Device *device);

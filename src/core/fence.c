@@ -17,8 +17,7 @@ void stream_complete(Stream *stream, uint64_t epoch, bool by_sync) {
 
 bool stream_complete_if_spent(Stream *stream) {
     lock_take(&stream->lock);
-    bool is_spent =
-        stream->owned && !stream->users && stream_has_completed(stream, stream->last_free_epoch);
+    bool is_spent = stream_is_spent(stream);
     if (is_spent)
         stream_complete_locked(stream, device_next_epoch(stream->device), false);
     lock_drop(&stream->lock);

@@ -8,8 +8,8 @@
  * query. */
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 
-/* An owned stream that has finished all that it had at its closing gets no more work, so the driver
- * need not be asked about it again. If it is such a one, this completes the present epoch. */
+/* The driver need not be asked about a spent stream. If it is one, this completes the present
+ * epoch. */
 bool stream_complete_if_spent(Stream *stream);
 
 /* These synchronize or query the native stream, and advance its timeline if it is idle. */

@@ -83,6 +83,7 @@ struct Device {
     List streams, pools, events;
     List watched_streams; /* all that could be capturing, and perhaps some others */
     Range *streams_by_value;
+    _Atomic uint32_t findable_count; /* of those; it may be read anywhere */
 
     Stream *default_stream; /* while the device is open, it is a user of these */
     Pool *own_pools[OWN_POOLS];
@@ -90,6 +91,8 @@ struct Device {
     /* Under table_lock. */
     RangeCache range_cache;
     List unused_fences;
+    List spare_events; /* of Event, each with a native event that has finished */
+    uint32_t spare_event_count;
 
     atomic_bool retained, owned; /* cupool retains the primary context, or owns the caller's */
 
@@ -204,10 +207,12 @@ struct Stream {
 
     /* Fixed. */
     Device *device;
-    CUstream native; /* null on the host */
-    CUstream probe;  /* asked about captures and faults: native, or for legacy the free stream */
+    /* Null on the host. It changes only if the stream is parked; see core/parking.h. */
+    _Atomic CUstream native;
+    CUstream probe; /* asked about captures and faults: native, or for legacy the free stream */
     uint64_t serial;
-    bool is_default;
+    bool is_default, is_created;
+    unsigned flags; /* that cupool created it with */
 
     /* Under lock. */
     /* The last one used is first. A graph heap's arenas join only once nothing holds them. */
@@ -245,6 +250,8 @@ struct Stream {
 
     /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
     _Atomic uint32_t refs;
+    /* The calls that use the native stream without naming it. Each begins under the lock. */
+    _Atomic uint32_t native_users;
     /* It is borrowed and no call can name it again, so only the GPU's timeline covers it. */
     atomic_bool abandoned;
 
@@ -272,6 +279,7 @@ typedef struct Event {
     Milestone milestone;
     uint32_t records_begun, records_ended;
     uint32_t completions; /* under way; a record waits for them */
+    bool has_finished;    /* its last record has been seen to */
     /* Under registry_lock. */
     Link link;
     uint32_t users;
@@ -353,7 +361,9 @@ struct Pool {
     _Atomic uint32_t donor_count;
     List held_ranges;
     _Atomic uint64_t hold_count; /* it drops only once a hold has released its buffer */
-    uint64_t lessee_thread;      /* the last to lease for a large block, or 0 */
+    /* Ends the holds that receivers have dropped. The first hold sets it. */
+    void (*_Atomic hear_receivers)(void);
+    uint64_t lessee_thread; /* the last to lease for a large block, or 0 */
 
     /* Under table_lock: the allocations that are short of memory, and when those that wait may next
      * try again. See alloc/pressure.h. */
@@ -511,6 +521,11 @@ static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
 /* Under its lock. A driver pool keeps freed memory to itself until a sync has seen the free. */
 static inline bool stream_has_unsynced_frees(const Stream *stream) {
     return stream->last_free_epoch >= stream->synced_epoch;
+}
+
+/* Under its lock: whether cupool owns it, nobody can give it more work, and it has finished. */
+static inline bool stream_is_spent(const Stream *stream) {
+    return stream->owned && !stream->users && stream_has_completed(stream, stream->last_free_epoch);
 }
 
 /* Whether it is known to have finished the work that any stream had in that epoch. */

@@ -3,6 +3,7 @@
 #include "base/process.h"
 #include "core/capture.h"
 #include "core/fence.h"
+#include "core/parking.h"
 
 #include <string.h>
 
@@ -37,6 +38,29 @@ void stream_watch(Stream *stream) {
         set_watched(stream, true);
 }
 
+static void stop_finding(Stream *stream) {
+    ASSERT_LOCKED(&registry_lock);
+    Device *device = stream->device;
+    if (stream->value.end) {
+        device->streams_by_value = ranges_remove(device->streams_by_value, &stream->value);
+        device->findable_count--;
+    }
+    stream->value.end = 0;
+}
+
+void stream_set_native(Stream *stream, CUstream native, bool is_its_own) {
+    Device *device = stream->device;
+    stop_finding(stream);
+    stream->native = native;
+    stream->probe = native == CU_STREAM_LEGACY ? device->free_stream : native;
+    set_watched(stream, is_its_own);
+    if (native && is_its_own) {
+        stream->value = (Range){.start = value_of(native), .end = value_of(native) + 1};
+        device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
+        device->findable_count++;
+    }
+}
+
 /* Under registry_lock. The new stream has one user. */
 static Stream *add_record(Call *call, Device *device, CUstream native) {
     Stream *stream = LIST_POP(Stream, &unused_streams);
@@ -51,8 +75,7 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
         stream_records = stream;
     }
     stream->device = device;
-    stream->native = native;
-    stream->probe = native == CU_STREAM_LEGACY ? device->free_stream : native;
+    stream_set_native(stream, native, true);
     stream->serial = ++last_serial;
     stream->users = 1;
     stream->timeline.stream = stream;
@@ -60,21 +83,8 @@ static Stream *add_record(Call *call, Device *device, CUstream native) {
     stream->timeline.completed_epoch = stream->synced_epoch = native ? 1 : UINT64_MAX;
     list_append(&device->streams, &stream->link);
     device->stream_count++;
-    set_watched(stream, true);
-    if (native) {
-        stream->value = (Range){.start = value_of(native), .end = value_of(native) + 1};
-        device->streams_by_value = ranges_insert(device->streams_by_value, &stream->value);
-    }
     device->refs++;
     return stream;
-}
-
-static void stop_finding(Stream *stream) {
-    ASSERT_LOCKED(&registry_lock);
-    Device *device = stream->device;
-    if (stream->value.end)
-        device->streams_by_value = ranges_remove(device->streams_by_value, &stream->value);
-    stream->value.end = 0;
 }
 
 static void add_user(Stream *stream) {
@@ -117,8 +127,10 @@ Stream *stream_create(Call *call, Device *device, bool non_blocking) {
         return NULL;
     lock_take(&registry_lock);
     Stream *stream = add_record(call, device, native);
-    if (stream)
-        stream->owned = native != NULL;
+    if (stream) {
+        stream->owned = stream->is_created = native != NULL;
+        stream->flags = flags;
+    }
     lock_drop(&registry_lock);
     if (!stream && native)
         DEVICE_CALL(device, driver.cuStreamDestroy(native));
@@ -247,6 +259,7 @@ bool stream_reach(Reached *reached, Stream *stream, bool is_home) {
     lock_take(&stream->lock);
     bool exists = stream->native && stream_standing(stream, is_home) >= STREAM_EXISTS;
     *reached = (Reached){stream, exists && !stream->owned && !stream_is_legacy(stream)};
+    stream->native_users++;
     if (reached->by_promise)
         stream->device->promises_in_use++;
     lock_drop(&stream->lock);
@@ -256,7 +269,9 @@ bool stream_reach(Reached *reached, Stream *stream, bool is_home) {
 void stream_leave(Reached *reached) {
     if (reached->by_promise)
         reached->stream->device->promises_in_use--;
-    reached->by_promise = false;
+    if (reached->stream)
+        reached->stream->native_users--;
+    *reached = (Reached){0};
 }
 
 void promises_wait(const Device *device) {
@@ -374,6 +389,11 @@ static bool may_end(const Stream *stream) {
 
 void stream_end_schedule(Stream *stream) {
     lock_take(&stream->lock);
+    if (stream->refs > 1 && stream->is_created && !stream->users) {
+        lock_drop(&stream->lock);
+        stream_park(stream);
+        lock_take(&stream->lock);
+    }
     bool last = !stream->users && stream->refs == 1;
     if (!last)
         stream->refs--;
@@ -403,7 +423,7 @@ void stream_end_schedule(Stream *stream) {
     slots_return(stream->unused_slots);
     stream->cleanup =
         (Cleanup){.run = destroy_native_stream, .device = device, .occasions = AT_ANY};
-    if (stream->owned) {
+    if (stream->owned && !stream_is_parked(stream)) {
         cleanup_add(&stream->cleanup);
     } else {
         lock_take(&stream->lock);

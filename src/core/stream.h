@@ -15,6 +15,10 @@ Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uin
 Stream *stream_default(Device *device);
 Stream *stream_of_this_thread(Call *call, Device *device);
 
+/* Under registry_lock, and its own lock unless it is new. A wrap finds it by a native stream that
+ * is its own. */
+void stream_set_native(Stream *stream, CUstream native, bool is_its_own);
+
 /* Makes sure that an open device has its default stream. */
 bool stream_open_default(Call *call, Device *device);
 

@@ -276,6 +276,7 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
         may_enqueue = may_enqueue && (!stream->native || stream == call->stream ||
                                       stream_reach(&reached, stream, false));
         lock_take(&stream->lock);
+        stream->native_users++;
         Standing standing = stream_standing(stream, false);
         bool private = standing == STREAM_PRIVATE;
         if (private || may_enqueue)
@@ -290,6 +291,7 @@ void drain_other(Call *call, Stream *stream, bool may_enqueue) {
         if (needs_fence && !reach.on)
             fence_record_unnamed(stream);
         collect(call, stream, reach, RETIRE_UNWANTED);
+        stream->native_users--;
         stream_leave(&reached);
     }
     /* Nothing runs on a lost device, so all of its work has finished. */

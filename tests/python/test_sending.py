@@ -228,6 +228,14 @@ def test_a_hold_lasts_until_the_receivers_gpu_has_finished(gpu, other, options):
     wait_for_holds(pool, 0)
 
 
+def test_what_a_receiver_has_dropped_serves_the_next_allocation_at_once(gpu, other, options):
+    pool = cupool.Pool(gpu, limit=MIB, **options)
+    pool.collect_on_pressure = False
+    for _ in range(100):
+        other(keep, pool.buffer(MIB))
+        other(drop)
+
+
 def fork_and_linger(state):
     if (child := os.fork()) == 0:
         time.sleep(300)

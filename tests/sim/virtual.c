@@ -18,6 +18,7 @@ typedef struct Physical {
     unsigned refs; /* its handle and its mappings */
     bool exportable;
     int file; /* that holds its bytes once it is shared, or -1 */
+    bool is_imported;
 } Physical;
 
 /* In order of address. */
@@ -136,7 +137,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes,
         return CUDA_ERROR_OUT_OF_MEMORY;
     Physical *physical = sim_new(sizeof *physical);
     *physical = (Physical){allocation_new(MEMORY_PLAIN, kind->location.id, bytes), 1,
-                           kind->handle_types != 0, -1};
+                           kind->handle_types != 0, -1, false};
     physical->memory->mapped = true;
     *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
@@ -187,7 +188,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *out, void 
     if (!memory)
         return CUDA_ERROR_INVALID_VALUE;
     Physical *physical = sim_new(sizeof *physical);
-    *physical = (Physical){memory, 1, false, own_file};
+    *physical = (Physical){memory, 1, false, own_file, true};
     *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
 }
@@ -198,6 +199,9 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags) {
     ENTER();
     Physical *physical = (Physical *)(uintptr_t)handle;
+    /* Only the driver knows the size of an imported handle. */
+    if (physical->is_imported && bytes != physical->memory->bytes)
+        return CUDA_ERROR_INVALID_VALUE;
     if (offset || flags || bytes != physical->memory->bytes || address % GRANULARITY ||
         !reservation_of(address, bytes) || has_mappings(address, bytes))
         misuse("a mapping is not of a whole handle, at unmapped addresses of a reservation");

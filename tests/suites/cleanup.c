@@ -121,15 +121,108 @@ GPU_TEST(cleanup, a_trim_destroys_the_fences_of_released_streams) {
     EQUAL(cu.sim->calls("cuEventCreate") - cu.sim->calls("cuEventDestroy"), events);
 }
 
-GPU_TEST(cleanup, a_released_event_is_destroyed_by_the_next_that_is_made) {
+GPU_TEST(cleanup, a_released_event_that_was_exposed_is_destroyed_by_the_next_that_is_made) {
     need_simulator();
     cupool_event event;
+    void *native;
     uint64_t destroyed = cu.sim->calls("cuEventDestroy");
     for (uint64_t i = 0; i < 10; i++) {
         OK(cupool_event_create(rig->device, 0, &event));
+        OK(cupool_event_get_native(event, &native));
         OK(cupool_release(event));
         EQUAL(cu.sim->calls("cuEventDestroy"), destroyed + i);
     }
+}
+
+GPU_TEST(cleanup, a_finished_event_is_reused_and_an_unfinished_one_is_not) {
+    cupool_event event;
+    void *native;
+    uint64_t created = cu.sim ? cu.sim->calls("cuEventCreate") : 0;
+    for (int i = 0; i < 10; i++) {
+        OK(cupool_event_create(rig->device, 0, &event));
+        OK(cupool_event_record(event, rig->a));
+        OK(cupool_event_synchronize(event));
+        OK(cupool_release(event));
+    }
+    CHECK(!cu.sim || cu.sim->calls("cuEventCreate") == created + 1);
+    hold(native_of(rig->a));
+    OK(cupool_event_create(rig->device, 0, &event));
+    OK(cupool_event_record(event, rig->a));
+    OK(cupool_release(event));
+    OK(cupool_event_create(rig->device, 0, &event));
+    OK(cupool_event_get_native(event, &native));
+    NATIVE(cuEventQuery(native));
+    open_gate();
+    OK(cupool_release(event));
+}
+
+GPU_TEST(cleanup, closed_streams_whose_buffers_live_on_give_up_their_native_streams) {
+    enum { COUNT = 400 };
+    cupool_buffer kept[COUNT];
+    cupool_stream stream;
+    for (int i = 0; i < COUNT; i++) {
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &stream));
+        set_bytes(address_of(kept[i] = buffer_on(rig, stream, 100)), (uint8_t)i, 100, stream);
+        OK(cupool_stream_synchronize(stream));
+        OK(cupool_release(stream));
+    }
+    CHECK(!cu.sim || cu.sim->calls("cuStreamDestroy") > COUNT / 2);
+
+    for (int i = 0; i < COUNT; i++) {
+        unsigned flags;
+        OK(cupool_buffer_get_stream(kept[i], &stream));
+        NATIVE(cuStreamGetFlags(native_of(stream), &flags));
+        CHECK(flags == CU_STREAM_NON_BLOCKING &&
+              has_bytes(address_of(kept[i]), (uint8_t)i, 100, stream));
+        OK(cupool_release(stream));
+    }
+
+    /* One that is opened again is a stream of its own, and stays one while it has work. */
+    OK(cupool_buffer_get_stream(kept[COUNT - 1], &stream));
+    CUstream busy = native_of(stream);
+    hold(busy);
+    OK(cupool_release(stream));
+    OK(cupool_buffer_get_stream(kept[COUNT - 1], &stream));
+    CHECK(native_of(stream) == busy);
+    open_gate();
+    OK(cupool_release(stream));
+    for (int i = 0; i < COUNT; i++)
+        OK(cupool_release(kept[i]));
+}
+
+enum { PARKED = 100, PARKERS = 4 };
+
+typedef struct Parked {
+    const Rig *rig;
+    cupool_buffer kept[PARKED];
+} Parked;
+
+static void reopen_and_use(void *argument, int index) {
+    const Parked *parked = argument;
+    for (int i = 0; i < 300; i++) {
+        cupool_stream stream;
+        OK(cupool_buffer_get_stream(parked->kept[PARKED - 1 - i % 3], &stream));
+        cupool_ptr ptr = raw_on(parked->rig, stream, 1000);
+        set_bytes(ptr, (uint8_t)(i + index), 1000, stream);
+        CHECK(has_bytes(ptr, (uint8_t)(i + index), 1000, stream));
+        OK(cupool_release(stream));
+        OK(cupool_free(ptr, 0));
+        if (i % 16 == index)
+            OK(cupool_pool_trim(parked->rig->pool, 0));
+    }
+}
+
+GPU_TEST(cleanup, threads_open_a_parked_stream_again_while_others_drain_it) {
+    Parked parked = {.rig = rig};
+    for (int i = 0; i < PARKED; i++) {
+        cupool_stream stream;
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &stream));
+        parked.kept[i] = buffer_on(rig, stream, 100);
+        OK(cupool_release(stream));
+    }
+    on_threads(PARKERS, reopen_and_use, &parked);
+    for (int i = 0; i < PARKED; i++)
+        OK(cupool_release(parked.kept[i]));
 }
 
 /* ---- Devices that no call names again ---- */

@@ -349,3 +349,32 @@ GPU_TEST(expandable, a_peers_access_covers_old_new_and_restored_pages) {
     OK(cupool_free(blocks[1], 0));
     CHECK(!cu.cuDevicePrimaryCtxRelease(1));
 }
+
+GPU_TEST(expandable, joining_holes_on_a_full_device_waits_for_no_stream) {
+    enum { MOST = 200 };
+    cupool_ptr blocks[MOST];
+    use_expandable_pool(rig);
+    need_cache(rig);
+    /* The gate is made while there is room for it. */
+    hold(native_of(rig->b));
+    open_gate();
+    CUdeviceptr ballast = leave_room(GIB);
+    int count = 0;
+    while (count < MOST && !cupool_alloc(rig->pool, 16 * MIB, rig->a, &blocks[count]))
+        count++;
+    for (int i = 0; i < count; i += 2)
+        OK(cupool_free(blocks[i], rig->a));
+    OK(cupool_stream_synchronize(rig->a));
+    hold(native_of(rig->b));
+    for (int i = 0; i < count; i += 2) {
+        /* A real GPU may refuse the last of what it reports as free. */
+        if (cu.sim && i == 2)
+            cu.sim->fail("cuMemCreate", 0, CUDA_ERROR_OUT_OF_MEMORY);
+        blocks[i] = i < count / 4 ? raw_on(rig, rig->a, (34 + (uint64_t)i) * MIB) : 0;
+        CHECK(stats_of(rig->pool).reserved_bytes > 800 * MIB);
+    }
+    open_gate();
+    for (int i = 0; i < count; i++)
+        OK(cupool_free(blocks[i], rig->a));
+    drop_ballast(ballast);
+}

@@ -117,3 +117,23 @@ GPU_TEST(sending, a_pause_leaves_a_sent_buffers_pages_on_the_device, ALONE("star
         usleep(1000);
     OK(cupool_release(buffer));
 }
+
+GPU_TEST(sending, a_send_waits_for_a_borrowed_stream_that_is_gone_and_never_touches_it,
+         ALONE("starts a thread")) {
+    char sent[SIZE];
+    use_pool_with(rig, (cupool_pool_options){.flags = kinds[1]});
+    CUstream native = new_native_stream();
+    cupool_stream borrowed = borrow(rig, native, 0);
+    cupool_buffer buffer = buffer_on(rig, borrowed, 100);
+    hold(native);
+    set_bytes(address_of(buffer), 7, 100, borrowed);
+    NATIVE(cuStreamDestroy(native));
+    open_gate_soon();
+    OK(cupool_buffer_send(buffer, 0, sent, SIZE));
+    CHECK(gate_is_open());
+    OK(cupool_release(buffer));
+    OK(cupool_release(borrowed));
+    OK(cupool_buffer_receive(sent, SIZE, rig->a, &buffer));
+    CHECK(has_bytes(address_of(buffer), 7, 100, rig->a));
+    OK(cupool_release(buffer));
+}

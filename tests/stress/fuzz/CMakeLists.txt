@@ -1,7 +1,7 @@
 # Only ./dev fuzz links these, with Clang. Any other build just tells the linter how to read them.
 option(CUPOOL_FUZZ "Link the fuzzers" OFF)
 
-foreach(name descriptors requests settings dlpack)
+foreach(name descriptors replies requests settings dlpack)
   if(CUPOOL_FUZZ)
     add_executable(fuzz_${name} ${name}.c)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
@@ -14,6 +14,7 @@ endforeach()
 
 target_link_libraries(fuzz_descriptors PRIVATE cupool)
 # The parsers are not exported.
+target_link_libraries(fuzz_replies PRIVATE cupool_objects)
 target_link_libraries(fuzz_requests PRIVATE cupool_objects)
 target_link_libraries(fuzz_settings PRIVATE cupool_objects)
 set_target_properties(fuzz_dlpack PROPERTIES ENABLE_EXPORTS ON)

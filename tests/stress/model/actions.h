@@ -65,6 +65,7 @@
     X(launch_graph, 8, true) \
     X(destroy_graph, 2, true) \
     X(export, 2, false) \
+    X(send, 6, false) \
     X(export_block, 10, true) \
     X(drop_under_reader, 8, false) \
     X(drop_graph_under_reader, 1, false) \

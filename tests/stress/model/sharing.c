@@ -1,4 +1,5 @@
-/* Exporting, and importing. Only the simulated driver lets a process import its own pool. */
+/* Sending, exporting and importing. Only the simulated driver lets a process import its own pool.
+ */
 #include "model.h"
 
 #include <unistd.h>
@@ -52,4 +53,35 @@ void act_export(void) {
         OK(cupool_release, imported);
     }
     CHECK(close((int)file) == 0);
+}
+
+static bool is_sendable(const void *item, const void *unused) {
+    const Handle *handle = item;
+    const Pool *pool = handle->block->pool;
+    return handle_may_go(item, unused) && handle->bytes && pool && !pool->options.spill_bytes &&
+           is_exportable(handle->block, pool) &&
+           (pool->has_pages || (pool->fixed_flags & CUPOOL_POOL_SHAREABLE));
+}
+
+/* The descriptor alone holds the block for a while, and the sender then receives it itself. */
+void act_send(void) {
+    unsigned char descriptor[CUPOOL_DESCRIPTOR_BYTES];
+    Handle *handle =
+        be_alone() && !model.captures ? set_pick(&model.handles[BUFFER], is_sendable, NULL) : NULL;
+    const Handle *home = handle && stream_is_open(handle->block->home)
+                             ? handle_to(STREAM, handle->block->home)
+                             : NULL;
+    const Handle *pool = home ? handle_to(POOL, handle->block->pool) : NULL;
+    if (!pool)
+        return;
+    cupool_pool_stats stats = {.struct_size = sizeof stats};
+    OK(cupool_buffer_send, handle->value, 0, descriptor, sizeof descriptor);
+    OK(cupool_release, handle->value);
+    OK(cupool_pool_get_stats, pool->value, &stats);
+    EQUAL(stats.sent_buffers, 1);
+    EQUAL(stats.live_bytes, pool->pool->stats.live_bytes);
+    OK(cupool_buffer_receive, descriptor, sizeof descriptor, home->value, &handle->value);
+    cupool_buffer again;
+    REFUSED(BAD_DESCRIPTOR, cupool_buffer_receive, descriptor, sizeof descriptor, home->value,
+            &again);
 }

@@ -325,6 +325,24 @@ static void sharing(void) {
     end();
 }
 
+/* A sender that receives its own descriptor goes through all but the socket. The sending suite
+ * fails each step of another process's receive. */
+static void sending(void) {
+    char descriptor[CUPOOL_DESCRIPTOR_BYTES];
+    cupool_buffer buffer;
+    begin(POOL(.flags = CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_SHAREABLE));
+    RETRY(cupool_buffer_alloc(pool, 256, a, &buffer));
+    RETRY(cupool_fill(address_of(buffer), 77, 4, 256, a, 0));
+    RETRY(cupool_buffer_send(buffer, 0, descriptor, sizeof descriptor));
+    OK(cupool_release(buffer));
+    RETRY(cupool_pool_pause(pool, 0));
+    RETRY(cupool_pool_resume(pool));
+    RETRY(cupool_buffer_receive(descriptor, sizeof descriptor, a, &buffer));
+    check_word(address_of(buffer), 77, a);
+    OK(cupool_release(buffer));
+    end();
+}
+
 static void expandable(void) {
     const uint64_t sizes[] = {64, 3 * MIB, 2 * MIB};
     cupool_ptr ptrs[3];
@@ -367,16 +385,17 @@ static void after_the_gpu(void) {
     end();
 }
 
-const Scenario scenarios[] = {{"blocks", blocks},
-                              {"foreign", foreign},
-                              {"kinds", kinds},
-                              {"running_out", running_out},
-                              {"scopes", scopes},
-                              {"copies", copies},
-                              {"two_gpus", two_gpus},
-                              {"graphs", graphs},
-                              {"sharing", sharing},
-                              {"expandable", expandable},
-                              {"graph_heaps", graph_heaps},
-                              {"after_the_gpu", after_the_gpu},
-                              {NULL, NULL}};
+const Scenario scenarios[] = {{"blocks", blocks, 0},
+                              {"foreign", foreign, 0},
+                              {"kinds", kinds, 0},
+                              {"running_out", running_out, 0},
+                              {"scopes", scopes, 0},
+                              {"copies", copies, 0},
+                              {"two_gpus", two_gpus, 0},
+                              {"graphs", graphs, 0},
+                              {"sharing", sharing, 0},
+                              {"sending", sending, 2},
+                              {"expandable", expandable, 0},
+                              {"graph_heaps", graph_heaps, 0},
+                              {"after_the_gpu", after_the_gpu, 0},
+                              {NULL, NULL, 0}};

@@ -83,7 +83,7 @@ static int run_once(const Scenario *scenario, unsigned skip) {
     if (fault->result ? cu.sim->cancel_failure() : host_failure_is_to_come())
         return PAST_THE_END;
     check_nothing_is_left();
-    CHECK(open_files() == files);
+    CHECK(open_files() == files + scenario->lasting_files);
     return reported ? REPORTED : SURVIVED;
 }
 

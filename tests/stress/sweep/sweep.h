@@ -9,6 +9,7 @@
 typedef struct Scenario {
     const char *name;
     void (*run)(void);
+    int lasting_files; /* that it opens for the rest of the process */
 } Scenario;
 
 /* It ends with a null name. */

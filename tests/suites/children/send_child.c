@@ -46,14 +46,18 @@ static void send_all(uint32_t flags, unsigned long count) {
     cupool_pool_stats stats = {.struct_size = sizeof stats};
     cupool_pool pool;
     check(cupool_pool_create(device, &options, &pool));
+    /* All are allocated first, so that no two have the same pages. */
+    cupool_buffer *buffers = calloc(count, sizeof *buffers);
+    for (unsigned long i = 0; i < count; i++)
+        check(cupool_buffer_alloc(pool, BYTES, stream, &buffers[i]));
     for (unsigned long i = 0; i < count; i++) {
-        cupool_buffer buffer;
-        check(cupool_buffer_alloc(pool, BYTES, stream, &buffer));
+        cupool_buffer buffer = buffers[i];
         check(cupool_fill(address_of(buffer), 7, 1, BYTES, stream, 0));
         check(cupool_buffer_send(buffer, 0, descriptor, sizeof descriptor));
         check(cupool_release(buffer));
         check(fwrite(descriptor, sizeof descriptor, 1, stdout) != 1 || fflush(stdout));
     }
+    free(buffers);
     do {
         usleep(1000);
         check(cupool_pool_get_stats(pool, &stats));

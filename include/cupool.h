@@ -679,11 +679,11 @@ CUPOOL_API cupool_status cupool_pool_on_pressure(cupool_pool pool,
  * the buffer and orders its streams itself, as PyTorch does. */
 #define CUPOOL_SEND_REUSABLE 1u
 
-/* Waits for the buffer's stream, and writes a descriptor for one receiver into capacity bytes. The
- * memory must be from a shareable or an expandable pool. The caller may release the buffer at once:
- * its block lasts until the receiver has finished with it or has died, unless it is only borrowed.
- * This process must live until the descriptor is received. It listens on a local socket, and serves
- * only its own user. */
+/* Waits for the buffer's stream, or for the whole GPU if that is borrowed with no promise, and
+ * writes a descriptor for one receiver into capacity bytes. The memory must be from a shareable or
+ * an expandable pool. The caller may release the buffer at once: its block lasts until the receiver
+ * has finished with it or has died, unless it is only borrowed. This process must live until the
+ * descriptor is received. It listens on a local socket, and serves only its own user. */
 CUPOOL_API cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *descriptor,
                                             uint64_t capacity);
 

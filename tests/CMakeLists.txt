@@ -120,7 +120,7 @@ foreach(child exit_child import_child send_child)
 endforeach()
 
 if(CUPOOL_SANITIZE)
-  foreach(program exit_child copies)
+  foreach(program exit_child send_child copies)
     target_sources(${program} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/support/sanitizers.c)
     set_target_properties(${program} PROPERTIES ENABLE_EXPORTS ON)
   endforeach()

@@ -48,10 +48,9 @@ class Engine:
     """Most of its memory is a cache, which it fills anew for each answer."""
 
     def __init__(self, nbytes: int) -> None:
-        self.model = new_model()
+        self.model = new_model().requires_grad_(False)
         self.cache = torch.empty(nbytes // (4 * WIDTH), WIDTH, device="cuda")
 
-    @torch.no_grad()
     def answer(self, weights: Weights) -> list[float]:
         self.model.load_state_dict(weights)
         self.cache[:] = self.model(torch.ones(WIDTH, device="cuda"))

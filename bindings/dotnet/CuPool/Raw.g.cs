@@ -857,11 +857,12 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_on_pressure(ulong pool, cupool_pressure_options* options, ulong* @out);
 
-    /// <summary>Waits for the buffer's stream, and writes a descriptor for one receiver into
-    /// capacity bytes. The memory must be from a shareable or an expandable pool. The caller may
-    /// release the buffer at once: its block lasts until the receiver has finished with it or has
-    /// died, unless it is only borrowed. This process must live until the descriptor is received.
-    /// It listens on a local socket, and serves only its own user.</summary>
+    /// <summary>Waits for the buffer's stream, or for the whole GPU if that is borrowed with no
+    /// promise, and writes a descriptor for one receiver into capacity bytes. The memory must be
+    /// from a shareable or an expandable pool. The caller may release the buffer at once: its block
+    /// lasts until the receiver has finished with it or has died, unless it is only borrowed. This
+    /// process must live until the descriptor is received. It listens on a local socket, and serves
+    /// only its own user.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_send(ulong buffer, uint flags, void* descriptor, ulong capacity);
 

@@ -986,11 +986,11 @@ cupool_pool_on_pressure = _bind(
     _c.POINTER(cupool_hook),
 )
 
-# Waits for the buffer's stream, and writes a descriptor for one receiver into capacity bytes. The
-# memory must be from a shareable or an expandable pool. The caller may release the buffer at once:
-# its block lasts until the receiver has finished with it or has died, unless it is only borrowed.
-# This process must live until the descriptor is received. It listens on a local socket, and serves
-# only its own user.
+# Waits for the buffer's stream, or for the whole GPU if that is borrowed with no promise, and
+# writes a descriptor for one receiver into capacity bytes. The memory must be from a shareable or
+# an expandable pool. The caller may release the buffer at once: its block lasts until the receiver
+# has finished with it or has died, unless it is only borrowed. This process must live until the
+# descriptor is received. It listens on a local socket, and serves only its own user.
 cupool_buffer_send = _bind(
     "cupool_buffer_send",
     cupool_status,

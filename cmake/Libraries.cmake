@@ -13,6 +13,14 @@ endif()
 add_library(cupool_objects OBJECT ${sources})
 target_include_directories(cupool_objects PRIVATE include src)
 set_target_properties(cupool_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# With NVTX's headers, a checked pool shows its blocks to compute-sanitizer. They need no library.
+find_path(CUPOOL_NVTX_INCLUDE nvtx3/nvToolsExtMem.h
+          PATHS $ENV{CUPOOL_NVTX_INCLUDE} $ENV{CUDA_HOME}/include /usr/local/cuda/include
+          NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+if(CUPOOL_NVTX_INCLUDE AND NOT WIN32)
+  target_include_directories(cupool_objects SYSTEM PRIVATE ${CUPOOL_NVTX_INCLUDE})
+  target_compile_definitions(cupool_objects PRIVATE CUPOOL_HAS_NVTX)
+endif()
 if(CUPOOL_CHECK_LOCKS)
   target_sources(cupool_objects PRIVATE tests/unit/lock_checks.c tests/unit/pool_checks.c)
   target_compile_definitions(cupool_objects PRIVATE CUPOOL_CHECK_LOCKS)

@@ -99,6 +99,7 @@ typedef cupool_handle cupool_announcement;
 #define CUPOOL_ERROR_DRIVER            22 /* any other failure of a driver call */
 #define CUPOOL_ERROR_BAD_DESCRIPTOR    23 /* short, damaged, or for something else */
 #define CUPOOL_ERROR_PAUSED            24 /* the pool is paused, and has no memory on the device */
+#define CUPOOL_ERROR_CORRUPTED         25 /* a checked pool has found a stray write */
 
 /* The loaded library's version, as major * 1000000 + minor * 1000 + patch. */
 CUPOOL_API uint32_t cupool_version(void);
@@ -273,7 +274,7 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 /* ---- Pools ---- */
 
 /* One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the environment
- * makes every pool so, for compute-sanitizer. Fixed when the pool is made. */
+ * makes every pool so. Fixed when the pool is made. */
 #define CUPOOL_POOL_DIRECT 1u
 /* On a capturing stream, serve ordinary memory from a graph heap, in place of the graph's
  * allocation nodes. See "Graph heaps" below. */
@@ -302,6 +303,10 @@ CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
  * stream may still reuse it at once, but any other stream, and the system, gets it only after the
  * GPU. Once it is set, it stays set. */
 #define CUPOOL_POOL_UNMARKED_STREAMS 1024u
+/* The pool finds writes just outside its blocks and to freed ones, and fills new and freed blocks
+ * with NaNs; see cupool_pool_check. CUPOOL_CHECK=1 in the environment makes every pool so that is
+ * not wrapped or imported. Fixed when the pool is made. */
+#define CUPOOL_POOL_CHECKED 2048u
 
 /* For release_threshold and the two caps after it, where 0 is the default and so cannot mean no
  * bytes. */
@@ -401,6 +406,18 @@ CUPOOL_API cupool_status cupool_pool_reset_peaks(cupool_pool pool);
  * the whole GPU if one of those is capturing or is borrowed with no promise, or if the memory comes
  * back only after the GPU. It spoils no capture. */
 CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes);
+
+/* Waits for the whole GPU, and examines all of a checked pool. A stray write is printed on standard
+ * error when it is found, here or in other calls, and again at exit if no call has reported it. One
+ * later call then fails with CUPOOL_ERROR_CORRUPTED: this one, a trim or an allocation of that
+ * pool, or a synchronize on its device. The pool goes on working. A freed block is watched from the
+ * next call that names its stream, or with CUPOOL_POOL_UNMARKED_STREAMS the next allocation there,
+ * until it leaves the quarantine. A process that has checked pools waits for the GPU at exit. */
+CUPOOL_API cupool_status cupool_pool_check(cupool_pool pool);
+
+/* Names the source line of this thread's next call, if that frees or releases a block of a checked
+ * pool. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail. */
+CUPOOL_API cupool_status cupool_note_source(const char *source);
 
 /* For pause: the blocks' contents are dropped, and are undefined after the resume. */
 #define CUPOOL_PAUSE_DISCARD 1u

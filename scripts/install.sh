@@ -58,7 +58,13 @@ install_from_conda_forge() {
     return 1
 }
 
-need_compiler() { need cc:gcc stdio.h:libc6-dev make:make cmake:cmake; }
+need_compiler() {
+    need cc:gcc stdio.h:libc6-dev make:make cmake:cmake
+    # The library builds without these headers, but then cannot show its blocks to compute-sanitizer.
+    from_conda_forge nvtx --no-deps cuda-nvtx-dev || return 0
+    CUPOOL_NVTX_INCLUDE=$(echo "$root"/.tools/nvtx/targets/*/include)
+    export CUPOOL_NVTX_INCLUDE
+}
 
 need_dotnet() {
     export DOTNET_NOLOGO=1 DOTNET_CLI_TELEMETRY_OPTOUT=1

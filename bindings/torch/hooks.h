@@ -25,6 +25,9 @@ HOOK cupool_pool cupool_torch_pool(int device);
 HOOK cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                       cupool_graph_heap heap, cupool_ptr address, cupool_ptr *out);
 
+/* Comes just before a free, so that the binding can call cupool_note_source. */
+HOOK void cupool_torch_note_free(void);
+
 /* ---- Each compiles streams.c for these ---- */
 
 /* The handle for a CUstream of the pool's device, which is wrapped with those flags on first use.

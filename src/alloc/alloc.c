@@ -2,6 +2,7 @@
 
 #include "alloc/for_graphs.h"
 #include "alloc/grow.h"
+#include "alloc/guarded.h"
 #include "alloc/host_blocks.h"
 #include "alloc/lease.h"
 #include "alloc/oom.h"
@@ -73,7 +74,7 @@ static Block *climb_and_lock(Call *call, Attempt *attempt) {
 static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
     Arena *arena = attempt->arena;
     Lock *lock = &arena->stream->lock;
-    uint64_t bytes = attempt->bytes;
+    uint64_t bytes = attempt->asked_bytes;
     if (attempt->origin == ORIGIN_GRAPH)
         return grow_and_lock(call, attempt);
     lock_take(lock);
@@ -104,7 +105,8 @@ static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
 static Block *find_and_lock(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     bool is_too_large = attempt->bytes > min_u64(pool_capacity(pool), HEAP_MAX_BYTES);
-    if (is_too_large || (attempt->bytes > pool->limit_bytes && attempt->origin != ORIGIN_GRAPH)) {
+    if (is_too_large ||
+        (attempt->asked_bytes > pool->limit_bytes && attempt->origin != ORIGIN_GRAPH)) {
         attempt->oom_cause = is_too_large ? OOM_CAPACITY : OOM_LIMIT;
         return NULL;
     }
@@ -125,7 +127,7 @@ static Block *find_and_lock(Call *call, Attempt *attempt) {
  * message if this fails too. */
 static Block *spill_and_lock(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
-    uint64_t bytes = attempt->bytes;
+    uint64_t bytes = attempt->asked_bytes;
     uint64_t before = pool->spilled_bytes;
     do {
         if (bytes > sub_sat(min_u64(pool->spill_bytes, pool->device->host_bytes), before))
@@ -138,6 +140,7 @@ static Block *spill_and_lock(Call *call, Attempt *attempt) {
     if (pinned > before && pinned + bytes > pool->spill_bytes)
         reclaim(call, pool, false, UINT64_MAX);
     Attempt spill = *attempt;
+    spill.bytes = bytes;
     spill.is_short = true;
     spill.origin = ORIGIN_SPILLED;
     recycle_finished(call, &spill);
@@ -193,6 +196,9 @@ static bool may_spill(const Call *call, const Attempt *attempt) {
 
 static Block *alloc_as_planned_and_lock(Call *call, Attempt attempt, AllocRequest request) {
     Arena *arena = attempt.arena;
+    bool is_checked = arena->pool->checker != NULL;
+    if (is_checked && !guarded_prepare(call, &attempt))
+        return NULL;
     Block *block = find_and_lock(call, &attempt);
     if (!block && !call->status && may_spill(call, &attempt))
         block = spill_and_lock(call, &attempt);
@@ -206,7 +212,8 @@ static Block *alloc_as_planned_and_lock(Call *call, Attempt attempt, AllocReques
     bool single = origin != ORIGIN_HEAP && origin != ORIGIN_GRAPH;
     if (single && attempt.on_side_stream)
         block->epoch = 0;
-    if ((!single || stream_use_record(call, block)) &&
+    if ((!is_checked || guarded_begin(call, &attempt, block, request.label)) &&
+        (!single || stream_use_record(call, block)) &&
         (label_begin(block, request.label) || FAIL_NO_RECORD(call)))
         return block;
     block_free_and_unlock(call, block);
@@ -225,6 +232,7 @@ static Block *leave_arena(Call *call, Arena *arena, Block *block) {
 
 Block *alloc_and_lock(Call *call, Arena *arena, AllocRequest request) {
     Attempt attempt = {.arena = arena,
+                       .asked_bytes = request.bytes,
                        .bytes = request.bytes,
                        .alignment = max_u64(request.alignment, HEAP_UNIT),
                        .address = request.address};

@@ -27,7 +27,9 @@ typedef enum {
 
 typedef struct Attempt {
     Arena *arena;
-    uint64_t bytes, alignment;
+    uint64_t asked_bytes; /* which the statistics and limits count */
+    uint64_t bytes;       /* more than that if the block gets red zones */
+    uint64_t alignment;
     uint64_t address; /* that the block must have, or 0 */
     Fit fit;          /* for ORIGIN_HEAP */
     Origin origin;

@@ -93,16 +93,16 @@ static const char *diagnose(const Attempt *attempt, const Census *census) {
     if (attempt->oom_cause == OOM_ADDRESSES)
         return "the driver has no addresses left to reserve, so use fewer pools";
     if (attempt->oom_cause == OOM_LIMIT)
-        return attempt->bytes > attempt->arena->pool->limit_bytes
+        return attempt->asked_bytes > attempt->arena->pool->limit_bytes
                    ? "the request alone is over the limit, so ask for less or raise it"
                    : "live blocks fill the limit, so look for a leak, or raise it";
     if (attempt->oom_cause == OOM_MAX_RESERVED)
         return "it would take the pool past max_reserved_bytes, so free some memory or raise that";
-    if (attempt->oom_cause == OOM_HEADROOM && attempt->bytes <= census->free)
+    if (attempt->oom_cause == OOM_HEADROOM && attempt->asked_bytes <= census->free)
         return "it would fit but for the headroom, so free some memory or lower that";
     if (attempt->arena->pool->provider.ops == &locked_ops)
         return "the system refused to lock more, so raise that limit or free some memory";
-    return blame(attempt->arena->pool, attempt->bytes, census);
+    return blame(attempt->arena->pool, attempt->asked_bytes, census);
 }
 
 void oom_explain(Call *call, const Attempt *attempt) {
@@ -134,9 +134,9 @@ void oom_explain(Call *call, const Attempt *attempt) {
 
     char asked[64];
     Text request = text_begin(asked, sizeof asked);
-    text_add(&request, "%" PRIu64 " bytes", attempt->bytes);
-    if (attempt->bytes >= KIB)
-        text_add(&request, " (%s)", size_text(attempt->bytes).text);
+    text_add(&request, "%" PRIu64 " bytes", attempt->asked_bytes);
+    if (attempt->asked_bytes >= KIB)
+        text_add(&request, " (%s)", size_text(attempt->asked_bytes).text);
     call_fail(call, CUPOOL_ERROR_OUT_OF_MEMORY,
               "pool \"%s\" has no room for %s: it has %s live in %" PRIu64
               " blocks, %s queued, %s idle and %s reserved, with %s, and %s has %s of %s free, "

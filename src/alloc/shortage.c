@@ -7,6 +7,7 @@
 #include "core/gpu_timeline.h"
 #include "core/pool.h"
 #include "free/drain.h"
+#include "free/quarantine.h"
 #include "free/reclaim.h"
 #include "free/settle.h"
 
@@ -43,7 +44,7 @@ static bool apply(Call *call, Attempt *attempt, Remedy remedy) {
     switch (remedy) {
     case TAKE_FINISHED:
         take_finished(call, attempt);
-        return pool->idle_bytes != 0;
+        return quarantine_give_way(call, pool) || pool->idle_bytes;
     case TRIM_RIVALS:
         return attempt->oom_cause != OOM_MAX_RESERVED && trim_rivals(call, pool);
     case WAIT_FOR_OLDEST:
@@ -81,7 +82,7 @@ static bool run_callbacks(Call *call, Attempt *attempt) {
         pool->hear_receivers();
     if (pool->hold_count < hold_count)
         return true;
-    if (!pressure_relieve(pool, attempt->bytes, &attempt->pressure) ||
+    if (!pressure_relieve(pool, attempt->asked_bytes, &attempt->pressure) ||
         !device_ready(call, pool->device))
         return false;
     /* A release callback that is due may free blocks of this pool. */

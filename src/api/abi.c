@@ -9,8 +9,10 @@
 #include "core/graph_heap.h"
 #include "core/pool.h"
 #include "core/tracer.h"
+#include "feature/check.h"
 #include "feature/scope.h"
 #include "free/drain.h"
+#include "free/quarantine.h"
 #include "free/waits.h"
 
 #include <inttypes.h>
@@ -25,6 +27,9 @@ cupool_status call_end(Call *call) {
     gates_leave(call);
     if (call->has_synced && call->stream && !call->status)
         wait_has_ended(call, call->stream);
+    bool is_checking = any_pool_is_checked;
+    if (UNLIKELY(is_checking) && call->stream)
+        quarantines_tend(call, false);
     bool may_have_resized = call->stream || call->pool;
     if (call->stream)
         stream_drop_user(call, call->stream);
@@ -45,6 +50,12 @@ cupool_status call_end(Call *call) {
         device_drop_user(call, call->device);
     slots_return(call->slot);
     drain_scheduled(call);
+    if (UNLIKELY(is_checking) && call->is_release) {
+        quarantines_tend(call, false);
+        drain_scheduled(call);
+    }
+    if (UNLIKELY(is_checking))
+        noted_source[0] = 0;
     if (tracer_is_on() && may_have_resized)
         pools_trace_reserved();
     if (tracer_is_on() && call->status && !call->untraced)
@@ -298,6 +309,8 @@ Device *device_of(Kind kind, void *object) {
 }
 
 void issue_handle(Call *call, Kind kind, void *object, cupool_handle *out) {
+    if (kind == KIND_POOL && object && ((Pool *)object)->checker)
+        check_watch_exit();
     if (!object)
         return;
     Stream *stream = stream_of(kind, object);

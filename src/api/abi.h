@@ -7,8 +7,11 @@
 #include "free/drain.h"
 
 /* Declares and begins an entry point's Call. The message buffer is large, so it is not zeroed. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */
-#define BEGIN_CALL(call, name) Call call##_state, *call = call_begin(&call##_state, name)
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator. */
+#define BEGIN_CALL(call, name)                                                                     \
+    Call call##_state, *call = call_begin(&call##_state, name);                                    \
+    call->caller = CALLER()
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Ends the call: drops its objects, drains the streams that it scheduled, and makes any failure the
  * thread's last error. */

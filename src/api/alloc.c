@@ -64,8 +64,9 @@ static void hand_out_and_unlock(Call *call, Stream *stream, Block *block, uint64
 
 static NOINLINE cupool_status alloc_slow(const char *name, cupool_pool pool, uint64_t bytes,
                                          cupool_stream stream, const cupool_alloc_options *options,
-                                         BlockState state, uint64_t *out) {
+                                         BlockState state, uint64_t *out, const void *caller) {
     BEGIN_CALL(call, name);
+    call->caller = caller;
     AllocRequest request = {.bytes = bytes, .state = state};
     Arena *arena = NULL;
     if (RESULT(call, out) && (!options || read_request(call, options, &request)) &&
@@ -95,7 +96,7 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
         return false;
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
-    if (UNLIKELY(arena && (arena->pool->direct ||
+    if (UNLIKELY(arena && (arena->pool->has_no_short_path ||
                            atomic_load_explicit(&arena->pool->paused, memory_order_relaxed))))
         arena = NULL;
     Block *block = NULL;
@@ -112,14 +113,14 @@ FLATTEN cupool_status cupool_alloc(cupool_pool pool, uint64_t bytes, cupool_stre
                                    cupool_ptr *out) {
     if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_RAW, out)))
         return CUPOOL_OK;
-    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out);
+    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_RAW, out, CALLER());
 }
 
 FLATTEN cupool_status cupool_buffer_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                           cupool_buffer *out) {
     if (LIKELY(alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out)))
         return CUPOOL_OK;
-    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out);
+    return alloc_slow(__func__, pool, bytes, stream, NULL, BLOCK_BUFFER, out, CALLER());
 }
 
 static inline bool is_plain_try(const cupool_alloc_options *options) {
@@ -132,7 +133,7 @@ FLATTEN cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_s
                                       const cupool_alloc_options *options, cupool_ptr *out) {
     if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_RAW, out))
         return CUPOOL_OK;
-    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_RAW, out);
+    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_RAW, out, CALLER());
 }
 
 FLATTEN cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, cupool_stream stream,
@@ -140,7 +141,7 @@ FLATTEN cupool_status cupool_buffer_alloc_ex(cupool_pool pool, uint64_t bytes, c
                                              cupool_buffer *out) {
     if (is_plain_try(options) && alloc_fast(pool, bytes, stream, BLOCK_BUFFER, out))
         return CUPOOL_OK;
-    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out);
+    return alloc_slow(__func__, pool, bytes, stream, options, BLOCK_BUFFER, out, CALLER());
 }
 
 /* ---- Freeing ---- */
@@ -153,10 +154,11 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
            block_check_start(call, block, ptr, "free its start");
 }
 
-static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream) {
+static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream, const void *caller) {
     if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
         return CUPOOL_OK;
     BEGIN_CALL(call, "cupool_free");
+    call->caller = caller;
     call->is_release = !stream;
     Block *block = !stream || use_stream_to_free(call, stream) ? block_lock(call, ptr) : NULL;
     if (block) {
@@ -188,5 +190,5 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
         if (LIKELY(done))
             return CUPOOL_OK;
     }
-    return free_slow(ptr, stream);
+    return free_slow(ptr, stream, CALLER());
 }

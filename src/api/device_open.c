@@ -6,6 +6,7 @@
 #include "core/pool.h"
 #include "core/stream.h"
 #include "free/drain.h"
+#include "free/quarantine.h"
 #include "free/settle.h"
 #include "provider/unmaps.h"
 
@@ -129,6 +130,9 @@ static Device *open_context(Call *call, CUcontext context) {
     fences_stock(device);
     /* Releases may have left work on closed devices, which no call will ever name again. */
     drain_schedule_all(call);
+    drain_scheduled(call);
+    settle_closed_devices(call);
+    quarantines_empty_closed(call);
     drain_scheduled(call);
     settle_closed_devices(call);
     if (process_is_running()) {

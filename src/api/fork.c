@@ -3,6 +3,7 @@
 #include "api/mirrors.h"
 #include "api/sender.h"
 #include "base/process.h"
+#include "core/guard.h"
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "driver/callback.h"
@@ -36,8 +37,11 @@ static void in_child(void) {
         process_state = PROCESS_FORKED;
     LIST_FOR_EACH (Device, device, &devices) {
         device->reclaiming = device->gpu.mutex = (OsMutex){0};
-        LIST_FOR_EACH (Pool, pool, &device->pools)
+        LIST_FOR_EACH (Pool, pool, &device->pools) {
             pool->pressure_queue = (List){0};
+            if (pool->checker)
+                pool->checker->mutex = (OsMutex){0};
+        }
     }
     for (Stream *stream = stream_records; stream; stream = stream->next_record)
         stream->scheduled = false;

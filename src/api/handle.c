@@ -4,10 +4,11 @@
 #include "feature/buffer.h"
 #include "free/free.h"
 
-static NOINLINE cupool_status release_slow(cupool_handle handle) {
+static NOINLINE cupool_status release_slow(cupool_handle handle, const void *caller) {
     if (!handle || handle_is_cut_off(handle))
         return CUPOOL_OK;
     BEGIN_CALL(call, "cupool_release");
+    call->caller = caller;
     call->is_release = true;
     Slot *slot = handle_lock(call, handle, KIND_ANY);
     if (slot && handle_kind(handle) == KIND_BUFFER) {
@@ -35,7 +36,7 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
         if (LIKELY(done))
             return CUPOOL_OK;
     }
-    return release_slow(handle);
+    return release_slow(handle, CALLER());
 }
 
 cupool_status cupool_share(cupool_handle handle, cupool_handle *out) {

@@ -43,6 +43,7 @@ const char *cupool_status_name(cupool_status status) {
         ERROR_NAME(DRIVER),
         ERROR_NAME(BAD_DESCRIPTOR),
         ERROR_NAME(PAUSED),
+        ERROR_NAME(CORRUPTED),
     };
     return (uint32_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
 }

@@ -46,14 +46,16 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
     Block *block = check_struct(call, info, "info") ? block_lock(call, ptr) : NULL;
     if (block) {
         const Segment *segment = segment_of(block->span);
-        cupool_pointer_info found = {
-            .flags = live_flags(block),
-            .base = block_address(block),
-            .bytes = block->bytes,
-            .given_bytes = segment->origin == ORIGIN_HEAP ? block->units * HEAP_UNIT : block->bytes,
-            .pool_id = segment->arena ? segment->pool->id : 0,
-            .ordinal = segment->stream->device->info.ordinal,
-            .memory = segment->memory};
+        cupool_pointer_info found = {.flags = live_flags(block),
+                                     .base = block_address(block),
+                                     .bytes = block->bytes,
+                                     .given_bytes =
+                                         segment->origin == ORIGIN_HEAP && !segment->pool->checker
+                                             ? block->units * HEAP_UNIT
+                                             : block->bytes,
+                                     .pool_id = segment->arena ? segment->pool->id : 0,
+                                     .ordinal = segment->stream->device->info.ordinal,
+                                     .memory = segment->memory};
         lock_drop(&segment->stream->lock);
         write_struct(info, &found, sizeof found);
     }

@@ -5,10 +5,13 @@
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "api/sender.h"
+#include "core/damage.h"
+#include "feature/check.h"
 #include "feature/pause.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define POOL_FLAGS                                                                                 \
     (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | CUPOOL_POOL_UNMARKED_STREAMS |         \
@@ -111,9 +114,22 @@ cupool_status cupool_pool_reset_peaks(cupool_pool pool) {
 cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes) {
     BEGIN_CALL(call, __func__);
     sender_catch_up();
-    if (use_pool(call, pool))
-        driver_ok(call, reclaim(call, call->pool, false, keep_bytes), "trim the pool");
+    if (use_pool(call, pool) &&
+        driver_ok(call, reclaim(call, call->pool, false, keep_bytes), "trim the pool"))
+        damage_check_none(call, call->pool->device, call->pool);
     return call_end(call);
+}
+
+cupool_status cupool_pool_check(cupool_pool pool) {
+    BEGIN_CALL(call, __func__);
+    if (use_pool(call, pool))
+        check_pool(call, call->pool);
+    return call_end(call);
+}
+
+cupool_status cupool_note_source(const char *source) {
+    (void)snprintf(noted_source, sizeof noted_source, "%s", source ? source : "");
+    return CUPOOL_OK;
 }
 
 cupool_status cupool_pool_pause(cupool_pool pool, uint32_t flags) {

@@ -1,9 +1,11 @@
 /* Entry points for streams. */
 #include "alloc/shortage.h"
 #include "api/abi.h"
+#include "core/damage.h"
 #include "core/event.h"
 #include "core/fence.h"
 #include "free/drain.h"
+#include "free/quarantine.h"
 #include "free/stream_use.h"
 #include "free/waits.h"
 
@@ -69,8 +71,9 @@ static CUstream expose(Call *call, Stream *stream) {
 
 cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
     BEGIN_CALL(call, __func__);
+    /* The caller may be about to launch a kernel, which should find freed blocks poisoned. */
     if (RESULT(call, native) && use_stream(call, stream) &&
-        device_ready(call, call->stream->device))
+        device_ready(call, call->stream->device) && (!any_pool_is_checked || stream_ready(call)))
         *native = expose(call, call->stream);
     return call_end(call);
 }
@@ -84,8 +87,14 @@ cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id) {
 
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
     BEGIN_CALL(call, __func__);
-    if (use_ready_stream(call, stream))
-        wait_for_stream(call);
+    if (!use_ready_stream(call, stream))
+        return call_end(call);
+    if (any_pool_is_checked)
+        quarantines_tend(call, false);
+    if (wait_for_stream(call) && any_pool_is_checked) {
+        quarantines_tend(call, true);
+        damage_check_none(call, call->stream->device, NULL);
+    }
     return call_end(call);
 }
 

@@ -20,6 +20,7 @@ typedef enum {
 
 typedef struct Call {
     const char *name;
+    const void *caller; /* the code that made it */
     cupool_status status;
     int32_t driver_error;
     bool untraced;    /* its failure is already in the trace, or only answers a query */

@@ -211,6 +211,31 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
     return *start_of(block) = count_as_used(heap, block, fit.units);
 }
 
+/* The front is in no bin, so nothing merges with it. */
+void heap_split_front(Heap *heap, Block *block, uint32_t units) {
+    *start_of(block) = NULL;
+    if (block->span->size_class != HEAP_WHOLE) {
+        Block *front = record_take(heap);
+        *front = (Block){.span = block->span, .offset = block->offset, .units = units};
+        chain(block->before, front);
+        chain(front, block);
+    }
+    block->offset += units;
+    block->units -= units;
+    *start_of(block) = block;
+}
+
+void heap_join_front(Heap *heap, Block *block) {
+    Block *front = block->before;
+    if (block->span->size_class == HEAP_WHOLE)
+        return;
+    *start_of(block) = NULL;
+    block->offset = front->offset;
+    block->units += front->units;
+    chain(front->before, block);
+    record_put(heap, front);
+}
+
 Block *heap_take(Heap *heap, Block *hole, uint64_t start, uint64_t end) {
     uint32_t lead = (uint32_t)((start - block_address(hole)) >> HEAP_UNIT_SHIFT);
     uint32_t units = (uint32_t)((end - start) >> HEAP_UNIT_SHIFT);

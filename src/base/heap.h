@@ -76,6 +76,11 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment);
 /* The block's epoch becomes its stamp. Returns the hole that it is now part of. */
 Block *heap_free(Heap *heap, Block *block);
 
+/* After heap_prepare, the first sets a new block's first units aside. The rest must be of
+ * the same class. The second gives them back to it, before it is freed. */
+void heap_split_front(Heap *heap, Block *block, uint32_t units);
+void heap_join_front(Heap *heap, Block *block);
+
 /* Empties the fast bins, so that every hole is merged and binned. */
 void heap_flush(Heap *heap);
 

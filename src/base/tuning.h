@@ -113,3 +113,14 @@
 /* When no cached range fits a request, they are all freed if they add up to more than this and to
  * more than half of the memory in use. */
 #define TOLERATED_BYTES (64 * MIB)
+
+/* ---- Checked pools ---- */
+
+/* The quarantine holds this fraction of the most that has been live, or else this much. */
+#define QUARANTINE_SHARE 8
+#define MIN_QUARANTINE   (64 * MIB)
+/* A block is examined as it leaves, so this many frees at most come between a bug and its report.
+ */
+#define MAX_QUARANTINED 1024
+/* This much is then read of each end. More would cost more than the copy's own call. */
+#define EXAMINED_END_BYTES (16 * KIB)

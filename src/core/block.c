@@ -114,7 +114,8 @@ bool label_begin(Block *block, Label label) {
     if (labelled && !keep(block, label.tag ? label.tag : "", label.source ? label.source : ""))
         return false;
     bool traced = tracer_is_on();
-    block->extras = labelled || traced ? BLOCK_LABELLED_OR_TRACED : 0;
+    bool is_checked = segment_of(block->span)->pool && segment_of(block->span)->pool->checker;
+    block->extras = labelled || traced || is_checked ? BLOCK_LABELLED_OR_TRACED : 0;
     if (traced)
         tracer_block(block, true, label);
     return true;

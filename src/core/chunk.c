@@ -1,7 +1,9 @@
 #include "core/chunk.h"
 
 #include "core/address_map.h"
+#include "core/guard.h"
 #include "core/pool.h"
+#include "core/sanitizer.h"
 #include "core/segment.h"
 
 #include <stdlib.h>
@@ -38,12 +40,21 @@ Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, boo
         chunk_free(chunk, &span);
     if (!segment)
         (void)FAIL_NO_RECORD(call);
+    else if (pool->checker && pool->checker->leaves_it_to_tool)
+        chunk->tool_heap = sanitizer_begin_chunk(base, plan.bytes);
     return segment;
+}
+
+void chunk_hide_from_tool(Chunk *chunk) {
+    void *heap = chunk->tool_heap ? atomic_exchange(&chunk->tool_heap, NULL) : NULL;
+    if (heap)
+        sanitizer_end_chunk(heap);
 }
 
 void chunk_vacate(Segment *segment) {
     Pool *pool = segment->pool;
     Chunk *chunk = segment->chunk;
+    chunk_hide_from_tool(chunk);
     lock_take(&table_lock);
     segment = segment_put(segment, PLACE_GAP);
     Span span = segment->span;

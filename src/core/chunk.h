@@ -62,3 +62,7 @@ uint64_t idle_retire(Segment *segment, uint64_t wanted_bytes, List *retired);
 /* Does the same for a pool: whole chunks first, and then the pages of the largest holes. It gives
  * up after so many holes that have no page to themselves. */
 uint64_t pool_retire_idle(Pool *pool, uint64_t wanted_bytes, uint32_t looks, List *retired);
+
+/* Has compute-sanitizer take the chunk for one allocation again. That comes before it goes back to
+ * its provider, and when a graph gets a part, since a graph uses its blocks after their frees. */
+void chunk_hide_from_tool(Chunk *chunk);

@@ -305,13 +305,16 @@ struct Pool {
     Device *device;
     uint64_t id;
     bool direct, wrapped, owned;
+    bool has_no_short_path; /* it is direct or checked */
     /* Whether allocations, copies and fills are refused. It changes, but lies here because every
-     * allocation reads it with `direct`. It changes only while the pool's pages are frozen. */
+     * allocation reads it with the flag above. It changes only while the pool's pages are frozen.
+     */
     atomic_bool paused;
     OwnPool role; /* OWN_POOLS for any other */
     uint32_t fixed_flags;
     uint64_t token; /* names a shared pool among processes */
     char name[NAME_BYTES];
+    struct Checker *checker; /* null unless it is checked; see core/guard.h */
 
     /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
@@ -421,8 +424,9 @@ struct Arena {
 typedef struct Chunk {
     uint64_t bytes;
     bool is_range;
-    bool is_stale;         /* under table_lock: some of its addresses are now somebody else's */
-    char **_Atomic labels; /* one for each granule; made on first need */
+    bool is_stale;           /* under table_lock: some of its addresses are now somebody else's */
+    void *_Atomic tool_heap; /* what compute-sanitizer knows it by, or null */
+    char **_Atomic labels;   /* one for each granule; made on first need */
 } Chunk;
 
 /* Where a segment's memory came from, which decides how it is freed. */

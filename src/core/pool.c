@@ -4,9 +4,12 @@
 #include "core/arena.h"
 #include "core/chunk.h"
 #include "core/device.h"
+#include "core/guard.h"
 #include "core/stream.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
+
+#include <stdlib.h>
 
 _Atomic uint32_t closing_imports;
 
@@ -15,6 +18,10 @@ void pool_discard(Pool *pool) {
     CUresult result = CUDA_SUCCESS;
     bool kept = false;
     provider_destroy(&pool->spill);
+    if (pool->checker)
+        provider_destroy(&pool->checker->scratch);
+    free(pool->checker);
+    pool->checker = NULL;
     if (tracer_is_on())
         tracer_reserved(pool, 0);
     if (pool->provider.ops->dies_with_context) {

@@ -11,7 +11,7 @@
 
 #define FIXED_FLAGS                                                                                \
     (CUPOOL_POOL_SHAREABLE | CUPOOL_POOL_PLAIN | CUPOOL_POOL_LOCKED | CUPOOL_POOL_IMPORTED |       \
-     CUPOOL_POOL_EXPANDABLE)
+     CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_CHECKED)
 
 static inline bool pool_is_in_host_memory(const Pool *pool) {
     uint32_t memory = pool->provider.ops->memory;

@@ -2,11 +2,14 @@
 #include "core/pool.h"
 
 #include "base/settings.h"
+#include "core/guard.h"
+#include "core/sanitizer.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 atomic_bool prefers_expandable;
 
@@ -117,7 +120,7 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
     pool->role = OWN_POOLS;
-    pool->direct = direct;
+    pool->has_no_short_path = pool->direct = direct;
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
     pool->provider.ordinal = device->info.ordinal;
@@ -148,10 +151,37 @@ static CUresult create_provider(Call *call, Pool *pool) {
     return result;
 }
 
-static Pool *build(Call *call, Device *device, const cupool_pool_options *options) {
+/* compute-sanitizer sees blocks only in plain memory that is cached. */
+static bool add_checker(Call *call, Pool *pool) {
+    Provider *provider = &pool->provider;
+    Checker *checker = pool->checker = calloc(1, sizeof *checker);
+    if (!checker)
+        return FAIL_NO_RECORD(call);
+    checker->scratch.ops = &pinned_ops;
+    checker->scratch.range_cache = provider->range_cache;
+    checker->leaves_it_to_tool = device_is_gpu(pool->device) && !provider->host_visible &&
+                                 !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE) &&
+                                 sanitizer_is_attached();
+    if (checker->leaves_it_to_tool) {
+        provider->ops = &plain_ops;
+        provider->exports_pages = pool->direct = false;
+    }
+    pool->fixed_flags |= CUPOOL_POOL_CHECKED;
+    pool->has_no_short_path = any_pool_is_checked = true;
+    return true;
+}
+
+static Pool *build(Call *call, Device *device, const cupool_pool_options *options, OwnPool role) {
+    bool is_checked = false;
+    if (role != OWN_STAGING && !setting_read_switch(call, "CUPOOL_CHECK", &is_checked))
+        return NULL;
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
+    if ((is_checked || (options->flags & CUPOOL_POOL_CHECKED)) && !add_checker(call, pool)) {
+        pool_discard(pool);
+        return NULL;
+    }
     CUresult result = pool->provider.ops->create ? create_provider(call, pool) : CUDA_SUCCESS;
     pool->owned = !result;
     if (driver_ok(call, result, "create a pool") && pool_apply(call, pool, options))
@@ -161,7 +191,7 @@ static Pool *build(Call *call, Device *device, const cupool_pool_options *option
 }
 
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options) {
-    Pool *pool = build(call, device, options);
+    Pool *pool = build(call, device, options, OWN_POOLS);
     if (pool)
         WITH_LOCK (&registry_lock)
             pool_register(pool);
@@ -199,7 +229,7 @@ static Pool *build_own(Call *call, Device *device, OwnPool role) {
     if (role == OWN_DEFAULT && !setting_read_switch(call, "CUPOOL_EXPANDABLE", &expandable))
         return NULL;
     options.flags = expandable ? CUPOOL_POOL_EXPANDABLE : 0;
-    return build(call, device, &options);
+    return build(call, device, &options, role);
 }
 
 Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
@@ -210,7 +240,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     fresh->role = role;
     /* The CPU touches a staging block only in a host function, which follows the stream's order. */
     if (role == OWN_STAGING)
-        fresh->provider.host_visible = fresh->direct = false;
+        fresh->provider.host_visible = fresh->has_no_short_path = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
         pool_discard(fresh);
@@ -273,14 +303,14 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
     if ((options->flags & FIXED_FLAGS) || options->memory > CUPOOL_MEMORY_DEVICE)
         return FAIL_NULL(
             call, INVALID_ARGUMENT,
-            "a driver pool's kind of memory was fixed when it was made; leave that out of the "
-            "options");
+            "a driver pool's kind of memory was fixed when it was made, and it cannot be checked; "
+            "leave that out of the options");
     Pool *pool = pool_new_record(call, device, options);
     if (!pool)
         return NULL;
     pool->provider.native = native;
     pool->provider.has_had_memory = true;
-    pool->direct = pool->wrapped = true;
+    pool->has_no_short_path = pool->direct = pool->wrapped = true;
     if (!register_wrapped(call, pool, owned)) {
         pool_discard(pool);
         return NULL;

@@ -9,13 +9,14 @@
 #include "core/pool.h"
 #include "core/stream.h"
 #include "feature/backup.h"
+#include "feature/check.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 #include "provider/pages.h"
 
 _Static_assert(MAX_PAGE_USERS <= GATES, "each GPU that can have pages needs a gate");
 
-static bool check_pool(Call *call, Pool *pool) {
+static bool check_pausable(Call *call, Pool *pool) {
     if (!(pool->fixed_flags & CUPOOL_POOL_EXPANDABLE))
         return FAIL(
             call, NOT_SUPPORTED,
@@ -92,19 +93,22 @@ static void keep_held_pages(Pool *pool) {
 static void move_off_device(Call *call, Pool *pool, bool keep) {
     if (!atomic_exchange(&pool->paused, true)) {
         gate_wait(pool->device->info.ordinal);
+        check_await_fills(pool);
         keep_held_pages(pool);
         if (!wait_for_work(call, pool) || (keep && !backup_save(call, pool))) {
             pages_drop_backup(&pool->provider);
             pool->paused = false;
             return;
         }
+        if (!keep)
+            check_before_discard(pool);
     }
     driver_ok(call, DEVICE_CALL(pool->device, pages_evict(&pool->provider)),
               "unmap all of the paused pool");
 }
 
 bool pool_pause(Call *call, Pool *pool, bool keep) {
-    if (!check_pool(call, pool))
+    if (!check_pausable(call, pool))
         return false;
     /* Trimming first leaves only the pages that have live blocks to be copied. */
     if (!pool->paused && !(check_no_capture(call, pool) &&
@@ -155,6 +159,7 @@ static void move_onto_device(Call *call, Pool *pool, Shortfall *shortfall) {
     }
     pages_drop_backup(provider);
     pool->paused = false;
+    check_after_resume(pool);
 }
 
 /* Two processes that resume at once can each take half of the room that either one needs, and both
@@ -201,7 +206,7 @@ static bool fail_no_room(Call *call, const Pool *pool, const Shortfall *shortfal
 }
 
 bool pool_resume(Call *call, Pool *pool) {
-    if (!check_pool(call, pool))
+    if (!check_pausable(call, pool))
         return false;
     if (!pool->provider.ops->can_pause)
         pool->paused = false;

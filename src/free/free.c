@@ -4,6 +4,7 @@
 #include "core/block.h"
 #include "core/capture.h"
 #include "core/graph_heap.h"
+#include "core/guard.h"
 #include "core/segment.h"
 #include "free/drain.h"
 #include "free/recycle.h"
@@ -38,6 +39,9 @@ void block_free_and_unlock(Call *call, Block *block) {
     Pool *pool = segment->pool;
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     StreamUse *uses = block->uses;
+    bool is_checked = pool && pool->checker;
+    if (is_checked)
+        guard_note_free(call, block);
     block->state = BLOCK_FREED;
     block->pending_uses = stranded;
     for (const StreamUse *use = uses; use; use = use->next)
@@ -58,7 +62,7 @@ void block_free_and_unlock(Call *call, Block *block) {
      * memory any stream of that capture. */
     bool now = !waits && (segment_is_of_graph(segment, call->capture) ||
                           (segment->origin == ORIGIN_DIRECT && !segment_awaits_gpu(segment) &&
-                           call->stream == stream && call->access == ACCESS_OPEN));
+                           !is_checked && call->stream == stream && call->access == ACCESS_OPEN));
     if (now)
         segment_unpublish(segment);
     else if (!waits)

@@ -7,6 +7,7 @@
 #include "core/pool.h"
 #include "core/stream.h"
 #include "free/drain.h"
+#include "free/quarantine.h"
 #include "free/settle.h"
 #include "free/stream_use.h"
 #include "provider/unmaps.h"
@@ -279,7 +280,8 @@ static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     return result ? result : trim_unsynced(call, pool, keep_bytes);
 }
 
-CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
+/* Waits for the pool's freed blocks, and gives back its holes. */
+static CUresult reclaim_holes(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     drain_schedule_all(call);
     shed(call, pool, keep_bytes);
     Reclaim pass;
@@ -301,7 +303,13 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     os_mutex_drop(&pool->device->reclaiming);
     pass_end(call, &pass);
     drain_scheduled(call);
+    return result;
+}
 
+CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
+    CUresult result = reclaim_holes(call, pool, all_pools, keep_bytes);
+    if (!result && quarantines_empty(call, pool, all_pools))
+        result = reclaim_holes(call, pool, all_pools, keep_bytes);
     if (!result)
         result = trim_pool(call, pool, keep_bytes);
     if (!result && !all_pools && pool->spill.reserved)

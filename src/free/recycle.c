@@ -3,6 +3,7 @@
 #include "core/address_map.h"
 #include "core/arena.h"
 #include "core/fence.h"
+#include "core/guard.h"
 #include "core/segment.h"
 #include "core/stream.h"
 #include "free/retire.h"
@@ -60,6 +61,8 @@ void block_recycle(Call *call, Block *block) {
     ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
+    if (segment->pool && segment->pool->checker && guard_admit(block))
+        return;
     switch (segment->origin) {
     case ORIGIN_HEAP:
         recycle_in_heap(call, segment->arena, block);

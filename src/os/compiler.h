@@ -18,6 +18,7 @@
 #define NOINLINE      __declspec(noinline)
 #define ALWAYS_INLINE __forceinline
 #define FLATTEN
+#define CALLER() _ReturnAddress()
 #define PRINTF_LIKE(format_at, n)
 
 static inline unsigned lowest_bit(uint32_t bits) {
@@ -47,6 +48,7 @@ static inline void processor_pause(void) {
 #define NOINLINE      __attribute__((noinline))
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define FLATTEN       __attribute__((flatten))
+#define CALLER()      __builtin_return_address(0)
 
 /* To MinGW's GCC, plain printf is Microsoft's old one. */
 #ifdef __clang__

@@ -61,6 +61,9 @@ void *os_library_open(const char *name, const char **why);
 typedef void (*OsFunction)(void);
 OsFunction os_library_function(void *library, const char *name);
 
+/* Writes where a call returns to, as a file and an offset that addr2line takes where it can. */
+void os_name_code(const void *address, char *name, size_t capacity);
+
 /* Memory for users' blocks, which os_memory_unmap returns to the system. */
 void *os_memory_map(uint64_t bytes);
 void os_memory_unmap(void *memory, uint64_t bytes);

@@ -6,7 +6,9 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <link.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
@@ -28,6 +30,17 @@ void *os_library_open(const char *name, const char **why) {
     if (!library)
         *why = dlerror();
     return library;
+}
+
+void os_name_code(const void *address, char *name, size_t capacity) {
+    Dl_info info = {0};
+    struct link_map *module = NULL;
+    /* The byte before a return address is in the call itself. */
+    uintptr_t call = (uintptr_t)address - 1;
+    if (dladdr1(address, &info, (void **)&module, RTLD_DL_LINKMAP) && module && info.dli_fname)
+        (void)snprintf(name, capacity, "%s+%#" PRIxPTR, info.dli_fname, call - module->l_addr);
+    else
+        (void)snprintf(name, capacity, "%#" PRIxPTR, call);
 }
 
 OsFunction os_library_function(void *library, const char *name) {

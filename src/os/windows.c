@@ -1,7 +1,9 @@
 /* Libraries, threads and time, on Windows. */
 #include "os/windows_text.h"
 
+#include <inttypes.h>
 #include <process.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 const char os_driver_name[] = "nvcuda.dll";
@@ -43,6 +45,10 @@ void *os_library_open(const char *name, const char **why) {
     free(wide);
     SetThreadErrorMode(dialogs, NULL);
     return library;
+}
+
+void os_name_code(const void *address, char *name, size_t capacity) {
+    (void)snprintf(name, capacity, "%#" PRIxPTR, (uintptr_t)address - 1);
 }
 
 OsFunction os_library_function(void *library, const char *name) {

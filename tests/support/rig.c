@@ -83,6 +83,12 @@ bool is_cached(const Rig *rig) {
 void need_cache(const Rig *rig) {
     if (!is_cached(rig))
         rig_skip("it needs a cached pool");
+    need_no_checks(rig);
+}
+
+void need_no_checks(const Rig *rig) {
+    if (info_of(rig->pool).flags & CUPOOL_POOL_CHECKED)
+        rig_skip("it needs blocks that have no red zones, and are reused at once");
 }
 
 bool has_context_events(const Rig *rig) {

@@ -51,7 +51,9 @@ void rig_skip(const char *why);
     static void name(Rig *rig)
 
 void need_simulator(void);
+/* The first includes the second. */
 void need_cache(const Rig *rig);
+void need_no_checks(const Rig *rig);
 void need_context_events(const Rig *rig);
 bool has_context_events(const Rig *rig);
 bool is_cached(const Rig *rig);

@@ -57,9 +57,14 @@ internal sealed class OwnedHandle : CriticalHandle
     protected override void Dispose(bool disposing)
     {
         if (disposing)
+        {
             FinalizerWait.NoteFree();
+        }
         else
+        {
             Pacer.NoteFinalized();
+            SourceLine.Note("the garbage collector's finalizer");
+        }
         base.Dispose(disposing);
     }
 

@@ -154,11 +154,20 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         return new DevicePointer(address);
     }
 
+    /// <inheritdoc/>
+    public override void Dispose()
+    {
+        if (!IsDisposed)
+            SourceLine.NoteFree();
+        base.Dispose();
+    }
+
     /// <summary>Disposes the buffer, and makes its free follow the work enqueued so far on a stream too.</summary>
     public void Dispose(DeviceStream stream)
     {
         if (IsDisposed)
             return;
+        SourceLine.NoteFree();
         int status = cupool_buffer_release_on(handle.Value, HandleOf(stream));
 
         // Otherwise the stale handle is this buffer's, which another thread has just disposed.

@@ -52,6 +52,8 @@ public enum PoolFlags
     Locked = (int)CUPOOL_POOL_LOCKED,
     /// <summary>Only ever reported: the pool is another process's.</summary>
     Imported = (int)CUPOOL_POOL_IMPORTED,
+    /// <summary>It finds overruns and writes to freed blocks; see <see cref="Pool.Check()"/>. Fixed when the pool is made.</summary>
+    Checked = (int)CUPOOL_POOL_CHECKED,
 }
 
 /// <summary>When a copy or a fill returns. Choose one mode, and add <see cref="Ordered"/> to it if that holds.</summary>

@@ -1,7 +1,7 @@
 namespace CuPool;
 
 /// <summary>A failure that is neither a bad argument, a disposed object nor a lack of memory.</summary>
-public sealed class CuPoolException : Exception
+public class CuPoolException : Exception
 {
     /// <summary>Creates one.</summary>
     public CuPoolException(string message, CuPoolStatus status, int driverError) : base(message)
@@ -15,6 +15,15 @@ public sealed class CuPoolException : Exception
 
     /// <summary>The driver's <c>CUresult</c>, or 0 if the driver had no part in it.</summary>
     public int DriverError { get; }
+}
+
+/// <summary>A checked pool has found a write outside a block, or to a freed one.</summary>
+public sealed class CorruptionException : CuPoolException
+{
+    /// <summary>Creates one.</summary>
+    public CorruptionException(string message) : base(message, CuPoolStatus.Corrupted, 0)
+    {
+    }
 }
 
 /// <summary>A pool or a workspace has no room. The message says where the memory has gone.</summary>
@@ -80,4 +89,6 @@ public enum CuPoolStatus
     BadDescriptor = CUPOOL_ERROR_BAD_DESCRIPTOR,
     /// <summary>The pool is paused, and has no memory on the device.</summary>
     Paused = CUPOOL_ERROR_PAUSED,
+    /// <summary>A checked pool has found a stray write.</summary>
+    Corrupted = CUPOOL_ERROR_CORRUPTED,
 }

@@ -33,6 +33,7 @@ internal static unsafe class Interop
         {
             CuPoolStatus.OutOfMemory or CuPoolStatus.OutOfResources =>
                 new DeviceOutOfMemoryException(message, driverError),
+            CuPoolStatus.Corrupted => new CorruptionException(message),
             CuPoolStatus.StaleHandle => new ObjectDisposedException(null, message),
             CuPoolStatus.NullArgument => new ArgumentNullException(null, message),
             CuPoolStatus.Overflow or CuPoolStatus.OutOfBounds => new ArgumentOutOfRangeException(null, message),

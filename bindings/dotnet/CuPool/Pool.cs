@@ -1,3 +1,4 @@
+using System.Runtime.CompilerServices;
 using Microsoft.Win32.SafeHandles;
 
 namespace CuPool;
@@ -18,6 +19,8 @@ public sealed unsafe partial class Pool : CuPoolObject
         Name = TextAt(info.name);
         Memory = (MemoryKind)info.memory;
         state = PoolState.Join(this, info.ordinal);
+        if ((info.flags & CUPOOL_POOL_CHECKED) != 0)
+            SourceLine.Want();
     }
 
     /// <summary>
@@ -121,6 +124,14 @@ public sealed unsafe partial class Pool : CuPoolObject
 
     /// <summary>Waits for queued frees, and gives unused memory back until about <paramref name="keepBytes"/> are reserved.</summary>
     public void Trim(long keepBytes = 0) => Check(cupool_pool_trim(Handle, Size(keepBytes)), this);
+
+    /// <summary>Waits for the GPU, and examines all of a <see cref="PoolFlags.Checked"/> pool.</summary>
+    /// <exception cref="CorruptionException">Something has written outside a block, or to a freed one.</exception>
+    public void Check() => Check(cupool_pool_check(Handle), this);
+
+    // The method above hides Interop's throughout this class.
+    [MethodImpl(MethodImplOptions.AggressiveInlining)]
+    private static void Check(int status, object? first = null, object? second = null) => Interop.Check(status, first, second);
 
     /// <summary>
     /// Waits for the GPU, and gives all of an <see cref="PoolOptions.Expandable"/> pool's device memory back. Until

@@ -327,6 +327,8 @@ public static unsafe class Native
     public const int CUPOOL_ERROR_BAD_DESCRIPTOR = 23;
     /// <summary>the pool is paused, and has no memory on the device</summary>
     public const int CUPOOL_ERROR_PAUSED = 24;
+    /// <summary>a checked pool has found a stray write</summary>
+    public const int CUPOOL_ERROR_CORRUPTED = 25;
     /// <summary>The ordinal of the host device, which needs no driver and finishes all work at
     /// once.</summary>
     public const int CUPOOL_HOST = -1;
@@ -344,8 +346,7 @@ public static unsafe class Native
     /// lives.</summary>
     public const uint CUPOOL_STREAM_KEEP_PROMISE = 4;
     /// <summary>One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the
-    /// environment makes every pool so, for compute-sanitizer. Fixed when the pool is
-    /// made.</summary>
+    /// environment makes every pool so. Fixed when the pool is made.</summary>
     public const uint CUPOOL_POOL_DIRECT = 1;
     /// <summary>On a capturing stream, serve ordinary memory from a graph heap, in place of the
     /// graph's allocation nodes. See "Graph heaps" below.</summary>
@@ -378,6 +379,10 @@ public static unsafe class Native
     /// freed block's own stream may still reuse it at once, but any other stream, and the system,
     /// gets it only after the GPU. Once it is set, it stays set.</summary>
     public const uint CUPOOL_POOL_UNMARKED_STREAMS = 1024;
+    /// <summary>The pool finds writes just outside its blocks and to freed ones, and fills new and
+    /// freed blocks with NaNs; see cupool_pool_check. CUPOOL_CHECK=1 in the environment makes every
+    /// pool so that is not wrapped or imported. Fixed when the pool is made.</summary>
+    public const uint CUPOOL_POOL_CHECKED = 2048;
     /// <summary>For release_threshold and the two caps after it, where 0 is the default and so
     /// cannot mean no bytes.</summary>
     public const uint CUPOOL_KEEP_NONE = 1;
@@ -661,6 +666,22 @@ public static unsafe class Native
     /// if the memory comes back only after the GPU. It spoils no capture.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_trim(ulong pool, ulong keep_bytes);
+
+    /// <summary>Waits for the whole GPU, and examines all of a checked pool. A stray write is
+    /// printed on standard error when it is found, here or in other calls, and again at exit if no
+    /// call has reported it. One later call then fails with CUPOOL_ERROR_CORRUPTED: this one, a
+    /// trim or an allocation of that pool, or a synchronize on its device. The pool goes on
+    /// working. A freed block is watched from the next call that names its stream, or with
+    /// CUPOOL_POOL_UNMARKED_STREAMS the next allocation there, until it leaves the quarantine. A
+    /// process that has checked pools waits for the GPU at exit.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_pool_check(ulong pool);
+
+    /// <summary>Names the source line of this thread's next call, if that frees or releases a block
+    /// of a checked pool. It is UTF-8, and is copied and cut to 127 bytes. It cannot
+    /// fail.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_note_source(byte* source);
 
     /// <summary>Gives all of an expandable pool's device memory back, and keeps its contents in
     /// host memory. It first waits for all work in the GPU's contexts. It spoils no capture, but is

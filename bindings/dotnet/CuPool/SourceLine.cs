@@ -12,16 +12,37 @@ internal static class SourceLine
     private static readonly string? Setting = Environment.GetEnvironmentVariable("CUPOOL_SOURCE_LINES");
 
     /// <summary>Also for a bad setting, so that an allocation reports it.</summary>
-    public static readonly bool IsWanted = Setting is not (null or "" or "0");
+    public static bool IsWanted { get; private set; } = Setting is not (null or "" or "0");
+
+    private static bool notesFrees;
+
+    /// <summary>For a checked pool, whose reports name the lines that allocated and freed a block.</summary>
+    public static void Want() => IsWanted = notesFrees = true;
+
+    /// <summary>Comes just before a free. It never throws.</summary>
+    public static void NoteFree()
+    {
+        if (notesFrees)
+            Note(Find());
+    }
+
+    public static unsafe void Note(string? line)
+    {
+        if (!notesFrees)
+            return;
+        fixed (byte* text = NameBytes(line))
+            cupool_note_source(text);
+    }
+
+    public static string? OfCaller() =>
+        Setting is not (null or "" or "0" or "1")
+            ? throw new InvalidOperationException($"CUPOOL_SOURCE_LINES is \"{Setting}\"; set it to 1 or 0, or unset it.")
+            : IsWanted ? Find() : null;
 
     /// <summary>Without debugging symbols it is the method. A long one keeps its end.</summary>
     [UnconditionalSuppressMessage("Trimming", "IL2026", Justification = "A frame whose method was trimmed is skipped.")]
-    public static string? OfCaller()
+    private static string? Find()
     {
-        if (!IsWanted)
-            return null;
-        if (Setting != "1")
-            throw new InvalidOperationException($"CUPOOL_SOURCE_LINES is \"{Setting}\"; set it to 1 or 0, or unset it.");
         foreach (StackFrame frame in new StackTrace(fNeedFileInfo: true).GetFrames())
         {
             if (frame.GetMethod() is not { } method || method.Module == typeof(SourceLine).Module)

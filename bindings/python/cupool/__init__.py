@@ -12,7 +12,7 @@ from . import raw
 from ._blocks import BlockInfo, advise, block_info, free, mark_used
 from ._buffer import Buffer
 from ._device import Announcement, Device, DeviceInfo, device_count
-from ._errors import ArgumentError, ClosedError, Error, OutOfMemoryError, PausedError
+from ._errors import ArgumentError, ClosedError, CorruptionError, Error, OutOfMemoryError, PausedError
 from ._errors import check as _check
 from ._errors import integer as _integer
 from ._graphs import GraphHeap
@@ -38,6 +38,7 @@ __all__ = [
     "BlockInfo",
     "Buffer",
     "ClosedError",
+    "CorruptionError",
     "Device",
     "DeviceInfo",
     "Error",

@@ -34,6 +34,10 @@ class PausedError(Error):
     """An allocation, copy, fill or export needs a pool that is paused."""
 
 
+class CorruptionError(Error):
+    """A checked pool has found a write outside a block, or to a freed one."""
+
+
 _TYPES: dict[int, type[Error]] = {
     raw.CUPOOL_ERROR_OUT_OF_MEMORY: OutOfMemoryError,
     raw.CUPOOL_ERROR_OUT_OF_RESOURCES: OutOfMemoryError,
@@ -46,6 +50,7 @@ _TYPES: dict[int, type[Error]] = {
     raw.CUPOOL_ERROR_BAD_DESCRIPTOR: ArgumentError,
     raw.CUPOOL_ERROR_STALE_HANDLE: ClosedError,
     raw.CUPOOL_ERROR_PAUSED: PausedError,
+    raw.CUPOOL_ERROR_CORRUPTED: CorruptionError,
 }
 
 

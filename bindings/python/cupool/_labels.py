@@ -63,14 +63,25 @@ def tag(name: str) -> Iterator[None]:
         _apply()
 
 
-_setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"
-if _setting not in ("0", "1"):
-    raise ImportError(f"CUPOOL_SOURCE_LINES is {_setting!r}; set it to 1 or 0, or unset it")
-if _setting == "1":
+def find_lines(*, of_frees: bool) -> None:
+    """From now on each allocation notes the user's line, and for a checked pool each free does."""
     # The last holds the scripts that start installed programs.
-    _folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("scripts"))
-    provide(installed_folders=tuple(each + os.sep for each in _folders))
+    folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("scripts"))
+    provide(installed_folders=tuple(each + os.sep for each in folders), kinds_of_files=_kinds_of_files)
     provide(skipped_packages=frozenset((*_FRAMEWORKS, *sys.stdlib_module_names)))
     # Without the GIL, other threads' frames change while they are read.
     if getattr(sys, "_is_gil_enabled", lambda: True)():
         provide(all_frames=sys._current_frames)
+    if of_frees:
+        provide(notes_frees=True)
+
+
+# What native/label.c has learnt of each file that it has met.
+_kinds_of_files: dict[str, int] = {}
+
+_setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"
+if _setting not in ("0", "1"):
+    raise ImportError(f"CUPOOL_SOURCE_LINES is {_setting!r}; set it to 1 or 0, or unset it")
+_checks = os.environ.get("CUPOOL_CHECK") == "1"
+if _setting == "1" or _checks:
+    find_lines(of_frees=_checks)

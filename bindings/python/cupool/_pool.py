@@ -4,7 +4,7 @@ import ctypes
 import dataclasses
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from . import _settings, raw
+from . import _labels, _settings, raw
 from ._blocks import KIND_NAMES
 from ._buffer import Buffer
 from ._device import Device, Location, handle_of, ordinal_of
@@ -43,6 +43,7 @@ class SettingsByName(TypedDict, total=False):
     plain: bool
     locked: bool
     expandable: bool
+    checked: bool
     event_reuse: bool
     opportunistic_reuse: bool
     internal_reuse: bool
@@ -71,6 +72,8 @@ class Pool(Resource):
         self._handle = Handle()
         options = _settings.to_raw(PoolSettings(**settings))
         check(raw.cupool_pool_create(handle_of(device), options, self._handle), device)
+        if settings.get("checked"):
+            _labels.find_lines(of_frees=True)
         self._describe()
 
     @classmethod
@@ -245,6 +248,10 @@ class Pool(Resource):
     def trim(self, keep: int = 0) -> None:
         """Waits for queued frees, and gives unused memory back until about keep bytes are left."""
         check(raw.cupool_pool_trim(self._handle, integer(keep, "keep")), self)
+
+    def check(self) -> None:
+        """Waits for the GPU, and examines all of a checked pool. Raises CorruptionError."""
+        check(raw.cupool_pool_check(self._handle), self)
 
     def pause(self, keep: bool = True) -> None:
         """Waits for the GPU, and gives all of an expandable pool's device memory back.

@@ -18,6 +18,7 @@ _ON = {
     "plain": raw.CUPOOL_POOL_PLAIN,
     "locked": raw.CUPOOL_POOL_LOCKED,
     "expandable": raw.CUPOOL_POOL_EXPANDABLE,
+    "checked": raw.CUPOOL_POOL_CHECKED,
 }
 _OFF = {
     "event_reuse": raw.CUPOOL_POOL_NO_EVENT_REUSE,
@@ -52,6 +53,7 @@ class PoolSettings:
     plain: bool = False
     locked: bool = False
     expandable: bool = False  # it packs blocks more tightly, and can be paused
+    checked: bool = False  # it finds overruns and writes to freed blocks
     event_reuse: bool = True
     opportunistic_reuse: bool = True
     internal_reuse: bool = True

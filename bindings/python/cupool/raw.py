@@ -55,6 +55,7 @@ CUPOOL_ERROR_EXITING = 21
 CUPOOL_ERROR_DRIVER = 22
 CUPOOL_ERROR_BAD_DESCRIPTOR = 23
 CUPOOL_ERROR_PAUSED = 24
+CUPOOL_ERROR_CORRUPTED = 25
 CUPOOL_HOST = -1
 CUPOOL_FEATURE_POOLS = 1
 CUPOOL_STREAM_NON_BLOCKING = 1
@@ -71,6 +72,7 @@ CUPOOL_POOL_LOCKED = 128
 CUPOOL_POOL_IMPORTED = 256
 CUPOOL_POOL_EXPANDABLE = 512
 CUPOOL_POOL_UNMARKED_STREAMS = 1024
+CUPOOL_POOL_CHECKED = 2048
 CUPOOL_KEEP_NONE = 1
 CUPOOL_STATS_PAUSED = 1
 CUPOOL_PAUSE_DISCARD = 1
@@ -644,6 +646,26 @@ cupool_pool_trim = _bind(
     cupool_status,
     cupool_pool,
     _c.c_uint64,
+)
+
+# Waits for the whole GPU, and examines all of a checked pool. A stray write is printed on standard
+# error when it is found, here or in other calls, and again at exit if no call has reported it. One
+# later call then fails with CUPOOL_ERROR_CORRUPTED: this one, a trim or an allocation of that pool,
+# or a synchronize on its device. The pool goes on working. A freed block is watched from the next
+# call that names its stream, or with CUPOOL_POOL_UNMARKED_STREAMS the next allocation there, until
+# it leaves the quarantine. A process that has checked pools waits for the GPU at exit.
+cupool_pool_check = _bind(
+    "cupool_pool_check",
+    cupool_status,
+    cupool_pool,
+)
+
+# Names the source line of this thread's next call, if that frees or releases a block of a checked
+# pool. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail.
+cupool_note_source = _bind(
+    "cupool_note_source",
+    cupool_status,
+    _c.c_char_p,
 )
 
 # Gives all of an expandable pool's device memory back, and keeps its contents in host memory. It

@@ -118,6 +118,7 @@ static bool free_on(cupool_status (*function)(uint64_t, cupool_stream), uint64_t
     if (!stream)
         return false;
     cupool_status status = CUPOOL_OK;
+    label_note_free();
     WITHOUT_GIL (thread)
         status = function(what, resource_handle(stream));
     bool ok = check(status, stream, NULL);
@@ -132,8 +133,10 @@ static Object *blocks_free(Object *self, Object **arguments) {
     cupool_ptr ptr;
     if (!read_integer(arguments[0], "ptr", &ptr))
         return NULL;
-    if (stream == package.none || !ptr)
+    if (stream == package.none || !ptr) {
+        label_note_free();
         return none_if(check(cupool_free(ptr, 0), NULL, NULL));
+    }
     return none_if(free_on(
         cupool_free, ptr,
         is_instance(stream, package.stream_type)
@@ -151,6 +154,8 @@ static Object *buffer_close(Object *self, Object **arguments) {
         handle = 0;
     }
     buffer_set_handle(self, 0);
+    if (handle)
+        label_note_free();
     cupool_release(handle);
     return hold(package.none);
 }

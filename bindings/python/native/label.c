@@ -50,15 +50,32 @@ static Object *file_of(Object *frame) {
     return step(python.attribute(frame, "f_code"), "co_filename");
 }
 
-static bool is_installed(Object *frame) {
-    Object *file = file_of(frame);
-    Object *found =
-        file ? python.call_method(file, "startswith", "(O)", package.installed_folders) : NULL;
+static bool is_installed(Object *file) {
+    Object *found = python.call_method(file, "startswith", "(O)", package.installed_folders);
     bool installed = found && python.is_true(found);
     python.drop_reference(found);
-    python.drop_reference(file);
     python.clear_error();
     return installed;
+}
+
+typedef enum { USERS, INSTALLED, SKIPPED } Kind;
+
+/* A model's stack is dozens of frames deep, so the answer is kept for each real file. Code that has
+ * none, such as "<string>", may belong to any module. */
+static Kind kind_of(Object *frame) {
+    Object *file = file_of(frame);
+    Object *known = file ? python.dict_item(package.kinds_of_files, file) : NULL;
+    Kind kind = known                        ? (Kind)python.to_size(known)
+                : !file || is_skipped(frame) ? SKIPPED
+                : is_installed(file)         ? INSTALLED
+                                             : USERS;
+    const char *name = file && !known ? python.text_of(file, NULL) : NULL;
+    if (name && *name != '<')
+        python.drop_reference(
+            python.call_method(package.kinds_of_files, "setdefault", "(Oi)", file, (int)kind));
+    python.drop_reference(file);
+    python.clear_error();
+    return kind;
 }
 
 /* Returns a reference to the innermost of the user's frames, from this one outwards, or null. If
@@ -67,9 +84,10 @@ static Object *users_frame(Object *frame) {
     Object *installed = NULL;
     for (frame = frame ? hold(frame) : NULL; frame && frame != package.none;
          frame = step(frame, "f_back")) {
-        if (is_skipped(frame))
+        Kind kind = kind_of(frame);
+        if (kind == SKIPPED)
             continue;
-        if (!is_installed(frame)) {
+        if (kind == USERS) {
             python.drop_reference(installed);
             return frame;
         }
@@ -129,6 +147,25 @@ const char *label_source(char source[LABEL_BYTES]) {
     return source;
 }
 
+void label_note_free_slowly(void) {
+    char source[LABEL_BYTES];
+    cupool_note_source(label_source(source));
+}
+
+/* A thread that Python does not know has no frames, and may hold locks that nothing expects to be
+ * held while it waits for the GIL. */
+static bool may_take_gil(void) {
+    return !gil_is_forbidden && python.is_running() && python.thread_state();
+}
+
+void cupool_torch_note_free(void) {
+    if (!package.notes_frees || !may_take_gil())
+        return;
+    int state = python.take_lock();
+    label_note_free();
+    python.drop_lock(state);
+}
+
 /* The block gets this thread's tag and source line. */
 cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream stream,
                                  cupool_graph_heap heap, cupool_ptr address, cupool_ptr *out) {
@@ -137,10 +174,7 @@ cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream
     char source[LABEL_BYTES];
     cupool_alloc_options options = {
         .struct_size = sizeof options, .tag = label_tag(), .graph_heap = heap, .address = address};
-    /* A thread that Python does not know has no frames, and may hold locks that nothing expects to
-     * be held while it waits for the GIL. */
-    if (package.skipped_packages && !gil_is_forbidden && python.is_running() &&
-        python.thread_state()) {
+    if (package.skipped_packages && may_take_gil()) {
         int state = python.take_lock();
         options.source = label_source(source);
         python.drop_lock(state);

@@ -10,7 +10,7 @@
 /* The tag of the thread's innermost `with cupool.tag` block, or empty. */
 extern _Thread_local char thread_tag[LABEL_BYTES];
 
-/* The package provides skipped_packages only if CUPOOL_SOURCE_LINES asks for lines. */
+/* The package provides skipped_packages only if lines are wanted. */
 static inline bool label_is_wanted(void) {
     return thread_tag[0] || package.skipped_packages;
 }
@@ -22,5 +22,13 @@ static inline const char *label_tag(void) {
 /* Writes the user's line into source and returns that, or returns null if lines are not wanted. The
  * caller holds the GIL. */
 const char *label_source(char source[LABEL_BYTES]);
+
+/* Comes just before a free or a release, for a checked pool's reports. The caller holds the GIL. */
+void label_note_free_slowly(void);
+
+static inline void label_note_free(void) {
+    if (package.notes_frees)
+        label_note_free_slowly();
+}
 
 #endif

@@ -116,6 +116,8 @@ typedef struct View {
     X(stream_for)                                                                                  \
     X(installed_folders)                                                                           \
     X(skipped_packages)                                                                            \
+    X(kinds_of_files)                                                                              \
+    X(notes_frees)                                                                                 \
     X(all_frames)
 
 typedef struct Python {

@@ -1,5 +1,7 @@
 #include "types.h"
 
+#include "label.h"
+
 #include <string.h>
 
 /* ---- Making a type ---- */
@@ -150,6 +152,8 @@ static bool release_on_stream(const BufferBase *base, cupool_buffer handle) {
 static void buffer_end(Object *self) {
     python.untrack(self);
     cupool_buffer handle = buffer_handle(self);
+    if (handle && package.notes_frees && python.is_running())
+        label_note_free();
     if (handle && !release_on_stream(fields_of(self), handle))
         cupool_release(handle);
     free_with_objects(self, offsetof(BufferBase, thread));

@@ -49,6 +49,10 @@ cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream
     return cupool_alloc_ex(pool, bytes, stream, &options, out);
 }
 
+// Tensors have no source lines here.
+void cupool_torch_note_free() {
+}
+
 // ---- What CuPoolTorch calls ----
 
 // Returns 0, and changes nothing, if libtorch's own allocator has started.

@@ -1,0 +1,44 @@
+#include "alloc/guarded.h"
+
+#include "core/chunk.h"
+#include "core/damage.h"
+#include "core/device.h"
+#include "core/sanitizer.h"
+#include "free/examine.h"
+#include "free/quarantine.h"
+
+bool guarded_prepare(Call *call, Attempt *attempt) {
+    Pool *pool = attempt->arena->pool;
+    quarantine_tend(call, pool, true);
+    if (call->access == ACCESS_OPEN && !attempt->arena->graph_heap)
+        attempt->bytes += guard_padding(attempt->bytes, attempt->alignment);
+    return damage_check_none(call, pool->device, pool);
+}
+
+bool guarded_begin(Call *call, const Attempt *attempt, Block *block, Label label) {
+    const Segment *segment = segment_of(block->span);
+    Stream *stream = segment->stream;
+    Pool *pool = segment->pool;
+    void *tool_heap = segment->chunk ? segment->chunk->tool_heap : NULL;
+    bool is_padded = attempt->bytes > attempt->asked_bytes && segment->origin != ORIGIN_SPILLED;
+    Guard *guard = is_padded ? guard_begin(call, block, attempt->alignment, label) : NULL;
+    if (tool_heap && guard)
+        sanitizer_begin_block(tool_heap, guard->address, guard->bytes);
+    else if (tool_heap)
+        chunk_hide_from_tool(segment->chunk);
+    if (!guard)
+        return !is_padded;
+    lock_drop(&stream->lock);
+    CUresult result = CUDA_SUCCESS;
+    mutex_take(&pool->checker->mutex);
+    if (pool_may_be_examined(pool)) {
+        result = poison(pool, guard->range.start, guard->range.end, stream->native);
+        guard->has_zones = !result;
+    }
+    /* Another stream must wait for that fill as it would for the allocation. */
+    uint64_t epoch = guard->laid_epoch = device_epoch_now(stream->device);
+    os_mutex_drop(&pool->checker->mutex);
+    lock_take(&stream->lock);
+    block->epoch = epoch;
+    return driver_ok(call, result, "poison the block");
+}

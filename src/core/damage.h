@@ -1,0 +1,26 @@
+/* Finding the bytes that a program has changed in a checked pool's poison, and reporting them. */
+#pragma once
+
+#include "core/guard.h"
+
+#define DAMAGE_SAMPLE 8
+
+/* It starts zeroed. */
+typedef struct Damage {
+    uint64_t count, first, last; /* of the changed bytes, and their addresses */
+    uint8_t sample[DAMAGE_SAMPLE];
+} Damage;
+
+/* Adds what a copy of the memory at an address shows. The copies come in order of address. */
+void damage_scan(Damage *damage, uint64_t address, const uint8_t *copy, uint64_t bytes);
+
+/* With the checker's mutex: if there is any damage, prints a report and keeps it for a later call.
+ * Each block is reported only once. */
+void damage_report(const Damage *damage, Guard *guard);
+
+/* Fails the call with the oldest report of a pool, or with no pool of a device, if there is one. */
+bool damage_check_none(Call *call, const Device *device, const Pool *pool);
+
+/* How many reports there have been, and a reminder of the first so many that no call has taken. */
+uint64_t damage_count(void);
+void damage_print_untaken(uint64_t count);

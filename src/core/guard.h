@@ -1,0 +1,88 @@
+/* The records of a checked pool.
+ *
+ * Each of its blocks has a red zone on either side, and a guard that remembers where it was
+ * allocated and freed. Once a freed block could be reused, it goes into the pool's quarantine
+ * instead. The zones, and a block in quarantine, are filled with poison, so any other byte there is
+ * a bug in the program. free/quarantine.h lets blocks out again. */
+#pragma once
+
+#include "core/objects.h"
+
+#define ZONE_BYTES HEAP_UNIT
+/* Any common type of float that is made of this byte is a NaN. */
+#define POISON 0xFF
+
+/* Where a call was made: a source line if its caller gave one, and otherwise an address of code. */
+typedef struct Site {
+    char source[NAME_BYTES];
+    const void *code;
+} Site;
+
+typedef struct Guard {
+    Range range; /* the block and its zones; under table_lock, in the checker's tree */
+    /* Fixed. */
+    Pool *pool;
+    Stream *home;
+    Block *block;
+    uint64_t address, bytes;
+    Site allocated;
+    char tag[NAME_BYTES];
+    /* Under table_lock, and fixed once it is freed. */
+    bool is_freed;
+    Site freed;
+    /* Under table_lock. Only a thread that has the checker's mutex takes it out of a list. */
+    Link link, fresh_link;
+    bool is_fresh;
+    /* Under the checker's mutex. */
+    uint64_t laid_epoch; /* in which the zones' fill was enqueued */
+    bool has_zones, is_poisoned, was_examined, is_reported;
+} Guard;
+
+typedef struct Checker {
+    /* compute-sanitizer is watching, and would take cupool's own fills for bugs. It is fixed. */
+    bool leaves_it_to_tool;
+
+    /* Under table_lock. */
+    Range *guards;
+    List quarantine; /* oldest first */
+    List fresh;      /* those of the quarantine that have yet to be poisoned */
+    uint64_t count, bytes;
+    uint64_t live_bytes, peak_live_bytes;
+
+    /* Held to fill or examine the pool's memory, and to end a guard. It guards the rest. */
+    OsMutex mutex;
+    List looks, spare_looks; /* see free/examine.h; while it has any, it holds a ref on the pool */
+    Provider scratch;
+    uint32_t calls_since_poll;
+} Checker;
+
+/* Whether this process has ever made a checked pool. */
+extern atomic_bool any_pool_is_checked;
+
+/* The source line of this thread's next free, or empty. */
+extern _Thread_local char noted_source[NAME_BYTES];
+
+/* How much more a request takes in a checked pool. The front part keeps its alignment. */
+uint64_t guard_padding(uint64_t bytes, uint64_t alignment);
+
+/* The rest need the lock of the block's stream. */
+
+/* Turns a block that was allocated with that padding into the one that the caller gets, and gives
+ * it a guard. If there is no memory, it fails the call, and the block has only to be freed. */
+Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label);
+
+/* Notes the free of a block of a checked pool. */
+void guard_note_free(const Call *call, const Block *block);
+
+/* Puts a freed block of a checked pool into quarantine, if it has a guard. */
+bool guard_admit(const Block *block);
+
+/* With the checker's mutex too: takes a guard out of quarantine, and gives its block the padding
+ * back. The record is then the caller's. */
+void guard_end(Guard *guard);
+
+/* Under table_lock: the guard that comes after an address, or null. */
+static inline Guard *guard_after(const Checker *checker, uint64_t address) {
+    Range *found = ranges_find(checker->guards, address, UINT64_MAX, (RangeKey){0});
+    return CONTAINER_OF(Guard, range, found);
+}

@@ -1,0 +1,223 @@
+/* Checked pools. Each bug has a correct twin, which must get no report. */
+#include "rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const cupool_pool_options kinds[] = {
+    {.flags = CUPOOL_POOL_CHECKED},
+    {.flags = CUPOOL_POOL_CHECKED | CUPOOL_POOL_EXPANDABLE},
+    {.flags = CUPOOL_POOL_CHECKED | CUPOOL_POOL_DIRECT},
+    {.flags = CUPOOL_POOL_CHECKED | CUPOOL_POOL_PLAIN},
+    {.flags = CUPOOL_POOL_CHECKED, .memory = CUPOOL_MEMORY_PINNED},
+    {.flags = CUPOOL_POOL_CHECKED, .memory = CUPOOL_MEMORY_MANAGED},
+    {.flags = CUPOOL_POOL_CHECKED, .memory = CUPOOL_MEMORY_HOST}};
+enum { KINDS = sizeof kinds / sizeof *kinds, KINDS_ON_DEVICE = 4 };
+
+/* A write that cupool knows nothing of. */
+static void scribble(const Rig *rig, cupool_ptr ptr, uint64_t bytes, CUstream on) {
+    if (rig->ordinal == CUPOOL_HOST || info_of(rig->pool).memory == CUPOOL_MEMORY_HOST)
+        memset(ON_CPU(ptr), 7, bytes);
+    else
+        NATIVE(cuMemsetD8Async(ptr, 7, bytes, on));
+}
+
+static bool says(const char *words) {
+    return strstr(cupool_last_error(), words) != NULL;
+}
+
+static cupool_ptr labelled(const Rig *rig, uint64_t bytes, uint64_t alignment) {
+    cupool_alloc_options options = {.struct_size = sizeof options,
+                                    .alignment = alignment,
+                                    .tag = "weights",
+                                    .source = "model.c:12"};
+    cupool_ptr ptr;
+    OK(cupool_alloc_ex(rig->pool, bytes, rig->a, &options, &ptr));
+    return ptr;
+}
+
+ANY_TEST(checking, one_byte_outside_a_block_is_reported_once) {
+    const uint64_t sizes[] = {1, 512, 1000, 511 * KIB + 1, 512 * KIB, 2 * MIB};
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        use_pool_with(rig, kinds[kind]);
+        for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+            char offset[64];
+            uint64_t alignment = i % 3 == 2 ? MIB : 0;
+            cupool_ptr first = labelled(rig, sizes[i], alignment);
+            cupool_ptr second = labelled(rig, sizes[i], alignment);
+            CHECK(first % (alignment ? alignment : 512) == 0);
+            EQUAL(block_at(first).given_bytes, sizes[i]);
+            EQUAL(stats_of(rig->pool).live_bytes, 2 * sizes[i]);
+            scribble(rig, first, sizes[i], native_of(rig->a));
+            OK(cupool_pool_check(rig->pool));
+
+            scribble(rig, first + sizes[i], 1, native_of(rig->a));
+            FAILS(cupool_pool_check(rig->pool), CORRUPTED, "past the end of a block");
+            (void)snprintf(offset, sizeof offset, "offset %u was changed, to 07.",
+                           (unsigned)sizes[i]);
+            CHECK(says(offset) && says("\"weights\"") && says("model.c:12, and is still live"));
+
+            scribble(rig, second - 1, 1, native_of(rig->a));
+            OK(cupool_note_source("model.c:30"));
+            OK(cupool_free(second, 0));
+            OK(cupool_free(first, 0));
+            FAILS(cupool_pool_check(rig->pool), CORRUPTED, "before the start of a block");
+            CHECK(says("offset -1 ") && says("model.c:12, and freed at model.c:30"));
+            OK(cupool_pool_check(rig->pool));
+        }
+        OK(cupool_pool_trim(rig->pool, 0));
+        EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+    }
+}
+
+ANY_TEST(checking, a_freed_block_is_watched_and_cannot_be_freed_again) {
+    for (size_t kind = 0; kind < KINDS; kind++) {
+        use_pool_with(rig, kinds[kind]);
+        cupool_ptr ptr = labelled(rig, MIB, 0);
+        scribble(rig, ptr, MIB, native_of(rig->a));
+        OK(cupool_free(ptr, 0));
+        OK(cupool_pool_check(rig->pool));
+        cupool_ptr next = raw_on(rig, rig->a, MIB);
+        FAILS(cupool_free(ptr, 0), INVALID_POINTER, "already freed");
+        CHECK(next != ptr && has_bytes(next, 0xFF, MIB, rig->a));
+        scribble(rig, ptr + 300000, 20, native_of(rig->a));
+        FAILS(cupool_pool_check(rig->pool), CORRUPTED, "after it was freed");
+        CHECK(says("20 bytes from offset 300000 to 300019"));
+        OK(cupool_free(next, 0));
+    }
+}
+
+GPU_TEST(checking, a_kernels_bugs_are_found_by_later_calls_with_the_gpu_behind) {
+    native_enter();
+    Subject subject = subject_start(rig->device);
+    native_leave();
+    for (size_t kind = 0; kind < KINDS_ON_DEVICE; kind++) {
+        for (int bug = 0; bug < 3; bug++) {
+            use_pool_with(rig, kinds[kind]);
+            Lane lane = {native_of(rig->a), rig->a};
+            cupool_ptr ptr = labelled(rig, MIB, 0);
+            native_enter();
+            subject_dawdle(&subject, 20000, lane);
+            subject_paint(&subject, ptr + MIB - 64, bug == 1 ? 68 : 64, 1, lane);
+            OK(cupool_free(ptr, 0));
+            lane.native = native_of(rig->a);
+            if (bug == 2)
+                subject_paint(&subject, ptr, 4, 1, lane);
+            native_leave();
+
+            /* Enough frees push it out of the quarantine, and no call waits. */
+            cupool_status status = CUPOOL_OK;
+            for (int i = 0; i < 1100 && !status; i++)
+                if (!(status = cupool_alloc(rig->pool, 100, rig->a, &ptr)))
+                    OK(cupool_free(ptr, 0));
+            status = status ? status : cupool_stream_synchronize(rig->a);
+            EQUAL((uint64_t)status, bug ? CUPOOL_ERROR_CORRUPTED : CUPOOL_OK);
+            CHECK(!bug || says(bug == 1 ? "past the end" : "after it was freed"));
+            OK(cupool_pool_check(rig->pool));
+        }
+    }
+    native_enter();
+    subject_stop(&subject);
+    native_leave();
+}
+
+GPU_TEST(checking, a_late_read_gets_poison_unless_the_block_was_marked) {
+    for (int marks = 0; marks < 2; marks++) {
+        use_pool_with(rig, kinds[0]);
+        cupool_ptr result = raw_on(rig, rig->b, 4);
+        cupool_ptr ptr = raw_on(rig, rig->a, 4 * KIB);
+        set_bytes(ptr, 1, 4 * KIB, rig->a);
+        OK(cupool_stream_synchronize(rig->a));
+        if (marks)
+            OK(cupool_pointer_mark_used(ptr, rig->b));
+        hold(native_of(rig->b));
+        NATIVE(cuMemcpyAsync(result, ptr, 4, native_of(rig->b)));
+        OK(cupool_free(ptr, 0));
+        set_bytes(ptr = raw_on(rig, rig->a, 4 * KIB), 7, 4 * KIB, rig->a);
+        NATIVE(cuStreamSynchronize(native_of(rig->a)));
+        open_gate();
+        CHECK(has_bytes(result, marks ? 1 : 0xFF, 4, rig->b));
+        OK(cupool_free(ptr, 0));
+        OK(cupool_free(result, 0));
+        OK(cupool_pool_check(rig->pool));
+    }
+}
+
+GPU_TEST(checking, a_frameworks_block_is_left_alone_until_its_stream_next_allocates) {
+    use_pool_with(
+        rig, (cupool_pool_options){.flags = CUPOOL_POOL_CHECKED | CUPOOL_POOL_UNMARKED_STREAMS});
+    cupool_ptr result = raw_on(rig, rig->b, 4);
+    cupool_ptr ptr = raw_on(rig, rig->a, 4);
+    set_bytes(ptr, 1, 4, rig->a);
+    OK(cupool_stream_synchronize(rig->a));
+    hold(native_of(rig->b));
+    NATIVE(cuMemcpyAsync(result, ptr, 4, native_of(rig->b)));
+    OK(cupool_free(ptr, rig->a));
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    open_gate();
+    CHECK(has_bytes(result, 1, 4, rig->b));
+    OK(cupool_free(result, 0));
+}
+
+GPU_TEST(checking, a_release_enqueues_nothing) {
+    need_simulator();
+    use_pool_with(rig, kinds[0]);
+    cupool_buffer buffer = buffer_on(rig, rig->a, 100);
+    uint64_t fills = cu.sim->calls("cuMemsetD8Async");
+    OK(cupool_release(buffer));
+    EQUAL(cu.sim->calls("cuMemsetD8Async"), fills);
+    OK(cupool_stream_flush(rig->a));
+    EQUAL(cu.sim->calls("cuMemsetD8Async"), fills + 1);
+}
+
+GPU_TEST(checking, the_blocks_of_streams_that_are_gone_are_examined_too) {
+    use_pool_with(rig, kinds[1]);
+    int reports = 0;
+    for (int i = 0; i < 60; i++) {
+        cupool_stream stream;
+        cupool_ptr ptr;
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &stream));
+        while (cupool_alloc(rig->pool, 4 * MIB, stream, &ptr) == CUPOOL_ERROR_CORRUPTED)
+            reports++;
+        scribble(rig, ptr + 4 * MIB - 1, i == 3 ? 2 : 1, native_of(stream));
+        OK(cupool_free(ptr, 0));
+        NATIVE(cuStreamSynchronize(native_of(stream)));
+        OK(cupool_release(stream));
+    }
+    EQUAL((uint64_t)reports, 1);
+    CHECK(stats_of(rig->pool).peak_reserved_bytes < 128 * MIB);
+}
+
+GPU_TEST(checking, the_quarantine_gives_way_and_a_limit_stays_exact) {
+    for (size_t kind = 0; kind < 2; kind++) {
+        cupool_pool_options options = kinds[kind];
+        options.limit_bytes = 20 * MIB;
+        options.max_reserved_bytes = 32 * MIB;
+        use_pool_with(rig, options);
+        for (int i = 0; i < 6; i++)
+            OK(cupool_free(raw_on(rig, i % 3 ? rig->a : rig->b, 20 * MIB), 0));
+        OK(cupool_pool_check(rig->pool));
+    }
+}
+
+GPU_TEST(checking, zones_last_through_a_pause_with_or_without_the_contents) {
+    for (uint32_t flags = 0; flags <= CUPOOL_PAUSE_DISCARD; flags++) {
+        use_pool_with(rig, kinds[1]);
+        cupool_ptr kept = raw_on(rig, rig->a, 3 * MIB);
+        cupool_ptr gone = raw_on(rig, rig->a, 100);
+        OK(cupool_pool_pause(rig->pool, flags));
+        OK(cupool_free(gone, rig->a));
+        OK(cupool_pool_check(rig->pool));
+        OK(cupool_pool_resume(rig->pool));
+        OK(cupool_pool_check(rig->pool));
+        scribble(rig, kept + 3 * MIB, 1, native_of(rig->a));
+        FAILS(cupool_pool_check(rig->pool), CORRUPTED, "past the end");
+        OK(cupool_free(kept, 0));
+    }
+}
+
+ANY_TEST(checking, an_unchecked_pool_says_how_to_get_a_checked_one) {
+    if (!(info_of(rig->pool).flags & CUPOOL_POOL_CHECKED))
+        FAILS(cupool_pool_check(rig->pool), NOT_SUPPORTED, "CUPOOL_CHECK=1");
+    FAILS(cupool_pool_check(0), INVALID_HANDLE, "");
+}

@@ -155,6 +155,9 @@ endif()
 set(other_suites "suites;--filter;!(*reach_past_4_gib)")
 add_run(suites_direct "${other_suites}" CUPOOL_SIM_SEED=2 CUPOOL_DIRECT=1)
 add_run(suites_expandable "${other_suites}" CUPOOL_SIM_SEED=5 CUPOOL_EXPANDABLE=1)
+# The long tests and those of room are about how much memory is reserved, which checks change.
+add_run(suites_checked "suites;--filter;!(*reach_past_4_gib|traces/*|*/loads_*|room/*)" CUPOOL_SIM_SEED=6 CUPOOL_CHECK=1)
+mark_as_repeats(suites_checked)
 # An older driver changes which calls are made, and brings no race of its own.
 if(NOT CUPOOL_SANITIZE MATCHES thread)
   add_run(suites_cuda_12_0 "${other_suites}" CUPOOL_SIM_SEED=3 CUPOOL_SIM_VERSION=12000)

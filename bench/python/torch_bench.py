@@ -6,6 +6,7 @@ Its arguments choose the work. With none it does all.
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,11 @@ ALLOCATORS = {
     "cudaMallocAsync": {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
     "cupool": {},
     "cupool, not expandable": {"CUPOOL_EXPANDABLE": "0"},
+    "cupool, checked": {"CUPOOL_CHECK": "1"},
 }
+# One short work is also run under this tool, to compare with a checked pool.
+SANITIZER = ["compute-sanitizer", "--report-api-errors=no", "--log-file=/dev/stderr"]
+SANITIZED_WORK = "train:32:384"
 # Each work's label and how many times it runs. The allocators take turns, and the best time counts.
 WORK = {
     "train:128:1024": ("GPT-2, 30 training steps of 128 to 1,024 tokens", 3),
@@ -32,9 +37,9 @@ WORK = {
 }
 
 
-def start(allocator):
-    command = [sys.executable, Path(__file__).with_name("torch_work.py"), allocator]
-    plain = {"PYTORCH_CUDA_ALLOC_CONF": "", "CUPOOL_EXPANDABLE": ""}
+def start(allocator, *tool):
+    command = [*tool, sys.executable, Path(__file__).with_name("torch_work.py"), allocator]
+    plain = {"PYTORCH_CUDA_ALLOC_CONF": "", "CUPOOL_EXPANDABLE": "", "CUPOOL_CHECK": ""}
     environment = os.environ | plain | ALLOCATORS[allocator]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
@@ -70,6 +75,11 @@ def main():
     print("|---|---|--:|--:|---|")
     for name in sys.argv[1:] or WORK:
         print_rows(name, workers)
+    if SANITIZED_WORK in (sys.argv[1:] or WORK) and shutil.which(SANITIZER[0]):
+        sanitized = start("cupool, checked", *SANITIZER)
+        sanitized.stdout.readline()
+        print_rows(SANITIZED_WORK, {"PyTorch": workers["PyTorch"], SANITIZER[0]: sanitized})
+        sanitized.communicate()
     for worker in workers.values():
         worker.communicate()
 

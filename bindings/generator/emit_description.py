@@ -19,6 +19,8 @@ def role(abi: Abi, parameter: Member) -> str:
     kind = parameter.type
     if kind.base in abi.structs:
         return "OPTIONS" if kind.const else "STRUCT"
+    if parameter.name == "source":
+        return "NUMBER"  # It may be null, so there is no getting it wrong.
     if parameter.name in ("text", "descriptor") or (kind.pointers and kind.const):
         return "REQUIRED"
     if kind.pointers > (kind.base == "void"):

@@ -214,7 +214,7 @@ static Block *alloc_as_planned_and_lock(Call *call, Attempt attempt, AllocReques
         block->epoch = 0;
     if ((!is_checked || guarded_begin(call, &attempt, block, request.label)) &&
         (!single || stream_use_record(call, block)) &&
-        (label_begin(block, request.label) || FAIL_NO_RECORD(call)))
+        (is_checked || label_begin(block, request.label) || FAIL_NO_RECORD(call)))
         return block;
     block_free_and_unlock(call, block);
     return NULL;

@@ -1,5 +1,6 @@
 #include "alloc/guarded.h"
 
+#include "core/block.h"
 #include "core/chunk.h"
 #include "core/damage.h"
 #include "core/device.h"
@@ -26,8 +27,10 @@ bool guarded_begin(Call *call, const Attempt *attempt, Block *block, Label label
         sanitizer_begin_block(tool_heap, guard->address, guard->bytes);
     else if (tool_heap)
         chunk_hide_from_tool(segment->chunk);
+    if ((is_padded && !guard) || !(label_begin(block, label) || FAIL_NO_RECORD(call)))
+        return false;
     if (!guard)
-        return !is_padded;
+        return true;
     lock_drop(&stream->lock);
     CUresult result = CUDA_SUCCESS;
     mutex_take(&pool->checker->mutex);

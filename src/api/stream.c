@@ -69,11 +69,17 @@ static CUstream expose(Call *call, Stream *stream) {
     return stream->native;
 }
 
+/* The caller may be about to launch a kernel, which should find a checked pool's freed blocks
+ * poisoned. But a borrowed stream may be gone, and asking for its handle is no use of it. */
+static bool ready_for_poison(Call *call) {
+    return !any_pool_is_checked || !(call->stream->owned || stream_is_legacy(call->stream)) ||
+           stream_ready(call);
+}
+
 cupool_status cupool_stream_get_native(cupool_stream stream, void **native) {
     BEGIN_CALL(call, __func__);
-    /* The caller may be about to launch a kernel, which should find freed blocks poisoned. */
     if (RESULT(call, native) && use_stream(call, stream) &&
-        device_ready(call, call->stream->device) && (!any_pool_is_checked || stream_ready(call)))
+        device_ready(call, call->stream->device) && ready_for_poison(call))
         *native = expose(call, call->stream);
     return call_end(call);
 }

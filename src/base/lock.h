@@ -1,9 +1,10 @@
 /* The two kinds of lock, and the rules for holding them.
  *
- * A Lock is a spin lock for a few dozen instructions of bookkeeping. It takes one atomic exchange
- * to take and a plain store to drop, which is half the cost of a mutex. It is never held across a
- * callback, a write to a file, or a driver call that enqueues, allocates or waits. That is why a
- * release never waits. Anything that is held across those is an OsMutex.
+ * A Lock is a spin lock for bookkeeping, which is brief except where a trim or a listing walks a
+ * heap. It takes one atomic exchange to take and a plain store to drop, which is half the cost of a
+ * mutex. It is never held across a callback, a write to a file, or a driver call that enqueues,
+ * allocates or waits. That is why a release never waits. Anything that is held across those is an
+ * OsMutex.
  *
  * Locks are taken in this order: the mutexes, then registry_lock, then one stream's lock, and then
  * table_lock. docs/architecture.md lists what each guards.

@@ -29,7 +29,9 @@ static bool is_settled(Guard *guard, bool *is_fresh) {
     uint64_t epoch = *is_fresh || guard->is_poisoned ? guard->block->epoch : guard->laid_epoch;
     lock_drop(&table_lock);
     lock_drop(&guard->home->lock);
-    return pool_is_checked_by_cpu(guard->pool) || gpu_has_completed(device, epoch);
+    if (pool_is_checked_by_cpu(guard->pool))
+        return !*is_fresh || !quarantine_may_be_read(guard);
+    return gpu_has_completed(device, epoch);
 }
 
 static CUresult sync_own_stream(Pool *pool) {

@@ -85,37 +85,45 @@ typedef struct Look {
     uint64_t scratch, scratch_bytes; /* pinned, with room for both ends */
 } Look;
 
-static void look_free(Pool *pool, Look *look) {
+/* Returns false if it has to be tried again. */
+static bool look_empty(Pool *pool, Look *look) {
     Provider *scratch = &pool->checker->scratch;
-    if (look->event && !device_check(pool->device))
-        DEVICE_CALL(pool->device, driver.cuEventDestroy(look->event));
-    if (look->scratch)
-        scratch->ops->free(scratch, look->scratch, look->scratch_bytes, NULL);
-    free(look);
+    if (look->event && (device_check(pool->device) ||
+                        !driver_free_may_be_retried(
+                            DEVICE_CALL(pool->device, driver.cuEventDestroy(look->event)))))
+        look->event = NULL;
+    if (look->scratch && !scratch->ops->free(scratch, look->scratch, look->scratch_bytes, NULL))
+        look->scratch = 0;
+    return !look->event && !look->scratch;
 }
 
-static bool add_spare_look(Pool *pool) {
-    Checker *checker = pool->checker;
-    Look *look = calloc(1, sizeof *look);
-    uint64_t scratch = 0;
+/* Gives a look its event and its memory, where it lacks them. */
+static bool look_fill(Pool *pool, Look *look) {
+    Provider *scratch = &pool->checker->scratch;
+    uint64_t address = 0;
     CUevent event = NULL;
-    if (!look)
-        return false;
-    look->scratch_bytes = 2 * EXAMINED_END_BYTES;
-    if (!DEVICE_CALL(pool->device, checker->scratch.ops->alloc(
-                                       &checker->scratch, &look->scratch_bytes, NULL, &scratch)))
-        look->scratch = scratch;
-    if (!look->scratch ||
-        DEVICE_CALL(pool->device, driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))) {
-        look_free(pool, look);
-        return false;
+    look->scratch_bytes = max_u64(look->scratch_bytes, 2 * EXAMINED_END_BYTES);
+    if (!look->scratch &&
+        !DEVICE_CALL(pool->device,
+                     scratch->ops->alloc(scratch, &look->scratch_bytes, NULL, &address)))
+        look->scratch = address;
+    if (!look->event &&
+        !DEVICE_CALL(pool->device, driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING)))
+        look->event = event;
+    return look->scratch && look->event;
+}
+
+/* The pool has a ref for as long as it has any look. */
+static Look *spare_look(Pool *pool) {
+    Checker *checker = pool->checker;
+    Look *look = LIST_FIRST(Look, &checker->spare_looks);
+    if (!look && (look = calloc(1, sizeof *look))) {
+        if (!checker->looks.first)
+            WITH_LOCK (&registry_lock)
+                pool->refs++;
+        list_append(&checker->spare_looks, &look->link);
     }
-    look->event = event;
-    if (!checker->looks.first)
-        WITH_LOCK (&registry_lock)
-            pool->refs++;
-    list_append(&checker->spare_looks, &look->link);
-    return true;
+    return look && look_fill(pool, look) ? look : NULL;
 }
 
 static CUresult copy_parts(const Look *look, const Part parts[2], CUstream on) {
@@ -130,9 +138,8 @@ bool look_enqueue(const Guard *guard, CUstream on) {
     Pool *pool = guard->pool;
     Part parts[2];
     choose_parts(guard, false, parts);
-    return (pool->checker->spare_looks.first || add_spare_look(pool)) &&
-           !DEVICE_CALL(pool->device,
-                        copy_parts(LIST_FIRST(Look, &pool->checker->spare_looks), parts, on));
+    const Look *look = spare_look(pool);
+    return look && !DEVICE_CALL(pool->device, copy_parts(look, parts, on));
 }
 
 void look_keep(Guard *guard) {
@@ -179,7 +186,11 @@ bool looks_discard(Pool *pool) {
     Checker *checker = pool->checker;
     if (checker->looks.first || !checker->spare_looks.first)
         return false;
-    for (Look *look; (look = LIST_POP(Look, &checker->spare_looks));)
-        look_free(pool, look);
-    return true;
+    LIST_FOR_EACH (Look, look, &checker->spare_looks) {
+        if (look_empty(pool, look)) {
+            list_remove(&checker->spare_looks, &look->link);
+            free(look);
+        }
+    }
+    return !checker->spare_looks.first;
 }

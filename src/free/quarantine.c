@@ -39,6 +39,15 @@ void quarantine_poison(Guard *guard, CUstream on) {
     }
 }
 
+bool quarantine_may_be_read(const Guard *guard) {
+    const Device *device = guard->pool->device;
+    lock_take(&guard->home->lock);
+    uint64_t epoch = guard->block->epoch;
+    lock_drop(&guard->home->lock);
+    return pool_is_unmarked(guard->pool) && device_is_gpu(device) &&
+           !gpu_has_completed(device, epoch);
+}
+
 static Guard *next_fresh(const Checker *checker, const Guard *after) {
     lock_take(&table_lock);
     Link *link = after ? after->fresh_link.next : checker->fresh.first;
@@ -53,7 +62,8 @@ static void poison_fresh(Call *call, Pool *pool, bool is_allocation) {
     for (Guard *guard = next_fresh(pool->checker, NULL), *next; guard; guard = next) {
         next = next_fresh(pool->checker, guard);
         if (by_cpu) {
-            quarantine_poison(guard, NULL);
+            if (!quarantine_may_be_read(guard))
+                quarantine_poison(guard, NULL);
         } else if (is_at_home(call, guard)) {
             quarantine_poison(guard, call->stream->native);
             restamp(guard);
@@ -228,8 +238,8 @@ static bool empty(Call *call, Pool *pool) {
 bool quarantines_empty(Call *call, Pool *pool, bool all_pools) {
     bool any = false;
     for (Pool *each = NULL; any_pool_is_checked && (each = pool_next_owned(each));)
-        if (each->checker &&
-            (each == pool || ((all_pools || each->closed) && pools_are_rivals(each, pool))))
+        if (each->checker && (each == pool || (each->closed && each->device == pool->device) ||
+                              ((all_pools || each->closed) && pools_are_rivals(each, pool))))
             any |= empty(call, each);
     return any;
 }

@@ -26,5 +26,9 @@ bool quarantines_empty(Call *call, Pool *pool, bool all_pools);
 /* Does the same for the pools of devices that are closed. */
 void quarantines_empty_closed(Call *call);
 
+/* Whether a stream that cupool was not told of may still read a freed block. The CPU's poison is in
+ * no stream's order, so it has to wait for that. */
+bool quarantine_may_be_read(const Guard *guard);
+
 /* With the checker's mutex: poisons a block in quarantine, in a stream's order. */
 void quarantine_poison(Guard *guard, CUstream on);

@@ -308,7 +308,9 @@ static CUresult reclaim_holes(Call *call, Pool *pool, bool all_pools, uint64_t k
 
 CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     CUresult result = reclaim_holes(call, pool, all_pools, keep_bytes);
-    if (!result && quarantines_empty(call, pool, all_pools))
+    /* The blocks of a graph that dies in these waits come into a checked pool's quarantine. */
+    for (int round = 0; round < ROUNDS && !result && quarantines_empty(call, pool, all_pools);
+         round++)
         result = reclaim_holes(call, pool, all_pools, keep_bytes);
     if (!result)
         result = trim_pool(call, pool, keep_bytes);

@@ -159,6 +159,22 @@ GPU_TEST(checking, a_frameworks_block_is_left_alone_until_its_stream_next_alloca
     OK(cupool_free(result, 0));
 }
 
+GPU_TEST(checking, the_cpu_lays_no_poison_under_a_reader_that_is_unmarked) {
+    use_pool_with(rig,
+                  (cupool_pool_options){.flags = CUPOOL_POOL_CHECKED | CUPOOL_POOL_UNMARKED_STREAMS,
+                                        .memory = CUPOOL_MEMORY_PINNED});
+    cupool_ptr ptr = raw_on(rig, rig->a, 4);
+    memset(ON_CPU(ptr), 1, 4);
+    hold(native_of(rig->b));
+    OK(cupool_free(ptr, rig->a));
+    OK(cupool_stream_synchronize(rig->a));
+    OK(cupool_free(raw_on(rig, rig->a, 4), 0));
+    CHECK(*(const uint8_t *)ON_CPU(ptr) == 1);
+    open_gate();
+    OK(cupool_pool_check(rig->pool));
+    CHECK(*(const uint8_t *)ON_CPU(ptr) == 0xFF);
+}
+
 GPU_TEST(checking, a_release_enqueues_nothing) {
     need_simulator();
     use_pool_with(rig, kinds[0]);

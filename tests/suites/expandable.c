@@ -90,6 +90,7 @@ Test(expandable, it_needs_neither_driver_pools_nor_large_reservations,
 }
 
 GPU_TEST(expandable, in_direct_mode_the_driver_knows_each_blocks_bounds) {
+    need_no_checks(rig);
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_EXPANDABLE | CUPOOL_POOL_DIRECT});
     cupool_ptr ptr = raw_on(rig, rig->a, 1000);
     CUpointer_attribute wanted = CU_POINTER_ATTRIBUTE_RANGE_SIZE;

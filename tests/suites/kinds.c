@@ -103,6 +103,7 @@ GPU_TEST(kinds, a_block_that_the_gpu_has_yet_to_read_is_not_handed_out) {
 }
 
 GPU_TEST(kinds, pinned_blocks_come_round_on_a_stream_that_is_never_idle) {
+    need_no_checks(rig);
     use_pool_with(rig, kinds[PINNED]);
     cupool_event event;
     OK(cupool_event_create(rig->device, 0, &event));
@@ -119,6 +120,7 @@ GPU_TEST(kinds, pinned_blocks_come_round_on_a_stream_that_is_never_idle) {
 }
 
 GPU_TEST(kinds, past_the_cap_on_queued_bytes_a_pinned_allocation_waits) {
+    need_no_checks(rig);
     use_pool_with(
         rig, (cupool_pool_options){.memory = CUPOOL_MEMORY_PINNED, .max_queued_bytes = 5 * MIB});
     hold(native_of(rig->a));
@@ -150,6 +152,7 @@ GPU_TEST(kinds, a_pinned_block_costs_about_its_size_and_trim_gives_it_back) {
 }
 
 GPU_TEST(kinds, ever_larger_pinned_blocks_do_not_pile_up) {
+    need_no_checks(rig);
     use_pool_with(rig, kinds[PINNED]);
     for (uint64_t bytes = 2 * MIB; bytes <= 32 * MIB; bytes += MIB) {
         OK(cupool_free(raw_on(rig, rig->a, bytes), rig->a));
@@ -170,6 +173,7 @@ GPU_TEST(kinds, a_churned_pinned_pool_adds_bounded_slack) {
 }
 
 GPU_TEST(kinds, idle_pinned_memory_past_a_cap_goes_at_a_sync) {
+    need_no_checks(rig);
     for (int way = 0; way < 2; way++) {
         cupool_pool_options options = kinds[PINNED];
         *(way ? &options.max_idle_bytes : &options.release_threshold) = 5 * MIB;
@@ -183,6 +187,7 @@ GPU_TEST(kinds, idle_pinned_memory_past_a_cap_goes_at_a_sync) {
 }
 
 GPU_TEST(kinds, releasing_a_pool_waits_for_nothing_and_a_later_sync_frees_it) {
+    need_no_checks(rig);
     cupool_ptr ptrs[KINDS];
     hold(native_of(rig->b));
     for (int kind = 0; kind < KINDS; kind++) {
@@ -232,6 +237,7 @@ GPU_TEST(kinds, in_a_capture_pinned_memory_is_ordinary_and_held_for_the_graph) {
 }
 
 GPU_TEST(kinds, plain_memory_makes_a_stream_wait_for_another_only_at_the_limit) {
+    need_no_checks(rig);
     use_pool_with(rig, kinds[PLAIN]);
     hold(native_of(rig->a));
     cupool_ptr first = raw_on(rig, rig->a, 64 * MIB);
@@ -297,6 +303,7 @@ static void lock_up_to_the_limit(Rig *rig) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     rig_skip("a sanitizer makes mlock do nothing");
 #endif
+    need_no_checks(rig);
     /* No limit holds for root. */
     bool root = geteuid() == 0;
     CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){3 * MIB, 3 * MIB}) == 0);

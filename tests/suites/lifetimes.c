@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 ANY_TEST(lifetimes, every_order_of_release_is_right) {
+    need_no_checks(rig);
     enum { DEVICE, POOL, STREAM, BUFFER, VIEW, COUNT };
     rig_release(rig);
     for (int order = 0; order < 120; order++) {
@@ -103,6 +104,7 @@ GPU_TEST(lifetimes, release_does_not_stall_behind_another_threads_upload) {
 }
 
 GPU_TEST(lifetimes, a_release_only_queues_until_the_stream_is_named) {
+    need_no_checks(rig);
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_DIRECT});
     cupool_buffer buffer = buffer_on(rig, rig->a, 1000);
     cupool_ptr ptr = address_of(buffer);
@@ -162,6 +164,7 @@ GPU_TEST(lifetimes, a_pool_released_with_a_free_under_way_goes_at_a_later_sync) 
 
 #ifndef _WIN32
 GPU_TEST(lifetimes, a_released_shareable_pool_holds_up_no_open_and_goes_at_a_sync) {
+    need_no_checks(rig);
     cupool_pool pool = pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
     cupool_ptr ptr;
     cupool_device host;

@@ -57,6 +57,7 @@ static void reuse_while_the_old_work_runs(Rig *rig, cupool_stream home) {
 }
 
 GPU_TEST(order, another_stream_waits_for_the_allocation) {
+    need_no_checks(rig);
     with_each_home(rig, reuse_while_the_old_work_runs);
 }
 
@@ -188,10 +189,12 @@ static void check_past_the_cap(Rig *rig, bool is_exported) {
 }
 
 GPU_TEST(order, past_the_cap_on_queued_bytes_a_stream_waits_on_the_gpu_instead_of_growing) {
+    need_no_checks(rig);
     check_past_the_cap(rig, false);
 }
 
 GPU_TEST(order, past_the_cap_on_queued_bytes_a_stream_waits_on_the_gpu_for_its_exports) {
+    need_no_checks(rig);
     need_context_events(rig);
     check_past_the_cap(rig, true);
 }

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 ANY_TEST(pointers, a_block_knows_its_pool_place_and_sizes) {
+    need_no_checks(rig);
     cupool_pool_info pool = {.struct_size = sizeof pool};
     OK(cupool_pool_get_info(rig->pool, &pool));
     const uint64_t sizes[] = {1, 1000, 512 * KIB, 512 * KIB + 1, 70 * MIB};
@@ -30,6 +31,7 @@ ANY_TEST(pointers, a_block_gives_back_its_released_pool) {
 }
 
 ANY_TEST(pointers, a_try_gives_only_what_the_heap_has_at_hand) {
+    need_no_checks(rig);
     cupool_alloc_options try = {.struct_size = sizeof try, .flags = CUPOOL_ALLOC_TRY};
     cupool_ptr ptr = 1;
     cupool_buffer buffer = 1;

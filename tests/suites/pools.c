@@ -58,6 +58,7 @@ ANY_TEST(pools, trim_keeps_what_it_is_told_to) {
 }
 
 ANY_TEST(pools, a_release_threshold_gives_memory_back_at_a_sync) {
+    need_no_checks(rig);
     use_pool_with(rig, (cupool_pool_options){.release_threshold = CUPOOL_KEEP_NONE});
     EQUAL(reserved_after_sync(rig, 200 * MIB), 0);
     OK(cupool_pool_configure(rig->pool,
@@ -67,6 +68,7 @@ ANY_TEST(pools, a_release_threshold_gives_memory_back_at_a_sync) {
 }
 
 ANY_TEST(pools, idle_bytes_stay_under_their_cap) {
+    need_no_checks(rig);
     use_pool_with(rig, (cupool_pool_options){.max_idle_bytes = 128 * MIB});
     cupool_ptr ptrs[8];
     for (int i = 0; i < 8; i++)
@@ -80,6 +82,7 @@ ANY_TEST(pools, idle_bytes_stay_under_their_cap) {
 }
 
 ANY_TEST(pools, free_segments_go_back_before_the_heap_grows) {
+    need_no_checks(rig);
     OK(cupool_free(raw_on(rig, rig->a, 512 * MIB), 0));
     OK(cupool_free(raw_on(rig, rig->a, 768 * MIB), 0));
     EQUAL(stats_of(rig->pool).peak_reserved_bytes, 768 * MIB);

@@ -107,6 +107,7 @@ static void allocate_most(void) {
 }
 
 GPU_TEST(races, an_allocation_gets_the_cached_ranges_that_another_threads_sync_has_yet_to_free) {
+    need_no_checks(rig);
     need_simulator();
     static char range[4096];
     cupool_pool plain = pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_PLAIN});
@@ -213,6 +214,7 @@ static void release_buffer(void) {
 /* Finding the pool of an adopted block asks for the context's id with the library's lists locked.
  */
 GPU_TEST(races, a_handle_that_goes_while_its_device_is_looked_up_is_stale) {
+    need_no_checks(rig);
     need_simulator();
     cupool_pool found;
     cupool_buffer adopted;
@@ -236,6 +238,7 @@ static void write_and_free(void) {
 
 /* Past the cap, an allocation fences the default stream and frees what is queued on it. */
 GPU_TEST(races, a_block_freed_after_the_default_streams_fence_waits_for_its_own) {
+    need_no_checks(rig);
     need_simulator();
     use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_DIRECT, .max_queued_bytes = 1});
     cupool_stream legacy = borrow(rig, NULL, 0);

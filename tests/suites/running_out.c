@@ -68,6 +68,7 @@ static uint64_t native_free_bytes(void) {
 }
 
 GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {
+    need_no_checks(rig);
     cupool_stream legacy = borrow(rig, NULL, 0);
     uint64_t before = native_free_bytes();
     cupool_buffer buffers[] = {buffer_on(rig, rig->a, GIB), buffer_on(rig, legacy, GIB)};

@@ -25,6 +25,7 @@ static cupool_segment_info sum_of_segments(const Rig *rig, uint64_t *count) {
 }
 
 GPU_TEST(segments, they_account_for_live_and_queued_blocks_and_for_holes) {
+    need_no_checks(rig);
     cupool_ptr blocks[5];
     uint64_t count;
     for (int i = 0; i < 5; i++)

@@ -33,6 +33,8 @@ GPU_TEST(sending, a_receiver_writes_and_gives_back_while_the_sender_works,
         FILE *child = start_child("receive", "w");
         for (int i = 0; i < 40; i++) {
             cupool_buffer other = i % 2 ? buffer_on(rig, rig->b, MIB) : 0;
+            if (other)
+                set_bytes(address_of(other), 0, 1, rig->b);
             OK(cupool_buffer_send(other ? other : buffer, 0, sent, SIZE));
             OK(cupool_release(other));
             CHECK(fwrite(sent, SIZE, 1, child) && !fflush(child));

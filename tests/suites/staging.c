@@ -128,6 +128,7 @@ static void copy_at_once(void *argument, int index) {
 }
 
 GPU_TEST(staging, many_threads_share_at_most_64_mib) {
+    need_no_checks(rig);
     hold(native_of(rig->a));
     open_gate_soon();
     on_threads(16, copy_at_once, rig);

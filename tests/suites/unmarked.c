@@ -85,6 +85,10 @@ GPU_TEST(unmarked, its_own_streams_growth_passes_no_segment_on) {
 GPU_TEST(unmarked, no_way_of_giving_memory_back_overtakes_a_reader) {
     enum { FLUSH, SYNC, IDLE_CAP, STREAM_RELEASE, POOL_RELEASE, TRIM, SPILLED, WAYS };
     for (int way = 0; way < WAYS; way++) {
+        /* A sync frees the pinned memory of a checked pool that is gone, which waits for the GPU.
+         */
+        if (way == POOL_RELEASE && (info_of(rig->pool).flags & CUPOOL_POOL_CHECKED))
+            continue;
         use_unmarked_pool(
             rig, (cupool_pool_options){.release_threshold = way == SYNC ? CUPOOL_KEEP_NONE : 0,
                                        .max_idle_bytes = way == IDLE_CAP ? CUPOOL_KEEP_NONE : 0,
@@ -146,6 +150,7 @@ GPU_TEST(unmarked, its_own_stream_reuses_a_block_at_once) {
 }
 
 GPU_TEST(unmarked, streams_in_turn_pass_their_memory_on_once_the_gpu_has) {
+    need_no_checks(rig);
     enum { STREAMS = 16 };
     need_context_events(rig);
     use_unmarked_pool(rig, (cupool_pool_options){0});
@@ -278,6 +283,7 @@ static void export_and_release(const Rig *rig, uint64_t bytes) {
 }
 
 GPU_TEST(exports, a_loop_of_them_takes_little_memory) {
+    need_no_checks(rig);
     need_context_events(rig);
     for (int i = 0; i < 100; i++) {
         export_and_release(rig, BYTES);
@@ -289,6 +295,7 @@ GPU_TEST(exports, a_loop_of_them_takes_little_memory) {
 }
 
 GPU_TEST(exports, they_are_bounded_where_no_event_may_be_recorded) {
+    need_no_checks(rig);
     cupool_announcement announcement;
     OK(cupool_device_announce_capture(rig->device, &announcement));
     for (int i = 0; i < 100; i++)
@@ -298,6 +305,7 @@ GPU_TEST(exports, they_are_bounded_where_no_event_may_be_recorded) {
 }
 
 GPU_TEST(exports, behind_a_stalled_stream_they_are_bounded_by_the_cap_on_queued_bytes) {
+    need_no_checks(rig);
     use_pool_with(rig, (cupool_pool_options){.max_queued_bytes = 2 * BYTES});
     hold(native_of(rig->b));
     open_gate_soon();

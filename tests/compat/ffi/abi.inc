@@ -249,7 +249,7 @@ FUNCTION(cupool_pool_get_stats, sint32, PARAMETER(uint64, POOL) PARAMETER(pointe
 FUNCTION(cupool_pool_reset_peaks, sint32, PARAMETER(uint64, POOL))
 FUNCTION(cupool_pool_trim, sint32, PARAMETER(uint64, POOL) PARAMETER(uint64, NUMBER))
 FUNCTION(cupool_pool_check, sint32, PARAMETER(uint64, POOL))
-FUNCTION(cupool_note_source, sint32, PARAMETER(pointer, REQUIRED))
+FUNCTION(cupool_note_source, sint32, PARAMETER(pointer, NUMBER))
 FUNCTION(cupool_pool_pause, sint32, PARAMETER(uint64, POOL) PARAMETER(uint32, FLAGS))
 FUNCTION(cupool_pool_resume, sint32, PARAMETER(uint64, POOL))
 FUNCTION(cupool_pool_set_access, sint32, PARAMETER(uint64, POOL) PARAMETER(sint32, ORDINAL) PARAMETER(uint32, NUMBER))

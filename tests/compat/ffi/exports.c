@@ -387,6 +387,16 @@ static void read_statistics(void) {
     cr_expect(!stats.reserved_bytes && !stats.peak_reserved_bytes && !stats.peak_live_bytes);
 }
 
+static void check_a_pool(void) {
+    cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_CHECKED};
+    static const char source[] = "caller:1";
+    cupool_pool checked = 0;
+    EXERCISE(pool_create, device, AT(options), AT(checked));
+    EXERCISE(note_source, AT(source));
+    EXERCISE(pool_check, checked);
+    EXERCISE(release, checked);
+}
+
 static void pause_a_pool(void) {
     cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_EXPANDABLE};
     cupool_pool_stats stats = {.struct_size = sizeof stats};
@@ -440,6 +450,7 @@ static void *use_everything(void *current) {
     use_callbacks();
     read_statistics();
     pause_a_pool();
+    check_a_pool();
     share_a_graph_heap();
     cr_expect_eq(CALL0(prefer_expandable), CUPOOL_OK);
     harness_check_coverage();

@@ -21,9 +21,10 @@ endif()
 
 add_run(model "cupool_model;--seed;1000;--calls;600000")
 add_run(model_direct "cupool_model;--seed;2000;--calls;250000" CUPOOL_DIRECT=1)
+add_run(model_checked "cupool_model;--seed;5000;--calls;100000" CUPOOL_CHECK=1)
 add_run(model_cuda_12_0 "cupool_model;--seed;3000;--calls;250000" CUPOOL_SIM_VERSION=12000)
 # Each call takes many times longer under a sanitizer or an emulator.
 if(CUPOOL_SANITIZE OR CMAKE_CROSSCOMPILING)
   add_run(model_brief "cupool_model;--seed;4000;--calls;150000")
-  mark_as_repeats(model model_direct model_cuda_12_0)
+  mark_as_repeats(model model_direct model_checked model_cuda_12_0)
 endif()

@@ -24,6 +24,7 @@
     X(ask_pool, 3, true) \
     X(check_stats, 10, true) \
     X(trim, 3, true) \
+    X(check, 3, true) \
     X(pause, 4, false) \
     X(grant_access, 1, true) \
     X(add_hook, 3, true) \

@@ -164,7 +164,8 @@ void act_make_pool(void) {
     pool.options = some_settings(&pool);
     cupool_pool_options options = pool.options;
     options.memory = kinds[kind].memory;
-    options.flags |= pool.fixed_flags | (one_in(3) ? CUPOOL_POOL_UNMARKED_STREAMS : 0);
+    options.flags |= pool.fixed_flags | (one_in(3) ? CUPOOL_POOL_UNMARKED_STREAMS : 0) |
+                     (one_in(6) ? CUPOOL_POOL_CHECKED : 0);
     bool possible = gpu || !(options.flags & CUPOOL_POOL_SHAREABLE);
     WANT(possible ? CUPOOL_OK : CUPOOL_ERROR_NOT_SUPPORTED, cupool_pool_create, device->value,
          &options, &value);
@@ -290,6 +291,16 @@ void act_trim(void) {
     EQUAL(found.queued_bytes, 0);
     if (!keep_bytes && !found.live_blocks && !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE))
         EQUAL(found.reserved_bytes, 0);
+}
+
+/* The model writes only to its live blocks, so a checked pool must find nothing. */
+void act_check(void) {
+    const Handle *handle = pool_pick(NULL);
+    if (!handle)
+        return;
+    bool is_checked = info_of(handle->value).flags & CUPOOL_POOL_CHECKED;
+    OK(cupool_note_source, "model:1");
+    WANT(is_checked ? CUPOOL_OK : CUPOOL_ERROR_NOT_SUPPORTED, cupool_pool_check, handle->value);
 }
 
 void act_grant_access(void) {

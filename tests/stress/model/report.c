@@ -75,9 +75,9 @@ static void *watch_for_a_hang(void *unused) {
 }
 
 void report_start(const char *program) {
-    static const char *const variables[] = {"CUPOOL_DRIVER",      "CUPOOL_DIRECT",
-                                            "CUPOOL_SIM_SEED",    "CUPOOL_SIM_VERSION",
-                                            "CUPOOL_SIM_DEVICES", "CUPOOL_SIM_PEERS"};
+    static const char *const variables[] = {
+        "CUPOOL_DRIVER",      "CUPOOL_DIRECT",      "CUPOOL_CHECK",    "CUPOOL_SIM_SEED",
+        "CUPOOL_SIM_VERSION", "CUPOOL_SIM_DEVICES", "CUPOOL_SIM_PEERS"};
     program_name = program;
     for (uint32_t i = 0; i < COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);

@@ -343,6 +343,22 @@ static void sending(void) {
     end();
 }
 
+/* No failure may make a right program's blocks look damaged. The third block pushes the first two
+ * out of the quarantine. */
+static void checked(void) {
+    const uint64_t sizes[] = {100, 3 * MIB, 65 * MIB, 100};
+    begin(POOL(.flags = CUPOOL_POOL_CHECKED));
+    for (uint32_t i = 0; i < 4; i++) {
+        cupool_ptr ptr;
+        RETRY(cupool_alloc(pool, sizes[i], a, &ptr));
+        RETRY(cupool_fill(ptr, 77, 4, 64, a, 0));
+        check_word(ptr, 77, a);
+        RETRY(cupool_free(ptr, i % 2 ? a : 0));
+    }
+    RETRY(cupool_pool_check(pool));
+    end();
+}
+
 static void expandable(void) {
     const uint64_t sizes[] = {64, 3 * MIB, 2 * MIB};
     cupool_ptr ptrs[3];
@@ -396,6 +412,7 @@ const Scenario scenarios[] = {{"blocks", blocks, 0},
                               {"sharing", sharing, 0},
                               {"sending", sending, 2},
                               {"expandable", expandable, 0},
+                              {"checked", checked, 0},
                               {"graph_heaps", graph_heaps, 0},
                               {"after_the_gpu", after_the_gpu, 0},
                               {NULL, NULL, 0}};

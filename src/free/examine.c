@@ -43,7 +43,10 @@ static void choose_parts(const Guard *guard, bool reads_all, Part parts[2]) {
 
 static CUresult download(CUstream on, uint8_t *to, uint64_t from, uint64_t bytes) {
     CUresult result = driver.cuMemcpyAsync((uintptr_t)to, from, bytes, on);
-    return result ? result : driver.cuStreamSynchronize(on);
+    /* The copy must not outlive its destination, so a wait that fails is repeated. */
+    if (!result && (result = driver.cuStreamSynchronize(on)))
+        driver.cuStreamSynchronize(on);
+    return result;
 }
 
 static CUresult scan_part(const Pool *pool, Part part, Damage *damage) {

@@ -287,7 +287,7 @@ def test_the_promises_name_only_tests_that_exist():
         methods = re.findall(marked, path.read_text())
         known.update(f"{path.stem}.{name}" for name in methods)
 
-    page = tests.parent / "docs/promises.md"
+    page = tests / "promises.md"
     tables = "".join(re.findall(r"^\|.*", text := page.read_text(), re.MULTILINE))
     named = set(re.findall(r"`(\w+/\w+|test_\w+|\w+Tests\.\w+)`", tables))
     assert len(named) > 50 and not named - known

@@ -40,7 +40,15 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+LINKING = [
+    *manual.PAGES,
+    manual.ROOT / "CHANGELOG.md",
+    *sorted(manual.ROOT.glob("tests/*.md")),
+    *sorted(manual.ROOT.glob("examples/*/*/README.md")),
+]
+
+
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: str(page.relative_to(manual.ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

@@ -6,7 +6,7 @@
  * release never waits. Anything that is held across those is an OsMutex.
  *
  * Locks are taken in this order: the mutexes, then registry_lock, then one stream's lock, and then
- * table_lock. docs/architecture.md lists what each guards.
+ * table_lock. docs/internals.md lists what each guards.
  *
  * A function returns with the locks that it was called with, unless its name says otherwise: with
  * `lock` in its name it returns its result locked, and with `_and_unlock` it drops the lock that

@@ -10,7 +10,7 @@
  *     |                   '----> GraphHeap, if graphs use its memory
  *     '-> StreamUse -> Timeline, of a Stream or a Capture
  *
- * docs/architecture.md follows a block through these objects. */
+ * docs/internals.md follows a block through these objects. */
 #pragma once
 
 #include "base/growth.h"

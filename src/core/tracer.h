@@ -1,4 +1,5 @@
-/* CUPOOL_TRACE: a row of CSV for every allocation, free and failure. docs/leaks.md has the format.
+/* CUPOOL_TRACE: a row of CSV for every allocation, free and failure. docs/internals.md has the
+ * format.
  *
  * Each row is one write, so a crash loses none. The row of a free is written before the block can
  * be reused, so it always comes before the next allocation at that address. */

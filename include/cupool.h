@@ -115,7 +115,18 @@ CUPOOL_API const char *cupool_last_error(void);
 /* The CUresult behind this thread's last failure, or 0 if the driver had no part in it. */
 CUPOOL_API int32_t cupool_last_driver_error(void);
 
-/* ---- Handles ---- */
+/* ---- Handles ----
+ *
+ * At most 67,108,864 handles are live at once. A release leaves the destruction of a stream or
+ * an event, which can block, to the next call that makes a stream, an event or a pool,
+ * synchronizes or trims. On Windows, a release or a free does nothing once the process is
+ * closing its DLLs.
+ *
+ * The driver itself can hold up a release in two cases. In the first, another thread is blocked
+ * in the driver's own copy of pageable memory, and the release ends a device or gives plain or
+ * spilled memory back. In the second, the release ends a context in which a borrowed
+ * non-blocking stream is still running. That needs cupool to hold the last reference to a
+ * primary context, or to own a context before CUDA 12.5. */
 
 /* Releases a handle of any kind; 0 is a no-op. It never waits for the GPU and enqueues nothing on
  * a stream that the caller can reach, so it is safe in a finalizer, during a graph capture, after
@@ -202,7 +213,14 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
 CUPOOL_API cupool_status cupool_device_announce_capture(cupool_device device,
                                                         cupool_announcement *out);
 
-/* ---- Streams ---- */
+/* ---- Streams ----
+ *
+ * A call names a stream when it is passed that stream's handle. The promise of
+ * CUPOOL_STREAM_OUTLIVES_POOL covers every pool that has been asked for a block on the stream,
+ * even if it refused, and has no effect while there is no such pool. The driver does not say
+ * which stream is which during a capture, so wrap a stream before the first of the captures that
+ * share a heap, and keep that handle. A scope on the per-thread default stream serves only the
+ * thread that made it. */
 
 /* For create: the stream does not synchronize with the legacy stream. */
 #define CUPOOL_STREAM_NON_BLOCKING 1u
@@ -271,7 +289,24 @@ CUPOOL_API cupool_status cupool_event_query(cupool_event event, uint32_t *done);
 /* Waits for the recorded work. Refused as cupool_event_query is. */
 CUPOOL_API cupool_status cupool_event_synchronize(cupool_event event);
 
-/* ---- Pools ---- */
+/* ---- Pools ----
+ *
+ * A block has at most 512 GiB. Each setting counts all of a pool's streams together. Limits and
+ * caps leave out spilled blocks and a graph's own. A driver pool decides for itself when to
+ * grow, so it can pass max_reserved_bytes or enter the headroom for a moment; that memory goes
+ * back before the allocation returns. Host and pinned pools measure their headroom in the host's
+ * memory, and managed pools refuse one. Only device memory that is not shareable can spill, and
+ * a freed spilled block stays pinned, and counts towards spill_bytes, until a trim.
+ *
+ * A pool ends with its last handle and block. Its memory goes back once its streams have
+ * finished its frees, and at the latest in a trim of any pool of the device. To get it back at a
+ * known moment, trim the pool before releasing it, and for a shareable one synchronize a stream
+ * afterwards.
+ *
+ * A pause counts the host's available memory within every cgroup limit on the process. It leaves
+ * spilled blocks where they are, and also pages that another process holds. If the driver
+ * refuses to unmap a page, the pool is paused all the same, and another pause tries that page
+ * again. A resume leaves the pool's headroom, and never spills. */
 
 /* One driver call for each allocation and free, with no cache. CUPOOL_DIRECT=1 in the environment
  * makes every pool so. Fixed when the pool is made. */
@@ -554,7 +589,13 @@ CUPOOL_API cupool_status cupool_managed_prefetch(cupool_ptr ptr, uint64_t bytes,
 CUPOOL_API cupool_status cupool_managed_advise(cupool_ptr ptr, uint64_t bytes, uint32_t advice,
                                                int32_t ordinal);
 
-/* ---- Buffers ---- */
+/* ---- Buffers ----
+ *
+ * Foreign memory is any that cupool did not allocate. Once adopted, memory from cuMemAlloc or a
+ * driver pool is freed in stream order, and pinned or managed memory by a slow free. Borrowed
+ * ranges may overlap, and owned ones may not. The driver cannot tell a range given to
+ * cuMemHostRegister from its own pinned memory, so adopt such a range only with a release
+ * callback. While a registered range has a handle, a copy that starts in it must end in it. */
 
 /* Runs once, after the last handle has gone and the GPU has finished with the memory, inside some
  * cupool call on any thread. No lock is held: it may call cupool and CUDA. */
@@ -662,7 +703,11 @@ CUPOOL_API cupool_status cupool_graph_heap_create(uint32_t flags, cupool_graph_h
  * one of them was captured may be overwritten by each launch of that one. */
 CUPOOL_API cupool_status cupool_graph_heap_join(cupool_graph_heap heap, cupool_stream stream);
 
-/* ---- Pressure callbacks ---- */
+/* ---- Pressure callbacks ----
+ *
+ * A callback may still be running when its hook's release returns, so free user_data in the
+ * options' release callback. A request that is larger than the limit or the device runs no
+ * callbacks. */
 
 /* Asked to free memory, on the thread of an allocation of that many bytes which has none, or
  * with 2 MiB, of another call for which the driver has none. No lock
@@ -686,7 +731,19 @@ CUPOOL_API cupool_status cupool_pool_on_pressure(cupool_pool pool,
                                                  const cupool_pressure_options *options,
                                                  cupool_hook *out);
 
-/* ---- Sharing between processes ---- */
+/* ---- Sharing between processes ----
+ *
+ * The first send starts a thread and a Unix socket, which last as long as the process. The
+ * socket has no file, so both processes must be in one network namespace. A receiver maps whole
+ * pages, which may hold other blocks, and keeps them mapped for some seconds in case they are
+ * sent again. A sender that trims or pauses recalls them, but a stopped receiver keeps their
+ * memory until it runs again.
+ *
+ * A descriptor that is damaged or was received before gives CUPOOL_ERROR_BAD_DESCRIPTOR, and so
+ * does a sender that has not answered for 30 seconds. A receive that fails after the sender has
+ * answered uses the descriptor up. A reusable descriptor of a paused pool gives
+ * CUPOOL_ERROR_PAUSED. Only the sender's GPU can touch a buffer from an expandable pool, and a
+ * receiver cannot send a buffer on. */
 
 /* The size of a descriptor: plain bytes, to be sent by any means to a process on this machine. */
 #define CUPOOL_DESCRIPTOR_BYTES 128u
@@ -735,7 +792,11 @@ CUPOOL_API cupool_status cupool_buffer_import(cupool_pool pool, const void *desc
                                               uint64_t bytes, cupool_stream stream,
                                               cupool_buffer *out);
 
-/* ---- Scopes ---- */
+/* ---- Scopes ----
+ *
+ * The members of a batch are aligned to 256 bytes. Copies are checked against the bounds of a
+ * batch's or a workspace's whole block, and not of each member. Give a workspace to one scope at
+ * a time, and give streams that should run side by side a block each. */
 
 /* What does not fit in the workspace comes from the pool. Otherwise it runs out of memory. */
 #define CUPOOL_SCOPE_OVERFLOW_TO_POOL 1u
@@ -782,7 +843,17 @@ CUPOOL_API cupool_status cupool_scope_free(cupool_scope scope, cupool_ptr ptr);
  * for part of a workspace or of a batch, which is no block of its own. */
 CUPOOL_API cupool_status cupool_scope_detach(cupool_scope scope, cupool_ptr ptr);
 
-/* ---- Copies ---- */
+/* ---- Copies ----
+ *
+ * A copy of a freed block is an error for as long as its pool holds the memory. Any other
+ * address that the driver does not know is taken for the caller's host memory. A batch has at
+ * most 16,777,216 ranges and costs a driver call for each, as a 2D copy does for each row if its
+ * pitch passes the device's limit.
+ *
+ * A copy that need not wait can still be held up by the driver, once its stream has about a
+ * thousand operations or 56 host functions to come. CUPOOL_COPY_NO_WAIT puts several host
+ * functions on the stream. With CUPOOL_COPY_ASYNC_HOST the driver waits for a pageable download
+ * or a large pageable upload. */
 
 /* Return only once the bytes have landed. */
 #define CUPOOL_COPY_WAIT 1u
@@ -830,7 +901,12 @@ CUPOOL_API cupool_status cupool_workers_set_limit(uint32_t count);
 /* The most workers that a copy may now use: the cap, within 11 and this thread's other cores. */
 CUPOOL_API cupool_status cupool_workers_get_limit(uint32_t *count);
 
-/* ---- Debugging ---- */
+/* ---- Debugging ----
+ *
+ * The list of live blocks leaves out borrowed buffers, and counts a scope's batch or workspace
+ * as one block. CUPOOL_LEAKS=1 in the environment prints it on standard error at the first call
+ * of cupool_callbacks_disable, or else in an exit handler. So it includes blocks that later
+ * handlers and destructors free. A killed process prints nothing, and nor does a forked child. */
 
 typedef struct cupool_live_block {
     uint32_t struct_size;

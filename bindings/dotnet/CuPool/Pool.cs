@@ -131,7 +131,8 @@ public sealed unsafe partial class Pool : CuPoolObject
 
     // The method above hides Interop's throughout this class.
     [MethodImpl(MethodImplOptions.AggressiveInlining)]
-    private static void Check(int status, object? first = null, object? second = null) => Interop.Check(status, first, second);
+    private static void Check(int status, object? first = null, object? second = null, object? third = null) =>
+        Interop.Check(status, first, second, third);
 
     /// <summary>
     /// Waits for the GPU, and gives all of an <see cref="PoolOptions.Expandable"/> pool's device memory back. Until

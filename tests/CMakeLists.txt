@@ -186,7 +186,7 @@ endif()
 # ---- tests/on_gpu, tried on the simulated driver ----
 
 if(TARGET gpu_suites)
-  add_dependencies(on_gpu cuda_sim exit_child import_child send_child old_client cupool_model
+  add_dependencies(on_gpu cuda_sim exit_child import_child send_child cupool_model
                    demo copies host_memory leaks pause running_out scope sharing)
   # These take most of the time in simulation, and the runs above have them.
   set(slow_tests -reach_past_4_gib -a_thread_that_runs_short_too -/room/ -/traces/ -/stealing/ -/staging/)

@@ -7,8 +7,6 @@
 #include <string.h>
 
 #define VERSION 1
-/* Blocks of cupool 0.2 are aligned only to this. */
-#define OFFSET_UNIT 256
 
 _Static_assert(sizeof(Descriptor) == CUPOOL_DESCRIPTOR_BYTES, "the layout has no padding");
 
@@ -61,7 +59,7 @@ bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject sub
     memcpy(descriptor, theirs, sizeof *descriptor);
     if (memcmp(descriptor->magic, magic, sizeof magic) != 0 ||
         descriptor->checksum != checksum(descriptor) || descriptor->offset >= HEAP_MAX_ALIGN ||
-        descriptor->offset % OFFSET_UNIT || descriptor->bytes > HEAP_MAX_BYTES ||
+        descriptor->offset % HEAP_UNIT || descriptor->bytes > HEAP_MAX_BYTES ||
         (descriptor->subject == DESCRIBES_BLOCK && !descriptor->bytes))
         return FAIL(call, BAD_DESCRIPTOR,
                     "the descriptor is damaged, or is not cupool's; send it as bytes, not as text");

@@ -9,8 +9,6 @@
 
 #define SIZE CUPOOL_DESCRIPTOR_BYTES
 /* Where two fields lie in a descriptor, in words of 8 bytes. */
-#define OFFSET_WORD   3
-#define CHECKSUM_WORD 15
 
 typedef struct Export {
     char pool[SIZE], block[SIZE];
@@ -48,34 +46,6 @@ GPU_TEST(sharing, another_process_reads_and_writes_a_block) {
     FILE *child = popen(command, "w"); /* NOLINT(cert-env33-c): our own program. */
     CHECK(fwrite(export.pool, SIZE, 1, child) && fwrite(export.block, SIZE, 1, child));
     CHECK(pclose(child) == 0 && has_bytes(export.ptr, (uint8_t)~7, 1000, rig->a));
-    end_export(rig, &export);
-}
-
-/* Version 0.2 aligns blocks to 256 bytes, so its descriptors may have such an offset. */
-GPU_TEST(sharing, a_block_at_an_odd_multiple_of_256_bytes_is_imported) {
-    Export export = export_from(rig, 0);
-    uint64_t words[SIZE / 8];
-    memcpy(words, export.block, SIZE);
-    words[OFFSET_WORD] += 256;
-    words[OFFSET_WORD + 1] = 100;
-    words[CHECKSUM_WORD] = UINT64_C(14695981039346656037);
-    for (size_t i = 0; i < CHECKSUM_WORD * sizeof *words; i++)
-        words[CHECKSUM_WORD] =
-            (words[CHECKSUM_WORD] ^ ((uint8_t *)words)[i]) * UINT64_C(1099511628211);
-    OK(cupool_fill(export.ptr + 256, 9, 1, 100, rig->a, CUPOOL_COPY_WAIT));
-
-    cupool_pool pool;
-    cupool_buffer buffers[2];
-    OK(cupool_pool_import(rig->device, export.pool, SIZE, export.file, &pool));
-    for (int i = 0; i < 2; i++) {
-        OK(cupool_buffer_import(pool, words, SIZE, rig->a, &buffers[i]));
-        CHECK(has_bytes(address_of(buffers[i]), 9, 100, rig->a));
-    }
-    for (int i = 0; i < 2; i++)
-        OK(cupool_release(buffers[i]));
-    OK(cupool_pool_trim(pool, 0));
-    EQUAL(stats_of(pool).reserved_bytes, 0);
-    OK(cupool_release(pool));
     end_export(rig, &export);
 }
 

@@ -4,10 +4,8 @@ namespace CuPool;
 public sealed partial class DeviceBuffer<T>
 {
     /// <summary>Copies values to the start of the buffer, and waits.</summary>
-    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null) => CopyFrom(source, stream, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream, bool ordered)
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public void CopyFrom(ReadOnlySpan<T> source, DeviceStream? stream = null, bool ordered = false)
     {
         CheckFits(source.Length, Length, nameof(source));
         using var use = new Use(this, stream);
@@ -15,10 +13,8 @@ public sealed partial class DeviceBuffer<T>
     }
 
     /// <summary>Copies the whole buffer to the start of a span, and waits.</summary>
-    public void CopyTo(Span<T> destination, DeviceStream? stream = null) => CopyTo(destination, stream, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public void CopyTo(Span<T> destination, DeviceStream? stream, bool ordered)
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public void CopyTo(Span<T> destination, DeviceStream? stream = null, bool ordered = false)
     {
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
@@ -36,10 +32,8 @@ public sealed partial class DeviceBuffer<T>
     }
 
     /// <summary>Copies the whole buffer to a new array, and waits.</summary>
-    public T[] ToArray(DeviceStream? stream = null) => ToArray(stream, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public T[] ToArray(DeviceStream? stream, bool ordered)
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public T[] ToArray(DeviceStream? stream = null, bool ordered = false)
     {
         T[] values = NewArray();
         CopyTo(values, stream, ordered);
@@ -64,10 +58,8 @@ public sealed partial class DeviceBuffer<T>
     /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and must stay
     /// unchanged until the task ends.
     /// </summary>
-    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null) => CopyFromAsync(source, stream, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, bool ordered) =>
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null, bool ordered = false) =>
         CopyFromAsync(source, stream, CancellationToken.None, ordered);
 
     /// <summary>
@@ -86,10 +78,8 @@ public sealed partial class DeviceBuffer<T>
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
-    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null) => CopyToAsync(destination, stream, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, bool ordered) =>
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null, bool ordered = false) =>
         CopyToAsync(destination, stream, CancellationToken.None, ordered);
 
     /// <summary>

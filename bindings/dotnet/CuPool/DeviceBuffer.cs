@@ -114,14 +114,12 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         return View<TOther>(0, (ulong)ByteLength);
     }
 
-    /// <summary>Makes another stream wait for the allocation, and the free wait for that stream.</summary>
-    public void MarkUsed(DeviceStream stream) => MarkUsed(stream, ordered: false);
-
     /// <summary>
-    /// The same, unless the caller has <paramref name="ordered"/> the stream after the allocation, as with an
-    /// event. The mark then only delays the block's reuse, and no stream waits.
+    /// Makes another stream wait for the allocation, and the free wait for that stream. If the caller has
+    /// <paramref name="ordered"/> the stream after the allocation, as with an event, the mark only delays the
+    /// block's reuse, and no stream waits.
     /// </summary>
-    public void MarkUsed(DeviceStream stream, bool ordered) =>
+    public void MarkUsed(DeviceStream stream, bool ordered = false) =>
         Check(cupool_buffer_mark_used_ex(Handle, HandleOf(stream), MarkFlags(ordered)), this, stream);
 
     /// <summary>

@@ -38,14 +38,12 @@ public readonly unsafe record struct DevicePointer(ulong Address) : IComparable<
         return pool == 0 ? null : new Pool(pool);
     }
 
-    /// <summary>Makes another stream wait for the block's allocation, and its free wait for that stream.</summary>
-    public void MarkUsed(DeviceStream stream) => MarkUsed(stream, ordered: false);
-
     /// <summary>
-    /// The same, unless the caller has <paramref name="ordered"/> the stream after the allocation, as with an
-    /// event. The mark then only delays the block's reuse, and no stream waits.
+    /// Makes another stream wait for the block's allocation, and its free wait for that stream. If the caller has
+    /// <paramref name="ordered"/> the stream after the allocation, as with an event, the mark only delays the
+    /// block's reuse, and no stream waits.
     /// </summary>
-    public void MarkUsed(DeviceStream stream, bool ordered) =>
+    public void MarkUsed(DeviceStream stream, bool ordered = false) =>
         Check(cupool_pointer_mark_used_ex(Address, HandleOf(stream), MarkFlags(ordered)), stream);
 
     /// <summary>Tells the driver how managed memory will be used, by a GPU or <see cref="Device.HostOrdinal"/>.</summary>

@@ -67,33 +67,24 @@ public sealed unsafe class DeviceStream : CuPoolObject
         Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, Flags(mode)), this);
 
     /// <summary>Copies a span to an address, and waits.</summary>
-    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source) where T : unmanaged =>
-        Copy(destination, source, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source, bool ordered) where T : unmanaged
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public void Copy<T>(DevicePointer destination, ReadOnlySpan<T> source, bool ordered = false) where T : unmanaged
     {
         fixed (T* start = source)
             Copy(destination, new DevicePointer((ulong)start), (long)BytesOf<T>(source.Length), CopyMode.Wait | OrderedIf(ordered));
     }
 
     /// <summary>Fills a span from an address, and waits.</summary>
-    public void Copy<T>(Span<T> destination, DevicePointer source) where T : unmanaged =>
-        Copy(destination, source, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public void Copy<T>(Span<T> destination, DevicePointer source, bool ordered) where T : unmanaged
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public void Copy<T>(Span<T> destination, DevicePointer source, bool ordered = false) where T : unmanaged
     {
         fixed (T* start = destination)
             Copy(new DevicePointer((ulong)start), source, (long)BytesOf<T>(destination.Length), CopyMode.Wait | OrderedIf(ordered));
     }
 
     /// <summary>Enqueues a copy to an address. The source is kept alive, and must stay unchanged until the task ends.</summary>
-    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source) where T : unmanaged =>
-        CopyAsync(destination, source, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, bool ordered) where T : unmanaged =>
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, bool ordered = false) where T : unmanaged =>
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>
@@ -105,11 +96,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
         Completion.OfCopy(destination, source.Pin(), (long)BytesOf<T>(source.Length), upload: true, ordered, this, cancellationToken);
 
     /// <summary>Enqueues a copy from an address. The destination is kept alive, and is ready when the task ends.</summary>
-    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source) where T : unmanaged =>
-        CopyAsync(destination, source, ordered: false);
-
-    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
-    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, bool ordered) where T : unmanaged =>
+    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
+    public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, bool ordered = false) where T : unmanaged =>
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>

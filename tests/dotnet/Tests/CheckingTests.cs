@@ -1,8 +1,9 @@
+using System.Reflection;
 using System.Text;
 
 namespace CuPool.Tests;
 
-public unsafe class CheckingTests
+public sealed unsafe class CheckingTests : IDisposable
 {
     private const string Poke = """
         .version 7.0
@@ -41,6 +42,14 @@ public unsafe class CheckingTests
         buffer.Dispose();
         Write(rig, stale + 8);
         Assert.Matches("after it was freed.*freed at .*CheckingTests", Assert.Throws<CorruptionException>(rig.Pool.Check).Message);
+    }
+
+    /// <summary>A checked pool turns source lines on for the process, and other tests count managed bytes.</summary>
+    public void Dispose()
+    {
+        Type lines = typeof(Pool).Assembly.GetType("CuPool.SourceLine", throwOnError: true)!;
+        lines.GetProperty("IsWanted")!.SetValue(null, false);
+        lines.GetField("notesFrees", BindingFlags.Static | BindingFlags.NonPublic)!.SetValue(null, false);
     }
 
     /// <summary>On a real GPU it is a kernel. The simulated one runs only the kernels of the C tests.</summary>

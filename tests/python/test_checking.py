@@ -135,7 +135,8 @@ def test_bugs_that_are_planted_under_pytorch_are_found_and_their_twins_are_not(g
     del b
     c = torch.zeros(1000, device="cuda")
     write(ptr, 0)
-    with pytest.raises(cupool.CorruptionError, match="after it was freed.*freed at .*bug.py:[0-9]+"):
+    message = "after it was freed.*freed at .*bug.py:[0-9]+"
+    with pytest.raises(cupool.CorruptionError, match=message):
         pool.check()
     assert c.max() == 0
     """

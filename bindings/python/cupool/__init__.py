@@ -12,7 +12,14 @@ from . import raw
 from ._blocks import BlockInfo, advise, block_info, free, mark_used
 from ._buffer import Buffer
 from ._device import Announcement, Device, DeviceInfo, device_count
-from ._errors import ArgumentError, ClosedError, CorruptionError, Error, OutOfMemoryError, PausedError
+from ._errors import (
+    ArgumentError,
+    ClosedError,
+    CorruptionError,
+    Error,
+    OutOfMemoryError,
+    PausedError,
+)
 from ._errors import check as _check
 from ._errors import integer as _integer
 from ._graphs import GraphHeap

@@ -67,7 +67,9 @@ def find_lines(*, of_frees: bool) -> None:
     """From now on each allocation notes the user's line, and for a checked pool each free does."""
     # The last holds the scripts that start installed programs.
     folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("scripts"))
-    provide(installed_folders=tuple(each + os.sep for each in folders), kinds_of_files=_kinds_of_files)
+    provide(
+        installed_folders=tuple(each + os.sep for each in folders), kinds_of_files=_kinds_of_files
+    )
     provide(skipped_packages=frozenset((*_FRAMEWORKS, *sys.stdlib_module_names)))
     # Without the GIL, other threads' frames change while they are read.
     if getattr(sys, "_is_gil_enabled", lambda: True)():

@@ -26,7 +26,6 @@ class Layers:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.trees: list[str] = list(settings["order"])
         self.may_use: dict[str, list[str]] = settings["may_use"]
-        self.exceptions = {(source, target) for source, target in settings["exceptions"]}
         self.ranks = {
             posixpath.normpath(f"{tree}/{name}"): (tree, rank)
             for tree, order in settings["order"].items()
@@ -105,12 +104,8 @@ def breaches(layers: Layers) -> Iterator[str]:
                     yield f"{path}:{line}: write {written} as {spelling}"
     edges += links(library)
 
-    for source, target in sorted(layers.exceptions - {(e.source, e.target) for e in edges}):
-        yield f"pyproject.toml: {source} no longer needs its exception for {target}; remove it"
     allowed = []
     for edge in edges:
-        if (edge.source, edge.target) in layers.exceptions:
-            continue
         if layers.allows(edge.source, edge.target):
             allowed.append(edge)
         else:

@@ -48,14 +48,24 @@ def links(program: dict[str, CSource]) -> Iterator[Edge]:
                 yield from (Edge(path, line, f"uses {name} of", home) for home in homes[name])
 
 
+def run_time_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Walks a syntax tree, but for what only a type checker reads."""
+    yield node
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        children = node.orelse
+    for child in children:
+        yield from run_time_nodes(child)
+
+
 def imports(source: str, text: str, files: set[str], folder: str) -> Iterator[Edge]:
-    """Takes every import, even one inside a function. Absolute ones start from folder."""
+    """Takes every import that can run, even in a function. Absolute ones start from folder."""
 
     def module(start: str, dotted: str) -> str | None:
         path = posixpath.normpath(posixpath.join(start, dotted.replace(".", "/")))
         return next((p for p in (f"{path}.py", f"{path}/__init__.py") if p in files), None)
 
-    for node in ast.walk(ast.parse(text, source)):
+    for node in run_time_nodes(ast.parse(text, source)):
         if isinstance(node, ast.Import):
             targets = {module(folder, alias.name) for alias in node.names}
         elif isinstance(node, ast.ImportFrom):

@@ -30,10 +30,12 @@ SOUND = {
     "tests/python/reports.py": "import manual\n",
     "bench/timing.h": '#include "rig.h"\n',
     "bench/scale/meter.h": '#include "timing.h"\n',
-    f"{PACKAGE}/__init__.py": "from . import raw\nfrom ._pool import Pool\n",
+    f"{PACKAGE}/__init__.py": "from . import raw, _sharing\nfrom ._pool import Pool\n",
+    f"{PACKAGE}/_sharing.py": "from . import _graphs\n",
+    f"{PACKAGE}/_graphs.py": "from ._device import Device\n",
     f"{PACKAGE}/raw.py": "import ctypes\n",
     f"{PACKAGE}/_ffi/handle.py": "from .. import raw\n",
-    f"{PACKAGE}/_device.py": "def f():\n    from . import _pool, _stream\n",
+    f"{PACKAGE}/_device.py": "if TYPE_CHECKING:\n    from . import _pool, _stream\n",
     f"{PACKAGE}/_stream.py": "from ._device import Device\n",
     f"{PACKAGE}/_pool.py": "from ._stream import Stream\nfrom ._ffi.handle import Handle\n",
     f"{PACKAGE}/torch.py": "import torch\nfrom ._pool import Pool\n",
@@ -116,10 +118,19 @@ class LayerCheck(unittest.TestCase):
             self.refuses(f"{PACKAGE}/_ffi/handle.py", statement, "_pool.py, which is not below")
 
     def test_imports_form_no_cycle(self) -> None:
-        self.refuses(f"{PACKAGE}/_stream.py", "from ._pool import Pool", "cycle")
+        for statement in (
+            "from ._sharing import send",
+            "from . import _sharing",
+            "from . import Pool",
+            "def f():\n    from ._sharing import send",
+        ):
+            self.refuses(f"{PACKAGE}/_graphs.py", statement, "cycle")
         self.refuses("tests/python/manual.py", "import reports", "cycle")
 
-    def test_an_exception_that_nothing_needs_is_refused(self) -> None:
-        result = check({**SOUND, f"{PACKAGE}/_device.py": ""})
-        self.assertEqual(result.returncode, 1)
-        self.assertIn("no longer needs its exception", result.stderr)
+    def test_only_an_import_that_never_runs_may_go_up(self) -> None:
+        for statement in (
+            "def f():\n    from ._pool import Pool",
+            "if not TYPE_CHECKING:\n    from ._pool import Pool",
+            "if TYPE_CHECKING:\n    pass\nelse:\n    from ._pool import Pool",
+        ):
+            self.refuses(f"{PACKAGE}/_device.py", statement, "_pool.py, which is not below")

@@ -2,7 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from . import raw
 from ._errors import check, integer, refusal
@@ -57,6 +57,11 @@ class Device(Resource):
 
     __slots__ = ("_pinned_pool", "_place", "_pool", "_stream", "info", "ordinal")
 
+    # A Device makes its default Pool and Stream, and each of those makes the Device that it
+    # returns, so imports alone cannot order the three. Their modules lie above, and set these.
+    _pool_type: ClassVar[type["Pool"]]
+    _stream_type: ClassVar[type["Stream"]]
+
     def __init__(self, device: Location = 0) -> None:
         self._handle = Handle()
         check(raw.cupool_device_open(ordinal_of(device), self._handle))
@@ -98,27 +103,21 @@ class Device(Resource):
     def pool(self) -> "Pool":
         """The default pool, which is closed with the device."""
         if self._pool is None or self._pool.closed:
-            from ._pool import Pool
-
-            self._pool = Pool._from_call(raw.cupool_device_default_pool, self)
+            self._pool = self._pool_type._from_call(raw.cupool_device_default_pool, self)
         return self._pool
 
     @property
     def pinned_pool(self) -> "Pool":
         """The default pool of pinned memory, which is closed with the device."""
         if self._pinned_pool is None or self._pinned_pool.closed:
-            from ._pool import Pool
-
-            self._pinned_pool = Pool._from_call(raw.cupool_device_pinned_pool, self)
+            self._pinned_pool = self._pool_type._from_call(raw.cupool_device_pinned_pool, self)
         return self._pinned_pool
 
     @property
     def stream(self) -> "Stream":
         """The default stream, which is closed with the device. On a GPU it is the legacy one."""
         if self._stream is None or self._stream.closed:
-            from ._stream import Stream
-
-            self._stream = Stream.wrap(self, 0, owned=False)
+            self._stream = self._stream_type.wrap(self, 0, owned=False)
         return self._stream
 
     @property

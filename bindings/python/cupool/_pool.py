@@ -290,3 +290,6 @@ class Pool(Resource):
         return (
             "<closed cupool.Pool>" if self.closed else f"<cupool.Pool {self.name!r}, {self._kind}>"
         )
+
+
+Device._pool_type = Pool

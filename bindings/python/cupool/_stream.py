@@ -222,6 +222,7 @@ class Stream(Resource):
         return text.value.decode()
 
 
+Device._stream_type = Stream
 provide(stream_type=Stream, stream_for=stream_for)
 
 

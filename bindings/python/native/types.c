@@ -37,6 +37,20 @@ typedef struct Property {
     void *closure;
 } Property;
 
+/* PyType_Slot. */
+typedef struct Slot {
+    int number;
+    uintptr_t value;
+} Slot;
+
+/* PyType_Spec. */
+typedef struct Spec {
+    const char *name;
+    int bytes, item_bytes;
+    unsigned flags;
+    Slot *slots;
+} Spec;
+
 typedef int Visitor(Object *object, void *argument);
 
 /* The members' offsets are within the fields. Each list ends with an item that has no name. */
@@ -55,22 +69,14 @@ EXPORT Object *cupool_python_make_type(const Type *type) {
     memcpy(members, type->members, sizeof members);
     for (Member *member = members; member->name; member++)
         member->offset += header_bytes;
-    /* PyType_Slot and PyType_Spec. */
-    struct {
-        int number;
-        uintptr_t value;
-    } slots[] = {{SLOT_END, (uintptr_t)type->end},
-                 {SLOT_VISIT, (uintptr_t)type->visit},
-                 {SLOT_MEMBERS, (uintptr_t)members},
-                 {SLOT_PROPERTIES, (uintptr_t)type->properties},
-                 {type->get_buffer ? SLOT_GET_BUFFER : 0, (uintptr_t)type->get_buffer},
-                 {0, 0}};
-    struct {
-        const char *name;
-        int bytes, item_bytes;
-        unsigned flags;
-        void *slots;
-    } spec = {type->name, (int)(header_bytes + type->bytes), 0, MAY_BE_BASE | IS_COLLECTED, slots};
+    Slot slots[] = {{SLOT_END, (uintptr_t)type->end},
+                    {SLOT_VISIT, (uintptr_t)type->visit},
+                    {SLOT_MEMBERS, (uintptr_t)members},
+                    {SLOT_PROPERTIES, (uintptr_t)type->properties},
+                    {type->get_buffer ? SLOT_GET_BUFFER : 0, (uintptr_t)type->get_buffer},
+                    {0, 0}};
+    Spec spec = {type->name, (int)(header_bytes + type->bytes), 0, MAY_BE_BASE | IS_COLLECTED,
+                 slots};
     return python.new_type(&spec);
 }
 

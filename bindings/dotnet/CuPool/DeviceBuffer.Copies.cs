@@ -1,6 +1,7 @@
 namespace CuPool;
 
-// Each of these runs on the stream that it is given, or else on the buffer's own.
+// Each of these runs on the stream that it is given, or else on the buffer's own. Two async copies have an overload
+// without `ordered`, which makes a second argument of `default` mean the stream and not the token.
 public sealed partial class DeviceBuffer<T>
 {
     /// <summary>Copies values to the start of the buffer, and waits.</summary>
@@ -58,8 +59,10 @@ public sealed partial class DeviceBuffer<T>
     /// Enqueues a copy of values to the start of the buffer. The source is kept alive, and must stay
     /// unchanged until the task ends.
     /// </summary>
-    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
-    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null, bool ordered = false) =>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream = null) => CopyFromAsync(source, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyFromAsync(ReadOnlyMemory<T> source, DeviceStream? stream, bool ordered) =>
         CopyFromAsync(source, stream, CancellationToken.None, ordered);
 
     /// <summary>
@@ -78,8 +81,10 @@ public sealed partial class DeviceBuffer<T>
     }
 
     /// <summary>Enqueues a copy of the whole buffer, which may be disposed at once. The destination is kept alive.</summary>
-    /// <remarks>With <paramref name="ordered"/> it is as with <see cref="CopyMode.Ordered"/>.</remarks>
-    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null, bool ordered = false) =>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream = null) => CopyToAsync(destination, stream, ordered: false);
+
+    /// <summary>The same, as with <see cref="CopyMode.Ordered"/> if <paramref name="ordered"/> is true.</summary>
+    public Task CopyToAsync(Memory<T> destination, DeviceStream? stream, bool ordered) =>
         CopyToAsync(destination, stream, CancellationToken.None, ordered);
 
     /// <summary>

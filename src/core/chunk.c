@@ -40,7 +40,7 @@ Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, boo
         chunk_free(chunk, &span);
     if (!segment)
         (void)FAIL_NO_RECORD(call);
-    else if (pool->checker && pool->checker->leaves_it_to_tool)
+    else if (chunk && pool->checker && pool->checker->leaves_it_to_tool)
         chunk->tool_heap = sanitizer_begin_chunk(base, plan.bytes);
     return segment;
 }

@@ -122,6 +122,7 @@ static bool is_for(const Report *report, const Device *device, const Pool *pool)
 
 static Report *take(const Device *device, const Pool *pool) {
     lock_take(&table_lock);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a report that was freed has left the list. */
     Report *report = LIST_FIRST(Report, &reports);
     while (report && !is_for(report, device, pool))
         report = LIST_NEXT(Report, report);

@@ -58,8 +58,10 @@ static Guard *guard_of(const Block *block) {
     return guard && guard->block == block ? guard : NULL;
 }
 
-void guard_note_free(const Call *call, const Block *block) {
+bool guard_note_free(const Call *call, const Block *block) {
     const Segment *segment = segment_of(block->span);
+    if (!segment->pool || !segment->pool->checker)
+        return false;
     lock_take(&table_lock);
     Guard *guard = guard_of(block);
     if (guard) {
@@ -68,6 +70,7 @@ void guard_note_free(const Call *call, const Block *block) {
         segment->pool->checker->live_bytes -= guard->bytes;
     }
     lock_drop(&table_lock);
+    return true;
 }
 
 bool guard_admit(const Block *block) {

@@ -71,8 +71,8 @@ uint64_t guard_padding(uint64_t bytes, uint64_t alignment);
  * it a guard. If there is no memory, it fails the call, and the block has only to be freed. */
 Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label);
 
-/* Notes the free of a block of a checked pool. */
-void guard_note_free(const Call *call, const Block *block);
+/* Notes the free of a block if its pool is checked, and returns whether it is. */
+bool guard_note_free(const Call *call, const Block *block);
 
 /* Puts a freed block of a checked pool into quarantine, if it has a guard. */
 bool guard_admit(const Block *block);

@@ -167,7 +167,8 @@ static bool add_checker(Call *call, Pool *pool) {
         provider->exports_pages = pool->direct = false;
     }
     pool->fixed_flags |= CUPOOL_POOL_CHECKED;
-    pool->has_no_short_path = any_pool_is_checked = true;
+    pool->has_no_short_path = true;
+    any_pool_is_checked = true;
     return true;
 }
 

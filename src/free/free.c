@@ -39,9 +39,7 @@ void block_free_and_unlock(Call *call, Block *block) {
     Pool *pool = segment->pool;
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     StreamUse *uses = block->uses;
-    bool is_checked = pool && pool->checker;
-    if (is_checked)
-        guard_note_free(call, block);
+    bool is_checked = any_pool_is_checked && guard_note_free(call, block);
     block->state = BLOCK_FREED;
     block->pending_uses = stranded;
     for (const StreamUse *use = uses; use; use = use->next)

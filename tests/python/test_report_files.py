@@ -5,7 +5,7 @@ import gzip
 import io
 import random
 import re
-import zlib
+import time
 
 import pytest
 from reports import HEAD, OWN, RMM, alloc, faults, ledger_of, page_of, rows_of
@@ -169,25 +169,40 @@ def test_a_file_cut_at_any_byte_is_right_or_names_its_last_line(trace, padding):
             assert trace is PLAIN and not padding
 
 
-@pytest.mark.parametrize("padding", [0, 64])
-def test_a_gzip_cut_at_any_byte_gives_its_whole_rows_and_says_so(padding):
+@pytest.mark.parametrize("padding", [0, 64, 4096])
+def test_a_gzip_cut_at_any_byte_is_refused(padding):
     text = "action,id,bytes\n" + "".join(f"alloc,{n},1111\n" for n in range(200))
     data = gzip.compress(text.encode())
-    for end in range(100, len(data) - 2):
-        rows = zlib.decompressobj(31).decompress(data[:end].rstrip(b"\0")).count(b"\n") - 1
-        ledger = ledger_of(data[:end] + bytes(padding))
-        [place] = ledger.places.values()
-        assert place.live_series.values[:rows] == [1111 * n for n in range(1, rows + 1)]
-        # Zeros after the cut may inflate to more rows, which is why the note doubts them.
-        assert padding or place.live == 1111 * rows
-        assert "cut off" in ledger.findings.notes[0]
+    # A gzip ends with the high bytes of its length. Those are zeros, which padding puts back.
+    for end in range(2, len(data.rstrip(b"\0") if padding else data)):
+        with pytest.raises(Refusal, match="gzip file that is cut off or damaged"):
+            ledger_of(data[:end] + bytes(padding))
 
 
-def test_a_gzip_with_a_wrong_checksum_is_read_with_a_warning():
-    data = bytearray(gzip.compress(PLAIN.encode()))
-    data[-6] ^= 1
-    ledger = ledger_of(data)
-    assert ledger.rows == 4 and "damaged" in ledger.findings.notes[0]
+@pytest.mark.parametrize("trace", [PLAIN, OWN + OWN * 200], ids=["one trace", "many traces"])
+@pytest.mark.parametrize(
+    ("at", "cause"), [(2, "compression method"), (10, "block type"), (-6, "CRC"), (-1, "length")]
+)
+def test_a_damaged_gzip_is_refused_with_the_cause(trace, at, cause):
+    data = bytearray(gzip.compress(trace.encode()))
+    data[at] = data[at] | 6 if at > 0 else data[at] ^ 1
+    with pytest.raises(Refusal, match=f"gzip file that is cut off or damaged .*{cause}"):
+        ledger_of(data)
+
+
+@pytest.mark.parametrize("blank", [b"\n", b"\r\n", b",,\n"])
+@pytest.mark.parametrize(("end", "cause"), [(None, "no rows"), (-20, "gzip file that is cut off")])
+def test_a_small_gzip_of_millions_of_blank_lines_is_refused_at_once(blank, end, cause):
+    data = gzip.compress(b"action,id,bytes\n" + blank * (16_000_000 // len(blank)))[:end]
+    start = time.process_time()
+    with pytest.raises(Refusal, match=cause):
+        ledger_of(data)
+    assert time.process_time() - start < 3
+
+
+def test_a_long_run_of_blank_lines_still_counts_as_lines():
+    ledger = ledger_of(PLAIN + "\n" * 200_000 + "x,,\nalloc,9,1\n")
+    assert ledger.rows == 5 and faults(ledger) == {200_006: "left out"}
 
 
 def test_text_that_is_not_utf_8_is_spelled_out():

@@ -13,7 +13,7 @@ from .ledger import Ledger
 from .markup import printable
 from .page import ordered, page, when
 from .problems import Refusal
-from .source import GZIP_ERRORS, Progress, unpacked
+from .source import Progress, unpacked
 
 _QUIET_BYTES = 1 << 20
 _LINES_SHOWN = 20
@@ -53,13 +53,10 @@ class _Progress:
 
 
 def read(file: io.BufferedReader, progress: Progress) -> Ledger:
-    try:
-        content = unpacked(file)
-        if snapshot.is_pickle(content.peek(2)):
-            return snapshot.read(content, progress)
-        return reader.read(content, progress)
-    except GZIP_ERRORS:
-        raise Refusal("it is a gzip file that is cut off or damaged") from None
+    content = unpacked(file)
+    if snapshot.is_pickle(content.peek(2)):
+        return snapshot.read(content, progress)
+    return reader.read(content, progress)
 
 
 @contextlib.contextmanager

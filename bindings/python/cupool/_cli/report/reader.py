@@ -1,12 +1,13 @@
 """Gives the rows of each format their meaning."""
 
+import io
 import sys
 from collections.abc import Sequence
 
 from . import cells
 from .ledger import Failure, Ledger, Pool
 from .problems import Findings, Refusal, Unreadable, quoted
-from .source import Bytes, Progress, Source
+from .source import Progress, Source
 from .table import OWN, PLAIN, RMM, Table, check_version
 
 _ACTIONS = {
@@ -186,9 +187,9 @@ class _Reader:
         return True
 
 
-def read(file: Bytes, progress: Progress) -> Ledger:
+def read(file: io.BufferedReader, progress: Progress) -> Ledger:
     findings = Findings()
-    table = Table(Source(file, findings, progress), findings)
+    table = Table(Source(file, progress), findings)
     ledger = Ledger(findings, table.format.name)
     reader = _Reader(table, ledger)
     for lines, columns in table.batches():

@@ -7,6 +7,7 @@ worked out backwards from the final one, and is entered in the ledger as event 0
 
 import functools
 import heapq
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 from . import plain_pickle, words
 from .ledger import SNAPSHOT, Failure, Ledger, Pool
 from .problems import Findings, Refusal, Unreadable
-from .source import Bytes, Progress
+from .source import Progress
 
 _Value = TypeVar("_Value")
 
@@ -225,7 +226,7 @@ def _parse(snapshot: Any, ledger: Ledger) -> dict[int, _Device]:
     return parser.devices
 
 
-def read(file: Bytes, progress: Progress) -> Ledger:
+def read(file: io.BufferedReader, progress: Progress) -> Ledger:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise Refusal(

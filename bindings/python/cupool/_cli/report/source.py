@@ -7,13 +7,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .problems import Findings, Refusal
+from .problems import Refusal
 
 # A progress callback is given how many bytes have been read so far, counted after decompression.
 Progress = Callable[[int], None]
-Bytes = io.BufferedReader | gzip.GzipFile
-
-GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 
 _BATCH_CHARACTERS = 1 << 16
 _LONGEST_LINE = 1 << 20
@@ -26,49 +23,36 @@ _OTHER_KINDS = {
 }
 
 
-def unpacked(file: io.BufferedReader) -> Bytes:
-    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+def unpacked(file: io.BufferedReader) -> io.BufferedReader:
+    """Inflates a gzip whole, since only the checksum at its end shows that any row is right."""
+    if not file.peek(2).startswith(b"\x1f\x8b"):
+        return file
+    try:
+        return io.BufferedReader(io.BytesIO(gzip.decompress(file.read())))
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Refusal(f"it is a gzip file that is cut off or damaged ({error})") from None
 
 
 class Source:
     """The lines of a trace."""
 
-    def __init__(self, file: Bytes, findings: Findings, progress: Progress) -> None:
+    def __init__(self, file: io.BufferedReader, progress: Progress) -> None:
         start = file.peek(8)
         for magic, kind in _OTHER_KINDS.items():
             if start.startswith(magic):
                 raise Refusal(f"it is {kind}")
         self._text = io.TextIOWrapper(file, json.detect_encoding(start), "backslashreplace")
-        self._findings = findings
         self._progress = progress
         self.unfinished = ""
         """The text after the last line end. It is set once all lines have been read."""
 
-    def _lines(self) -> Iterator[str]:
-        """Yields the complete lines. Only the start of a very long line is kept."""
-        start = ""
-        try:
-            for piece in iter(partial(self._text.readline, _LONGEST_LINE), ""):
-                if piece[-1] == "\n":
-                    yield start or piece[:-1]
-                    start = ""
-                else:
-                    start = start or piece
-            self.unfinished = start
-        except GZIP_ERRORS:
-            self._findings.notes.append(
-                "The compressed file is cut off or damaged. It was read as far as it goes, "
-                "and rows may be wrong or missing."
-            )
-
     def batches(self) -> Iterator[list[str]]:
-        """Yields the complete lines, many at a time."""
-        batch: list[str] = []
-        done, due = 0, _BATCH_CHARACTERS
-        for line in self._lines():
-            batch.append(line)
-            if (done := done + len(line) + 1) >= due:
-                self._progress(done)
-                yield batch
-                batch, due = [], done + _BATCH_CHARACTERS
-        yield batch
+        """Yields the complete lines, many at a time. Only the start of a very long line is kept."""
+        start, done = "", 0
+        for text in iter(partial(self._text.read, _BATCH_CHARACTERS), ""):
+            lines = text.split("\n")
+            lines[0] = (start + lines[0])[:_LONGEST_LINE]
+            start = lines.pop()
+            self._progress(done := done + len(text))
+            yield lines
+        self.unfinished = start

@@ -107,8 +107,6 @@ class Table:
             nearest = missing[0 if "timeus" in names else 1 if "thread" in names else 2]
             lack = lack or f"the header on line {number} lacks the column {' and '.join(nearest)}"
         check_version("\n".join(lines))
-        if self._findings.notes:
-            raise Refusal("it is a gzip file that is cut off or damaged before a trace's header")
         if not any(line.strip() for line in lines):
             raise Refusal("it is empty")
         raise Refusal(
@@ -117,9 +115,12 @@ class Table:
             "an RMM log (Thread,Time,Action,Pointer,Size,Stream)"
         )
 
+    def _is_blank(self, text: str) -> bool:
+        return not text.strip(' \t"\x1a' + self.delimiter)
+
     def _row(self, line: str) -> list[str]:
         """A line's cells, or none for a blank line."""
-        if not line.strip(' \t"\x1a' + self.delimiter):
+        if self._is_blank(line):
             return []
         row = _split(line, self.delimiter)
         if len(row) == 1 and self.delimiter in row[0]:
@@ -167,18 +168,23 @@ class Table:
         if rows := dict(numbered):
             yield self._columns(list(rows), list(rows.values()))
 
+    def _parsed(self, lines: list[str], first: int) -> Iterator[Batch]:
+        try:
+            rows = list(_reader(lines, self.delimiter))
+        except csv.Error:
+            rows = []
+        regular = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
+        if regular and "\0" not in "".join(lines):
+            yield self._columns(range(first, first + len(rows)), rows)
+        else:
+            yield from self._gathered(self._one_by_one(lines, first))
+
     def batches(self) -> Iterator[Batch]:
         number = self._header + 1
         for lines in itertools.chain([self._lines[self._header :]], self._batches):
-            try:
-                rows = list(_reader(lines, self.delimiter))
-            except csv.Error:
-                rows = []
-            regular = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
-            if regular and "\0" not in "".join(lines):
-                yield self._columns(range(number, number + len(rows)), rows)
-            else:
-                yield from self._gathered(self._one_by_one(lines, number))
+            # A few kilobytes of gzip can hold millions of blank lines, too many to parse.
+            if not self._is_blank("".join(lines)):
+                yield from self._parsed(lines, number)
             number += len(lines)
         if self._header <= len(self._lines):
             yield from self._gathered(self._last(self._source.unfinished, number))

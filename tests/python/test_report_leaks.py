@@ -1,11 +1,13 @@
 """Finding a leak in the report: what was live at exit, and what keeps growing."""
 
+import gzip
+import pickle
 import random
 import re
 import textwrap
 
 import pytest
-from reports import HEAD, SAMPLES, alloc, command, page_of, rows_of, words_of
+from reports import HEAD, SAMPLES, TRACES, alloc, command, page_of, rows_of, words_of
 
 
 class Program:
@@ -27,6 +29,47 @@ class Program:
         """A forward pass that holds its activations, and a backward pass that frees them."""
         for block in reversed([self.alloc(source, 10**6) for _ in range(10)]):
             self.free(self.alloc("backward", 10**6), block)
+
+    def train(self, steps, activation, layers=24, named=True, leak=0):
+        """Steps of a layered model, whose optimizer makes its state during the first."""
+
+        def alloc(source, size):
+            return self.alloc(source if named else "", size)
+
+        gradients = []
+        for step in range(steps):
+            self.free(*gradients)
+            gradients, activations = [], []
+            for _ in range(layers):
+                scores = alloc("scores", activation)
+                activations.append(alloc("forward", activation))
+                self.free(scores)
+            while activations:
+                scratch = alloc("backward", activation)
+                gradients.append(alloc("gradients", 4096))
+                self.free(scratch, activations.pop())
+            for _ in range(layers):
+                if step == 0:
+                    alloc("state", 4096), alloc("state", 4096)
+                self.free(alloc("update", 4096))
+            if leak:
+                alloc("leak", leak)
+
+    def snapshot(self):
+        """The page of the same run as PyTorch would have recorded it."""
+        events, live = [], {}
+        for row in self.rows:
+            action, _, _, _, _, _, _, pointer, size, _, source, _ = row.split(",")
+            frames = [{"filename": f"{source}.py", "line": 1}] if source else []
+            block = {"addr": int(pointer, 16), "size": int(size), "frames": frames}
+            events.append(block | {"action": action.replace("free", "free_requested")})
+            if not live.pop(pointer, None):
+                live[pointer] = block | {"state": "active_allocated"}
+        segments = [
+            {"device": 0, "address": each["addr"], "total_size": each["size"], "blocks": [each]}
+            for each in live.values()
+        ]
+        return page_of(pickle.dumps({"segments": segments, "device_traces": [events]}))
 
     def page(self):
         return page_of(HEAD + "".join(self.rows))
@@ -60,6 +103,92 @@ def test_steps_that_free_what_they_allocate_do_not_grow(program, steps):
     for _ in range(2 + steps):
         program.step()
     assert 'id="growing"' not in program.page()
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["sources", "sizes"])
+@pytest.mark.parametrize("activation", [2048, 4096, 10**6])
+@pytest.mark.parametrize("layers", [6, 24, 96])
+@pytest.mark.parametrize("steps", [1, 2, 3, 4, 5, 12])
+def test_what_piles_up_layer_by_layer_does_not_grow(steps, layers, activation, named):
+    program = Program()
+    program.train(steps, activation, layers, named)
+    assert 'id="growing"' not in program.page() + program.snapshot()
+
+
+@pytest.mark.parametrize("activation", [2048, 4096, 10**6])
+@pytest.mark.parametrize("steps", [4, 5, 12])
+def test_a_leak_in_a_layered_model_is_found_from_four_steps_on(program, steps, activation):
+    program.train(steps, activation, leak=8)
+    assert program.growing() == ["leak"]
+    assert [row[0] for row in rows_of(program.snapshot(), "growing-source")] == ["leak.py:1"]
+
+
+def recorded_steps(name, steps, leak=""):
+    """The page of the first steps of a recorded job of 20, each of which may leak a block."""
+    head, *rows = gzip.decompress((TRACES / f"{name}.csv.gz").read_bytes()).decode().splitlines()
+    length = len(rows) // 20
+    rows = rows[: int(steps * length)]
+    if leak:
+        for end in range(length - 1, len(rows), length):
+            rows[end] += f"\nalloc,{10**9 + end},{leak}"
+    return page_of("\n".join([head, *rows, ""]))
+
+
+@pytest.mark.parametrize("steps", [0.6, 1, 1.4, 1.6, 2, 2.4, 3, 4])
+@pytest.mark.parametrize("name", ["gpt2_train", "resnet50_train"])
+def test_the_first_steps_of_a_recorded_healthy_job_do_not_grow(name, steps):
+    assert 'id="growing"' not in recorded_steps(name, steps)
+
+
+@pytest.mark.parametrize("steps", [4, 5, 20])
+@pytest.mark.parametrize("name", ["gpt2_train", "resnet50_train"])
+def test_a_small_leak_in_a_recorded_job_is_found(name, steps):
+    assert [row[0] for row in rows_of(recorded_steps(name, steps, 777), "growing-size")] == ["777"]
+
+
+def test_a_forward_pass_that_was_dropped_before_the_snapshot_does_not_grow():
+    program = Program()
+    program.free(*[program.alloc("forward", 10**6) for _ in range(24)])
+    assert 'id="growing"' not in program.snapshot()
+
+
+def test_a_leak_in_small_steps_is_found_after_a_few_large_ones(program):
+    program.train(4, 10**6)
+    for _ in range(300):
+        program.free(program.alloc("evaluation", 100))
+        program.alloc("leak", 8)
+    assert program.growing() == ["leak"]
+
+
+def test_a_model_that_is_dropped_midway_hides_no_leak(program):
+    model = [program.alloc("first model", 10**9) for _ in range(20)]
+    for step in range(30):
+        program.step()
+        program.alloc("leak", 8)
+        if step == 15:
+            program.free(*model)
+    assert program.growing() == ["leak"]
+
+
+@pytest.mark.parametrize("length", [1, 2, 10, 40])
+def test_a_queue_of_large_blocks_hides_no_leak(program, length):
+    queue = []
+    for _ in range(100):
+        program.step()
+        program.alloc("leak", 8)
+        queue.append(program.alloc("queue", 10**9))
+        if len(queue) > length:
+            program.free(queue.pop(0))
+    assert program.growing() == ["leak"]
+
+
+def test_a_lone_tensor_that_is_joined_to_in_each_step_grows():
+    program = Program()
+    joined = program.alloc("joined", 1000)
+    for step in range(2, 100):
+        joined, older = program.alloc("joined", 1000 * step), joined
+        program.free(older)
+    assert program.growing() == ["joined"]
 
 
 def test_each_shape_of_leak_is_found_with_the_largest_first(program):

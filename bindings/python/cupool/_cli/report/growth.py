@@ -5,23 +5,33 @@ gives the leak away is the floor, which is the least that the line holds before 
 stretch of the file in which a line allocates is cut into equal parts, and their floors are
 compared. Nothing after its last allocation counts, so a leak is found even if the program frees it
 in the end, as it does when the list that holds the blocks is a local variable of main().
+
+Within one step, healthy memory rises just as steadily: activations, gradients and an optimizer's
+state all pile up layer by layer. So nothing is said to grow in a file that shows too few steps.
+They are counted by the temporaries, which build up and drain away once in each step.
 """
 
 import bisect
 import heapq
-from collections import Counter, defaultdict
+import math
+import statistics
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from operator import attrgetter, itemgetter, sub
 from typing import Any
 
 from . import cells
-from .ledger import Ledger, Place
+from .ledger import SNAPSHOT, Block, Ledger, Place
 
 _SHOWN = 10
 _MIN_RISES = 3
 # Whatever is allocated in a shorter part of the run is taken for setting up, such as weights.
 _MIN_SHARE_OF_RUN = 0.25
+# The temporaries' usual height is what they exceed for this share of the run, so that a spike does
+# not set it. A step raises them by a share of that height, and lowers them by as much again.
+_SPIKE_SHARE_OF_RUN = 0.1
+_STEP_SHARE_OF_HEIGHT = 0.5
 
 
 def _sign(change: int) -> int:
@@ -87,6 +97,66 @@ def _rising_floor(growth: Growth, min_span: float) -> int:
     return floors[-1] if rising else 0
 
 
+def _queued(blocks: list[Block]) -> set[int]:
+    """The ids of the blocks that are freed as the oldest of several from one line, as in a queue.
+
+    Each block is listed twice, for its allocation and its free.
+    """
+    found = set()
+    live: dict[object, OrderedDict[int, None]] = defaultdict(OrderedDict)
+    for block in blocks:
+        own = live[block[2] or block[1] or block[0]]
+        if id(block) not in own:
+            own[id(block)] = None
+            continue
+        if len(own) > 1 and next(iter(own)) == id(block):
+            found.add(id(block))
+        del own[id(block)]
+    return found
+
+
+def _steps(place: Place, changes: list[int], ids: set[int]) -> float:
+    """Counts the steps by the swings in which the bytes of some blocks build up and drain away."""
+    both = zip(changes, place.changed_blocks, strict=True)
+    heights = list(accumulate(change if id(block) in ids else 0 for change, block in both))
+    usual = sorted(heights)[int(len(heights) * (1 - _SPIKE_SHARE_OF_RUN))]
+    if not usual:
+        # With no temporaries to go by, any allocation may be a step of its own.
+        return math.inf
+    starts, direction, turn = [], -1, 0
+    for i, height in enumerate(heights):
+        if (height - turn) * direction > 0:
+            turn = height
+        elif abs(height - turn) > usual * _STEP_SHARE_OF_HEIGHT:
+            direction, turn = -direction, height
+            if direction > 0:
+                starts.append(i)
+    # A swing that comes much sooner than most, such as an optimizer's, belongs to the same step.
+    gaps = [b - a for a, b in pairwise(starts)]
+    least = statistics.median_high(gaps) / 2 if gaps else 0
+    return 1 + sum(gap >= least for gap in gaps)
+
+
+def _shows_enough_steps(place: Place, changes: list[int]) -> bool:
+    """Goes by the temporaries, which are the blocks that are freed before the last allocation.
+
+    Larger memory of another rhythm would hide the steps. So they are also counted without
+    queues, and without the few largest bursts of frees, such as that of a model that is dropped.
+    """
+    blocks = place.changed_blocks
+    allocations = [i for i, change in enumerate(changes) if change > 0]
+    bursts = [blocks[a + 1 : b] for a, b in pairwise(allocations) if b > a + 1]
+    ids = set(map(id, chain.from_iterable(bursts)))
+    if _steps(place, changes, ids) > _MIN_RISES:
+        return True
+    ids -= _queued([block for block in blocks if id(block) in ids])
+    for burst in heapq.nlargest(
+        _MIN_RISES, bursts, key=lambda burst: sum(block[0] for block in burst if id(block) in ids)
+    ):
+        ids.difference_update(map(id, burst))
+    return _steps(place, changes, ids) > _MIN_RISES
+
+
 def _keys(place: Place) -> dict[str, list[Any]]:
     """For each field, the key of each change. A block is known by its size only if it has neither
     a source nor a tag.
@@ -126,11 +196,17 @@ def growing(ledger: Ledger) -> Growing:
     for place in ledger.places.values():
         live = place.live_series.values
         changes = list(map(sub, live, [0, *live]))
+        rising = []
         for field, keys in _keys(place).items():
             for growth in _histories(place, keys, changes):
                 growth.floor = _rising_floor(growth, min_span)
-                if growth.floor:
-                    found[field].append(growth)
+                # A snapshot is taken while the program runs, so what it lacks has not leaked.
+                given_back = ledger.ending is SNAPSHOT and sum(growth.changes) < growth.floor
+                if growth.floor and not given_back:
+                    rising.append((field, growth))
+        if rising and _shows_enough_steps(place, changes):
+            for field, growth in rising:
+                found[field].append(growth)
     return {
         field: (heapq.nlargest(_SHOWN, each, key=attrgetter("floor")), len(each))
         for field, each in found.items()

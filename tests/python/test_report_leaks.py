@@ -146,6 +146,17 @@ def test_a_small_leak_in_a_recorded_job_is_found(name, steps):
     assert [row[0] for row in rows_of(recorded_steps(name, steps, 777), "growing-size")] == ["777"]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_leak_is_found_in_four_steps_of_uneven_size(program, seed):
+    pick = random.Random(seed)
+    for _ in range(4):
+        size = 1000 * pick.randrange(32, 513)
+        for block in reversed([program.alloc("model", size) for _ in range(10)]):
+            program.free(program.alloc("backward", size), block)
+        program.alloc("leak", 8)
+    assert program.growing() == ["leak"]
+
+
 def test_a_forward_pass_that_was_dropped_before_the_snapshot_does_not_grow():
     program = Program()
     program.free(*[program.alloc("forward", 10**6) for _ in range(24)])

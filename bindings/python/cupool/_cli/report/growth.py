@@ -116,7 +116,7 @@ def _queued(blocks: list[Block]) -> set[int]:
 
 
 def _steps(place: Place, changes: list[int], ids: set[int]) -> float:
-    """Counts the steps by the swings in which the bytes of some blocks build up and drain away."""
+    """Counts the steps by the swings in which some blocks build up and drain away."""
     both = zip(changes, place.changed_blocks, strict=True)
     heights = list(accumulate(change if id(block) in ids else 0 for change, block in both))
     usual = sorted(heights)[int(len(heights) * (1 - _SPIKE_SHARE_OF_RUN))]
@@ -147,7 +147,8 @@ def _shows_enough_steps(place: Place, changes: list[int]) -> bool:
     allocations = [i for i, change in enumerate(changes) if change > 0]
     bursts = [blocks[a + 1 : b] for a, b in pairwise(allocations) if b > a + 1]
     ids = set(map(id, chain.from_iterable(bursts)))
-    if _steps(place, changes, ids) > _MIN_RISES:
+    # Batches of uneven size swing by uneven bytes, but by the same number of blocks.
+    if any(_steps(place, each, ids) > _MIN_RISES for each in (changes, list(map(_sign, changes)))):
         return True
     ids -= _queued([block for block in blocks if id(block) in ids])
     for burst in heapq.nlargest(

@@ -29,7 +29,8 @@ static bool check_sendable(Call *call, const Segment *segment) {
     return (pool && (pool->provider.shareable || pool->provider.exports_pages)) ||
            FAIL(call, NOT_SUPPORTED,
                 "the buffer's memory cannot be sent; allocate it from a shareable pool, or from an "
-                "expandable one that is not direct, on a GPU that can export memory");
+                "expandable one that is not direct, under Linux and on a GPU that can export "
+                "memory");
 }
 
 /* A buffer may only borrow its memory, so its block is found by the address. */

@@ -74,6 +74,10 @@ void act_send(void) {
     const Handle *pool = home ? handle_to(POOL, handle->block->pool) : NULL;
     if (!pool)
         return;
+#ifdef _WIN32
+    REFUSED(NOT_SUPPORTED, cupool_buffer_send, handle->value, 0, descriptor, sizeof descriptor);
+    return;
+#endif
     cupool_pool_stats stats = {.struct_size = sizeof stats};
     OK(cupool_buffer_send, handle->value, 0, descriptor, sizeof descriptor);
     OK(cupool_release, handle->value);

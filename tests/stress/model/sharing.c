@@ -58,7 +58,7 @@ void act_export(void) {
 static bool is_sendable(const void *item, const void *unused) {
     const Handle *handle = item;
     const Pool *pool = handle->block->pool;
-    return handle_may_go(item, unused) && handle->bytes && pool && !pool->options.spill_bytes &&
+    return handle_may_go(item, unused) && handle->bytes && pool && !handle->block->spilled &&
            is_exportable(handle->block, pool) &&
            (pool->has_pages || (pool->fixed_flags & CUPOOL_POOL_SHAREABLE));
 }

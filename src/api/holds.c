@@ -15,8 +15,7 @@
 /* A release takes microseconds, unless it runs a callback that is waiting for the caller. */
 #define MAX_RELEASE_NS 200000000
 
-/* The process is exiting, and the driver must not be called. */
-static atomic_bool stopped;
+atomic_bool sending_has_stopped;
 
 static bool check_sendable(Call *call, const Segment *segment) {
     const Pool *pool = segment->pool;
@@ -83,10 +82,10 @@ void hold_end(Hold *hold, List *ended) {
 
 void holds_release(List *ended) {
     for (Hold *hold; (hold = LIST_POP(Hold, ended));) {
-        cupool_release(stopped ? 0 : hold->buffer);
+        cupool_release(sending_has_stopped ? 0 : hold->buffer);
         if (hold->pool)
             hold->pool->hold_count--;
-        cupool_release(stopped ? 0 : hold->pool_handle);
+        cupool_release(sending_has_stopped ? 0 : hold->pool_handle);
         os_record_free(hold);
     }
 }
@@ -149,9 +148,4 @@ void holds_await_releases(void) {
     uint64_t start = os_now_ns();
     for (unsigned tries = 0; releasing && os_now_ns() - start < MAX_RELEASE_NS; tries++)
         os_back_off(tries);
-}
-
-void holds_stop(void) {
-    stopped = true;
-    holds_await_releases();
 }

@@ -14,6 +14,10 @@ typedef struct Hold {
     uint64_t block_start;
 } Hold;
 
+/* The process is exiting and the driver must not be called, so nothing more is served or released.
+ */
+extern atomic_bool sending_has_stopped;
+
 /* Takes a hold on a buffer that can be sent, or fails the call. What is left of a failed one is
  * added to ended. */
 Hold *hold_take(Call *call, cupool_buffer buffer, List *ended);
@@ -35,6 +39,3 @@ void holds_end_after(List *holds, int process);
 
 /* Gives the releases that are under way on those threads a moment to finish. */
 void holds_await_releases(void);
-
-/* Does that, and has no more of them start. */
-void holds_stop(void);

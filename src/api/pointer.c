@@ -49,10 +49,10 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
         cupool_pointer_info found = {.flags = live_flags(block),
                                      .base = block_address(block),
                                      .bytes = block->bytes,
-                                     .given_bytes =
-                                         segment->origin == ORIGIN_HEAP && !segment->pool->checker
-                                             ? block->units * HEAP_UNIT
-                                             : block->bytes,
+                                     .given_bytes = segment->origin == ORIGIN_HEAP &&
+                                                            !segment_is_checked(segment)
+                                                        ? block->units * HEAP_UNIT
+                                                        : block->bytes,
                                      .pool_id = segment->arena ? segment->pool->id : 0,
                                      .ordinal = segment->stream->device->info.ordinal,
                                      .memory = segment->memory};

@@ -32,7 +32,6 @@ static OsMutex serving;
 static _Atomic uint64_t socket_name; /* 0 until the thread has started */
 static int listener = OS_NO_FILE, watcher = OS_NO_FILE;
 static List connections, unreceived;
-static atomic_bool stopped;
 
 /* ---- Requests ---- */
 
@@ -175,8 +174,8 @@ static bool serve(void) {
     bool can_accept = true;
     void *ready;
     mutex_take(&serving);
-    for (unsigned i = 0; i < MAX_SERVED_AT_ONCE && !stopped && os_watcher_next(watcher, &ready);
-         i++)
+    for (unsigned i = 0;
+         i < MAX_SERVED_AT_ONCE && !sending_has_stopped && os_watcher_next(watcher, &ready); i++)
         if (ready)
             serve_one(ready, &ended);
         else if (can_accept)
@@ -196,7 +195,7 @@ void sender_catch_up(void) {
 
 static void *work(void *unused) {
     _Atomic uint32_t never = 0;
-    while (!stopped) {
+    while (!sending_has_stopped) {
         os_watcher_wait(watcher);
         if (!serve())
             os_sleep_on(&never, 0, REST_MS);
@@ -209,9 +208,9 @@ static void stop_at_exit(void) {
     if (process_state == PROCESS_FORKED)
         return;
     mutex_take(&serving);
-    stopped = true;
+    sending_has_stopped = true;
     os_mutex_drop(&serving);
-    holds_stop();
+    holds_await_releases();
 }
 
 static bool start(Call *call) {

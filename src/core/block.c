@@ -114,7 +114,7 @@ bool label_begin(Block *block, Label label) {
     if (labelled && !keep(block, label.tag ? label.tag : "", label.source ? label.source : ""))
         return false;
     bool traced = tracer_is_on();
-    bool is_checked = segment_of(block->span)->pool && segment_of(block->span)->pool->checker;
+    bool is_checked = segment_is_checked(segment_of(block->span));
     block->extras = labelled || traced || is_checked ? BLOCK_LABELLED_OR_TRACED : 0;
     if (traced)
         tracer_block(block, true, label);

@@ -60,7 +60,7 @@ static Guard *guard_of(const Block *block) {
 
 bool guard_note_free(const Call *call, const Block *block) {
     const Segment *segment = segment_of(block->span);
-    if (!segment->pool || !segment->pool->checker)
+    if (!segment_is_checked(segment))
         return false;
     lock_take(&table_lock);
     Guard *guard = guard_of(block);

@@ -542,6 +542,10 @@ static inline bool pool_is_unmarked(const Pool *pool) {
     return pool->flags & CUPOOL_POOL_UNMARKED_STREAMS;
 }
 
+static inline bool segment_is_checked(const Segment *segment) {
+    return segment->pool && segment->pool->checker;
+}
+
 /* Whether a graph may use any of the arena's memory, so that it must keep all of it. */
 static inline bool arena_is_held(const Arena *arena) {
     return arena->graph_heap && arena->graph_heap->holds && !arena->stream->device->lost;

@@ -61,7 +61,7 @@ void block_recycle(Call *call, Block *block) {
     ASSERT_LOCKED(&block_stream(block)->lock);
     Segment *segment = segment_of(block->span);
     Stream *stream = segment->stream;
-    if (segment->pool && segment->pool->checker && guard_admit(block))
+    if (segment_is_checked(segment) && guard_admit(block))
         return;
     switch (segment->origin) {
     case ORIGIN_HEAP:

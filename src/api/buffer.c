@@ -2,6 +2,7 @@
 #include "feature/buffer.h"
 #include "alloc/shortage.h"
 #include "api/abi.h"
+#include "base/process.h"
 #include "core/parking.h"
 #include "feature/buffer_wrap.h"
 #include "free/stream_use.h"
@@ -62,15 +63,23 @@ cupool_status cupool_buffer_view(cupool_buffer buffer, uint64_t offset, uint64_t
     return call_end(call);
 }
 
+static void read_range_and_unlock(Slot *slot, cupool_ptr *ptr, uint64_t *bytes) {
+    *ptr = slot->ptr;
+    *bytes = slot->bytes;
+    lock_drop(slot_guard(slot));
+}
+
+/* A binding asks this of every buffer that it makes, so it has a short path. */
 cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uint64_t *bytes) {
+    Slot *slot = ptr && bytes && process_is_running() ? handle_try_lock(buffer, KIND_BUFFER) : NULL;
+    if (LIKELY(slot)) {
+        read_range_and_unlock(slot, ptr, bytes);
+        return CUPOOL_OK;
+    }
     BEGIN_CALL(call, __func__);
     bool has_bytes = RESULT(call, bytes);
-    Slot *slot = RESULT(call, ptr) && has_bytes ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
-    if (slot) {
-        *ptr = slot->ptr;
-        *bytes = slot->bytes;
-        lock_drop(slot_guard(slot));
-    }
+    if (RESULT(call, ptr) && has_bytes && (slot = handle_lock(call, buffer, KIND_BUFFER)))
+        read_range_and_unlock(slot, ptr, bytes);
     return call_end(call);
 }
 

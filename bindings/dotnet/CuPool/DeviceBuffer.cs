@@ -148,7 +148,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     {
         ulong address;
         Check(cupool_buffer_detach(Handle, &address), this);
-        handle.SetHandleAsInvalid();
+        MarkDisposed();
         return new DevicePointer(address);
     }
 
@@ -166,12 +166,12 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         if (IsDisposed)
             return;
         SourceLine.NoteFree();
-        int status = cupool_buffer_release_on(handle.Value, HandleOf(stream));
+        int status = cupool_buffer_release_on(UncheckedHandle, HandleOf(stream));
 
         // Otherwise the stale handle is this buffer's, which another thread has just disposed.
         if (status != CUPOOL_ERROR_STALE_HANDLE || stream.IsDisposed)
             Check(status);
-        handle.SetHandleAsInvalid();
+        MarkDisposed();
     }
 
     /// <summary>

@@ -32,7 +32,7 @@ internal sealed unsafe class PoolState
     private readonly Collector collector;
     private readonly Pacer pacer = new();
     private int liveHandles;
-    private OwnedHandle? hook;
+    private PressureHook? hook;
 
     private PoolState(Pool pool, int ordinal)
     {
@@ -172,7 +172,7 @@ internal sealed unsafe class PoolState
         if (status != CUPOOL_OK)
             Lifetime.Unroot(root);
         Check(status, pool);
-        hook = new OwnedHandle(added);
+        hook = new PressureHook(added);
     }
 
     [UnmanagedCallersOnly(CallConvs = [typeof(CallConvCdecl)])]
@@ -191,4 +191,6 @@ internal sealed unsafe class PoolState
             CuPoolLibrary.RunCallback(() => state.collector.Relieve(round, referencesMayHaveChanged: handlers.Length > 0));
         GC.KeepAlive(state.hook);
     }
+
+    private sealed class PressureHook(ulong handle) : CuPoolObject(handle);
 }

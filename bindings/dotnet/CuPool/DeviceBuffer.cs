@@ -1,4 +1,5 @@
 using System.Buffers;
+using System.Runtime.CompilerServices;
 
 namespace CuPool;
 
@@ -11,6 +12,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     private readonly DevicePointer pointer;
     private readonly DeviceStream stream;
 
+    [MethodImpl(MethodImplOptions.AggressiveInlining)]
     internal DeviceBuffer(ulong handle, DeviceStream stream) : base(handle)
     {
         ulong address, bytes;

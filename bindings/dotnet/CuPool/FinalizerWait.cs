@@ -28,7 +28,7 @@ internal static class FinalizerWait
     /// <summary>Follows an explicit free, which the program's own finalizer may have made.</summary>
     public static void NoteFree()
     {
-        if (isFinalizerThread)
+        if (hasCanary && isFinalizerThread)
             Pacer.NoteFinalized();
     }
 

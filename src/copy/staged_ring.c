@@ -13,7 +13,11 @@
  * for an upload, and in a download no two threads fault on the same fresh huge page. */
 #define LONG_COPY   (128 * MIB)
 #define SHORT_CHUNK MIB
-#define SHORT_PIECE (256 * KIB)
+#define SHORT_PIECE (64 * KIB)
+
+/* The shortest sleep lasts as long as the GPU takes for several chunks. So a thread that has no
+ * piece backs off this many times more slowly than usual. */
+#define PATIENCE 32
 
 #define BYTES_PER_WORKER (512 * KIB)
 #define MAX_SLOTS        ((MAX_WORKERS + 1) * SLAB_BYTES / SHORT_CHUNK)
@@ -77,7 +81,7 @@ static void help(void *argument) {
         if (copy_piece(ring))
             tries = 0;
         else
-            os_back_off(tries++);
+            os_back_off(tries++ / PATIENCE);
 }
 
 /* ---- The GPU's part ---- */
@@ -135,7 +139,7 @@ static void lead(void *argument) {
         if (copied || gpu_busy)
             tries = 0;
         else
-            os_back_off(tries++);
+            os_back_off(tries++ / PATIENCE);
         ring->result = advance(ring, !copied);
     }
     /* After a failure, this is what stops the workers. */

@@ -174,6 +174,7 @@ static Supply supply_of(const Attempt *attempt, bool shares) {
     uint64_t own_large = large_bytes(arena->heap.bytes) - large_bytes(free_chunks);
     LIST_FOR_EACH (Segment, segment, &pool->idle_chunks)
         free_chunks[segment->span.size_class] += segment->span.bytes;
+    supply.small_bytes = pool->chunk_bytes[HEAP_SMALL];
     supply.split_bytes = pool->chunk_bytes[HEAP_LARGE] - free_chunks[HEAP_LARGE];
     supply.large_bytes =
         shares ? supply.split_bytes + pool->chunk_bytes[HEAP_WHOLE] - free_chunks[HEAP_WHOLE]

@@ -27,10 +27,24 @@ static ChunkPlan plan_in_room(uint64_t needed, Supply supply, ChunkPlan least) {
     return least;
 }
 
+/* Rounds down to a size of page. */
+static uint64_t page_size_near(uint64_t bytes) {
+    return MIN_CHUNK << highest_bit((uint32_t)(bytes / MIN_CHUNK) | 1);
+}
+
+/* The driver maps and unmaps each chunk by itself, so thousands of them would slow a pause. A
+ * driver pool packs small chunks into its own larger steps, and pinned memory is too scarce. */
+static uint64_t small_chunk(Supply supply) {
+    return supply.room || supply.grows_minimally
+               ? MIN_CHUNK
+               : page_size_near(min_u64(supply.small_bytes / SMALL_CHUNK_SHARE, DRIVER_POOL_STEP));
+}
+
 Growth growth_plan(Fit fit, Supply supply) {
     uint64_t needed = fit.padded * HEAP_UNIT;
     if (fit.size_class == HEAP_SMALL)
-        return (Growth){.best = {HEAP_SMALL, MIN_CHUNK}, .least = {HEAP_SMALL, MIN_CHUNK}};
+        return (Growth){.best = {HEAP_SMALL, small_chunk(supply)},
+                        .least = {HEAP_SMALL, MIN_CHUNK}};
     if (supply.room) {
         ChunkPlan least = {supply.must_split ? HEAP_LARGE : HEAP_WHOLE, needed};
         return (Growth){.best = plan_in_room(needed, supply, least), .least = least};
@@ -42,11 +56,6 @@ Growth growth_plan(Fit fit, Supply supply) {
     uint64_t count = min_u64(supply.large_bytes / 8, USUAL_CHUNK) / needed;
     return (Growth){.best = {HEAP_LARGE, minimal_chunk(needed * max_u64(count, 1))},
                     .least = {HEAP_LARGE, minimal_chunk(needed)}};
-}
-
-/* Rounds down to a size of page. */
-static uint64_t page_size_near(uint64_t bytes) {
-    return MIN_CHUNK << highest_bit((uint32_t)(bytes / MIN_CHUNK) | 1);
 }
 
 /* Smaller blocks may come to pin a page, so once room is scarce it is no larger than the step that

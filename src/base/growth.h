@@ -17,6 +17,7 @@ typedef struct Supply {
     /* The bytes of its chunks for large blocks and of the split ones among them, and the holes that
      * the request has passed over. Wholly free chunks are left out, since they are about to go. */
     uint64_t large_bytes, split_bytes, hole_bytes;
+    uint64_t small_bytes; /* of its chunks for small blocks */
     /* A large chunk is about the size of the request, or at most an eighth of those so far. */
     bool grows_minimally;
     bool must_split; /* a graph heap never gives a chunk back, so it has to reuse every part */

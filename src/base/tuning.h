@@ -14,6 +14,8 @@
 #define USUAL_CHUNK (64 * MIB)
 /* Up to this size a pool doubles, so that one with a few blocks holds little more than those. */
 #define YOUNG_BYTES (8 * MIB)
+/* A chunk for small blocks is at most this fraction of those so far, or else MIN_CHUNK. */
+#define SMALL_CHUNK_SHARE 128
 /* Pinned and locked memory is scarce, so its chunks are rounded up only to this. */
 #define MINIMAL_STEP (64 * KIB)
 

@@ -8,23 +8,13 @@
 #include "core/fence.h"
 #include "provider/pages.h"
 
-static bool copy_run(Call *call, PageRun run, bool to_backup) {
-    PointerInfo gpu = {.address = run.address,
-                       .memory = CUPOOL_MEMORY_DEVICE,
-                       .ordinal = call->stream->device->info.ordinal};
-    PointerInfo host = {.address = (uintptr_t)run.backup, .memory = CUPOOL_MEMORY_HOST};
-    Copy copy = copy_of_range(0, 0, run.bytes);
-    copy.to = to_backup ? host : gpu;
-    copy.from = to_backup ? gpu : host;
-    return staged_copy_sync(call, &copy, false) ? !call->status : transfer_enqueue(call, &copy);
-}
-
-/* A chunk for small blocks has addresses of its own, and is too short to be staged alone. So such
- * runs are gathered for as long as their backups are adjacent. */
+/* Chunks for small blocks have addresses of their own, and are too short to be staged well alone.
+ * So all runs are cut into pieces of MIN_CHUNK, and gathered for as long as their backups are
+ * adjacent. */
 typedef struct Batch {
     bool to_backup;
     char *backup;
-    uint64_t count, addresses[256];
+    uint64_t count, addresses[512];
 } Batch;
 
 /* NOLINTNEXTLINE(misc-redundant-expression): they are set apart. */
@@ -36,23 +26,27 @@ static bool flush(Call *call, Batch *batch) {
                       .host = batch->backup,
                       .bytes = batch->count * MIN_CHUNK,
                       .scattered = batch->addresses};
-    if (batch->count < 2 || !staged_copy_large(call, &job))
-        for (uint64_t i = 0; i < batch->count && !call->status; i++)
-            copy_run(call, (PageRun){batch->addresses[i], MIN_CHUNK, batch->backup + i * MIN_CHUNK},
-                     batch->to_backup);
+    if (batch->count < 2 || !staged_copy_large(call, &job)) {
+        for (uint64_t at = 0; at < job.bytes && !call->status; at += MIN_CHUNK) {
+            CUresult result = DEVICE_CALL(call->stream->device,
+                                          staged_enqueue(&job, job.host + at, at, MIN_CHUNK));
+            driver_ok(call, result, "copy");
+        }
+    }
     batch->count = 0;
     return !call->status;
 }
 
 static bool add_run(Call *call, Batch *batch, PageRun run) {
-    if (run.bytes != MIN_CHUNK)
-        return copy_run(call, run, batch->to_backup);
-    bool fits = batch->count && batch->count < sizeof batch->addresses / sizeof *batch->addresses &&
-                run.backup == batch->backup + batch->count * MIN_CHUNK;
-    if (!fits && !flush(call, batch))
-        return false;
-    batch->backup = fits ? batch->backup : run.backup;
-    batch->addresses[batch->count++] = run.address;
+    for (uint64_t at = 0; at < run.bytes; at += MIN_CHUNK) {
+        bool fits = batch->count &&
+                    batch->count < sizeof batch->addresses / sizeof *batch->addresses &&
+                    run.backup + at == batch->backup + batch->count * MIN_CHUNK;
+        if (!fits && !flush(call, batch))
+            return false;
+        batch->backup = fits ? batch->backup : run.backup + at;
+        batch->addresses[batch->count++] = run.address + at;
+    }
     return true;
 }
 

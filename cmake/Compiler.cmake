@@ -33,7 +33,7 @@ if(CUPOOL_SANITIZE)
   add_link_options(-fsanitize=${CUPOOL_SANITIZE})
 endif()
 
-# The short paths of alloc and free cross several files, and are fast only as one function each.
+# The fast paths of alloc and free cross several files, and are fast only as one function each.
 check_ipo_supported(RESULT CUPOOL_INLINE_ACROSS_FILES LANGUAGES C)
 if(CUPOOL_SANITIZE)
   set(CUPOOL_INLINE_ACROSS_FILES OFF)

@@ -50,7 +50,8 @@ static bool borrowed_pools_have_queued_frees(void) {
 bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
     /* Released and borrowed pools may give back any amount. */
     if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count || unmaps_are_due() ||
-        range_cache_has_any(&pool->device->range_cache) || borrowed_pools_have_queued_frees())
+        allocation_cache_has_any(&pool->device->allocation_cache) ||
+        borrowed_pools_have_queued_frees())
         return false;
     Census census = take_census(pool);
     uint64_t within_reach =

@@ -86,7 +86,7 @@ static bool run_hooks(const Pool *pool, uint64_t bytes, uint32_t round) {
 }
 
 /* Under table_lock. */
-static bool has_turn(const Pool *pool, const Pressure *pressure) {
+static bool is_first_in_queue(const Pool *pool, const Pressure *pressure) {
     return pool->pressure_queue.first == &pressure->link;
 }
 
@@ -96,12 +96,12 @@ static bool wait_in_queue(Pool *pool, const Pressure *pressure) {
     uint64_t began = os_now_ns();
     for (unsigned tries = 0;; tries++) {
         lock_take(&table_lock);
-        bool turn = has_turn(pool, pressure);
+        bool is_first = is_first_in_queue(pool, pressure);
         uint64_t retry_at = pool->pressure_retry_at;
         lock_drop(&table_lock);
         uint64_t now = os_now_ns();
-        if (turn || now >= max_u64(began + RETRY_NS, retry_at))
-            return turn || now < max_u64(pressure->queued_at, retry_at) + PATIENCE_NS;
+        if (is_first || now >= max_u64(began + RETRY_NS, retry_at))
+            return is_first || now < max_u64(pressure->queued_at, retry_at) + PATIENCE_NS;
         os_back_off(tries);
     }
 }
@@ -129,11 +129,11 @@ bool pressure_relieve(Pool *pool, uint64_t bytes, Pressure *pressure) {
         pressure->queued_at = now;
         list_append(&pool->pressure_queue, &pressure->link);
     }
-    bool turn = has_turn(pool, pressure);
-    if (turn)
+    bool is_first = is_first_in_queue(pool, pressure);
+    if (is_first)
         pool->pressure_retry_at = now + (RETRY_NS << min_u64(pressure->rounds, MAX_DOUBLINGS));
     lock_drop(&table_lock);
-    if (!turn)
+    if (!is_first)
         return wait_in_queue(pool, pressure);
     uint64_t frees = count_frees(pool);
     bool any = run_hooks(pool, bytes, pressure->rounds++);

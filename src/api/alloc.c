@@ -96,7 +96,7 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
         return false;
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
-    if (UNLIKELY(arena && (arena->pool->has_no_short_path ||
+    if (UNLIKELY(arena && (arena->pool->has_no_fast_path ||
                            atomic_load_explicit(&arena->pool->paused, memory_order_relaxed))))
         arena = NULL;
     Block *block = NULL;

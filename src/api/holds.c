@@ -64,9 +64,9 @@ Hold *hold_take(Call *call, cupool_buffer buffer, List *ended) {
     Hold *hold = call_alloc(call, sizeof *hold);
     if (!hold)
         return NULL;
-    if (relay(call, cupool_buffer_get_range(buffer, &hold->range.ptr, &hold->range.bytes)) &&
-        relay(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
-        relay(call, cupool_pointer_get_pool(hold->range.ptr, &hold->pool_handle)) &&
+    if (api_ok(call, cupool_buffer_get_range(buffer, &hold->range.ptr, &hold->range.bytes)) &&
+        api_ok(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
+        api_ok(call, cupool_pointer_get_pool(hold->range.ptr, &hold->pool_handle)) &&
         join_pool(call, hold))
         return hold;
     hold_end(hold, ended);

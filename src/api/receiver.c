@@ -20,7 +20,7 @@ static bool wrap_pages(Call *call, Claim *claim, uint64_t ptr, uint64_t bytes, c
                        cupool_buffer *out) {
     cupool_buffer_wrap_options options = {
         .struct_size = sizeof options, .release = give_back, .user_data = claim};
-    return relay(call, cupool_buffer_wrap_ex(ptr, bytes, stream, CUPOOL_BORROWED, &options, out));
+    return api_ok(call, cupool_buffer_wrap_ex(ptr, bytes, stream, CUPOOL_BORROWED, &options, out));
 }
 
 /* ---- From a driver pool ---- */
@@ -33,13 +33,14 @@ static bool import_block(Call *call, Claim *claim, const Reply *held, int file,
     cupool_pool pool = 0;
     cupool_buffer block = 0;
     bool is_kept = false;
-    if (check_file(call, file) && relay(call, cupool_get_device(stream, &device)) &&
-        relay(call,
-              cupool_pool_import(device, &held->pool, sizeof held->pool, (uint64_t)file, &pool)) &&
-        relay(call, cupool_buffer_import(pool, &held->block, sizeof held->block, stream, &block))) {
+    if (check_file(call, file) && api_ok(call, cupool_get_device(stream, &device)) &&
+        api_ok(call,
+               cupool_pool_import(device, &held->pool, sizeof held->pool, (uint64_t)file, &pool)) &&
+        api_ok(call,
+               cupool_buffer_import(pool, &held->block, sizeof held->block, stream, &block))) {
         Pool *imported = handle_peek(pool, KIND_POOL);
         is_kept = imported_call_at_end(&imported->provider, held->block.serial, claim_drop, claim);
-        relay(call, cupool_buffer_view(block, held->ptr - held->start, held->bytes, out));
+        api_ok(call, cupool_buffer_view(block, held->ptr - held->start, held->bytes, out));
     }
     cupool_release(block);
     cupool_release(pool);
@@ -75,7 +76,7 @@ void receiver_receive(Call *call, const Descriptor *descriptor, cupool_stream st
         return;
     if (!sender_take_back(call, descriptor, out)) {
         receive_from_peer(call, descriptor, stream, out);
-    } else if (*out && !relay(call, cupool_buffer_mark_used(*out, stream))) {
+    } else if (*out && !api_ok(call, cupool_buffer_mark_used(*out, stream))) {
         cupool_release(*out);
         *out = 0;
     }

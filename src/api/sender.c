@@ -70,10 +70,10 @@ static int describe(Call *call, const Hold *hold, Reply *reply) {
         return recall_open_bell(&reply->generation);
     }
     reply->start = hold->block_start;
-    if (!relay(call,
-               cupool_pool_export(hold->pool_handle, &reply->pool, sizeof reply->pool, &file)))
+    if (!api_ok(call,
+                cupool_pool_export(hold->pool_handle, &reply->pool, sizeof reply->pool, &file)))
         return OS_NO_FILE;
-    relay(call, cupool_pointer_export(reply->start, &reply->block, sizeof reply->block));
+    api_ok(call, cupool_pointer_export(reply->start, &reply->block, sizeof reply->block));
     return (int)file;
 }
 

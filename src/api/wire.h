@@ -45,7 +45,7 @@ typedef struct Reply {
 } Reply;
 
 /* Fails the call as a public call within it has just failed, if it has. */
-static inline bool relay(Call *call, cupool_status status) {
+static inline bool api_ok(Call *call, cupool_status status) {
     if (status) {
         const char *message = cupool_last_error();
         call_fail(call, status, "%s", message + strcspn(message, " ") + 1);

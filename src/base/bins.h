@@ -32,7 +32,7 @@ typedef struct Block {
             uint64_t bytes; /* while in use, the heap leaves these to its caller */
             union {
                 struct StreamUse *uses;
-                struct Block *next_pending;
+                struct Block *next_queued;
             };
         };
     };
@@ -42,7 +42,7 @@ typedef struct Block {
     union {
         uint32_t handle_count; /* of a buffer */
         uint32_t scope_index;  /* of a scope's member: its index in the scope's blocks */
-        uint32_t pending_uses; /* of a freed block: those that have yet to complete */
+        uint32_t uses_left;    /* of a freed block: those that have yet to complete */
         uint32_t bin;          /* while it is binned */
     };
     uint8_t state;

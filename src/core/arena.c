@@ -94,7 +94,7 @@ void arena_set_counted(Arena *arena, bool counted) {
 /* ---- Closing ---- */
 
 /* Whether an arena is empty, and no call is likely to allocate from it again. */
-static bool is_spent(const Arena *arena) {
+static bool is_unneeded(const Arena *arena) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
     if (arena->refs || !arena->on_stream || (stream->users && !pool->closed && !arena->graph_heap))
@@ -109,7 +109,7 @@ static bool is_spent(const Arena *arena) {
 void arena_drop_ref(Call *call, Arena *arena) {
     ASSERT_LOCKED(&arena->stream->lock);
     arena->refs--;
-    if (UNLIKELY(is_spent(arena)))
+    if (UNLIKELY(is_unneeded(arena)))
         stream_schedule(call, arena->stream);
 }
 
@@ -119,10 +119,10 @@ void arena_schedule(Call *call, Arena *arena) {
     stream_schedule(call, arena->stream);
 }
 
-/* The link that points to the stream's first spent arena, or else to the end of its list. */
-static Arena **first_spent(Stream *stream) {
+/* The link that points to the stream's first unneeded arena, or else to the end of its list. */
+static Arena **first_unneeded(Stream *stream) {
     Arena **link = &stream->arenas;
-    while (*link && !is_spent(*link))
+    while (*link && !is_unneeded(*link))
         link = &(*link)->next;
     return link;
 }
@@ -155,14 +155,14 @@ static void unenrol(Arena *arena) {
 void arenas_prune(Stream *stream) {
     for (;;) {
         lock_take(&stream->lock);
-        bool any = *first_spent(stream) != NULL;
+        bool any = *first_unneeded(stream) != NULL;
         lock_drop(&stream->lock);
         if (!any)
             return;
 
         lock_take(&registry_lock);
         lock_take(&stream->lock);
-        Arena **link = first_spent(stream);
+        Arena **link = first_unneeded(stream);
         Arena *arena = *link;
         if (arena) {
             *link = arena->next;

@@ -26,7 +26,7 @@ void block_export_and_unlock(Block *block);
 /* ---- Labels ---- */
 
 /* A label is a block's tag and source. A block that has one, or is traced or checked, stays off the
- * short paths. These need the lock of the block's stream, and writing a row drops it for a moment.
+ * fast paths. These need the lock of the block's stream, and writing a row drops it for a moment.
  */
 
 /* Stores a new block's label, and traces its allocation. Returns false if there is no memory. */

@@ -93,14 +93,14 @@ static CUresult poll_for_work(Device *device, CUevent event) {
 }
 
 /* A release may not wait. But ending a context waits for its work, and in a context that goes on,
- * so does freeing the cached ranges. Such a device goes back on the list, and the cleanup queue
- * tries again at a later open. */
+ * so does freeing the cached allocations. Such a device goes back on the list, and the cleanup
+ * queue tries again at a later open. */
 static void destroy_unless_busy(Device *device) {
     /* The device has no streams left, so all of its fences are unused. */
     const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);
     bool busy =
         !device_check(device) &&
-        ((!device->owned && range_cache_has_any(&device->range_cache)) ||
+        ((!device->owned && allocation_cache_has_any(&device->allocation_cache)) ||
          ((device->owned || device->retained) && fence &&
           DEVICE_CALL(device, poll_for_work(device, fence->event)) == CUDA_ERROR_NOT_READY));
     if (!busy)
@@ -140,25 +140,25 @@ static bool finish_closed_device(Cleanup *item, CleanupRun run) {
     return true;
 }
 
-void device_evict_ranges(Device *device) {
+void device_evict_allocations(Device *device) {
     if (!device_check(device))
-        DEVICE_CALL(device, range_cache_evict(&device->range_cache, NULL, 0));
+        DEVICE_CALL(device, allocation_cache_evict(&device->allocation_cache, NULL, 0));
 }
 
-static bool clean_range_cache(Cleanup *item, CleanupRun run) {
+static bool clean_allocation_cache(Cleanup *item, CleanupRun run) {
     Device *device = item->device;
     if (run.occasion == AT_TEARDOWN)
-        range_cache_forget(&device->range_cache);
+        allocation_cache_forget(&device->allocation_cache);
     else
-        device_evict_ranges(device);
-    return !range_cache_has_any(&device->range_cache);
+        device_evict_allocations(device);
+    return !allocation_cache_has_any(&device->allocation_cache);
 }
 
 void device_prepare_cleanup(Device *device) {
     device->cleanup = (Cleanup){.run = finish_closed_device, .occasions = AT_OPEN};
-    device->range_cache.lost = &device->lost;
-    device->range_cache.cleanup =
-        (Cleanup){.run = clean_range_cache, .device = device, .occasions = AT_TEARDOWN | AT_SYNC};
+    device->allocation_cache.lost = &device->lost;
+    device->allocation_cache.cleanup = (Cleanup){
+        .run = clean_allocation_cache, .device = device, .occasions = AT_TEARDOWN | AT_SYNC};
 }
 
 void devices_queue_closed(void) {

@@ -71,8 +71,9 @@ void device_prepare_cleanup(Device *device);
  * what a sync of the device would have done, and destroys it if nothing needs it any more. */
 void devices_queue_closed(void);
 
-/* Frees the cached ranges that no pool wants to keep. If there are any, it waits for the GPU. */
-void device_evict_ranges(Device *device);
+/* Frees the cached allocations that no pool wants to keep. If there are any, it waits for the GPU.
+ */
+void device_evict_allocations(Device *device);
 
 void device_drop_ref(Device *device);
 

@@ -26,7 +26,7 @@ typedef struct Arena Arena;
 /* The pools that a device makes on first use. */
 typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_STAGING, OWN_POOLS } OwnPool;
 
-/* Freed blocks in the order that they were added, linked by next_pending. */
+/* Freed blocks in the order that they were added, linked by next_queued. */
 typedef struct BlockQueue {
     Block *first, *last;
     uint64_t newest_epoch; /* of any that it has had */
@@ -89,7 +89,7 @@ struct Device {
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
-    RangeCache range_cache;
+    AllocationCache allocation_cache;
     List unused_fences;
     List spare_events; /* of Event, each with a native event that has finished */
     uint32_t spare_event_count;
@@ -305,7 +305,7 @@ struct Pool {
     Device *device;
     uint64_t id;
     bool direct, wrapped, owned;
-    bool has_no_short_path; /* it is direct or checked */
+    bool has_no_fast_path; /* it is direct or checked */
     /* Whether allocations, copies and fills are refused. It changes, but lies here because every
      * allocation reads it with the flag above. It changes only while the pool's pages are frozen.
      */
@@ -334,7 +334,7 @@ struct Pool {
     _Atomic uint64_t demand_bytes;           /* the sum of its arenas' peak_bytes */
     _Atomic uint64_t retries;                /* how many allocations have found no room at first */
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
-    /* The holes of its ordinary arenas. The short path does not keep this, unless the arena is
+    /* The holes of its ordinary arenas. The fast path does not keep this, unless the arena is
      * counted, so each arena's part is as of when it last went the long way or was asked. */
     _Atomic uint64_t hole_bytes;
     Provider spill;
@@ -500,8 +500,8 @@ static inline bool stream_is_per_thread(const Stream *stream) {
 }
 
 static inline void block_queue_add(BlockQueue *queue, Block *block) {
-    block->next_pending = NULL;
-    *(queue->first ? &queue->last->next_pending : &queue->first) = block;
+    block->next_queued = NULL;
+    *(queue->first ? &queue->last->next_queued : &queue->first) = block;
     queue->last = block;
     queue->newest_epoch = max_u64(queue->newest_epoch, block->epoch);
 }

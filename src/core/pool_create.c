@@ -120,7 +120,7 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
     pool->role = OWN_POOLS;
-    pool->has_no_short_path = pool->direct = direct;
+    pool->has_no_fast_path = pool->direct = direct;
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
     pool->provider.ordinal = device->info.ordinal;
@@ -129,7 +129,7 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->provider.host_visible =
         gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
     pool->spill.ops = gpu ? &pinned_ops : &host_ops;
-    pool->provider.range_cache = pool->spill.range_cache = &device->range_cache;
+    pool->provider.allocation_cache = pool->spill.allocation_cache = &device->allocation_cache;
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
         bins_init(&pool->idle[size_class]);
     pool_set_defaults(pool);
@@ -158,7 +158,7 @@ static bool add_checker(Call *call, Pool *pool) {
     if (!checker)
         return FAIL_NO_RECORD(call);
     checker->scratch.ops = &pinned_ops;
-    checker->scratch.range_cache = provider->range_cache;
+    checker->scratch.allocation_cache = provider->allocation_cache;
     checker->leaves_it_to_tool = device_is_gpu(pool->device) && !provider->host_visible &&
                                  !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE) &&
                                  sanitizer_is_attached();
@@ -167,7 +167,7 @@ static bool add_checker(Call *call, Pool *pool) {
         provider->exports_pages = pool->direct = false;
     }
     pool->fixed_flags |= CUPOOL_POOL_CHECKED;
-    pool->has_no_short_path = true;
+    pool->has_no_fast_path = true;
     any_pool_is_checked = true;
     return true;
 }
@@ -241,7 +241,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     fresh->role = role;
     /* The CPU touches a staging block only in a host function, which follows the stream's order. */
     if (role == OWN_STAGING)
-        fresh->provider.host_visible = fresh->has_no_short_path = fresh->direct = false;
+        fresh->provider.host_visible = fresh->has_no_fast_path = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
         pool_discard(fresh);
@@ -311,7 +311,7 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
         return NULL;
     pool->provider.native = native;
     pool->provider.has_had_memory = true;
-    pool->has_no_short_path = pool->direct = pool->wrapped = true;
+    pool->has_no_fast_path = pool->direct = pool->wrapped = true;
     if (!register_wrapped(call, pool, owned)) {
         pool_discard(pool);
         return NULL;

@@ -39,7 +39,7 @@ static CUresult free_finished(void *segment) {
 static StreamUse *hold_for_graph(Capture *capture, Segment *segment) {
     Block *block = &segment->single;
     block->uses = NULL;
-    block->pending_uses = 1;
+    block->uses_left = 1;
     segment_publish(segment);
     return stream_use_add(block, &capture->timeline);
 }
@@ -133,7 +133,7 @@ static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
     LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses) {
         Segment *segment = segment_of(use->block->span);
         if (segment->stream == stream && segment_is_of_graph(segment, capture) &&
-            use->block->pending_uses == 1) {
+            use->block->uses_left == 1) {
             segment_unpublish(segment);
             list_append(&segments, &segment->link);
             graph_use_take(capture, use, &uses);

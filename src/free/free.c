@@ -41,12 +41,12 @@ void block_free_and_unlock(Call *call, Block *block) {
     StreamUse *uses = block->uses;
     bool is_checked = any_pool_is_checked && guard_note_free(call, block);
     block->state = BLOCK_FREED;
-    block->pending_uses = stranded;
+    block->uses_left = stranded;
     for (const StreamUse *use = uses; use; use = use->next)
-        block->pending_uses++;
+        block->uses_left++;
     block_restamp(block);
     bool waits =
-        block->pending_uses || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
+        block->uses_left || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
@@ -65,7 +65,7 @@ void block_free_and_unlock(Call *call, Block *block) {
         segment_unpublish(segment);
     else if (!waits)
         block_recycle(call, block);
-    else if (!block->pending_uses)
+    else if (!block->uses_left)
         block_end_wait(call, block);
     if (heap_arena && call->stream == stream && call->access == ACCESS_OPEN)
         ebb_after_free(heap_arena);

@@ -87,7 +87,7 @@ static uint64_t oldest_epoch(Stream *stream, const Pool *pool) {
     /* A pending block also waits for those before it in the queue, which may be newer. */
     const Block *block = stream->pending_blocks.first;
     uint64_t due = 0;
-    for (; block && segment_of(block->span)->pool != pool; block = block->next_pending)
+    for (; block && segment_of(block->span)->pool != pool; block = block->next_queued)
         due = max_u64(due, block->epoch);
     epoch = block ? min_u64(epoch, max_u64(due, block->epoch)) : epoch;
     const Arena *arena = pool_is_unmarked(pool) ? NULL : arena_find(stream, pool);
@@ -145,7 +145,7 @@ static bool holds_memory(Call *call, Stream *stream, Reclaim *pass) {
             holds = holds || !stream_has_completed(stream, segment->epoch);
         holds = holds || stream_has_unsynced_frees(stream);
         for (Block *block = stream->pending_blocks.first; block && !holds;
-             block = block->next_pending) {
+             block = block->next_queued) {
             /* A closed pool's blocks count too, since nobody can trim that pool any more. */
             const Pool *owner = segment_of(block->span)->pool;
             holds = owner->closed || pools_are_rivals(owner, pool);
@@ -319,9 +319,9 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     for (Pool *other = NULL; all_pools && (other = pool_next_owned(other));)
         if (pool_competes_with(other, pool))
             trim_pool(call, other, keep_bytes);
-    /* Another thread may have taken the cached ranges' item from the cleanup queue, and be waiting
-     * in an earlier one. */
-    device_evict_ranges(pool->device);
+    /* Another thread may have taken the cached allocations' item from the cleanup queue, and be
+     * waiting in an earlier one. */
+    device_evict_allocations(pool->device);
     cleanup_run(call, pool->device, AT_RECLAIM);
     unmaps_finish();
     fences_destroy(pool->device, true);

@@ -141,7 +141,7 @@ void block_end_wait(Call *call, Block *block) {
 void pending_blocks_collect(Call *call, Stream *stream) {
     for (Block *block;
          (block = stream->pending_blocks.first) && stream_has_completed(stream, block->epoch);) {
-        stream->pending_blocks.first = block->next_pending;
+        stream->pending_blocks.first = block->next_queued;
         block_end_wait(call, block);
     }
     if (stream->wanted_epoch && stream_has_completed(stream, stream->wanted_epoch - 1))
@@ -156,7 +156,7 @@ void gpu_queue_collect(Call *call, Device *device) {
         bool due = block && gpu_has_completed(device, block->epoch);
         Stream *stream = due ? block_stream(block) : NULL;
         if (due) {
-            gpu->waiting.first = block->next_pending;
+            gpu->waiting.first = block->next_queued;
             gpu->waiting_bytes -= block->bytes;
         }
         lock_drop(&table_lock);
@@ -186,7 +186,7 @@ bool gpu_queue_overtake(Call *call, const Pool *pool) {
     lock_take(&table_lock);
     Block *block = gpu->waiting.first;
     while (block && !is_export_of(block, stream, pool))
-        block = block->next_pending;
+        block = block->next_queued;
     uint64_t epoch = block ? max_u64(block->epoch, sub_sat(gpu->fenced_epoch, 1)) : 0;
     lock_drop(&table_lock);
     if (!block || !stream_try_follow_gpu(call, epoch))
@@ -198,14 +198,14 @@ bool gpu_queue_overtake(Call *call, const Pool *pool) {
     block = gpu->waiting.first;
     gpu->waiting.first = NULL;
     for (Block *next; block; block = next) {
-        next = block->next_pending;
+        next = block->next_queued;
         bool is_safe = block->epoch <= epoch && is_export_of(block, stream, pool);
         gpu->waiting_bytes -= is_safe ? block->bytes : 0;
         block_queue_add(is_safe ? &taken : &gpu->waiting, block);
     }
     lock_drop(&table_lock);
     while ((block = taken.first)) {
-        taken.first = block->next_pending;
+        taken.first = block->next_queued;
         block->extras = 0;
         block_restamp(block);
         block_end_wait(call, block);

@@ -231,7 +231,7 @@ static StreamUse *add_use_for_capture(Call *call, const StreamUse *use) {
     block->uses = NULL;
     StreamUse *added = ok ? stream_use_add(block, &capture->timeline) : NULL;
     /* With no memory for the use, the block is never reused, which is safe. */
-    block->pending_uses++;
+    block->uses_left++;
     lock_drop(&use->home->lock);
     capture_drop(capture);
     return added;
@@ -274,7 +274,7 @@ void stream_uses_complete(Call *call, List *uses) {
         const Pool *pool = segment_of(block->span)->pool;
         if (!use->timeline->stream && pool && pool_is_unmarked(pool))
             block_restamp(block);
-        if (--block->pending_uses == 0)
+        if (--block->uses_left == 0)
             block_end_wait(call, block);
         lock_drop(&use->home->lock);
         stream_use_release(call, use);

@@ -79,8 +79,8 @@ CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t 
     return result;
 }
 
-static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
-                            uint64_t *address) {
+static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
+                             uint64_t *address) {
     CUdeviceptr ptr = 0;
     if (!provider->has_had_memory)
         provider->has_had_memory = true;
@@ -91,7 +91,7 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
 
 /* Without a stream this uses cuMemFree, which needs no context. It is the last resort, since the
  * driver's pool then goes on counting the memory as used. */
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)provider;
     (void)bytes;
     return stream ? driver.cuMemFreeAsync(address, stream) : driver.cuMemFree(address);
@@ -122,8 +122,8 @@ const ProviderOps driver_pool_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                      .create = create,
                                      .destroy = driver_pool_destroy,
                                      .configure = configure,
-                                     .alloc = alloc_range,
-                                     .free = free_range,
+                                     .alloc = alloc_memory,
+                                     .free = free_memory,
                                      .trim = trim,
                                      .measure = measure,
                                      .reset_peak = reset_peak,

@@ -2,8 +2,8 @@
  * to create, configure or trim. */
 #include "provider/provider.h"
 
-static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
-                            uint64_t *address) {
+static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
+                             uint64_t *address) {
     (void)stream;
     *address = (uintptr_t)(provider->ops == &locked_ops ? os_memory_map_locked(*bytes)
                                                         : os_memory_map(*bytes));
@@ -13,7 +13,7 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
     return CUDA_SUCCESS;
 }
 
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)stream;
     if (provider->ops == &locked_ops)
         os_memory_unmap_locked((void *)(uintptr_t)address, bytes);
@@ -24,7 +24,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
 }
 
 #define OPERATIONS                                                                                 \
-    .alloc = alloc_range, .free = free_range, .measure = provider_measure,                         \
+    .alloc = alloc_memory, .free = free_memory, .measure = provider_measure,                       \
     .reset_peak = provider_reset_peak
 
 const ProviderOps host_ops = {.memory = CUPOOL_MEMORY_HOST, OPERATIONS};

@@ -86,7 +86,7 @@ bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(
 
 /* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. The
  * range may be any part of the import. */
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)bytes;
     (void)stream;
     lock_take(&table_lock);
@@ -99,7 +99,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
         return CUDA_SUCCESS;
 
     CUresult result = driver.cuMemFree(import->address);
-    bool retry = driver_free_may_be_retried(result) && !*provider->range_cache->lost;
+    bool retry = driver_free_may_be_retried(result) && !*provider->allocation_cache->lost;
     lock_take(&table_lock);
     if (retry)
         import->count = 1;
@@ -117,7 +117,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
 
 const ProviderOps imported_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                   .destroy = driver_pool_destroy,
-                                  .free = free_range,
+                                  .free = free_memory,
                                   .measure = provider_measure,
                                   .reset_peak = provider_reset_peak,
                                   .get_access = driver_pool_get_access,

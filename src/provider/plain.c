@@ -1,110 +1,111 @@
 /* Pinned, managed and device memory from cuMemHostAlloc, cuMemAllocManaged and cuMemAlloc. Freeing
  * such memory waits for the whole GPU, so this file does what a driver pool would: it keeps freed
- * memory as cached ranges, reuses them in stream order, and frees them on a trim. */
+ * memory as cached allocations, reuses them in stream order, and frees them on a trim. */
 #include "base/tuning.h"
 #include "driver/driver.h"
 #include "provider/provider.h"
 
 #include <stdlib.h>
 
-typedef struct CachedRange {
+typedef struct CachedAllocation {
     Link link;
     Provider *provider; /* null once its pool has gone */
     uint32_t memory;
     uint64_t address, bytes;
     CUevent event;   /* recorded after its last use; null if that has completed */
     CUstream stream; /* of that use; only compared */
-} CachedRange;
+} CachedAllocation;
 
 /* ---- The cache ---- */
 
-/* Under table_lock: takes a range out of its provider's counts. */
-static void disown(CachedRange *range) {
-    if (range->provider) {
-        range->provider->reserved -= range->bytes;
-        range->provider->cached_bytes -= range->bytes;
+/* Under table_lock: takes a cached allocation out of its provider's counts. */
+static void disown(CachedAllocation *cached) {
+    if (cached->provider) {
+        cached->provider->reserved -= cached->bytes;
+        cached->provider->cached_bytes -= cached->bytes;
     }
-    range->provider = NULL;
+    cached->provider = NULL;
 }
 
-static void cache_add(RangeCache *range_cache, CachedRange *range) {
+static void cache_add(AllocationCache *cache, CachedAllocation *cached) {
     lock_take(&table_lock);
-    list_append(&range_cache->ranges, &range->link);
-    if (range->provider)
-        range->provider->cached_bytes += range->bytes;
+    list_append(&cache->items, &cached->link);
+    if (cached->provider)
+        cached->provider->cached_bytes += cached->bytes;
     lock_drop(&table_lock);
-    cleanup_add(&range_cache->cleanup);
+    cleanup_add(&cache->cleanup);
 }
 
-/* Removes and returns the smallest cached range that fits and is at most twice the size, or null.
- * It adds to misfit_bytes every range that the provider may use, which matters only if none
- * fits. */
-static CachedRange *take_best_fit(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
-    CachedRange *best = NULL;
+/* Removes and returns the smallest cached allocation that fits and is at most twice the size, or
+ * null. It adds to misfit_bytes every cached allocation that the provider may use, which matters
+ * only if none fits. */
+static CachedAllocation *take_best_fit(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
+    CachedAllocation *best = NULL;
     lock_take(&table_lock);
-    LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges) {
-        if (range->provider ? range->provider != provider : range->memory != provider->ops->memory)
+    LIST_FOR_EACH (CachedAllocation, cached, &provider->allocation_cache->items) {
+        if (cached->provider ? cached->provider != provider
+                             : cached->memory != provider->ops->memory)
             continue;
-        *misfit_bytes += range->bytes;
-        if (!(range->event && provider->host_visible) && range->bytes >= bytes &&
-            range->bytes / 2 <= bytes && (!best || range->bytes < best->bytes))
-            best = range;
+        *misfit_bytes += cached->bytes;
+        if (!(cached->event && provider->host_visible) && cached->bytes >= bytes &&
+            cached->bytes / 2 <= bytes && (!best || cached->bytes < best->bytes))
+            best = cached;
     }
     if (best) {
         disown(best);
-        list_remove(&provider->range_cache->ranges, &best->link);
+        list_remove(&provider->allocation_cache->items, &best->link);
     }
     lock_drop(&table_lock);
     return best;
 }
 
-static CUresult free_to_driver(const CachedRange *range) {
-    CUresult result = range->event ? driver.cuEventSynchronize(range->event) : CUDA_SUCCESS;
+static CUresult free_to_driver(const CachedAllocation *cached) {
+    CUresult result = cached->event ? driver.cuEventSynchronize(cached->event) : CUDA_SUCCESS;
     if (!result)
-        result = range->memory == CUPOOL_MEMORY_PINNED
-                     ? driver.cuMemFreeHost((void *)(uintptr_t)range->address)
-                     : driver.cuMemFree(range->address);
-    if (!result && range->event)
-        driver.cuEventDestroy(range->event);
+        result = cached->memory == CUPOOL_MEMORY_PINNED
+                     ? driver.cuMemFreeHost((void *)(uintptr_t)cached->address)
+                     : driver.cuMemFree(cached->address);
+    if (!result && cached->event)
+        driver.cuEventDestroy(cached->event);
     return result;
 }
 
-CUresult range_cache_evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes) {
+CUresult allocation_cache_evict(AllocationCache *cache, const Provider *only, uint64_t keep_bytes) {
     List due = {0};
     lock_take(&table_lock);
-    LIST_FOR_EACH (CachedRange, range, &range_cache->ranges) {
-        const Provider *provider = range->provider;
+    LIST_FOR_EACH (CachedAllocation, cached, &cache->items) {
+        const Provider *provider = cached->provider;
         if (!provider || (only ? provider == only && provider->reserved > keep_bytes
                                : provider->reserved > provider->threshold)) {
-            disown(range);
-            list_move(&range_cache->ranges, &due, &range->link);
+            disown(cached);
+            list_move(&cache->items, &due, &cached->link);
         }
     }
     lock_drop(&table_lock);
     CUresult failure = CUDA_SUCCESS;
-    LIST_FOR_EACH (CachedRange, range, &due) {
-        CUresult result = *range_cache->lost ? CUDA_SUCCESS : free_to_driver(range);
+    LIST_FOR_EACH (CachedAllocation, cached, &due) {
+        CUresult result = *cache->lost ? CUDA_SUCCESS : free_to_driver(cached);
         if (driver_free_may_be_retried(result)) {
             failure = result;
-            cache_add(range_cache, range);
+            cache_add(cache, cached);
         } else {
-            free(range);
+            free(cached);
         }
     }
     return failure;
 }
 
-bool range_cache_has_any(RangeCache *range_cache) {
+bool allocation_cache_has_any(AllocationCache *cache) {
     lock_take(&table_lock);
-    bool any = range_cache->ranges.first != NULL;
+    bool any = cache->items.first != NULL;
     lock_drop(&table_lock);
     return any;
 }
 
-void range_cache_forget(RangeCache *range_cache) {
-    LIST_FOR_EACH (CachedRange, range, &range_cache->ranges)
-        free(range);
-    range_cache->ranges = (List){0};
+void allocation_cache_forget(AllocationCache *cache) {
+    LIST_FOR_EACH (CachedAllocation, cached, &cache->items)
+        free(cached);
+    cache->items = (List){0};
 }
 
 /* ---- The provider ---- */
@@ -125,51 +126,51 @@ static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
 }
 
 /* Undoes take_best_fit. */
-static void put_back(Provider *provider, CachedRange *range) {
-    provider_count_growth(provider, range->bytes);
-    range->provider = provider;
-    cache_add(provider->range_cache, range);
+static void put_back(Provider *provider, CachedAllocation *cached) {
+    provider_count_growth(provider, cached->bytes);
+    cached->provider = provider;
+    cache_add(provider->allocation_cache, cached);
 }
 
-/* Makes a stream wait for a range's last use, and frees the range's record. */
-static CUresult reuse(Provider *provider, CachedRange *range, CUstream stream) {
+/* Makes a stream wait for a cached allocation's last use, and frees its record. */
+static CUresult reuse(Provider *provider, CachedAllocation *cached, CUstream stream) {
     CUresult result =
-        range->event ? driver.cuStreamWaitEvent(stream, range->event, 0) : CUDA_SUCCESS;
+        cached->event ? driver.cuStreamWaitEvent(stream, cached->event, 0) : CUDA_SUCCESS;
     if (result) {
-        put_back(provider, range);
+        put_back(provider, cached);
         return result;
     }
-    if (range->event)
-        driver.cuEventDestroy(range->event);
-    free(range);
+    if (cached->event)
+        driver.cuEventDestroy(cached->event);
+    free(cached);
     return CUDA_SUCCESS;
 }
 
-static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
-                            uint64_t *address) {
+static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
+                             uint64_t *address) {
     uint64_t misfit_bytes = 0;
-    CachedRange *range = take_best_fit(provider, *bytes, &misfit_bytes);
+    CachedAllocation *cached = take_best_fit(provider, *bytes, &misfit_bytes);
     bool at_ceiling =
-        provider->reserved + (range ? range->bytes : 0) > sub_sat(provider->ceiling, *bytes);
-    /* Reusing a range that another stream is still using would make this stream wait for that one.
-     * Do so only if there is no room to grow. */
-    if (range && range->event && range->stream != stream && !at_ceiling &&
-        driver.cuEventQuery(range->event)) {
-        put_back(provider, range);
-        range = NULL;
+        provider->reserved + (cached ? cached->bytes : 0) > sub_sat(provider->ceiling, *bytes);
+    /* Reusing a cached allocation that another stream is still using would make this stream wait
+     * for that one. Do so only if there is no room to grow. */
+    if (cached && cached->event && cached->stream != stream && !at_ceiling &&
+        driver.cuEventQuery(cached->event)) {
+        put_back(provider, cached);
+        cached = NULL;
     }
     CUresult result = CUDA_SUCCESS;
-    if (range) {
-        *address = range->address;
-        *bytes = range->bytes;
-        result = reuse(provider, range, stream);
+    if (cached) {
+        *address = cached->address;
+        *bytes = cached->bytes;
+        result = reuse(provider, cached, stream);
     } else {
         uint64_t used = sub_sat(provider->reserved, provider->cached_bytes);
         if (misfit_bytes > max_u64(TOLERATED_BYTES, used / 2))
-            result = range_cache_evict(provider->range_cache, provider, 0);
+            result = allocation_cache_evict(provider->allocation_cache, provider, 0);
         else if (at_ceiling && provider->cached_bytes)
-            result = range_cache_evict(provider->range_cache, provider,
-                                       sub_sat(provider->ceiling, *bytes));
+            result = allocation_cache_evict(provider->allocation_cache, provider,
+                                            sub_sat(provider->ceiling, *bytes));
         if (!result)
             result = allocate(provider->ops->memory, *bytes, address);
     }
@@ -178,30 +179,30 @@ static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream
     return result;
 }
 
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
-    CachedRange *range = malloc(sizeof *range);
-    if (!range)
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+    CachedAllocation *cached = malloc(sizeof *cached);
+    if (!cached)
         return RESULT_NO_RECORD;
-    *range = (CachedRange){.provider = provider,
-                           .memory = provider->ops->memory,
-                           .address = address,
-                           .bytes = bytes,
-                           .stream = stream};
+    *cached = (CachedAllocation){.provider = provider,
+                                 .memory = provider->ops->memory,
+                                 .address = address,
+                                 .bytes = bytes,
+                                 .stream = stream};
     CUresult result = CUDA_SUCCESS;
     if (stream && !provider->host_visible) {
-        result = driver.cuEventCreate(&range->event, CU_EVENT_DISABLE_TIMING);
-        if (!result && (result = driver.cuEventRecord(range->event, stream)))
-            driver.cuEventDestroy(range->event);
+        result = driver.cuEventCreate(&cached->event, CU_EVENT_DISABLE_TIMING);
+        if (!result && (result = driver.cuEventRecord(cached->event, stream)))
+            driver.cuEventDestroy(cached->event);
     }
     if (result)
-        free(range);
+        free(cached);
     else
-        cache_add(provider->range_cache, range);
+        cache_add(provider->allocation_cache, cached);
     return result;
 }
 
 static CUresult trim(Provider *provider, uint64_t keep_bytes) {
-    return range_cache_evict(provider->range_cache, provider, keep_bytes);
+    return allocation_cache_evict(provider->allocation_cache, provider, keep_bytes);
 }
 
 static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse_flags) {
@@ -212,15 +213,15 @@ static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse
 
 static CUresult destroy(Provider *provider) {
     WITH_LOCK (&table_lock)
-        LIST_FOR_EACH (CachedRange, range, &provider->range_cache->ranges)
-            if (range->provider == provider)
-                disown(range);
+        LIST_FOR_EACH (CachedAllocation, cached, &provider->allocation_cache->items)
+            if (cached->provider == provider)
+                disown(cached);
     return CUDA_SUCCESS;
 }
 
 #define OPERATIONS                                                                                 \
     .stream_ordered = true, .dies_with_context = true, .destroy = destroy, .configure = configure, \
-    .alloc = alloc_range, .free = free_range, .trim = trim, .measure = provider_measure,           \
+    .alloc = alloc_memory, .free = free_memory, .trim = trim, .measure = provider_measure,         \
     .reset_peak = provider_reset_peak
 
 const ProviderOps plain_ops = {.memory = CUPOOL_MEMORY_DEVICE, OPERATIONS};

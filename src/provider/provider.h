@@ -8,14 +8,14 @@
     (CUPOOL_POOL_NO_EVENT_REUSE | CUPOOL_POOL_NO_OPPORTUNISTIC_REUSE |                             \
      CUPOOL_POOL_NO_INTERNAL_REUSE)
 
-/* A device's cached ranges: pinned, managed and plain memory that its pools have freed. cuMemFree
- * and cuMemFreeHost wait for the whole GPU, so the memory stays here, ready for reuse, until a call
- * that is allowed to wait. */
-typedef struct RangeCache {
-    List ranges;                  /* under table_lock */
+/* A device's cached allocations: pinned, managed and plain memory that its pools have freed.
+ * cuMemFree and cuMemFreeHost wait for the whole GPU, so the memory stays here, ready for reuse,
+ * until a call that is allowed to wait. */
+typedef struct AllocationCache {
+    List items;                   /* under table_lock */
     const _Atomic CUresult *lost; /* the device's */
-    Cleanup cleanup;              /* queued while there are ranges; the device sets it up */
-} RangeCache;
+    Cleanup cleanup;              /* queued while it has items; the device sets it up */
+} AllocationCache;
 
 /* One pool's supply of one kind of memory. */
 typedef struct Provider {
@@ -30,10 +30,10 @@ typedef struct Provider {
      * that the GPU has finished with. */
     bool host_visible;
     _Atomic uint64_t reserved, peak, cached_bytes; /* unused if a driver pool counts them */
-    /* Cached ranges are freed at a sync while reserved is above threshold, and before an allocation
-     * that would take it above ceiling. */
+    /* Cached allocations are freed at a sync while reserved is above threshold, and before an
+     * allocation that would take it above ceiling. */
     _Atomic uint64_t threshold, ceiling;
-    RangeCache *range_cache;
+    AllocationCache *allocation_cache;
     List imports;        /* under table_lock */
     struct Pages *pages; /* of an expandable pool; see provider/pages.h */
 } Provider;
@@ -55,7 +55,7 @@ typedef struct ProviderOps {
     CUresult (*create)(Provider *provider, int ordinal);
     CUresult (*destroy)(Provider *provider);
     CUresult (*configure)(Provider *provider, uint64_t threshold, uint32_t reuse_flags);
-    /* This raises bytes if it returns a larger range than was asked for. */
+    /* This raises bytes if it returns more than was asked for. */
     CUresult (*alloc)(Provider *provider, uint64_t *bytes, CUstream stream, uint64_t *address);
     /* A null stream means that the GPU has finished with the memory. Its context may be gone. */
     CUresult (*free)(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream);
@@ -115,14 +115,15 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
 bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
                           void *argument);
 
-/* Frees the cached ranges of pools that are gone, and those of one provider down to keep_bytes.
- * With no provider, it frees those of every provider down to its threshold. If there are any, this
- * waits for the GPU. */
-CUresult range_cache_evict(RangeCache *range_cache, const Provider *only, uint64_t keep_bytes);
-bool range_cache_has_any(RangeCache *range_cache);
+/* Frees the cached allocations of pools that are gone, and those of one provider down to
+ * keep_bytes. With no provider, it frees those of every provider down to its threshold. If there
+ * are any, this waits for the GPU. */
+CUresult allocation_cache_evict(AllocationCache *cache, const Provider *only, uint64_t keep_bytes);
+bool allocation_cache_has_any(AllocationCache *cache);
 
-/* Forgets the ranges without freeing their memory, for a context that is ending or is lost. */
-void range_cache_forget(RangeCache *range_cache);
+/* Forgets the cached allocations without freeing their memory, for a context that is ending or is
+ * lost. */
+void allocation_cache_forget(AllocationCache *cache);
 
 /* Allocates memory that any stream may use at once, by waiting for it. It first lets the frees on
  * the device's free stream finish, so that their memory can serve. */

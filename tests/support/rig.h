@@ -100,7 +100,7 @@ void native_leave(void);
 #define ON_CPU(ptr)   ((uint8_t *)(uintptr_t)(ptr))
 
 cupool_ptr raw_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
-/* A tag sends a block's free the long way. */
+/* A tag sends a block's free to the slow path. */
 cupool_ptr tagged_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_buffer buffer_on(const Rig *rig, cupool_stream stream, uint64_t bytes);
 cupool_ptr address_of(cupool_buffer buffer);

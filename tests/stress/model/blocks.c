@@ -203,7 +203,7 @@ void act_free(void) {
     block_free(block, one_in(2) ? stream_pick_for(block) : NULL);
 }
 
-/* A job's temporaries, on one pool and stream: the short paths, while other threads get in the way.
+/* A job's temporaries, on one pool and stream: the fast paths, while other threads get in the way.
  */
 void act_churn(void) {
     const Handle *pool = pool_pick(NULL);

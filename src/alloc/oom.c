@@ -101,7 +101,7 @@ static const char *diagnose(const Attempt *attempt, const Census *census) {
         return "it would take the pool past max_reserved_bytes, so free some memory or raise that";
     if (attempt->oom_cause == OOM_HEADROOM && attempt->asked_bytes <= census->free)
         return "it would fit but for the headroom, so free some memory or lower that";
-    if (attempt->arena->pool->provider.ops == &locked_ops)
+    if (attempt->arena->pool->provider.ops->locks_memory)
         return "the system refused to lock more, so raise that limit or free some memory";
     return blame(attempt->arena->pool, attempt->asked_bytes, census);
 }
@@ -124,7 +124,7 @@ void oom_explain(Call *call, const Attempt *attempt) {
     if (pool->spill_bytes)
         text_add(&text, ", %s spilled of at most %s", size_text(own->spilled_bytes).text,
                  size_text(pool->spill_bytes).text);
-    if (pool->provider.ops == &locked_ops) {
+    if (pool->provider.ops->locks_memory) {
         char limit[96];
         os_memory_describe_lock_limit(limit, sizeof limit);
         text_add(&text, ", and %s", limit);

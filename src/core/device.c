@@ -89,7 +89,7 @@ static CUresult poll_for_work(Device *device, CUevent event) {
     CUresult result = device->owned && driver.cuCtxRecordEvent
                           ? driver.cuCtxRecordEvent(device->context, event)
                           : driver.cuEventRecord(event, device->legacy_proxy);
-    return result ? result : driver_poll_briefly(event, NULL);
+    return result ? result : driver_ask_event(event, FENCE_POLL_BRIEFLY);
 }
 
 /* A release may not wait. But ending a context waits for its work, and in a context that goes on,
@@ -142,7 +142,7 @@ static bool finish_closed_device(Cleanup *item, CleanupRun run) {
 
 void device_evict_allocations(Device *device) {
     if (!device_check(device))
-        DEVICE_CALL(device, allocation_cache_evict(&device->allocation_cache, NULL, 0));
+        DEVICE_CALL(device, allocation_cache_evict(&device->allocation_cache));
 }
 
 static bool clean_allocation_cache(Cleanup *item, CleanupRun run) {

@@ -24,10 +24,6 @@ bool stream_complete_if_spent(Stream *stream) {
     return is_spent;
 }
 
-static CUresult poll_briefly(CUstream native) {
-    return driver_poll_briefly(NULL, native);
-}
-
 static CUresult ask(Stream *stream, CUresult (*question)(CUstream), bool is_sync) {
     if (!stream->native)
         return CUDA_SUCCESS;
@@ -47,7 +43,7 @@ CUresult stream_query(Stream *stream) {
 }
 
 CUresult stream_poll_briefly(Stream *stream) {
-    return ask(stream, poll_briefly, false);
+    return ask(stream, driver_poll_stream_briefly, false);
 }
 
 /* ---- The device's stock ---- */

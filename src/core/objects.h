@@ -542,6 +542,10 @@ static inline bool pool_is_unmarked(const Pool *pool) {
     return pool->flags & CUPOOL_POOL_UNMARKED_STREAMS;
 }
 
+static inline bool pool_is_imported(const Pool *pool) {
+    return pool->fixed_flags & CUPOOL_POOL_IMPORTED;
+}
+
 static inline bool segment_is_checked(const Segment *segment) {
     return segment->pool && segment->pool->checker;
 }

@@ -103,7 +103,7 @@ void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes) {
 static void destroy_if_unused_and_unlock(Pool *pool) {
     Device *device = pool->device;
     bool gone = !pool->users && !pool->refs;
-    bool imported = pool->provider.ops == &imported_ops;
+    bool imported = pool_is_imported(pool);
     if (gone) {
         list_remove(&device->pools, &pool->link);
         closing_imports += imported;

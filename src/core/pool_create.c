@@ -127,7 +127,7 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->provider.shareable = (options->flags & CUPOOL_POOL_SHAREABLE) && ops == &driver_pool_ops;
     pool->provider.exports_pages = ops == &pages_ops && device->can_export_pages;
     pool->provider.host_visible =
-        gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
+        gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || pool_is_imported(pool));
     pool->spill.ops = gpu ? &pinned_ops : &host_ops;
     pool->provider.allocation_cache = pool->spill.allocation_cache = &device->allocation_cache;
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
@@ -330,7 +330,7 @@ static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
     lock_take(&registry_lock);
     LIST_FOR_EACH (Device, other, &devices) {
         LIST_FOR_EACH (Pool, pool, &other->pools)
-            if (pool->provider.ops == &imported_ops && pool->token == token)
+            if (pool_is_imported(pool) && pool->token == token)
                 found = pool;
     }
     if (found && found->device == device)

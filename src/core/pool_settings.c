@@ -107,7 +107,7 @@ static bool check_fixed(Call *call, const Pool *pool, const cupool_pool_options 
 }
 
 bool pool_configure(Call *call, Pool *pool, const cupool_pool_options *options) {
-    if (pool->fixed_flags & CUPOOL_POOL_IMPORTED)
+    if (pool_is_imported(pool))
         return FAIL(call, NOT_SUPPORTED,
                     "pool \"%s\" is another process's; configure it in that one", pool->name);
     if ((options->flags & CUPOOL_POOL_DIRECT) && !pool->direct)

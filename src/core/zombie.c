@@ -78,7 +78,7 @@ CUresult pool_destroy_or_keep(Pool *pool, bool *kept) {
     const Device *device = pool->device;
     CUmemoryPool native = pool->provider.native;
     /* Most frees were on the device's free stream. Once that is idle, a sync does not wait. */
-    CUresult result = driver_poll_briefly(NULL, device->free_stream);
+    CUresult result = driver_poll_stream_briefly(device->free_stream);
     if (!result)
         result = driver.cuStreamSynchronize(device->free_stream);
     if (driver_error_is_fatal(result))

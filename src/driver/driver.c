@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* driver_poll_briefly goes on until it has reached both. Without the count, a thread that was
+/* poll_briefly goes on until it has reached both. Without the count, a thread that was
  * preempted would give up after one poll. */
 #define BRIEF_POLL_NS 200000
 #define BRIEF_POLLS   16
@@ -247,18 +247,30 @@ CUresult driver_without_context(CUresult (*function)(void *), void *argument) {
     return call.result;
 }
 
-CUresult driver_poll_briefly(CUevent event, CUstream stream) {
+static CUresult query_event(void *event) {
+    return driver.cuEventQuery(event);
+}
+
+static CUresult query_stream(void *stream) {
+    return driver.cuStreamQuery(stream);
+}
+
+static CUresult poll_briefly(CUresult (*query)(void *), void *object) {
     uint64_t deadline = os_now_ns() + BRIEF_POLL_NS;
     for (unsigned polls = 0;; polls++) {
-        CUresult result = event ? driver.cuEventQuery(event) : driver.cuStreamQuery(stream);
+        CUresult result = query(object);
         if (result != CUDA_ERROR_NOT_READY || (polls >= BRIEF_POLLS && os_now_ns() > deadline))
             return result;
     }
 }
 
+CUresult driver_poll_stream_briefly(CUstream stream) {
+    return poll_briefly(query_stream, stream);
+}
+
 CUresult driver_ask_event(CUevent event, FenceWait wait) {
     return wait == FENCE_WAIT           ? driver.cuEventSynchronize(event)
-           : wait == FENCE_POLL_BRIEFLY ? driver_poll_briefly(event, NULL)
+           : wait == FENCE_POLL_BRIEFLY ? poll_briefly(query_event, event)
                                         : driver.cuEventQuery(event);
 }
 

@@ -73,9 +73,9 @@ CUresult driver_call_end(CUresult result);
 /* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
-/* Polls an event, or the stream if the event is null, for about 200 microseconds. Even on an idle
+/* Polls a stream for about 200 microseconds. Even on an idle
  * stream, work that has just been enqueued needs a moment to finish. */
-CUresult driver_poll_briefly(CUevent event, CUstream stream);
+CUresult driver_poll_stream_briefly(CUstream stream);
 
 typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
 CUresult driver_ask_event(CUevent event, FenceWait wait);

@@ -57,8 +57,7 @@ static bool may_detach(Call *call, Slot *slot) {
     if (segment->release)
         return FAIL(call, OWNERSHIP,
                     "the buffer's memory belongs to its release callback; use cupool_release");
-    if (segment->origin == ORIGIN_REGISTERED ||
-        (segment->arena && segment_provider(segment)->ops == &imported_ops))
+    if (segment->origin == ORIGIN_REGISTERED || (segment->arena && pool_is_imported(segment->pool)))
         return FAIL(call, OWNERSHIP,
                     "the buffer's memory is registered or imported only while it lives; use "
                     "cupool_buffer_get_range and cupool_release");

@@ -149,7 +149,7 @@ static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, u
 
 bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out) {
     Pool *pool = call->pool;
-    if (pool->provider.ops != &imported_ops || pool->token != descriptor->token)
+    if (!pool_is_imported(pool) || pool->token != descriptor->token)
         return FAIL(call, BAD_DESCRIPTOR,
                     "the block is not from pool \"%s\"; pass the pool that cupool_pool_import gave "
                     "for its exporter",
@@ -170,7 +170,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     else if (driver_ok(call, result, "import the block") &&
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))
-        DEVICE_CALL(pool->device, imported_ops.free(&pool->provider, base, bytes, NULL));
+        DEVICE_CALL(pool->device, pool->provider.ops->free(&pool->provider, base, bytes, NULL));
     os_mutex_drop(&importing);
     WITH_LOCK (&call->stream->lock)
         arena_drop_ref(call, arena);

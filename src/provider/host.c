@@ -5,8 +5,8 @@
 static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
                              uint64_t *address) {
     (void)stream;
-    *address = (uintptr_t)(provider->ops == &locked_ops ? os_memory_map_locked(*bytes)
-                                                        : os_memory_map(*bytes));
+    *address = (uintptr_t)(provider->ops->locks_memory ? os_memory_map_locked(*bytes)
+                                                       : os_memory_map(*bytes));
     if (!*address)
         return CUDA_ERROR_OUT_OF_MEMORY;
     provider_count_growth(provider, *bytes);
@@ -15,7 +15,7 @@ static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream strea
 
 static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)stream;
-    if (provider->ops == &locked_ops)
+    if (provider->ops->locks_memory)
         os_memory_unmap_locked((void *)(uintptr_t)address, bytes);
     else
         os_memory_unmap((void *)(uintptr_t)address, bytes);
@@ -28,4 +28,5 @@ static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes
     .reset_peak = provider_reset_peak
 
 const ProviderOps host_ops = {.memory = CUPOOL_MEMORY_HOST, OPERATIONS};
-const ProviderOps locked_ops = {.memory = CUPOOL_MEMORY_HOST, .grows_minimally = true, OPERATIONS};
+const ProviderOps locked_ops = {
+    .memory = CUPOOL_MEMORY_HOST, .grows_minimally = true, .locks_memory = true, OPERATIONS};

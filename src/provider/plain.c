@@ -70,20 +70,11 @@ static CUresult free_to_driver(const CachedAllocation *cached) {
     return result;
 }
 
-CUresult allocation_cache_evict(AllocationCache *cache, const Provider *only, uint64_t keep_bytes) {
-    List due = {0};
-    lock_take(&table_lock);
-    LIST_FOR_EACH (CachedAllocation, cached, &cache->items) {
-        const Provider *provider = cached->provider;
-        if (!provider || (only ? provider == only && provider->reserved > keep_bytes
-                               : provider->reserved > provider->threshold)) {
-            disown(cached);
-            list_move(&cache->items, &due, &cached->link);
-        }
-    }
-    lock_drop(&table_lock);
+/* Frees allocations that have been taken out of the cache. One whose free may work later goes back.
+ */
+static CUresult free_all(AllocationCache *cache, List *due) {
     CUresult failure = CUDA_SUCCESS;
-    LIST_FOR_EACH (CachedAllocation, cached, &due) {
+    LIST_FOR_EACH (CachedAllocation, cached, due) {
         CUresult result = *cache->lost ? CUDA_SUCCESS : free_to_driver(cached);
         if (driver_free_may_be_retried(result)) {
             failure = result;
@@ -93,6 +84,36 @@ CUresult allocation_cache_evict(AllocationCache *cache, const Provider *only, ui
         }
     }
     return failure;
+}
+
+CUresult allocation_cache_evict(AllocationCache *cache) {
+    List due = {0};
+    lock_take(&table_lock);
+    LIST_FOR_EACH (CachedAllocation, cached, &cache->items) {
+        if (!cached->provider || cached->provider->reserved > cached->provider->threshold) {
+            disown(cached);
+            list_move(&cache->items, &due, &cached->link);
+        }
+    }
+    lock_drop(&table_lock);
+    return free_all(cache, &due);
+}
+
+/* Frees a provider's cached allocations down to keep_bytes, and all those of pools that are gone.
+ */
+static CUresult trim(Provider *provider, uint64_t keep_bytes) {
+    AllocationCache *cache = provider->allocation_cache;
+    List due = {0};
+    lock_take(&table_lock);
+    LIST_FOR_EACH (CachedAllocation, cached, &cache->items) {
+        if (!cached->provider ||
+            (cached->provider == provider && provider->reserved > keep_bytes)) {
+            disown(cached);
+            list_move(&cache->items, &due, &cached->link);
+        }
+    }
+    lock_drop(&table_lock);
+    return free_all(cache, &due);
 }
 
 bool allocation_cache_has_any(AllocationCache *cache) {
@@ -167,10 +188,9 @@ static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream strea
     } else {
         uint64_t used = sub_sat(provider->reserved, provider->cached_bytes);
         if (misfit_bytes > max_u64(TOLERATED_BYTES, used / 2))
-            result = allocation_cache_evict(provider->allocation_cache, provider, 0);
+            result = trim(provider, 0);
         else if (at_ceiling && provider->cached_bytes)
-            result = allocation_cache_evict(provider->allocation_cache, provider,
-                                            sub_sat(provider->ceiling, *bytes));
+            result = trim(provider, sub_sat(provider->ceiling, *bytes));
         if (!result)
             result = allocate(provider->ops->memory, *bytes, address);
     }
@@ -199,10 +219,6 @@ static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes
     else
         cache_add(provider->allocation_cache, cached);
     return result;
-}
-
-static CUresult trim(Provider *provider, uint64_t keep_bytes) {
-    return allocation_cache_evict(provider->allocation_cache, provider, keep_bytes);
 }
 
 static CUresult configure(Provider *provider, uint64_t threshold, uint32_t reuse_flags) {

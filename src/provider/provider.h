@@ -50,6 +50,7 @@ typedef struct ProviderOps {
     bool grows_minimally;   /* a heap should grow by little more than it needs */
     bool remaps;            /* freed memory can serve a request of any size, from any stream */
     bool stream_ordered;    /* alloc and free take effect in the order of their stream */
+    bool locks_memory;      /* it locks host memory in RAM, within the system's limit */
     bool can_pause;         /* its memory can leave the device; see provider/pages.h */
     bool dies_with_context; /* the driver frees the memory when its context ends */
     CUresult (*create)(Provider *provider, int ordinal);
@@ -115,10 +116,9 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
 bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
                           void *argument);
 
-/* Frees the cached allocations of pools that are gone, and those of one provider down to
- * keep_bytes. With no provider, it frees those of every provider down to its threshold. If there
- * are any, this waits for the GPU. */
-CUresult allocation_cache_evict(AllocationCache *cache, const Provider *only, uint64_t keep_bytes);
+/* Frees the cached allocations of pools that are gone, and those of every other provider down to
+ * its threshold. If there are any, this waits for the GPU. */
+CUresult allocation_cache_evict(AllocationCache *cache);
 bool allocation_cache_has_any(AllocationCache *cache);
 
 /* Forgets the cached allocations without freeing their memory, for a context that is ending or is

@@ -248,10 +248,9 @@ Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes) {
     uint64_t end = address + fit.units * HEAP_UNIT;
     heap_flush(heap);
     Block *block = span->ends.after;
-    while (block_address(block) + block_extent(block) <= address)
+    while (block_end_address(block) <= address)
         block = block->after;
-    if (span->size_class != fit.size_class || !block->binned ||
-        end > block_address(block) + block_extent(block))
+    if (span->size_class != fit.size_class || !block->binned || end > block_end_address(block))
         return NULL;
     block = heap_take(heap, block, address, end);
     return *start_of(block) = block;
@@ -346,7 +345,7 @@ Block *span_find(Span *span, uint64_t address) {
 static void set_blocks(Span *span, Block *first, Block *last) {
     chain(&span->ends, first);
     chain(last, &span->ends);
-    set_bounds(span, block_address(first), block_address(last) + block_extent(last));
+    set_bounds(span, block_address(first), block_end_address(last));
 }
 
 void heap_attach(Heap *heap, Span *span, uint64_t epoch) {

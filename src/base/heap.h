@@ -132,6 +132,10 @@ static inline uint64_t block_address(const Block *block) {
     return block->span->chunk_base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);
 }
 
+static inline uint64_t block_end_address(const Block *block) {
+    return block_address(block) + block_extent(block);
+}
+
 static inline uint32_t block_granule(const Block *block) {
     return block->offset >> (block->span->shift - HEAP_UNIT_SHIFT);
 }

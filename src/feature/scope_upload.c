@@ -13,9 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The driver reserves GPU addresses in whole regions of this size. */
-#define REGION_SHIFT 21
-#define REGIONS      64
+#define REGIONS 64
 
 /* pointer_find costs more than packing a small source. So an upload remembers the regions that hold
  * only host memory that is not cupool's, and skips it there. Each entry is a region's number plus

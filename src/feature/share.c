@@ -127,12 +127,10 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
 static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, uint64_t base,
                        cupool_buffer *out) {
     Stream *stream = call->stream;
-    /* A block lies a whole number of units into its segment, so the segment skips the rest. */
-    uint64_t skipped = descriptor->offset % HEAP_UNIT;
     lock_take(&stream->lock);
     Segment *segment = buffer_reserve_slot(call, stream)
-                           ? segment_create(call, stream, arena, ORIGIN_DIRECT, base + skipped,
-                                            descriptor->offset + descriptor->bytes - skipped)
+                           ? segment_create(call, stream, arena, ORIGIN_DIRECT, base,
+                                            descriptor->offset + descriptor->bytes)
                            : NULL;
     if (segment) {
         Block *block = &segment->single;

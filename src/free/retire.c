@@ -7,10 +7,6 @@
 #include "core/stream.h"
 #include "free/recycle.h"
 
-static uint64_t end_of(const Block *hole) {
-    return block_address(hole) + block_extent(hole);
-}
-
 /* ---- Yielding ---- */
 
 Yield arena_yield(Call *call, Arena *arena, uint32_t most) {
@@ -30,8 +26,8 @@ Yield arena_yield(Call *call, Arena *arena, uint32_t most) {
             moves--;
             uint64_t bytes = block_extent(hole);
             lock_take(&table_lock);
-            Segment *segment =
-                arena_cut(call, heap_take(heap, hole, block_address(hole), end_of(hole)));
+            Segment *segment = arena_cut(
+                call, heap_take(heap, hole, block_address(hole), block_end_address(hole)));
             if (segment)
                 segment_put(segment, PLACE_IDLE);
             lock_drop(&table_lock);
@@ -58,7 +54,7 @@ static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes,
     const Segment *segment = segment_of(hole->span);
     Provider *provider = &segment->pool->provider;
     *start = block_address(hole);
-    *end = end_of(hole);
+    *end = block_end_address(hole);
     if (!segment->chunk->is_range)
         return !segment->span.used;
     lock_take(&table_lock);

@@ -14,6 +14,14 @@ typedef struct Import {
     void *argument;
 } Import;
 
+/* Under table_lock: the newest import of an allocation, or null. */
+static Import *find_import(const Provider *provider, uint64_t serial) {
+    Import *import = LIST_LAST(Import, &provider->imports);
+    while (import && import->serial != serial)
+        import = CONTAINER_OF(Import, link, import->link.prev);
+    return import;
+}
+
 /* Returns whether the allocation is imported already. If another thread is freeing that import,
  * this waits for it to go. If the import is of the same block, this adds to its count and sets
  * address. */
@@ -21,9 +29,7 @@ static bool join_import(Provider *provider, uint64_t serial, uint64_t offset, ui
                         uint64_t *address) {
     for (unsigned tries = 0;; tries++) {
         lock_take(&table_lock);
-        Import *import = LIST_LAST(Import, &provider->imports);
-        while (import && import->serial != serial)
-            import = (Import *)import->link.prev;
+        Import *import = find_import(provider, serial);
         bool joined = import && import->count;
         if (joined && import->offset == offset && import->bytes == bytes) {
             import->count++;
@@ -72,10 +78,8 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
 bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
                           void *argument) {
     lock_take(&table_lock);
-    Import *import = LIST_LAST(Import, &provider->imports);
-    while (import->serial != serial)
-        import = (Import *)import->link.prev;
-    bool is_first = !import->at_end;
+    Import *import = find_import(provider, serial);
+    bool is_first = import && !import->at_end;
     if (is_first) {
         import->at_end = function;
         import->argument = argument;

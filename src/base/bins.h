@@ -11,18 +11,19 @@
 #define BIN_STEP_SHIFT 5
 #define BIN_STEPS      (1U << BIN_STEP_SHIFT)
 
-/* Each of these sends a block's free the long way. */
+/* The bits of a block's `extras`. Any of them sends its free to the slow path. */
 enum {
+    /* It has a label, is traced, or is in a checked pool. */
     BLOCK_LABELLED_OR_TRACED = 1,
-    BLOCK_EXPORTED = 2, /* it waits for the whole GPU */
-    BLOCK_RETIRED = 4,  /* it is a hole that leaves its heap once it has waited */
+    BLOCK_EXPORTED = 2, /* once freed, it waits for the whole GPU */
+    BLOCK_RETIRED = 4,  /* it is a hole on its way back to the provider */
 };
 
 /* A block's record fills exactly one cache line. A free block is also called a hole. */
 typedef struct Block {
     struct Span *span;
     uint32_t offset, units;       /* the offset is from the start of its chunk */
-    struct Block *before, *after; /* by address, within the span */
+    struct Block *before, *after; /* by address, within the segment */
     union {
         struct {
             struct Block **from; /* of a hole: what points to it in its bin */
@@ -36,13 +37,14 @@ typedef struct Block {
             };
         };
     };
-    /* When it was allocated or freed. A hole's is its stamp: no other stream may have the hole
-     * until that epoch has completed. Merged holes keep the later stamp. */
+    /* The epoch in which the block was allocated or freed. A hole's epoch is called its stamp: no
+     * other stream may have the hole until that epoch has completed. Merged holes keep the later
+     * stamp. */
     uint64_t epoch;
     union {
         uint32_t handle_count; /* of a buffer */
         uint32_t scope_index;  /* of a scope's member: its index in the scope's blocks */
-        uint32_t uses_left;    /* of a freed block: those that have yet to complete */
+        uint32_t uses_left;    /* of a freed block: how many of its uses have yet to complete */
         uint32_t bin;          /* while it is binned */
     };
     uint8_t state;
@@ -53,8 +55,8 @@ typedef struct Block {
 
 typedef struct Bins {
     uint32_t levels, steps[BIN_LEVELS]; /* which bins hold a block */
-    /* Ends each bin's list. Writing to it needlessly is cheaper than a null check that the
-     * processor cannot predict. */
+    /* Each bin's list ends with this, and not with null. Writing to it needlessly is cheaper than a
+     * null check that the processor cannot predict. */
     Block sentinel;
     Block *first[BIN_LEVELS * BIN_STEPS];
 } Bins;
@@ -95,7 +97,7 @@ static ALWAYS_INLINE void bins_remove(Bins *bins, Block *block) {
     bins->levels &= ~((uint32_t)!bins->steps[level] << level);
 }
 
-/* The first block of the first bin from that one on that has any, or null. */
+/* The first block of the lowest bin, from `bin` up, that is not empty; or null. */
 static ALWAYS_INLINE Block *bins_first_from(const Bins *bins, unsigned bin) {
     unsigned level = bin / BIN_STEPS;
     uint32_t here = bins->steps[level] & (~0U << bin % BIN_STEPS);

@@ -26,8 +26,8 @@ typedef struct Call {
     bool untraced;    /* its failure is already in the trace, or only answers a query */
     bool has_run_out; /* an allocation in it has failed, after every remedy */
     bool is_release;  /* it must make no driver call that is allowed to wait */
-    /* It is short of memory, so its drains fence the streams that they can reach; or so short that
-     * they free on those streams too. */
+    /* Set by drain_awaited. With drains_fence, the call's drains record fences on streams that it
+     * does not name. With drains_enqueue, they enqueue frees on those streams too. */
     bool drains_fence, drains_enqueue;
 
     /* The objects named by the call's handles, which stay open until it ends. */
@@ -43,11 +43,13 @@ typedef struct Call {
     bool has_synced;         /* it has waited for all of that stream's work */
     bool drain_is_due;       /* the stream has work waiting for a drain */
 
-    uint64_t gates, gate_sides; /* a bit for each GPU: is it inside that gate, and on which side */
-    struct Slot *slot;          /* reserved for the handle that the call returns */
-    struct Stream *drain_list;  /* streams to drain before it returns */
-    List retired;               /* segments that no stream has, to be freed before it returns */
-    List callbacks;             /* segments whose release callbacks are due */
+    /* A bit for each GPU: whether the call is inside that GPU's gate, and which of the gate's two
+     * counts it is in. See base/gate.h. */
+    uint64_t gates, gate_sides;
+    struct Slot *slot;         /* reserved for the handle that the call returns */
+    struct Stream *drain_list; /* streams to drain before it returns */
+    List retired;              /* segments that no stream has, to be freed before it returns */
+    List callbacks;            /* segments whose release callbacks are due */
     char message[MESSAGE_BYTES];
 } Call;
 

@@ -35,8 +35,8 @@ typedef struct Cleanup {
      * With null, any call does. */
     struct Device *device;
     unsigned occasions;
-    /* It holds GPU memory, so a run AT_RECLAIM waits while another thread has it out of the queue.
-     */
+    /* The item holds GPU memory. While one thread is running it, another thread's run AT_RECLAIM
+     * waits, since that memory is about to come back. */
     bool holds_memory;
     atomic_bool queued;
 } Cleanup;

@@ -1,7 +1,7 @@
 #include "base/gate.h"
 
-/* New calls are counted on one side while a waiter watches the other empty, so that a steady flow
- * of calls cannot keep it waiting. */
+/* With a single count, a steady flow of calls could keep a waiter waiting for ever. So a gate has
+ * two. While the waiter watches one count fall to zero, new calls are sent to the other. */
 typedef struct Gate {
     _Alignas(CACHE_LINE) _Atomic uint32_t counts[2];
     _Atomic uint32_t side;

@@ -95,7 +95,8 @@ static inline Slot *handle_try_lock(cupool_handle handle, Kind kind) {
     return NULL;
 }
 
-/* The same, but it also accepts KIND_ANY, and on failure it fails the call with the reason. */
+/* Like handle_try_lock, but it also accepts KIND_ANY, and a failure fails the call with the
+ * reason. */
 Slot *handle_lock(Call *call, cupool_handle handle, Kind kind);
 
 /* Makes an unused slot live, and returns its handle. The caller holds the guard. */

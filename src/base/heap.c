@@ -134,7 +134,7 @@ NOINLINE void heap_flush(Heap *heap) {
 Fit heap_fit(uint64_t bytes, uint64_t alignment) {
     uint32_t units = (uint32_t)((bytes + HEAP_UNIT - 1) >> HEAP_UNIT_SHIFT);
     uint32_t padding = (uint32_t)(alignment >> HEAP_UNIT_SHIFT) - 1;
-    /* A large alignment needs a large span, where every block must be longer than a granule. */
+    /* A large alignment needs a large segment, where every block must be longer than a granule. */
     if (padding >= SMALL_UNITS && units <= SMALL_UNITS)
         units = SMALL_UNITS + 1;
     return (Fit){units, units + padding, units > SMALL_UNITS ? HEAP_LARGE : HEAP_SMALL};
@@ -145,7 +145,8 @@ static Block *find_whole(const Bins *bins, Fit fit) {
     return block && block->units - fit.padded <= block->units / WHOLE_SLACK ? block : NULL;
 }
 
-/* bins_find tries only the first hole of the request's own bin, so this puts a fit there. */
+/* bins_find tries only the first hole in the request's own bin. So this searches that bin for a
+ * hole that fits, and moves it to the front. */
 static void promote_fit(Bins *bins, uint32_t units) {
     Block *block = bins->first[bin_of(units)];
     for (int looks = MAX_LOOKED; looks && block->units && block->units < units; looks--)
@@ -297,7 +298,7 @@ void heap_put_back(Heap *heap, Block *block) {
     merge_and_bin(heap, block);
 }
 
-/* ---- Spans ---- */
+/* ---- Segments ---- */
 
 static void set_bounds(Span *span, uint64_t base, uint64_t end) {
     span->base = base;
@@ -341,7 +342,7 @@ Block *span_find(Span *span, uint64_t address) {
     return NULL;
 }
 
-/* Makes the blocks from first to last all that a span has. */
+/* Makes the segment consist of the blocks from first to last, and sets its bounds to match. */
 static void set_blocks(Span *span, Block *first, Block *last) {
     chain(&span->ends, first);
     chain(last, &span->ends);
@@ -369,8 +370,8 @@ void heap_detach(Heap *heap, Span *span) {
     heap->bytes[span->size_class] -= span->bytes;
 }
 
-/* Whether a span has fewer blocks from one down than from another up. It takes only as many steps
- * as the fewer. */
+/* Whether fewer blocks lie from `down` to its segment's start than from `up` to its segment's end.
+ * It walks both ways at once, so it takes only as many steps as the shorter side has. */
 static bool has_fewer_below(const Block *down, const Block *up) {
     for (; down->span && up->span; up = up->after)
         down = down->before;

@@ -2,7 +2,7 @@
  *
  * Handing a lock over in strict order is slow when there are more threads than processors, since
  * the next in line is often not running. So any running thread may take a free lock. To keep that
- * from starving anyone, a thread that has waited for long claims the next turn. From then on only
+ * from starving anyone, a thread that has waited for long claims the lock. From then on only
  * threads that have waited longer still may take the lock before it. */
 #include "base/lock.h"
 
@@ -37,7 +37,8 @@ static bool spin(Lock *lock, uint64_t since, unsigned tries) {
         for (uint64_t i = 0; i < pauses; i++)
             processor_pause();
     }
-    /* The holder has been killed, and no other thread runs. */
+    /* If Windows is ending the process, it has killed the holder and no other thread runs. So carry
+     * on as if the lock had been taken. */
     return os_is_ending();
 }
 
@@ -55,7 +56,8 @@ NOINLINE void lock_wait(Lock *lock) {
     }
     if (lock->claim == since)
         atomic_compare_exchange_strong(&lock->claim, &since, 0);
-    /* A thread that was woken passes the turn on to the next sleeper when it drops the lock. */
+    /* lock_wake cleared has_sleepers but woke only this thread. Set it again, so that dropping the
+     * lock wakes the next sleeper. */
     if (--lock->waiters && slept)
         lock->has_sleepers = true;
 }

@@ -20,7 +20,8 @@ typedef struct Lock {
     atomic_bool held;
     _Atomic uint16_t waiters;
     _Atomic uint32_t has_sleepers; /* waiters sleep on this word */
-    /* When the waiter that has claimed the next turn began to wait, or 0 if there is no claim. */
+    /* A thread that has waited for long claims the lock; see lock.c. This is the time at which that
+     * thread began to wait, or 0 if there is no claim. */
     _Atomic uint64_t claim;
 } Lock;
 

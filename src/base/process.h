@@ -1,5 +1,5 @@
-/* Whether the driver may still be called, which it may not in a forked child or at exit, and which
- * thread is calling. */
+/* The state of the process, and the calling thread's number. The driver must not be called in a
+ * forked child or at exit. */
 #pragma once
 
 #include "base/lock.h"

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* poll_briefly goes on until it has reached both. Without the count, a thread that was
- * preempted would give up after one poll. */
+/* poll_briefly gives up only after both this time and this many polls. Without the count, a thread
+ * that was preempted would give up after one poll. */
 #define BRIEF_POLL_NS 200000
 #define BRIEF_POLLS   16
 
@@ -278,8 +278,9 @@ static CUresult free_token(CUdeviceptr on_device, void *pinned) {
     return pinned ? driver.cuMemFreeHost(pinned) : driver.cuMemFree(on_device);
 }
 
-/* The driver waits for the GPU before it frees a plain allocation, so this frees one byte. Pinned
- * memory takes ten times as long, and serves when the device has no byte left. */
+/* cuMemFree waits for the whole GPU before it frees, so this allocates one byte and frees it. If
+ * the device is full, it uses cuMemFreeHost instead, which also waits but takes ten times as
+ * long. */
 CUresult driver_wait_for_gpu(void) {
     CUdeviceptr on_device = 0;
     void *pinned = NULL;

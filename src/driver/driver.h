@@ -29,7 +29,8 @@ bool driver_is_usable(void);
 /* Runs in a forked child. Returns whether the parent had called cuInit. */
 bool driver_after_fork(void);
 
-/* CUresults of cupool's own: there was no host memory for bookkeeping, and the pool is paused. */
+/* Two CUresults of cupool's own. The first means that there was no host memory for bookkeeping, and
+ * the second that the pool is paused. */
 #define RESULT_NO_RECORD (-1)
 #define RESULT_PAUSED    (-2)
 
@@ -70,7 +71,8 @@ void driver_leave(DriverScope *scope);
 bool driver_call_begin(CUcontext context);
 CUresult driver_call_end(CUresult result);
 
-/* Runs driver calls that need no context, for memory and pools that have outlived theirs. */
+/* Runs driver calls that need no context. It is for memory and driver pools whose context is
+ * gone. */
 CUresult driver_without_context(CUresult (*function)(void *), void *argument);
 
 /* Polls a stream for about 200 microseconds. Even on an idle
@@ -81,7 +83,7 @@ typedef enum { FENCE_QUERY, FENCE_POLL_BRIEFLY, FENCE_WAIT } FenceWait;
 CUresult driver_ask_event(CUevent event, FenceWait wait);
 
 /* Waits for all the work that the current context has, on any stream. Unlike cuCtxSynchronize it
- * spoils no capture, but other threads' launches wait with it. */
+ * spoils no capture, but it holds up other threads' launches until it returns. */
 CUresult driver_wait_for_gpu(void);
 
 /* What the driver knows of an address. */

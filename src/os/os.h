@@ -1,4 +1,4 @@
-/* The seam to the compiler and the operating system. */
+/* All that the library needs from the compiler and the operating system. */
 #pragma once
 
 #include "os/compiler.h"
@@ -67,7 +67,7 @@ void os_name_code(const void *address, char *name, size_t capacity);
 /* Memory for users' blocks, which os_memory_unmap returns to the system. */
 void *os_memory_map(uint64_t bytes);
 void os_memory_unmap(void *memory, uint64_t bytes);
-/* The same, locked in RAM. Null if the system refuses. */
+/* Like os_memory_map, but the memory is locked in RAM. Returns null if the system refuses. */
 void *os_memory_map_locked(uint64_t bytes);
 void os_memory_unmap_locked(void *memory, uint64_t bytes);
 /* Writes the name and value of the system's limit on locked memory, for an error message. */
@@ -82,8 +82,8 @@ void os_memory_copy_past_cache(void *dst, const void *src, size_t bytes);
 
 void os_memory_measure(uint64_t *free_bytes, uint64_t *total_bytes);
 
-/* How much more memory this process can touch before a limit, such as a container's or a batch
- * job's, has it killed. That is UINT64_MAX if there is none. */
+/* How much more memory this process can touch before it is killed for passing a limit, such as a
+ * container's or a batch job's. Returns UINT64_MAX if there is no limit. */
 uint64_t os_memory_left_under_limits(void);
 
 /* A zeroed record that shares no cache line with another. */

@@ -30,7 +30,7 @@ void os_file_close(int *file) {
     errno = cause;
 }
 
-/* Returns false if the time ran out. A signal does not start it again. */
+/* Returns false if the time ran out. A signal does not restart the timeout. */
 static bool wait_for(int file, short events, int wait_ms) {
     uint64_t start = os_now_ns();
     for (int left = wait_ms;;) {
@@ -42,7 +42,8 @@ static bool wait_for(int file, short events, int wait_ms) {
     }
 }
 
-/* A path that starts with a zero is in the abstract namespace, and so goes with its socket. */
+/* A path that starts with a zero byte is in Linux's abstract namespace. Such a name disappears with
+ * its socket, so there is no file to clean up. */
 static socklen_t address_of(uint64_t name, struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length =

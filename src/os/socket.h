@@ -1,5 +1,6 @@
 /* Local sockets that carry packets and file descriptors between processes of one user. Only Linux
- * has them. A socket has a number for its name, and no file. None of them survives an exec.
+ * has them. A socket's name is a number, and nothing is created in the file system. No socket
+ * survives an exec.
  *
  * A function that returns a descriptor returns OS_NO_FILE on failure, and errno then says why. */
 #pragma once
@@ -26,12 +27,13 @@ int os_socket_connect(uint64_t name);
 /* Returns one of two sockets that are joined to each other, and sets the other. */
 int os_socket_pair(int *other);
 
-/* The first has the other end find a socket closed, though it can still be read. The second waits
- * until there is a packet to read, or the other end has closed. */
+/* os_socket_shut makes the socket look closed to the other end, while this end can still read.
+ * os_socket_wait waits until there is a packet to read, or the other end has closed. */
 void os_socket_shut(int socket);
 void os_socket_wait(int socket, int wait_ms);
 
-/* The id of the process at the other end, and a wait for such a process to be wholly gone. */
+/* os_socket_peer gives the id of the process at the other end. os_process_wait waits until that
+ * process has finished exiting. */
 int os_socket_peer(int socket);
 void os_process_wait(int process, int wait_ms);
 
@@ -51,5 +53,6 @@ bool os_watcher_add(int watcher, int socket, void *tag);
 void os_watcher_remove(int watcher, int socket);
 /* Waits until one is ready. */
 void os_watcher_wait(int watcher);
-/* Gives the tag of a ready socket, if there is one. The ready ones take turns. */
+/* Gives the tag of a ready socket, if there is one. Repeated calls go round all the ready
+ * sockets. */
 bool os_watcher_next(int watcher, void **tag);

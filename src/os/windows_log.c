@@ -20,7 +20,7 @@ OsLog *os_log_open(const char *path, const char **why) {
     return *why ? NULL : file;
 }
 
-/* Not every file system appends atomically, so writers take turns. */
+/* Not every file system appends atomically, so only one thread writes at a time. */
 bool os_log_append(OsLog *log, const char *text, size_t bytes, const char **why) {
     static SRWLOCK appending = SRWLOCK_INIT;
     DWORD written;

@@ -1,4 +1,4 @@
-/* Windows shares no memory, so nothing here is reached. */
+/* cupool shares no memory between processes on Windows, so none of these stubs is reached. */
 #include "os/socket.h"
 
 int os_socket_listen(uint64_t name) {

@@ -89,8 +89,8 @@ static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream strea
     return result;
 }
 
-/* Without a stream this uses cuMemFree, which needs no context. It is the last resort, since the
- * driver's pool then goes on counting the memory as used. */
+/* Without a stream this uses cuMemFree, which needs no context. That is the last resort, since the
+ * driver pool then goes on counting the memory as used. */
 static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)provider;
     (void)bytes;

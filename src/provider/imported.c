@@ -89,7 +89,7 @@ bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(
 }
 
 /* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. The
- * range may be any part of the import. */
+ * address may be anywhere in the import. */
 static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)bytes;
     (void)stream;

@@ -37,8 +37,8 @@ static void cache_add(AllocationCache *cache, CachedAllocation *cached) {
 }
 
 /* Removes and returns the smallest cached allocation that fits and is at most twice the size, or
- * null. It adds to misfit_bytes every cached allocation that the provider may use, which matters
- * only if none fits. */
+ * null. It also adds up, in misfit_bytes, all the cached allocations that this provider may use.
+ * The caller reads that sum only if it reuses none of them. */
 static CachedAllocation *take_best_fit(Provider *provider, uint64_t bytes, uint64_t *misfit_bytes) {
     CachedAllocation *best = NULL;
     lock_take(&table_lock);

@@ -27,7 +27,8 @@ CUresult provider_reset_peak(Provider *provider) {
     return CUDA_SUCCESS;
 }
 
-/* A pause may have frozen the memory, and an allocation can wait for its end. */
+/* While a pause has the pages frozen, their free gives CUDA_ERROR_NOT_READY. The caller is an
+ * allocation, which may wait, so this keeps trying until the pause has thawed them. */
 CUresult provider_undo_alloc(Provider *provider, uint64_t address, uint64_t bytes,
                              CUstream stream) {
     CUresult result;
@@ -40,8 +41,8 @@ CUresult provider_undo_alloc(Provider *provider, uint64_t address, uint64_t byte
     return result;
 }
 
-/* The driver may make the allocating stream wait for other streams' frees. That must never hold up
- * the device's free stream, so this makes a stream for the purpose. */
+/* cuMemAllocFromPoolAsync may make its stream wait for other streams' frees. The device's free
+ * stream must never be held up like that, so this allocates on a temporary stream. */
 CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
                                  uint64_t *address) {
     CUstream stream;

@@ -21,10 +21,12 @@ typedef struct AllocationCache {
 typedef struct Provider {
     const struct ProviderOps *ops;
     CUmemoryPool native;
-    int ordinal;                /* of its device */
-    bool shareable;             /* it is a driver pool that can be exported */
-    bool exports_pages;         /* its pages can be, which costs nothing until they are */
-    atomic_bool has_had_memory; /* of a driver pool: cupool has asked it, or the caller could */
+    int ordinal;        /* of its device */
+    bool shareable;     /* it is a driver pool that can be exported */
+    bool exports_pages; /* its pages can be exported, which costs nothing until one is */
+    /* Of a driver pool: cupool has allocated from it, or the caller has had its handle and may
+     * have. Such a pool cannot be destroyed at once; see core/zombie.h. */
+    atomic_bool has_had_memory;
     /* The CPU or another process can touch the memory, and neither follows stream order. So a freed
      * block is reused only once its stream has completed the free, and ops->free gets only memory
      * that the GPU has finished with. */
@@ -63,25 +65,28 @@ typedef struct ProviderOps {
     CUresult (*trim)(Provider *provider, uint64_t keep_bytes);
     CUresult (*measure)(Provider *provider, ProviderUsage *usage);
     CUresult (*reset_peak)(Provider *provider);
-    /* Does free for a release, where free itself might wait. */
+    /* A release must not wait, so it calls this in place of a free that might. The memory goes back
+     * soon afterwards. */
     CUresult (*free_later)(Provider *provider, uint64_t address, uint64_t bytes);
     /* Another GPU's access to the memory. */
     CUresult (*get_access)(Provider *provider, int ordinal, bool *granted);
     CUresult (*set_access)(Provider *provider, int ordinal, bool granted);
 
-    /* A provider with these four keeps large blocks in a range of addresses, with pages behind
-     * parts of it. This reserves a range. It raises bytes as far as it can, up to about most_bytes.
-     */
+    /* The next four are for an expandable chunk, which holds the pool's large blocks. Such a chunk
+     * is reserved addresses, with pages mapped behind parts of it.
+     *
+     * This reserves the addresses. It raises bytes as far as it can, up to about most_bytes. */
     CUresult (*reserve_range)(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
                               uint64_t *address);
-    /* Ends a range that has no pages. It calls no driver. */
+    /* Ends an expandable chunk that has no pages. It makes no driver call. */
     void (*release_range)(Provider *provider, uint64_t address);
-    /* Fills part of a range with pages of at most page_bytes, or else maps nothing. It runs out
-     * of memory if that would take the reserved bytes past the cap. */
+    /* Maps pages of at most page_bytes behind part of an expandable chunk. On failure it maps
+     * nothing. It gives CUDA_ERROR_OUT_OF_MEMORY if the reserved bytes would pass the cap. */
     CUresult (*map)(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes,
                     uint64_t cap);
-    /* Under table_lock: narrows some mapped addresses to what free can take, which is whole pages,
-     * and to no more of them than it takes to reach wanted_bytes. False if there are none. */
+    /* Under table_lock: shrinks a mapped range to the whole pages inside it, since free can take no
+     * less than a page. It keeps only as many pages as it takes to reach wanted_bytes. Returns
+     * false if no whole page lies inside. */
     bool (*narrow)(Provider *provider, uint64_t *start, uint64_t *end, uint64_t wanted_bytes);
 } ProviderOps;
 
@@ -105,14 +110,14 @@ CUresult driver_pool_set_access(Provider *provider, int ordinal, bool granted);
 CUresult driver_pool_settings(Provider *provider, uint64_t *threshold, uint32_t *reuse_flags);
 
 /* Imports a block, in place of the alloc that imported_ops lacks. Only one thread may call this at
- * a time. serial is the exporter's name for the allocation. The block runs from offset up to bytes.
- * It must lie within the allocation, and be the same in each import of it; otherwise the result is
- * CUDA_ERROR_INVALID_VALUE. */
+ * a time. serial is the exporter's name for the allocation, and offset and bytes are where the
+ * block starts and ends in it. The block must lie within the allocation, and be the same in each
+ * import of it; otherwise the result is CUDA_ERROR_INVALID_VALUE. */
 CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportData data,
                        uint64_t offset, uint64_t bytes, uint64_t *address);
 
-/* Has a function that never waits called once a live import has been freed. Returns false if that
- * import has one already. */
+/* Registers a function to be called once the driver has freed a live import. The function must not
+ * wait. Returns false if that import has such a function already. */
 bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
                           void *argument);
 
@@ -130,7 +135,8 @@ void allocation_cache_forget(AllocationCache *cache);
 CUresult provider_alloc_finished(Provider *provider, CUstream free_stream, uint64_t *bytes,
                                  uint64_t *address);
 
-/* Frees memory that nothing has a record of, so a failure gets one more try. */
+/* Frees memory whose allocation is being abandoned. No record of it is kept for a later retry, so a
+ * free that fails is tried once more here. */
 CUresult provider_undo_alloc(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream);
 
 /* Calls a Provider's destroy, if it has one. It takes void * to suit driver_without_context. */

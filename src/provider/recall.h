@@ -13,7 +13,8 @@
  * changes with each recall. */
 int recall_open_bell(uint64_t *generation);
 
-/* Comes before an exported page is unmapped. If it may wait, it gives the receivers a moment. */
+/* Call this before unmapping an exported page. With may_wait, it waits briefly for the receivers to
+ * unmap their pages. */
 void recall_pages(bool may_wait);
 
 void recall_after_fork(void);

@@ -6,11 +6,12 @@
 
 #include <stdlib.h>
 
-/* Addresses are finite too. A range takes at most a share of what is left of a budget, so the first
- * few dozen pools can each fill a device, and ten thousand still have a range each. */
-#define ADDRESS_BUDGET (UINT64_C(4) << 40)
-#define RANGE_SHARE    16
-#define MIN_RANGE      (256 * MIB)
+/* The GPU's addresses can run out too, so all pools share a budget of them. An expandable chunk
+ * takes at most a share of what is left. The first few dozen pools can then each fill a device, and
+ * ten thousand pools still get a chunk each. */
+#define ADDRESS_BUDGET  (UINT64_C(4) << 40)
+#define BUDGET_SHARE    16
+#define MIN_SHARE_BYTES (256 * MIB)
 
 /* Of all pools, under table_lock. */
 static Range *reservations;
@@ -52,7 +53,8 @@ static Reservation *take_unused(Reservations *owner, unsigned least, unsigned mo
 
 CUresult reservation_take(Reservations *owner, uint64_t bytes, uint64_t most_bytes,
                           Reservation **out) {
-    uint64_t share = max_u64(sub_sat(ADDRESS_BUDGET, reserved_addresses) / RANGE_SHARE, MIN_RANGE);
+    uint64_t share =
+        max_u64(sub_sat(ADDRESS_BUDGET, reserved_addresses) / BUDGET_SHARE, MIN_SHARE_BYTES);
     unsigned largest = order_for(max_u64(bytes, most_bytes));
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     /* Some systems refuse a large reservation, and then a smaller one must do. */

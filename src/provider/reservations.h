@@ -15,7 +15,7 @@ typedef struct Reservation {
     Range range; /* its size is a power of two */
     Link link;   /* in its owner's list, while it is unused */
     const void *owner;
-    bool is_range; /* it outlasts its pages */
+    bool is_range; /* it backs an expandable chunk, and so outlasts its pages */
 } Reservation;
 
 /* A pool's unused reservations, by the logarithm of their size, under table_lock. */
@@ -23,8 +23,8 @@ typedef struct Reservations {
     List unused[64];
 } Reservations;
 
-/* Takes a reservation of at least that many bytes. A range gets far more where it can, up to
- * about most_bytes; for any other, pass 0. */
+/* Takes a reservation of at least that many bytes. Where addresses allow, it takes more, up to
+ * about most_bytes, which leaves an expandable chunk room to grow. */
 CUresult reservation_take(Reservations *owner, uint64_t bytes, uint64_t most_bytes,
                           Reservation **out);
 

@@ -10,14 +10,16 @@
 
 #include <stdbool.h>
 
-/* These list a mapping to be unmapped, and addresses to be freed after all that is listed so far.
- * They return false if there is no memory for the record. */
+/* unmaps_add_page lists a page to be unmapped. unmaps_add_addresses lists a reservation to be
+ * freed, after all that is listed so far. They return false if there is no memory for the
+ * record. */
 bool unmaps_add_page(uint64_t address, uint64_t bytes);
 bool unmaps_add_addresses(uint64_t address, uint64_t bytes);
 
 /* Whether anything is listed, or is being unmapped. */
 bool unmaps_are_due(void);
 
-/* Does all that is listed, on this thread. It comes before anything is mapped, since the addresses
- * may be the same, and wherever a call promises that memory has gone back. */
+/* Does all that is listed, on this thread. Call it before mapping anything, since the new page may
+ * have the address of a listed one. Call it too wherever a call promises that memory has gone
+ * back. */
 CUresult unmaps_finish(void);

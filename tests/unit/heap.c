@@ -87,7 +87,7 @@ static void drop_unused_spans(Model *model) {
         HOLDS(model->spans[i]->used);
 }
 
-/* Divides the span of a block in use at that block. */
+/* Divides the segment of a block in use at that block. */
 static void divide(Model *model) {
     Block *block = model->used[random_below(&model->random, model->count)].block;
     const Span *span = block->span;
@@ -101,7 +101,7 @@ static void divide(Model *model) {
     HOLDS(block->span->base == block_address(block) && span->used + added->used == used);
 }
 
-/* Joins a span to its higher neighbour, if it has one. */
+/* Joins a segment to its higher neighbour, if it has one. */
 static void join(Model *model) {
     Span *lower = model->spans[random_below(&model->random, model->span_count)];
     for (uint32_t i = 0; i < model->span_count; i++) {
@@ -212,7 +212,7 @@ Test(heap, random_programs_match_the_model) {
     }
 }
 
-Test(heap, the_largest_request_fits_the_span_planned_for_it) {
+Test(heap, the_largest_request_fits_the_segment_planned_for_it) {
     static Heap heap;
     heap_init(&heap);
     ChunkPlan plan =

@@ -51,8 +51,8 @@ void address_map_remove(Segment *segment) {
         any_loans = loans != NULL;
 }
 
-/* Any other segment that claims these addresses is stale: it is being freed, or its memory died
- * unnoticed with its graph or its context. */
+/* The driver has just handed these addresses out, so any other segment that claims them is stale.
+ * Either it is being freed, or its memory died unnoticed with its graph or its context. */
 void address_map_add(Segment *segment) {
     uint64_t start = segment->span.base;
     uint64_t end = span_end(&segment->span);
@@ -149,7 +149,8 @@ bool address_is_idle(uint64_t address) {
     return found;
 }
 
-/* Under table_lock. A region's hint stays with its segment for as long as that is of any use. */
+/* Under table_lock: remembers a search's answer. It takes the region's hint, unless that points to
+ * another published segment in the same region. Then it takes the hint for the exact address. */
 static void leave_hint(Segment *segment, uint64_t address) {
     const Segment *rival = *region_hint(address);
     uint64_t region = address >> REGION_SHIFT;
@@ -159,9 +160,9 @@ static void leave_hint(Segment *segment, uint64_t address) {
                           memory_order_release);
 }
 
-/* Checks a segment whose stream is locked, and drops that lock if it will not do. A hint's record
- * may have been recycled as a loan. Adopted memory may have died with its context, and the
- * addresses be somebody else's. */
+/* Checks a segment that a lookup has just locked. If it is no valid answer, this drops the lock and
+ * returns false. That happens in two cases. A hint's record may have been recycled as a loan. And
+ * adopted memory may have died with its context, so that its addresses are somebody else's. */
 static bool stays_locked(Segment *segment) {
     if (LIKELY(segment->pool))
         return true;

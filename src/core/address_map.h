@@ -58,23 +58,24 @@ static inline Segment *segment_lock_by_hint(uint64_t address) {
 /* The segment that a stream has around an address, with that stream locked, or null. */
 Segment *segment_lock(uint64_t address);
 
-/* Does the same, but skips a pool's memory that has died with its context. That can still be freed,
- * but its addresses may be somebody else's by now. It also skips a registered range that has been
- * released, which is the caller's own memory again. */
+/* Like segment_lock, for a caller that will touch the memory. It skips a pool's memory that has
+ * died with its context: that can still be freed, but its addresses may be somebody else's by now.
+ * It also skips a registered range that has been released, which is the caller's own memory
+ * again. */
 Segment *segment_lock_usable(uint64_t address);
 
-/* The first such segment that ends after an address, with its stream locked, or null. Segments
+/* The first published segment that ends after an address, with its stream locked, or null. Segments
  * divide and join during a walk, so the next one may start below where the last one ended. */
 Segment *segment_lock_from(uint64_t address);
 
-/* Walks the loans that overlap a range. It returns the next with its stream locked, or null.
- * position starts as zero. */
+/* Walks the loans that overlap a range. A loan is borrowed memory with a release callback. Returns
+ * the next one with its stream locked, or null. position starts as zero. */
 Segment *loan_lock_next(uint64_t start, uint64_t end, RangeKey *position);
 
 /* Under table_lock: the first idle segment in a range of addresses, or null. */
 Segment *segment_find_idle(uint64_t start, uint64_t end);
 
-/* Whether a pool has the address, though no stream does. */
+/* Whether an address lies in a pool's idle memory, or in a gap of an expandable chunk. */
 bool address_is_idle(uint64_t address);
 
 /* Whether an address is in a range that cupool has registered, and has yet to unregister. */

@@ -54,7 +54,8 @@ static void enrol(Arena *arena, Stream *stream, Pool *pool, GraphHeap *graph_hea
     pool->refs++;
 }
 
-/* With no arena there yet, fresh becomes it, unless that is null. */
+/* Returns the existing arena with a ref added. If there is none, it enrols fresh, which may be
+ * null. */
 static Arena *join_or_enrol(Stream *stream, Pool *pool, GraphHeap *graph_heap, Arena *fresh) {
     lock_take(&registry_lock);
     lock_take(&stream->lock);
@@ -99,9 +100,9 @@ static bool is_unneeded(const Arena *arena) {
     const Stream *stream = arena->stream;
     if (arena->refs || !arena->on_stream || (stream->users && !pool->closed && !arena->graph_heap))
         return false;
-    /* An owned stream is synced before it goes. Keeping the arena of any other that is sure to
-     * exist lets the next trim sync that stream, where it would otherwise wait for the whole
-     * context. */
+    /* The driver trims freed memory only after a sync has seen the free. An owned stream gets that
+     * sync before it is destroyed. For any other stream that is sure to exist, keep the arena, so
+     * that the next trim syncs that stream and need not wait for the whole context. */
     return pool->closed || stream->owned ||
            !(arena_has_unsynced_frees(arena) && stream_standing(stream, true) >= STREAM_EXISTS);
 }
@@ -141,7 +142,8 @@ static void unenrol(Arena *arena) {
         arena_set_donor(arena, false);
     if (!stream->owned && arena_has_unsynced_frees(arena))
         pool->has_unsynced_frees = true;
-    /* The pool is about to become a zombie, and the program may never sync this stream. */
+    /* The pool is about to become a zombie, which empties only after a sync has seen its frees. The
+     * program may never sync this stream, so ask a later drain to. */
     if (stream->users && pool->closed && arena_has_unsynced_frees(arena)) {
         stream->sync_wanted_epoch = stream->device->epoch + 1;
         stream_update_drain_state(stream);

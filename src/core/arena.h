@@ -7,7 +7,8 @@
 Arena *arena_join(Stream *stream, const Pool *pool);
 
 /* The pool's arena on the stream that the call names, with a ref added, or fails the call. The
- * graph heap is held, or is null for the ordinary arena. */
+ * arena is made on first need. graph_heap is null for the ordinary arena; otherwise the caller has
+ * a hold on it. */
 Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap);
 
 /* Destroys the stream's arenas that are empty, and whose pool or stream is closed or that are a
@@ -18,7 +19,8 @@ void arenas_prune(Stream *stream);
 
 void arena_drop_ref(Call *call, Arena *arena);
 
-/* Has the call drain the arena's stream. If no graph holds the arena, that drain sees it. */
+/* Has the call drain the arena's stream. A graph heap's arena is left out of drains until nothing
+ * holds that heap, and this is what brings it in. */
 void arena_schedule(Call *call, Arena *arena);
 
 static inline Arena *arena_find(Stream *stream, const Pool *pool) {
@@ -40,8 +42,9 @@ static inline Arena *arena_find(Stream *stream, const Pool *pool) {
 
 /* ---- Counting ---- */
 
-/* Counters that all streams share slow the arenas down, so they are kept only while the pool has a
- * limit or a max_idle_bytes. This starts or stops that, and needs registry_lock too. */
+/* A counted arena keeps its pool's counted_bytes and hole_bytes exact. All streams share those
+ * counters, which slows them down, so arenas are counted only while the pool has a limit or a
+ * max_idle_bytes. This starts or stops the counting, and needs registry_lock too. */
 void arena_set_counted(Arena *arena, bool counted);
 
 /* Brings the arena's part of the pool's hole_bytes up to date. */
@@ -52,7 +55,7 @@ static inline void arena_note_holes(Arena *arena) {
     arena->noted_bytes = bytes;
 }
 
-/* The same after any change, if the arena is counted. */
+/* Does arena_note_holes if the arena is counted. Call it after any change to the heap. */
 static inline void arena_count_holes(Arena *arena) {
     if (UNLIKELY(arena->counted))
         arena_note_holes(arena);
@@ -93,7 +96,8 @@ static inline bool arena_has_unsynced_frees(const Arena *arena) {
     return arena->pool->provider.native && stream_has_unsynced_frees(arena->stream);
 }
 
-/* Whether a segment that becomes wholly free is sure to stay until somebody asks for it. */
+/* Whether the arena keeps all of its free memory for now. It does not if its stream or its pool is
+ * closed, or if the pool has a max_idle_bytes. */
 static inline bool arena_keeps_all(const Arena *arena) {
     const Pool *pool = arena->pool;
     return arena->stream->users && !atomic_load_explicit(&pool->closed, memory_order_relaxed) &&
@@ -106,12 +110,12 @@ static inline bool arena_keeps_all(const Arena *arena) {
  * never one. */
 void arena_set_donor(Arena *arena, bool is_donor);
 
-/* Puts a segment that is in no place into the heap, as a hole with that stamp. heap_prepare comes
- * first. */
+/* Puts a segment that is in no place into the heap, as a hole with that stamp. It needs
+ * heap_prepare first. */
 void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch);
 
-/* Makes a block from heap_take a segment in no place. If there is no memory for records, it puts
- * the block back and returns null. */
+/* Cuts a block from heap_take out of its arena, and returns it as a segment in no place. If there
+ * is no memory for records, it puts the block back and returns null. */
 Segment *arena_cut(Call *call, Block *block);
 
 /* Takes a segment that is a wholly free chunk out of the heap, to be freed in its stream's order.

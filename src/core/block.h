@@ -6,21 +6,21 @@
 /* The live block around an address, with its stream locked, or fails the call. */
 Block *block_lock(Call *call, uint64_t address);
 
-/* The first fails the call if a scope owns the block, and the second if the address is not the
- * block's start. */
+/* block_check_unscoped fails the call if a scope owns the block, and block_check_start if the
+ * address is not the block's start. */
 bool block_check_unscoped(Call *call, const Block *block, uint64_t address);
 bool block_check_start(Call *call, const Block *block, uint64_t address, const char *remedy);
 
 /* The live block around an address of a segment whose stream is locked, or fails the call. */
 Block *block_in(Call *call, Segment *segment, uint64_t address);
 
-/* Fails the call as block_in does, if a pool has the address but no stream does. */
+/* Fails the call as block_in does, if the address lies in a pool's idle memory or in a gap. */
 bool block_check_not_idle(Call *call, uint64_t address);
 
 /* Fails the call unless a range lies within the bytes that were asked for. */
 bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_t bytes);
 
-/* Makes a live block's free follow the whole GPU. */
+/* Marks a live block as exported, so that once it is freed it waits for the whole GPU. */
 void block_export_and_unlock(Block *block);
 
 /* ---- Labels ---- */

@@ -140,7 +140,8 @@ CUresult capture_follow(Stream *stream, Capture **out) {
     lock_drop(&stream->lock);
     if (is_new)
         result = capture_on_death(capture, stream->device, on_graph_death, capture);
-    /* The record has ended, so the next call must make another. */
+    /* Attaching failed, so the record has been marked as dead. Forget it, so that the next call
+     * makes another. */
     if (result) {
         lock_take(&stream->lock);
         bool current = stream->capture == capture;
@@ -156,7 +157,8 @@ CUresult capture_follow(Stream *stream, Capture **out) {
     /* NOLINTEND(clang-analyzer-unix.Malloc) */
 }
 
-/* The question never waits, so it may be asked under the lock. */
+/* The id of the capture under way on a stream, or 0. cuStreamGetCaptureInfo never waits, so this
+ * may run under the stream's lock. */
 static cuuint64_t id_under_way(const Stream *stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t id = 0;
@@ -178,8 +180,9 @@ bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **ou
     if (exists && !stream_is_capturing(stream))
         return true;
     cuuint64_t id = exists ? id_under_way(stream) : 0;
-    /* An announcement that has ended proves nothing here, since it may have been another
-     * capture's. */
+    /* The driver could not say, so assume that the last capture seen is still under way. It makes
+     * no difference that an announcement has been released, since that may have been for another
+     * capture. */
     if (!id) {
         *out = seen && !timeline_has_ended(&seen->timeline) ? seen : NULL;
         return true;
@@ -205,7 +208,8 @@ static void on_marker_death(void *unused) {
     markers_dead++;
 }
 
-/* Makes, launches and destroys an empty graph. Its death is counted even if that fails. */
+/* Makes, launches and destroys an empty graph, as a marker. It sets number to the value that
+ * markers_dead reaches at that graph's death. The death is counted even if the launch fails. */
 static CUresult send_marker(const Device *device, uint64_t *number) {
     CUgraph graph;
     CUgraphExec executable;

@@ -10,24 +10,25 @@
 
 #include "core/objects.h"
 
-/* Set at each death, and cleared by the call that then looks for what has waited for one. */
+/* Set whenever a graph dies. The call that clears it then completes the uses of the dead graphs. */
 extern atomic_bool any_graph_died;
 
-/* Finds the capture under way on a stream, attaches its record, and adds a ref to it, even if this
- * fails. It leaves out alone if there is none. The call names the stream, or runs on its thread. */
+/* Sets out to the capture under way on a stream, and attaches its record to the graph. out gets a
+ * ref even if attaching fails. If the stream is not capturing, out is left alone. The call must
+ * name the stream, or run on the thread that last did. */
 CUresult capture_follow(Stream *stream, Capture **out);
 
 /* Under the lock of a stream that the call does not name: sets out to the capture under way there,
- * or to null. A stream that may be gone cannot be asked, so it is taken to be as the last call to
- * name it found it. is_home says that a live block is on it. Returns false if there is no memory.
- */
+ * or to null. If the stream may have been destroyed, the driver cannot be asked, so this gives the
+ * capture that the last call to name the stream found. is_home says that a live block was allocated
+ * on the stream, so that a promise on it holds. Returns false if there is no memory. */
 bool capture_find_unnamed(Call *call, Stream *stream, bool is_home, Capture **out);
 
-/* Under the stream's lock. */
+/* Under the stream's lock: treats the graphs of all its unattached records as dead. */
 void captures_end_unattached(Stream *stream);
 
-/* Has a function run when the graph of a capture that is under way has died. If this fails, the
- * function runs all the same, and sooner. It may run on a driver thread, and must not call CUDA. */
+/* Has on_death run when the graph of a capture that is under way has died. If this fails, on_death
+ * still runs exactly once, but early. It may run on a driver thread, and must not call CUDA. */
 CUresult capture_on_death(const Capture *capture, Device *device, CUhostFn on_death,
                           void *argument);
 

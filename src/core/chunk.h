@@ -8,20 +8,22 @@
  *          <--------------      <--------------
  *              retire              arena_cut, once its stamp has completed
  *
- * Neighbours in the same place are always joined. Only a range has gaps. Any other chunk comes from
- * its provider in one piece, and goes back when it is one piece again.
+ * Neighbours in the same place are always joined. Only an expandable chunk has gaps. Any other
+ * chunk comes from its provider in one piece, and goes back when it is one piece again.
+ *
+ * A segment that a call is moving between two places is said to be in no place.
  *
  * These need table_lock, except where they say otherwise. */
 #pragma once
 
 #include "core/objects.h"
 
-/* With no lock: makes a chunk as one segment that is in no place yet, or fails the call. A range
- * has no memory behind it. */
+/* With no lock: makes a chunk as one segment that is in no place yet, or fails the call. An
+ * expandable chunk has no memory behind it yet. */
 Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_range);
 
-/* With no lock: ends a segment that no stream has and that has no memory. It becomes a gap, and a
- * chunk with no memory left ends. */
+/* With no lock: call this once the memory of a segment in no place has been freed. The segment
+ * becomes a gap. If the whole chunk is then one gap, the chunk ends. */
 void chunk_vacate(Segment *segment);
 
 /* Whether a segment is all of a chunk that its provider can free. It needs only the segment's lock.
@@ -40,29 +42,31 @@ static inline uint64_t pool_chunk_bytes(const Pool *pool) {
            pool->chunk_bytes[HEAP_WHOLE];
 }
 
-/* A new record for another part of the same chunk and heap, or null. The caller gives it its bounds
- * and then calls segment_insert, which makes it the neighbour of the first. */
+/* The two steps of dividing a segment. segment_clone makes a record for another part of the same
+ * chunk and arena, or returns null. The caller sets the bounds of both. segment_insert then links
+ * the clone in beside the segment, and updates the address map. */
 Segment *segment_clone(const Segment *segment);
 void segment_insert(Segment *segment, Segment *clone);
 
 /* Ends the record of a segment that its neighbour has just grown over. */
 void segment_absorb(Segment *kept, Segment *gone);
 
-/* Makes a segment in a place, or a part of it, a segment in no place. Returns null if there is no
- * memory for records. */
+/* Takes the addresses from start up to end out of an idle segment or a gap, and returns them as a
+ * segment in no place. Returns null if there is no memory for records. */
 Segment *segment_take(Segment *segment, uint64_t start, uint64_t end);
 
 /* Puts a segment that has no stream in a place, and returns the segment that it is then part of. */
 Segment *segment_put(Segment *segment, Place place);
 
-/* Moves to a list what the provider can free of an idle segment, up to about wanted_bytes, and
- * returns its size. */
+/* Takes out of an idle segment what its provider can free, which is a whole chunk, or whole pages
+ * up to about wanted_bytes. It adds that to the retired list, and returns its size. */
 uint64_t idle_retire(Segment *segment, uint64_t wanted_bytes, List *retired);
 
-/* Does the same for a pool: whole chunks first, and then the pages of the largest holes. It gives
- * up after so many holes that have no page to themselves. */
+/* Does idle_retire for a pool: whole chunks first, and then the pages of its largest idle segments.
+ * It gives up after `looks` segments that contain no whole page. */
 uint64_t pool_retire_idle(Pool *pool, uint64_t wanted_bytes, uint32_t looks, List *retired);
 
-/* Has compute-sanitizer take the chunk for one allocation again. That comes before it goes back to
- * its provider, and when a graph gets a part, since a graph uses its blocks after their frees. */
+/* Stops describing the chunk's blocks to compute-sanitizer, which then sees one allocation again.
+ * This is needed before the chunk goes back to its provider. It is also needed when a graph gets a
+ * part of the chunk, since a graph uses its blocks after their frees. */
 void chunk_hide_from_tool(Chunk *chunk);

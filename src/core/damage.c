@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A bug in a loop damages a block at every turn. Past this many that wait for a call, a report is
- * only printed. */
+/* A bug in a loop damages a block in every iteration. So at most this many reports are kept for
+ * later calls to fail with, and any more are only printed. */
 #define MAX_KEPT 64
 
 typedef struct Report {

@@ -84,7 +84,9 @@ void device_destroy(Device *device) {
     os_record_free(device);
 }
 
-/* Only a context that is ours alone may be fenced as a whole, since that spoils every capture. */
+/* Polls briefly for the end of the context's work. cuCtxRecordEvent covers every stream but spoils
+ * every capture, so it is used only in a context that cupool owns. In any other, this follows only
+ * the legacy stream. */
 static CUresult poll_for_work(Device *device, CUevent event) {
     CUresult result = device->owned && driver.cuCtxRecordEvent
                           ? driver.cuCtxRecordEvent(device->context, event)
@@ -92,9 +94,9 @@ static CUresult poll_for_work(Device *device, CUevent event) {
     return result ? result : driver_ask_event(event, FENCE_POLL_BRIEFLY);
 }
 
-/* A release may not wait. But ending a context waits for its work, and in a context that goes on,
- * so does freeing the cached allocations. Such a device goes back on the list, and the cleanup
- * queue tries again at a later open. */
+/* Destroying a device can wait for the GPU in two ways: ending its context waits for the work
+ * there, and so does freeing its cached allocations. A release must not wait. So in either case the
+ * device goes back on the list, and the cleanup queue tries again at a later open. */
 static void destroy_unless_busy(Device *device) {
     /* The device has no streams left, so all of its fences are unused. */
     const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);

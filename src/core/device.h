@@ -34,10 +34,11 @@ bool device_ready(Call *call, Device *device);
          ? device_check_result(device, DRIVER_CALL((device)->context, expression))                 \
          : (expression))
 
-/* How far the clock moves the epoch on. It leaves room for this many syncs in a millisecond. */
+/* The epoch also follows the clock, so that a block's epoch tells its age. Each millisecond is
+ * worth this many epochs, which leaves room for as many syncs. */
 #define EPOCHS_PER_MS (UINT64_C(1) << 20)
 
-/* The epoch for an allocation. */
+/* Brings the epoch up to the clock, and returns it. An allocation notes this. */
 static inline uint64_t device_epoch_now(Device *device) {
     uint64_t epoch = device->epoch;
     uint64_t now = os_coarse_now_ms() * EPOCHS_PER_MS;
@@ -67,8 +68,9 @@ CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
 /* Sets up a new device's items for the cleanup queue. */
 void device_prepare_cleanup(Device *device);
 
-/* Queues every closed device, which no call may ever name again, for a cleanup AT_OPEN. That does
- * what a sync of the device would have done, and destroys it if nothing needs it any more. */
+/* No call may ever name a closed device again, so its cleanup items would never run. This queues
+ * each closed device for the cleanup AT_OPEN. That does what a sync of the device would have done,
+ * and destroys the device if nothing needs it any more. */
 void devices_queue_closed(void);
 
 /* Frees the cached allocations that no pool wants to keep. If there are any, it waits for the GPU.

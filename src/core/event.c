@@ -16,7 +16,8 @@ static Event *take_spare(Device *device) {
     return event;
 }
 
-/* A new event counts as finished, so only one that is known to be can be reused. */
+/* A new event counts as finished. So an old one can stand in for it only if it is known to have
+ * finished, and the caller never had its native handle. */
 static bool keep_spare(Event *event) {
     Device *device = event->device;
     lock_take(&table_lock);
@@ -101,7 +102,8 @@ void event_drop_user(Event *event) {
     device_drop_ref(device);
 }
 
-/* If two threads record an event at once, nobody knows whose record the driver has kept. */
+/* Records the event, and notes the stream's milestone in it. If two threads record it at once,
+ * nobody knows whose record the driver has kept, so neither notes one. */
 static CUresult record(Event *event, Stream *stream, Access access) {
     lock_take(&table_lock);
     for (unsigned tries = 0; event->completions; tries++) {

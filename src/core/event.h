@@ -14,12 +14,14 @@ void event_drop_user(Event *event);
 bool event_record(Call *call);
 bool event_hold_stream(Call *call);
 
-/* Queries or waits for the event that the call names. It is false too if it fails the call. */
+/* Queries or waits for the event that the call names. Returns false if the event has not finished,
+ * and also if this fails the call. */
 bool event_is_done(Call *call, bool wait);
 
-/* Read the first before event_is_done, and if that is true, pass it to the second. That moves on
- * the timeline of the stream that the event followed, and returns the stream with a ref added. It
- * returns null if the event may have been recorded again, or the stream has ended. */
+/* A finished event shows how far the stream that recorded it has come. Read event_milestone before
+ * calling event_is_done, and if that returns true, pass the milestone to event_complete. This
+ * advances the stream's timeline, and returns the stream with a ref added. It returns null if the
+ * event may have been recorded again meanwhile, or if the stream has ended. */
 Milestone event_milestone(Event *event);
 Stream *event_complete(Event *event, Milestone milestone);
 

@@ -112,10 +112,10 @@ void fences_destroy(Device *device, bool keep_stock) {
 
 /* ---- Fencing a stream ---- */
 
-/* Once the shared fences are all out, a stream that has its own two takes one of its fences to
- * record again. The blocks that waited for that fence then wait for the next. It never takes the
- * oldest, which must be left to finish, and takes the one that keeps the others most evenly spaced.
- */
+/* When the device's shared fences are all in flight, a stream that has two or more reuses one of
+ * its own, and the blocks that waited for it then wait for the next. This picks that fence, or
+ * returns null. It never picks the oldest, or the stream might never complete an epoch. It picks
+ * the one whose loss leaves the others most evenly spaced. */
 static Fence *take_own_if_scarce(Stream *stream) {
     const Device *device = stream->device;
     if (device->unused_fence_count > FENCES_PER_STREAM * device->stream_count)
@@ -170,17 +170,20 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch) {
         return result;
     uint64_t next_epoch;
     result = record(stream, on, fence, &next_epoch);
-    /* After a failure the fence keeps its old epoch, which it still comes after. */
+    /* If the record failed, the event still stands for its previous record, so the fence keeps its
+     * old epoch. */
     enlist(stream, fence, result ? fence->epoch : next_epoch);
     if (!result)
         *epoch = next_epoch;
     return result;
 }
 
-/* Returns a fence that is in no list and follows a stream that the call does not name, or null if
- * the stream is capturing or may be gone. Another thread may begin a capture just before the event
- * is recorded. That adds no node and spoils nothing, but asking about the event would, so the
- * stream is checked again afterwards. */
+/* Records a fence on a stream that the call does not name, and returns it in no list. Returns null
+ * if the stream is capturing or may be gone.
+ *
+ * Another thread may begin a capture just before cuEventRecord. The record itself then does no
+ * harm, but a later cuEventQuery would spoil the capture. So the stream is checked again
+ * afterwards. */
 static Fence *record_unnamed(Stream *stream, uint64_t *epoch) {
     Fence *fence = NULL;
     Reached reached;
@@ -194,8 +197,8 @@ static Fence *record_unnamed(Stream *stream, uint64_t *epoch) {
     return fence;
 }
 
-/* A stream with a fence in flight is still busy, and one that goes on freeing would collect them.
- */
+/* If the stream has a fence in flight, it is still busy. Adding another at every call would only
+ * pile them up. */
 bool fence_record_unnamed(Stream *stream) {
     uint64_t epoch;
     lock_take(&stream->lock);
@@ -298,7 +301,8 @@ bool stream_try_follow_gpu(Call *call, uint64_t epoch) {
         return wait_on_gpu(call, device->gpu.fence);
     Fence *fence = NULL;
     bool recorded = false;
-    /* What is freed after the event must not share the epoch that the caller goes by. */
+    /* The caller will reuse whatever was freed up to `epoch`. Start a new epoch first, so that a
+     * block which is freed after the event is not mistaken for one of those. */
     device_next_epoch(device);
     bool follows = !device->gpu.had_unannounced_capture && !fence_take(device, &fence) &&
                    !gpu_record(call, device, fence->event, &recorded) && recorded &&

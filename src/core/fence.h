@@ -4,12 +4,12 @@
 
 #include "core/device.h"
 
-/* Notes that all work below the epoch has finished. by_sync says that a sync showed it, and no
- * query. */
+/* Notes that all of the stream's work below the epoch has finished. by_sync says that a sync showed
+ * this, and not just a query. */
 void stream_complete(Stream *stream, uint64_t epoch, bool by_sync);
 
-/* The driver need not be asked about a spent stream. If it is one, this completes the present
- * epoch. */
+/* A spent stream has no work left, so the driver need not be asked. If the stream is spent, this
+ * completes the present epoch on it and returns true. */
 bool stream_complete_if_spent(Stream *stream);
 
 /* These synchronize or query the native stream, and advance its timeline if it is idle. */
@@ -25,7 +25,8 @@ CUresult fence_record(Stream *stream, CUstream on, uint64_t *epoch);
  * stream that has one in flight, is capturing or may be gone, and cannot spoil a capture. */
 bool fence_record_unnamed(Stream *stream);
 
-/* Waits for such a stream, or returns false if it has to skip it. */
+/* Waits for a stream that the call does not name. Returns false if it cannot, as when the stream is
+ * capturing or may be gone. */
 bool stream_wait_unnamed(Stream *stream);
 
 /* Asks about the oldest fences in turn, until the stream has completed everything below an epoch,
@@ -35,14 +36,15 @@ CUresult fences_advance(Stream *stream, uint64_t epoch, FenceWait wait);
 /* Notes all the fences that have finished, without waiting. */
 void fences_poll(Stream *stream);
 
-/* Work on a blocking stream comes after the legacy stream's earlier work, but a sync of that stream
- * does not. Before the CPU does work in the order of the open stream that the call names, this
- * waits for the legacy stream if it has to, or fails the call. */
+/* Call this before the CPU does work in the order of the open stream that the call names. Work on a
+ * blocking stream runs after the legacy stream's earlier work, but cuStreamSynchronize on it does
+ * not wait for that. An event does, so for a blocking stream this records one and waits for it, or
+ * fails the call. */
 bool stream_wait_for_legacy(Call *call);
 
-/* These make the open stream that the call names wait on the GPU for the work of an epoch: that of
- * another stream of its device, and that of all of them. They return false if that would take a
- * wait on the host, or could spoil a capture. */
+/* These make the open stream that the call names wait, on the GPU, for the work of an epoch.
+ * stream_try_follow waits for another stream of the device, and stream_try_follow_gpu for all of
+ * them. They return false if that would need a wait on the host, or could spoil a capture. */
 bool stream_try_follow(Call *call, Stream *leader, uint64_t epoch);
 bool stream_try_follow_gpu(Call *call, uint64_t epoch);
 
@@ -64,6 +66,8 @@ void fences_return(Stream *stream);
 /* Destroys a device's unused fences: all of them, or those that its streams will not need. */
 void fences_destroy(Device *device, bool keep_stock);
 
-/* The driver does not count a query as a sync. So this gives a named stream that a query has found
- * idle a sync, in a way that cannot wait for work that another thread has added since. */
+/* The driver trims freed memory only after a sync, and cuStreamQuery does not count as one. So call
+ * this for a named stream that a query has found idle. cuStreamSynchronize could block on work that
+ * another thread has added since. So it records an event, and synchronizes that only once it has
+ * finished. */
 void stream_confirm_idle(Stream *stream);

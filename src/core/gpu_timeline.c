@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-/* The drains find out whether any stream still needs this timeline. */
+/* Completes an epoch. It clears is_awaited, and the drains that it schedules set that again if some
+ * stream still needs this timeline. */
 static void complete(Call *call, Device *device, uint64_t epoch) {
     uint64_t before = device->gpu.completed_epoch;
     while (before < epoch &&

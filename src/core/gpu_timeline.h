@@ -6,8 +6,8 @@
  * stands in for all of those uses, as a grace period does in RCU.
  *
  * It counts in the same epochs as the streams. To end an epoch, it starts a new one, and then
- * follows the whole context. Once that has finished, whatever noted a lower epoch on any stream is
- * free of all the work that the GPU had at the time.
+ * follows the whole context. Once that has finished, no work on any stream can still be using a
+ * block that was freed in an earlier epoch.
  *
  * The driver has two ways to follow a context, and each has a fault:
  *
@@ -21,7 +21,8 @@
 
 #include "core/device.h"
 
-/* Sees to it that a fence is in flight. Returns false if a capture might be spoiled. */
+/* Records the GPU's fence, unless one is in flight already. Returns false if it could not, as when
+ * that might spoil a capture. */
 bool gpu_fence(Call *call, Device *device);
 
 static inline bool gpu_is_fenced(const Device *device) {
@@ -33,8 +34,8 @@ static inline bool gpu_is_awaited(const Device *device) {
     return device->gpu.waiting_bytes || device->gpu.is_awaited;
 }
 
-/* Asks about the fence, if one is in flight. If that completes an epoch, the call is to drain the
- * streams that waited for it. */
+/* Asks about the fence, if one is in flight. If it has finished, this completes its epoch and has
+ * the call drain the streams that something waits for. */
 CUresult gpu_advance(Call *call, Device *device, FenceWait wait);
 
 /* Waits for all the work so far, and spoils no capture. It schedules streams as gpu_advance does.
@@ -45,10 +46,12 @@ CUresult gpu_wait(Call *call, Device *device);
  * leaves recorded false if a capture is known of, or the driver is older than CUDA 12.5. */
 CUresult gpu_record(Call *call, Device *device, CUevent event, bool *recorded);
 
-/* Once this has returned, no fence is recorded until the announcement has lost its users. */
+/* Announces a capture. From its return until the announcement has lost its last user, cupool does
+ * not call cuCtxRecordEvent in this context. */
 Announcement *announcement_create(Call *call, Device *device);
 
-/* After the last user it returns the device, of which the caller is then to drop a user. */
+/* If that was the last user, this returns the device, and the caller must drop a user of that.
+ * Otherwise it returns null. */
 Device *announcement_drop_user(Announcement *announcement);
 
 /* Notes that a call has met a capture. Returns whether the calling thread has announced it, since

@@ -14,9 +14,10 @@ GraphHeap *graph_heap_create_shared(Call *call);
 void graph_heap_drop_user(Call *call, GraphHeap *heap);
 void graph_heap_drop_ref(GraphHeap *heap);
 
-/* The rest, but for the last, are for a call whose stream has a capture under way. */
+/* The next three are for a call whose stream has a capture under way. */
 
-/* Makes that graph hold a heap which is held already, or fails the call. */
+/* Gives the graph that is being captured a hold on a heap, or fails the call. The heap must have
+ * some other hold already. */
 bool graph_heap_join(Call *call, GraphHeap *heap);
 
 /* The shared heap that the capture has joined, or null. The graph's hold keeps it alive. */
@@ -36,8 +37,9 @@ static inline bool block_is_in_heap_of(const Block *block, const Capture *captur
     return heap && heap->capture_id == capture->id;
 }
 
-/* Under its stream's lock: whether a block can be freed in a capture with no use on that graph's
- * timeline, because the graph holds the block's heap and no other stream can have used it. */
+/* Under its stream's lock: whether a block is a temporary of the capture. Freeing one needs no use
+ * on the graph's timeline, because the graph holds the block's heap and no other stream can have
+ * used the block. */
 static inline bool block_is_temporary(const Block *block, const Capture *capture) {
     return block_is_in_heap_of(block, capture) && !block->uses && !(block->extras & BLOCK_EXPORTED);
 }

@@ -12,7 +12,7 @@
 /* Any common type of float that is made of this byte is a NaN. */
 #define POISON 0xFF
 
-/* Where a call was made: a source line if its caller gave one, and otherwise an address of code. */
+/* Where a call was made: a source line if its caller gave one, and otherwise its return address. */
 typedef struct Site {
     char source[NAME_BYTES];
     const void *code;
@@ -34,12 +34,13 @@ typedef struct Guard {
     Link link, fresh_link;
     bool is_fresh;
     /* Under the checker's mutex. */
-    uint64_t laid_epoch; /* in which the zones' fill was enqueued */
+    uint64_t laid_epoch; /* the epoch in which the fill of its zones was enqueued */
     bool has_zones, is_poisoned, was_examined, is_reported;
 } Guard;
 
 typedef struct Checker {
-    /* compute-sanitizer is watching, and would take cupool's own fills for bugs. It is fixed. */
+    /* The process runs under compute-sanitizer, which would report cupool's own fills and reads as
+     * bugs. So the pool does none, and leaves the checking to the tool. It is fixed. */
     bool leaves_it_to_tool;
 
     /* Under table_lock. */
@@ -62,13 +63,15 @@ extern atomic_bool any_pool_is_checked;
 /* The source line of this thread's next free, or empty. */
 extern _Thread_local char noted_source[NAME_BYTES];
 
-/* How much more a request takes in a checked pool. The front part keeps its alignment. */
+/* The bytes that a checked pool adds to a request. The padding in front is as long as the
+ * alignment, so that the caller's block is still aligned. */
 uint64_t guard_padding(uint64_t bytes, uint64_t alignment);
 
 /* The rest need the lock of the block's stream. */
 
-/* Turns a block that was allocated with that padding into the one that the caller gets, and gives
- * it a guard. If there is no memory, it fails the call, and the block has only to be freed. */
+/* Takes a block that was allocated with that padding, trims it to the block that the caller gets,
+ * and gives it a guard. If there is no memory it fails the call, and the caller must free the
+ * block. */
 Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label);
 
 /* Notes the free of a block if its pool is checked, and returns whether it is. */
@@ -81,7 +84,7 @@ bool guard_admit(const Block *block);
  * back. The record is then the caller's. */
 void guard_end(Guard *guard);
 
-/* Under table_lock: the guard that comes after an address, or null. */
+/* Under table_lock: the first guard that ends after an address, or null. */
 static inline Guard *guard_after(const Checker *checker, uint64_t address) {
     Range *found = ranges_find(checker->guards, address, UINT64_MAX, (RangeKey){0});
     return CONTAINER_OF(Guard, range, found);

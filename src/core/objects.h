@@ -29,29 +29,34 @@ typedef enum { OWN_DEFAULT, OWN_PINNED, OWN_STAGING, OWN_POOLS } OwnPool;
 /* Freed blocks in the order that they were added, linked by next_queued. */
 typedef struct BlockQueue {
     Block *first, *last;
-    uint64_t newest_epoch; /* of any that it has had */
+    uint64_t newest_epoch; /* the latest epoch of any block that it has ever held */
 } BlockQueue;
 
 /* How far all of a context's work has come, on any stream; see core/gpu_timeline.h. */
 typedef struct GpuTimeline {
     _Atomic uint64_t completed_epoch;
 
-    /* Held to record the fence, and to announce a capture. */
+    /* Held to record the fence, and to announce a capture. So once an announcement has returned, no
+     * cuCtxRecordEvent is under way. */
     OsMutex mutex;
     _Atomic CUevent fence;
-    _Atomic uint64_t fenced_epoch; /* that the fence completes */
+    _Atomic uint64_t fenced_epoch; /* the epoch that the fence completes */
     _Atomic uint32_t announced_captures;
     atomic_bool had_unannounced_capture;
-    atomic_bool is_awaited; /* freed blocks wait for a stream that only this timeline covers */
-    List announcements;     /* under table_lock */
+    /* Freed blocks wait for a stream that cannot be fenced, so only this timeline can release
+     * them. */
+    atomic_bool is_awaited;
+    List announcements; /* under table_lock */
 
-    /* Under table_lock: exported blocks, and retired segments as their single blocks, that wait for
-     * the timeline. Their size may be read anywhere. */
+    /* Under table_lock: what waits for this timeline. That is exported blocks, and an unmarked
+     * pool's retired memory. A whole segment is queued as its `single` block. waiting_bytes may be
+     * read with no lock. */
     BlockQueue waiting;
     _Atomic uint64_t waiting_bytes;
 } GpuTimeline;
 
-/* Says that a thread's captures are under way. It is a user of its device. */
+/* The program's notice that one of its threads may be capturing a graph; see
+ * cupool_device_announce_capture. It is a user of its device. */
 typedef struct Announcement {
     Link link;
     Device *device;
@@ -65,8 +70,12 @@ struct Device {
     unsigned long long context_id;
     _Atomic CUresult lost; /* why it can do no more work; set once */
     CUdevice native;
-    CUstream free_stream;  /* private, and never behind other work; it frees what is finished */
-    CUstream legacy_proxy; /* private and blocking, so an event on it follows the legacy stream */
+    /* A private stream for freeing memory that the GPU has finished with. It never waits for other
+     * work, so synchronizing it is always quick. */
+    CUstream free_stream;
+    /* A private blocking stream. An event on it follows the legacy stream's work, and unlike an
+     * event on the legacy stream itself it spoils no capture. */
+    CUstream legacy_proxy;
     cupool_device_info info;
     CUuuid uuid;
     uint64_t max_pitch;
@@ -82,10 +91,11 @@ struct Device {
     uint32_t users, refs;
     List streams, pools, events;
     List watched_streams; /* all that could be capturing, and perhaps some others */
+    /* Finds a stream's record from its CUstream, when the stream is wrapped again. */
     Range *streams_by_value;
-    _Atomic uint32_t findable_count; /* of those; it may be read anywhere */
+    _Atomic uint32_t findable_count; /* the streams in that tree; it may be read with no lock */
 
-    Stream *default_stream; /* while the device is open, it is a user of these */
+    Stream *default_stream; /* an open device is a user of this stream and these pools */
     Pool *own_pools[OWN_POOLS];
 
     /* Under table_lock. */
@@ -107,7 +117,8 @@ struct Device {
 
     atomic_bool has_unsynced_frees; /* on the free stream */
 
-    /* See device_is_crowded. A pool that grows sets the time to 0. */
+    /* The last answer of cuMemGetInfo; see device_is_crowded. A pool that grows sets measured_at to
+     * 0, so that the next call asks again. */
     atomic_bool crowded;
     _Atomic uint64_t free_bytes, measured_at;
 
@@ -141,14 +152,15 @@ typedef struct Timeline {
     uint64_t follower_serial, followed_epoch;
 } Timeline;
 
-/* A graph, from its capture until it and its executables are destroyed. The timeline's refs are
- * the record's, and the driver holds one of them for as long as the graph lives. Until the record
- * is attached to its graph, its stream holds that one; see core/capture.h. */
+/* A graph, from its capture until it and its executables are destroyed. The record lives for as
+ * long as its timeline has refs. One of those belongs to the graph, and is dropped when the driver
+ * reports the graph's death. Until the record is attached to its graph, its stream holds that ref;
+ * see core/capture.h. */
 typedef struct Capture {
     Timeline timeline;
     cuuint64_t id;
     CUgraph graph;                  /* valid only while the capture is under way */
-    struct GraphHeap *_Atomic heap; /* likewise: the graph's own, or null */
+    struct GraphHeap *_Atomic heap; /* the graph's own heap, or null; likewise */
     CUcontext context;
     unsigned long long context_id;
     Link link; /* in the list of graphs that freed blocks wait for, under table_lock */
@@ -178,7 +190,7 @@ typedef struct StreamUse {
     Link link;              /* in the timeline's queue */
     Block *block;
     Stream *home;           /* the block's own stream */
-    const Pool *pool;       /* the block's, if its bytes count as queued; only compared */
+    const Pool *pool;       /* the block's pool, if it counts the block as queued; only compared */
     Timeline *timeline;     /* holds a ref */
     uint64_t epoch;         /* of the stream's device when the block was freed */
     bool only_delays_reuse; /* the block is device memory in a heap, so nothing else waits for it */
@@ -199,8 +211,8 @@ typedef struct Fence {
 /* Whether a call that names a stream has to drain it. SOMETIMES is one call in POLL_PERIOD. */
 enum { DRAIN_NEVER, DRAIN_SOMETIMES, DRAIN_NOW };
 
-/* Stream records are recycled but never freed, so a thread that comes by a stale pointer can still
- * take the lock, and then see that it is stale. */
+/* Stream records are recycled but never freed. So a thread that has a stale pointer to one can
+ * still take its lock, and then see that the pointer is stale. */
 struct Stream {
     Lock lock;
     Stream *next_record; /* under registry_lock, and kept across recycling like the lock */
@@ -209,22 +221,27 @@ struct Stream {
     Device *device;
     /* Null on the host. It changes only if the stream is parked; see core/parking.h. */
     _Atomic CUstream native;
-    CUstream probe; /* asked about captures and faults: native, or for legacy the free stream */
+    /* The stream that the fast path passes to cuStreamIsCapturing, which reveals both a capture and
+     * a sticky error. It is `native`, except that the free stream stands in for the legacy one. */
+    CUstream probe;
     uint64_t serial;
     bool is_default, is_created;
     unsigned flags; /* that cupool created it with */
 
     /* Under lock. */
-    /* The last one used is first. A graph heap's arenas join only once nothing holds them. */
+    /* The most recently used arena is first. A graph heap's arenas join this list only once no
+     * graph or handle holds that heap. */
     Arena *arenas;
     Slot *unused_slots;
-    Capture *capture;       /* the one that the last call to name it found under way */
-    uint64_t capture_epoch; /* that began when a call first found that capture */
-    Capture *unattached;    /* those that only releases have seen, newest first */
-    uint64_t thread;        /* the last to name it in a call that went the long way */
+    Capture *capture;       /* the capture that the last call to name the stream found */
+    uint64_t capture_epoch; /* the epoch that began when that capture was first found */
+    Capture *unattached;    /* captures that only releases have seen, newest first */
+    uint64_t thread;        /* the last thread to name the stream in a slow-path call */
     uint32_t users;
     uint8_t drain_state;
     uint8_t calls_since_poll;
+    /* owned: cupool destroys the native stream. promised: it was wrapped with
+     * CUPOOL_STREAM_OUTLIVES_POOL. scheduled: it is in some call's drain_list. */
     bool owned, promised, scheduled;
     bool exposed; /* the caller has the native stream, and so may be capturing on it */
     Timeline timeline;
@@ -234,37 +251,45 @@ struct Stream {
     uint64_t last_free_epoch; /* of the latest free enqueued, or of the stream's closing */
     List frees;               /* segments for the driver to free; finished ones first */
     List fences;              /* recorded and not yet seen to finish, oldest first */
-    /* A zombie pool waits for a sync to see the frees below this epoch; 0 if none does. */
+    /* The driver trims a zombie pool only after a sync has seen its frees. If this is not 0, the
+     * first fence from this epoch on is synchronized for that purpose. */
     uint64_t sync_wanted_epoch;
     uint64_t unfenced_bytes; /* of the uses queued since the latest fence; see MAX_UNFENCED_BYTES */
     /* Freed blocks that wait for the stream to finish the work before their free, oldest first.
      * They are those that the CPU or another process can touch, and retired holes. */
     BlockQueue pending_blocks;
-    /* Somebody wants what was freed below this epoch, so the stream is fenced and polled until it
-     * has come that far; 0 if nobody does. */
+    /* Memory that was freed below this epoch is wanted, so the stream is fenced and polled until it
+     * has completed that work. It is 0 if nothing is wanted. */
     uint64_t wanted_epoch;
     bool in_awaited_list;
     Link awaited_link; /* under table_lock */
     Stream *next_to_drain;
     Cleanup cleanup; /* destroys the native stream, once the stream has ended */
 
-    /* Whoever holds a ref or a user may add a ref. Dropping one takes the lock. */
+    /* A thread that holds a ref or a user may add a ref with no lock. Dropping one takes the
+     * lock. */
     _Atomic uint32_t refs;
-    /* The calls that use the native stream without naming it. Each begins under the lock. */
+    /* How many calls are using the native stream without naming it. The stream is not parked or
+     * unparked meanwhile. It is raised only under the lock. */
     _Atomic uint32_t native_users;
-    /* It is borrowed and no call can name it again, so only the GPU's timeline covers it. */
+    /* The stream is borrowed, and has died or can never be named again. Only the GPU's timeline can
+     * then show that its work has finished. */
     atomic_bool abandoned;
 
     /* Under registry_lock. */
     Link link, watched_link;
     bool is_watched;
-    Range value;           /* of the native stream, while a wrap can find this record; else empty */
-    unsigned long long id; /* of a per-thread stream: its thread's serial, which is fixed */
-    bool id_is_capture;    /* it was wrapped in a capture, when the driver gives no stream id */
+    Range value; /* its node in streams_by_value; empty if it is not in that tree */
+    /* The driver reuses a dead stream's CUstream, so this tells the two apart. It comes from
+     * cuStreamGetId. For a per-thread stream it is the thread's serial, and never changes. */
+    unsigned long long id;
+    /* It was wrapped during a capture, which cuStreamGetId would spoil. So `id` is the
+     * capture's. */
+    bool id_is_capture;
 };
 
-/* An epoch of a stream. It holds no ref, so the serial tells whether that is still the same stream.
- */
+/* A point in a stream's work. It holds no ref, so the stream's record may have been recycled, and
+ * the serial tells whether it has. */
 typedef struct Milestone {
     Stream *stream; /* null for none */
     uint64_t serial, epoch;
@@ -278,8 +303,8 @@ typedef struct Event {
     /* Under table_lock: how far a stream has come once the event has finished. */
     Milestone milestone;
     uint32_t records_begun, records_ended;
-    uint32_t completions; /* under way; a record waits for them */
-    bool has_finished;    /* its last record has been seen to */
+    uint32_t completions; /* calls inside event_complete; a new record waits for them */
+    bool has_finished;    /* a query or a wait has found its last record finished */
     /* Under registry_lock. */
     Link link;
     uint32_t users;
@@ -306,9 +331,9 @@ struct Pool {
     uint64_t id;
     bool direct, wrapped, owned;
     bool has_no_fast_path; /* it is direct or checked */
-    /* Whether allocations, copies and fills are refused. It changes, but lies here because every
-     * allocation reads it with the flag above. It changes only while the pool's pages are frozen.
-     */
+    /* Whether allocations, copies and fills are refused. It is not fixed, but lies here because
+     * every allocation reads it together with the flag above. In a pool that has pages, it changes
+     * only while they are frozen. */
     atomic_bool paused;
     OwnPool role; /* OWN_POOLS for any other */
     uint32_t fixed_flags;
@@ -319,8 +344,9 @@ struct Pool {
     /* Written under registry_lock, and read anywhere. */
     atomic_bool closed;
     _Atomic uint32_t flags;
-    _Atomic uint32_t arena_count; /* but for those of graph heaps */
-    /* Its handles, and its device if that keeps it; see arena_has_promise. */
+    _Atomic uint32_t arena_count; /* not counting the arenas of graph heaps */
+    /* The number of its handles, plus one if it is an open device's own pool. Streams' promises to
+     * outlive the pool hold only while this is not 0; see has_promise in core/stream.c. */
     _Atomic uint32_t holders;
     _Atomic uint64_t release_threshold, max_idle_bytes, max_queued_bytes;
     _Atomic uint64_t limit_bytes, max_reserved_bytes, spill_bytes, headroom_bytes;
@@ -329,13 +355,14 @@ struct Pool {
 
     _Alignas(CACHE_LINE) Provider provider;
     _Atomic uint64_t queued_bytes;
-    _Atomic uint64_t counted_bytes;          /* live and pending in the arenas that are counted */
+    _Atomic uint64_t counted_bytes;          /* live and admitted bytes of its counted arenas */
     _Atomic uint64_t dead_graph_bytes;       /* retired from graph heaps, and still waiting */
     _Atomic uint64_t demand_bytes;           /* the sum of its arenas' peak_bytes */
     _Atomic uint64_t retries;                /* how many allocations have found no room at first */
     _Atomic uint64_t room, room_measured_at; /* see pool_room */
-    /* The holes of its ordinary arenas. The fast path does not keep this, unless the arena is
-     * counted, so each arena's part is as of when it last went the long way or was asked. */
+    /* The bytes in the holes of its ordinary arenas. The fast path updates this only for a counted
+     * arena. For any other it is approximate: that arena's part dates from its last slow-path call,
+     * or from the last time that another stream tried to steal from it. */
     _Atomic uint64_t hole_bytes;
     Provider spill;
     _Atomic uint64_t spilled_bytes, spilled_blocks, spill_count;
@@ -350,7 +377,7 @@ struct Pool {
     uint32_t users, refs;
     List arenas;
     uint64_t peak_live_bytes;
-    uint64_t past_count, past_peak; /* of arenas that are gone */
+    uint64_t past_count, past_peak; /* the allocations and peaks of arenas that are gone */
 
     /* Under table_lock, though the sizes may be read anywhere. See core/chunk.h. */
     _Atomic uint64_t chunk_bytes[HEAP_CLASSES]; /* mapped, and not on their way to be freed */
@@ -363,10 +390,11 @@ struct Pool {
     List donors; /* every arena that has a hole for other streams, and perhaps some others */
     _Atomic uint32_t donor_count;
     List held_ranges;
-    _Atomic uint64_t hold_count; /* it drops only once a hold has released its buffer */
-    /* Ends the holds that receivers have dropped. The first hold sets it. */
+    _Atomic uint64_t hold_count; /* holds for other processes whose buffers are not yet released */
+    /* Ends the holds that receivers have dropped. It is a pointer because that code is in a higher
+     * layer, api/sender.c. The pool's first hold sets it. */
     void (*_Atomic hear_receivers)(void);
-    uint64_t lessee_thread; /* the last to lease for a large block, or 0 */
+    uint64_t lessee_thread; /* the last thread to lease memory for a large block, or 0 */
 
     /* Under table_lock: the allocations that are short of memory, and when those that wait may next
      * try again. See alloc/pressure.h. */
@@ -381,7 +409,7 @@ struct Pool {
     CUcontext last_context;
     unsigned long long last_context_id;
     int32_t last_ordinal;
-    /* In nanoseconds, when the GPU was first known to be done with it; or 0. */
+    /* When the GPU was first known to be done with the zombie pool, in nanoseconds; or 0. */
     uint64_t finished_at;
 
     Bins idle[HEAP_CLASSES]; /* under table_lock: its idle segments, each as its single block */
@@ -390,7 +418,7 @@ struct Pool {
 /* What one pool holds on one stream, for ordinary use or for one graph heap. That stream's lock
  * guards every field but the links. */
 struct Arena {
-    const void *key; /* its graph heap if it has one, and otherwise its pool */
+    const void *key; /* what arena_find compares: its graph heap if it has one, else its pool */
     Pool *pool;
     Arena *next;
     uint64_t live_bytes, peak_live_bytes, alloc_count, free_count;
@@ -400,27 +428,30 @@ struct Arena {
     bool counted;      /* towards the pool's limit and max_idle_bytes; see arena_set_counted */
     bool is_donor;     /* it is in the pool's list of donors */
     bool on_stream;    /* it is in the stream's list */
-    /* A free that names the stream and leaves fewer bytes live than this is a moment to let go of
-     * memory; see free/retire.h. The other two remember when doing so was a waste. */
+    /* For the ebb; see free/retire.h. It is due when a free that names the stream leaves fewer than
+     * ebb_bytes live. Giving chunks back has proved a waste while more than wasted_above_bytes were
+     * live, when the pool had reserved wasted_for_bytes. */
     uint64_t ebb_bytes, wasted_above_bytes, wasted_for_bytes;
-    uint64_t freed_at_bytes;    /* 1 more than was live when it last freed chunks so, or 0 */
+    uint64_t freed_at_bytes;    /* the live bytes, plus 1, when the ebb last freed chunks; or 0 */
     uint64_t peak_bytes;        /* the most that its heap has held */
     GraphHeap *graph_heap;      /* holds a ref; null for an ordinary arena */
     uint64_t graph_freed_bytes; /* back in the heap and not reused, though a graph may use them */
-    uint64_t noted_bytes;       /* its part of the pool's hole_bytes */
-    uint64_t pending_bytes;     /* of allocations that the limit has admitted, and are under way */
+    uint64_t noted_bytes;       /* what it has added to the pool's hole_bytes */
+    uint64_t pending_bytes;     /* allocations under way that the limit has admitted */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
-    /* alloc_count plus 1 when its pool was last released; see stream_standing. */
+    /* alloc_count plus 1, as it was when the pool last lost its holders. The stream's promise has
+     * lapsed until the arena allocates again; see has_promise in core/stream.c. */
     uint64_t lapsed_at;
-    uint64_t folded_peak;  /* peak_live_bytes before the last fold */
+    uint64_t folded_peak;  /* peak_live_bytes before pool_sum_arenas last reset it */
     Link link, graph_link; /* in the pool and in the graph heap, under registry_lock */
     Link donor_link;       /* under table_lock */
     Heap heap;
 };
 
-/* A piece of memory from a pool's provider that is split into blocks, or a range of addresses that
- * an expandable pool maps pages into. It holds a ref on the pool. See core/chunk.h. */
+/* A piece of memory from a pool's provider, which is split into blocks. An expandable chunk starts
+ * as reserved addresses only, and the pool maps pages into it as it grows. A chunk holds a ref on
+ * its pool. See core/chunk.h. */
 typedef struct Chunk {
     uint64_t bytes;
     bool is_range;
@@ -452,7 +483,7 @@ typedef enum { BLOCK_FREED, BLOCK_RAW, BLOCK_BUFFER, BLOCK_MEMBER, BLOCK_BATCH }
 typedef enum {
     PLACE_OTHER, /* it is in a heap, or a call is mapping, moving or freeing it */
     PLACE_IDLE,  /* every stream has finished with it, so any may have it */
-    PLACE_GAP,   /* it is a part of a range that has no memory */
+    PLACE_GAP,   /* it is a part of an expandable chunk that has no memory */
 } Place;
 
 /* A stretch of memory and the blocks in it, under its stream's lock. One that has no stream is
@@ -462,7 +493,7 @@ typedef struct Segment {
     /* Its stream, while the segment can be found by address. It changes under that stream's lock,
      * except when the address map drops a stale segment. */
     Stream *_Atomic published_on;
-    _Atomic uint64_t start, end; /* the span's, for a reader that has no lock yet */
+    _Atomic uint64_t start, end; /* a copy of its bounds, for a reader that has no lock yet */
     Stream *stream;              /* holds a ref, unless the arena does */
     Arena *arena;                /* holds a ref; null unless a pool has it on a stream */
     Pool *pool;                  /* null for memory that is no pool's */
@@ -470,7 +501,8 @@ typedef struct Segment {
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
     Span span;
-    uint64_t epoch;  /* of its allocation, and then of its free, unless it is in a heap */
+    /* Unless it is in a heap: the epoch of its allocation, and later that of its free. */
+    uint64_t epoch;
     Link link;       /* in a list of segments to be freed, of idle chunks, of gaps or of records */
     Cleanup cleanup; /* frees it, if that waits for the whole GPU */
     Block single;    /* its only block, unless it is in a heap */
@@ -494,7 +526,8 @@ static inline bool stream_is_legacy(const Stream *stream) {
     return stream->native == CU_STREAM_LEGACY;
 }
 
-/* Only its own thread can use such a stream, since the value means another on any other thread. */
+/* CU_STREAM_PER_THREAD means a different stream on each thread, so only its own thread can use such
+ * a stream. */
 static inline bool stream_is_per_thread(const Stream *stream) {
     return stream->native == CU_STREAM_PER_THREAD;
 }
@@ -510,7 +543,8 @@ static inline bool timeline_has_ended(const Timeline *timeline) {
     return timeline->completed_epoch == UINT64_MAX;
 }
 
-/* Whether a capture that was seen may still be under way, as far as anyone has said. It may be
+/* Whether a capture that cupool has seen may still be under way. It is known to be over once its
+ * graph has died, or once it was announced and every announcement has been released. capture may be
  * null. */
 static inline bool capture_may_be_open(const Capture *capture, const Device *device) {
     return capture && !timeline_has_ended(&capture->timeline) &&
@@ -522,17 +556,19 @@ static inline bool stream_has_completed(const Stream *stream, uint64_t epoch) {
     return epoch < stream->timeline.completed_epoch || epoch < stream->device->gpu.completed_epoch;
 }
 
-/* Under its lock. A driver pool keeps freed memory to itself until a sync has seen the free. */
+/* Under its lock: whether the stream has a cuMemFreeAsync that no sync has seen. The driver cannot
+ * trim that memory until one has. */
 static inline bool stream_has_unsynced_frees(const Stream *stream) {
     return stream->last_free_epoch >= stream->synced_epoch;
 }
 
-/* Under its lock: whether cupool owns it, nobody can give it more work, and it has finished. */
+/* Under its lock: whether the stream is spent. That is, cupool owns it, no handle is left to give
+ * it more work, and its work has finished. */
 static inline bool stream_is_spent(const Stream *stream) {
     return stream->owned && !stream->users && stream_has_completed(stream, stream->last_free_epoch);
 }
 
-/* Whether it is known to have finished the work that any stream had in that epoch. */
+/* Whether the GPU is known to have finished all the work of an epoch, on every stream. */
 static inline bool gpu_has_completed(const Device *device, uint64_t epoch) {
     return epoch < device->gpu.completed_epoch || device->lost;
 }
@@ -559,7 +595,8 @@ static inline Segment *segment_of(Span *span) {
     return (Segment *)((char *)span - offsetof(Segment, span));
 }
 
-/* Whether every stream that may have used what the arena had freed by an epoch has finished. */
+/* Whether other streams may have what the arena freed in an epoch. Normally only the arena's stream
+ * must have finished that epoch, but in an unmarked pool the whole GPU must. */
 static inline bool arena_has_finished(const Arena *arena, uint64_t epoch) {
     return pool_is_unmarked(arena->pool) ? gpu_has_completed(arena->stream->device, epoch)
                                          : stream_has_completed(arena->stream, epoch);
@@ -576,8 +613,8 @@ static inline bool segment_awaits_gpu(const Segment *segment) {
            !gpu_has_completed(segment->stream->device, segment->epoch);
 }
 
-/* A block moves to another segment when its own is divided or joined. So this, like any use of its
- * span, needs the lock of that very stream, or else table_lock. */
+/* A block moves to another segment when its own is divided or joined. So reading a block's segment,
+ * as this does, needs the lock of the block's stream or else table_lock. */
 static inline Stream *block_stream(const Block *block) {
     return segment_of(block->span)->stream;
 }

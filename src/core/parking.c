@@ -52,8 +52,9 @@ void stream_park(Stream *stream) {
         free(discard);
 }
 
-/* A call that has taken the free stream for this one must finish first, since nothing that it
- * enqueues there would follow the new stream's work. */
+/* While the stream is parked, other calls may be enqueueing on the free stream in its place. Their
+ * work would not be ordered with the new native stream's, so this waits until they have
+ * finished. */
 bool stream_unpark(Call *call, Stream *stream) {
     Device *device = stream->device;
     CUstream native = NULL;

@@ -41,7 +41,8 @@ static inline uint64_t pool_capacity(const Pool *pool) {
            (pool->provider.ops->memory == CUPOOL_MEMORY_MANAGED ? pool->device->host_bytes : 0);
 }
 
-/* The first fails the call because the pool is paused, and the second does so only if it is. */
+/* pool_fail_paused fails the call because the pool is paused. pool_check_running does so only if it
+ * is. */
 bool pool_fail_paused(Call *call, const Pool *pool);
 
 static inline bool pool_check_running(Call *call, const Pool *pool) {
@@ -65,10 +66,12 @@ void pool_add_user(Pool *pool);
 void pool_drop_user(Call *call, Pool *pool);
 void pool_drop_ref(Pool *pool);
 
-/* Drops a user that is one of its holders. With the last, streams' promises to outlive it end. */
+/* Drops a user that counts in the pool's `holders`. After the last of those, the streams' promises
+ * to outlive the pool no longer hold. */
 void pool_drop_holder(Call *call, Pool *pool);
 
-/* Under registry_lock: has the call drain the streams that the pool has memory on, and shed. */
+/* Under registry_lock: has the call drain the streams that the pool has memory on, and does
+ * pool_shed. */
 void pool_schedule_streams(Call *call, Pool *pool);
 
 static inline uint64_t pool_default_max_queued(const Pool *pool) {
@@ -84,23 +87,24 @@ static inline bool pool_counts_bytes(const Pool *pool) {
     return pool->limit_bytes != UINT64_MAX || pool->max_idle_bytes != UINT64_MAX;
 }
 
-/* How much the pool should give back as soon as it can, and how much at a sync. */
+/* pool_excess_bytes is what the pool should give back as soon as it can: what is past
+ * max_idle_bytes, or everything if it is closed or lost. pool_bytes_past_threshold is what it
+ * should give back at a sync. */
 uint64_t pool_excess_bytes(const Pool *pool);
 uint64_t pool_bytes_past_threshold(const Pool *pool);
 
-/* Has the call free the idle memory that the pool should not keep, or more if the caller wants. It
- * takes table_lock. */
+/* Has the call free the idle memory that the pool should not keep, and at least at_least_bytes if
+ * there is so much. It takes table_lock. */
 void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes);
 
 /* ---- Making one, in pool_create.c ---- */
-
-/* Each of these returns a pool with a user added, or fails the call. The options have been checked.
- */
 
 /* Whether a default pool that is made from now on is expandable, where its GPU allows that and
  * CUPOOL_EXPANDABLE is not set. */
 extern atomic_bool prefers_expandable;
 
+/* Each of the rest returns a pool with a user added, or fails the call. The options have been
+ * checked. */
 Pool *pool_create(Call *call, Device *device, const cupool_pool_options *options);
 
 /* One of an open device's own pools, which is made on first use. */
@@ -133,7 +137,7 @@ CUresult pool_free_bytes(const Pool *pool, uint64_t *free_bytes);
 
 /* How much more the pool may reserve, within its headroom and its max_reserved_bytes. */
 CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes);
-/* The same, for a caller that has just asked how much is free. */
+/* pool_spare_bytes for a caller that has just measured the free memory. */
 uint64_t pool_spare_of(Pool *pool, uint64_t free_bytes);
 
 /* What a driver pool or an expandable one has reserved and what it could still get. It is 0 for any
@@ -155,7 +159,7 @@ void pools_trace_reserved(void);
 /* Sums the arenas, and returns their live bytes. */
 uint64_t pool_live_bytes(Pool *pool);
 
-/* Under registry_lock: adds up the arenas' counts, and folds their peaks into the pool's. The
- * pool's peak since the last fold is at most the sum of its arenas' peaks, so folding often keeps
- * that bound close. */
+/* Under registry_lock: adds up the arenas' counts, updates the pool's peak, and restarts the
+ * arenas' peaks. Arenas share no counter, so the pool's peak is known only to be at most the sum of
+ * theirs. Calling this often keeps that bound close. */
 void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats);

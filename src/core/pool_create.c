@@ -92,7 +92,8 @@ static const ProviderOps *ops_for(const Device *device, const cupool_pool_option
         return &pinned_ops;
     if (options->memory == CUPOOL_MEMORY_MANAGED)
         return &managed_ops;
-    /* compute-sanitizer would see only the bounds of a page, so a direct pool has none. */
+    /* A direct pool is meant to show compute-sanitizer each block's bounds. With pages it would see
+     * only the bounds of a page, so a direct pool uses none. */
     if ((options->flags & CUPOOL_POOL_EXPANDABLE) && !direct)
         return &pages_ops;
     bool plain =
@@ -137,8 +138,8 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     return pool;
 }
 
-/* Each driver pool takes twice the card's memory in addresses, so zombie pools could use them
- * up. */
+/* Each driver pool reserves twice the GPU's memory in addresses, so zombie pools could use them all
+ * up. This waits for the zombies to go if there are many, or if cuMemPoolCreate has run out. */
 static CUresult create_provider(Call *call, Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -151,7 +152,8 @@ static CUresult create_provider(Call *call, Pool *pool) {
     return result;
 }
 
-/* compute-sanitizer sees blocks only in plain memory that is cached. */
+/* Makes the pool a checked one. Under compute-sanitizer it also makes the pool a cached one of
+ * plain memory, since NVTX can describe blocks only inside memory from cuMemAlloc. */
 static bool add_checker(Call *call, Pool *pool) {
     Provider *provider = &pool->provider;
     Checker *checker = pool->checker = calloc(1, sizeof *checker);

@@ -20,8 +20,9 @@ void pool_sum_arenas(Pool *pool, cupool_pool_stats *stats) {
         arena->peak_live_bytes = arena->live_bytes;
         lock_drop(&arena->stream->lock);
     }
-    /* Other threads allocate during that walk, so the pool's peak may fall before one arena's reset
-     * and after another's. Taking the larger of each arena's two peaks covers both cases. */
+    /* Other threads allocate during that walk, so the pool may have peaked after one arena's peak
+     * was restarted and before another's was. Taking the larger of each arena's old and new peaks
+     * covers both. */
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
         WITH_LOCK (&arena->stream->lock)
             peak += max_u64(arena->folded_peak, arena->peak_live_bytes);

@@ -6,7 +6,8 @@
 /* The size of all segments that are no pool's, and whose end frees memory or runs a callback. */
 extern _Atomic uint64_t foreign_bytes;
 
-/* Under table_lock: the first gives a blank record or null, and the second recycles one. */
+/* Under table_lock: segment_new_record gives a blank record or null, and segment_end_record
+ * recycles one. */
 Segment *segment_new_record(Pool *pool, Origin origin);
 void segment_end_record(Segment *segment);
 

@@ -18,8 +18,9 @@ static _Atomic uint32_t awaited_count;
 
 /* ---- Opening ---- */
 
-/* What finds a native stream's record. A per-thread stream goes by an address that is its thread's
- * own, and that a later thread may have in turn. */
+/* The key of a native stream in streams_by_value. CU_STREAM_PER_THREAD is the same value on every
+ * thread, so the address of a thread-local variable stands for it. A later thread may get that
+ * address again. */
 static uintptr_t value_of(CUstream native) {
     static _Thread_local char mine;
     return native == CU_STREAM_PER_THREAD ? (uintptr_t)&mine : (uintptr_t)native;
@@ -147,8 +148,9 @@ static CUresult identify(const Device *device, CUstream native, Identity *identi
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     cuuint64_t capture_id = 0;
     CUresult result = driver.cuStreamGetCtx(native, &identity->context);
-    /* A green context shares the primary context's memory and events, and a wait for that one
-     * covers it. This version of the call gives the primary context for a green one's stream. */
+    /* A green context shares the primary context's memory and events, and a wait for the primary
+     * context covers it, so its streams are accepted. cuStreamGetCtx_v2 gives the primary context
+     * for such a stream. */
     CUgreenCtx green;
     if (!result && identity->context != device->context && driver.cuStreamGetCtx_v2)
         result = driver.cuStreamGetCtx_v2(native, &identity->context, &green);
@@ -172,9 +174,12 @@ static Stream *find(Device *device, CUstream native, Identity identity) {
             (stream->id == identity.id && stream->id_is_capture == identity.id_is_capture))
             return stream;
         position = range_key(range);
+        /* A capturing stream has no id to compare, so this record may well be its own. Keep it. */
         if (!stream->id_is_capture && identity.id_is_capture)
             continue;
-        /* Either its stream has died, or its capture has ended and a handle may still name it. */
+        /* This record is not the wrapped stream's. If it has a stream id, that stream has died. If
+         * it has a capture's id, that capture has ended, but the stream may live on and a handle
+         * may still name it. */
         stop_finding(stream);
         WITH_LOCK (&stream->lock)
             stream->abandoned = !stream->id_is_capture || (!stream->users && !stream->promised);
@@ -458,8 +463,9 @@ bool device_is_capturing(Call *call, Device *device, bool or_may_be) {
     return capturing;
 }
 
-/* A created stream answers without its context, unless the thread's own context is a broken one.
- * The question never waits, so it may be asked under a lock. */
+/* For an ordinary stream, cuStreamIsCapturing works without making the stream's context current,
+ * unless the thread's current context is a broken one. So try that first. The call never waits, so
+ * it may be made under a lock. */
 CUresult stream_capture_status(Stream *stream, CUstreamCaptureStatus *status) {
     if (!stream_is_legacy(stream) && !stream_is_per_thread(stream) &&
         !driver.cuStreamIsCapturing(stream->native, status))

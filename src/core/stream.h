@@ -9,14 +9,15 @@ extern Stream *stream_records;
 /* Under table_lock: every stream that has work for a later drain, and perhaps some others. */
 extern List awaited_streams;
 
-/* These return a stream with a user added, or fail the call. */
+/* These return a stream with a user added. Those that take a call may fail it and return null. */
 Stream *stream_create(Call *call, Device *device, bool non_blocking);
 Stream *stream_wrap(Call *call, Device *device, CUstream native, bool owned, uint32_t flags);
 Stream *stream_default(Device *device);
 Stream *stream_of_this_thread(Call *call, Device *device);
 
-/* Under registry_lock, and its own lock unless it is new. A wrap finds it by a native stream that
- * is its own. */
+/* Sets the record's native stream. It needs registry_lock, and the stream's lock unless the record
+ * is new. is_its_own is false for the free stream that stands in for a parked one, and a wrap then
+ * does not find the record. */
 void stream_set_native(Stream *stream, CUstream native, bool is_its_own);
 
 /* Makes sure that an open device has its default stream. */
@@ -40,8 +41,8 @@ void stream_schedule(Call *call, Stream *stream);
 void stream_update_drain_state(Stream *stream);
 void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync);
 
-/* Under its lock: whether anything waits for the stream to come further, and whether the newest of
- * those has no fence after it yet. */
+/* Under its lock: stream_is_awaited says whether anything waits for the stream to come further, and
+ * stream_needs_fence whether some of that has no fence after it yet. */
 static inline bool stream_is_awaited(const Stream *stream) {
     return stream->timeline.uses.first || stream->wanted_epoch || stream->sync_wanted_epoch;
 }
@@ -82,16 +83,17 @@ typedef enum {
     STREAM_PRIVATE,      /* the caller cannot reach it, so even a release may enqueue there */
 } Standing;
 
-/* Under its lock. has_live_block says that the call knows of one on the stream, which is as long as
- * any promise lasts. The legacy stream is private through its proxy. */
+/* Under its lock. has_live_block says that the caller knows of a live block on the stream. A
+ * promised stream outlives its blocks, so it is then sure to exist. The legacy stream always
+ * exists, and is reached through its proxy. */
 Standing stream_standing(const Stream *stream, bool has_live_block);
 
-/* A call uses a stream that it does not name between these two, and must not wait for the GPU
- * there. The first returns false if the stream may be gone. is_home says that a live block is on
- * it.
+/* A call brackets its use of a stream that it does not name with stream_reach and stream_leave, and
+ * must not wait for the GPU in between. stream_reach returns false if the stream may be gone.
+ * is_home says that a live block was allocated on it.
  *
  * Another thread may end the stream's promise at any time, and then destroy the stream. So a call
- * that ends a promise does not return until promises_wait has seen those uses finish. */
+ * that ends a promise calls promises_wait, which returns once no such use is under way. */
 typedef struct Reached {
     Stream *stream;
     bool by_promise;
@@ -118,7 +120,7 @@ static inline bool stream_may_skip_drain(Stream *stream) {
 }
 
 /* The quick form of stream_ready, for a call that enqueues nothing. It is true if the device is
- * healthy and the stream is not capturing. It leaves a per-thread stream to the long way. */
+ * healthy and the stream is not capturing. It leaves a per-thread stream to the slow path. */
 static inline bool stream_is_open_fast(const Stream *stream) {
     CUstreamCaptureStatus status;
     return !stream->probe || (!stream_is_per_thread(stream) && device_is_healthy(stream->device) &&
@@ -137,7 +139,8 @@ bool device_is_capturing(Call *call, Device *device, bool or_may_be);
 
 /* These need the stream's lock. */
 
-/* Has the stream's pending blocks fenced and polled, though no heap is short of them. */
+/* Pending blocks are normally looked at only when a heap runs out. This has the stream fenced and
+ * polled for them now. */
 static inline void pending_blocks_hurry(Stream *stream) {
     if (stream->pending_blocks.first)
         stream_want(stream, stream->pending_blocks.newest_epoch);

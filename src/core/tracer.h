@@ -24,7 +24,7 @@ void tracer_start(void);
 void tracer_after_fork(void);
 
 /* Writes the row which says that the process has begun to exit, if the trace is on and has no such
- * row yet. The trace goes on after it. */
+ * row yet. Later rows are still written. */
 void tracer_exit(void);
 
 /* The rest are for a trace that is on. */

@@ -7,9 +7,10 @@
 
 _Atomic uint32_t zombie_count;
 
-/* A sync on another thread that has found memory in a pool goes on to take the pool's lock, and
- * hangs or crashes if the pool is destroyed first. That sync may be the caller's own, which cupool
- * cannot see. So once the GPU is done with a pool, those syncs are given ample time to leave it. */
+/* A sync on another thread that has found memory in a driver pool goes on to take that pool's lock.
+ * It hangs or crashes if cuMemPoolDestroy comes first. The sync may be the program's own, which
+ * cupool cannot see. So once the GPU is done with a pool, this waits SETTLING_NS for any such sync
+ * to leave it. */
 static bool is_left_alone(Pool *pool) {
     if (!pool->finished_at)
         pool->finished_at = os_now_ns();
@@ -50,7 +51,8 @@ static bool is_finished(const Pool *zombie, bool waits) {
     return !result || driver_error_is_fatal(result);
 }
 
-/* An empty zombie holds only addresses, which no trim needs. */
+/* Whether the call should sit out the rest of SETTLING_NS, so as to destroy the zombie now. An
+ * empty zombie holds only addresses, so a new pool waits for it but a trim does not. */
 static bool must_go_now(const Pool *zombie, CleanupRun run) {
     if (run.occasion == AT_OPEN && !is_open(zombie->last_context))
         return true;

@@ -11,8 +11,8 @@
  *           CUDA context or leaves it changed.
  * Waiting   A function waits for the GPU only where its comment says so.
  * Finished  Once a call has waited for a stream or found it finished, memory past its pools'
- *           release thresholds goes back. If more than half of the GPU's memory is taken, its free
- *           chunks are also put on offer to other libraries, where that would help them.
+ *           release thresholds goes back. If more than half of the GPU's memory is taken, the
+ *           stream's cache also goes back to the driver, where that would help other libraries.
  * No room   If the driver has no memory for a call on an open device, the call trims the GPU's
  *           pools, which waits, and runs their pressure callbacks before it fails.
  * Structs   Zero the struct, then set struct_size to its sizeof. Zero means the default in every
@@ -23,8 +23,9 @@
  * frees     after waiting for the whole GPU. A released shareable pool needs that wait too. Those
  *           are left to cupool_stream_synchronize, trim, running out and the next open, which then
  *           wait likewise.
- * The GPU   Memory that streams may be using unknown to cupool comes back only after the GPU: once
- *           all the work that its context had at the free has finished. See "Captures".
+ * The GPU   Some memory may be in use on streams that cupool was not told of. It comes back only
+ *           "after the GPU", which means once all the work that its context had at the time of the
+ *           free has finished. See "Captures".
  *
  * SPDX-License-Identifier: MIT */
 #ifndef CUPOOL_H
@@ -137,7 +138,7 @@ CUPOOL_API cupool_status cupool_release(cupool_handle handle);
 /* Makes a second handle to the same object. */
 CUPOOL_API cupool_status cupool_share(cupool_handle handle, cupool_handle *out);
 
-/* The device of a pool, stream, event, buffer or scope, which is opened again if need be. */
+/* The device of any handle but a hook or a graph heap. It is opened again if need be. */
 CUPOOL_API cupool_status cupool_get_device(cupool_handle handle, cupool_device *out);
 
 /* ---- Devices ---- */
@@ -203,9 +204,9 @@ CUPOOL_API cupool_status cupool_device_default_stream(cupool_device device, cupo
  * work, which would spoil any graph capture there. It does so only in an allocation that has room
  * to grow, a synchronize or a wrap of memory, only while memory waits for the GPU, and never while
  * it knows of a capture. It sees a capture on its own streams, on blocking ones, on promised ones
- * that a live pool has allocated on, and on any that a call has named during the capture. After one
- * that nobody announced, it records no more such events. An allocation or a wrap then waits for the
- * GPU instead, once much memory does. */
+ * that a live pool has allocated on, and on any that a call has named during the capture. Once it
+ * has seen a capture that nobody announced, it records no more such events. When much memory is
+ * then waiting for the GPU, an allocation or a wrap waits for the GPU instead. */
 
 /* Says that the calling thread is about to begin a capture in the device's context, on any stream.
  * No call spoils it until the announcement is released. Any thread may release it, once all of
@@ -352,7 +353,7 @@ typedef struct cupool_pool_options {
     uint32_t flags;              /* CUPOOL_POOL_ bits */
     const char *name;            /* for messages: UTF-8, at most 127 bytes, copied */
     uint64_t release_threshold;  /* reserved bytes kept across a sync; default all */
-    uint64_t max_idle_bytes;     /* unused bytes kept across a sync; default all */
+    uint64_t max_idle_bytes;     /* unused bytes kept in the cache; default all */
     uint64_t max_queued_bytes;   /* past this, streams wait; default an eighth of the device */
     uint64_t limit_bytes;        /* the most that may be live, exactly; default no limit */
     uint64_t spill_bytes;        /* the most that may spill to pinned memory; default none */
@@ -533,11 +534,13 @@ CUPOOL_API cupool_status cupool_alloc_ex(cupool_pool pool, uint64_t bytes, cupoo
 
 /* Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
  * marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
- * cupool_release. An older block is held until the graph dies if one of those streams is capturing,
- * and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
- * that capture if it is borrowed with no promise, and the node needs a later call to name it if
- * this is not the thread that last did. Pointer 0 is a no-op. An unknown, interior or buffer-owned
- * pointer is an error, and so is a second free, until the address is reused. */
+ * cupool_release. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error,
+ * and so is a second free, until the address is reused.
+ *
+ * If one of those streams is capturing, a block from before the capture is held until the graph
+ * dies, and a graph's own block is freed by a node. With stream 0, cupool sees the capture on a
+ * borrowed stream with no promise only if some call has named the stream during it. And if another
+ * thread was the last to name the stream, the node is added only by the next call that names it. */
 CUPOOL_API cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream);
 
 /* Marks the block around ptr as used on another stream. That stream first waits for the
@@ -644,9 +647,10 @@ CUPOOL_API cupool_status cupool_buffer_register(cupool_ptr ptr, uint64_t bytes,
                                                 const cupool_buffer_wrap_options *options,
                                                 cupool_buffer *out);
 
-/* Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is
- * the caller's until cupool_free, and foreign memory goes back to the allocator that made it.
- * Refused while it is shared or viewed, and if it is registered, imported or has a callback. */
+/* Releases the only handle to an owned buffer, and makes its memory raw again. A cupool block is
+ * then the caller's until cupool_free, and foreign memory is the caller's to free with the
+ * allocator that made it. Refused while it is shared or viewed, and if it is registered, imported
+ * or has a callback. */
 CUPOOL_API cupool_status cupool_buffer_detach(cupool_buffer buffer, cupool_ptr *out);
 
 /* Makes a buffer of part of another, which keeps all of that memory alive. */
@@ -709,19 +713,19 @@ CUPOOL_API cupool_status cupool_graph_heap_join(cupool_graph_heap heap, cupool_s
  * options' release callback. A request that is larger than the limit or the device runs no
  * callbacks. */
 
-/* Asked to free memory, on the thread of an allocation of that many bytes which has none, or
- * with 2 MiB, of another call for which the driver has none. No lock
- * is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0; there
- * are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks run on
- * one thread at a time, and another waits up to 5 seconds for each round. Their own allocations run
- * none. */
+/* Asked to free memory. It runs on the thread of an allocation that has found no room, and bytes is
+ * that allocation's size. If the driver has no memory for another kind of call, bytes is 2 MiB. No
+ * lock is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0;
+ * there are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks
+ * run on one thread at a time, and another thread waits up to 5 seconds for each round. An
+ * allocation inside a callback runs no callbacks. */
 typedef void (*cupool_pressure_callback)(void *user_data, uint64_t bytes, uint32_t round);
 
 typedef struct cupool_pressure_options {
     uint32_t struct_size;
     uint32_t flags;                   /* must be 0 */
     cupool_pressure_callback relieve; /* must be set */
-    cupool_release_callback release;  /* runs with a range of 0, once relieve can run no more */
+    cupool_release_callback release;  /* runs with ptr 0, once relieve can run no more */
     void *user_data;                  /* passed to both */
 } cupool_pressure_options;
 

@@ -14,7 +14,7 @@ static inline void block_begin(Block *block, Stream *stream, uint64_t bytes, Blo
     block->extras = 0;
 }
 
-/* Under the stream's lock: the common case, which may decline for any reason. */
+/* Under the stream's lock: the fast path. It may decline for any reason, and then returns null. */
 static inline Block *alloc_try(Stream *stream, Arena *arena, uint64_t bytes, BlockState state) {
     if (UNLIKELY(bytes - 1 >= HEAP_MAX_BYTES || !stream_may_skip_drain(stream) ||
                  !stream_is_open_fast(stream)))

@@ -27,8 +27,8 @@ typedef enum {
 
 typedef struct Attempt {
     Arena *arena;
-    uint64_t asked_bytes; /* which the statistics and limits count */
-    uint64_t bytes;       /* more than that if the block gets red zones */
+    uint64_t asked_bytes; /* what the caller asked for, which the statistics and limits count */
+    uint64_t bytes;       /* what to allocate: more, if the block gets red zones */
     uint64_t alignment;
     uint64_t address; /* that the block must have, or 0 */
     Fit fit;          /* for ORIGIN_HEAP */
@@ -38,7 +38,7 @@ typedef struct Attempt {
 
     OomCause oom_cause;
     bool is_short;        /* it has found no room, so the pool grows by as little as will do */
-    uint64_t short_epoch; /* that began then */
+    uint64_t short_epoch; /* the epoch that began when it found no room */
     Remedy remedy;
     Pressure pressure;
     /* A driver pool that refuses a request is left holding all of the device's free memory. So this

@@ -3,9 +3,10 @@
 
 #include "alloc/attempt.h"
 
-/* Sets heap to the graph heap that an allocation from the pool comes from, or to null if it comes
- * from none, or fails the call. ordinary says whether a capture gets ordinary memory from the pool,
- * which this makes true if the capture has joined a shared heap. */
+/* Sets heap to the graph heap that an allocation from the pool comes from, or to null if there is
+ * none, or fails the call. On entry, ordinary says whether a capture gets ordinary memory from the
+ * pool, and not the graph's allocation nodes. This sets it if the allocation is for a shared
+ * heap. */
 bool for_graphs_choose_heap(Call *call, const Pool *pool, bool *ordinary, GraphHeap **heap);
 
 /* Takes the block at the attempt's address from its arena, or fails the call. */

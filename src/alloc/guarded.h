@@ -1,4 +1,4 @@
-/* What an allocation does besides, in a checked pool; see core/guard.h. */
+/* The extra steps of an allocation from a checked pool; see core/guard.h. */
 #pragma once
 
 #include "alloc/attempt.h"
@@ -7,6 +7,6 @@
  * unless the block is for a graph, which would repeat any fill at each launch. */
 bool guarded_prepare(Call *call, Attempt *attempt);
 
-/* With the stream's lock, which it drops meanwhile: gives a new block of that pool its guard, its
- * label and its poison. If it fails the call, the block has only to be freed. */
+/* Gives a new block of that pool its guard, its label and its poison. It needs the stream's lock,
+ * and drops it for a moment. If it fails the call, the caller must free the block. */
 bool guarded_begin(Call *call, const Attempt *attempt, Block *block, Label label);

@@ -59,7 +59,7 @@ bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
     return bytes > sub_sat(within_reach, census.pool.live_bytes + census.other_live);
 }
 
-/* Names the nearest holder of memory whose release would make room for the request. */
+/* Says who holds the memory that the request needed, and what to do about it. */
 static const char *blame(const Pool *pool, uint64_t bytes, const Census *census) {
     const cupool_pool_stats *own = &census->pool;
     uint64_t held = own->reserved_bytes + census->other_pools;

@@ -7,5 +7,5 @@
  * finished. */
 bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes);
 
-/* Fails the call with the figures, and what they point to. */
+/* Fails the call with the pool's and the device's figures, and the likeliest cause. */
 void oom_explain(Call *call, const Attempt *attempt);

@@ -90,8 +90,8 @@ static bool is_first_in_queue(const Pool *pool, const Pressure *pressure) {
     return pool->pressure_queue.first == &pressure->link;
 }
 
-/* Returns true when it is this thread's turn or time to try again, and false if the round under way
- * has taken too long. */
+/* Returns true once this thread is first in the queue, or it is time to try the allocation again.
+ * Returns false if the round under way has taken too long. */
 static bool wait_in_queue(Pool *pool, const Pressure *pressure) {
     uint64_t began = os_now_ns();
     for (unsigned tries = 0;; tries++) {

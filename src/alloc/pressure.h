@@ -13,7 +13,7 @@ typedef struct Hook {
     bool running;
 } Hook;
 
-/* How far one allocation has got. It starts as zero.
+/* How far one allocation has got with its pool's callbacks. It starts as zero.
  *
  * Threads that are short of memory queue on the pool, and only the first runs callbacks. It keeps
  * its place until it has its block or gives up. Otherwise the others could take what each of its

@@ -30,7 +30,8 @@ static bool trim_rivals(Call *call, Pool *pool) {
     return any;
 }
 
-/* The first remedy, and the end of each wait. Returns whether more waits for the whole GPU. */
+/* Moves every hole that its stream has finished with to the pool's idle memory. That is the first
+ * remedy, and also follows each wait. Returns whether other holes wait for the whole GPU. */
 static bool take_finished(Call *call, const Attempt *attempt) {
     if (!attempt->on_side_stream && call->access == ACCESS_OPEN)
         stream_query(call->stream);
@@ -76,7 +77,8 @@ static bool apply(Call *call, Attempt *attempt, Remedy remedy) {
 static bool run_callbacks(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     attempt->remedy = TAKE_FINISHED;
-    /* A receiver may have said by other means that it has finished, before its drop was read. */
+    /* A receiver may have dropped its hold, and told the program so by other means, before the
+     * sender's thread has read that request. So serve the receivers first. */
     uint64_t hold_count = pool->hold_count;
     if (hold_count)
         pool->hear_receivers();

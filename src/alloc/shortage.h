@@ -7,7 +7,8 @@
 /* Applies the next remedy. Returns false if none is left, or if it fails the call. */
 bool shortage_relieve(Call *call, Attempt *attempt);
 
-/* Gives back what the pool took in vain. */
+/* A driver pool that has refused a request is left holding all of the device's free memory. This
+ * trims it back to its size before the refusal. */
 void shortage_give_up(const Attempt *attempt);
 
 /* ---- Calls that are no allocation ----

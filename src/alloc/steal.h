@@ -20,17 +20,17 @@ typedef struct Donors {
 } Donors;
 
 /* An arena that has no holes is usually starting work that another stream has just finished. If it
- * chose among the idle memory without that stream's holes, its blocks would scatter. So this
- * collects those of the donor that last took memory. */
+ * leased from the idle memory while that stream's holes were missing from it, its blocks would
+ * scatter. So this first steals the holes of the donor that last took memory. */
 void steal_from_predecessor(Call *call, const Attempt *attempt);
 
-/* Collects the holes that other streams have finished with, and fences those that it is unsure of.
- * Returns whether there is now a fit to take. donors starts as zero. */
+/* Steals the holes that other streams have finished with, and fences the streams that may not have.
+ * Returns whether the pool now has a hole that fits. donors starts as zero. */
 bool steal_finished(Call *call, Attempt *attempt, Donors *donors);
 
-/* If more than max_queued_bytes is waiting, this gives the arena the oldest of that, and makes the
- * call's stream wait on the GPU until it is safe. The host waits only for memory that it can touch.
- */
+/* If more than max_queued_bytes of freed memory is waiting for streams, this gives the arena the
+ * oldest of it, and makes the call's stream wait on the GPU until that is safe to use. For memory
+ * that the CPU can touch, the host waits instead. */
 void steal_queued(Call *call, const Attempt *attempt, Donors *donors);
 
 void donors_release(Call *call, Donors *donors);

@@ -96,9 +96,9 @@ static inline bool handle_is_cut_off(cupool_handle handle) {
            (os_is_ending() || ((handle & HANDLE_GPU) && !process_is_running()));
 }
 
-/* Under the lock of home, a block's own stream: whether a handle names that stream, and it needs no
- * drain and is not capturing. A free on it is then the same as a free on no stream. The legacy
- * stream never captures. */
+/* Under the lock of home, which is a block's own stream: whether the fast path may free on the
+ * stream that a handle names. That needs the handle to name home, and home to need no drain and not
+ * to be capturing. The legacy stream never captures. */
 static inline bool names_plain_home(cupool_stream handle, Stream *home) {
     const Stream *named = handle_peek(handle, KIND_STREAM);
     return named && named == home && stream_may_skip_drain(home) &&

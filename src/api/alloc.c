@@ -15,7 +15,8 @@
 
 /* ---- Allocating ---- */
 
-/* Returns whether to go on and allocate. The slow path may wait, so it declines every try. */
+/* Reads the options, and returns whether to go on and allocate. The slow path may wait, so with
+ * CUPOOL_ALLOC_TRY this returns false and does not fail the call. */
 static bool read_request(Call *call, const cupool_alloc_options *options, AllocRequest *request) {
     cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||

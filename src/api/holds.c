@@ -47,7 +47,8 @@ static bool find_block(Call *call, Hold *hold) {
     return ok;
 }
 
-/* A pause sets the flag before it reads the list, so it either sees the hold or refuses it. */
+/* Adds the hold to its pool's list, unless the pool is paused. A pause sets its flag before it
+ * reads that list. So either the pause sees the hold, or this sees the flag. */
 static bool join_pool(Call *call, Hold *hold) {
     Pool *pool = handle_peek(hold->pool_handle, KIND_POOL);
     WITH_LOCK (&table_lock)

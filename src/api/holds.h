@@ -18,23 +18,25 @@ typedef struct Hold {
  */
 extern atomic_bool sending_has_stopped;
 
-/* Takes a hold on a buffer that can be sent, or fails the call. What is left of a failed one is
- * added to ended. */
+/* Takes a hold on a buffer that can be sent, or fails the call. After a failure the partly made
+ * hold is in `ended`, for holds_release. */
 Hold *hold_take(Call *call, cupool_buffer buffer, List *ended);
 
 /* Ends a hold that is in no owner's list, and adds it to ended. */
 void hold_end(Hold *hold, List *ended);
 
-/* Releases what ended holds still have. That may run the program's callbacks, so it comes when no
- * mutex is held. */
+/* Releases the handles of ended holds, and frees them. That may run the program's callbacks, so the
+ * caller must hold no mutex. */
 void holds_release(List *ended);
 
-/* The next two empty the list and work on a short-lived thread, or else leave the list as it is.
- * The first releases ended holds, where a callback that blocks holds up no receiver. */
+/* The next two hand the list to a short-lived thread, and leave it empty. If no thread can be
+ * started, they leave the list as it is.
+ *
+ * This one does holds_release there, so that a callback that blocks holds up no receiver. */
 void holds_release_later(List *ended);
 
-/* The second ends and releases the holds of a process that has closed its socket, once it is wholly
- * gone. Its kernels may run until then. */
+/* A receiver that is dying closes its socket while its kernels may still be running. So this waits
+ * until that process has exited, and only then ends and releases its holds. */
 void holds_end_after(List *holds, int process);
 
 /* Gives the releases that are under way on those threads a moment to finish. */

@@ -12,7 +12,8 @@
  * receives no more is left with no thread and no socket. */
 #define MAX_WATCH_MS 10000
 
-/* Their ranges are the sender's addresses. */
+/* Pages and mirrors are known by the sender's addresses. Only a mirror's base is an address in this
+ * process. */
 typedef struct MirroredPage {
     Range range;
     uint64_t users;
@@ -113,8 +114,10 @@ static void *listen_for_recall(void *watch) {
     return NULL;
 }
 
-/* Unused pages of another generation may be gone from the sender, so they go first. With no bell or
- * no thread to be had, pages are just not kept. */
+/* Starts keeping unused pages mapped for the sender's present generation, with a thread that
+ * listens for their recall. The sender may have unmapped the pages of an earlier generation, so the
+ * unused ones among those are unmapped first. If there is no bell or no thread, no unused pages are
+ * kept. */
 static void keep_generation(Peer *peer, uint64_t generation, int *bell) {
     Watch *watch = NULL;
     Call unused;

@@ -8,7 +8,8 @@
 #include "api/peers.h"
 
 /* With the peer's mutex: maps the memory of a hold that has just been taken, and returns its
- * address here, or fails the call. It may take over the bell that came with the reply. */
+ * address here, or fails the call. If it keeps the bell that came with the reply, it sets bell to
+ * OS_NO_FILE. */
 uint64_t mirror_map(Call *call, Claim *claim, const Reply *held, int *bell);
 
 /* Ends a claim's use of its pages, if it has any. It never waits for the GPU or the sender. */

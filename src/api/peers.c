@@ -81,7 +81,8 @@ bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply 
                     PATIENCE_SECONDS);
     if (!check_reply(call, got != OS_PACKET_DAMAGED))
         return false;
-    /* Any other failure is of the sender's own resources, which nothing here could mend. */
+    /* The sender's own failures, such as running out of memory, are nothing that this process could
+     * mend. So all but a paused pool are reported as a bad descriptor. */
     if (reply->status)
         call_fail(call,
                   reply->status == CUPOOL_ERROR_PAUSED ? CUPOOL_ERROR_PAUSED

@@ -13,7 +13,7 @@ typedef struct Peer {
 
     /* Under table_lock. */
     uint64_t users, last_id;
-    List undelivered; /* dropped claims that the socket had no room to tell of */
+    List undelivered; /* dropped claims whose ASK_DROP did not fit in the socket */
 
     /* See api/mirrors.h. */
     List mirrors;
@@ -26,17 +26,17 @@ typedef struct Claim {
     Peer *peer;
     uint64_t id;
     struct Mirror *mirror;
-    uint64_t start, end; /* it uses every page that has any of these addresses of the sender's */
+    uint64_t start, end; /* it uses every page that overlaps this range of the sender's addresses */
 } Claim;
 
-/* Connects to a sender if need be, and names a new hold. It asks for nothing yet. */
+/* Connects to a sender if need be, and makes a claim with a new id. It sends no request yet. */
 Claim *claim_open(Call *call, uint64_t name);
 
 /* With the peer's mutex: makes a request, and waits for its reply or fails the call. The caller
  * closes the file either way. */
 bool claim_ask(Call *call, const Claim *claim, Verb verb, uint64_t value, Reply *reply, int *file);
 
-/* These fail the call unless what a reply says is sound, and unless its file has come. */
+/* check_reply fails the call if a reply is not sound, and check_file if its file did not arrive. */
 bool check_reply(Call *call, bool is_sound);
 bool check_file(Call *call, int file);
 

@@ -25,8 +25,9 @@ static bool wrap_pages(Call *call, Claim *claim, uint64_t ptr, uint64_t bytes, c
 
 /* ---- From a driver pool ---- */
 
-/* The driver wants the import freed before the block, so the import itself keeps the claim, unless
- * it has one already. Returns whether it does. */
+/* The driver requires this process to free its import before the sender frees the block. So the
+ * claim is dropped only when the import ends. If the block is imported already, that import's claim
+ * serves. Returns whether the import has taken this claim over. */
 static bool import_block(Call *call, Claim *claim, const Reply *held, int file,
                          cupool_stream stream, cupool_buffer *out) {
     cupool_device device = 0;

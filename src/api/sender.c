@@ -77,7 +77,8 @@ static int describe(Call *call, const Hold *hold, Reply *reply) {
     return (int)file;
 }
 
-/* A receiver asks for pages only just after it has taken the hold, so that is its last. */
+/* A receiver asks for pages only just after it has taken a hold, so that hold is the last in the
+ * connection's list. */
 static int export_page(Call *call, const Connection *connection, Request request, Reply *reply) {
     const Hold *hold = LIST_LAST(Hold, &connection->holds);
     int file = OS_NO_FILE;
@@ -122,8 +123,9 @@ static void answer(Connection *connection, Request request, List *ended) {
     reply.status = call->status;
     if (call->status)
         memcpy(reply.message, call->message, strnlen(call->message, sizeof reply.message - 1));
-    /* A receiver that leaves its replies unread loses this one. Its holds stay, since it may still
-     * be using their memory. If only the file cannot go, the receiver reports that. */
+    /* The sender never waits, so a receiver whose socket is full of unread replies loses this one.
+     * Its holds stay, since it may still be using their memory. It may be only the file that cannot
+     * be sent, so try again without it, and the receiver then reports that it is missing. */
     if (os_socket_send(connection->socket, &reply, sizeof reply, file, 0) == OS_PACKET_LATE)
         os_socket_send(connection->socket, &reply, sizeof reply, OS_NO_FILE, 0);
     os_file_close(&file);
@@ -244,8 +246,8 @@ void sender_after_fork(void) {
 
 /* ---- Sending ---- */
 
-/* Streams do not order two processes. The call does not name the buffer's stream, so one that may
- * be gone is waited for with the whole GPU. */
+/* Streams do not order work between two processes, so the host waits for the buffer's stream. The
+ * call does not name that stream, so if it may be gone, this waits for the whole GPU. */
 static bool wait_for_contents(Call *call, cupool_buffer buffer) {
     Slot *slot = handle_lock(call, buffer, KIND_BUFFER);
     if (!slot)

@@ -58,8 +58,9 @@ cupool_status cupool_stream_wrap(cupool_device device, void *native, uint32_t ow
     return call_end(call);
 }
 
-/* The caller may now begin a capture on the stream, or be about to end one that only a finalizer
- * has met so far. */
+/* Gives the caller the native stream, on which it may now begin a capture. It may also be about to
+ * end a capture that only a release has seen so far. So the stream is drained, which attaches that
+ * capture's record while there is still time. */
 static CUstream expose(Call *call, Stream *stream) {
     WITH_LOCK (&stream->lock) {
         stream->exposed = stream->native && !stream_is_legacy(stream);
@@ -70,7 +71,8 @@ static CUstream expose(Call *call, Stream *stream) {
 }
 
 /* The caller may be about to launch a kernel, which should find a checked pool's freed blocks
- * poisoned. But a borrowed stream may be gone, and asking for its handle is no use of it. */
+ * poisoned. call_end poisons them if the stream is ready. A borrowed stream is left alone: asking
+ * for its native handle does not show that it still exists. */
 static bool ready_for_poison(Call *call) {
     return !any_pool_is_checked || !(call->stream->owned || stream_is_legacy(call->stream)) ||
            stream_ready(call);

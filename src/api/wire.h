@@ -44,7 +44,8 @@ typedef struct Reply {
     char message[256];
 } Reply;
 
-/* Fails the call as a public call within it has just failed, if it has. */
+/* Takes the status of a public call that was made inside this one. Returns true for CUPOOL_OK.
+ * Otherwise it fails the call with the same status and message. */
 static inline bool api_ok(Call *call, cupool_status status) {
     if (status) {
         const char *message = cupool_last_error();

@@ -32,7 +32,7 @@ bool buffer_reserve_slot(Call *call, Stream *stream);
 /* Issues the first handle to a new block, or frees the block and fails the call. */
 void buffer_begin_and_unlock(Call *call, Block *block, cupool_buffer *out);
 
-/* Releases a handle that the library itself holds; 0 is a no-op. */
+/* Releases a handle that the library itself holds. It does nothing for 0. */
 void buffer_release_own(Call *call, cupool_buffer buffer);
 
 /* These take a slot from handle_lock. buffer_order_and_unlock makes the call's stream wait for the

@@ -19,8 +19,9 @@ static Guard *next_guard(const Checker *checker, const Guard *after) {
     return guard;
 }
 
-/* Whether the GPU has finished all that concerns a guard, and whether it awaits its poison. Another
- * thread may have allocated or freed its block since the wait. */
+/* Whether the GPU has finished all the work on a guard's block, so that it can be examined. That
+ * may not be so even after a wait, since another thread may have allocated or freed the block
+ * since. It sets is_fresh if the block is in quarantine and has yet to be poisoned. */
 static bool is_settled(Guard *guard, bool *is_fresh) {
     Device *device = guard->pool->device;
     lock_take(&guard->home->lock);
@@ -98,7 +99,8 @@ static void examine_at_exit(void) {
     damage_print_untaken(earlier);
 }
 
-/* Handlers run last to first. So if the driver has started since, this registers again. */
+/* Exit handlers run in reverse order, and this one must run before the driver's. So it is
+ * registered again if the driver has started since the first time. */
 void check_watch_exit(void) {
     static atomic_bool follows_driver;
     bool is_first = atomic_exchange(&watcher, os_process_id()) != os_process_id();

@@ -6,11 +6,14 @@
 /* Waits for the GPU, examines everything, and fails the call with the pool's oldest report. */
 void check_pool(Call *call, Pool *pool);
 
-/* Has every checked pool examined when the process exits. It comes once one has been made. */
+/* Arranges for every checked pool to be examined when the process exits. Call it once a checked
+ * pool has been made. */
 void check_watch_exit(void);
 
-/* A pause calls the first once it has set its flag, and the second once the GPU has finished, if it
- * drops the contents. The third comes after a resume. They do nothing for an unchecked pool. */
+/* A pause calls check_await_fills once it has set its flag, to wait for threads that are filling or
+ * reading the pool. If it drops the contents, it calls check_before_discard once the GPU has
+ * finished. A resume calls check_after_resume, which poisons the red zones again. All three do
+ * nothing for an unchecked pool. */
 void check_await_fills(const Pool *pool);
 void check_before_discard(Pool *pool);
 void check_after_resume(Pool *pool);

@@ -15,9 +15,9 @@
 
 #define REGIONS 64
 
-/* pointer_find costs more than packing a small source. So an upload remembers the regions that hold
- * only host memory that is not cupool's, and skips it there. Each entry is a region's number plus
- * 1. */
+/* pointer_find costs more than packing a small source. The driver reserves GPU addresses in whole
+ * regions of 1 << REGION_SHIFT bytes. So an upload remembers the regions that hold only host memory
+ * that is not cupool's, and skips pointer_find there. Each entry is a region's number plus 1. */
 typedef uint64_t HostRegions[REGIONS];
 
 /* Checks a source. It sets packed if the CPU should copy the source into staging memory now. */

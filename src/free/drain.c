@@ -59,7 +59,8 @@ static bool free_in_driver(const Call *call, Segment *segment, Device *device, C
     return !driver_free_may_be_retried(result) || device->lost;
 }
 
-/* After the free of a segment that a stream has. */
+/* Updates the records after an attempt to free a segment that a stream has. If the free failed, the
+ * segment is queued for another try. */
 static void leave_stream(Call *call, Segment *segment, bool is_freed, Capture *capture) {
     Stream *home = segment->stream;
     Arena *arena = segment->arena;
@@ -146,8 +147,9 @@ static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
         stream_use_release(call, use);
 }
 
-/* Does what a call that named the stream would do in its capture, if this is the stream's thread.
- * That thread cannot be ending the capture meanwhile. */
+/* Attaches the stream's capture and adds its free nodes, as a call that named the stream would.
+ * That is safe only on the thread that last named the stream, which is the one thread that cannot
+ * be ending the capture meanwhile. */
 static void join_own_capture(Call *call, Stream *stream) {
     lock_take(&stream->lock);
     bool due = (stream->capture || stream->unattached) && stream->thread == thread_serial();
@@ -240,9 +242,10 @@ bool sync_and_drain(Call *call) {
     return true;
 }
 
-/* Querying the legacy stream could spoil another stream's capture, so this fences it through its
- * proxy. If no call may ever name it again, and blocks or a closed pool wait for it, the fence is
- * given a moment to finish. */
+/* cuStreamQuery on the legacy stream could spoil another stream's capture, so this records a fence
+ * on its proxy instead. If the stream has no handle left, no later call may come to poll that
+ * fence. So when anything waits for the stream, or it still has arenas, this polls the fence
+ * briefly. */
 static Reach reach_legacy(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
@@ -338,7 +341,8 @@ static void run_callback(Call *call, Segment *segment) {
 }
 
 void drain_scheduled(Call *call) {
-    /* A callback may pause a pool, and would wait for this very call while it is inside a gate. */
+    /* A release callback may pause a pool, and a pause waits for every call that is inside a gate.
+     * So callbacks do not run until this call has left the gates. */
     while (call->retired.first || call->drain_list || (call->callbacks.first && !call->gates)) {
         Stream *stream = call->drain_list;
         if (call->retired.first) {

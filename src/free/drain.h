@@ -36,5 +36,5 @@ void segments_free_named(Call *call, List *segments);
  * call. */
 bool stream_ready(Call *call);
 
-/* Does the same for a call that frees, which succeeds even if the device is lost. */
+/* stream_ready for a call that frees, which succeeds even if the device is lost. */
 bool stream_ready_to_free(Call *call);

@@ -25,7 +25,8 @@ typedef struct Part {
     uint64_t start, end;
 } Part;
 
-/* The second may be empty. */
+/* Chooses the two ranges to read, which depend on whether the block is poisoned. The second may be
+ * empty. */
 static void choose_parts(const Guard *guard, bool reads_all, Part parts[2]) {
     uint64_t start = guard->range.start;
     uint64_t end = guard->range.end;
@@ -88,7 +89,7 @@ typedef struct Look {
     uint64_t scratch, scratch_bytes; /* pinned, with room for both ends */
 } Look;
 
-/* Returns false if it has to be tried again. */
+/* Frees a look's event and its memory. Returns false if that has to be tried again. */
 static bool look_empty(Pool *pool, Look *look) {
     Provider *scratch = &pool->checker->scratch;
     if (look->event && (device_check(pool->device) ||
@@ -163,7 +164,8 @@ static void judge(const Look *look) {
     damage_report(&damage, look->guard);
 }
 
-/* A stream's looks finish in order, so after one that has not, only other streams' are asked. */
+/* A stream's looks finish in order. So after one that has not finished, this skips the following
+ * looks of the same stream. */
 void looks_judge(Pool *pool, bool waits) {
     Checker *checker = pool->checker;
     const Stream *behind = NULL;

@@ -10,8 +10,8 @@
 #include "free/recycle.h"
 #include "free/stream_use.h"
 
-/* Work that was captured on the block's stream may use it, so the graph holds it. Returns false if
- * there is no memory for that use. */
+/* If the block's stream is capturing, the graph may use the block, so this gives the block a use on
+ * the graph's timeline. Returns false if there is no memory for that use. */
 static bool hold_for_capture(Call *call, Block *block) {
     Stream *stream = block_stream(block);
     Capture *capture = NULL;
@@ -29,7 +29,8 @@ static bool drain_is_urgent(Stream *stream) {
 }
 
 void block_free_and_unlock(Call *call, Block *block) {
-    /* A block that cannot be held is never reused, which is safe. */
+    /* With no memory for that use, the block gets a count of uses that never reaches 0. It is then
+     * never reused, which is safe. */
     bool stranded = !hold_for_capture(call, block);
 
     if (block->extras & BLOCK_LABELLED_OR_TRACED)

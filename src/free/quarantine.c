@@ -73,7 +73,8 @@ static void poison_fresh(Call *call, Pool *pool, bool is_allocation) {
 
 /* ---- Letting blocks out ---- */
 
-/* Sees to it that a later call can find the block finished. */
+/* Returns whether the block's stream has finished with it. If not, this arranges for a later call
+ * to find out: by a fence on that stream, or failing that by the GPU's timeline. */
 static bool ask_home(const Guard *guard) {
     Stream *home = guard->home;
     if (!has_finished(guard) && !stream_complete_if_spent(home))
@@ -113,7 +114,8 @@ static bool let_out(Call *call, Guard *guard) {
     return true;
 }
 
-/* The newest block stays whatever its size, unless all are to go. */
+/* The oldest block, if the quarantine is too full or all blocks are wanted; otherwise null. A
+ * single block never makes it too full, however large. */
 static Guard *oldest_in_excess(const Checker *checker, bool wants_all) {
     lock_take(&table_lock);
     uint64_t most = max_u64(MIN_QUARANTINE, checker->peak_live_bytes / QUARANTINE_SHARE);
@@ -205,7 +207,8 @@ bool quarantine_give_way(Call *call, Pool *pool) {
     return any;
 }
 
-/* The stream of some block that came in before an epoch, with a ref; or null. */
+/* Finds a stream that has not finished with a block which was freed before an epoch. Returns it
+ * with a ref added, or null. */
 static Stream *find_laggard(Checker *checker, uint64_t before_epoch) {
     Stream *found = NULL;
     mutex_take(&checker->mutex);

@@ -31,7 +31,7 @@ typedef struct Reclaim {
     Visit *visits;
     size_t count;
     bool all_pools;
-    uint64_t surplus_bytes; /* bytes of holes still to be retired */
+    uint64_t surplus_bytes; /* how many bytes of holes are still to be retired */
 } Reclaim;
 
 static bool is_on_same_gpu(const Device *device, const Pool *pool) {
@@ -77,8 +77,9 @@ static void pass_end(Call *call, Reclaim *pass) {
 
 /* ---- Waiting ---- */
 
-/* Under the stream's lock: the epoch of the oldest memory that the stream alone holds up and that
- * could serve the pool, or UINT64_MAX. Of its holes it looks only at the largest. */
+/* Under the stream's lock: the epoch of the oldest freed memory that waits for this stream and
+ * could serve the pool, or UINT64_MAX. Of the stream's holes it looks only at the largest in each
+ * class. */
 static uint64_t oldest_epoch(Stream *stream, const Pool *pool) {
     const StreamUse *use = oldest_use(stream, pool);
     uint64_t epoch = use ? use->epoch : UINT64_MAX;
@@ -169,7 +170,8 @@ static CUresult wait_for(Call *call, const Visit *visit, Device **settled) {
     if (result)
         return result;
     *settled = device;
-    /* The driver does not count that as a sync of the stream's frees; see trim_pool. */
+    /* The driver does not count a wait for the whole GPU as a sync of this stream's frees. Flag the
+     * pools, so that trim_pool deals with that memory. */
     WITH_LOCK (&stream->lock) {
         for (Arena *arena = stream->arenas; arena; arena = arena->next)
             if (arena_has_unsynced_frees(arena))
@@ -217,8 +219,8 @@ static CUresult trim(Call *call, Device *device, Provider *provider, uint64_t ke
     return device->lost && !provider->ops->trim ? CUDA_SUCCESS : result;
 }
 
-/* How much a trim wants of a pool's chunks. A provider that caches memory gets all that are free,
- * and is then trimmed itself. */
+/* How many bytes of a pool's free memory a trim retires. A provider that has a trim of its own gets
+ * all of it, and is then trimmed to keep_bytes. */
 static uint64_t wanted_of(const Pool *pool, uint64_t keep_bytes) {
     return keep_bytes && !pool->provider.ops->trim ? sub_sat(pool->provider.reserved, keep_bytes)
                                                    : UINT64_MAX;
@@ -236,10 +238,12 @@ static uint64_t surplus_of(Pool *pool, uint64_t keep_bytes) {
                    round_up(max_u64(usage.used, min_u64(keep_bytes, INT64_MAX)), DRIVER_POOL_STEP));
 }
 
-/* The driver does not count a wait for the whole GPU as a sync of a stream's frees, but it does
- * reuse their memory. So this allocates that memory, frees it where a sync can see it, and trims.
- * The driver may grow for such an allocation, so each is no larger than there is room for. Two of
- * its steps are sure to include a whole one. */
+/* cuMemPoolTrimTo releases only memory whose free a sync has seen, and a wait for the whole GPU
+ * does not count as a sync. But after such a wait the driver does reuse that memory. So this
+ * allocates it again, frees it on the free stream, which can be synchronized, and trims.
+ *
+ * The driver may grow the pool for that allocation, so it is no larger than the room that is left.
+ * It may always be two DRIVER_POOL_STEPs, since those are sure to contain one whole step. */
 static CUresult trim_unsynced(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     Provider *provider = &pool->provider;
@@ -260,9 +264,9 @@ static CUresult trim_unsynced(Call *call, Pool *pool, uint64_t keep_bytes) {
     return result;
 }
 
-/* Trims a pool. If memory stays because of frees on streams that could not be synchronized, it
- * waits for the whole GPU and trims again. Nothing else can keep memory in a pool that is unused.
- */
+/* Trims a pool. Memory may stay because it was freed on streams that could not be synchronized.
+ * That is the case if has_unsynced_frees says so, or if the driver pool keeps memory although none
+ * is in use. This then waits for the whole GPU, and does trim_unsynced. */
 static CUresult trim_pool(Call *call, Pool *pool, uint64_t keep_bytes) {
     Device *device = pool->device;
     shed(call, pool, keep_bytes);
@@ -319,8 +323,8 @@ CUresult reclaim(Call *call, Pool *pool, bool all_pools, uint64_t keep_bytes) {
     for (Pool *other = NULL; all_pools && (other = pool_next_owned(other));)
         if (pool_competes_with(other, pool))
             trim_pool(call, other, keep_bytes);
-    /* Another thread may have taken the cached allocations' item from the cleanup queue, and be
-     * waiting in an earlier one. */
+    /* The cleanup queue would free the cached allocations too. But another thread may have taken
+     * that item out, and be blocked in an earlier one. So free them here. */
     device_evict_allocations(pool->device);
     cleanup_run(call, pool->device, AT_RECLAIM);
     unmaps_finish();

@@ -4,7 +4,7 @@
 
 #include "core/objects.h"
 
-/* Has a block count as freed in the present epoch. */
+/* Moves a freed block's epoch up to the present one, as if it had only just been freed. */
 void block_restamp(Block *block);
 
 /* Recycles a freed block whose uses have all completed. If it was exported, it first waits for the
@@ -21,6 +21,7 @@ void pending_blocks_collect(Call *call, Stream *stream);
 /* Recycles the blocks and frees the segments that the whole GPU has finished with. */
 void gpu_queue_collect(Call *call, Device *device);
 
-/* Makes the open stream that the call names wait on the GPU for all the work that may use its
- * oldest exported blocks of a pool, and recycles those blocks. Returns whether it did. */
+/* Gets back a pool's oldest exported blocks on the open stream that the call names, before the
+ * whole GPU has passed them. It makes that stream wait, on the GPU, for all the work that may use
+ * them, and recycles them. Returns whether it did. */
 bool gpu_queue_overtake(Call *call, const Pool *pool);

@@ -47,8 +47,10 @@ static void queue_chunk(Segment *segment) {
     stream_queue_free(segment);
 }
 
-/* Sets the bounds of what is worth taking out of a hole. Of a range that is mostly whole pages. But
- * the part at a segment's edge may complete a page with a neighbour's. */
+/* Chooses the part of a hole to retire, and returns false if there is none. An ordinary chunk's
+ * hole goes only if it is a whole segment. From an expandable chunk only whole pages can be freed,
+ * so normally those go. But a hole at a segment's edge may share a page with free memory in the
+ * next segment, so it may go whole, to be joined with that. */
 static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes, uint64_t *start,
                         uint64_t *end) {
     const Segment *segment = segment_of(hole->span);
@@ -76,7 +78,8 @@ static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wan
     if ((retire == RETIRE_FINISHED && !arena_has_finished(arena, hole->epoch)) ||
         !choose_part(hole, retire, wanted_bytes, &start, &end) || !heap_prepare(&arena->heap))
         return 0;
-    /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
+    /* A framework reads a graph's freed blocks for as long as the graph lives, so in an unmarked
+     * pool the hole counts as freed only now. */
     if (arena->graph_heap && pool_is_unmarked(pool))
         hole->epoch = pool->device->epoch;
     pool->dead_graph_bytes += arena->graph_heap ? end - start : 0;
@@ -171,12 +174,15 @@ void arena_retire_hole(Call *call, Arena *arena, Block *hole) {
 
 /* ---- The ebb ---- */
 
+/* Whether the stream is borrowed with no promise, so that its owner may destroy it without
+ * notice. */
 static bool may_vanish(const Stream *stream) {
     return stream_standing(stream, true) < STREAM_EXISTS;
 }
 
-/* A program that has one lasting stream, beside a default stream that it does not use, has nobody
- * to pass memory to. */
+/* Whether the ebb should give this arena's free chunks to the driver. That helps only if another
+ * stream could use them. It does not in a program that has one lasting stream, beside a default
+ * stream that it does not use. */
 static bool frees_chunks(const Arena *arena) {
     const Stream *stream = arena->stream;
     return arena->pool->provider.ops->remaps &&

@@ -4,9 +4,9 @@
 
 #include "core/objects.h"
 
-/* What an arena has left after arena_yield. */
+/* The result of arena_yield. */
 typedef struct Yield {
-    uint64_t bytes;        /* that it gave up */
+    uint64_t bytes;        /* how much the arena gave up */
     uint64_t newest_epoch; /* the latest stamp among the holes that had to stay, or 0 */
 } Yield;
 
@@ -31,7 +31,7 @@ uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget);
 /* Does RETIRE_UNWANTED for the one hole that a free has just made. */
 void arena_retire_hole(Call *call, Arena *arena, Block *hole);
 
-/* The last step of a retired hole, once it has waited. */
+/* Cuts a retired hole out of its arena once its wait is over, and has the call free it. */
 void retired_hole_leave(Call *call, Block *block);
 
 /* ---- The ebb ----
@@ -44,18 +44,23 @@ void retired_hole_leave(Call *call, Block *block);
  *   - A borrowed stream may be destroyed without notice. Unless it has a fence after its frees,
  *     its holes then wait for the whole GPU.
  *
- * Doing either at every free would be as slow as the driver. So an arena does them when its live
- * bytes have ebbed to half of its memory, and again at each further halving. It starts over only
- * when it has had to take more memory. If it then takes chunks straight back from the driver, and
- * the pool is hardly smaller than its streams' needs added up, it frees them only at a lower level
- * from then on, until the pool has grown by a quarter. */
+ * Doing either at every free would be as slow as the driver. So an arena does them only when its
+ * live bytes have fallen to half of its memory, and again at each further halving. That moment is
+ * called an ebb. The halving starts over when the arena has had to take more memory.
+ *
+ * In a loop, an arena might give its chunks back in each iteration, only to take them straight from
+ * the driver again. That is a waste if sharing saves little, which is when the pool is hardly
+ * smaller than its streams' needs added up. The arena then gives chunks back only at half as many
+ * live bytes, until the pool has grown by a quarter. */
 
 static inline bool ebb_is_due(const Arena *arena, uint64_t freed_bytes) {
     return arena->live_bytes - freed_bytes < arena->ebb_bytes;
 }
 
-/* These come after a free that named the arena's stream, after the arena has taken memory, and
- * before that if the memory is a new chunk of a driver pool which has then reserved so much. */
+/* Call ebb_after_free after a free that named the arena's stream, and ebb_after_taking after the
+ * arena has taken more memory. If that memory is a new chunk from a driver pool, call ebb_judge
+ * first, with what the driver pool has now reserved. It decides whether the last ebb was a
+ * waste. */
 void ebb_after_free(Arena *arena);
 void ebb_after_taking(Arena *arena);
 void ebb_judge(Arena *arena, uint64_t reserved_bytes);

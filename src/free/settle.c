@@ -42,7 +42,8 @@ static bool fence(Call *call, Device *device) {
     return true;
 }
 
-/* A shortage must spoil no capture, so an allocation that may yet run out records no fence. */
+/* cuCtxRecordEvent could spoil a capture that cupool cannot see, and running out of memory must
+ * never do that. So an allocation fences the GPU only if it is sure not to run out. */
 static bool is_sure_to_fit(Pool *pool, uint64_t bytes) {
     uint64_t spare_bytes = 0;
     return !pool_spare_bytes(pool, &spare_bytes) && spare_bytes >= bytes + 2 * DRIVER_POOL_STEP;

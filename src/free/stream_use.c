@@ -62,9 +62,10 @@ StreamUse *stream_use_add(Block *block, Timeline *timeline) {
     return block->uses = use;
 }
 
-/* A long-lived block may meet thousands of streams and graphs, so it sheds the uses that no longer
- * hold it back, and returns them. Those are the uses whose timelines have ended. One use also
- * stands for all of a context's abandoned streams, since the same wait completes them all. */
+/* A long-lived block may meet thousands of streams and graphs. So this removes the uses that no
+ * longer hold it back, and returns them. Those are the uses whose timelines have ended. It also
+ * keeps only one use for all of a context's abandoned streams, since one wait for the GPU completes
+ * them all. */
 static StreamUse *take_needless_uses(Block *block) {
     StreamUse *needless = NULL;
     const Device *covered = NULL;
@@ -125,15 +126,16 @@ static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
     return ok;
 }
 
-/* Under the lock of the block's stream: whether the call's stream has to wait for that one. The
- * wait also covers the work that has filled the block since its allocation, and callers rely on
- * that. So a fence that happens to have passed the allocation is no reason to skip it, unless it
- * cannot be done. */
+/* Under the lock of the block's stream: whether the call's stream has to wait for that stream.
+ * Callers rely on the wait to cover the work that has filled the block since its allocation, too.
+ * So it is not skipped just because a fence has passed the allocation, unless a capture makes it
+ * impossible. */
 static bool must_follow_home(const Call *call, const Block *block) {
     Stream *home = block_stream(block);
     const Timeline *timeline = &home->timeline;
     const Arena *arena = segment_of(block->span)->arena;
-    /* The memory of a graph's own heap was waited for, and only that graph has used it since. */
+    /* cupool waited for the memory of a graph's own heap when it got it, and only that graph has
+     * used it since. */
     if (arena && arena->graph_heap && !arena->graph_heap->shared)
         return false;
     if (call->stream == home || timeline_has_ended(timeline) || block->epoch < home->synced_epoch ||
@@ -270,7 +272,8 @@ void stream_uses_complete(Call *call, List *uses) {
     LIST_FOR_EACH (StreamUse, use, uses) {
         Block *block = use->block;
         lock_take(&use->home->lock);
-        /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
+        /* A framework reads a graph's freed blocks for as long as the graph lives, so in an
+         * unmarked pool the block counts as freed only now. */
         const Pool *pool = segment_of(block->span)->pool;
         if (!use->timeline->stream && pool && pool_is_unmarked(pool))
             block_restamp(block);
@@ -281,8 +284,9 @@ void stream_uses_complete(Call *call, List *uses) {
     }
 }
 
-/* Of the first few awaited streams, the one with the oldest use that holds up a block of the pool
- * on the call's stream. It is returned with a ref, and with the epoch of its latest use. */
+/* Looks at the first few awaited streams for uses that hold up the pool's blocks on the call's
+ * stream. Returns the stream with the oldest such use, with a ref added, or null. It sets epoch to
+ * that of the stream's latest use. */
 static Stream *find_laggard(const Call *call, const Pool *pool, uint64_t *epoch) {
     Stream *streams[MAX_LOOKED];
     size_t count = 0;
@@ -326,7 +330,8 @@ bool stream_uses_overtake(Call *call, const Pool *pool) {
     stream_update_drain_state(laggard);
     stream_drop_ref(call, laggard);
     lock_drop(&laggard->lock);
-    /* Any other stream must now wait for this one to get past that wait. */
+    /* The blocks are safe only in this stream's order, after the wait that was just enqueued. A new
+     * stamp keeps other streams from taking them before that. */
     WITH_LOCK (&call->stream->lock)
         LIST_FOR_EACH (StreamUse, use, &uses)
             block_restamp(use->block);

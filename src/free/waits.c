@@ -8,8 +8,8 @@
 #include "free/settle.h"
 #include "free/stream_use.h"
 
-/* Under the stream's lock: whether an arena of a driver pool may have free chunks to give, and the
- * pool has at least so much free. */
+/* Under the stream's lock: whether the arena is a driver pool's, may have free chunks to give back,
+ * and its pool has at least least_bytes free. */
 static bool has_idle(const Arena *arena, uint64_t least_bytes) {
     const Pool *pool = arena->pool;
     uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
@@ -18,10 +18,11 @@ static bool has_idle(const Arena *arena, uint64_t least_bytes) {
            bytes + sub_sat(pool->hole_bytes, arena->noted_bytes) >= least_bytes;
 }
 
-/* When another library runs short, the driver gives it what a driver pool is not using. So on a
- * device that is more than half full, free chunks go back, if the pool has at least that share of
- * what the device has free. So does anything past a pool's release threshold. Returns whether some
- * must stay until the GPU has passed them. */
+/* When another library runs short, the driver gives it what a driver pool is not using, but cannot
+ * give it cupool's cache. So on a device that is more than half full, this gives free chunks back
+ * to the driver pool. It does so only if the pool's free memory is at least 1/share of the
+ * device's. It also retires what is past a pool's release threshold. Returns whether some chunks
+ * must stay until the whole GPU has passed them. */
 static bool retire(Call *call, Stream *stream, uint64_t share) {
     bool any = false;
     WITH_LOCK (&stream->lock)
@@ -56,8 +57,8 @@ void wait_has_ended(Call *call, Stream *stream) {
         DEVICE_CALL(device, driver.cuStreamSynchronize(device->free_stream));
 }
 
-/* Of all waits only this one may fence the GPU, which can spoil a capture that cupool cannot see.
- */
+/* Fencing the GPU can spoil a capture that cupool cannot see. So of all the calls that wait, only
+ * this explicit synchronize may do it. */
 bool wait_for_stream(Call *call) {
     Device *device = call->stream->device;
     if (!stream_require_open(call, "a wait") || !sync_and_drain(call))

@@ -8,9 +8,11 @@
  * be gone, and waits for none of the caller's work. */
 void wait_has_ended(Call *call, Stream *stream);
 
-/* Waits for the stream that the call names, and does the above however little is free. It also
- * does the device's slow frees. */
+/* Waits for the stream that the call names, and does wait_has_ended. On a crowded device it gives
+ * free chunks back however small they are beside the device's free memory. It also does the
+ * device's slow frees. */
 bool wait_for_stream(Call *call);
 
-/* Queries that stream, and does the same as after a wait if it is idle. Returns whether it is. */
+/* Queries the stream that the call names, and does wait_has_ended if it is idle. Returns whether it
+ * is. */
 bool query_stream(Call *call);

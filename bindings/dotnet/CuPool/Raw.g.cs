@@ -41,7 +41,7 @@ public unsafe struct cupool_pool_options
     public byte* name;
     /// <summary>reserved bytes kept across a sync; default all</summary>
     public ulong release_threshold;
-    /// <summary>unused bytes kept across a sync; default all</summary>
+    /// <summary>unused bytes kept in the cache; default all</summary>
     public ulong max_idle_bytes;
     /// <summary>past this, streams wait; default an eighth of the device</summary>
     public ulong max_queued_bytes;
@@ -191,7 +191,7 @@ public unsafe struct cupool_pressure_options
     public uint flags;
     /// <summary>must be set</summary>
     public delegate* unmanaged[Cdecl]<void*, ulong, uint, void> relieve;
-    /// <summary>runs with a range of 0, once relieve can run no more</summary>
+    /// <summary>runs with ptr 0, once relieve can run no more</summary>
     public delegate* unmanaged[Cdecl]<void*, ulong, ulong, void> release;
     /// <summary>passed to both</summary>
     public void* user_data;
@@ -490,7 +490,7 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_share(ulong handle, ulong* @out);
 
-    /// <summary>The device of a pool, stream, event, buffer or scope, which is opened again if need
+    /// <summary>The device of any handle but a hook or a graph heap. It is opened again if need
     /// be.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_get_device(ulong handle, ulong* @out);
@@ -727,12 +727,13 @@ public static unsafe class Native
 
     /// <summary>Frees a raw block after the work enqueued so far on the stream, and on every stream
     /// that it is marked for. Stream 0 means the one it was allocated on, and makes the call as
-    /// safe as cupool_release. An older block is held until the graph dies if one of those streams
-    /// is capturing, and a graph's own block is freed by a node. With stream 0, both need the
-    /// stream to be named in that capture if it is borrowed with no promise, and the node needs a
-    /// later call to name it if this is not the thread that last did. Pointer 0 is a no-op. An
-    /// unknown, interior or buffer-owned pointer is an error, and so is a second free, until the
-    /// address is reused.</summary>
+    /// safe as cupool_release. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer
+    /// is an error, and so is a second free, until the address is reused. If one of those streams
+    /// is capturing, a block from before the capture is held until the graph dies, and a graph's
+    /// own block is freed by a node. With stream 0, cupool sees the capture on a borrowed stream
+    /// with no promise only if some call has named the stream during it. And if another thread was
+    /// the last to name the stream, the node is added only by the next call that names
+    /// it.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_free(ulong ptr, ulong stream);
 
@@ -812,10 +813,10 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_register(ulong ptr, ulong bytes, ulong stream, cupool_buffer_wrap_options* options, ulong* @out);
 
-    /// <summary>Spends the only handle to an owned buffer, and makes its memory raw again: a cupool
-    /// block is the caller's until cupool_free, and foreign memory goes back to the allocator that
-    /// made it. Refused while it is shared or viewed, and if it is registered, imported or has a
-    /// callback.</summary>
+    /// <summary>Releases the only handle to an owned buffer, and makes its memory raw again. A
+    /// cupool block is then the caller's until cupool_free, and foreign memory is the caller's to
+    /// free with the allocator that made it. Refused while it is shared or viewed, and if it is
+    /// registered, imported or has a callback.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_detach(ulong buffer, ulong* @out);
 

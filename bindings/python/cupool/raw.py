@@ -122,11 +122,12 @@ cupool_release_callback = _c.CFUNCTYPE(
     _c.c_uint64,
 )
 
-# Asked to free memory, on the thread of an allocation of that many bytes which has none, or with 2
-# MiB, of another call for which the driver has none. No lock is held: it may call cupool and CUDA,
-# and wait for threads that do. round counts from 0; there are up to 16, and up to 3 in which none
-# of the pool's blocks is freed. A pool's callbacks run on one thread at a time, and another waits
-# up to 5 seconds for each round. Their own allocations run none.
+# Asked to free memory. It runs on the thread of an allocation that has found no room, and bytes is
+# that allocation's size. If the driver has no memory for another kind of call, bytes is 2 MiB. No
+# lock is held: it may call cupool and CUDA, and wait for threads that do. round counts from 0;
+# there are up to 16, and up to 3 in which none of the pool's blocks is freed. A pool's callbacks
+# run on one thread at a time, and another thread waits up to 5 seconds for each round. An
+# allocation inside a callback runs no callbacks.
 cupool_pressure_callback = _c.CFUNCTYPE(
     None,
     _c.c_void_p,
@@ -341,7 +342,7 @@ cupool_share = _bind(
     _c.POINTER(cupool_handle),
 )
 
-# The device of a pool, stream, event, buffer or scope, which is opened again if need be.
+# The device of any handle but a hook or a graph heap. It is opened again if need be.
 cupool_get_device = _bind(
     "cupool_get_device",
     cupool_status,
@@ -740,11 +741,12 @@ cupool_alloc_ex = _bind(
 
 # Frees a raw block after the work enqueued so far on the stream, and on every stream that it is
 # marked for. Stream 0 means the one it was allocated on, and makes the call as safe as
-# cupool_release. An older block is held until the graph dies if one of those streams is capturing,
-# and a graph's own block is freed by a node. With stream 0, both need the stream to be named in
-# that capture if it is borrowed with no promise, and the node needs a later call to name it if this
-# is not the thread that last did. Pointer 0 is a no-op. An unknown, interior or buffer-owned
-# pointer is an error, and so is a second free, until the address is reused.
+# cupool_release. Pointer 0 is a no-op. An unknown, interior or buffer-owned pointer is an error,
+# and so is a second free, until the address is reused. If one of those streams is capturing, a
+# block from before the capture is held until the graph dies, and a graph's own block is freed by a
+# node. With stream 0, cupool sees the capture on a borrowed stream with no promise only if some
+# call has named the stream during it. And if another thread was the last to name the stream, the
+# node is added only by the next call that names it.
 cupool_free = _bind(
     "cupool_free",
     cupool_status,
@@ -895,9 +897,10 @@ cupool_buffer_register = _bind(
     _c.POINTER(cupool_buffer),
 )
 
-# Spends the only handle to an owned buffer, and makes its memory raw again: a cupool block is the
-# caller's until cupool_free, and foreign memory goes back to the allocator that made it. Refused
-# while it is shared or viewed, and if it is registered, imported or has a callback.
+# Releases the only handle to an owned buffer, and makes its memory raw again. A cupool block is
+# then the caller's until cupool_free, and foreign memory is the caller's to free with the allocator
+# that made it. Refused while it is shared or viewed, and if it is registered, imported or has a
+# callback.
 cupool_buffer_detach = _bind(
     "cupool_buffer_detach",
     cupool_status,

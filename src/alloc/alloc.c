@@ -79,7 +79,7 @@ static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
         return grow_and_lock(call, attempt);
     lock_take(lock);
     bool admitted = arena_admit(arena, bytes);
-    arena->pending_bytes += admitted ? bytes : 0;
+    arena->admitted_bytes += admitted ? bytes : 0;
     lock_drop(lock);
     attempt->oom_cause = admitted ? OOM_MEMORY : OOM_LIMIT;
     if (!admitted)
@@ -89,7 +89,7 @@ static Block *climb_within_limit_and_lock(Call *call, Attempt *attempt) {
         attempt->address ? for_graphs_place_and_lock(call, attempt) : climb_and_lock(call, attempt);
     if (!block)
         lock_take(lock);
-    arena->pending_bytes -= bytes;
+    arena->admitted_bytes -= bytes;
     if (block) {
         arena_count_alloc(arena, bytes);
         arena_note_holes(arena);
@@ -208,7 +208,7 @@ static Block *alloc_as_planned_and_lock(Call *call, Attempt attempt, AllocReques
     if (!block)
         return NULL;
     block_begin(block, arena->stream, request.bytes, request.state);
-    Origin origin = segment_of(block->span)->origin;
+    Origin origin = block_segment(block)->origin;
     bool single = origin != ORIGIN_HEAP && origin != ORIGIN_GRAPH;
     if (single && attempt.on_side_stream)
         block->epoch = 0;

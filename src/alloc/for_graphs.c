@@ -36,7 +36,7 @@ static Block *try_place_and_lock(Call *call, const Attempt *attempt) {
         return NULL;
     Block *block = segment->arena == attempt->arena && segment->origin == ORIGIN_HEAP &&
                            (heap_prepare(heap) || FAIL_NO_RECORD(call))
-                       ? heap_alloc_at(heap, &segment->span, attempt->address, attempt->bytes)
+                       ? heap_alloc_at(heap, &segment->layout, attempt->address, attempt->bytes)
                        : NULL;
     if (!block)
         lock_drop(&segment->stream->lock);

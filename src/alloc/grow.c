@@ -118,10 +118,10 @@ typedef struct Purge {
     uint64_t bytes[2];
 } Purge;
 
-static bool purge_takes(Purge *purge, const Span *span) {
-    uint64_t *wanted = &purge->bytes[span->size_class != HEAP_SMALL];
+static bool purge_takes(Purge *purge, const SegmentLayout *layout) {
+    uint64_t *wanted = &purge->bytes[layout->size_class != HEAP_SMALL];
     bool takes = *wanted != 0;
-    *wanted = sub_sat(*wanted, span->bytes);
+    *wanted = sub_sat(*wanted, layout->bytes);
     return takes;
 }
 
@@ -135,20 +135,20 @@ static bool purge_chunks(Call *call, const Attempt *attempt, Purge purge) {
     List chunks = {0};
     lock_take(&arena->stream->lock);
     lock_take(&table_lock);
-    HEAP_FOR_EACH_IDLE (span, &arena->heap) {
-        Segment *segment = segment_of(span);
+    HEAP_FOR_EACH_EMPTY (layout, &arena->heap) {
+        Segment *segment = segment_of(layout);
         bool is_same_size =
-            (span->size_class == HEAP_SMALL) == (attempt->fit.size_class == HEAP_SMALL);
+            (layout->size_class == HEAP_SMALL) == (attempt->fit.size_class == HEAP_SMALL);
         if (attempt->on_side_stream || arena->graph_heap || !segment_is_chunk(segment) ||
-            !(in_order || arena_has_finished(arena, span->ends.after->epoch)) ||
-            !(purge_takes(&purge, span) || is_same_size))
+            !(in_order || arena_has_finished(arena, layout->ends.after->epoch)) ||
+            !(purge_takes(&purge, layout) || is_same_size))
             continue;
         arena_detach_chunk(segment);
         segment_unpublish(segment);
         list_append(&chunks, &segment->link);
     }
     LIST_FOR_EACH (Segment, segment, &pool->idle_chunks)
-        if (purge_takes(&purge, &segment->span))
+        if (purge_takes(&purge, &segment->layout))
             idle_retire(segment, UINT64_MAX, attempt->on_side_stream ? &call->retired : &chunks);
     lock_drop(&table_lock);
     lock_drop(&arena->stream->lock);
@@ -168,12 +168,12 @@ static Supply supply_of(const Attempt *attempt, bool shares) {
     uint64_t free_chunks[HEAP_CLASSES] = {0};
     lock_take(&arena->stream->lock);
     lock_take(&table_lock);
-    HEAP_FOR_EACH_IDLE (span, &arena->heap)
-        if (!arena->graph_heap && segment_is_chunk(segment_of(span)))
-            free_chunks[span->size_class] += span->bytes;
+    HEAP_FOR_EACH_EMPTY (layout, &arena->heap)
+        if (!arena->graph_heap && segment_is_chunk(segment_of(layout)))
+            free_chunks[layout->size_class] += layout->bytes;
     uint64_t own_large = large_bytes(arena->heap.bytes) - large_bytes(free_chunks);
     LIST_FOR_EACH (Segment, segment, &pool->idle_chunks)
-        free_chunks[segment->span.size_class] += segment->span.bytes;
+        free_chunks[segment->layout.size_class] += segment->layout.bytes;
     supply.split_bytes = pool->chunk_bytes[HEAP_LARGE] - free_chunks[HEAP_LARGE];
     supply.large_bytes =
         shares ? supply.split_bytes + pool->chunk_bytes[HEAP_WHOLE] - free_chunks[HEAP_WHOLE]

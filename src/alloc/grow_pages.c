@@ -12,7 +12,7 @@ static uint64_t free_beside(const Arena *arena, const Segment *gap, bool below) 
     const Segment *segment = below ? gap->lower : gap->higher;
     if (!segment || segment->place != PLACE_IDLE)
         return own_hole_at_edge(arena, segment, below);
-    return segment->span.bytes +
+    return segment->layout.bytes +
            own_hole_at_edge(arena, below ? segment->lower : segment->higher, below);
 }
 
@@ -28,10 +28,10 @@ static Segment *claim_gap(Call *call, const Attempt *attempt, uint64_t step_byte
         uint64_t below = free_beside(arena, gap, true);
         uint64_t above = free_beside(arena, gap, false);
         uint64_t lack = round_up(max_u64(sub_sat(needed, max_u64(below, above)), 1), MIN_CHUNK);
-        lack = min_u64(lack, gap->span.bytes);
+        lack = min_u64(lack, gap->layout.bytes);
         /* Among equals the smallest gap is best, which keeps the large ones for large blocks. */
-        if (below + gap->span.bytes + above >= needed &&
-            (lack < least || (best && lack == least && gap->span.bytes < best->span.bytes))) {
+        if (below + gap->layout.bytes + above >= needed &&
+            (lack < least || (best && lack == least && gap->layout.bytes < best->layout.bytes))) {
             best = gap;
             least = lack;
             at_top = above > below;
@@ -39,8 +39,8 @@ static Segment *claim_gap(Call *call, const Attempt *attempt, uint64_t step_byte
     }
     if (!best)
         return NULL;
-    uint64_t bytes = min_u64(round_up(least, step_bytes), best->span.bytes);
-    uint64_t start = at_top ? span_end(&best->span) - bytes : best->span.base;
+    uint64_t bytes = min_u64(round_up(least, step_bytes), best->layout.bytes);
+    uint64_t start = at_top ? layout_end(&best->layout) - bytes : best->layout.base;
     Segment *claim = segment_take(best, start, start + bytes);
     if (!claim)
         (void)FAIL_NO_RECORD(call);
@@ -48,7 +48,7 @@ static Segment *claim_gap(Call *call, const Attempt *attempt, uint64_t step_byte
 }
 
 /* Reserves a range that can hold the request, as one segment in no place. */
-static Segment *add_range(Call *call, Attempt *attempt) {
+static Segment *add_expandable(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     Provider *provider = &pool->provider;
     uint64_t most_bytes = min_u64(2 * pool->device->info.total_bytes, HEAP_MAX_BYTES);
@@ -56,12 +56,12 @@ static Segment *add_range(Call *call, Attempt *attempt) {
     uint64_t base = 0;
     attempt->oom_cause = OOM_ADDRESSES;
     if (!growth_ok(call, attempt,
-                   DEVICE_CALL(pool->device, provider->ops->reserve_range(provider, &plan.bytes,
-                                                                          most_bytes, &base))))
+                   DEVICE_CALL(pool->device, provider->ops->reserve_expandable(
+                                                 provider, &plan.bytes, most_bytes, &base))))
         return NULL;
     Segment *range = chunk_create(call, pool, base, plan, true);
     if (!range)
-        provider->ops->release_range(provider, base);
+        provider->ops->release_expandable(provider, base);
     return range;
 }
 
@@ -77,12 +77,12 @@ static Segment *claim(Call *call, Attempt *attempt, uint64_t step_bytes) {
         /* A range ends only when its last claim is vacated, so one that got none ends here. */
         bool is_unused = range && range->place == PLACE_GAP && !range->lower && !range->higher;
         if (is_unused)
-            segment_take(range, range->span.base, span_end(&range->span));
+            segment_take(range, range->layout.base, layout_end(&range->layout));
         lock_drop(&table_lock);
         lock_drop(lock);
         if (is_unused)
             chunk_vacate(range);
-        if (claimed || call->status || !(range = add_range(call, attempt)))
+        if (claimed || call->status || !(range = add_expandable(call, attempt)))
             return claimed;
     }
 }
@@ -95,15 +95,16 @@ static bool remap_for(Call *call, Segment *claimed, uint64_t lack) {
     lock_take(&table_lock);
     Segment *beside[] = {claimed->lower, claimed->higher};
     for (int i = 0; i < 2; i++)
-        beside[i] = beside[i] && beside[i]->place == PLACE_IDLE
-                        ? segment_take(beside[i], beside[i]->span.base, span_end(&beside[i]->span))
-                        : NULL;
+        beside[i] =
+            beside[i] && beside[i]->place == PLACE_IDLE
+                ? segment_take(beside[i], beside[i]->layout.base, layout_end(&beside[i]->layout))
+                : NULL;
     const Bins *bins = &pool->idle[HEAP_LARGE];
     uint64_t bytes = pool->idle_bytes >= lack ? 0 : UINT64_MAX;
     for (Block *hole = bins_find(bins, MIN_CHUNK / HEAP_UNIT), *next; hole && bytes < lack;
          hole = next) {
         next = bins_next_up(bins, hole);
-        bytes += idle_retire(segment_of(hole->span), lack - bytes, &call->retired);
+        bytes += idle_retire(block_segment(hole), lack - bytes, &call->retired);
     }
     if (bytes < lack)
         pool_retire_idle(pool, lack - bytes, 0, &call->retired);
@@ -120,7 +121,7 @@ static bool remap_for(Call *call, Segment *claimed, uint64_t lack) {
 static bool fill(Call *call, Attempt *attempt, Segment *claimed, uint64_t page_bytes) {
     Pool *pool = attempt->arena->pool;
     Provider *provider = &pool->provider;
-    uint64_t bytes = claimed->span.bytes;
+    uint64_t bytes = claimed->layout.bytes;
     uint64_t lack = 0;
     attempt->oom_cause = OOM_MEMORY;
     /* Mapping most of a large request, only to find that the rest does not fit, would be slow. */
@@ -132,8 +133,8 @@ static bool fill(Call *call, Attempt *attempt, Segment *claimed, uint64_t page_b
     uint64_t cap = pool->max_reserved_bytes;
     /* The driver may refuse a page although it has reported room for it. */
     for (bool tries = !result; tries;) {
-        result = DEVICE_CALL(
-            pool->device, provider->ops->map(provider, claimed->span.base, bytes, page_bytes, cap));
+        result = DEVICE_CALL(pool->device, provider->ops->map(provider, claimed->layout.base, bytes,
+                                                              page_bytes, cap));
         tries = result == CUDA_ERROR_OUT_OF_MEMORY && attempt->is_short &&
                 remap_for(call, claimed, bytes);
     }

@@ -17,7 +17,7 @@ bool guarded_prepare(Call *call, Attempt *attempt) {
 }
 
 bool guarded_begin(Call *call, const Attempt *attempt, Block *block, Label label) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     Pool *pool = segment->pool;
     void *tool_heap = segment->chunk ? segment->chunk->tool_heap : NULL;

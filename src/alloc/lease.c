@@ -9,7 +9,7 @@
 uint64_t own_hole_at_edge(const Arena *arena, const Segment *segment, bool at_top) {
     if (!segment || segment->arena != arena)
         return 0;
-    const Block *block = at_top ? segment->span.ends.before : segment->span.ends.after;
+    const Block *block = at_top ? segment->layout.ends.before : segment->layout.ends.after;
     return block->binned ? block_extent(block) : 0;
 }
 
@@ -25,13 +25,13 @@ static uint64_t least_lease(const Arena *arena, Fit fit) {
 /* A pool's only stream takes all of the segment, and then never comes back. Any other takes just
  * what it needs, since the stamp of its next free would spread to the rest. */
 bool lease(Arena *arena, Segment *idle, Fit fit) {
-    const Span *span = &idle->span;
+    const SegmentLayout *layout = &idle->layout;
     uint64_t lack = sub_sat(fit.padded * HEAP_UNIT, own_hole_at_edge(arena, idle->lower, true));
-    uint64_t bytes = min_u64(max_u64(lack, least_lease(arena, fit)), span->bytes);
+    uint64_t bytes = min_u64(max_u64(lack, least_lease(arena, fit)), layout->bytes);
     bool is_alone = arena->pool->arena_count == 1 && !arena->graph_heap;
-    if (is_alone || span->size_class == HEAP_WHOLE)
-        bytes = span->bytes;
-    Segment *segment = segment_take(idle, span->base, span->base + bytes);
+    if (is_alone || layout->size_class == HEAP_WHOLE)
+        bytes = layout->bytes;
+    Segment *segment = segment_take(idle, layout->base, layout->base + bytes);
     if (segment) {
         arena_adopt(arena, segment, 0);
         ebb_after_taking(arena);
@@ -42,8 +42,8 @@ bool lease(Arena *arena, Segment *idle, Fit fit) {
 /* A graph heap could not reuse the parts of a whole chunk. */
 Segment *find_idle(const Attempt *attempt) {
     Block *hole = holes_find(attempt->arena->pool->idle, attempt->fit);
-    bool will_do = hole && !(attempt->arena->graph_heap && hole->span->size_class == HEAP_WHOLE);
-    return will_do ? segment_of(hole->span) : NULL;
+    bool will_do = hole && !(attempt->arena->graph_heap && hole->segment->size_class == HEAP_WHOLE);
+    return will_do ? block_segment(hole) : NULL;
 }
 
 static Block *carve(const Attempt *attempt) {
@@ -59,8 +59,8 @@ static Segment *find_idle_between(const Attempt *attempt) {
     const Arena *arena = attempt->arena;
     uint32_t looks = MAX_LOOKED;
     BINS_FOR_EACH(hole, &arena->pool->idle[attempt->fit.size_class]) {
-        Segment *idle = segment_of(hole->span);
-        uint64_t bytes = own_hole_at_edge(arena, idle->lower, true) + idle->span.bytes +
+        Segment *idle = block_segment(hole);
+        uint64_t bytes = own_hole_at_edge(arena, idle->lower, true) + idle->layout.bytes +
                          own_hole_at_edge(arena, idle->higher, false);
         if (bytes >= attempt->fit.padded * HEAP_UNIT)
             return idle;
@@ -100,12 +100,13 @@ void take_back_holes(Arena *arena) {
     lock_take(&table_lock);
     for (HeapClass size_class = HEAP_SMALL; size_class <= HEAP_LARGE; size_class++) {
         BINS_FOR_EACH(hole, &arena->pool->idle[size_class]) {
-            Segment *idle = segment_of(hole->span);
+            Segment *idle = block_segment(hole);
             bool adjoins =
                 (idle->lower && idle->lower->arena) || (idle->higher && idle->higher->arena);
             if (adjoins && !is_others(idle->lower, arena) && !is_others(idle->higher, arena) &&
                 heap_prepare(&arena->heap))
-                arena_adopt(arena, segment_take(idle, idle->span.base, span_end(&idle->span)), 0);
+                arena_adopt(arena, segment_take(idle, idle->layout.base, layout_end(&idle->layout)),
+                            0);
         }
     }
     lock_drop(&table_lock);

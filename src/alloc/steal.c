@@ -166,10 +166,10 @@ static uint64_t own_gpu_bytes(Arena *arena) {
     uint64_t bytes = 0;
     if (pool_is_unmarked(arena->pool) && !arena->graph_heap)
         WITH_LOCK (&arena->stream->lock)
-            HEAP_FOR_EACH_IDLE (span, &arena->heap)
-                if (segment_is_chunk(segment_of(span)) &&
-                    !arena_has_finished(arena, span->ends.after->epoch))
-                    bytes += span->bytes;
+            HEAP_FOR_EACH_EMPTY (layout, &arena->heap)
+                if (segment_is_chunk(segment_of(layout)) &&
+                    !arena_has_finished(arena, layout->ends.after->epoch))
+                    bytes += layout->bytes;
     return bytes;
 }
 

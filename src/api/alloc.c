@@ -183,7 +183,7 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
         segment = segment_lock_slowly(ptr);
     if (LIKELY(segment)) {
         Stream *home = segment->stream;
-        Block *block = span_block_at(&segment->span, ptr);
+        Block *block = layout_block_at(&segment->layout, ptr);
         bool done = block && block->state == BLOCK_RAW &&
                     (!stream || names_plain_home(stream, home)) &&
                     block_try_free(block, stream != 0);

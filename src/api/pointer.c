@@ -45,7 +45,7 @@ cupool_status cupool_pointer_get_info(cupool_ptr ptr, cupool_pointer_info *info)
     call->untraced = true;
     Block *block = check_struct(call, info, "info") ? block_lock(call, ptr) : NULL;
     if (block) {
-        const Segment *segment = segment_of(block->span);
+        const Segment *segment = block_segment(block);
         cupool_pointer_info found = {.flags = live_flags(block),
                                      .base = block_address(block),
                                      .bytes = block->bytes,
@@ -69,7 +69,7 @@ cupool_status cupool_pointer_get_pool(cupool_ptr ptr, cupool_pool *out) {
         return call_end(call);
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
-    Pool *pool = block ? segment_of(block->span)->pool : NULL;
+    Pool *pool = block ? block_segment(block)->pool : NULL;
     if (pool)
         pool_add_user(pool);
     if (block)

@@ -21,7 +21,7 @@ enum {
 
 /* A block's record fills exactly one cache line. A free block is also called a hole. */
 typedef struct Block {
-    struct Span *span;
+    struct SegmentLayout *segment;
     uint32_t offset, units;       /* the offset is from the start of its chunk */
     struct Block *before, *after; /* by address, within the segment */
     union {

@@ -70,7 +70,7 @@ static void chain(Block *before, Block *after) {
 /* Shortens a hole to that many units, and returns the rest as a new one. */
 static Block *split(Heap *heap, Block *block, uint32_t units) {
     Block *rest = record_take(heap);
-    rest->span = block->span;
+    rest->segment = block->segment;
     rest->offset = block->offset + units;
     rest->units = block->units - units;
     rest->epoch = block->epoch;
@@ -102,7 +102,7 @@ static void absorb_next(Heap *heap, Block *block) {
 }
 
 static Block *merge_and_bin(Heap *heap, Block *block) {
-    Bins *bins = &heap->bins[block->span->size_class];
+    Bins *bins = &heap->bins[block->segment->size_class];
     if (block->after->binned) {
         bins_remove(bins, block->after);
         absorb_next(heap, block);
@@ -182,20 +182,20 @@ static Block *take_whole(Heap *heap, Fit fit, uint64_t alignment) {
     if (!block)
         return NULL;
     bins_remove(&heap->bins[HEAP_WHOLE], block);
-    block->offset = (uint32_t)((-block->span->base & (alignment - 1)) >> HEAP_UNIT_SHIFT);
+    block->offset = (uint32_t)((-block->segment->base & (alignment - 1)) >> HEAP_UNIT_SHIFT);
     block->units -= block->offset;
     /* The rest of the chunk is of no use to any other request. */
-    heap->free_bytes -= block->span->bytes - fit.units * HEAP_UNIT;
+    heap->free_bytes -= block->segment->bytes - fit.units * HEAP_UNIT;
     return block;
 }
 
 static Block **start_of(const Block *block) {
-    return &block->span->starts[block_granule(block)];
+    return &block->segment->starts[block_granule(block)];
 }
 
 static Block *count_as_used(Heap *heap, Block *block, uint32_t units) {
     block->in_use = true;
-    block->span->used++;
+    block->segment->used++;
     heap->free_bytes -= (uint64_t)units << HEAP_UNIT_SHIFT;
     return block;
 }
@@ -215,9 +215,9 @@ Block *heap_alloc(Heap *heap, uint64_t bytes, uint64_t alignment) {
 /* The front is in no bin, so nothing merges with it. */
 void heap_split_front(Heap *heap, Block *block, uint32_t units) {
     *start_of(block) = NULL;
-    if (block->span->size_class != HEAP_WHOLE) {
+    if (block->segment->size_class != HEAP_WHOLE) {
         Block *front = record_take(heap);
-        *front = (Block){.span = block->span, .offset = block->offset, .units = units};
+        *front = (Block){.segment = block->segment, .offset = block->offset, .units = units};
         chain(block->before, front);
         chain(front, block);
     }
@@ -228,7 +228,7 @@ void heap_split_front(Heap *heap, Block *block, uint32_t units) {
 
 void heap_join_front(Heap *heap, Block *block) {
     Block *front = block->before;
-    if (block->span->size_class == HEAP_WHOLE)
+    if (block->segment->size_class == HEAP_WHOLE)
         return;
     *start_of(block) = NULL;
     block->offset = front->offset;
@@ -240,47 +240,47 @@ void heap_join_front(Heap *heap, Block *block) {
 Block *heap_take(Heap *heap, Block *hole, uint64_t start, uint64_t end) {
     uint32_t lead = (uint32_t)((start - block_address(hole)) >> HEAP_UNIT_SHIFT);
     uint32_t units = (uint32_t)((end - start) >> HEAP_UNIT_SHIFT);
-    Block *block = cut_out(heap, &heap->bins[hole->span->size_class], hole, lead, units);
+    Block *block = cut_out(heap, &heap->bins[hole->segment->size_class], hole, lead, units);
     return count_as_used(heap, block, units);
 }
 
-Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes) {
+Block *heap_alloc_at(Heap *heap, SegmentLayout *segment, uint64_t address, uint64_t bytes) {
     Fit fit = heap_fit(bytes, HEAP_UNIT);
     uint64_t end = address + fit.units * HEAP_UNIT;
     heap_flush(heap);
-    Block *block = span->ends.after;
+    Block *block = segment->ends.after;
     while (block_end_address(block) <= address)
         block = block->after;
-    if (span->size_class != fit.size_class || !block->binned || end > block_end_address(block))
+    if (segment->size_class != fit.size_class || !block->binned || end > block_end_address(block))
         return NULL;
     block = heap_take(heap, block, address, end);
     return *start_of(block) = block;
 }
 
-static NOINLINE void list_if_idle(Heap *heap, Span *span) {
-    if (span->used || span->listed)
+static NOINLINE void list_if_empty(Heap *heap, SegmentLayout *segment) {
+    if (segment->used || segment->listed)
         return;
-    span->listed = true;
-    list_append(&heap->idle, &span->link);
+    segment->listed = true;
+    list_append(&heap->empty, &segment->link);
 }
 
-static void unlist(Heap *heap, Span *span) {
-    if (span->listed)
-        list_remove(&heap->idle, &span->link);
-    span->listed = false;
+static void unlist(Heap *heap, SegmentLayout *segment) {
+    if (segment->listed)
+        list_remove(&heap->empty, &segment->link);
+    segment->listed = false;
 }
 
 Block *heap_free(Heap *heap, Block *block) {
-    Span *span = block->span;
+    SegmentLayout *segment = block->segment;
     *start_of(block) = NULL;
     block->in_use = false;
-    if (UNLIKELY(span->size_class == HEAP_WHOLE)) {
+    if (UNLIKELY(segment->size_class == HEAP_WHOLE)) {
         block->units += block->offset;
         block->offset = 0;
     }
     uint32_t units = block->units;
-    if (UNLIKELY(!(--span->used | span->listed)))
-        list_if_idle(heap, span);
+    if (UNLIKELY(!(--segment->used | segment->listed)))
+        list_if_empty(heap, segment);
     heap->free_bytes += (uint64_t)units << HEAP_UNIT_SHIFT;
     if (units > HEAP_FAST_BINS || heap->fast_bin_depth[units] >= FAST_BIN_DEPTH)
         return merge_and_bin(heap, block);
@@ -292,50 +292,52 @@ Block *heap_free(Heap *heap, Block *block) {
 
 void heap_put_back(Heap *heap, Block *block) {
     block->in_use = false;
-    block->span->used--;
-    list_if_idle(heap, block->span);
+    block->segment->used--;
+    list_if_empty(heap, block->segment);
     heap->free_bytes += block_extent(block);
     merge_and_bin(heap, block);
 }
 
 /* ---- Segments ---- */
 
-static void set_bounds(Span *span, uint64_t base, uint64_t end) {
-    span->base = base;
-    span->bytes = end - base;
-    span->recent = (uint32_t)((base - span->chunk_base) >> span->shift);
-    span->granule_end =
-        span->size_class == HEAP_WHOLE ? 1 : (uint32_t)((end - span->chunk_base) >> span->shift);
+static void set_bounds(SegmentLayout *segment, uint64_t base, uint64_t end) {
+    segment->base = base;
+    segment->bytes = end - base;
+    segment->recent = (uint32_t)((base - segment->chunk_base) >> segment->shift);
+    segment->granule_end = segment->size_class == HEAP_WHOLE
+                               ? 1
+                               : (uint32_t)((end - segment->chunk_base) >> segment->shift);
 }
 
-Span span_of_chunk(uint64_t base, uint64_t bytes, HeapClass size_class) {
+SegmentLayout layout_of_chunk(uint64_t base, uint64_t bytes, HeapClass size_class) {
     static const uint8_t shifts[] = {HEAP_UNIT_SHIFT, LARGE_SHIFT, WHOLE_SHIFT};
-    return (Span){.chunk_base = base,
-                  .shift = shifts[size_class],
-                  .size_class = (uint8_t)size_class,
-                  .base = base,
-                  .bytes = bytes};
+    return (SegmentLayout){.chunk_base = base,
+                           .shift = shifts[size_class],
+                           .size_class = (uint8_t)size_class,
+                           .base = base,
+                           .bytes = bytes};
 }
 
 static bool holds(const Block *block, uint64_t address) {
     return block && (address - block_address(block)) >> HEAP_UNIT_SHIFT < block->units;
 }
 
-Block *span_find(Span *span, uint64_t address) {
-    uint64_t first = (span->base - span->chunk_base) >> span->shift;
-    uint64_t end = min_u64(((address - span->chunk_base) >> span->shift) + 1, span->granule_end);
+Block *layout_find(SegmentLayout *segment, uint64_t address) {
+    uint64_t first = (segment->base - segment->chunk_base) >> segment->shift;
+    uint64_t end =
+        min_u64(((address - segment->chunk_base) >> segment->shift) + 1, segment->granule_end);
     /* Finding a large block's start means a long walk back through the granules. The same block
      * tends to be asked for again, so try the last one first. */
-    Block *block = span->recent < end ? span->starts[span->recent] : NULL;
+    Block *block = segment->recent < end ? segment->starts[segment->recent] : NULL;
     if (holds(block, address))
         return block;
     /* A small block is short, so there is no need to look far back for its start. */
-    if (span->size_class == HEAP_SMALL)
+    if (segment->size_class == HEAP_SMALL)
         first = max_u64(first, sub_sat(end, SMALL_UNITS + 1));
     for (uint64_t granule = end; granule-- > first;) {
-        block = span->starts[granule];
+        block = segment->starts[granule];
         if (block && block_address(block) <= address) {
-            span->recent = granule + 1 < end ? (uint32_t)granule : span->recent;
+            segment->recent = granule + 1 < end ? (uint32_t)granule : segment->recent;
             return holds(block, address) ? block : NULL;
         }
     }
@@ -343,67 +345,67 @@ Block *span_find(Span *span, uint64_t address) {
 }
 
 /* Makes the segment consist of the blocks from first to last, and sets its bounds to match. */
-static void set_blocks(Span *span, Block *first, Block *last) {
-    chain(&span->ends, first);
-    chain(last, &span->ends);
-    set_bounds(span, block_address(first), block_end_address(last));
+static void set_blocks(SegmentLayout *segment, Block *first, Block *last) {
+    chain(&segment->ends, first);
+    chain(last, &segment->ends);
+    set_bounds(segment, block_address(first), block_end_address(last));
 }
 
-void heap_attach(Heap *heap, Span *span, uint64_t epoch) {
+void heap_attach(Heap *heap, SegmentLayout *segment, uint64_t epoch) {
     Block *hole = record_take(heap);
-    *hole = (Block){.span = span,
-                    .offset = (uint32_t)((span->base - span->chunk_base) >> HEAP_UNIT_SHIFT),
-                    .units = (uint32_t)(span->bytes >> HEAP_UNIT_SHIFT),
+    *hole = (Block){.segment = segment,
+                    .offset = (uint32_t)((segment->base - segment->chunk_base) >> HEAP_UNIT_SHIFT),
+                    .units = (uint32_t)(segment->bytes >> HEAP_UNIT_SHIFT),
                     .epoch = epoch};
-    set_blocks(span, hole, hole);
-    bins_insert(&heap->bins[span->size_class], hole);
-    list_if_idle(heap, span);
-    heap->free_bytes += span->bytes;
-    heap->bytes[span->size_class] += span->bytes;
+    set_blocks(segment, hole, hole);
+    bins_insert(&heap->bins[segment->size_class], hole);
+    list_if_empty(heap, segment);
+    heap->free_bytes += segment->bytes;
+    heap->bytes[segment->size_class] += segment->bytes;
 }
 
-void heap_detach(Heap *heap, Span *span) {
-    record_put(heap, span->ends.after);
-    unlist(heap, span);
-    span->ends.after = NULL;
-    span->used = span->granule_end = 0;
-    heap->bytes[span->size_class] -= span->bytes;
+void heap_detach(Heap *heap, SegmentLayout *segment) {
+    record_put(heap, segment->ends.after);
+    unlist(heap, segment);
+    segment->ends.after = NULL;
+    segment->used = segment->granule_end = 0;
+    heap->bytes[segment->size_class] -= segment->bytes;
 }
 
 /* Whether fewer blocks lie from `down` to its segment's start than from `up` to its segment's end.
  * It walks both ways at once, so it takes only as many steps as the shorter side has. */
 static bool has_fewer_below(const Block *down, const Block *up) {
-    for (; down->span && up->span; up = up->after)
+    for (; down->segment && up->segment; up = up->after)
         down = down->before;
-    return !down->span;
+    return !down->segment;
 }
 
-static void move_blocks(Block *first, const Block *last, Span *to) {
+static void move_blocks(Block *first, const Block *last, SegmentLayout *to) {
     for (Block *block = first; block != last->after; block = block->after) {
-        block->span->used -= block->in_use;
+        block->segment->used -= block->in_use;
         to->used += block->in_use;
-        block->span = to;
+        block->segment = to;
     }
 }
 
-void heap_divide(Heap *heap, Block *block, Span *other) {
-    Span *span = block->span;
-    Block *first = span->ends.after;
-    Block *last = span->ends.before;
+void heap_divide(Heap *heap, Block *block, SegmentLayout *other) {
+    SegmentLayout *segment = block->segment;
+    Block *first = segment->ends.after;
+    Block *last = segment->ends.before;
     Block *before = block->before;
     bool lower_moves = has_fewer_below(before, block);
     move_blocks(lower_moves ? first : block, lower_moves ? before : last, other);
-    set_blocks(lower_moves ? other : span, first, before);
-    set_blocks(lower_moves ? span : other, block, last);
-    list_if_idle(heap, span);
-    list_if_idle(heap, other);
+    set_blocks(lower_moves ? other : segment, first, before);
+    set_blocks(lower_moves ? segment : other, block, last);
+    list_if_empty(heap, segment);
+    list_if_empty(heap, other);
 }
 
-Span *heap_join(Heap *heap, Span *lower, Span *higher) {
+SegmentLayout *heap_join(Heap *heap, SegmentLayout *lower, SegmentLayout *higher) {
     Block *before = lower->ends.before;
     Block *after = higher->ends.after;
-    Span *gone = has_fewer_below(before, after) ? lower : higher;
-    Span *kept = gone == lower ? higher : lower;
+    SegmentLayout *gone = has_fewer_below(before, after) ? lower : higher;
+    SegmentLayout *kept = gone == lower ? higher : lower;
     move_blocks(gone->ends.after, gone->ends.before, kept);
     unlist(heap, gone);
     set_blocks(kept, lower->ends.after, higher->ends.before);
@@ -415,10 +417,10 @@ Span *heap_join(Heap *heap, Span *lower, Span *higher) {
     return kept;
 }
 
-List *heap_idle_spans(Heap *heap) {
+List *heap_empty_segments(Heap *heap) {
     heap_flush(heap);
-    LIST_FOR_EACH (Span, span, &heap->idle)
-        if (span->used)
-            unlist(heap, span);
-    return &heap->idle;
+    LIST_FOR_EACH (SegmentLayout, segment, &heap->empty)
+        if (segment->used)
+            unlist(heap, segment);
+    return &heap->empty;
 }

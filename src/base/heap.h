@@ -27,7 +27,7 @@ typedef enum { HEAP_SMALL, HEAP_LARGE, HEAP_WHOLE, HEAP_CLASSES } HeapClass;
  * All the segments of a chunk share that table, though they may be under different streams' locks.
  * That is safe because a block covers the last byte of the granule that it starts in, and a segment
  * touches only the granules whose last byte it covers. */
-typedef struct Span {
+typedef struct SegmentLayout {
     uint64_t chunk_base;
     Block **starts;
     uint32_t granule_end; /* one past the last granule that it may touch */
@@ -35,13 +35,13 @@ typedef struct Span {
     uint8_t shift;        /* a granule has 1 << shift bytes */
     uint8_t size_class;
     bool listed;     /* it is in its heap's list of empty segments */
-    uint32_t recent; /* the granule of the last block that span_find had to search for */
+    uint32_t recent; /* the granule of the last block that layout_find had to search for */
     uint64_t base, bytes;
     Link link;
     /* The head of its circular list of blocks, which comes before the first and after the last. Its
      * own `segment` is null, which is how a walk knows it. */
     Block ends;
-} Span;
+} SegmentLayout;
 
 typedef struct Heap {
     uint64_t free_bytes;
@@ -49,7 +49,7 @@ typedef struct Heap {
     struct RecordBatch *batches;
     /* The segments that have no block in use. One that is used again stays here until the list is
      * next walked. */
-    List idle;
+    List empty;
     uint64_t bytes[HEAP_CLASSES]; /* of its segments */
     /* The last few tiny blocks to be freed wait unmerged in a fast bin for their size, since most
      * programs soon ask for that size again. */
@@ -96,7 +96,7 @@ void heap_flush(Heap *heap);
  * cannot fail for lack of them. Returns false if there is no memory. */
 bool heap_prepare(Heap *heap);
 
-/* heap_take takes the addresses from start up to end out of a hole, as a block that span_find
+/* heap_take takes the addresses from start up to end out of a hole, as a block that layout_find
  * cannot see. heap_put_back makes that block a hole again. */
 Block *heap_take(Heap *heap, Block *hole, uint64_t start, uint64_t end);
 void heap_put_back(Heap *heap, Block *block);
@@ -104,43 +104,44 @@ void heap_put_back(Heap *heap, Block *block);
 /* Allocates at a given address in a segment that is not of a whole chunk. It needs heap_prepare
  * first. Returns null if those bytes are not all free, or if the segment is for blocks of the other
  * size. */
-Block *heap_alloc_at(Heap *heap, Span *span, uint64_t address, uint64_t bytes);
+Block *heap_alloc_at(Heap *heap, SegmentLayout *segment, uint64_t address, uint64_t bytes);
 
 /* Adds a segment, as one hole with that stamp. */
-void heap_attach(Heap *heap, Span *span, uint64_t epoch);
+void heap_attach(Heap *heap, SegmentLayout *segment, uint64_t epoch);
 
 /* Removes a segment whose only block has come from heap_take. */
-void heap_detach(Heap *heap, Span *span);
+void heap_detach(Heap *heap, SegmentLayout *segment);
 
 /* Divides a segment in two just before a block. The half with fewer blocks goes to `other`, which
  * is set up for the same chunk. */
-void heap_divide(Heap *heap, Block *block, Span *other);
+void heap_divide(Heap *heap, Block *block, SegmentLayout *other);
 
 /* Makes one segment of two that are neighbours, and returns the one that is left. */
-Span *heap_join(Heap *heap, Span *lower, Span *higher);
+SegmentLayout *heap_join(Heap *heap, SegmentLayout *lower, SegmentLayout *higher);
 
 /* Walks the segments that have no block in use, each of which is then one hole. The body may remove
  * the segment that it is given. */
-#define HEAP_FOR_EACH_IDLE(span, heap) LIST_FOR_EACH (Span, span, heap_idle_spans(heap))
-List *heap_idle_spans(Heap *heap);
+#define HEAP_FOR_EACH_EMPTY(segment, heap)                                                         \
+    LIST_FOR_EACH (SegmentLayout, segment, heap_empty_segments(heap))
+List *heap_empty_segments(Heap *heap);
 
 /* The layout of a segment that is all of a chunk. The caller sets `starts` to a table of nulls, one
  * for each granule. */
-Span span_of_chunk(uint64_t base, uint64_t bytes, HeapClass size_class);
+SegmentLayout layout_of_chunk(uint64_t base, uint64_t bytes, HeapClass size_class);
 
-static inline uint64_t span_granules(const Span *span) {
-    return (span->bytes >> span->shift) + 1;
+static inline uint64_t layout_granules(const SegmentLayout *segment) {
+    return (segment->bytes >> segment->shift) + 1;
 }
 
 /* The block in use around an address of the segment, or null. */
-Block *span_find(Span *span, uint64_t address);
+Block *layout_find(SegmentLayout *segment, uint64_t address);
 
-static inline uint64_t span_end(const Span *span) {
-    return span->base + span->bytes;
+static inline uint64_t layout_end(const SegmentLayout *segment) {
+    return segment->base + segment->bytes;
 }
 
 static inline uint64_t block_address(const Block *block) {
-    return block->span->chunk_base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);
+    return block->segment->chunk_base + ((uint64_t)block->offset << HEAP_UNIT_SHIFT);
 }
 
 static inline uint64_t block_end_address(const Block *block) {
@@ -148,19 +149,19 @@ static inline uint64_t block_end_address(const Block *block) {
 }
 
 static inline uint32_t block_granule(const Block *block) {
-    return block->offset >> (block->span->shift - HEAP_UNIT_SHIFT);
+    return block->offset >> (block->segment->shift - HEAP_UNIT_SHIFT);
 }
 
 /* The next block of a segment, in use or not, or the first if after is null. Null at the end. */
-static inline Block *span_next(const Span *span, const Block *after) {
-    Block *block = after ? after->after : span->ends.after;
-    return block && block->span ? block : NULL;
+static inline Block *layout_next(const SegmentLayout *segment, const Block *after) {
+    Block *block = after ? after->after : segment->ends.after;
+    return block && block->segment ? block : NULL;
 }
 
 /* The block in use that starts at an address of the segment, or null. */
-static inline Block *span_block_at(const Span *span, uint64_t address) {
-    uint64_t granule = (address - span->chunk_base) >> span->shift;
-    Block *block = granule < span->granule_end ? span->starts[granule] : NULL;
+static inline Block *layout_block_at(const SegmentLayout *segment, uint64_t address) {
+    uint64_t granule = (address - segment->chunk_base) >> segment->shift;
+    Block *block = granule < segment->granule_end ? segment->starts[granule] : NULL;
     return block && block_address(block) == address ? block : NULL;
 }
 

@@ -130,7 +130,7 @@ bool pointer_check_cpu_access(Call *call, const PointerInfo *pointer) {
 }
 
 static bool order_and_unlock(Call *call, Segment *segment, uint64_t address) {
-    Block *block = segment_find(segment, max_u64(address, segment->span.base));
+    Block *block = segment_find(segment, max_u64(address, segment->layout.base));
     /* A forked child may have new memory at an address that its parent had lent to a GPU stream.
      * That loan means nothing here. */
     if (segment->stream->native && !process_is_running() && segment->origin == ORIGIN_LOAN)

@@ -37,7 +37,7 @@ static void leave_tree(Segment *segment) {
 }
 
 static void join_tree(Segment *segment) {
-    segment->range = (Range){.start = segment->span.base, .end = span_end(&segment->span)};
+    segment->range = (Range){.start = segment->layout.base, .end = layout_end(&segment->layout)};
     atomic_store_explicit(&segment->start, segment->range.start, memory_order_relaxed);
     atomic_store_explicit(&segment->end, segment->range.end, memory_order_relaxed);
     *tree_of(segment) = ranges_insert(*tree_of(segment), &segment->range);
@@ -54,8 +54,8 @@ void address_map_remove(Segment *segment) {
 /* The driver has just handed these addresses out, so any other segment that claims them is stale.
  * Either it is being freed, or its memory died unnoticed with its graph or its context. */
 void address_map_add(Segment *segment) {
-    uint64_t start = segment->span.base;
-    uint64_t end = span_end(&segment->span);
+    uint64_t start = segment->layout.base;
+    uint64_t end = layout_end(&segment->layout);
     for (Segment *stale; segment->origin != ORIGIN_LOAN && (stale = first_overlap(start, end));) {
         if (stale->chunk)
             stale->chunk->is_stale = true;
@@ -77,11 +77,11 @@ void address_map_add(Segment *segment) {
 }
 
 void address_map_update(Segment *segment) {
-    const Span *span = &segment->span;
-    if (segment->range.start != span->base || segment->range.end != span_end(span))
+    const SegmentLayout *layout = &segment->layout;
+    if (segment->range.start != layout->base || segment->range.end != layout_end(layout))
         leave_tree(segment);
     if (!segment->in_tree &&
-        !(segment->chunk->is_stale && first_overlap(span->base, span_end(span))))
+        !(segment->chunk->is_stale && first_overlap(layout->base, layout_end(layout))))
         join_tree(segment);
     atomic_store_explicit(&segment->published_on, segment->in_tree ? segment->stream : NULL,
                           memory_order_release);
@@ -228,7 +228,7 @@ Segment *loan_lock_next(uint64_t start, uint64_t end, RangeKey *position) {
         if (!segment_try_lock(segment, position->start))
             continue;
         /* Its record may have been recycled meanwhile. */
-        if (segment->span.base == position->start && segment->origin == ORIGIN_LOAN)
+        if (segment->layout.base == position->start && segment->origin == ORIGIN_LOAN)
             return segment;
         lock_drop(&segment->stream->lock);
     }

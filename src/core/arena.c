@@ -85,7 +85,7 @@ Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap) {
 
 void arena_set_counted(Arena *arena, bool counted) {
     Pool *pool = arena->pool;
-    uint64_t bytes = arena->live_bytes + arena->pending_bytes;
+    uint64_t bytes = arena->live_bytes + arena->admitted_bytes;
     if (counted != arena->counted)
         pool->counted_bytes += counted ? bytes : -bytes;
     arena->counted = counted;
@@ -200,7 +200,7 @@ void arena_set_donor(Arena *arena, bool is_donor) {
 }
 
 static Segment *join(Arena *arena, Segment *lower, Segment *higher) {
-    Segment *kept = segment_of(heap_join(&arena->heap, &lower->span, &higher->span));
+    Segment *kept = segment_of(heap_join(&arena->heap, &lower->layout, &higher->layout));
     segment_absorb(kept, kept == lower ? higher : lower);
     arena->refs--;
     return kept;
@@ -211,7 +211,7 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
     segment->arena = arena;
     segment->stream = arena->stream;
     arena->refs++;
-    heap_attach(&arena->heap, &segment->span, epoch);
+    heap_attach(&arena->heap, &segment->layout, epoch);
     if (segment->lower && segment->lower->arena == arena)
         segment = join(arena, segment->lower, segment);
     if (segment->higher && segment->higher->arena == arena)
@@ -228,25 +228,25 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
 
 /* Divides the segment just before a block, unless that is its edge already. */
 static bool divide_before(Arena *arena, Block *block) {
-    if (!block->span || !block->before->span)
+    if (!block->segment || !block->before->segment)
         return true;
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Segment *clone = segment_clone(segment);
     if (!clone)
         return false;
-    heap_divide(&arena->heap, block, &clone->span);
+    heap_divide(&arena->heap, block, &clone->layout);
     segment_insert(segment, clone);
     arena->refs++;
     return true;
 }
 
 Segment *arena_cut(Call *call, Block *block) {
-    Arena *arena = segment_of(block->span)->arena;
+    Arena *arena = block_segment(block)->arena;
     ASSERT_LOCKED(&arena->stream->lock);
     bool is_alone = divide_before(arena, block) && divide_before(arena, block->after);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     if (is_alone) {
-        heap_detach(&arena->heap, &segment->span);
+        heap_detach(&arena->heap, &segment->layout);
         segment_unpublish(segment);
         segment->arena = NULL;
         segment->stream = NULL;
@@ -263,10 +263,10 @@ Segment *arena_cut(Call *call, Block *block) {
 
 void arena_detach_chunk(Segment *segment) {
     Heap *heap = &segment->arena->heap;
-    Span *span = &segment->span;
-    segment->epoch = heap_take(heap, span->ends.after, span->base, span_end(span))->epoch;
-    segment->single.bytes = span->bytes;
-    heap_detach(heap, span);
+    SegmentLayout *layout = &segment->layout;
+    segment->epoch = heap_take(heap, layout->ends.after, layout->base, layout_end(layout))->epoch;
+    segment->single.bytes = layout->bytes;
+    heap_detach(heap, layout);
     chunk_count_out(segment);
     arena_note_holes(segment->arena);
 }

@@ -58,7 +58,7 @@ bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_
     uint64_t offset = address - block_address(block);
     if (offset <= block->bytes && bytes <= block->bytes - offset)
         return true;
-    if (segment_of(block->span)->origin == ORIGIN_REGISTERED)
+    if (block_segment(block)->origin == ORIGIN_REGISTERED)
         return FAIL(call, OUT_OF_BOUNDS,
                     "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of the %" PRIu64
                     " bytes that are registered at %#" PRIx64
@@ -71,7 +71,7 @@ bool block_check_range(Call *call, const Block *block, uint64_t address, uint64_
 }
 
 void block_export_and_unlock(Block *block) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     /* A slow free waits for the whole GPU anyway, and a graph frees its own memory. */
     if (block->bytes && segment->origin != ORIGIN_BORROWED && segment->origin != ORIGIN_GRAPH &&
         !segment_free_must_wait(segment))
@@ -84,7 +84,7 @@ void block_export_and_unlock(Block *block) {
 /* A block's record has no room for a label, so its chunk gets a table of them when the first is
  * needed. Each label is one allocation, with the tag and then the source as terminated strings. */
 static char **label_slot(const Block *block) {
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     if (segment->origin != ORIGIN_HEAP)
         return &segment->single_label;
     char **labels = segment->chunk->labels;
@@ -93,9 +93,9 @@ static char **label_slot(const Block *block) {
 
 static bool keep(Block *block, const char *tag, const char *source) {
     if (!label_slot(block)) {
-        Chunk *chunk = segment_of(block->span)->chunk;
+        Chunk *chunk = block_segment(block)->chunk;
         char **none = NULL;
-        char **labels = calloc((chunk->bytes >> block->span->shift) + 1, sizeof(char *));
+        char **labels = calloc((chunk->bytes >> block->segment->shift) + 1, sizeof(char *));
         if (!atomic_compare_exchange_strong(&chunk->labels, &none, labels))
             free((void *)labels);
     }
@@ -114,7 +114,7 @@ bool label_begin(Block *block, Label label) {
     if (labelled && !keep(block, label.tag ? label.tag : "", label.source ? label.source : ""))
         return false;
     bool traced = tracer_is_on();
-    bool is_checked = segment_is_checked(segment_of(block->span));
+    bool is_checked = segment_is_checked(block_segment(block));
     block->extras = labelled || traced || is_checked ? BLOCK_LABELLED_OR_TRACED : 0;
     if (traced)
         tracer_block(block, true, label);

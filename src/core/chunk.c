@@ -10,34 +10,34 @@
 
 /* ---- Chunks ---- */
 
-static void chunk_free(Chunk *chunk, const Span *span) {
-    free((void *)span->starts);
+static void chunk_free(Chunk *chunk, const SegmentLayout *layout) {
+    free((void *)layout->starts);
     free((void *)chunk->labels);
     free(chunk);
 }
 
-Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_range) {
-    Span span = span_of_chunk(base, plan.bytes, plan.size_class);
+Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_expandable) {
+    SegmentLayout layout = layout_of_chunk(base, plan.bytes, plan.size_class);
     Segment *segment = NULL;
     Chunk *chunk = malloc(sizeof *chunk);
     if (chunk) {
-        *chunk = (Chunk){.bytes = plan.bytes, .is_range = is_range};
-        span.starts = calloc(span_granules(&span), sizeof(Block *));
+        *chunk = (Chunk){.bytes = plan.bytes, .is_expandable = is_expandable};
+        layout.starts = calloc(layout_granules(&layout), sizeof(Block *));
     }
     lock_take(&registry_lock);
     lock_take(&table_lock);
-    if (span.starts && (segment = segment_new_record(pool, ORIGIN_HEAP))) {
+    if (layout.starts && (segment = segment_new_record(pool, ORIGIN_HEAP))) {
         segment->chunk = chunk;
-        segment->span = span;
+        segment->layout = layout;
         address_map_add(segment);
-        if (!is_range)
+        if (!is_expandable)
             chunk_count_in(segment);
         pool->refs++;
     }
     lock_drop(&table_lock);
     lock_drop(&registry_lock);
     if (!segment && chunk)
-        chunk_free(chunk, &span);
+        chunk_free(chunk, &layout);
     if (!segment)
         (void)FAIL_NO_RECORD(call);
     else if (chunk && pool->checker && pool->checker->leaves_it_to_tool)
@@ -57,16 +57,16 @@ void chunk_vacate(Segment *segment) {
     chunk_hide_from_tool(chunk);
     lock_take(&table_lock);
     segment = segment_put(segment, PLACE_GAP);
-    Span span = segment->span;
-    bool ends = span.bytes == chunk->bytes;
+    SegmentLayout layout = segment->layout;
+    bool ends = layout.bytes == chunk->bytes;
     if (ends)
-        segment_end_record(segment_take(segment, span.base, span_end(&span)));
+        segment_end_record(segment_take(segment, layout.base, layout_end(&layout)));
     lock_drop(&table_lock);
     if (!ends)
         return;
-    if (chunk->is_range)
-        pool->provider.ops->release_range(&pool->provider, span.base);
-    chunk_free(chunk, &span);
+    if (chunk->is_expandable)
+        pool->provider.ops->release_expandable(&pool->provider, layout.base);
+    chunk_free(chunk, &layout);
     pool_drop_ref(pool);
 }
 
@@ -77,15 +77,15 @@ static uint64_t bytes_of_size(const Pool *pool, bool is_large) {
 
 void chunk_count_in(const Segment *segment) {
     Pool *pool = segment->pool;
-    bool is_large = segment->span.size_class != HEAP_SMALL;
-    pool->chunk_bytes[segment->span.size_class] += segment->span.bytes;
+    bool is_large = segment->layout.size_class != HEAP_SMALL;
+    pool->chunk_bytes[segment->layout.size_class] += segment->layout.bytes;
     pool->peak_bytes[is_large] = max_u64(pool->peak_bytes[is_large], bytes_of_size(pool, is_large));
 }
 
 void chunk_count_out(const Segment *segment) {
     Pool *pool = segment->pool;
-    bool is_large = segment->span.size_class != HEAP_SMALL;
-    pool->chunk_bytes[segment->span.size_class] -= segment->span.bytes;
+    bool is_large = segment->layout.size_class != HEAP_SMALL;
+    pool->chunk_bytes[segment->layout.size_class] -= segment->layout.bytes;
     if (!bytes_of_size(pool, is_large))
         pool->peak_bytes[is_large] = min_u64(pool->peak_bytes[is_large], MIN_CHUNK);
 }
@@ -103,17 +103,17 @@ Segment *segment_clone(const Segment *segment) {
     Segment *clone = segment_new_record(segment->pool, ORIGIN_HEAP);
     if (!clone)
         return NULL;
-    const Span *span = &segment->span;
+    const SegmentLayout *layout = &segment->layout;
     clone->stream = segment->stream;
     clone->arena = segment->arena;
     clone->chunk = segment->chunk;
-    clone->span = span_of_chunk(span->chunk_base, segment->chunk->bytes, span->size_class);
-    clone->span.starts = span->starts;
+    clone->layout = layout_of_chunk(layout->chunk_base, segment->chunk->bytes, layout->size_class);
+    clone->layout.starts = layout->starts;
     return clone;
 }
 
 void segment_insert(Segment *segment, Segment *clone) {
-    if (clone->span.base < segment->span.base) {
+    if (clone->layout.base < segment->layout.base) {
         chain(segment->lower, clone);
         chain(clone, segment);
     } else {
@@ -139,9 +139,9 @@ static void enter(Segment *segment, Place place) {
         list_append(&pool->gaps, &segment->link);
         return;
     }
-    segment->single.units = (uint32_t)(segment->span.bytes >> HEAP_UNIT_SHIFT);
-    bins_insert(&pool->idle[segment->span.size_class], &segment->single);
-    pool->idle_bytes += segment->span.bytes;
+    segment->single.units = (uint32_t)(segment->layout.bytes >> HEAP_UNIT_SHIFT);
+    bins_insert(&pool->idle[segment->layout.size_class], &segment->single);
+    pool->idle_bytes += segment->layout.bytes;
     if (segment_is_chunk(segment))
         list_append(&pool->idle_chunks, &segment->link);
 }
@@ -151,8 +151,8 @@ static void leave(Segment *segment) {
     if (segment->place == PLACE_GAP) {
         list_remove(&pool->gaps, &segment->link);
     } else {
-        bins_remove(&pool->idle[segment->span.size_class], &segment->single);
-        pool->idle_bytes -= segment->span.bytes;
+        bins_remove(&pool->idle[segment->layout.size_class], &segment->single);
+        pool->idle_bytes -= segment->layout.bytes;
         if (segment_is_chunk(segment))
             list_remove(&pool->idle_chunks, &segment->link);
     }
@@ -164,10 +164,10 @@ static bool split_off(Segment *segment, uint64_t start, uint64_t end, Place plac
     Segment *part = start < end ? segment_clone(segment) : NULL;
     if (!part)
         return start == end;
-    part->span.base = start;
-    part->span.bytes = end - start;
-    segment->span.base += start == segment->span.base ? end - start : 0;
-    segment->span.bytes -= end - start;
+    part->layout.base = start;
+    part->layout.bytes = end - start;
+    segment->layout.base += start == segment->layout.base ? end - start : 0;
+    segment->layout.bytes -= end - start;
     segment_insert(segment, part);
     enter(part, place);
     return true;
@@ -177,8 +177,8 @@ Segment *segment_take(Segment *segment, uint64_t start, uint64_t end) {
     ASSERT_LOCKED(&table_lock);
     Place place = segment->place;
     leave(segment);
-    if (split_off(segment, segment->span.base, start, place) &&
-        split_off(segment, end, span_end(&segment->span), place))
+    if (split_off(segment, segment->layout.base, start, place) &&
+        split_off(segment, end, layout_end(&segment->layout), place))
         return segment;
     segment_put(segment, place);
     return NULL;
@@ -192,8 +192,8 @@ Segment *segment_put(Segment *segment, Place place) {
         if (!other || other->place != place)
             continue;
         leave(other);
-        segment->span.base = min_u64(segment->span.base, other->span.base);
-        segment->span.bytes += other->span.bytes;
+        segment->layout.base = min_u64(segment->layout.base, other->layout.base);
+        segment->layout.bytes += other->layout.bytes;
         segment_absorb(segment, other);
     }
     address_map_update(segment);
@@ -205,9 +205,9 @@ Segment *segment_put(Segment *segment, Place place) {
 
 uint64_t idle_retire(Segment *segment, uint64_t wanted_bytes, List *retired) {
     Provider *provider = &segment->pool->provider;
-    uint64_t start = segment->span.base;
-    uint64_t end = span_end(&segment->span);
-    bool can_go = segment->chunk->is_range
+    uint64_t start = segment->layout.base;
+    uint64_t end = layout_end(&segment->layout);
+    bool can_go = segment->chunk->is_expandable
                       ? provider->ops->narrow(provider, &start, &end, wanted_bytes)
                       : segment_is_chunk(segment);
     if (!can_go || !(segment = segment_take(segment, start, end)))
@@ -225,7 +225,7 @@ uint64_t pool_retire_idle(Pool *pool, uint64_t wanted_bytes, uint32_t looks, Lis
         if (bytes >= wanted_bytes || !looks || block_extent(hole) < MIN_CHUNK ||
             !pool->provider.ops->narrow)
             break;
-        uint64_t more = idle_retire(segment_of(hole->span), wanted_bytes - bytes, retired);
+        uint64_t more = idle_retire(block_segment(hole), wanted_bytes - bytes, retired);
         looks -= !more;
         bytes += more;
     }

@@ -20,7 +20,7 @@
 
 /* With no lock: makes a chunk as one segment that is in no place yet, or fails the call. An
  * expandable chunk has no memory behind it yet. */
-Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_range);
+Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, bool is_expandable);
 
 /* With no lock: call this once the memory of a segment in no place has been freed. The segment
  * becomes a gap. If the whole chunk is then one gap, the chunk ends. */
@@ -29,7 +29,7 @@ void chunk_vacate(Segment *segment);
 /* Whether a segment is all of a chunk that its provider can free. It needs only the segment's lock.
  */
 static inline bool segment_is_chunk(const Segment *segment) {
-    return !segment->chunk->is_range && segment->span.bytes == segment->chunk->bytes;
+    return !segment->chunk->is_expandable && segment->layout.bytes == segment->chunk->bytes;
 }
 
 /* These count a segment's memory into its pool's chunk_bytes, and out of them. */

@@ -32,7 +32,7 @@ void graph_heaps_schedule_ended(Call *call);
 
 /* Whether the block lies in a heap that the capture has joined. */
 static inline bool block_is_in_heap_of(const Block *block, const Capture *capture) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     const GraphHeap *heap = segment->origin == ORIGIN_HEAP ? segment->arena->graph_heap : NULL;
     return heap && heap->capture_id == capture->id;
 }

@@ -22,7 +22,7 @@ static void set_site(Site *site, const Call *call, const char *source) {
 }
 
 Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label) {
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Checker *checker = segment->pool->checker;
     Heap *heap = segment->chunk ? &segment->arena->heap : NULL;
     Guard *guard = !heap || heap_prepare(heap) ? calloc(1, sizeof *guard) : NULL;
@@ -54,12 +54,12 @@ Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label) {
 
 /* Under table_lock. */
 static Guard *guard_of(const Block *block) {
-    Guard *guard = guard_after(segment_of(block->span)->pool->checker, block_address(block));
+    Guard *guard = guard_after(block_segment(block)->pool->checker, block_address(block));
     return guard && guard->block == block ? guard : NULL;
 }
 
 bool guard_note_free(const Call *call, const Block *block) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     if (!segment_is_checked(segment))
         return false;
     lock_take(&table_lock);
@@ -85,7 +85,7 @@ bool guard_admit(const Block *block) {
         checker->bytes += guard->bytes;
     }
     lock_drop(&table_lock);
-    const Chunk *chunk = segment_of(block->span)->chunk;
+    const Chunk *chunk = block_segment(block)->chunk;
     if (guard && chunk && chunk->tool_heap)
         sanitizer_end_block(block_address(block));
     return guard != NULL;
@@ -93,7 +93,7 @@ bool guard_admit(const Block *block) {
 
 void guard_end(Guard *guard) {
     Checker *checker = guard->pool->checker;
-    Segment *segment = segment_of(guard->block->span);
+    Segment *segment = block_segment(guard->block);
     WITH_LOCK (&table_lock) {
         checker->guards = ranges_remove(checker->guards, &guard->range);
         list_remove(&checker->quarantine, &guard->link);

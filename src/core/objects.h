@@ -437,7 +437,7 @@ struct Arena {
     GraphHeap *graph_heap;      /* holds a ref; null for an ordinary arena */
     uint64_t graph_freed_bytes; /* back in the heap and not reused, though a graph may use them */
     uint64_t noted_bytes;       /* what it has added to the pool's hole_bytes */
-    uint64_t pending_bytes;     /* allocations under way that the limit has admitted */
+    uint64_t admitted_bytes;    /* allocations under way that the limit has admitted */
     uint64_t polled_at;         /* alloc_count when it last polled its pending blocks */
     uint32_t frequent_polls;    /* how many polls in a row came soon after the one before */
     /* alloc_count plus 1, as it was when the pool last lost its holders. The stream's promise has
@@ -454,7 +454,7 @@ struct Arena {
  * its pool. See core/chunk.h. */
 typedef struct Chunk {
     uint64_t bytes;
-    bool is_range;
+    bool is_expandable;
     bool is_stale;           /* under table_lock: some of its addresses are now somebody else's */
     void *_Atomic tool_heap; /* what compute-sanitizer knows it by, or null */
     char **_Atomic labels;   /* one for each granule; made on first need */
@@ -500,7 +500,7 @@ typedef struct Segment {
     Chunk *chunk;                /* for ORIGIN_HEAP */
     Origin origin;
     uint32_t memory; /* a CUPOOL_MEMORY_ value */
-    Span span;
+    SegmentLayout layout;
     /* Unless it is in a heap: the epoch of its allocation, and later that of its free. */
     uint64_t epoch;
     Link link;       /* in a list of segments to be freed, of idle chunks, of gaps or of records */
@@ -591,8 +591,12 @@ static inline bool arena_is_held(const Arena *arena) {
     return arena->graph_heap && arena->graph_heap->holds && !arena->stream->device->lost;
 }
 
-static inline Segment *segment_of(Span *span) {
-    return (Segment *)((char *)span - offsetof(Segment, span));
+static inline Segment *segment_of(SegmentLayout *layout) {
+    return (Segment *)((char *)layout - offsetof(Segment, layout));
+}
+
+static inline Segment *block_segment(const Block *block) {
+    return segment_of(block->segment);
 }
 
 /* Whether other streams may have what the arena freed in an epoch. Normally only the arena's stream
@@ -616,5 +620,5 @@ static inline bool segment_awaits_gpu(const Segment *segment) {
 /* A block moves to another segment when its own is divided or joined. So reading a block's segment,
  * as this does, needs the lock of the block's stream or else table_lock. */
 static inline Stream *block_stream(const Block *block) {
-    return segment_of(block->span)->stream;
+    return block_segment(block)->stream;
 }

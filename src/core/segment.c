@@ -19,7 +19,7 @@ Segment *segment_new_record(Pool *pool, Origin origin) {
         memset((char *)segment + kept, 0, sizeof *segment - kept);
     else if (!(segment = os_record_alloc(sizeof *segment)))
         return NULL;
-    segment->single.span = &segment->span;
+    segment->single.segment = &segment->layout;
     segment->pool = pool;
     segment->origin = origin;
     segment->memory = pool ? segment_provider(segment)->ops->memory : CUPOOL_MEMORY_HOST;
@@ -46,8 +46,8 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
     }
     Segment *segment = segment_new_record(arena ? arena->pool : NULL, origin);
     if (segment) {
-        segment->span.chunk_base = segment->span.base = base;
-        segment->span.bytes = bytes;
+        segment->layout.chunk_base = segment->layout.base = base;
+        segment->layout.bytes = bytes;
         segment->stream = stream;
         segment->arena = arena;
         segment->epoch = device_epoch_now(stream->device);
@@ -69,7 +69,7 @@ Segment *segment_create(Call *call, Stream *stream, Arena *arena, Origin origin,
 void segment_destroy(Call *call, Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     if (!segment->arena && segment->origin != ORIGIN_BORROWED)
-        foreign_bytes -= segment->span.bytes;
+        foreign_bytes -= segment->layout.bytes;
     if (segment->arena)
         arena_drop_ref(call, segment->arena);
     else
@@ -82,6 +82,6 @@ Block *segment_find(Segment *segment, uint64_t address) {
     ASSERT_LOCKED(&segment->stream->lock);
     Block *block = &segment->single;
     if (segment->origin == ORIGIN_HEAP)
-        block = span_find(&segment->span, address);
+        block = layout_find(&segment->layout, address);
     return block && block->state != BLOCK_FREED && block_address(block) <= address ? block : NULL;
 }

@@ -118,7 +118,7 @@ void tracer_exit(void) {
 /* The stream is unlocked for the write. The block counts as freed meanwhile, so that no other call
  * can find it, and nothing reuses its memory until the caller goes on. */
 void tracer_block(Block *block, bool allocated, Label label) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     Origin origin = allocated ? segment->origin : ORIGIN_HEAP;
     Row row = {.action = allocated ? "alloc" : "free",

@@ -49,7 +49,7 @@ bool buffer_view_and_unlock(Call *call, Slot *slot, uint64_t offset, uint64_t by
 
 static bool may_detach(Call *call, Slot *slot) {
     const Block *block = slot_block(slot);
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     if (buffer_is_borrowed(slot))
         return FAIL(call, OWNERSHIP,
                     "the buffer is borrowed, so it has nothing to give; use "
@@ -74,7 +74,7 @@ static bool may_detach(Call *call, Slot *slot) {
 
 void buffer_detach_and_unlock(Call *call, Slot *slot, cupool_ptr *out) {
     Block *block = slot_block(slot);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     StreamUse *uses = NULL;
     if (may_detach(call, slot)) {
@@ -99,7 +99,7 @@ bool buffer_order_and_unlock(Call *call, Slot *slot) {
 }
 
 static void export_behind_and_unlock(Segment *segment, uint64_t start) {
-    Block *block = segment_find(segment, max_u64(start, segment->span.base));
+    Block *block = segment_find(segment, max_u64(start, segment->layout.base));
     if (block)
         block_export_and_unlock(block);
     else
@@ -116,8 +116,8 @@ void buffer_export_and_unlock(Slot *slot) {
     /* Borrowed memory may lie in one of cupool's blocks, or in another loan. */
     Segment *segment;
     for (uint64_t from = start; from < end && (segment = segment_lock_from(from));) {
-        from = span_end(&segment->span);
-        if (segment->span.base < end)
+        from = layout_end(&segment->layout);
+        if (segment->layout.base < end)
             export_behind_and_unlock(segment, start);
         else
             lock_drop(&segment->stream->lock);

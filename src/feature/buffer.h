@@ -10,7 +10,7 @@ static inline Block *slot_block(Slot *slot) {
 
 /* Whether a buffer only borrows its memory, which may then lie in one of cupool's own blocks. */
 static inline bool buffer_is_borrowed(Slot *slot) {
-    Origin origin = segment_of(slot_block(slot)->span)->origin;
+    Origin origin = block_segment(slot_block(slot))->origin;
     return origin == ORIGIN_BORROWED || origin == ORIGIN_LOAN;
 }
 

@@ -20,7 +20,7 @@ static bool may_adopt(Call *call, Block *block, uint64_t ptr, uint64_t bytes) {
     if (!block_check_unscoped(call, block, ptr) ||
         !block_check_start(call, block, ptr, "adopt its start, then take a view"))
         return false;
-    if (segment_of(block->span)->origin == ORIGIN_GRAPH)
+    if (block_segment(block)->origin == ORIGIN_GRAPH)
         return FAIL(call, CAPTURE,
                     "%#" PRIx64
                     " is a graph's memory, which a buffer cannot own; pass CUPOOL_BORROWED",

@@ -7,8 +7,8 @@
 #include <string.h>
 
 uint32_t live_flags(const Block *block) {
-    const Pool *pool = segment_of(block->span)->pool;
-    Origin origin = segment_of(block->span)->origin;
+    const Pool *pool = block_segment(block)->pool;
+    Origin origin = block_segment(block)->origin;
     return (block->state == BLOCK_BUFFER ? CUPOOL_POINTER_IN_BUFFER : 0) |
            (block->state >= BLOCK_MEMBER ? CUPOOL_POINTER_IN_SCOPE : 0) |
            (origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
@@ -21,7 +21,7 @@ static void copy_name(char to[NAME_BYTES], const char *name) {
 }
 
 static cupool_live_block describe(Block *block) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     const Pool *pool = segment->pool;
     /* A block with a segment to itself may have epoch 0, but it is the same age as its segment. */
     uint64_t epoch = segment->origin == ORIGIN_HEAP ? block->epoch : segment->epoch;
@@ -43,7 +43,7 @@ static cupool_live_block describe(Block *block) {
 
 static Block *next_block(Segment *segment, const Block *after) {
     if (segment->origin == ORIGIN_HEAP)
-        return span_next(&segment->span, after);
+        return layout_next(&segment->layout, after);
     return after ? NULL : &segment->single;
 }
 
@@ -59,7 +59,7 @@ void live_visit(const Pool *pool, void (*visit)(void *argument, const cupool_liv
             cupool_live_block found = describe(block);
             visit(argument, &found);
         }
-        from = span_end(&segment->span);
+        from = layout_end(&segment->layout);
         lock_drop(&segment->stream->lock);
     }
 }

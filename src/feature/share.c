@@ -48,7 +48,7 @@ void share_export_pool(Call *call, void *out, uint64_t *os_handle) {
 }
 
 static bool may_export(Call *call, const Block *block, uint64_t ptr) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     const Pool *pool = segment->pool;
     if (!check_shareable(call, pool) ||
         !block_check_start(call, block, ptr, "export its start, and send the offset beside it"))
@@ -64,7 +64,7 @@ static bool may_export(Call *call, const Block *block, uint64_t ptr) {
 void share_export_block(Call *call, uint64_t ptr, void *out) {
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
-    Segment *segment = block ? segment_of(block->span) : NULL;
+    Segment *segment = block ? block_segment(block) : NULL;
     Descriptor descriptor = {0};
     if (block && may_export(call, block, ptr)) {
         pool_add_user(call->pool = segment->pool);
@@ -72,7 +72,7 @@ void share_export_block(Call *call, uint64_t ptr, void *out) {
             segment->serial = ++last_serial;
         descriptor = (Descriptor){.token = call->pool->token,
                                   .serial = segment->serial,
-                                  .offset = ptr - segment->span.base,
+                                  .offset = ptr - segment->layout.base,
                                   .bytes = block->bytes,
                                   .gpu = call->pool->device->uuid};
     }

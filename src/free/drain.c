@@ -18,10 +18,10 @@
 /* ---- Freeing segments ---- */
 
 static CUresult free_memory(Segment *segment, CUstream on) {
-    uint64_t base = segment->span.base;
+    uint64_t base = segment->layout.base;
     if (segment->pool && segment->origin != ORIGIN_GRAPH) {
         Provider *provider = segment_provider(segment);
-        return provider->ops->free(provider, base, segment->span.bytes, on);
+        return provider->ops->free(provider, base, segment->layout.bytes, on);
     }
     if (on)
         return driver.cuMemFreeAsync(base, on);
@@ -51,7 +51,7 @@ static bool free_in_driver(const Call *call, Segment *segment, Device *device, C
     if (segment->chunk)
         chunk_hide_from_tool(segment->chunk);
     if (call->is_release && provider && provider->ops->free_later)
-        result = provider->ops->free_later(provider, segment->span.base, segment->span.bytes);
+        result = provider->ops->free_later(provider, segment->layout.base, segment->layout.bytes);
     else if (!result)
         result = DEVICE_CALL(device, free_memory(segment, on));
     if (result && device->lost)
@@ -71,7 +71,7 @@ static void leave_stream(Call *call, Segment *segment, bool is_freed, Capture *c
         if (!segment_is_of_graph(segment, capture) || !(hold = hold_for_graph(capture, segment)))
             stream_queue_free(segment);
     } else if (is_chunk) {
-        arena->pool->dead_graph_bytes -= arena->graph_heap ? segment->span.bytes : 0;
+        arena->pool->dead_graph_bytes -= arena->graph_heap ? segment->layout.bytes : 0;
         segment->arena = NULL;
         segment->stream = NULL;
         arena_drop_ref(call, arena);
@@ -132,7 +132,7 @@ static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
     lock_take(&stream->lock);
     lock_take(&table_lock);
     LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses) {
-        Segment *segment = segment_of(use->block->span);
+        Segment *segment = block_segment(use->block);
         if (segment->stream == stream && segment_is_of_graph(segment, capture) &&
             use->block->uses_left == 1) {
             segment_unpublish(segment);
@@ -333,7 +333,7 @@ static void run_callback(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
     DriverScope scope;
     if (segment->release && callback_begin(&scope)) {
-        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
+        segment->release(segment->user_data, segment->layout.base, segment->single.bytes);
         callback_end(&scope);
     }
     WITH_LOCK (&stream->lock)

@@ -35,7 +35,7 @@ void block_free_and_unlock(Call *call, Block *block) {
 
     if (block->extras & BLOCK_LABELLED_OR_TRACED)
         label_end(block);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     Pool *pool = segment->pool;
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;

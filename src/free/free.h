@@ -9,16 +9,17 @@
  * named says that the free names the block's stream, and has found that it is not capturing. */
 static inline bool block_try_free(Block *block, bool named) {
     ASSERT_LOCKED(&block_stream(block)->lock);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     if (UNLIKELY(segment->origin != ORIGIN_HEAP || block->uses || block->extras))
         return false;
     Arena *arena = segment->arena;
     Stream *stream = arena->stream;
-    if (UNLIKELY(stream->capture || !arena->is_donor ||
-                 (!arena_keeps_all(arena) &&
-                  (segment->span.used == 1 || segment->chunk->is_range || arena->host_visible)) ||
-                 (named && ebb_is_due(arena, block->bytes)) ||
-                 (!named && stream_may_capture_unseen(stream) && !stream_is_open_fast(stream))))
+    if (UNLIKELY(
+            stream->capture || !arena->is_donor ||
+            (!arena_keeps_all(arena) &&
+             (segment->layout.used == 1 || segment->chunk->is_expandable || arena->host_visible)) ||
+            (named && ebb_is_due(arena, block->bytes)) ||
+            (!named && stream_may_capture_unseen(stream) && !stream_is_open_fast(stream))))
         return false;
     arena_count_free(arena, block->bytes);
     block->state = BLOCK_FREED;

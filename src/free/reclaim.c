@@ -88,7 +88,7 @@ static uint64_t oldest_epoch(Stream *stream, const Pool *pool) {
     /* A pending block also waits for those before it in the queue, which may be newer. */
     const Block *block = stream->pending_blocks.first;
     uint64_t due = 0;
-    for (; block && segment_of(block->span)->pool != pool; block = block->next_queued)
+    for (; block && block_segment(block)->pool != pool; block = block->next_queued)
         due = max_u64(due, block->epoch);
     epoch = block ? min_u64(epoch, max_u64(due, block->epoch)) : epoch;
     const Arena *arena = pool_is_unmarked(pool) ? NULL : arena_find(stream, pool);
@@ -148,7 +148,7 @@ static bool holds_memory(Call *call, Stream *stream, Reclaim *pass) {
         for (Block *block = stream->pending_blocks.first; block && !holds;
              block = block->next_queued) {
             /* A closed pool's blocks count too, since nobody can trim that pool any more. */
-            const Pool *owner = segment_of(block->span)->pool;
+            const Pool *owner = block_segment(block)->pool;
             holds = owner->closed || pools_are_rivals(owner, pool);
         }
     }

@@ -9,11 +9,11 @@
 #include "free/retire.h"
 
 static CUresult free_blocking(const Segment *segment) {
-    void *host = (void *)(uintptr_t)segment->span.base;
+    void *host = (void *)(uintptr_t)segment->layout.base;
     if (segment->origin == ORIGIN_REGISTERED)
         return driver.cuMemHostUnregister(host);
     return segment->memory == CUPOOL_MEMORY_PINNED ? driver.cuMemFreeHost(host)
-                                                   : driver.cuMemFree(segment->span.base);
+                                                   : driver.cuMemFree(segment->layout.base);
 }
 
 /* Frees adopted or registered memory, for which the driver waits for the whole GPU. */
@@ -30,7 +30,7 @@ static bool free_after_waiting(Cleanup *item, CleanupRun run) {
     if (driver_free_may_be_retried(result) && !device->lost)
         return false;
     device->slow_free_count--;
-    device->slow_free_bytes -= segment->span.bytes;
+    device->slow_free_bytes -= segment->layout.bytes;
     list_append(&run.call->callbacks, &segment->link);
     return true;
 }
@@ -59,7 +59,7 @@ static void recycle_in_heap(Call *call, Arena *arena, Block *block) {
 
 void block_recycle(Call *call, Block *block) {
     ASSERT_LOCKED(&block_stream(block)->lock);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     if (segment_is_checked(segment) && guard_admit(block))
         return;
@@ -77,7 +77,7 @@ void block_recycle(Call *call, Block *block) {
                                          .device = stream->device,
                                          .occasions = AT_SYNC | AT_RECLAIM};
             stream->device->slow_free_count++;
-            stream->device->slow_free_bytes += segment->span.bytes;
+            stream->device->slow_free_bytes += segment->layout.bytes;
             cleanup_add(&segment->cleanup);
             break;
         }
@@ -108,14 +108,14 @@ void block_recycle(Call *call, Block *block) {
 }
 
 void block_restamp(Block *block) {
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     block->epoch = segment->stream->device->epoch;
     if (segment->origin != ORIGIN_HEAP)
         segment->epoch = block->epoch;
 }
 
 void block_end_wait(Call *call, Block *block) {
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     if ((block->extras & BLOCK_EXPORTED) && !gpu_has_completed(stream->device, block->epoch)) {
         gpu_queue_block(block);
@@ -166,7 +166,7 @@ void gpu_queue_collect(Call *call, Device *device) {
         if (block->extras & BLOCK_EXPORTED)
             block_end_wait(call, block);
         else
-            stream_queue_free(segment_of(block->span));
+            stream_queue_free(block_segment(block));
         if (stream->frees.first)
             stream_schedule(call, stream);
         lock_drop(&stream->lock);
@@ -175,7 +175,7 @@ void gpu_queue_collect(Call *call, Device *device) {
 
 /* Under table_lock. */
 static bool is_export_of(const Block *block, const Stream *stream, const Pool *pool) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     return segment->stream == stream && segment->pool == pool && block->extras == BLOCK_EXPORTED &&
            segment->origin <= ORIGIN_DIRECT;
 }

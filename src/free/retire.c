@@ -53,16 +53,17 @@ static void queue_chunk(Segment *segment) {
  * next segment, so it may go whole, to be joined with that. */
 static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes, uint64_t *start,
                         uint64_t *end) {
-    const Segment *segment = segment_of(hole->span);
+    const Segment *segment = block_segment(hole);
     Provider *provider = &segment->pool->provider;
     *start = block_address(hole);
     *end = block_end_address(hole);
-    if (!segment->chunk->is_range)
-        return !segment->span.used;
+    if (!segment->chunk->is_expandable)
+        return !segment->layout.used;
     lock_take(&table_lock);
-    bool adjoins = (!hole->before->span && segment->lower && segment->lower->place != PLACE_GAP) ||
-                   (!hole->after->span && segment->higher && segment->higher->place != PLACE_GAP);
-    bool any = (adjoins && (retire == RETIRE_ALL || !segment->span.used) &&
+    bool adjoins =
+        (!hole->before->segment && segment->lower && segment->lower->place != PLACE_GAP) ||
+        (!hole->after->segment && segment->higher && segment->higher->place != PLACE_GAP);
+    bool any = (adjoins && (retire == RETIRE_ALL || !segment->layout.used) &&
                 wanted_bytes >= block_extent(hole)) ||
                provider->ops->narrow(provider, start, end, wanted_bytes);
     lock_drop(&table_lock);
@@ -70,7 +71,7 @@ static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes,
 }
 
 static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wanted_bytes) {
-    Segment *segment = segment_of(hole->span);
+    Segment *segment = block_segment(hole);
     Arena *arena = segment->arena;
     Pool *pool = arena->pool;
     uint64_t start;
@@ -98,7 +99,7 @@ static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wan
 }
 
 void retired_hole_leave(Call *call, Block *block) {
-    Arena *arena = segment_of(block->span)->arena;
+    Arena *arena = block_segment(block)->arena;
     Pool *pool = arena->pool;
     uint64_t bytes = block->bytes;
     pool->dead_graph_bytes -= arena->graph_heap ? bytes : 0;
@@ -142,9 +143,9 @@ uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget) 
     uint64_t retired = 0;
     if (!wanted || !heap->free_bytes)
         return 0;
-    HEAP_FOR_EACH_IDLE (span, heap)
-        if (retired < wanted && !segment_of(span)->chunk->is_range)
-            retired += retire_hole(call, span->ends.after, retire, wanted - retired);
+    HEAP_FOR_EACH_EMPTY (layout, heap)
+        if (retired < wanted && !segment_of(layout)->chunk->is_expandable)
+            retired += retire_hole(call, layout->ends.after, retire, wanted - retired);
     if (!arena->pool->provider.ops->narrow)
         return retired;
     uint32_t looks = retire == RETIRE_ALL || wanted == UINT64_MAX ? UINT32_MAX : MAX_LOOKED;
@@ -159,12 +160,13 @@ uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget) 
 }
 
 void arena_retire_hole(Call *call, Arena *arena, Block *hole) {
-    Span *span = hole->span;
-    if (!excess_of(arena, RETIRE_UNWANTED) || (span->used && !segment_of(span)->chunk->is_range))
+    SegmentLayout *layout = hole->segment;
+    if (!excess_of(arena, RETIRE_UNWANTED) ||
+        (layout->used && !segment_of(layout)->chunk->is_expandable))
         return;
-    if (!span->used) {
+    if (!layout->used) {
         heap_flush(&arena->heap);
-        hole = span->ends.after;
+        hole = layout->ends.after;
     }
     pool_shed(call, arena->pool, 0);
     uint64_t wanted = excess_of(arena, RETIRE_UNWANTED);
@@ -195,10 +197,10 @@ void ebb_after_free(Arena *arena) {
         return;
     arena->ebb_bytes = arena->live_bytes / 2;
     if (frees_chunks(arena) && arena->live_bytes < arena->wasted_above_bytes) {
-        HEAP_FOR_EACH_IDLE (span, &arena->heap) {
-            if (!segment_is_chunk(segment_of(span)))
+        HEAP_FOR_EACH_EMPTY (layout, &arena->heap) {
+            if (!segment_is_chunk(segment_of(layout)))
                 continue;
-            queue_chunk(segment_of(span));
+            queue_chunk(segment_of(layout));
             arena->freed_at_bytes = arena->live_bytes + 1;
         }
     }

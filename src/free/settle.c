@@ -60,7 +60,7 @@ static bool capture_strands_memory(const Call *call, const Pool *pool) {
     LIST_FOR_EACH (Segment, segment, &stream->frees)
         strands = strands || segment->pool == pool;
     for (Block *block = stream->pending_blocks.first; block && !strands; block = block->next_queued)
-        strands = segment_of(block->span)->pool == pool;
+        strands = block_segment(block)->pool == pool;
     lock_drop(&stream->lock);
     return strands;
 }

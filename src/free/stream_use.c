@@ -48,7 +48,7 @@ StreamUse *stream_use_add(Block *block, Timeline *timeline) {
     if (!use)
         return NULL;
     const Capture *capture = capture_of(timeline);
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     *use = (StreamUse){.next = block->uses,
                        .block = block,
                        .home = segment->stream,
@@ -95,7 +95,7 @@ static bool use_for_call(Call *call, Block *block, StreamUse **use) {
                     home->device->info.ordinal);
     if (!stream->native ||
         (stream == home && (!call->capture || block_is_temporary(block, call->capture))) ||
-        segment_is_of_graph(segment_of(block->span), call->capture))
+        segment_is_of_graph(block_segment(block), call->capture))
         return true;
     /* The stream may still be using the block in work from before the capture. */
     bool is_older = call->capture && !(home->capture && home->capture->id == call->capture->id &&
@@ -133,7 +133,7 @@ static bool follow_unless_ended(Call *call, Stream *leader, bool is_home) {
 static bool must_follow_home(const Call *call, const Block *block) {
     Stream *home = block_stream(block);
     const Timeline *timeline = &home->timeline;
-    const Arena *arena = segment_of(block->span)->arena;
+    const Arena *arena = block_segment(block)->arena;
     /* cupool waited for the memory of a graph's own heap when it got it, and only that graph has
      * used it since. */
     if (arena && arena->graph_heap && !arena->graph_heap->shared)
@@ -274,7 +274,7 @@ void stream_uses_complete(Call *call, List *uses) {
         lock_take(&use->home->lock);
         /* A framework reads a graph's freed blocks for as long as the graph lives, so in an
          * unmarked pool the block counts as freed only now. */
-        const Pool *pool = segment_of(block->span)->pool;
+        const Pool *pool = block_segment(block)->pool;
         if (!use->timeline->stream && pool && pool_is_unmarked(pool))
             block_restamp(block);
         if (--block->uses_left == 0)
@@ -376,7 +376,7 @@ void graph_uses_end_in_heap(Call *call, const Arena *arena) {
         if (call->capture && call->capture->id == capture->id)
             continue;
         LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses)
-            if (use->within_heap && segment_of(use->block->span)->arena == arena)
+            if (use->within_heap && block_segment(use->block)->arena == arena)
                 graph_use_take(capture, use, &ended);
     }
     lock_drop(&table_lock);

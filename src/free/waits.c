@@ -10,9 +10,9 @@
 
 /* Under the stream's lock: whether the arena is a driver pool's, may have free chunks to give back,
  * and its pool has at least least_bytes free. */
-static bool has_idle(const Arena *arena, uint64_t least_bytes) {
+static bool has_free_chunks(const Arena *arena, uint64_t least_bytes) {
     const Pool *pool = arena->pool;
-    uint64_t own_bytes = arena->heap.idle.first ? arena->heap.free_bytes : 0;
+    uint64_t own_bytes = arena->heap.empty.first ? arena->heap.free_bytes : 0;
     uint64_t bytes = own_bytes + pool->idle_bytes;
     return pool->provider.ops->remaps && bytes >= DRIVER_POOL_STEP &&
            bytes + sub_sat(pool->hole_bytes, arena->noted_bytes) >= least_bytes;
@@ -27,17 +27,17 @@ static bool retire(Call *call, Stream *stream, uint64_t share) {
     bool any = false;
     WITH_LOCK (&stream->lock)
         for (Arena *arena = stream->arenas; arena && !any; arena = arena->next)
-            any = has_idle(arena, 0);
+            any = has_free_chunks(arena, 0);
     bool is_crowded = any && device_is_crowded(stream->device);
     bool some_stay = false;
     lock_take(&stream->lock);
     for (Arena *arena = stream->arenas; arena; arena = arena->next) {
         if (pool_bytes_past_threshold(arena->pool))
             arena_retire(call, arena, RETIRE_AT_SYNC, UINT64_MAX);
-        if (!is_crowded || !has_idle(arena, stream->device->free_bytes / share))
+        if (!is_crowded || !has_free_chunks(arena, stream->device->free_bytes / share))
             continue;
         arena_retire(call, arena, RETIRE_FINISHED, UINT64_MAX);
-        some_stay |= pool_is_unmarked(arena->pool) && heap_idle_spans(&arena->heap)->first;
+        some_stay |= pool_is_unmarked(arena->pool) && heap_empty_segments(&arena->heap)->first;
     }
     if (stream->drain_state == DRAIN_NOW)
         stream_schedule(call, stream);

@@ -195,13 +195,13 @@ static bool narrow(Provider *provider, uint64_t *start, uint64_t *end, uint64_t 
     return *start < *end;
 }
 
-static CUresult reserve_range(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
-                              uint64_t *address) {
+static CUresult reserve_expandable(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
+                                   uint64_t *address) {
     Reservation *reservation;
     CUresult result =
         reservation_take(&provider->pages->reservations, *bytes, most_bytes, &reservation);
     if (!result) {
-        reservation->is_range = true;
+        reservation->is_expandable = true;
         *address = reservation->range.start;
         *bytes = min_u64(reservation->range.end - *address,
                          round_up(max_u64(*bytes, most_bytes), MIN_CHUNK));
@@ -209,7 +209,7 @@ static CUresult reserve_range(Provider *provider, uint64_t *bytes, uint64_t most
     return result;
 }
 
-static void release_range(Provider *provider, uint64_t address) {
+static void release_expandable(Provider *provider, uint64_t address) {
     lock_take(&table_lock);
     Reservation *reservation = reservation_around(address);
     lock_drop(&table_lock);
@@ -218,15 +218,15 @@ static void release_range(Provider *provider, uint64_t address) {
 
 /* ---- Memory outside the ranges ---- */
 
-static CUresult alloc_range(Provider *provider, uint64_t *bytes, CUstream stream,
-                            uint64_t *address) {
+static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
+                             uint64_t *address) {
     (void)stream;
     Reservation *reservation;
     *bytes = round_up(*bytes, MIN_CHUNK);
     CUresult result = reservation_take(&provider->pages->reservations, *bytes, 0, &reservation);
     if (result)
         return result;
-    reservation->is_range = false;
+    reservation->is_expandable = false;
     *address = reservation->range.start;
     result = map_pages(provider, *address, *bytes, *bytes, UINT64_MAX);
     if (result)
@@ -246,12 +246,12 @@ static CUresult free_with(Provider *provider, uint64_t address, uint64_t bytes, 
 
     CUresult result = remove_pages(provider, address, address + bytes, unmap);
     pages->unmapping--;
-    if (!result && !reservation->is_range)
+    if (!result && !reservation->is_expandable)
         reservation_return(&pages->reservations, reservation);
     return result;
 }
 
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)stream;
     return free_with(provider, address, bytes, driver.cuMemUnmap);
 }
@@ -479,14 +479,14 @@ const ProviderOps pages_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                .can_pause = true,
                                .create = create,
                                .destroy = destroy,
-                               .alloc = alloc_range,
-                               .free = free_range,
+                               .alloc = alloc_memory,
+                               .free = free_memory,
                                .measure = measure,
                                .reset_peak = provider_reset_peak,
                                .free_later = free_later,
                                .get_access = get_peer_access,
                                .set_access = set_peer_access,
-                               .reserve_range = reserve_range,
-                               .release_range = release_range,
+                               .reserve_expandable = reserve_expandable,
+                               .release_expandable = release_expandable,
                                .map = map_pages,
                                .narrow = narrow};

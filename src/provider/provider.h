@@ -76,10 +76,10 @@ typedef struct ProviderOps {
      * is reserved addresses, with pages mapped behind parts of it.
      *
      * This reserves the addresses. It raises bytes as far as it can, up to about most_bytes. */
-    CUresult (*reserve_range)(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
-                              uint64_t *address);
+    CUresult (*reserve_expandable)(Provider *provider, uint64_t *bytes, uint64_t most_bytes,
+                                   uint64_t *address);
     /* Ends an expandable chunk that has no pages. It makes no driver call. */
-    void (*release_range)(Provider *provider, uint64_t address);
+    void (*release_expandable)(Provider *provider, uint64_t address);
     /* Maps pages of at most page_bytes behind part of an expandable chunk. On failure it maps
      * nothing. It gives CUDA_ERROR_OUT_OF_MEMORY if the reserved bytes would pass the cap. */
     CUresult (*map)(Provider *provider, uint64_t address, uint64_t bytes, uint64_t page_bytes,

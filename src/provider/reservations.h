@@ -15,7 +15,7 @@ typedef struct Reservation {
     Range range; /* its size is a power of two */
     Link link;   /* in its owner's list, while it is unused */
     const void *owner;
-    bool is_range; /* it backs an expandable chunk, and so outlasts its pages */
+    bool is_expandable; /* it backs an expandable chunk, and so outlasts its pages */
 } Reservation;
 
 /* A pool's unused reservations, by the logarithm of their size, under table_lock. */

@@ -27,8 +27,8 @@ typedef struct Model {
     int step;
     uint32_t count;
     Used used[MAX_LIVE];
-    uint32_t span_count;
-    Span *spans[2 * STEPS];
+    uint32_t segment_count;
+    SegmentLayout *segments[2 * STEPS];
     uint32_t table_count;
     Block **tables[STEPS];
     Heap heap;
@@ -41,14 +41,14 @@ static int by_start(const void *a, const void *b) {
 static uint64_t largest_gap(Model *model, HeapClass size_class) {
     uint64_t largest = 0;
     qsort(model->used, model->count, sizeof *model->used, by_start);
-    for (uint32_t i = 0; i < model->span_count; i++) {
-        const Span *span = model->spans[i];
-        uint64_t at = span->base;
-        for (const Used *used = model->used; span->size_class == size_class; used++) {
+    for (uint32_t i = 0; i < model->segment_count; i++) {
+        const SegmentLayout *segment = model->segments[i];
+        uint64_t at = segment->base;
+        for (const Used *used = model->used; segment->size_class == size_class; used++) {
             bool last = used == model->used + model->count;
-            if (!last && used->block->span != span)
+            if (!last && used->block->segment != segment)
                 continue;
-            uint64_t gap = (last ? span->base + span->bytes : used->start) - at;
+            uint64_t gap = (last ? segment->base + segment->bytes : used->start) - at;
             largest = gap > largest ? gap : largest;
             if (last)
                 break;
@@ -58,57 +58,57 @@ static uint64_t largest_gap(Model *model, HeapClass size_class) {
     return largest;
 }
 
-static Span *add_span(Model *model, Span span) {
-    Span *added = model->spans[model->span_count++] = malloc(sizeof *added);
-    *added = span;
+static SegmentLayout *add_segment(Model *model, SegmentLayout segment) {
+    SegmentLayout *added = model->segments[model->segment_count++] = malloc(sizeof *added);
+    *added = segment;
     return added;
 }
 
-static void forget_span(Model *model, Span *span) {
-    for (uint32_t i = 0; i < model->span_count; i++)
-        if (model->spans[i] == span)
-            model->spans[i--] = model->spans[--model->span_count];
-    free(span);
+static void forget_segment(Model *model, SegmentLayout *segment) {
+    for (uint32_t i = 0; i < model->segment_count; i++)
+        if (model->segments[i] == segment)
+            model->segments[i--] = model->segments[--model->segment_count];
+    free(segment);
 }
 
-static void remove_span(Heap *heap, Span *span) {
-    heap_take(heap, span->ends.after, span->base, span_end(span));
-    heap_detach(heap, span);
+static void remove_segment(Heap *heap, SegmentLayout *segment) {
+    heap_take(heap, segment->ends.after, segment->base, layout_end(segment));
+    heap_detach(heap, segment);
 }
 
-static void drop_unused_spans(Model *model) {
-    HEAP_FOR_EACH_IDLE (span, &model->heap) {
-        HOLDS(!span->used);
-        model->free_bytes -= span->bytes;
-        remove_span(&model->heap, span);
-        forget_span(model, span);
+static void drop_unused_segments(Model *model) {
+    HEAP_FOR_EACH_EMPTY (segment, &model->heap) {
+        HOLDS(!segment->used);
+        model->free_bytes -= segment->bytes;
+        remove_segment(&model->heap, segment);
+        forget_segment(model, segment);
     }
-    for (uint32_t i = 0; i < model->span_count; i++)
-        HOLDS(model->spans[i]->used);
+    for (uint32_t i = 0; i < model->segment_count; i++)
+        HOLDS(model->segments[i]->used);
 }
 
 /* Divides the segment of a block in use at that block. */
 static void divide(Model *model) {
     Block *block = model->used[random_below(&model->random, model->count)].block;
-    const Span *span = block->span;
-    if (!block->before->span)
+    const SegmentLayout *segment = block->segment;
+    if (!block->before->segment)
         return;
-    Span other = span_of_chunk(span->chunk_base, span->bytes, span->size_class);
-    other.starts = span->starts;
-    uint32_t used = span->used;
-    Span *added = add_span(model, other);
+    SegmentLayout other = layout_of_chunk(segment->chunk_base, segment->bytes, segment->size_class);
+    other.starts = segment->starts;
+    uint32_t used = segment->used;
+    SegmentLayout *added = add_segment(model, other);
     heap_divide(&model->heap, block, added);
-    HOLDS(block->span->base == block_address(block) && span->used + added->used == used);
+    HOLDS(block->segment->base == block_address(block) && segment->used + added->used == used);
 }
 
 /* Joins a segment to its higher neighbour, if it has one. */
 static void join(Model *model) {
-    Span *lower = model->spans[random_below(&model->random, model->span_count)];
-    for (uint32_t i = 0; i < model->span_count; i++) {
-        Span *higher = model->spans[i];
-        if (higher->starts != lower->starts || higher->base != span_end(lower))
+    SegmentLayout *lower = model->segments[random_below(&model->random, model->segment_count)];
+    for (uint32_t i = 0; i < model->segment_count; i++) {
+        SegmentLayout *higher = model->segments[i];
+        if (higher->starts != lower->starts || higher->base != layout_end(lower))
             continue;
-        forget_span(model, heap_join(&model->heap, lower, higher) == lower ? higher : lower);
+        forget_segment(model, heap_join(&model->heap, lower, higher) == lower ? higher : lower);
         return;
     }
 }
@@ -127,21 +127,23 @@ static Block *grow(Model *model, uint64_t bytes, uint64_t alignment) {
     HOLDS(largest_gap(model, heap_fit(bytes, alignment).size_class) <= padded + padded / BIN_STEPS);
     HOLDS(growth.least.bytes >= bytes && growth.least.bytes <= growth.best.bytes);
     if (random_below(&model->random, 2))
-        drop_unused_spans(model);
+        drop_unused_segments(model);
     ChunkPlan plan = random_below(&model->random, 2) ? growth.best : growth.least;
-    Span *span = add_span(model, span_of_chunk(model->next_base, plan.bytes, plan.size_class));
-    span->starts = model->tables[model->table_count++] =
-        calloc(span_granules(span), sizeof(Block *));
-    model->next_base += span->bytes + UINT64_C(512) * random_below(&model->random, 3);
-    model->free_bytes += span->bytes;
+    SegmentLayout *segment =
+        add_segment(model, layout_of_chunk(model->next_base, plan.bytes, plan.size_class));
+    segment->starts = model->tables[model->table_count++] =
+        calloc(layout_granules(segment), sizeof(Block *));
+    model->next_base += segment->bytes + UINT64_C(512) * random_below(&model->random, 3);
+    model->free_bytes += segment->bytes;
     HOLDS(heap_prepare(heap));
-    heap_attach(heap, span, 0);
+    heap_attach(heap, segment, 0);
     return heap_alloc(heap, bytes, alignment);
 }
 
 /* What a block keeps from other requests. */
 static uint64_t bytes_taken(const Block *block) {
-    return block->span->size_class == HEAP_WHOLE ? block->span->bytes : block->units * HEAP_UNIT;
+    return block->segment->size_class == HEAP_WHOLE ? block->segment->bytes
+                                                    : block->units * HEAP_UNIT;
 }
 
 static void allocate(Model *model) {
@@ -155,13 +157,13 @@ static void allocate(Model *model) {
     uint64_t start = block_address(block);
     uint64_t end = start + block->units * HEAP_UNIT;
     HOLDS(start % alignment == 0 && end - start >= bytes);
-    if (block->span->size_class == HEAP_WHOLE)
-        HOLDS(block->span->used == 1 &&
-              (block->span->bytes - block->span->bytes / 32 <= bytes + alignment ||
+    if (block->segment->size_class == HEAP_WHOLE)
+        HOLDS(block->segment->used == 1 &&
+              (block->segment->bytes - block->segment->bytes / 32 <= bytes + alignment ||
                alignment > 512 * KIB));
     else
         HOLDS(end - start == round_up(bytes, HEAP_UNIT) || alignment > 512 * KIB);
-    HOLDS(start >= block->span->base && end <= block->span->base + block->span->bytes);
+    HOLDS(start >= block->segment->base && end <= block->segment->base + block->segment->bytes);
     for (uint32_t i = 0; i < model->count; i++)
         HOLDS(end <= model->used[i].start || model->used[i].end <= start);
     /* The user's fields share their place with the heap's links. */
@@ -173,15 +175,16 @@ static void allocate(Model *model) {
 
 static void release(Model *model) {
     Used *used = &model->used[random_below(&model->random, model->count)];
-    Span *span = used->block->span;
-    HOLDS(span_block_at(span, used->start) == used->block && !span_block_at(span, used->start + 1));
-    HOLDS(span_find(span, used->start) == used->block &&
-          span_find(span, used->end - 1) == used->block);
+    SegmentLayout *segment = used->block->segment;
+    HOLDS(layout_block_at(segment, used->start) == used->block &&
+          !layout_block_at(segment, used->start + 1));
+    HOLDS(layout_find(segment, used->start) == used->block &&
+          layout_find(segment, used->end - 1) == used->block);
     model->free_bytes += bytes_taken(used->block);
     used->block->epoch = (uint64_t)model->step;
     HOLDS(heap_free(&model->heap, used->block)->epoch == (uint64_t)model->step);
-    HOLDS(!span_block_at(span, used->start) && !span_find(span, used->start) &&
-          !span_find(span, used->end - 1));
+    HOLDS(!layout_block_at(segment, used->start) && !layout_find(segment, used->start) &&
+          !layout_find(segment, used->end - 1));
 
     *used = model->used[--model->count];
 }
@@ -203,7 +206,7 @@ Test(heap, random_programs_match_the_model) {
                 (random_below(&model->random, 3) ? join : divide)(model);
             HOLDS(model->heap.free_bytes == model->free_bytes);
         }
-        drop_unused_spans(model);
+        drop_unused_segments(model);
         cr_assert(!heap_bytes(&model->heap) && !model->heap.free_bytes, "seed %" PRIu64, seed);
         heap_destroy(&model->heap);
         while (model->table_count)
@@ -219,14 +222,14 @@ Test(heap, the_largest_request_fits_the_segment_planned_for_it) {
         growth_plan(heap_fit(HEAP_MAX_BYTES, HEAP_MAX_ALIGN), (Supply){.room = HEAP_MAX_BYTES})
             .best;
     Block *table[1] = {0};
-    Span span = span_of_chunk(512, plan.bytes, plan.size_class);
-    span.starts = table;
-    cr_assert(span_granules(&span) == 1 && heap_prepare(&heap));
-    heap_attach(&heap, &span, 0);
+    SegmentLayout segment = layout_of_chunk(512, plan.bytes, plan.size_class);
+    segment.starts = table;
+    cr_assert(layout_granules(&segment) == 1 && heap_prepare(&heap));
+    heap_attach(&heap, &segment, 0);
     Block *block = heap_alloc(&heap, HEAP_MAX_BYTES, HEAP_MAX_ALIGN);
     cr_assert_eq(block_address(block), HEAP_MAX_ALIGN);
-    cr_assert_eq(span_find(&span, HEAP_MAX_ALIGN + HEAP_MAX_BYTES - 1), block);
+    cr_assert_eq(layout_find(&segment, HEAP_MAX_ALIGN + HEAP_MAX_BYTES - 1), block);
     heap_free(&heap, block);
-    remove_span(&heap, &span);
+    remove_segment(&heap, &segment);
     heap_destroy(&heap);
 }

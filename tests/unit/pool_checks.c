@@ -18,38 +18,38 @@ static void holds(bool condition, const char *text, int line) {
 
 /* Segments tile their chunk, and neighbours in the same place have been joined. */
 static void check_neighbours(const Segment *segment) {
-    const Span *span = &segment->span;
+    const SegmentLayout *layout = &segment->layout;
     const Segment *lower = segment->lower;
     const Segment *higher = segment->higher;
-    HOLDS(span->base == (lower ? span_end(&lower->span) : span->chunk_base));
-    HOLDS(span_end(span) ==
-          (higher ? higher->span.base : span->chunk_base + segment->chunk->bytes));
+    HOLDS(layout->base == (lower ? layout_end(&lower->layout) : layout->chunk_base));
+    HOLDS(layout_end(layout) ==
+          (higher ? higher->layout.base : layout->chunk_base + segment->chunk->bytes));
     HOLDS(!higher || (higher->lower == segment && higher->chunk == segment->chunk));
     HOLDS(!higher || segment->place == PLACE_OTHER || higher->place != segment->place);
     HOLDS(!higher || !segment->arena || higher->arena != segment->arena);
 }
 
 /* Blocks tile their segment, and neighbouring holes have been merged. */
-static void check_blocks(const Span *span) {
-    uint64_t at = span->base;
+static void check_blocks(const SegmentLayout *layout) {
+    uint64_t at = layout->base;
     uint32_t used = 0;
-    for (const Block *block = NULL; (block = span_next(span, block));) {
-        HOLDS(block->span == span && block->after->before == block);
-        HOLDS(block_address(block) == at || span->size_class == HEAP_WHOLE);
+    for (const Block *block = NULL; (block = layout_next(layout, block));) {
+        HOLDS(block->segment == layout && block->after->before == block);
+        HOLDS(block_address(block) == at || layout->size_class == HEAP_WHOLE);
         HOLDS(!block->binned || !(block->in_use || block->after->binned));
         HOLDS(!block->in_use || block->state == BLOCK_FREED ||
-              span_block_at(span, block_address(block)) == block);
+              layout_block_at(layout, block_address(block)) == block);
         at = block_address(block) + block_extent(block);
         used += block->in_use;
     }
-    HOLDS(at == span_end(span) && used == span->used && (used || span->listed));
+    HOLDS(at == layout_end(layout) && used == layout->used && (used || layout->listed));
 }
 
 static uint64_t check_bins(const Bins bins[HEAP_CLASSES]) {
     uint64_t bytes = 0;
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++) {
         BINS_FOR_EACH(hole, &bins[size_class]) {
-            HOLDS(hole->binned && hole->span->size_class == size_class);
+            HOLDS(hole->binned && hole->segment->size_class == size_class);
             HOLDS(hole->bin == bin_of(hole->units));
             bytes += block_extent(hole);
         }
@@ -74,13 +74,13 @@ static void check_shared(const Pool *pool) {
     HOLDS(bytes == pool->idle_bytes);
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++) {
         BINS_FOR_EACH(hole, &pool->idle[size_class]) {
-            const Segment *segment = segment_of(hole->span);
+            const Segment *segment = block_segment(hole);
             HOLDS(segment->place == PLACE_IDLE && !segment->arena && !segment->published_on);
             check_neighbours(segment);
         }
     }
     LIST_FOR_EACH (Segment, gap, &pool->gaps) {
-        HOLDS(gap->place == PLACE_GAP && gap->chunk->is_range);
+        HOLDS(gap->place == PLACE_GAP && gap->chunk->is_expandable);
         check_neighbours(gap);
     }
     LIST_FOR_EACH (Arena, arena, &pool->arenas) {
@@ -101,12 +101,12 @@ void pool_check_structure(Pool *pool) {
     lock_drop(&registry_lock);
     uint64_t from = 0;
     for (Segment *segment; (segment = segment_lock_from(from));) {
-        if (segment->pool == pool && segment->chunk && span_next(&segment->span, NULL)) {
-            check_blocks(&segment->span);
+        if (segment->pool == pool && segment->chunk && layout_next(&segment->layout, NULL)) {
+            check_blocks(&segment->layout);
             WITH_LOCK (&table_lock)
                 check_neighbours(segment);
         }
-        from = span_end(&segment->span);
+        from = layout_end(&segment->layout);
         lock_drop(&segment->stream->lock);
     }
 }

@@ -50,7 +50,8 @@ static bool borrowed_pools_have_queued_frees(void) {
 bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
     /* Released and borrowed pools may give back any amount. */
     if (pool->provider.ops->memory != CUPOOL_MEMORY_DEVICE || zombie_count || unmaps_are_due() ||
-        range_cache_has_any(&pool->device->range_cache) || borrowed_pools_have_queued_frees())
+        allocation_cache_has_any(&pool->device->allocation_cache) ||
+        borrowed_pools_have_queued_frees())
         return false;
     Census census = take_census(pool);
     uint64_t within_reach =
@@ -58,7 +59,7 @@ bool oom_is_past_reclaiming(Pool *pool, uint64_t bytes) {
     return bytes > sub_sat(within_reach, census.pool.live_bytes + census.other_live);
 }
 
-/* Names the nearest holder of memory whose release would make room for the request. */
+/* Says who holds the memory that the request needed, and what to do about it. */
 static const char *blame(const Pool *pool, uint64_t bytes, const Census *census) {
     const cupool_pool_stats *own = &census->pool;
     uint64_t held = own->reserved_bytes + census->other_pools;
@@ -100,7 +101,7 @@ static const char *diagnose(const Attempt *attempt, const Census *census) {
         return "it would take the pool past max_reserved_bytes, so free some memory or raise that";
     if (attempt->oom_cause == OOM_HEADROOM && attempt->asked_bytes <= census->free)
         return "it would fit but for the headroom, so free some memory or lower that";
-    if (attempt->arena->pool->provider.ops == &locked_ops)
+    if (attempt->arena->pool->provider.ops->locks_memory)
         return "the system refused to lock more, so raise that limit or free some memory";
     return blame(attempt->arena->pool, attempt->asked_bytes, census);
 }
@@ -123,7 +124,7 @@ void oom_explain(Call *call, const Attempt *attempt) {
     if (pool->spill_bytes)
         text_add(&text, ", %s spilled of at most %s", size_text(own->spilled_bytes).text,
                  size_text(pool->spill_bytes).text);
-    if (pool->provider.ops == &locked_ops) {
+    if (pool->provider.ops->locks_memory) {
         char limit[96];
         os_memory_describe_lock_limit(limit, sizeof limit);
         text_add(&text, ", and %s", limit);

@@ -15,7 +15,8 @@
 
 /* ---- Allocating ---- */
 
-/* Returns whether to go on and allocate. The slow path may wait, so it declines every try. */
+/* Reads the options, and returns whether to go on and allocate. The slow path may wait, so with
+ * CUPOOL_ALLOC_TRY this returns false and does not fail the call. */
 static bool read_request(Call *call, const cupool_alloc_options *options, AllocRequest *request) {
     cupool_alloc_options settings = {0};
     if (!read_options(call, options, &settings, sizeof settings) ||
@@ -96,7 +97,7 @@ static inline bool alloc_fast(cupool_pool pool, uint64_t bytes, cupool_stream ha
         return false;
     Stream *stream = slot_object(slot);
     Arena *arena = arena_find(stream, handle_peek(pool, KIND_POOL));
-    if (UNLIKELY(arena && (arena->pool->has_no_short_path ||
+    if (UNLIKELY(arena && (arena->pool->has_no_fast_path ||
                            atomic_load_explicit(&arena->pool->paused, memory_order_relaxed))))
         arena = NULL;
     Block *block = NULL;
@@ -182,7 +183,7 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
         segment = segment_lock_slowly(ptr);
     if (LIKELY(segment)) {
         Stream *home = segment->stream;
-        Block *block = span_block_at(&segment->span, ptr);
+        Block *block = layout_block_at(&segment->layout, ptr);
         bool done = block && block->state == BLOCK_RAW &&
                     (!stream || names_plain_home(stream, home)) &&
                     block_try_free(block, stream != 0);

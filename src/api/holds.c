@@ -47,7 +47,8 @@ static bool find_block(Call *call, Hold *hold) {
     return ok;
 }
 
-/* A pause sets the flag before it reads the list, so it either sees the hold or refuses it. */
+/* Adds the hold to its pool's list, unless the pool is paused. A pause sets its flag before it
+ * reads that list. So either the pause sees the hold, or this sees the flag. */
 static bool join_pool(Call *call, Hold *hold) {
     Pool *pool = handle_peek(hold->pool_handle, KIND_POOL);
     WITH_LOCK (&table_lock)
@@ -64,9 +65,9 @@ Hold *hold_take(Call *call, cupool_buffer buffer, List *ended) {
     Hold *hold = call_alloc(call, sizeof *hold);
     if (!hold)
         return NULL;
-    if (relay(call, cupool_buffer_get_range(buffer, &hold->range.ptr, &hold->range.bytes)) &&
-        relay(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
-        relay(call, cupool_pointer_get_pool(hold->range.ptr, &hold->pool_handle)) &&
+    if (api_ok(call, cupool_buffer_get_range(buffer, &hold->range.ptr, &hold->range.bytes)) &&
+        api_ok(call, cupool_share(buffer, &hold->buffer)) && find_block(call, hold) &&
+        api_ok(call, cupool_pointer_get_pool(hold->range.ptr, &hold->pool_handle)) &&
         join_pool(call, hold))
         return hold;
     hold_end(hold, ended);

@@ -44,8 +44,9 @@ typedef struct Reply {
     char message[256];
 } Reply;
 
-/* Fails the call as a public call within it has just failed, if it has. */
-static inline bool relay(Call *call, cupool_status status) {
+/* Takes the status of a public call that was made inside this one. Returns true for CUPOOL_OK.
+ * Otherwise it fails the call with the same status and message. */
+static inline bool api_ok(Call *call, cupool_status status) {
     if (status) {
         const char *message = cupool_last_error();
         call_fail(call, status, "%s", message + strcspn(message, " ") + 1);

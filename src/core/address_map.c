@@ -37,7 +37,7 @@ static void leave_tree(Segment *segment) {
 }
 
 static void join_tree(Segment *segment) {
-    segment->range = (Range){.start = segment->span.base, .end = span_end(&segment->span)};
+    segment->range = (Range){.start = segment->layout.base, .end = layout_end(&segment->layout)};
     atomic_store_explicit(&segment->start, segment->range.start, memory_order_relaxed);
     atomic_store_explicit(&segment->end, segment->range.end, memory_order_relaxed);
     *tree_of(segment) = ranges_insert(*tree_of(segment), &segment->range);
@@ -51,11 +51,11 @@ void address_map_remove(Segment *segment) {
         any_loans = loans != NULL;
 }
 
-/* Any other segment that claims these addresses is stale: it is being freed, or its memory died
- * unnoticed with its graph or its context. */
+/* The driver has just handed these addresses out, so any other segment that claims them is stale.
+ * Either it is being freed, or its memory died unnoticed with its graph or its context. */
 void address_map_add(Segment *segment) {
-    uint64_t start = segment->span.base;
-    uint64_t end = span_end(&segment->span);
+    uint64_t start = segment->layout.base;
+    uint64_t end = layout_end(&segment->layout);
     for (Segment *stale; segment->origin != ORIGIN_LOAN && (stale = first_overlap(start, end));) {
         if (stale->chunk)
             stale->chunk->is_stale = true;
@@ -77,11 +77,11 @@ void address_map_add(Segment *segment) {
 }
 
 void address_map_update(Segment *segment) {
-    const Span *span = &segment->span;
-    if (segment->range.start != span->base || segment->range.end != span_end(span))
+    const SegmentLayout *layout = &segment->layout;
+    if (segment->range.start != layout->base || segment->range.end != layout_end(layout))
         leave_tree(segment);
     if (!segment->in_tree &&
-        !(segment->chunk->is_stale && first_overlap(span->base, span_end(span))))
+        !(segment->chunk->is_stale && first_overlap(layout->base, layout_end(layout))))
         join_tree(segment);
     atomic_store_explicit(&segment->published_on, segment->in_tree ? segment->stream : NULL,
                           memory_order_release);
@@ -149,7 +149,8 @@ bool address_is_idle(uint64_t address) {
     return found;
 }
 
-/* Under table_lock. A region's hint stays with its segment for as long as that is of any use. */
+/* Under table_lock: remembers a search's answer. It takes the region's hint, unless that points to
+ * another published segment in the same region. Then it takes the hint for the exact address. */
 static void leave_hint(Segment *segment, uint64_t address) {
     const Segment *rival = *region_hint(address);
     uint64_t region = address >> REGION_SHIFT;
@@ -159,9 +160,9 @@ static void leave_hint(Segment *segment, uint64_t address) {
                           memory_order_release);
 }
 
-/* Checks a segment whose stream is locked, and drops that lock if it will not do. A hint's record
- * may have been recycled as a loan. Adopted memory may have died with its context, and the
- * addresses be somebody else's. */
+/* Checks a segment that a lookup has just locked. If it is no valid answer, this drops the lock and
+ * returns false. That happens in two cases. A hint's record may have been recycled as a loan. And
+ * adopted memory may have died with its context, so that its addresses are somebody else's. */
 static bool stays_locked(Segment *segment) {
     if (LIKELY(segment->pool))
         return true;
@@ -227,7 +228,7 @@ Segment *loan_lock_next(uint64_t start, uint64_t end, RangeKey *position) {
         if (!segment_try_lock(segment, position->start))
             continue;
         /* Its record may have been recycled meanwhile. */
-        if (segment->span.base == position->start && segment->origin == ORIGIN_LOAN)
+        if (segment->layout.base == position->start && segment->origin == ORIGIN_LOAN)
             return segment;
         lock_drop(&segment->stream->lock);
     }

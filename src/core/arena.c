@@ -54,7 +54,8 @@ static void enrol(Arena *arena, Stream *stream, Pool *pool, GraphHeap *graph_hea
     pool->refs++;
 }
 
-/* With no arena there yet, fresh becomes it, unless that is null. */
+/* Returns the existing arena with a ref added. If there is none, it enrols fresh, which may be
+ * null. */
 static Arena *join_or_enrol(Stream *stream, Pool *pool, GraphHeap *graph_heap, Arena *fresh) {
     lock_take(&registry_lock);
     lock_take(&stream->lock);
@@ -84,7 +85,7 @@ Arena *arena_open(Call *call, Pool *pool, GraphHeap *graph_heap) {
 
 void arena_set_counted(Arena *arena, bool counted) {
     Pool *pool = arena->pool;
-    uint64_t bytes = arena->live_bytes + arena->pending_bytes;
+    uint64_t bytes = arena->live_bytes + arena->admitted_bytes;
     if (counted != arena->counted)
         pool->counted_bytes += counted ? bytes : -bytes;
     arena->counted = counted;
@@ -94,14 +95,14 @@ void arena_set_counted(Arena *arena, bool counted) {
 /* ---- Closing ---- */
 
 /* Whether an arena is empty, and no call is likely to allocate from it again. */
-static bool is_spent(const Arena *arena) {
+static bool is_unneeded(const Arena *arena) {
     const Pool *pool = arena->pool;
     const Stream *stream = arena->stream;
     if (arena->refs || !arena->on_stream || (stream->users && !pool->closed && !arena->graph_heap))
         return false;
-    /* An owned stream is synced before it goes. Keeping the arena of any other that is sure to
-     * exist lets the next trim sync that stream, where it would otherwise wait for the whole
-     * context. */
+    /* The driver trims freed memory only after a sync has seen the free. An owned stream gets that
+     * sync before it is destroyed. For any other stream that is sure to exist, keep the arena, so
+     * that the next trim syncs that stream and need not wait for the whole context. */
     return pool->closed || stream->owned ||
            !(arena_has_unsynced_frees(arena) && stream_standing(stream, true) >= STREAM_EXISTS);
 }
@@ -109,7 +110,7 @@ static bool is_spent(const Arena *arena) {
 void arena_drop_ref(Call *call, Arena *arena) {
     ASSERT_LOCKED(&arena->stream->lock);
     arena->refs--;
-    if (UNLIKELY(is_spent(arena)))
+    if (UNLIKELY(is_unneeded(arena)))
         stream_schedule(call, arena->stream);
 }
 
@@ -119,10 +120,10 @@ void arena_schedule(Call *call, Arena *arena) {
     stream_schedule(call, arena->stream);
 }
 
-/* The link that points to the stream's first spent arena, or else to the end of its list. */
-static Arena **first_spent(Stream *stream) {
+/* The link that points to the stream's first unneeded arena, or else to the end of its list. */
+static Arena **first_unneeded(Stream *stream) {
     Arena **link = &stream->arenas;
-    while (*link && !is_spent(*link))
+    while (*link && !is_unneeded(*link))
         link = &(*link)->next;
     return link;
 }
@@ -141,7 +142,8 @@ static void unenrol(Arena *arena) {
         arena_set_donor(arena, false);
     if (!stream->owned && arena_has_unsynced_frees(arena))
         pool->has_unsynced_frees = true;
-    /* The pool is about to become a zombie, and the program may never sync this stream. */
+    /* The pool is about to become a zombie, which empties only after a sync has seen its frees. The
+     * program may never sync this stream, so ask a later drain to. */
     if (stream->users && pool->closed && arena_has_unsynced_frees(arena)) {
         stream->sync_wanted_epoch = stream->device->epoch + 1;
         stream_update_drain_state(stream);
@@ -155,14 +157,14 @@ static void unenrol(Arena *arena) {
 void arenas_prune(Stream *stream) {
     for (;;) {
         lock_take(&stream->lock);
-        bool any = *first_spent(stream) != NULL;
+        bool any = *first_unneeded(stream) != NULL;
         lock_drop(&stream->lock);
         if (!any)
             return;
 
         lock_take(&registry_lock);
         lock_take(&stream->lock);
-        Arena **link = first_spent(stream);
+        Arena **link = first_unneeded(stream);
         Arena *arena = *link;
         if (arena) {
             *link = arena->next;
@@ -198,7 +200,7 @@ void arena_set_donor(Arena *arena, bool is_donor) {
 }
 
 static Segment *join(Arena *arena, Segment *lower, Segment *higher) {
-    Segment *kept = segment_of(heap_join(&arena->heap, &lower->span, &higher->span));
+    Segment *kept = segment_of(heap_join(&arena->heap, &lower->layout, &higher->layout));
     segment_absorb(kept, kept == lower ? higher : lower);
     arena->refs--;
     return kept;
@@ -209,7 +211,7 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
     segment->arena = arena;
     segment->stream = arena->stream;
     arena->refs++;
-    heap_attach(&arena->heap, &segment->span, epoch);
+    heap_attach(&arena->heap, &segment->layout, epoch);
     if (segment->lower && segment->lower->arena == arena)
         segment = join(arena, segment->lower, segment);
     if (segment->higher && segment->higher->arena == arena)
@@ -226,25 +228,25 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
 
 /* Divides the segment just before a block, unless that is its edge already. */
 static bool divide_before(Arena *arena, Block *block) {
-    if (!block->span || !block->before->span)
+    if (!block->segment || !block->before->segment)
         return true;
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Segment *clone = segment_clone(segment);
     if (!clone)
         return false;
-    heap_divide(&arena->heap, block, &clone->span);
+    heap_divide(&arena->heap, block, &clone->layout);
     segment_insert(segment, clone);
     arena->refs++;
     return true;
 }
 
 Segment *arena_cut(Call *call, Block *block) {
-    Arena *arena = segment_of(block->span)->arena;
+    Arena *arena = block_segment(block)->arena;
     ASSERT_LOCKED(&arena->stream->lock);
     bool is_alone = divide_before(arena, block) && divide_before(arena, block->after);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     if (is_alone) {
-        heap_detach(&arena->heap, &segment->span);
+        heap_detach(&arena->heap, &segment->layout);
         segment_unpublish(segment);
         segment->arena = NULL;
         segment->stream = NULL;
@@ -261,10 +263,10 @@ Segment *arena_cut(Call *call, Block *block) {
 
 void arena_detach_chunk(Segment *segment) {
     Heap *heap = &segment->arena->heap;
-    Span *span = &segment->span;
-    segment->epoch = heap_take(heap, span->ends.after, span->base, span_end(span))->epoch;
-    segment->single.bytes = span->bytes;
-    heap_detach(heap, span);
+    SegmentLayout *layout = &segment->layout;
+    segment->epoch = heap_take(heap, layout->ends.after, layout->base, layout_end(layout))->epoch;
+    segment->single.bytes = layout->bytes;
+    heap_detach(heap, layout);
     chunk_count_out(segment);
     arena_note_holes(segment->arena);
 }

@@ -92,7 +92,8 @@ static const ProviderOps *ops_for(const Device *device, const cupool_pool_option
         return &pinned_ops;
     if (options->memory == CUPOOL_MEMORY_MANAGED)
         return &managed_ops;
-    /* compute-sanitizer would see only the bounds of a page, so a direct pool has none. */
+    /* A direct pool is meant to show compute-sanitizer each block's bounds. With pages it would see
+     * only the bounds of a page, so a direct pool uses none. */
     if ((options->flags & CUPOOL_POOL_EXPANDABLE) && !direct)
         return &pages_ops;
     bool plain =
@@ -120,16 +121,16 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     pool->token = os_now_ns() ^ os_process_id() << 42 ^ pool->id << 30;
     pool->users = 1;
     pool->role = OWN_POOLS;
-    pool->has_no_short_path = pool->direct = direct;
+    pool->has_no_fast_path = pool->direct = direct;
     pool->fixed_flags = options->flags & FIXED_FLAGS & ~(gpu ? 0 : CUPOOL_POOL_PLAIN);
     pool->provider.ops = ops;
     pool->provider.ordinal = device->info.ordinal;
     pool->provider.shareable = (options->flags & CUPOOL_POOL_SHAREABLE) && ops == &driver_pool_ops;
     pool->provider.exports_pages = ops == &pages_ops && device->can_export_pages;
     pool->provider.host_visible =
-        gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || ops == &imported_ops);
+        gpu && (ops->memory != CUPOOL_MEMORY_DEVICE || pool_is_imported(pool));
     pool->spill.ops = gpu ? &pinned_ops : &host_ops;
-    pool->provider.range_cache = pool->spill.range_cache = &device->range_cache;
+    pool->provider.allocation_cache = pool->spill.allocation_cache = &device->allocation_cache;
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
         bins_init(&pool->idle[size_class]);
     pool_set_defaults(pool);
@@ -137,8 +138,8 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     return pool;
 }
 
-/* Each driver pool takes twice the card's memory in addresses, so zombie pools could use them
- * up. */
+/* Each driver pool reserves twice the GPU's memory in addresses, so zombie pools could use them all
+ * up. This waits for the zombies to go if there are many, or if cuMemPoolCreate has run out. */
 static CUresult create_provider(Call *call, Pool *pool) {
     Device *device = pool->device;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -151,14 +152,15 @@ static CUresult create_provider(Call *call, Pool *pool) {
     return result;
 }
 
-/* compute-sanitizer sees blocks only in plain memory that is cached. */
+/* Makes the pool a checked one. Under compute-sanitizer it also makes the pool a cached one of
+ * plain memory, since NVTX can describe blocks only inside memory from cuMemAlloc. */
 static bool add_checker(Call *call, Pool *pool) {
     Provider *provider = &pool->provider;
     Checker *checker = pool->checker = calloc(1, sizeof *checker);
     if (!checker)
         return FAIL_NO_RECORD(call);
     checker->scratch.ops = &pinned_ops;
-    checker->scratch.range_cache = provider->range_cache;
+    checker->scratch.allocation_cache = provider->allocation_cache;
     checker->leaves_it_to_tool = device_is_gpu(pool->device) && !provider->host_visible &&
                                  !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE) &&
                                  sanitizer_is_attached();
@@ -167,7 +169,7 @@ static bool add_checker(Call *call, Pool *pool) {
         provider->exports_pages = pool->direct = false;
     }
     pool->fixed_flags |= CUPOOL_POOL_CHECKED;
-    pool->has_no_short_path = true;
+    pool->has_no_fast_path = true;
     any_pool_is_checked = true;
     return true;
 }
@@ -241,7 +243,7 @@ Pool *pool_of_device(Call *call, Device *device, OwnPool role) {
     fresh->role = role;
     /* The CPU touches a staging block only in a host function, which follows the stream's order. */
     if (role == OWN_STAGING)
-        fresh->provider.host_visible = fresh->has_no_short_path = fresh->direct = false;
+        fresh->provider.host_visible = fresh->has_no_fast_path = fresh->direct = false;
     pool = join_own(device, role, fresh);
     if (pool != fresh)
         pool_discard(fresh);
@@ -311,7 +313,7 @@ Pool *pool_wrap(Call *call, Device *device, CUmemoryPool native, bool owned,
         return NULL;
     pool->provider.native = native;
     pool->provider.has_had_memory = true;
-    pool->has_no_short_path = pool->direct = pool->wrapped = true;
+    pool->has_no_fast_path = pool->direct = pool->wrapped = true;
     if (!register_wrapped(call, pool, owned)) {
         pool_discard(pool);
         return NULL;
@@ -330,7 +332,7 @@ static Pool *join_imported(Call *call, const Device *device, uint64_t token) {
     lock_take(&registry_lock);
     LIST_FOR_EACH (Device, other, &devices) {
         LIST_FOR_EACH (Pool, pool, &other->pools)
-            if (pool->provider.ops == &imported_ops && pool->token == token)
+            if (pool_is_imported(pool) && pool->token == token)
                 found = pool;
     }
     if (found && found->device == device)

@@ -48,7 +48,7 @@ void share_export_pool(Call *call, void *out, uint64_t *os_handle) {
 }
 
 static bool may_export(Call *call, const Block *block, uint64_t ptr) {
-    const Segment *segment = segment_of(block->span);
+    const Segment *segment = block_segment(block);
     const Pool *pool = segment->pool;
     if (!check_shareable(call, pool) ||
         !block_check_start(call, block, ptr, "export its start, and send the offset beside it"))
@@ -64,7 +64,7 @@ static bool may_export(Call *call, const Block *block, uint64_t ptr) {
 void share_export_block(Call *call, uint64_t ptr, void *out) {
     lock_take(&registry_lock);
     Block *block = block_lock(call, ptr);
-    Segment *segment = block ? segment_of(block->span) : NULL;
+    Segment *segment = block ? block_segment(block) : NULL;
     Descriptor descriptor = {0};
     if (block && may_export(call, block, ptr)) {
         pool_add_user(call->pool = segment->pool);
@@ -72,7 +72,7 @@ void share_export_block(Call *call, uint64_t ptr, void *out) {
             segment->serial = ++last_serial;
         descriptor = (Descriptor){.token = call->pool->token,
                                   .serial = segment->serial,
-                                  .offset = ptr - segment->span.base,
+                                  .offset = ptr - segment->layout.base,
                                   .bytes = block->bytes,
                                   .gpu = call->pool->device->uuid};
     }
@@ -127,12 +127,10 @@ static bool share_again(Call *call, const Descriptor *descriptor, uint64_t ptr,
 static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, uint64_t base,
                        cupool_buffer *out) {
     Stream *stream = call->stream;
-    /* A block lies a whole number of units into its segment, so the segment skips the rest. */
-    uint64_t skipped = descriptor->offset % HEAP_UNIT;
     lock_take(&stream->lock);
     Segment *segment = buffer_reserve_slot(call, stream)
-                           ? segment_create(call, stream, arena, ORIGIN_DIRECT, base + skipped,
-                                            descriptor->offset + descriptor->bytes - skipped)
+                           ? segment_create(call, stream, arena, ORIGIN_DIRECT, base,
+                                            descriptor->offset + descriptor->bytes)
                            : NULL;
     if (segment) {
         Block *block = &segment->single;
@@ -149,7 +147,7 @@ static bool share_anew(Call *call, Arena *arena, const Descriptor *descriptor, u
 
 bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer *out) {
     Pool *pool = call->pool;
-    if (pool->provider.ops != &imported_ops || pool->token != descriptor->token)
+    if (!pool_is_imported(pool) || pool->token != descriptor->token)
         return FAIL(call, BAD_DESCRIPTOR,
                     "the block is not from pool \"%s\"; pass the pool that cupool_pool_import gave "
                     "for its exporter",
@@ -170,7 +168,7 @@ bool share_import_block(Call *call, const Descriptor *descriptor, cupool_buffer 
     else if (driver_ok(call, result, "import the block") &&
              (share_again(call, descriptor, base + descriptor->offset, out) ||
               !share_anew(call, arena, descriptor, base, out)))
-        DEVICE_CALL(pool->device, imported_ops.free(&pool->provider, base, bytes, NULL));
+        DEVICE_CALL(pool->device, pool->provider.ops->free(&pool->provider, base, bytes, NULL));
     os_mutex_drop(&importing);
     WITH_LOCK (&call->stream->lock)
         arena_drop_ref(call, arena);

@@ -18,10 +18,10 @@
 /* ---- Freeing segments ---- */
 
 static CUresult free_memory(Segment *segment, CUstream on) {
-    uint64_t base = segment->span.base;
+    uint64_t base = segment->layout.base;
     if (segment->pool && segment->origin != ORIGIN_GRAPH) {
         Provider *provider = segment_provider(segment);
-        return provider->ops->free(provider, base, segment->span.bytes, on);
+        return provider->ops->free(provider, base, segment->layout.bytes, on);
     }
     if (on)
         return driver.cuMemFreeAsync(base, on);
@@ -39,7 +39,7 @@ static CUresult free_finished(void *segment) {
 static StreamUse *hold_for_graph(Capture *capture, Segment *segment) {
     Block *block = &segment->single;
     block->uses = NULL;
-    block->pending_uses = 1;
+    block->uses_left = 1;
     segment_publish(segment);
     return stream_use_add(block, &capture->timeline);
 }
@@ -51,7 +51,7 @@ static bool free_in_driver(const Call *call, Segment *segment, Device *device, C
     if (segment->chunk)
         chunk_hide_from_tool(segment->chunk);
     if (call->is_release && provider && provider->ops->free_later)
-        result = provider->ops->free_later(provider, segment->span.base, segment->span.bytes);
+        result = provider->ops->free_later(provider, segment->layout.base, segment->layout.bytes);
     else if (!result)
         result = DEVICE_CALL(device, free_memory(segment, on));
     if (result && device->lost)
@@ -59,7 +59,8 @@ static bool free_in_driver(const Call *call, Segment *segment, Device *device, C
     return !driver_free_may_be_retried(result) || device->lost;
 }
 
-/* After the free of a segment that a stream has. */
+/* Updates the records after an attempt to free a segment that a stream has. If the free failed, the
+ * segment is queued for another try. */
 static void leave_stream(Call *call, Segment *segment, bool is_freed, Capture *capture) {
     Stream *home = segment->stream;
     Arena *arena = segment->arena;
@@ -70,7 +71,7 @@ static void leave_stream(Call *call, Segment *segment, bool is_freed, Capture *c
         if (!segment_is_of_graph(segment, capture) || !(hold = hold_for_graph(capture, segment)))
             stream_queue_free(segment);
     } else if (is_chunk) {
-        arena->pool->dead_graph_bytes -= arena->graph_heap ? segment->span.bytes : 0;
+        arena->pool->dead_graph_bytes -= arena->graph_heap ? segment->layout.bytes : 0;
         segment->arena = NULL;
         segment->stream = NULL;
         arena_drop_ref(call, arena);
@@ -131,9 +132,9 @@ static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
     lock_take(&stream->lock);
     lock_take(&table_lock);
     LIST_FOR_EACH (StreamUse, use, &capture->timeline.uses) {
-        Segment *segment = segment_of(use->block->span);
+        Segment *segment = block_segment(use->block);
         if (segment->stream == stream && segment_is_of_graph(segment, capture) &&
-            use->block->pending_uses == 1) {
+            use->block->uses_left == 1) {
             segment_unpublish(segment);
             list_append(&segments, &segment->link);
             graph_use_take(capture, use, &uses);
@@ -146,8 +147,9 @@ static void free_in_graph(Call *call, Stream *stream, Capture *capture) {
         stream_use_release(call, use);
 }
 
-/* Does what a call that named the stream would do in its capture, if this is the stream's thread.
- * That thread cannot be ending the capture meanwhile. */
+/* Attaches the stream's capture and adds its free nodes, as a call that named the stream would.
+ * That is safe only on the thread that last named the stream, which is the one thread that cannot
+ * be ending the capture meanwhile. */
 static void join_own_capture(Call *call, Stream *stream) {
     lock_take(&stream->lock);
     bool due = (stream->capture || stream->unattached) && stream->thread == thread_serial();
@@ -240,9 +242,10 @@ bool sync_and_drain(Call *call) {
     return true;
 }
 
-/* Querying the legacy stream could spoil another stream's capture, so this fences it through its
- * proxy. If no call may ever name it again, and blocks or a closed pool wait for it, the fence is
- * given a moment to finish. */
+/* cuStreamQuery on the legacy stream could spoil another stream's capture, so this records a fence
+ * on its proxy instead. If the stream has no handle left, no later call may come to poll that
+ * fence. So when anything waits for the stream, or it still has arenas, this polls the fence
+ * briefly. */
 static Reach reach_legacy(Stream *stream, bool private) {
     fences_poll(stream);
     lock_take(&stream->lock);
@@ -330,7 +333,7 @@ static void run_callback(Call *call, Segment *segment) {
     Stream *stream = segment->stream;
     DriverScope scope;
     if (segment->release && callback_begin(&scope)) {
-        segment->release(segment->user_data, segment->span.base, segment->single.bytes);
+        segment->release(segment->user_data, segment->layout.base, segment->single.bytes);
         callback_end(&scope);
     }
     WITH_LOCK (&stream->lock)
@@ -338,7 +341,8 @@ static void run_callback(Call *call, Segment *segment) {
 }
 
 void drain_scheduled(Call *call) {
-    /* A callback may pause a pool, and would wait for this very call while it is inside a gate. */
+    /* A release callback may pause a pool, and a pause waits for every call that is inside a gate.
+     * So callbacks do not run until this call has left the gates. */
     while (call->retired.first || call->drain_list || (call->callbacks.first && !call->gates)) {
         Stream *stream = call->drain_list;
         if (call->retired.first) {

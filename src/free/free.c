@@ -10,8 +10,8 @@
 #include "free/recycle.h"
 #include "free/stream_use.h"
 
-/* Work that was captured on the block's stream may use it, so the graph holds it. Returns false if
- * there is no memory for that use. */
+/* If the block's stream is capturing, the graph may use the block, so this gives the block a use on
+ * the graph's timeline. Returns false if there is no memory for that use. */
 static bool hold_for_capture(Call *call, Block *block) {
     Stream *stream = block_stream(block);
     Capture *capture = NULL;
@@ -29,24 +29,25 @@ static bool drain_is_urgent(Stream *stream) {
 }
 
 void block_free_and_unlock(Call *call, Block *block) {
-    /* A block that cannot be held is never reused, which is safe. */
+    /* With no memory for that use, the block gets a count of uses that never reaches 0. It is then
+     * never reused, which is safe. */
     bool stranded = !hold_for_capture(call, block);
 
     if (block->extras & BLOCK_LABELLED_OR_TRACED)
         label_end(block);
-    Segment *segment = segment_of(block->span);
+    Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     Pool *pool = segment->pool;
     Arena *heap_arena = segment->origin == ORIGIN_HEAP ? segment->arena : NULL;
     StreamUse *uses = block->uses;
     bool is_checked = any_pool_is_checked && guard_note_free(call, block);
     block->state = BLOCK_FREED;
-    block->pending_uses = stranded;
+    block->uses_left = stranded;
     for (const StreamUse *use = uses; use; use = use->next)
-        block->pending_uses++;
+        block->uses_left++;
     block_restamp(block);
     bool waits =
-        block->pending_uses || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
+        block->uses_left || segment_is_host_visible(segment) || (block->extras & BLOCK_EXPORTED);
     if (segment->origin == ORIGIN_HEAP || segment->origin == ORIGIN_DIRECT) {
         arena_count_free(segment->arena, block->bytes);
         if (waits || segment->origin == ORIGIN_DIRECT)
@@ -65,7 +66,7 @@ void block_free_and_unlock(Call *call, Block *block) {
         segment_unpublish(segment);
     else if (!waits)
         block_recycle(call, block);
-    else if (!block->pending_uses)
+    else if (!block->uses_left)
         block_end_wait(call, block);
     if (heap_arena && call->stream == stream && call->access == ACCESS_OPEN)
         ebb_after_free(heap_arena);

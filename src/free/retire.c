@@ -7,10 +7,6 @@
 #include "core/stream.h"
 #include "free/recycle.h"
 
-static uint64_t end_of(const Block *hole) {
-    return block_address(hole) + block_extent(hole);
-}
-
 /* ---- Yielding ---- */
 
 Yield arena_yield(Call *call, Arena *arena, uint32_t most) {
@@ -30,8 +26,8 @@ Yield arena_yield(Call *call, Arena *arena, uint32_t most) {
             moves--;
             uint64_t bytes = block_extent(hole);
             lock_take(&table_lock);
-            Segment *segment =
-                arena_cut(call, heap_take(heap, hole, block_address(hole), end_of(hole)));
+            Segment *segment = arena_cut(
+                call, heap_take(heap, hole, block_address(hole), block_end_address(hole)));
             if (segment)
                 segment_put(segment, PLACE_IDLE);
             lock_drop(&table_lock);
@@ -51,20 +47,23 @@ static void queue_chunk(Segment *segment) {
     stream_queue_free(segment);
 }
 
-/* Sets the bounds of what is worth taking out of a hole. Of a range that is mostly whole pages. But
- * the part at a segment's edge may complete a page with a neighbour's. */
+/* Chooses the part of a hole to retire, and returns false if there is none. An ordinary chunk's
+ * hole goes only if it is a whole segment. From an expandable chunk only whole pages can be freed,
+ * so normally those go. But a hole at a segment's edge may share a page with free memory in the
+ * next segment, so it may go whole, to be joined with that. */
 static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes, uint64_t *start,
                         uint64_t *end) {
-    const Segment *segment = segment_of(hole->span);
+    const Segment *segment = block_segment(hole);
     Provider *provider = &segment->pool->provider;
     *start = block_address(hole);
-    *end = end_of(hole);
-    if (!segment->chunk->is_range)
-        return !segment->span.used;
+    *end = block_end_address(hole);
+    if (!segment->chunk->is_expandable)
+        return !segment->layout.used;
     lock_take(&table_lock);
-    bool adjoins = (!hole->before->span && segment->lower && segment->lower->place != PLACE_GAP) ||
-                   (!hole->after->span && segment->higher && segment->higher->place != PLACE_GAP);
-    bool any = (adjoins && (retire == RETIRE_ALL || !segment->span.used) &&
+    bool adjoins =
+        (!hole->before->segment && segment->lower && segment->lower->place != PLACE_GAP) ||
+        (!hole->after->segment && segment->higher && segment->higher->place != PLACE_GAP);
+    bool any = (adjoins && (retire == RETIRE_ALL || !segment->layout.used) &&
                 wanted_bytes >= block_extent(hole)) ||
                provider->ops->narrow(provider, start, end, wanted_bytes);
     lock_drop(&table_lock);
@@ -72,7 +71,7 @@ static bool choose_part(const Block *hole, Retire retire, uint64_t wanted_bytes,
 }
 
 static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wanted_bytes) {
-    Segment *segment = segment_of(hole->span);
+    Segment *segment = block_segment(hole);
     Arena *arena = segment->arena;
     Pool *pool = arena->pool;
     uint64_t start;
@@ -80,7 +79,8 @@ static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wan
     if ((retire == RETIRE_FINISHED && !arena_has_finished(arena, hole->epoch)) ||
         !choose_part(hole, retire, wanted_bytes, &start, &end) || !heap_prepare(&arena->heap))
         return 0;
-    /* A framework reads a graph's freed blocks too, for as long as the graph lives. */
+    /* A framework reads a graph's freed blocks for as long as the graph lives, so in an unmarked
+     * pool the hole counts as freed only now. */
     if (arena->graph_heap && pool_is_unmarked(pool))
         hole->epoch = pool->device->epoch;
     pool->dead_graph_bytes += arena->graph_heap ? end - start : 0;
@@ -99,7 +99,7 @@ static uint64_t retire_hole(Call *call, Block *hole, Retire retire, uint64_t wan
 }
 
 void retired_hole_leave(Call *call, Block *block) {
-    Arena *arena = segment_of(block->span)->arena;
+    Arena *arena = block_segment(block)->arena;
     Pool *pool = arena->pool;
     uint64_t bytes = block->bytes;
     pool->dead_graph_bytes -= arena->graph_heap ? bytes : 0;
@@ -143,9 +143,9 @@ uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget) 
     uint64_t retired = 0;
     if (!wanted || !heap->free_bytes)
         return 0;
-    HEAP_FOR_EACH_IDLE (span, heap)
-        if (retired < wanted && !segment_of(span)->chunk->is_range)
-            retired += retire_hole(call, span->ends.after, retire, wanted - retired);
+    HEAP_FOR_EACH_EMPTY (layout, heap)
+        if (retired < wanted && !segment_of(layout)->chunk->is_expandable)
+            retired += retire_hole(call, layout->ends.after, retire, wanted - retired);
     if (!arena->pool->provider.ops->narrow)
         return retired;
     uint32_t looks = retire == RETIRE_ALL || wanted == UINT64_MAX ? UINT32_MAX : MAX_LOOKED;
@@ -160,12 +160,13 @@ uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget) 
 }
 
 void arena_retire_hole(Call *call, Arena *arena, Block *hole) {
-    Span *span = hole->span;
-    if (!excess_of(arena, RETIRE_UNWANTED) || (span->used && !segment_of(span)->chunk->is_range))
+    SegmentLayout *layout = hole->segment;
+    if (!excess_of(arena, RETIRE_UNWANTED) ||
+        (layout->used && !segment_of(layout)->chunk->is_expandable))
         return;
-    if (!span->used) {
+    if (!layout->used) {
         heap_flush(&arena->heap);
-        hole = span->ends.after;
+        hole = layout->ends.after;
     }
     pool_shed(call, arena->pool, 0);
     uint64_t wanted = excess_of(arena, RETIRE_UNWANTED);
@@ -175,12 +176,15 @@ void arena_retire_hole(Call *call, Arena *arena, Block *hole) {
 
 /* ---- The ebb ---- */
 
+/* Whether the stream is borrowed with no promise, so that its owner may destroy it without
+ * notice. */
 static bool may_vanish(const Stream *stream) {
     return stream_standing(stream, true) < STREAM_EXISTS;
 }
 
-/* A program that has one lasting stream, beside a default stream that it does not use, has nobody
- * to pass memory to. */
+/* Whether the ebb should give this arena's free chunks to the driver. That helps only if another
+ * stream could use them. It does not in a program that has one lasting stream, beside a default
+ * stream that it does not use. */
 static bool frees_chunks(const Arena *arena) {
     const Stream *stream = arena->stream;
     return arena->pool->provider.ops->remaps &&
@@ -193,10 +197,10 @@ void ebb_after_free(Arena *arena) {
         return;
     arena->ebb_bytes = arena->live_bytes / 2;
     if (frees_chunks(arena) && arena->live_bytes < arena->wasted_above_bytes) {
-        HEAP_FOR_EACH_IDLE (span, &arena->heap) {
-            if (!segment_is_chunk(segment_of(span)))
+        HEAP_FOR_EACH_EMPTY (layout, &arena->heap) {
+            if (!segment_is_chunk(segment_of(layout)))
                 continue;
-            queue_chunk(segment_of(span));
+            queue_chunk(segment_of(layout));
             arena->freed_at_bytes = arena->live_bytes + 1;
         }
     }

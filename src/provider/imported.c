@@ -14,6 +14,14 @@ typedef struct Import {
     void *argument;
 } Import;
 
+/* Under table_lock: the newest import of an allocation, or null. */
+static Import *find_import(const Provider *provider, uint64_t serial) {
+    Import *import = LIST_LAST(Import, &provider->imports);
+    while (import && import->serial != serial)
+        import = CONTAINER_OF(Import, link, import->link.prev);
+    return import;
+}
+
 /* Returns whether the allocation is imported already. If another thread is freeing that import,
  * this waits for it to go. If the import is of the same block, this adds to its count and sets
  * address. */
@@ -21,9 +29,7 @@ static bool join_import(Provider *provider, uint64_t serial, uint64_t offset, ui
                         uint64_t *address) {
     for (unsigned tries = 0;; tries++) {
         lock_take(&table_lock);
-        Import *import = LIST_LAST(Import, &provider->imports);
-        while (import && import->serial != serial)
-            import = (Import *)import->link.prev;
+        Import *import = find_import(provider, serial);
         bool joined = import && import->count;
         if (joined && import->offset == offset && import->bytes == bytes) {
             import->count++;
@@ -72,10 +78,8 @@ CUresult imported_open(Provider *provider, uint64_t serial, CUmemPoolPtrExportDa
 bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(void *),
                           void *argument) {
     lock_take(&table_lock);
-    Import *import = LIST_LAST(Import, &provider->imports);
-    while (import->serial != serial)
-        import = (Import *)import->link.prev;
-    bool is_first = !import->at_end;
+    Import *import = find_import(provider, serial);
+    bool is_first = import && !import->at_end;
     if (is_first) {
         import->at_end = function;
         import->argument = argument;
@@ -85,8 +89,8 @@ bool imported_call_at_end(Provider *provider, uint64_t serial, void (*function)(
 }
 
 /* Imported memory is host_visible, so the GPU has finished with it and no stream is needed. The
- * range may be any part of the import. */
-static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
+ * address may be anywhere in the import. */
+static CUresult free_memory(Provider *provider, uint64_t address, uint64_t bytes, CUstream stream) {
     (void)bytes;
     (void)stream;
     lock_take(&table_lock);
@@ -99,7 +103,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
         return CUDA_SUCCESS;
 
     CUresult result = driver.cuMemFree(import->address);
-    bool retry = driver_free_may_be_retried(result) && !*provider->range_cache->lost;
+    bool retry = driver_free_may_be_retried(result) && !*provider->allocation_cache->lost;
     lock_take(&table_lock);
     if (retry)
         import->count = 1;
@@ -117,7 +121,7 @@ static CUresult free_range(Provider *provider, uint64_t address, uint64_t bytes,
 
 const ProviderOps imported_ops = {.memory = CUPOOL_MEMORY_DEVICE,
                                   .destroy = driver_pool_destroy,
-                                  .free = free_range,
+                                  .free = free_memory,
                                   .measure = provider_measure,
                                   .reset_peak = provider_reset_peak,
                                   .get_access = driver_pool_get_access,

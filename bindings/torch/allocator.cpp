@@ -48,8 +48,8 @@ DeviceIndex current_device() {
     return device;
 }
 
-// PyTorch never destroys a stream of its own, so cupool can wait for one without waiting for the
-// whole context. An external stream has no such promise.
+// PyTorch never destroys a stream of its own, so it is wrapped with CUPOOL_STREAM_OUTLIVES_POOL,
+// and cupool can wait for it in place of the whole context. An external stream may be destroyed.
 cupool_stream wrap(cupool_pool pool, CUDAStream stream) {
     bool external = stream == c10::cuda::getStreamFromExternal(stream, stream.device_index());
     cupool_stream handle = 0;
@@ -92,12 +92,12 @@ class Allocator final : public CUDAAllocator {
         std::vector<cupool_pool> pools;   // that PyTorch has used there
         MempoolId_t last_ended = no_pool; // of the private pools that had memory
         double fraction = 1;
-        // The main pool's max_reserved_bytes before any fraction was set, or 0.
+        // While the fraction is below 1, the main pool's max_reserved_bytes from before.
         uint64_t own_cap = 0;
     };
 
-    // It guards all below. cupool may run Python's collector, which frees tensors, so the mutex is
-    // never held across a call that allocates, frees or trims.
+    // The mutex guards the members from gpus to observers. cupool may run a garbage collector,
+    // which frees tensors, so it is never held across a call that allocates, frees or trims.
     std::mutex mutex;
     using Guard = std::lock_guard<std::mutex>;
     std::array<Gpu, MAX_DEVICES> gpus;
@@ -149,7 +149,7 @@ class Allocator final : public CUDAAllocator {
         return bytes;
     }
 
-    // Tells PyTorch's sanitizer and profiler of an allocation, or with a negative sign of a free.
+    // Tells PyTorch's sanitizer and profiler of an allocation if sign is 1, or a free if it is -1.
     void announce(const Block &block, int sign, size_t allocated) {
         auto address = reinterpret_cast<uintptr_t>(block.ptr);
         if (const c10::impl::PyInterpreter *tracer = c10::impl::GPUTrace::get_trace()) {
@@ -167,7 +167,7 @@ class Allocator final : public CUDAAllocator {
     [[noreturn]] void throw_out_of_memory(Block block) {
         std::string message = cupool_last_error();
         auto [free_bytes, total_bytes] = memory_of(block.device);
-        block.ptr = reinterpret_cast<void *>(free_bytes); // as PyTorch's own traces have it
+        block.ptr = reinterpret_cast<void *>(free_bytes); // PyTorch's traces put it there too
         std::unique_lock lock(mutex);
         Statistics &statistics = gpus[block.device].statistics;
         statistics.count_oom();
@@ -276,7 +276,8 @@ class Allocator final : public CUDAAllocator {
             cupool_pool_trim(region ? region : cupool_torch_pool(device), 0);
     }
 
-    // Returns whether there is no more to do, as for a block's own stream.
+    // Handles the cases of recordStream that need no mark: a block's own stream, and a block of a
+    // foreign pool. Returns false for the rest.
     bool record_without_cupool(void *ptr, CUDAStream stream) {
         std::unique_lock lock(mutex);
         auto found = blocks.find(ptr);
@@ -292,8 +293,8 @@ class Allocator final : public CUDAAllocator {
         return true;
     }
 
-    // Only a buffer can be sent, so one takes the block over. PyTorch sends under Python's global
-    // lock, so no two threads do this at once.
+    // cupool sends only buffers, so the first send wraps the raw block in a buffer that owns it.
+    // PyTorch holds the GIL while it sends, so no two threads do this at once.
     cupool_buffer buffer_to_send(void *base) {
         std::unique_lock lock(mutex);
         auto found = blocks.find(base);
@@ -384,7 +385,8 @@ class Allocator final : public CUDAAllocator {
             pytorchs().raw_delete(ptr);
     }
 
-    // A tensor may lie in any of cupool's blocks, through DLPack. Other memory needs no mark.
+    // A tensor from DLPack may lie in a block of cupool's that this allocator never gave out, so an
+    // unknown address is marked too. If cupool does not know it either, it needs no mark.
     using CUDAAllocator::recordStream;
     void recordStream(const c10::DataPtr &data, CUDAStream stream) override {
         if (record_without_cupool(data.get(), stream))
@@ -409,8 +411,8 @@ class Allocator final : public CUDAAllocator {
 
     // ---- Several GPUs ----
 
-    // Opening both pools grants each GPU access to the other's. The runtime's own switch is for
-    // tensors that lie in other memory.
+    // cudaDeviceEnablePeerAccess does not cover pools, but the binding grants each GPU access to
+    // the other's pool when it opens both. The call is still needed for tensors in other memory.
     void enablePeerAccess(DeviceIndex device, DeviceIndex peer) override {
         main_pool(device);
         main_pool(peer);
@@ -422,7 +424,7 @@ class Allocator final : public CUDAAllocator {
             C10_CUDA_CHECK(result);
     }
 
-    // Without access to a pool, only the peer call can copy its memory.
+    // If the GPUs have no access to each other's pools, only cudaMemcpyPeerAsync can copy.
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
                             size_t bytes, cudaStream_t stream, bool has_access) override {
         return has_access || to_device == from_device
@@ -432,8 +434,9 @@ class Allocator final : public CUDAAllocator {
 
     // ---- Other processes ----
 
-    // A queue pickles on a thread of its own, where an exception would leave the receiver waiting
-    // for ever. So a refusal travels in the handle, and the receiver raises it.
+    // multiprocessing.Queue pickles on a thread of its own, where an exception would leave the
+    // receiver waiting for ever. So the error's text is sent as the handle, and the receiver raises
+    // it.
     ShareableHandle shareIpcHandle(void *ptr) override {
         try {
             void *base = getBaseAllocation(ptr, nullptr);
@@ -565,7 +568,8 @@ class Allocator final : public CUDAAllocator {
                 }
             }
         }
-        // NCCL registers the segments of a snapshot, and would not hear when ours go.
+        // NCCL registers the segments that a snapshot lists, and relies on a tracker to hear when
+        // one is freed. cupool's segments send no such event, so they must not be registered.
         if (has_trackers &&
             (id == no_pool ? nccl_registers_all_tensors() : made.segments.size() > foreign_count))
             refuse_trackers();
@@ -628,7 +632,8 @@ class Allocator final : public CUDAAllocator {
     }
 
 #if TORCH_MINOR >= 12
-    // Only a setting of PyTorch's own allocator rejects a request untried, so this has no events.
+    // These observers hear of requests that a setting of PyTorch's own allocator rejects before
+    // trying them. cupool has no such setting, so it never calls them.
     void attachOomRejectionObserver(OomRejectionObserver /*observer*/) override {
     }
 #endif
@@ -648,7 +653,8 @@ class Allocator final : public CUDAAllocator {
         private_pools.add_use(device, id, has_other);
     }
 
-    // PyTorch calls this before each capture, and before a MemPool's block, which looks the same.
+    // PyTorch calls this before each capture, and also on entering use_mem_pool. The two cannot be
+    // told apart, so both announce a capture.
     void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
                              std::function<bool(cudaStream_t)> filter) override {
         if (is_foreign(device, id))
@@ -757,8 +763,9 @@ class Allocator final : public CUDAAllocator {
             refuse("turning the cache off while it runs", "set CUPOOL_DIRECT=1 before starting");
     }
 
-    // Trackers hear only of foreign pools. An exception in the constructor of NCCL's process group
-    // aborts the process, so the snapshot that NCCL takes before it registers is what refuses.
+    // NCCL attaches a tracker, which hears only of foreign pools. This cannot refuse: it is called
+    // in the constructor of NCCL's process group, where an exception aborts the process. NCCL takes
+    // a snapshot before it registers any memory, so snapshot refuses instead.
     void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override {
         pytorchs().attachAllocatorTraceTracker(std::move(tracker));
         has_trackers = true;
@@ -782,14 +789,15 @@ extern "C" C10_EXPORT void cupool_torch_install() {
     c10::SetAllocator(c10::kCUDA, cupool::instance);
 }
 
-// Makes a new MemPool stand for a pool, whose handle is never released.
+// Serves a new MemPool, whose id is (first, second), from a pool. The pool's handle must never be
+// released.
 extern "C" C10_EXPORT void cupool_torch_set_region(int device, uint64_t first, uint64_t second,
                                                    cupool_pool pool) {
     cupool::instance->set_region(static_cast<c10::DeviceIndex>(device), {first, second}, pool);
 }
 
-// Sets the region of this thread, or none for 0, and returns the one before. Its handle is never
-// released.
+// Makes a pool this thread's region, or with 0 ends that, and returns the one before. The pool's
+// handle must never be released.
 extern "C" C10_EXPORT cupool_pool cupool_torch_swap_region(int device, cupool_pool pool) {
     return std::exchange(cupool::thread_regions.at(device), pool);
 }

@@ -72,7 +72,7 @@ struct Block {
     MempoolId_t owner;
     cupool_pool pool;       // or 0 if its MemPool has another allocator
     Context context;        // its traceback, while a history is recorded
-    cupool_buffer sent = 0; // that owns it, once it has been sent to another process
+    cupool_buffer sent = 0; // the buffer that owns it, once it is sent to another process
 };
 
 } // namespace cupool

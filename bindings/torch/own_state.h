@@ -46,9 +46,10 @@ class OwnState {
     }
 
   public:
-    // Walking the stack takes microseconds, so it is done once for each caller and size. A
-    // workspace has a caller of its own, and the state for dropout a size of its own. The
-    // generator's tensors look like any other single integer, so that size is always walked for.
+    // Whether the allocation under way is for such state. Walking the stack takes microseconds, so
+    // a caller and size that were once found ordinary are not looked at again. That is safe because
+    // a workspace has a caller of its own, and the state for dropout a size of its own. The
+    // generator's state looks like any tensor of one int64, so for that size every call walks.
     bool is_being_allocated(void *caller, size_t bytes) {
         std::unique_lock lock(mutex);
         if (bytes != sizeof(int64_t) && ordinary.count({caller, bytes}))

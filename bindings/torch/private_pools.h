@@ -10,8 +10,8 @@
 
 namespace cupool {
 
-// Each private pool is one of cupool's graph heaps. That of cupool.torch.mem_pool is also a region:
-// it stands for a pool of cupool's, and needs its heap only in a capture.
+// Each private pool has one of cupool's graph heaps. One that cupool.torch.mem_pool made also has a
+// region: the pool of cupool's that serves it. It then uses its heap only in a capture.
 class PrivatePools {
     using Key = std::pair<DeviceIndex, MempoolId_t>;
 
@@ -19,7 +19,7 @@ class PrivatePools {
         int use_count = 0;
         bool is_foreign = false; // it has another allocator, and its heap stays empty
         cupool_graph_heap heap = 0;
-        std::set<size_t> addresses; // that its heap has given, which tell its segments
+        std::set<size_t> addresses; // of its heap's blocks, by which owner_of finds its segments
     };
 
     struct Filter {
@@ -121,8 +121,8 @@ class PrivatePools {
         return {id, entry.is_foreign ? 0 : entry.heap, region_of(device, id), entry.is_foreign};
     }
 
-    // The innermost pool that wants the stream's allocations. A capture that failed may leave a
-    // filter behind its pool, and that is skipped.
+    // The innermost pool that wants the stream's allocations. The filter of a capture that failed
+    // may outlive its pool, and is then skipped.
     Route route_for(DeviceIndex device, cudaStream_t stream) const {
         for (auto each = filters.rbegin(); each != filters.rend(); ++each)
             if (each->key.first == device && entries.count(each->key) && each->wants(stream))
@@ -137,7 +137,8 @@ class PrivatePools {
             found->second.addresses.insert(reinterpret_cast<size_t>(block.ptr));
     }
 
-    // Several regions may stand for one pool, and then the one that is asked about has it all.
+    // The private pool that a snapshot shows a segment in. Several MemPools may have the same
+    // region, and then the one that the snapshot asks about gets all of its segments.
     MempoolId_t owner_of(const SegmentInfo &segment, cupool_pool pool, MempoolId_t asked) const {
         if (region_of(segment.device, asked) == pool)
             return asked;

@@ -10,8 +10,9 @@
 
 namespace cupool {
 
-// PyTorch's own allocator takes a handle's first byte for a version, and raises if it is as high as
-// this one or a descriptor's. It takes any handle of the size below for the driver's.
+// A receiver without cupool must raise an error, and not misread our handle. PyTorch's allocator
+// reads the first byte as a version, and raises if that is too high, as it is in this prefix and in
+// a descriptor. But it takes any handle of exactly 64 bytes for the driver's, so ours avoid that.
 inline constexpr std::string_view refusal_prefix = "cupool could not send this tensor: ";
 inline constexpr size_t driver_handle_bytes = 64;
 
@@ -26,7 +27,8 @@ inline std::string handle_of_refusal(const char *cause) {
     return handle.size() == driver_handle_bytes ? handle + ' ' : handle;
 }
 
-// current_stream gives the handle of the GPU's current stream, and is called again at the end.
+// Opens a sent tensor's memory. current_stream returns the handle of the GPU's current stream, and
+// is called again when the tensor is freed.
 inline std::shared_ptr<void> receive(const std::string &handle,
                                      const std::function<cupool_stream()> &current_stream) {
     TORCH_CHECK(handle.rfind(refusal_prefix, 0) != 0, handle);
@@ -39,8 +41,9 @@ inline std::shared_ptr<void> receive(const std::string &handle,
     check(cupool_buffer_receive(handle.data(), handle.size(), current_stream(), &buffer));
     cupool_buffer_mark_exported(buffer);
     cupool_buffer_get_range(buffer, &ptr, &bytes);
-    // PyTorch waits for the stream too when it frees such a tensor. Doing so here gives the memory
-    // back to the sender now, where the rest of the GPU has finished, and not in some later call.
+    // The sender gets the memory back only when a call of cupool's finds that the GPU has finished
+    // with it. So the deleter synchronizes the stream, as PyTorch does for such a tensor anyway. If
+    // other streams are still busy, a later call gives it back.
     return {reinterpret_cast<void *>(ptr), [buffer, current_stream](void *) {
                 cupool_release(buffer);
                 try {

@@ -40,7 +40,8 @@ class Statistics {
         }
     }
 
-    // PyTorch calls a block active until the streams that were recorded for it have passed.
+    // To PyTorch a freed block is still active until its streams have finished with it. cupool
+    // calls such a block queued.
     static void set_active(StatArray &active, const StatArray &allocated, const Sums &queued) {
         for (size_t i : {ALL, SMALL, LARGE}) {
             Stat &stat = active[i];

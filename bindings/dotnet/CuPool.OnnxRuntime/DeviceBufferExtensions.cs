@@ -8,8 +8,8 @@ public static unsafe class DeviceBufferExtensions
 {
     /// <summary>
     /// The buffer as a tensor, for a session's input or output, with no copy. The memory stays alive until the tensor has
-    /// been disposed and no binding holds it, whatever becomes of the buffer. A session knows nothing of the buffer's
-    /// stream, so this first waits for any work that it has.
+    /// been disposed and no binding holds it, even if the buffer is disposed first. A session knows nothing of the
+    /// buffer's stream, so this first waits for that stream's work.
     /// </summary>
     /// <param name="buffer">Of any pool, on a GPU or the host.</param>
     /// <param name="shape">Its sizes must multiply to the buffer's length. With none, the tensor is a scalar.</param>
@@ -33,10 +33,11 @@ public static unsafe class DeviceBufferExtensions
         }
         (int ordinal, MemoryKind memory) = lease.Pointer.Locate();
         ordinal = memory is MemoryKind.Device or MemoryKind.Managed ? ordinal : Device.HostOrdinal;
-        // A run may be told not to wait for its kernels.
+        // A run can be told to return before its kernels have finished, so the free must follow the sessions' stream.
         if (ordinal != Device.HostOrdinal && SharedAllocator.Find(ordinal) is { } allocator)
             buffer.MarkUsed(allocator.Stream, ordered: true);
 
+        // ONNX Runtime takes a tensor's deleter in the form of an allocator, and calls only its Free and GetInfo.
         NativeAllocator* deleter = NativeAllocator.Create(SharedAllocator.InfoFor(ordinal));
         try
         {

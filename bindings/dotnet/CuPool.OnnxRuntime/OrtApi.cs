@@ -8,7 +8,8 @@ namespace CuPool.OnnxRuntime;
 [StructLayout(LayoutKind.Explicit)]
 internal unsafe struct NativeAllocator
 {
-    // ONNX Runtime reads only the fields that the struct's version has, and this version has the first four.
+    // OrtAllocator has grown over time. ONNX Runtime reads only the fields of the version that the struct declares, and
+    // version 17 has the first four.
     public const uint OldestVersion = 17;
 
     [FieldOffset(0x00)] public uint Version;
@@ -16,13 +17,13 @@ internal unsafe struct NativeAllocator
     [FieldOffset(0x10)] public delegate* unmanaged<NativeAllocator*, ulong, void> Free;
     [FieldOffset(0x18)] public delegate* unmanaged<NativeAllocator*, nint> GetInfo;
 
-    // The code in Thunk knows where the next two are.
+    // The machine code in Thunk has the offsets of Allocate, TryAllocate and Thrower built in.
     [FieldOffset(0x40)] public delegate* unmanaged<NativeAllocator*, nuint, ulong> TryAllocate;
     [FieldOffset(0x48)] public NativeAllocator* Thrower;
     [FieldOffset(0x50)] public nint Info;
-    [FieldOffset(0x58)] public ulong State;
+    [FieldOffset(0x58)] public ulong State; // a SharedAllocator's GCHandle, or for a deleter the buffer's handle
 
-    /// <summary>One that has only its memory's description so far, from <see cref="NativeMemory"/>.</summary>
+    /// <summary>Allocates one from <see cref="NativeMemory"/>, with only its version and its memory's description set.</summary>
     public static NativeAllocator* Create(OrtMemoryInfo info)
     {
         var made = (NativeAllocator*)NativeMemory.AllocZeroed((nuint)sizeof(NativeAllocator));

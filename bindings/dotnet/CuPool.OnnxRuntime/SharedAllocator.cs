@@ -4,16 +4,18 @@ namespace CuPool.OnnxRuntime;
 
 /// <summary>The allocator that ONNX Runtime's environment has for one device: a pool, and the stream of its blocks.</summary>
 /// <remarks>
-/// ONNX Runtime's frees name no stream, and come while its kernels are still to run. So every session has to run on the
-/// stream that the blocks are on, which alone may reuse them at once. That is a blocking stream, because a new session
-/// copies its weights on the default stream, into blocks that another session may only just have freed.
+/// ONNX Runtime frees a block while kernels that use it are still queued, and does not say on which stream. That is safe
+/// only if the next owner's work goes on the same stream, so all sessions and all blocks share one. It is a blocking
+/// stream, because a new session copies its weights on the default stream, into blocks that another session may only
+/// just have freed.
 /// </remarks>
 internal sealed unsafe class SharedAllocator
 {
     // Some of the CPU's kernels read a little past the end of a tensor.
     private const int HostPadding = 64;
 
-    // Both by ordinal. The first is the lock. A session may outlive anything else, so nothing here is ever released.
+    // Both are keyed by ordinal, and guarded by the lock on `registered`. A session may outlive anything else, so nothing
+    // in them is ever released.
     private static readonly Dictionary<int, SharedAllocator> registered = [];
     private static readonly Dictionary<int, OrtMemoryInfo> infos = [];
 
@@ -46,7 +48,10 @@ internal sealed unsafe class SharedAllocator
             return registered.GetValueOrDefault(ordinal);
     }
 
-    /// <summary>Registers a pool for its device, unless it has been, provided that <paramref name="prepare"/> does not throw.</summary>
+    /// <summary>
+    /// Calls <paramref name="prepare"/> with the sessions' stream, and then registers the pool for its device if that is
+    /// still to do. If <paramref name="prepare"/> throws, nothing is registered.
+    /// </summary>
     public static void Register(Pool pool, Device device, Action<DeviceStream> prepare)
     {
         int ordinal = device.Info.Ordinal;
@@ -92,7 +97,7 @@ internal sealed unsafe class SharedAllocator
     private static ulong TryAllocate(NativeAllocator* native, nuint bytes)
     {
         var self = (SharedAllocator)GCHandle.FromIntPtr((nint)native->State).Target!;
-        // ONNX Runtime's C# does not keep a run's session or options alive.
+        // ONNX Runtime's C# does not keep a run's session or options alive, so a collection now could finalize them.
         PoolState.IsUnsafeToCollect = true;
         try
         {

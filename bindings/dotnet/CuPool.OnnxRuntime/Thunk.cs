@@ -7,8 +7,8 @@ namespace CuPool.OnnxRuntime;
 /// ONNX Runtime expects an allocator that has no room to throw a C++ exception. It does not check for null, so a
 /// kernel would write through that and end the process. C# can neither throw such an exception nor let one pass. So
 /// ONNX Runtime calls this code, which calls <see cref="NativeAllocator.TryAllocate"/>. If that gives null, it jumps
-/// to <see cref="NativeAllocator.Thrower"/>, ONNX Runtime's own allocator, with a size that no machine has. It has left
-/// the stack by then, so the exception unwinds as if ONNX Runtime had made that call itself.
+/// to <see cref="NativeAllocator.Thrower"/>, ONNX Runtime's own allocator, and asks for 2^62 bytes, which makes that
+/// throw. A jump leaves no frame of ours on the stack, so the exception unwinds as if ONNX Runtime had made the call.
 /// </remarks>
 internal static unsafe class Thunk
 {

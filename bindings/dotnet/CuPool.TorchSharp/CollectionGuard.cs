@@ -9,7 +9,10 @@ internal static unsafe class CollectionGuard
     private static delegate* unmanaged<int> sweep;
     private static delegate* unmanaged<int, void> addCollections;
 
-    /// <summary>Returns false if it is too late, because .NET has bound TorchSharp's calls already.</summary>
+    /// <summary>
+    /// Routes TorchSharp's native calls through our library. Returns false if it is too late, because .NET has bound
+    /// them to TorchSharp's own already.
+    /// </summary>
     public static bool TryStart(NativeAllocator native)
     {
         if (FinalizerWait.Guard is not null)
@@ -20,6 +23,7 @@ internal static unsafe class CollectionGuard
         markFinalizerThread = (delegate* unmanaged<void>)native.Find("mark_finalizer_thread");
         addCollections = (delegate* unmanaged<int, void>)native.Find("add_collections");
 
+        // Dispose one object of each kind, to see whether all three calls arrive in our library.
         var countDisposals = (delegate* unmanaged<int>)native.Find("count_disposals");
         IDisposable[] samples = [torch.empty(0, device: torch.CPU), (Scalar)0, new torch.Generator()];
         int before = countDisposals();
@@ -49,7 +53,8 @@ internal static unsafe class CollectionGuard
             new Thread(EndLate) { IsBackground = true, Name = "CuPool late finalizers" }.UnsafeStart();
     }
 
-    // A later allocation sweeps what these finalizers set aside.
+    // The wait for finalizers has timed out, so the collection counts as open until they have run. A later allocation
+    // destroys what they set aside.
     private static void EndLate()
     {
         GC.WaitForPendingFinalizers();

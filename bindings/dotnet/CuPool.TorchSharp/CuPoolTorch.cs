@@ -5,7 +5,8 @@ public static unsafe class CuPoolTorch
 {
     private const int PatienceMilliseconds = 1000;
 
-    // It guards the changes below. The pools are by ordinal, and are never disposed.
+    // The lock for writing the next two fields. The pools are keyed by ordinal, and are never disposed. Their dictionary
+    // is replaced and never changed, so a reader needs no lock.
     private static readonly object gate = new();
     private static volatile Dictionary<int, Pool> pools = [];
     private static volatile bool installed;
@@ -81,8 +82,9 @@ public static unsafe class CuPoolTorch
         }
     }
 
-    // libtorch uses a capture's memory outside the graph, and reads a block on other streams with no word to its
-    // allocator. It also expects its GPUs to reach each other's memory once it has enabled peer access.
+    // libtorch uses a capture's memory outside the graph, and reads a block on other streams without telling its
+    // allocator. It also expects its GPUs to reach each other's memory once it has enabled peer access, which does not
+    // cover a pool.
     private static void Add(int ordinal, Pool pool)
     {
         PoolOptions options = pool.Options;
@@ -95,7 +97,7 @@ public static unsafe class CuPoolTorch
         pools = new(pools) { [ordinal] = pool };
     }
 
-    // GPUs that are no peers are refused, and libtorch copies between those in another way.
+    // The grant is refused if the two GPUs are not peers. That is no error: copies then use cudaMemcpyPeerAsync.
     private static void Grant(Pool pool, int ordinal)
     {
         int status = cupool_pool_set_access(pool.Handle, ordinal, CUPOOL_ACCESS_READ_WRITE);

@@ -9,14 +9,15 @@ internal sealed unsafe class NativeAllocator
 
     public nint Handle { get; }
 
-    /// <summary>Loads it, or says by name what is in the way.</summary>
+    /// <summary>Loads the library, or throws an exception that names the platform or the libtorch that prevents it.</summary>
     public static NativeAllocator Load()
     {
         if (!OperatingSystem.IsLinux() || RuntimeInformation.ProcessArchitecture != Architecture.X64)
             throw new PlatformNotSupportedException(
                 $"CuPool.TorchSharp works only on Linux x64, and this is {RuntimeInformation.RuntimeIdentifier}; leave Install out here.");
 
-        // These load the libraries that ours needs. The loader then finds them by their names.
+        // Our library depends on cupool's and libtorch's, and has no search path for them. These two calls load them, and
+        // the loader then finds them by name.
         _ = CuPoolLibrary.Version;
         torch.TryInitializeDeviceType(DeviceType.CUDA);
         string version = LibtorchVersion();
@@ -35,7 +36,7 @@ internal sealed unsafe class NativeAllocator
 
     public void* Find(string name) => (void*)NativeLibrary.GetExport(Handle, $"cupool_torchsharp_{name}");
 
-    /// <summary>Such as "2.10". TorchSharp knows only the version that it was built for.</summary>
+    /// <summary>The loaded libtorch's version, such as "2.10". TorchSharp reports only the one that it was built for.</summary>
     private static string LibtorchVersion()
     {
         if (!NativeLibrary.TryLoad("libtorch_cpu.so", out nint library) || !NativeLibrary.TryGetExport(library, "aoti_torch_abi_version", out nint ask))

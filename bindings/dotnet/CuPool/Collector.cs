@@ -10,20 +10,21 @@ internal sealed class Collector(Func<long?> countActivity)
 {
     private const int MaxFruitlessRounds = 3, PatienceMilliseconds = 1000;
 
-    // A finalizer may drop the last reference to a buffer, which only the next collection finds. But the
-    // runtime has finalizers that run after every full collection, such as ArrayPool's, and those release
-    // nothing. It reports only how many objects await finalization, so their number has to be learned. It is
-    // the count of the last collection of a shortage in which nothing was freed.
+    // A finalizer may drop the last reference to a buffer, which only the next collection finds. So a collection
+    // that frees nothing is still worth repeating if it ran any finalizers. But the runtime has some that run after
+    // every full collection and release nothing, such as ArrayPool's, and it reports only the total. This is our
+    // estimate of how many those are: the total of the last collection that we judged not worth repeating.
     private long recurringFinalizers;
 
-    // The lowest count seen, which may or may not be that number.
+    // The lowest total seen since then, in any full collection. It may still include some of the program's own
+    // finalizers, so it serves as the estimate only from an allocation's second round on.
     private long fewestFinalizers = long.MaxValue;
 
-    // The pool's activity at a collection after which another would find nothing.
+    // What countActivity gave at the last collection, if that was not worth repeating; otherwise null.
     private long? settledAt;
     private int fruitlessRounds;
 
-    /// <summary>Collects, unless this allocation's last round did so and nothing has changed since.</summary>
+    /// <summary>Collects, unless this allocation's last round left nothing to find and nothing has changed since.</summary>
     public void Relieve(uint round, bool referencesMayHaveChanged)
     {
         long? activity = countActivity();

@@ -35,7 +35,7 @@ public static unsafe class CuPoolLibrary
         }
     }
 
-    /// <summary>Caps <see cref="CopyWorkers"/>, down to 0. <see cref="int.MaxValue"/> leaves it to the cores, as at first.</summary>
+    /// <summary>Caps <see cref="CopyWorkers"/>. 0 turns the workers off, and <see cref="int.MaxValue"/> restores the default.</summary>
     public static void LimitCopyWorkers(int count) => Check(cupool_workers_set_limit((uint)Size(count)));
 
     internal static void RunCallback(Action callback)

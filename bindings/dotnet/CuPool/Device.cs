@@ -164,8 +164,8 @@ public sealed unsafe class Device : CuPoolObject
     public DeviceStream BorrowStream(nint native) => WrapStream(native, Ownership.Borrowed, CUPOOL_STREAM_KEEP_PROMISE);
 
     /// <summary>
-    /// Says that a graph capture is about to begin on any stream of this device. No call to CuPool spoils it until
-    /// the result is disposed.
+    /// Says that the calling thread is about to begin a graph capture, on any stream of this device. No call to CuPool
+    /// spoils the capture until the result is disposed.
     /// </summary>
     public CaptureAnnouncement AnnounceCapture()
     {

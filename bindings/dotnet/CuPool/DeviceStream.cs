@@ -3,10 +3,11 @@ namespace CuPool;
 /// <summary>A queue of work on a device. Allocations, frees and copies take effect in its order.</summary>
 public sealed unsafe class DeviceStream : CuPoolObject
 {
-    // How many more bytes may be allocated on it before a pacer hears of them. A race loses only a count.
+    // The bytes that may still be allocated on this stream before PoolState.Pace reports them to the pool's Pacer. It has
+    // no lock, since a lost update only moves a collection a little.
     internal long Allowance;
 
-    // Where it goes when it is disposed, if it is rented.
+    // For a rented stream, the list that Dispose returns it to.
     private IdleStreams? lender;
 
     internal DeviceStream(ulong handle, IdleStreams? lender = null) : base(handle) => this.lender = lender;
@@ -88,8 +89,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. So a
-    /// copy that cannot be called back ends its task only when it has run.
+    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. Work on
+    /// a stream cannot be withdrawn, so if the stream reads the source itself, a cancelled task still waits for the copy.
     /// </summary>
     public Task CopyAsync<T>(DevicePointer destination, ReadOnlyMemory<T> source, CancellationToken cancellationToken,
         bool ordered = false) where T : unmanaged =>
@@ -101,8 +102,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
         CopyAsync(destination, source, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. So a
-    /// copy that cannot be called back ends its task only when it has run.
+    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. Work on
+    /// a stream cannot be withdrawn, so if the stream writes the destination itself, a cancelled task still waits for the copy.
     /// </summary>
     public Task CopyAsync<T>(Memory<T> destination, DevicePointer source, CancellationToken cancellationToken,
         bool ordered = false) where T : unmanaged =>
@@ -129,6 +130,7 @@ public sealed unsafe class DeviceStream : CuPoolObject
     {
         ulong bytes = BytesOf<T>(length);
         var pattern = new ReadOnlySpan<byte>(&value, sizeof(T));
+        // The driver fills with a value of 1, 2 or 4 bytes. One call does if the element is such a value repeated.
         for (int width = 1; width <= sizeof(uint) && sizeof(T) % width == 0; width *= 2)
         {
             if (!pattern[width..].SequenceEqual(pattern[..^width]))
@@ -139,7 +141,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
             return;
         }
 
-        // The driver fills with at most four bytes. A copy in place checks the whole range first.
+        // Otherwise write the first element byte by byte, and double the filled part with each copy. Copying the range
+        // onto itself first checks its bounds before anything is written, and the empty fill at the end waits if asked to.
         CopyMode step = CopyMode.Async | (mode & CopyMode.Ordered);
         Copy(destination, destination, (long)bytes, step);
         for (int at = 0; at < sizeof(T) && length > 0; at++)
@@ -155,7 +158,8 @@ public sealed unsafe class DeviceStream : CuPoolObject
 
     /// <summary>
     /// Opens a buffer that another process has sent with <see cref="DeviceBuffer{T}.Send"/>, on this stream of the
-    /// same GPU. The sender gets the memory back after it is disposed and the stream is synchronized.
+    /// same GPU. The sender gets the memory back once the buffer is disposed and a later call, such as
+    /// <see cref="Synchronize"/>, finds that the GPU has finished with it.
     /// </summary>
     public DeviceBuffer<T> Receive<T>(ReadOnlySpan<byte> descriptor) where T : unmanaged
     {

@@ -1,6 +1,6 @@
 namespace CuPool;
 
-/// <summary>Who ends something that cupool did not make. There is no default.</summary>
+/// <summary>Who destroys a context, stream or memory that cupool wraps. There is no default.</summary>
 public enum Ownership
 {
     /// <summary>cupool destroys or frees it when nothing needs it any more.</summary>
@@ -30,7 +30,10 @@ public enum PoolFlags
     None = 0,
     /// <summary>One driver call for each allocation and free. Fixed when the pool is made.</summary>
     Direct = (int)CUPOOL_POOL_DIRECT,
-    /// <summary>On a capturing stream, serve ordinary memory that the graph holds, in place of its allocation nodes. Buffers need this.</summary>
+    /// <summary>
+    /// On a capturing stream, serve ordinary memory that the graph holds, in place of its allocation nodes, which no
+    /// buffer can own. An expandable pool always does so.
+    /// </summary>
     OrdinaryInCapture = (int)CUPOOL_POOL_ORDINARY_IN_CAPTURE,
 
     /// <summary>
@@ -62,11 +65,11 @@ public enum CopyMode
 {
     /// <summary>Once the bytes have landed.</summary>
     Wait = 0,
-    /// <summary>At once, unless a side is host memory that cupool does not own.</summary>
+    /// <summary>At once, unless a side is host memory other than pinned memory that cupool owns or has registered.</summary>
     Async = 1,
     /// <summary>Without waiting for host memory, which the caller keeps in place until the stream has passed.</summary>
     AsyncHost = 2,
-    /// <summary>The same, and the driver does not wait for pageable memory either. Not for a fill.</summary>
+    /// <summary>The same, and pageable memory is staged through a pinned block, so that the driver does not wait either. Not for a fill.</summary>
     AsyncRelayed = 3,
     /// <summary>
     /// The caller has ordered the stream after the allocation of the blocks on both sides, as with an event.

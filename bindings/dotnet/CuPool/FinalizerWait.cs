@@ -5,8 +5,8 @@ namespace CuPool;
 /// finalizer wants, so another thread does the waiting.
 /// </summary>
 /// <remarks>
-/// That thread is kept. A finished thread has a finalizer itself, which <see cref="Collector"/> would take
-/// for a reason to collect again.
+/// One thread serves every wait. A new one each time would leave a <see cref="Thread"/> object to finalize, which
+/// <see cref="Collector"/> would take for a reason to collect again.
 /// </remarks>
 internal static class FinalizerWait
 {
@@ -15,17 +15,18 @@ internal static class FinalizerWait
     private static bool running;
     private static volatile bool hasCanary;
 
-    // It is set once a collection of ours has run the canary's finalizer.
+    // .NET does not say which thread runs finalizers. So our first collection drops a Canary, whose finalizer sets this.
     [ThreadStatic]
     private static bool isFinalizerThread;
 
     /// <summary>
-    /// For a library whose finalizers are not safe while its call is allocating. This runs before each collection, and
-    /// what it returns runs after the wait, on the same thread, with the wait's result.
+    /// A hook for a library such as TorchSharp, whose finalizers could destroy what its native call is using. It runs
+    /// before each collection. The action that it returns runs on the same thread after the wait, and is told whether
+    /// the finalizers finished in time.
     /// </summary>
     public static Func<Action<bool>>? Guard { get; set; }
 
-    /// <summary>Follows an explicit free, which the program's own finalizer may have made.</summary>
+    /// <summary>Call this on each explicit free. One that the program's own finalizer makes counts as forgotten memory.</summary>
     public static void NoteFree()
     {
         if (isFinalizerThread)
@@ -61,7 +62,7 @@ internal static class FinalizerWait
         }
     }
 
-    /// <summary>Has the thread look at <see cref="Lifetime.IsUnloading"/>.</summary>
+    /// <summary>Wakes the waiting thread, so that it ends if the assembly is unloading.</summary>
     public static void Wake()
     {
         lock (gate)

@@ -23,10 +23,10 @@ public sealed unsafe class GraphHeap : CuPoolObject
     /// Allocates a raw block of a pool from this heap, even outside a capture. In a capture it also does
     /// what <see cref="Join"/> does.
     /// </summary>
-    /// <param name="pool">Whose memory it is.</param>
+    /// <param name="pool">The pool that provides the memory.</param>
     /// <param name="bytes">0 gives <see cref="DevicePointer.Null"/>.</param>
     /// <param name="stream">The stream in whose order it is usable; by default the pool's.</param>
-    /// <param name="address">That of a freed block of this heap, to make it live again as a graph left it; by default any.</param>
+    /// <param name="address">The address of a freed block of this heap, to make it live again as a graph left it; by default any.</param>
     public DevicePointer Allocate(Pool pool, long bytes, DeviceStream? stream = null, DevicePointer address = default)
     {
         ArgumentNullException.ThrowIfNull(pool);

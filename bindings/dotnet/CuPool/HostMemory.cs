@@ -69,7 +69,7 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
         cupool_release(handle);
     }
 
-    /// <summary>One pin. Its handle is a struct, so copies of it may be disposed too.</summary>
+    /// <summary>One pin. A <see cref="MemoryHandle"/> is a struct, and each copy may be disposed, so only the first Unpin releases.</summary>
     private sealed class Hold : IPinnable
     {
         private ulong held;

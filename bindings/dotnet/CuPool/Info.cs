@@ -24,16 +24,16 @@ public readonly unsafe record struct DeviceInfo
     /// <summary>Its memory in all.</summary>
     public long TotalBytes { get; }
 
-    /// <summary>If not, its pools need <see cref="PoolFlags.Plain"/>.</summary>
+    /// <summary>Whether it has stream-ordered memory pools. On a GPU that lacks them, use <see cref="PoolFlags.Plain"/>.</summary>
     public bool HasPools { get; }
 
     /// <summary>The CUDA version of the driver; 0.0 on the host.</summary>
     public Version DriverVersion { get; }
 
-    /// <summary>0.0 on the host.</summary>
+    /// <summary>The GPU's compute capability; 0.0 on the host.</summary>
     public Version ComputeCapability { get; }
 
-    /// <summary>On the host, the processors online.</summary>
+    /// <summary>The GPU's multiprocessors, or the host's processors that are online.</summary>
     public int Multiprocessors { get; }
 
     /// <summary>Every block is aligned to at least this.</summary>
@@ -68,7 +68,7 @@ public readonly record struct PoolStatistics
     /// <summary>Asked for and not yet freed.</summary>
     public long LiveBytes { get; }
 
-    /// <summary>Exact with one stream; with more, an upper bound.</summary>
+    /// <summary>The most that was live. It is exact with one stream, and with more an upper bound.</summary>
     public long PeakLiveBytes { get; }
 
     /// <summary>Freed, but waiting for a stream or a graph.</summary>
@@ -113,7 +113,7 @@ public readonly record struct PoolStatistics
     /// <summary>Reserved, and held for graphs. This includes the live blocks in that memory.</summary>
     public long GraphBytes { get; }
 
-    /// <summary>How often an allocation had to trim and try again.</summary>
+    /// <summary>How often an allocation found no room at first.</summary>
     public long RetryCount { get; }
 
     /// <summary>Buffers that were sent to other processes, and are not yet given back.</summary>
@@ -144,13 +144,13 @@ public readonly record struct BlockInfo
     /// <summary>The size asked for, which bounds copies and fills.</summary>
     public long Bytes { get; }
 
-    /// <summary>The size given.</summary>
+    /// <summary>The size after rounding up.</summary>
     public long GivenBytes { get; }
 
     /// <summary>Its <see cref="Pool.Id"/>; 0 for adopted memory.</summary>
     public long PoolId { get; }
 
-    /// <summary>Its device's.</summary>
+    /// <summary>Its device's ordinal.</summary>
     public int Ordinal { get; }
 
     /// <summary>What memory it is.</summary>
@@ -162,10 +162,10 @@ public readonly record struct BlockInfo
     /// <summary>A scope owns it.</summary>
     public bool IsInScope { get; }
 
-    /// <summary>It is a graph's own memory.</summary>
+    /// <summary>It was allocated during a capture, as the graph's own memory.</summary>
     public bool IsInGraph { get; }
 
-    /// <summary>It is pinned host memory, in place of the pool's own.</summary>
+    /// <summary>The pool had no room, so the block is in pinned host memory.</summary>
     public bool IsSpilled { get; }
 
     /// <summary>Its pool is paused, so nothing may touch it.</summary>

@@ -105,7 +105,7 @@ internal static unsafe class Interop
         }
     }
 
-    /// <summary>A zeroed struct of the ABI, with the size that each begins with.</summary>
+    /// <summary>A zeroed struct of the ABI, with its first field, struct_size, set.</summary>
     public static T Sized<T>() where T : unmanaged
     {
         T value = default;

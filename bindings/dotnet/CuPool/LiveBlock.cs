@@ -38,7 +38,7 @@ public sealed unsafe class LiveBlock
     /// <summary>What it is for; empty if it was given no tag.</summary>
     public string Tag { get; }
 
-    /// <summary>With <c>CUPOOL_SOURCE_LINES=1</c>, the line or the method that allocated it; else empty.</summary>
+    /// <summary>The line or the method that allocated it. It is empty unless <c>CUPOOL_SOURCE_LINES=1</c>, or a pool is checked.</summary>
     public string Source { get; }
 
     /// <summary>The time since it was allocated.</summary>

@@ -25,7 +25,8 @@ public sealed unsafe partial class Pool : CuPoolObject
 
     /// <summary>
     /// Raised on an allocating thread that is short of memory, before the collection. A handler may
-    /// free and allocate. The objects for one pool share the handlers, while any is reachable, so the sender is null.
+    /// free and allocate. Several <see cref="Pool"/> objects may stand for one native pool. They share one list of
+    /// handlers, which lasts while any of them is reachable, so the sender is null.
     /// </summary>
     public event EventHandler<PressureEventArgs>? Pressure
     {
@@ -59,7 +60,7 @@ public sealed unsafe partial class Pool : CuPoolObject
 
     /// <summary>
     /// Whether the pool collects garbage: the young generations as its live bytes grow, and all of them when it
-    /// is short of memory. True at first. The objects for one pool share it, while any is reachable.
+    /// is short of memory. True at first. All objects for one native pool share it, as they do <see cref="Pressure"/>.
     /// </summary>
     public bool CollectOnPressure
     {
@@ -115,7 +116,7 @@ public sealed unsafe partial class Pool : CuPoolObject
     /// <summary>Its blocks that have not been freed, in order of address.</summary>
     public IReadOnlyList<LiveBlock> GetLiveBlocks() => LiveBlock.Of(this);
 
-    /// <summary>Its segments, which show how fragmented it is. An expandable pool has one for each run of mapped pages.</summary>
+    /// <summary>Its segments, which show how fragmented it is. Each is a run of memory that one stream has, or that is idle.</summary>
     public IReadOnlyList<SegmentInfo> GetSegments() =>
         ListAll<cupool_segment_info, SegmentInfo>(this, &cupool_pool_list_segments, raw => new(raw));
 
@@ -129,7 +130,7 @@ public sealed unsafe partial class Pool : CuPoolObject
     /// <exception cref="CorruptionException">Something has written outside a block, or to a freed one.</exception>
     public void Check() => Check(cupool_pool_check(Handle), this);
 
-    // The method above hides Interop's throughout this class.
+    // The public Check() above hides Interop.Check throughout this class, so this forwards to it.
     [MethodImpl(MethodImplOptions.AggressiveInlining)]
     private static void Check(int status, object? first = null, object? second = null, object? third = null) =>
         Interop.Check(status, first, second, third);
@@ -222,7 +223,7 @@ public sealed unsafe partial class Pool : CuPoolObject
         return new Pool(shared);
     }
 
-    /// <summary>For allocations that do not go through this class.</summary>
+    /// <summary>Reports bytes that native code has allocated from the pool, which may prompt a collection.</summary>
     internal void Pace(long bytes) => state.Pace(bytes);
 
     private DeviceStream OpenStream()

@@ -20,7 +20,7 @@ internal static class PoolMetrics
         Total("allocations", "Blocks ever allocated", pool => pool.AllocationCount);
         Total("frees", "Blocks ever freed", pool => pool.FreeCount);
         Total("spills", "Blocks ever spilled", pool => pool.SpillCount);
-        Total("retries", "Allocations that had to trim and try again", pool => pool.RetryCount, "{retry}");
+        Total("retries", "Allocations that found no room at first", pool => pool.RetryCount, "{retry}");
     }
 
     /// <summary>Runs the static constructor, once.</summary>
@@ -28,7 +28,7 @@ internal static class PoolMetrics
     {
     }
 
-    /// <summary>Withdraws the instruments, which the runtime's list of meters would keep loaded.</summary>
+    /// <summary>Disposes the meter. Otherwise the runtime's list of meters would keep this assembly from unloading.</summary>
     public static void Stop() => meter.Dispose();
 
     private static void Level(string name, string description, Func<PoolStatistics, long> read) =>

@@ -6,7 +6,7 @@ public sealed record PoolOptions
     /// <summary>For messages and metrics: at most 127 bytes of UTF-8. Fixed when the pool is made.</summary>
     public string? Name { get; init; }
 
-    /// <summary>By default the device's own. On the host device, host memory stands in for all. Fixed.</summary>
+    /// <summary>By default the device's own. On the host device, host memory stands in for all. Fixed when the pool is made.</summary>
     public MemoryKind? Memory { get; init; }
 
     /// <summary>The mode and policies.</summary>
@@ -14,7 +14,7 @@ public sealed record PoolOptions
 
     /// <summary>
     /// Whether it maps device memory in pages of its own, so that it packs blocks more tightly and can be
-    /// <see cref="Pool.Pause">paused</see>. Fixed.
+    /// <see cref="Pool.Pause">paused</see>. Fixed when the pool is made.
     /// </summary>
     public bool Expandable { get; init; }
 

@@ -8,7 +8,7 @@ namespace CuPool;
 /// </summary>
 public sealed unsafe class Scope : CuPoolObject
 {
-    // Keeps the pool's pressure hook, though the pool's own object is collected.
+    // Paces the scope's allocations, and keeps the pool's pressure hook alive even if the Pool object is collected.
     private readonly PoolState pool;
 
     internal Scope(ulong handle, DeviceStream stream, PoolState pool) : base(handle)
@@ -105,7 +105,7 @@ public sealed unsafe class Scope : CuPoolObject
 
     /// <summary>
     /// Moves a member out, as a raw block that is the caller's until <see cref="Pool.Free"/>. Part of a
-    /// workspace or of a batch cannot be.
+    /// workspace or of a batch is refused, since it is no block of its own.
     /// </summary>
     public DevicePointer Detach(DevicePointer member)
     {

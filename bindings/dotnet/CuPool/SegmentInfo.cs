@@ -24,7 +24,7 @@ public readonly record struct SegmentInfo
     /// <summary>Its size.</summary>
     public long Bytes { get; }
 
-    /// <summary>The <see cref="DeviceStream.Id"/> of the stream that it serves.</summary>
+    /// <summary>The <see cref="DeviceStream.Id"/> of the stream that has it, or 0 if any stream may take it.</summary>
     public long StreamId { get; }
 
     /// <summary>In blocks that have not been freed, with their rounding.</summary>

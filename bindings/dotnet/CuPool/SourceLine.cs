@@ -11,15 +11,15 @@ internal static class SourceLine
 
     private static readonly string? Setting = Environment.GetEnvironmentVariable("CUPOOL_SOURCE_LINES");
 
-    /// <summary>Also for a bad setting, so that an allocation reports it.</summary>
+    /// <summary>Whether allocations note their line. It is true for a bad setting too, so that <see cref="OfCaller"/> reports it.</summary>
     public static bool IsWanted { get; private set; } = Setting is not (null or "" or "0");
 
     private static bool notesFrees;
 
-    /// <summary>For a checked pool, whose reports name the lines that allocated and freed a block.</summary>
+    /// <summary>Turns lines on for the process. A checked pool's reports name the lines that allocated and freed a block.</summary>
     public static void Want() => IsWanted = notesFrees = true;
 
-    /// <summary>Comes just before a free. It never throws.</summary>
+    /// <summary>Call this just before a free, to give the library the caller's line. It never throws.</summary>
     public static void NoteFree()
     {
         if (notesFrees)
@@ -39,7 +39,7 @@ internal static class SourceLine
             ? throw new InvalidOperationException($"CUPOOL_SOURCE_LINES is \"{Setting}\"; set it to 1 or 0, or unset it.")
             : IsWanted ? Find() : null;
 
-    /// <summary>Without debugging symbols it is the method. A long one keeps its end.</summary>
+    /// <summary>The caller's "file:line", or without debugging symbols its method. If that is too long, its start is cut off.</summary>
     [UnconditionalSuppressMessage("Trimming", "IL2026", Justification = "A frame whose method was trimmed is skipped.")]
     private static string? Find()
     {

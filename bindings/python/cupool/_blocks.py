@@ -120,7 +120,10 @@ def home_of(ptr: int) -> tuple[str, int] | tuple[None, None]:
 
 
 def locate(ptr: int) -> tuple[str, int]:
-    """Returns the same for any memory. Until CUDA has started, all foreign memory is the host's."""
+    """Returns the kind and the ordinal of any memory, as home_of does for cupool's.
+
+    Until a GPU has been counted or opened, all foreign memory is taken for the host's.
+    """
     kind, ordinal = home_of(ptr)
     if kind is not None and ordinal is not None:
         return kind, ordinal

@@ -19,6 +19,7 @@ from ._interop.operands import Memory, keeps_no_view, sized_operand
 from ._interop.streams import LEGACY_STREAM, PER_THREAD_STREAM, AnyStream
 from ._stream import Stream, mark_flags, stream_for
 
+# In place of an ownership, this makes native/wrap.c register the memory.
 _REGISTER = 0
 
 
@@ -40,7 +41,7 @@ class _Keeper:
 
 
 def kind_on_gpu(ptr: int) -> str:
-    """The kind of foreign memory that a GPU uses: the GPU's own, unless the driver knows better."""
+    """The kind of foreign memory that a GPU uses. If the driver does not know it, "device"."""
     kind = locate(ptr)[0]
     return "device" if kind == "host" else kind
 
@@ -50,7 +51,7 @@ class Buffer(BufferBase, Closable):
 
     An owned block is freed when its last buffer, slice and export have gone, in its stream's order.
     A method that is given no stream uses the buffer's own. A copy or fill marks the buffer as
-    mark_used does, and takes the same ordered.
+    mark_used does, and its ordered argument means the same.
 
     It has no buffer protocol, since torch.asarray would read any such object as float32. Use view.
     """
@@ -219,7 +220,8 @@ class Buffer(BufferBase, Closable):
     def _wait(self) -> None:
         """Waits for the buffer's stream, with an empty copy.
 
-        Stream.synchronize would also run the deferred frees, which may wait for every stream.
+        Stream.synchronize would also free released pinned and managed memory, for which the driver
+        waits for the whole GPU.
         """
         self.stream.copy(0, 0, 0)
 
@@ -351,7 +353,7 @@ class Buffer(BufferBase, Closable):
         return {**array_interface.describe(self._dtype, self.shape), "data": self.view()}
 
     def __array__(self, *args: object, **kwargs: object) -> Any:
-        """NumPy comes here only where there is no interface, and must not make an object array."""
+        """NumPy calls this if __array_interface__ fails. Otherwise it makes an array of objects."""
         raise TypeError(f"the CPU cannot touch a {self._kind} buffer; use copy_to or tobytes")
 
     @property
@@ -421,7 +423,7 @@ class Buffer(BufferBase, Closable):
             consumer.wait_stream(self.stream)
             self.mark_used(consumer, ordered=True)
         elif stream == PER_THREAD_STREAM:
-            # The buffer may be on another thread's.
+            # Every thread's default stream has this one value, so the two may still differ.
             self.mark_used(consumer)
 
     def __repr__(self) -> str:

@@ -57,8 +57,7 @@ class Device(Resource):
 
     __slots__ = ("_pinned_pool", "_place", "_pool", "_stream", "info", "ordinal")
 
-    # A Device makes its default Pool and Stream, and each of those makes the Device that it
-    # returns, so imports alone cannot order the three. Their modules lie above, and set these.
+    # _pool.py and _stream.py import this module, so it cannot import them. They set these instead.
     _pool_type: ClassVar[type["Pool"]]
     _stream_type: ClassVar[type["Stream"]]
 
@@ -132,9 +131,9 @@ class Device(Resource):
         return free.value, total.value
 
     def announce_capture(self) -> "Announcement":
-        """Says that a graph capture is about to begin on any stream. Use it in a `with` block.
+        """Says that this thread is about to begin a graph capture, on any stream.
 
-        No call to cupool spoils the capture until the result is closed.
+        No call to cupool spoils the capture until the result is closed. Use it in a `with` block.
         """
         made = blank(Announcement)
         check(raw.cupool_device_announce_capture(self._handle, made._handle), self)

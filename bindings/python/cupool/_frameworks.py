@@ -11,7 +11,7 @@ from ._pool import Pool
 
 
 def check_pool(pool: Pool) -> int:
-    """The ordinal of a pool that a framework can allocate from."""
+    """Refuses a pool that a framework cannot allocate from, or returns its GPU's ordinal."""
     if require(pool, Pool, "pool").kind not in ("device", "managed"):
         raise refusal(f"the pool has {pool.kind} memory; pass one of a GPU's own, or of managed")
     return pool.device.ordinal
@@ -21,7 +21,7 @@ def keep(pool: Pool) -> Pool:
     """Returns a second object for the pool, which stays open when the caller closes theirs.
 
     It also sets what a framework's programs expect of an allocator. They use a capture's memory
-    outside the graph, and they read a block on other streams with no word to the allocator.
+    outside the graph, and they read a block on other streams without telling the allocator.
     """
     pool.configure(ordinary_in_capture=True, unmarked_streams=True)
     own = object.__new__(Pool)
@@ -35,7 +35,8 @@ class Routes(dict[int, Pool]):
 
     A framework expects its GPUs to reach each other's memory once it has enabled peer access, but
     that switch does not cover a pool. So each GPU in use is granted access to the others' pools.
-    needs_peers says that the framework cannot copy a pool's memory between GPUs without that.
+    GPUs that are not peers cannot be granted it. With needs_peers that gives a warning, because the
+    framework then has no way to copy between them.
     """
 
     def __init__(self, pools: tuple[Pool, ...], needs_peers: bool = True) -> None:

@@ -55,7 +55,8 @@ def from_dlpack(array: Any, stream: AnyStream = None) -> Buffer:
     # Pinned memory is exported as the CPU's. If it is cupool's, its own device orders its use.
     if stream is None and not on_gpu and (home := home_of(layout.ptr)[1]) is not None:
         on = _stream_on(Device(home), None)
-    # A capsule that is refused must stay unconsumed, so the buffer gets its owner last.
+    # If _borrow fails, the capsule must stay unconsumed so that its producer still frees it. So the
+    # buffer's owner is an empty list, which gets the consumed capsule afterwards.
     owners: list[object] = []
     buffer = _borrow(layout, on, kind, owners)
     owners.append(dlpack.consume(capsule))

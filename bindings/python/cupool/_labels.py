@@ -65,7 +65,8 @@ def tag(name: str) -> Iterator[None]:
 
 def find_lines(*, of_frees: bool) -> None:
     """From now on each allocation notes the user's line, and for a checked pool each free does."""
-    # The last holds the scripts that start installed programs.
+    # A line in these folders is blamed only if the stack has none of the user's own. The scripts
+    # folder is among them because it holds the launchers of installed programs.
     folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("scripts"))
     provide(
         installed_folders=tuple(each + os.sep for each in folders), kinds_of_files=_kinds_of_files
@@ -78,7 +79,7 @@ def find_lines(*, of_frees: bool) -> None:
         provide(notes_frees=True)
 
 
-# What native/label.c has learnt of each file that it has met.
+# The cache of kind_of in native/label.c: whether each file is the user's, installed or skipped.
 _kinds_of_files: dict[str, int] = {}
 
 _setting = os.environ.get("CUPOOL_SOURCE_LINES") or "0"

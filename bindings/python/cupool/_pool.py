@@ -24,7 +24,7 @@ from ._stream import Stream, stream_for
 
 
 class SettingsByName(TypedDict, total=False):
-    """The fields of PoolSettings, as a type checker must be told of keyword arguments."""
+    """The fields of PoolSettings again. A type checker needs a TypedDict for **settings."""
 
     name: str | None
     kind: str | None

@@ -43,17 +43,18 @@ class PoolSettings:
     spill: int = 0  # the most that may spill to pinned memory
     headroom: int = 0  # the pool does not grow into this much free memory
     headroom_fraction: float = 0.0  # the same as a share of all memory
-    release_threshold: int | None = None
-    max_idle: int | None = None
-    max_queued: int | None = None
-    direct: bool = False
-    ordinary_in_capture: bool = False
+    release_threshold: int | None = None  # reserved bytes kept across a synchronize
+    max_idle: int | None = None  # unused bytes kept across a synchronize
+    max_queued: int | None = None  # past this, a stream waits for another's freed memory
+    direct: bool = False  # one driver call for each block, and no cache
+    ordinary_in_capture: bool = False  # a capture gets ordinary blocks, not the graph's nodes
     unmarked_streams: bool = False  # streams may use blocks with no mark; once set, it stays
-    shareable: bool = False
-    plain: bool = False
-    locked: bool = False
+    shareable: bool = False  # other processes can open it
+    plain: bool = False  # memory from cuMemAlloc, for a GPU without memory pools
+    locked: bool = False  # host memory that is locked in RAM
     expandable: bool = False  # it packs blocks more tightly, and can be paused
     checked: bool = False  # it finds overruns and writes to freed blocks
+    # The three ways in which a driver pool may reuse memory that another stream has freed.
     event_reuse: bool = True
     opportunistic_reuse: bool = True
     internal_reuse: bool = True

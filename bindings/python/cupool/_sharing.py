@@ -27,7 +27,8 @@ def send_buffer(buffer: Buffer) -> bytes:
     The memory lasts until the receiver has finished with it, so the buffer may be closed at once.
     """
     require(buffer, Buffer, "buffer")
-    buffer._wait()  # this object may have another stream than its block
+    # The send waits for the block's stream, which a wrapped or imported buffer's may differ from.
+    buffer._wait()
     descriptor = ctypes.create_string_buffer(raw.CUPOOL_DESCRIPTOR_BYTES)
     check(raw.cupool_buffer_send(buffer._handle, 0, descriptor, len(descriptor)), buffer)
     return descriptor.raw

@@ -16,7 +16,7 @@ from ._interop.streams import AnyStream, native_of
 def stream_for(stream: AnyStream, member: Closable) -> "Stream":
     """Borrows another library's stream on the device of one of our objects.
 
-    The caller has said nothing of how long the stream lives, so an earlier promise stands.
+    The caller has not said how long the stream lives, so an earlier wrap's outlives_pool stands.
     """
     if isinstance(stream, Stream):
         return stream
@@ -42,7 +42,8 @@ class Stream(Resource):
     """A queue of work on a device. Unless it is non-blocking, it synchronizes with the default one.
 
     Its copies take addresses, Buffers and arrays in host memory. With wait=False they
-    return at once, unless a side is host memory that cupool neither owns nor has registered.
+    return at once, unless a side is host memory other than pinned memory that cupool owns or has
+    registered.
 
     A copy or fill marks its blocks as mark_used does. With ordered=True the caller has ordered this
     stream after their allocation, so it does not wait for their own streams.

@@ -22,7 +22,7 @@ __all__ = ["install"]
 # Py_TPFLAGS_BASETYPE, which an older CuPy's MemoryPointer lacks.
 _ALLOWS_SUBCLASSES = 1 << 10
 
-# Of the captures that are under way, by their stream.
+# The announcement of each capture that is under way, by its stream and, if need be, its thread.
 _announcements: dict[tuple[int, int], Announcement] = {}
 
 
@@ -31,11 +31,12 @@ class _Lane(NamedTuple):
 
     pool: Pool
     stream: Stream
-    # CuPy destroys the native stream only with its object. A block that keeps that object alive can
-    # name the stream in its free, and so be held by a graph that the stream is capturing.
+    # Whether CuPy owns the CUstream, which then lives as long as CuPy's object. A block keeps that
+    # object alive, so its free can safely pass the stream to cupool. Only then does cupool see that
+    # the stream is capturing, and hold the block for the graph.
     stream_is_cupys: bool
     pointer_type: type
-    watcher: "weakref.ref[Any]"
+    watcher: "weakref.ref[Any]"  # removes the lane when CuPy's stream object dies
 
 
 class _Lanes(dict[int, _Lane]):
@@ -140,7 +141,8 @@ def _announce_captures(kind: Any) -> None:
 def install(*pools: Pool) -> None:
     """Makes cupool CuPy's allocator, until the next cupy.cuda.set_allocator.
 
-    Each GPU gets the given pool that is on it, or else its default pool, made expandable.
+    Each GPU gets the given pool that is on it, or else its default pool, which is expandable
+    unless it exists already.
     """
     peer_copying = _peer_copying_pointer_type()
     routes, lanes, cuda = Routes(pools, needs_peers=not peer_copying), _Lanes(), cupy.cuda

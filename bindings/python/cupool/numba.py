@@ -52,7 +52,8 @@ class _Allocator:
 def install(*pools: Pool) -> None:
     """Makes cupool Numba's allocator of device memory. Call it before Numba first uses CUDA.
 
-    Each GPU gets the given pool that is on it, or else its default pool, made expandable.
+    Each GPU gets the given pool that is on it, or else its default pool, which is expandable
+    unless it exists already.
     """
     if any(gpu.primary_context is not None for gpu in cuda.list_devices()):
         message = "Numba has its allocator already; install before it first uses CUDA"

@@ -43,14 +43,17 @@ def _unsupported(message: str) -> Error:
 
 @functools.cache
 def _forever(pool: Pool) -> int:
-    """Returns the one handle to the pool that is never released. The cache keeps the object."""
+    """Returns a handle that is never released, for native code. A pool always gets the same one.
+
+    functools.cache also keeps the Pool object alive, and with it the pool's pressure callbacks.
+    """
     handle = ctypes.c_uint64()
     check(raw.cupool_share(pool.handle, handle))
     return handle.value
 
 
 def _warn_of_unread(settings: str, stacklevel: int) -> None:
-    """The pinned_ options are for PyTorch's host allocator, which stays as it is."""
+    """Warns of each option but the pinned_ ones, which PyTorch's host allocator still reads."""
     options = [each.strip() for each in settings.split(",")]
     if unread := [each for each in options if each and not each.startswith("pinned_")]:
         warnings.warn(
@@ -91,9 +94,9 @@ def _pool_for(routes: Routes, ordinal: int) -> int:
 def install(*pools: Pool) -> None:
     """Makes cupool PyTorch's allocator, for good. Call it before PyTorch first uses CUDA.
 
-    Each GPU gets the given pool that is on it, or else its default pool, made expandable. The
-    first call for a version of PyTorch compiles a small C++ class. If it cannot, it raises
-    cupool.Error and changes nothing.
+    Each GPU gets the given pool that is on it, or else its default pool, which is expandable
+    unless it exists already. The first call for a version of PyTorch compiles a small C++ class.
+    If it cannot, it raises cupool.Error and changes nothing.
     """
     if _installed or torch.cuda.is_initialized():
         raise _unsupported("PyTorch has its allocator already; install before it first uses CUDA")
@@ -137,7 +140,8 @@ def region(pool: Pool) -> Iterator[None]:
         swap(ordinal, outer)
 
 
-def _standing_for(installation: _Installation, pool: Pool) -> Any:
+def _mem_pool_as_region(installation: _Installation, pool: Pool) -> Any:
+    """Makes a plain MemPool, and tells the installed allocator to serve it from the pool."""
     ordinal = pool.device.ordinal
     with torch.cuda.device(ordinal):
         made = torch.cuda.MemPool()
@@ -153,7 +157,7 @@ def mem_pool(pool: Pool) -> Any:
     """
     check_pool(pool)
     if _installed:
-        return _standing_for(_installed[0], pool)
+        return _mem_pool_as_region(_installed[0], pool)
     if pool.id not in _allocators:
         hook = native().torch_hook(len(_allocators), _forever(keep(pool)))
         if not hook:

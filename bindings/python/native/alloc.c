@@ -2,7 +2,8 @@
  *
  * Giving up the GIL costs as much as a warm allocation, and beside a busy thread it takes
  * milliseconds to get it back. So the GIL is kept for the calls that cupool promises will not wait:
- * a release, a free on no stream, and a try. Every other call is made without it. */
+ * a release, a free on no stream, and an allocation with CUPOOL_ALLOC_TRY. Every other call is made
+ * without it. */
 #include "alloc.h"
 
 #include "label.h"
@@ -111,8 +112,8 @@ BUILTIN(pool_buffer)
 
 /* ---- Freeing ---- */
 
-/* Calls cupool_free or cupool_buffer_release_on, and drops the reference to the Stream. That is
- * null if finding it has failed. */
+/* Calls cupool_free or cupool_buffer_release_on, and drops the reference to the Stream. A null
+ * stream means that the caller's lookup has raised an exception, and gives false. */
 static bool free_on(cupool_status (*function)(uint64_t, cupool_stream), uint64_t what,
                     Object *stream) {
     if (!stream)

@@ -3,9 +3,9 @@
 /* METH_FASTCALL and METH_KEYWORDS. */
 #define FAST_CALL 0x82
 
-/* Fills in a built-in from its declaration, and returns it as a method of a class, or else as a
- * function of the module with a name. defaults has an item for each parameter that is not required.
- * The library keeps what it is given for good. */
+/* Fills in a built-in from its declaration, and returns it as a method or a function. home is the
+ * method's class, or the name of the function's module. defaults has an item for each parameter
+ * that is not required. The references that this takes are never dropped. */
 EXPORT Object *cupool_python_define(Builtin *builtin, Object *declaration, Object *name,
                                     Object *doc, Object *names, ptrdiff_t positional,
                                     Object *defaults, Object *home, int is_method) {

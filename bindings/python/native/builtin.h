@@ -53,10 +53,10 @@ static inline bool match_arguments(const Builtin *builtin, Object *const *given,
                    : NULL;                                                                         \
     }
 
-/* Has the package convert or refuse whatever is not an int that plainly fits. */
+/* The slow path of read_unsigned: integer in _errors.py converts the value, or raises. */
 bool convert_integer(Object *value, const char *name, int bits, uint64_t *out);
 
-/* Reads an unsigned integer of up to so many bits, or refuses it by name. */
+/* Reads an unsigned integer of at most that many bits. An error names the parameter. */
 static inline bool read_unsigned(Object *value, const char *name, int bits, uint64_t *out) {
     *out = type_of(value) == package.int_type ? python.to_size(value) : SIZE_MAX;
     return (*out != SIZE_MAX && *out <= UINT64_MAX >> (64 - bits)) ||

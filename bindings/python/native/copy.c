@@ -76,9 +76,9 @@ typedef struct Transfer {
     uint32_t flags;
 } Transfer;
 
-/* If the caller names no stream and the other side is a buffer too, the copy is in the order of
- * both. Buffer._lead puts the other's earlier work first, and says whether its later work must then
- * be made to follow. */
+/* Two buffers may have different streams. If the caller names none, the copy runs on one of them
+ * and must be ordered with the other too. Buffer._lead puts the other stream's earlier work first,
+ * and returns that stream if its later work must wait for the copy. */
 static bool run_between_buffers(const Transfer *transfer, Object *stream) {
     Object *other = transfer->other;
     int wait = (transfer->flags & CUPOOL_COPY_WAIT) != 0;

@@ -25,7 +25,7 @@ static Object *find_lane(Object *hooks, Object *device, Object *stream) {
     return lane;
 }
 
-/* Has the package replace the exception under way, if CuPy has one of its own for it. */
+/* Replaces cupool's OutOfMemoryError with CuPy's. Any other exception under way stays as it is. */
 static void raise_as_cupys(Object *hooks, Object *pool, Object *nbytes) {
     Object *error[3];
     python.fetch_error(&error[0], &error[1], &error[2]);

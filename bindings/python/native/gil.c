@@ -57,8 +57,8 @@ void gil_raise_later(void) {
 /* A ctypes callback, which takes the GIL. */
 static cupool_pressure_callback relieve_in_python;
 
-/* The one round that may run on a thread of its own. Whoever takes `busy` fills in the rest, and
- * that thread gives `busy` back. */
+/* The arguments of a callback that runs on a new thread; there is at most one at a time. The hook
+ * locks the mutex `busy` and fills in the rest, and the new thread unlocks it when it is done. */
 static struct {
     void *busy;
     void *user_data;
@@ -77,7 +77,7 @@ static void relieve(void *user_data, uint64_t bytes, uint32_t round) {
         relieve_in_python(user_data, bytes, round);
         return;
     }
-    /* An earlier round that has not finished is waiting for this hook to return. */
+    /* If an earlier round has not finished, it may be blocked until this hook returns. Skip. */
     if (!python.acquire_mutex(job.busy, 0, 0))
         return;
     job.user_data = user_data;

@@ -152,8 +152,8 @@ void label_note_free_slowly(void) {
     cupool_note_source(label_source(source));
 }
 
-/* A thread that Python does not know has no frames, and may hold locks that nothing expects to be
- * held while it waits for the GIL. */
+/* A thread that Python does not know has no frames to read. It may also hold locks of its own, so
+ * making it wait for the GIL could deadlock. */
 static bool may_take_gil(void) {
     return !gil_is_forbidden && python.is_running() && python.thread_state();
 }

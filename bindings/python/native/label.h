@@ -23,9 +23,10 @@ static inline const char *label_tag(void) {
  * caller holds the GIL. */
 const char *label_source(char source[LABEL_BYTES]);
 
-/* Comes just before a free or a release, for a checked pool's reports. The caller holds the GIL. */
 void label_note_free_slowly(void);
 
+/* Call this just before a free or a release, with the GIL. It gives cupool the user's line, for a
+ * checked pool's reports. */
 static inline void label_note_free(void) {
     if (package.notes_frees)
         label_note_free_slowly();

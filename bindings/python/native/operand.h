@@ -1,4 +1,5 @@
-/* What a copy can be given: an address, a Buffer, or anything with the buffer protocol. */
+/* What a copy can be given: an address, a Buffer, or an array in host memory that has the buffer
+ * protocol or DLPack. */
 #ifndef CUPOOL_OPERAND_H
 #define CUPOOL_OPERAND_H
 
@@ -17,15 +18,15 @@ typedef struct Operand {
     Object *holder;
 } Operand;
 
-/* Fills in an operand that is zero. name is its parameter's. Close it even if this fails. */
+/* Fills in a zeroed operand. name is the parameter's, for errors. Close it even if this fails. */
 bool operand_open(Operand *operand, Object *memory, const char *name, unsigned flags);
 
 static inline void operand_close(const Operand *operand) {
     python.drop_reference(operand->holder);
 }
 
-/* Checks the size of a copy between two sizes. It is nbytes, or if that is None the source's size,
- * or else the destination's. */
+/* Finds the size of a copy, given the sizes of its two sides, and checks that it fits both. It is
+ * nbytes, or if that is None the source's size, or else the destination's. */
 bool read_size(uint64_t to, uint64_t from, Object *nbytes, uint64_t *out);
 
 #endif

@@ -1,5 +1,5 @@
 /* What PyTorch's allocators call: cupool's C++ one, and PyTorch's own under a MemPool. These run on
- * any thread, and need no GIL. */
+ * any thread, whether or not it holds the GIL. */
 #include "python.h"
 
 #include "../../torch/hooks.h"
@@ -92,7 +92,7 @@ static cupool_pool open_pool(int device) {
 cupool_pool cupool_torch_pool(int device) {
     if ((unsigned)device >= MAX_DEVICES)
         return 0;
-    /* Threads that race here agree on the first handle, so that it can stand for the pool. */
+    /* The allocator compares pools by handle, so threads that race here all use the first. */
     cupool_pool none = 0;
     if (!pools[device])
         atomic_compare_exchange_strong(&pools[device], &none, open_pool(device));

@@ -80,7 +80,7 @@ EXPORT Object *cupool_python_make_type(const Type *type) {
     return python.new_type(&spec);
 }
 
-/* Each type's fields begin with the objects that it holds, which end at an offset. */
+/* Each type's fields begin with its references to objects. end is the offset just past those. */
 static int visit_objects(Object *self, size_t end, Visitor *visitor, void *argument) {
     Object **objects = fields_of(self);
     int result = visitor(type_of(self), argument);
@@ -142,8 +142,10 @@ EXPORT const Type cupool_python_resourcebase = {
 
 /* ---- BufferBase ---- */
 
-/* A release that names the stream finds out whether the stream is capturing. It may enqueue
- * there, so the stream must exist, and no other thread may be about to begin a capture on it. */
+/* cupool sees a capture on a borrowed stream only in a call that is passed the stream, so a CuPy
+ * block is released with its stream where that is safe. Such a release may enqueue work. So the
+ * stream must still exist, and this must be the thread that allocated the block: another could race
+ * with the start of a capture. Returns false if the handle has not been released. */
 static bool release_on_stream(const BufferBase *base, cupool_buffer handle) {
     if (!base->stream_owner || base->thread != python.thread_state() ||
         python.is_finalized(base->stream_owner))

@@ -10,19 +10,20 @@
 
 #include <stdatomic.h>
 
-/* Under Device, Pool, Stream, Event and Scope. */
+/* The base of every class that has a handle, except Buffer. */
 typedef struct ResourceBase {
     Object *handle;                /* a Handle, which releases itself */
     Object *default_stream, *kind; /* a pool's */
     _Atomic cupool_handle *value;  /* where that Handle keeps its value */
 } ResourceBase;
 
-/* Under Buffer. It holds its handle itself, since making a Handle takes longer than allocating. */
+/* The base of Buffer. It holds its handle itself, since making a Handle takes longer than
+ * allocating. */
 typedef struct BufferBase {
     Object *stream, *kind;
     Object *items; /* the dtype and the shape, or null or None for plain bytes */
-    /* Another library's object that keeps the native stream alive, or null. If that has not been
-     * finalized and the buffer dies on the thread that made it, its release names the stream. */
+    /* For a CuPy block, the object that keeps the native stream alive and the thread that allocated
+     * the block; otherwise null. See release_on_stream. */
     Object *stream_owner;
     void *thread;
     _Atomic cupool_buffer handle;

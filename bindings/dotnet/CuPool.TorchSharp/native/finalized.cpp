@@ -34,7 +34,7 @@ thread_local bool is_finalizer_thread;
 thread_local int disposals;
 thread_local const Allocation *innermost;
 
-// What this thread may have been using at its last sweep.
+// The objects that this thread's last sweep spared, since its stack pointed to them.
 thread_local struct Kept : std::vector<Object> {
     ~Kept() {
         for (const Object &object : *this)
@@ -57,8 +57,8 @@ Dispose original(const char *name) {
     return reinterpret_cast<Dispose>(dlsym(RTLD_NEXT, name));
 }
 
-// The words on this thread's stack from its innermost Allocation up, sorted. With none, no
-// operation is under way.
+// The words on this thread's stack from its innermost Allocation up, sorted. If it has no
+// Allocation then no operation is under way, and the list is empty.
 std::vector<uintptr_t> stack_words() {
     if (!innermost)
         return {};
@@ -77,7 +77,7 @@ std::vector<uintptr_t> stack_words() {
     return words;
 }
 
-// An operation may hold a tensor by its handle, by either record behind that, or by its data.
+// An operation may hold a tensor by its handle, its TensorImpl, its StorageImpl or its data.
 bool is_in_use(const Object &object, const std::vector<uintptr_t> &words) {
     auto points_into = [&](const void *start, size_t bytes) {
         auto address = reinterpret_cast<uintptr_t>(start);
@@ -159,7 +159,7 @@ extern "C" C10_EXPORT void cupool_torchsharp_mark_finalizer_thread() {
     is_finalizer_thread = true;
 }
 
-// How many of this thread's calls have come through the functions above.
+// How many of this thread's calls have come through the three dispose functions above.
 extern "C" C10_EXPORT int cupool_torchsharp_count_disposals() {
     return disposals;
 }

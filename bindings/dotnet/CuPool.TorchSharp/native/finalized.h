@@ -9,14 +9,15 @@
 // destroying tensors, scalars and generators. During cupool's collections, those only set aside
 // what the finalizer thread gives them. The allocating thread then destroys each of those that
 // nothing on its own stack points to, as a conservative collector would, and keeps the rest for
-// its next collection. A stale word on the stack can so keep the last few results of other
-// operations.
+// its next collection. A stale word on the stack may therefore keep a few results of earlier
+// operations alive until then. Other threads' stacks are not scanned.
 #pragma once
 
 namespace finalized {
 
-// Marks where an operation's part of the stack begins, for as long as it allocates. Its function
-// must first save the callers' registers there, with __builtin_unwind_init.
+// A local variable of the allocator's entry point, whose address marks where the scan of the stack
+// begins. A caller may hold a tensor only in a register, so that function must first save the
+// registers on the stack, with __builtin_unwind_init.
 class Allocation {
     const Allocation *outer;
 

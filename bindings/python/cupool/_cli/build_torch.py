@@ -12,7 +12,7 @@ def _fail(cause: object) -> int:
 
 
 def run() -> int:
-    """Fills the cache at home, and never the temporary one, which an image would not keep."""
+    """Builds into the user's cache only. A container image would not keep the temporary folder."""
     if os.name == "nt":
         return _fail("it works only on Linux")
     try:

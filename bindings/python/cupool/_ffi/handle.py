@@ -70,7 +70,7 @@ class Closable:
 
 
 class Resource(ResourceBase, Closable):
-    """Any such object but a Buffer, which holds its handle without a Handle."""
+    """A Closable that keeps its handle in a Handle. All do but Buffer, which keeps an int."""
 
     __slots__ = ("__weakref__",)
     _handle: Handle

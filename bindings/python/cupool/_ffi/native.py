@@ -44,7 +44,7 @@ def address_of(function: Any) -> int | None:
 
 
 def _require_main_interpreter() -> None:
-    """The library's state, its callbacks and its exit handler are the whole process's."""
+    """The library has one state and one set of callbacks, so it can serve only one interpreter."""
     current = ctypes.PYFUNCTYPE(c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))
     number = ctypes.PYFUNCTYPE(c_int64, c_void_p)(("PyInterpreterState_GetID", ctypes.pythonapi))
     if number(current()) != 0:

@@ -30,7 +30,7 @@ def describe(memory: Memory, name: str, flags: int) -> tuple[int, int, Any]:
 
 @builtin
 def checked_size(destination: int, source: int, nbytes: int | None) -> int:
-    """Returns the size of a copy between two sizes."""
+    """Returns the size of a copy, given the sizes of its two sides, and checks that it fits."""
 
 
 class Operand(NamedTuple):
@@ -51,7 +51,7 @@ def _bare_address(memory: Memory, name: str) -> int | None:
     integral = getattr(getattr(memory, "dtype", None), "kind", "i") in ("i", "u")
     if integral and getattr(memory, "ndim", 0) == 0:
         kind = type(memory).__name__
-        del memory
+        del memory  # or the exception would keep it alive; see keeps_no_view
         raise TypeError(f"{name} is a {kind}; pass an address as an int")
     return None
 
@@ -75,10 +75,10 @@ def common_size(target: Operand, source: Operand, nbytes: int | None) -> int:
 def _clear_our_frames(error: BaseException) -> None:
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").startswith("cupool."):
-            # A frame that is still running refuses.
+            # clear raises RuntimeError for a frame that is still running.
             with contextlib.suppress(RuntimeError):
                 frame.clear()
-                # A debugger leaves a copy of the variables here, and reading it renews it.
+                # Under a debugger f_locals holds a copy of the variables. Reading it updates that.
                 _ = frame.f_locals
 
 

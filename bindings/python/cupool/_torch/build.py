@@ -29,7 +29,7 @@ class BuildError(Exception):
 def _cuda_includes(torch_folder: Path, prefix: Path) -> list[Path]:
     """The folders that may have CUDA's headers: pip's, a toolkit's, conda's and Triton's.
 
-    pip's lack a part, which the compiler finds in a later one.
+    pip's packages lack some of the headers, which the compiler then finds in a later folder.
     """
     packages = torch_folder.parent
     return [
@@ -64,7 +64,7 @@ def _command(torch: Any, minor: int) -> list[str]:
         *(f"-isystem{each}" for each in includes if each.is_dir()),
         f"-idirafter{prefix / 'include'}",
         str(_SOURCES / "allocator.cpp"),
-        # The loader finds these by their names, since all four are loaded already.
+        # These four libraries are loaded before the allocator is, so it needs no search path.
         *(str(folder / "lib" / name) for name in _TORCH_LIBRARIES),
         str(ours.with_name(_library.file_name("cupool_python"))),
         str(ours),
@@ -72,7 +72,7 @@ def _command(torch: Any, minor: int) -> list[str]:
 
 
 def _file_name(torch: Any) -> str:
-    """The name changes with whatever decides if the file fits this process.
+    """The cached file's name, with a hash of everything that decides whether it fits this process.
 
     It depends on no path, compiler or header of CUDA's, since an image that is given a filled cache
     may have none of those that its build stage had.
@@ -113,7 +113,7 @@ def _compile(torch: Any, minor: int) -> bytes:
 
 
 def _find(name: str, places: Sequence[cache.Place]) -> ctypes.CDLL | None:
-    """A whole file that does not load, as one for a newer libstdc++, counts as missing."""
+    """Loads the first usable copy. One that fails, as for a newer libstdc++, counts as missing."""
     for place in places:
         with contextlib.suppress(OSError):
             return cache.load(place() / name)

@@ -15,8 +15,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# Gives a folder. It is a function because finding the temporary one writes, which a process that
-# finds the file at home must not do.
+# Returns a cache folder. It is a function so that the temporary folder is made only when it is
+# needed: a process that finds the file in the user's cache must write nothing.
 Place = Callable[[], Path]
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -39,7 +39,10 @@ def temporary() -> Path:
 
 
 def _require_own(path: Path, is_right_kind: Callable[[int], bool]) -> None:
-    """Root's counts as the user's own, since an image is built as root and run as anyone."""
+    """Refuses a path that another user could change.
+
+    Root may own it too, since a container image is built as root and run as anyone.
+    """
     status = path.lstat()
     if not is_right_kind(status.st_mode):
         raise PermissionError(f"{path} is a link, or another wrong kind of file")

@@ -1,8 +1,8 @@
-"""Hands a received tensor over from PyTorch's count of references to cupool's hold.
+"""Keeps a killed receiver from leaking the tensors that it was sent.
 
-PyTorch's sender keeps a tensor until a counter in shared memory says that the receiver has dropped
-it. A receiver that is killed never says so. Once a tensor has arrived, cupool's hold keeps its
-memory and ends with the receiver, so the counter is given back at once.
+PyTorch's sender keeps a tensor until the receiver lowers a counter in shared memory, which a killed
+receiver never does. cupool keeps a received block alive by itself, and lets go when the receiver
+dies. So this lowers PyTorch's counter as soon as the tensor has arrived.
 """
 
 import functools
@@ -16,7 +16,8 @@ _NO_COUNTER = b"/cupool/none"
 def _receive(torch: Any, original: Callable[..., Any], *arguments: Any) -> Any:
     device, handle, nbytes, offset, counter, counter_offset, event, has_event = arguments
     try:
-        # The sender may destroy its event once it has the counter back, so no stream can wait.
+        # PyTorch would make a stream wait for the sender's event. But the sender may destroy that
+        # once the counter is lowered, so wait for it now, on the host.
         if has_event:
             torch.cuda.Event.from_ipc_handle(device, event).synchronize()
         return original(device, handle, nbytes, offset, _NO_COUNTER, 0, event, False)

@@ -102,7 +102,7 @@ internal sealed unsafe class SharedAllocator
         try
         {
             // Null means failure, so even an empty tensor gets a block.
-            return self.pool.Allocate(Math.Max((long)bytes + self.padding, 1), self.Stream).Address;
+            return self.pool.Allocate(Math.Max(checked((long)bytes + self.padding), 1), self.Stream).Address;
         }
         catch (Exception failure)
         {

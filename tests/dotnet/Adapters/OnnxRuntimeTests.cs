@@ -85,6 +85,18 @@ public sealed class OnnxRuntimeTests : IDisposable
     }
 
     [Fact]
+    public void A_tensor_of_more_bytes_than_a_long_can_count_is_refused()
+    {
+        using InferenceSession session = NewSession();
+        using var place = new OrtMemoryInfo(hasCuda ? "Cuda" : "Cpu", OrtAllocatorType.DeviceAllocator, 0, OrtMemType.Default);
+        using var allocator = new OrtAllocator(session, place);
+        long blocks = pool.GetStatistics().AllocationCount;
+        OrtValue.CreateAllocatedTensorValue(allocator, TensorElementType.Float, [1]).Dispose();
+        Assert.Throws<OnnxRuntimeException>(() => OrtValue.CreateAllocatedTensorValue(allocator, TensorElementType.Float, [1L << 61]).Dispose());
+        Assert.Equal(blocks + 1, pool.GetStatistics().AllocationCount);
+    }
+
+    [Fact]
     public void A_run_causes_no_collection_which_could_destroy_its_arguments()
     {
         using InferenceSession session = NewSession();

@@ -44,6 +44,17 @@ public sealed unsafe class CheckingTests : IDisposable
         Assert.Matches("after it was freed.*freed at .*CheckingTests", Assert.Throws<CorruptionException>(rig.Pool.Check).Message);
     }
 
+    [Fact]
+    public void A_write_to_disposed_host_memory_is_reported_with_the_line_of_its_free()
+    {
+        using var rig = new Rig(Device.HostOrdinal, new PoolOptions { Flags = PoolFlags.Checked });
+        HostMemory<byte> memory = rig.Pool.Rent<byte>(100, rig.A);
+        DevicePointer stale = memory.Pointer;
+        memory.Dispose();
+        Write(rig, stale + 8);
+        Assert.Matches("after it was freed.*freed at .*CheckingTests", Assert.Throws<CorruptionException>(rig.Pool.Check).Message);
+    }
+
     /// <summary>A checked pool turns source lines on for the process, and other tests count managed bytes.</summary>
     public void Dispose()
     {

@@ -40,6 +40,31 @@ def test_a_mem_pools_hook_runs_the_pressure_callbacks_but_never_waits_for_the_gi
     cupool.free(ptr)
 
 
+def test_threads_that_make_mem_pools_at_once_each_get_their_own_pool(gpu, child):
+    code = """
+        import ctypes, sys, time
+        from concurrent.futures import ThreadPoolExecutor
+        from types import SimpleNamespace
+
+        def slow_allocator(allocate, free):
+            time.sleep(0.05)
+            return allocate
+
+        # This stand-in's MemPool is just the address of the hook that it was given.
+        sys.modules["torch"] = SimpleNamespace(
+            _C=SimpleNamespace(_cuda_customAllocator=slow_allocator),
+            cuda=SimpleNamespace(MemPool=lambda hook: hook),
+        )
+        import cupool.torch
+
+        pools = [cupool.Pool(cupool.Device(0)) for _ in range(4)]
+        hooks = list(ThreadPoolExecutor(len(pools)).map(cupool.torch.mem_pool, pools))
+        Hook = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+        assert [cupool.Pool.of(Hook(hook)(100, 0, None)) for hook in hooks] == pools
+    """
+    child(code)
+
+
 def test_torch_asarray_never_takes_integers_for_floats(run):
     code = """
         import numpy as np, torch, cupool

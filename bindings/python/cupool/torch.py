@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import functools
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -34,7 +35,10 @@ class _Installation:
 
 
 _installed: list[_Installation] = []
+
+# Without install, PyTorch's allocator for each pool's id. The nth uses hook n of native/torch.c.
 _allocators: dict[int, Any] = {}
+_allocators_lock = threading.Lock()
 
 
 def _unsupported(message: str) -> Error:
@@ -158,10 +162,12 @@ def mem_pool(pool: Pool) -> Any:
     check_pool(pool)
     if _installed:
         return _mem_pool_as_region(_installed[0], pool)
-    if pool.id not in _allocators:
-        hook = native().torch_hook(len(_allocators), _forever(keep(pool)))
-        if not hook:
-            raise _unsupported(f"{len(_allocators)} pools are behind MemPools already; reuse one")
-        free = address_of(native().library.cupool_python_torch_free)
-        _allocators[pool.id] = torch._C._cuda_customAllocator(hook, free)
+    with _allocators_lock:
+        if pool.id not in _allocators:
+            count = len(_allocators)
+            hook = native().torch_hook(count, _forever(keep(pool)))
+            if not hook:
+                raise _unsupported(f"{count} pools are behind MemPools already; reuse one")
+            free = address_of(native().library.cupool_python_torch_free)
+            _allocators[pool.id] = torch._C._cuda_customAllocator(hook, free)
     return torch.cuda.MemPool(_allocators[pool.id])

@@ -96,7 +96,8 @@ static CUresult poll_for_work(Device *device, CUevent event) {
 
 /* Destroying a device can wait for the GPU in two ways: ending its context waits for the work
  * there, and so does freeing its cached allocations. A release must not wait. So in either case the
- * device goes back on the list, and the cleanup queue tries again at a later open. */
+ * device goes back on the list, and the cleanup queue tries again at a later open. It goes to the
+ * front, so that a walk of the list which has just left it does not come to it again. */
 static void destroy_unless_busy(Device *device) {
     /* The device has no streams left, so all of its fences are unused. */
     const Fence *fence = LIST_FIRST(Fence, &device->unused_fences);
@@ -109,7 +110,7 @@ static void destroy_unless_busy(Device *device) {
         device_destroy(device);
     else
         WITH_LOCK (&registry_lock)
-            list_append(&devices, &device->link);
+            list_prepend(&devices, &device->link);
 }
 
 void device_drop_ref(Device *device) {

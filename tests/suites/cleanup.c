@@ -243,6 +243,31 @@ GPU_TEST(cleanup, an_open_frees_the_pinned_memory_of_a_closed_device_that_a_buff
     OK(cupool_release(kept));
 }
 
+GPU_TEST(cleanup, an_open_finishes_every_closed_device_that_has_pinned_memory) {
+    need_simulator();
+    rig_release(rig);
+    uint64_t before = cu.sim->pinned_bytes();
+    cupool_device devices[2];
+    for (int32_t ordinal = 0; ordinal < 2; ordinal++) {
+        cupool_pool pool;
+        cupool_stream stream;
+        cupool_ptr ptr;
+        OK(cupool_device_open(ordinal, &devices[ordinal]));
+        OK(cupool_device_pinned_pool(devices[ordinal], &pool));
+        OK(cupool_device_default_stream(devices[ordinal], &stream));
+        OK(cupool_alloc(pool, 4096, stream, &ptr));
+        OK(cupool_free(ptr, stream));
+        OK(cupool_stream_synchronize(stream));
+        OK(cupool_release(pool));
+        OK(cupool_release(stream));
+    }
+    OK(cupool_release(devices[0]));
+    OK(cupool_release(devices[1]));
+    OK(cupool_device_open(CUPOOL_HOST, &devices[0]));
+    EQUAL(cu.sim->pinned_bytes(), before);
+    OK(cupool_release(devices[0]));
+}
+
 /* ---- Pools that are dropped with no sync ---- */
 
 #define POOLS 1000

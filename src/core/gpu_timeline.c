@@ -49,7 +49,7 @@ Device *announcement_drop_user(Announcement *announcement) {
     WITH_LOCK (&table_lock)
         list_remove(&device->gpu.announcements, &announcement->link);
     device->gpu.announced_captures--;
-    free(announcement);
+    os_record_free(announcement);
     return device;
 }
 

@@ -2,8 +2,8 @@
 #include "feature/scope.h"
 #include "alloc/shortage.h"
 #include "api/abi.h"
+#include "feature/check.h"
 #include "feature/scope_upload.h"
-#include "free/waits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -80,7 +80,7 @@ cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *sr
 cupool_status cupool_scope_synchronize(cupool_scope scope) {
     BEGIN_CALL(call, __func__);
     if (use_scope(call, scope) && stream_ready(call))
-        wait_for_stream(call);
+        synchronize_and_check(call);
     return call_end(call);
 }
 

@@ -4,6 +4,7 @@
 #include "core/damage.h"
 #include "core/event.h"
 #include "core/fence.h"
+#include "feature/check.h"
 #include "free/drain.h"
 #include "free/quarantine.h"
 #include "free/stream_use.h"
@@ -95,14 +96,8 @@ cupool_status cupool_stream_get_id(cupool_stream stream, uint64_t *id) {
 
 cupool_status cupool_stream_synchronize(cupool_stream stream) {
     BEGIN_CALL(call, __func__);
-    if (!use_ready_stream(call, stream))
-        return call_end(call);
-    if (any_pool_is_checked)
-        quarantines_tend(call, false);
-    if (wait_for_stream(call) && any_pool_is_checked) {
-        quarantines_tend(call, true);
-        damage_check_none(call, call->stream->device, NULL);
-    }
+    if (use_ready_stream(call, stream))
+        synchronize_and_check(call);
     return call_end(call);
 }
 

@@ -8,6 +8,7 @@
 #include "free/quarantine.h"
 #include "free/settle.h"
 #include "free/stream_use.h"
+#include "free/waits.h"
 
 #include <stdlib.h>
 
@@ -140,4 +141,13 @@ void check_after_resume(Pool *pool) {
                                !poison(pool, guard->address + guard->bytes, guard->range.end, on);
     sync_own_stream(pool);
     os_mutex_drop(&pool->checker->mutex);
+}
+
+void synchronize_and_check(Call *call) {
+    if (any_pool_is_checked)
+        quarantines_tend(call, false);
+    if (wait_for_stream(call) && any_pool_is_checked) {
+        quarantines_tend(call, true);
+        damage_check_none(call, call->stream->device, NULL);
+    }
 }

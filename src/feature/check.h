@@ -17,3 +17,7 @@ void check_watch_exit(void);
 void check_await_fills(const Pool *pool);
 void check_before_discard(Pool *pool);
 void check_after_resume(Pool *pool);
+
+/* Waits for the stream that the call names, as a synchronize does. Then it examines the blocks of
+ * checked pools that were freed there, and fails the call if its device has a report. */
+void synchronize_and_check(Call *call);

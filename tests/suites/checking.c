@@ -121,6 +121,18 @@ GPU_TEST(checking, a_kernels_bugs_are_found_by_later_calls_with_the_gpu_behind) 
     native_leave();
 }
 
+ANY_TEST(checking, a_scopes_synchronize_reports_as_a_streams_does) {
+    use_pool_with(rig, kinds[0]);
+    cupool_scope scope;
+    OK(cupool_scope_create(rig->pool, rig->a, NULL, &scope));
+    cupool_ptr ptr = labelled(rig, 1000, 0);
+    scribble(rig, ptr + 1000, 1, rig->ordinal == CUPOOL_HOST ? NULL : native_of(rig->a));
+    OK(cupool_free(ptr, 0));
+    FAILS(cupool_scope_synchronize(scope), CORRUPTED, "past the end");
+    OK(cupool_scope_synchronize(scope));
+    OK(cupool_release(scope));
+}
+
 GPU_TEST(checking, a_late_read_gets_poison_unless_the_block_was_marked) {
     for (int marks = 0; marks < 2; marks++) {
         use_pool_with(rig, kinds[0]);

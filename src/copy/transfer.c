@@ -109,25 +109,13 @@ CUresult transfer_enqueue_on(const Copy *copy, const Device *device, CUstream on
 
 /* ---- On a side stream ---- */
 
-/* Makes `to`, a stream of `context`, wait for `from`, a stream of the current context. */
-static CUresult hand_over(CUstream from, CUcontext context, CUstream to) {
-    CUevent event;
-    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
-    if (result)
-        return result;
-    result = driver.cuEventRecord(event, from);
-    if (!result)
-        result = DRIVER_CALL(context, driver.cuStreamWaitEvent(to, event, 0));
-    driver.cuEventDestroy(event);
-    return result;
-}
-
 CUresult transfer_fork(const Stream *stream, CUcontext there, CUstream *out) {
     CUstream side_stream;
     CUresult result = driver.cuStreamCreate(&side_stream, CU_STREAM_NON_BLOCKING);
     if (result)
         return result;
-    result = DRIVER_CALL(stream->device->context, hand_over(stream->native, there, side_stream));
+    result = DRIVER_CALL(stream->device->context,
+                         driver_order_streams(stream->native, there, side_stream));
     if (result)
         driver.cuStreamDestroy(side_stream);
     else
@@ -137,7 +125,7 @@ CUresult transfer_fork(const Stream *stream, CUcontext there, CUstream *out) {
 
 void transfer_join(const Stream *stream, CUstream side_stream) {
     const Device *device = stream->device;
-    if (hand_over(side_stream, device->context, stream->native))
+    if (driver_order_streams(side_stream, device->context, stream->native))
         driver.cuStreamSynchronize(side_stream);
     driver.cuStreamDestroy(side_stream);
 }

@@ -324,3 +324,15 @@ CUresult driver_describe(uint64_t address, DriverMemory *out) {
         out->memory = type == CU_MEMORYTYPE_HOST ? CUPOOL_MEMORY_PINNED : CUPOOL_MEMORY_HOST;
     return result;
 }
+
+CUresult driver_order_streams(CUstream from, CUcontext context, CUstream to) {
+    CUevent event;
+    CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
+    result = driver.cuEventRecord(event, from);
+    if (!result)
+        result = DRIVER_CALL(context, driver.cuStreamWaitEvent(to, event, 0));
+    driver.cuEventDestroy(event);
+    return result;
+}

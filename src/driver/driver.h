@@ -97,3 +97,7 @@ typedef struct DriverMemory {
 } DriverMemory;
 
 CUresult driver_describe(uint64_t address, DriverMemory *out);
+
+/* Makes `to`, a stream of `context`, wait for the work so far on `from`, a stream of the current
+ * context. */
+CUresult driver_order_streams(CUstream from, CUcontext context, CUstream to);

@@ -13,7 +13,7 @@ import pytest
 
 FOLDER = Path(__file__).with_name("under_torch")
 CHECKS = sorted(path.stem for path in FOLDER.glob("check_*.py"))
-RUNS = list(itertools.product(CHECKS, ("default", "expandable", "pytorch")))
+RUNS = list(itertools.product(CHECKS, ("default", "expandable", "checked", "pytorch")))
 # The driver has refused to start a context beside about twenty others, and some checks start two.
 AT_ONCE = 9
 
@@ -29,12 +29,14 @@ def started(gpu, tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--disable-warnings"]
         command += [
+            "--capture=sys",
             f"--confcutdir={FOLDER}",
             f"--basetemp={folder / 'files'}",
             FOLDER / f"{name}.py",
         ]
         environment = os.environ | {
-            "ALLOCATOR": allocator,
+            "ALLOCATOR": "expandable" if allocator == "checked" else allocator,
+            "CUPOOL_CHECK": str(int(allocator == "checked")),
             "XDG_CACHE_HOME": str(cache),
             "OMP_NUM_THREADS": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -51,7 +53,7 @@ def started(gpu, tmp_path_factory):
 def test_the_checks_pass(started, name, allocator):
     result = started[name, allocator].result()
     print(result.stdout, result.stderr)
-    assert result.returncode == 0
+    assert result.returncode == 0 and "cupool: something wrote" not in result.stderr
 
 
 def test_running_out_in_a_mem_pool_does_not_deadlock_with_a_thread_that_polls(run):

@@ -17,7 +17,7 @@ def empty(nbytes):
 
 
 @pytest.mark.parametrize("api", [torch.cuda, torch.accelerator], ids=["cuda", "accelerator"])
-def test_allocated_and_reserved_with_their_peaks(api):
+def test_allocated_and_reserved_with_their_peaks(api, quarantines):
     api.reset_peak_memory_stats()
     api.reset_accumulated_memory_stats()
     before, reserved = api.memory_allocated(), api.memory_reserved()
@@ -28,7 +28,8 @@ def test_allocated_and_reserved_with_their_peaks(api):
     stats = api.memory_stats()
     assert api.memory_allocated() - before == 1024
     assert api.max_memory_allocated() - before == 1024 + 256 * MIB
-    assert stats["active_bytes.all.peak"] == api.max_memory_allocated()
+    held_back = stats["active_bytes.all.peak"] - api.max_memory_allocated()
+    assert held_back >= 0 if quarantines else held_back == 0
     assert stats["requested_bytes.small_pool.allocated"] == 1000
     assert stats["allocation.large_pool.freed"] == 1 and stats["allocation.all.allocated"] == 2
     assert stats["segment.all.current"] and stats["inactive_split_bytes.small_pool.current"]

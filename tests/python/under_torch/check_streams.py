@@ -26,7 +26,7 @@ def settles(condition):
     return condition()
 
 
-def test_record_stream_delays_reuse_and_nothing_else():
+def test_record_stream_delays_reuse_and_nothing_else(quarantines):
     flag = torch.zeros(1, dtype=torch.int32).pin_memory()
     home, consumer = torch.cuda.Stream(), torch.cuda.Stream()
     wait_for_flag = ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2
@@ -51,7 +51,8 @@ def test_record_stream_delays_reuse_and_nothing_else():
         with torch.cuda.stream(home):
             assert torch.empty(MIB, device="cuda").data_ptr() != address
         stats = torch.cuda.memory_stats()
-        assert stats["active_bytes.all.current"] - stats["allocated_bytes.all.current"] == 4 * MIB
+        held_back = stats["active_bytes.all.current"] - stats["allocated_bytes.all.current"]
+        assert held_back > 4 * MIB if quarantines else held_back == 4 * MIB
     finally:
         flag[0] = 1
 

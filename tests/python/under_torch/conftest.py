@@ -27,6 +27,12 @@ def pool():
 
 
 @pytest.fixture
+def quarantines():
+    """Whether freed blocks are held back, and so still count as active."""
+    return os.environ.get("CUPOOL_CHECK") == "1"
+
+
+@pytest.fixture
 def train():
     """Gives the losses of a few steps, on the same batches each time.
 

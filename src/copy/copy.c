@@ -79,8 +79,9 @@ static bool catch_up(Call *call, Progress *progress) {
 
 /* Waits for the work from before the call. The drain is left to the wait that ends the call. */
 static bool wait_for_earlier_work(Call *call, Progress *progress) {
-    progress->caught_up =
-        progress->caught_up || driver_ok(call, stream_wait(call->stream), "wait for the stream");
+    /* An idle stream answers a query sooner, since a sync also visits every driver pool. */
+    progress->caught_up = progress->caught_up || !stream_query(call->stream) ||
+                          driver_ok(call, stream_wait(call->stream), "wait for the stream");
     return progress->caught_up;
 }
 

@@ -55,17 +55,24 @@ static Block *climb_and_lock(Call *call, Attempt *attempt) {
 
     /* 2. Memory that other streams have finished with. */
     recycle_finished(call, attempt);
-    if ((block = take_fit_and_lock(call, attempt)) || call->status)
-        return block;
-    Donors donors = {0};
-    bool has_fit = steal_finished(call, attempt, &donors);
+    for (unsigned races = 0; races <= MAX_ALLOC_RACES; races++) {
+        uint32_t growths = arena->pool->growths;
+        if ((block = take_fit_and_lock(call, attempt)) || call->status)
+            return block;
+        Donors donors = {0};
+        bool has_fit = steal_finished(call, attempt, &donors);
 
-    /* 3. Past max_queued_bytes, memory that this stream has to wait for on the GPU. */
-    if (!has_fit)
-        steal_queued(call, attempt, &donors);
-    donors_release(call, &donors);
-    if ((block = take_fit_and_lock(call, attempt)) || call->status)
-        return block;
+        /* 3. Past max_queued_bytes, memory that this stream has to wait for on the GPU. */
+        if (!has_fit)
+            steal_queued(call, attempt, &donors);
+        donors_release(call, &donors);
+        if ((block = take_fit_and_lock(call, attempt)) || call->status)
+            return block;
+
+        /* Look again if another thread has taken the fit, or has just grown the pool. */
+        if (!has_fit && !growth_await_others(attempt, growths))
+            break;
+    }
 
     /* 4. New memory. */
     return grow_and_lock(call, attempt);

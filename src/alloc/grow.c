@@ -126,8 +126,8 @@ static bool purge_takes(Purge *purge, const SegmentLayout *layout) {
 }
 
 /* Frees the arena's own free chunks, and then the pool's, on the stream that is about to allocate,
- * so that the provider can reuse them at once. All of its own for blocks of the request's size go,
- * since none of them fitted. Returns whether any did. */
+ * so that the provider can reuse them at once. Every free chunk of the arena's in the request's
+ * class goes, since none fitted. Returns whether any did. */
 static bool purge_chunks(Call *call, const Attempt *attempt, Purge purge) {
     Arena *arena = attempt->arena;
     Pool *pool = arena->pool;
@@ -158,7 +158,8 @@ static bool purge_chunks(Call *call, const Attempt *attempt, Purge purge) {
     return any;
 }
 
-/* If the pool is not to share a new chunk, it grows by the arena's size and not by its own. */
+/* shares says that other streams can use the new chunk at once. If they cannot, the chunk is sized
+ * by this arena's memory and not the pool's. */
 static Supply supply_of(const Attempt *attempt, bool shares) {
     Arena *arena = attempt->arena;
     Pool *pool = arena->pool;
@@ -215,7 +216,7 @@ static bool shed(Call *call, Pool *pool, uint64_t bytes) {
     return bytes != 0;
 }
 
-/* If the best chunk is refused, every free one goes back, and the least has to do. */
+/* If the provider refuses the best size, this purges every free chunk and asks for the least. */
 static bool alloc_chunk(Call *call, Attempt *attempt, Growth growth, ChunkPlan *plan,
                         uint64_t *base) {
     Pool *pool = attempt->arena->pool;
@@ -296,7 +297,24 @@ static Block *add_chunk_and_lock(Call *call, Attempt *attempt) {
 Block *grow_and_lock(Call *call, Attempt *attempt) {
     if (attempt->origin != ORIGIN_HEAP)
         return alloc_single_and_lock(call, attempt);
-    return attempt->arena->pool->provider.ops->map && attempt->fit.size_class == HEAP_LARGE
-               ? add_pages_and_lock(call, attempt)
-               : add_chunk_and_lock(call, attempt);
+    Pool *pool = attempt->arena->pool;
+    pool->growing_threads++;
+    Block *block = pool->provider.ops->map && attempt->fit.size_class == HEAP_LARGE
+                       ? add_pages_and_lock(call, attempt)
+                       : add_chunk_and_lock(call, attempt);
+    pool->growths++;
+    pool->growing_threads--;
+    return block;
+}
+
+bool growth_await_others(const Attempt *attempt, uint32_t growths) {
+    const Pool *pool = attempt->arena->pool;
+    /* Another thread's chunk would have no room left for a larger block. */
+    if (attempt->origin != ORIGIN_HEAP || attempt->bytes >= USUAL_CHUNK)
+        return false;
+    uint64_t deadline = os_now_ns() + GROWTH_PATIENCE_NS;
+    for (unsigned tries = 0;
+         pool->growing_threads && pool->growths == growths && os_now_ns() < deadline;)
+        os_back_off(tries++);
+    return pool->growths != growths;
 }

@@ -6,6 +6,11 @@
 
 Block *grow_and_lock(Call *call, Attempt *attempt);
 
+/* Threads that run short together would each add a chunk, where one often serves several of them.
+ * So this waits a moment for any that is growing the pool, which the driver would make this thread
+ * wait for anyway. It returns whether the pool's count of growths has passed the one given. */
+bool growth_await_others(const Attempt *attempt, uint32_t growths);
+
 /* ---- What grow.c and grow_pages.c share ---- */
 
 /* Whether a call to the provider has worked. Any failure but a lack of memory fails the call. */

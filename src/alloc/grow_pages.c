@@ -1,4 +1,4 @@
-/* Growing an expandable pool, by mapping pages into a gap of its range. */
+/* Growing an expandable pool, by mapping pages into a gap of its expandable chunk. */
 #include "alloc/grow.h"
 
 #include "alloc/lease.h"
@@ -47,7 +47,7 @@ static Segment *claim_gap(Call *call, const Attempt *attempt, uint64_t step_byte
     return claim;
 }
 
-/* Reserves a range that can hold the request, as one segment in no place. */
+/* Reserves an expandable chunk that can hold the request, as one segment in no place. */
 static Segment *add_expandable(Call *call, Attempt *attempt) {
     Pool *pool = attempt->arena->pool;
     Provider *provider = &pool->provider;
@@ -59,37 +59,37 @@ static Segment *add_expandable(Call *call, Attempt *attempt) {
                    DEVICE_CALL(pool->device, provider->ops->reserve_expandable(
                                                  provider, &plan.bytes, most_bytes, &base))))
         return NULL;
-    Segment *range = chunk_create(call, pool, base, plan, true);
-    if (!range)
+    Segment *chunk = chunk_create(call, pool, base, plan, true);
+    if (!chunk)
         provider->ops->release_expandable(provider, base);
-    return range;
+    return chunk;
 }
 
-/* Claims a gap, in a new range if need be. */
+/* Claims a gap, in a new expandable chunk if need be. */
 static Segment *claim(Call *call, Attempt *attempt, uint64_t step_bytes) {
     Lock *lock = &attempt->arena->stream->lock;
-    for (Segment *range = NULL;;) {
+    for (Segment *chunk = NULL;;) {
         lock_take(lock);
         lock_take(&table_lock);
-        if (range)
-            segment_put(range, PLACE_GAP);
+        if (chunk)
+            segment_put(chunk, PLACE_GAP);
         Segment *claimed = claim_gap(call, attempt, step_bytes);
-        /* A range ends only when its last claim is vacated, so one that got none ends here. */
-        bool is_unused = range && range->place == PLACE_GAP && !range->lower && !range->higher;
+        /* Such a chunk ends only when its last claim is vacated, so one that got none ends here. */
+        bool is_unused = chunk && chunk->place == PLACE_GAP && !chunk->lower && !chunk->higher;
         if (is_unused)
-            segment_take(range, range->layout.base, layout_end(&range->layout));
+            segment_take(chunk, chunk->layout.base, layout_end(&chunk->layout));
         lock_drop(&table_lock);
         lock_drop(lock);
         if (is_unused)
-            chunk_vacate(range);
-        if (claimed || call->status || !(range = add_expandable(call, attempt)))
+            chunk_vacate(chunk);
+        if (claimed || call->status || !(chunk = add_expandable(call, attempt)))
             return claimed;
     }
 }
 
 /* Makes room by unmapping idle pages elsewhere, which is how an expandable pool joins its holes.
- * The smallest holes go first, since they are of least use where they are. Those beside the claim
- * are about to be used, so they are kept out of it. */
+ * The smallest holes go first, since they are of least use where they are. The idle segments beside
+ * the claim are about to be used, so they are not unmapped. */
 static bool remap_for(Call *call, Segment *claimed, uint64_t lack) {
     Pool *pool = claimed->pool;
     lock_take(&table_lock);

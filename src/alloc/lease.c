@@ -22,8 +22,8 @@ static uint64_t least_lease(const Arena *arena, Fit fit) {
     return follows_another ? MIN_THREAD_LEASE : MIN_LEASE;
 }
 
-/* A pool's only stream takes all of the segment, and then never comes back. Any other takes just
- * what it needs, since the stamp of its next free would spread to the rest. */
+/* A pool's only stream takes the whole segment, so that it needs no further lease. Any other takes
+ * only what it needs, since its next free would merge with the rest and stamp that too. */
 bool lease(Arena *arena, Segment *idle, Fit fit) {
     const SegmentLayout *layout = &idle->layout;
     uint64_t lack = sub_sat(fit.padded * HEAP_UNIT, own_hole_at_edge(arena, idle->lower, true));

@@ -53,7 +53,7 @@ static void ask_next(Call *call, Pool *pool, const Arena *asker, Donors *donors)
     lock_drop(&registry_lock);
 }
 
-/* Sees to a fence after the donor's holes. A stream that may be gone gets it at the next call that
+/* Records a fence after the donor's holes. A stream that may be gone gets it at the next call that
  * names it, and a framework's holes need the GPU's. */
 static void fence_donor(struct Donor *donor) {
     Stream *stream = donor->arena->stream;
@@ -86,7 +86,7 @@ static bool collect_again(Call *call, Donors *donors) {
     return any_in_flight;
 }
 
-/* It takes the donors that were not asked to be like those that were. */
+/* Estimates the stranded bytes, assuming that the donors not asked are like those that were. */
 static Stranded add_up(const Donors *donors) {
     Stranded sum = {0};
     for (const struct Donor *donor = donors->all; donor < donors->all + donors->count; donor++) {
@@ -161,7 +161,7 @@ void donors_release(Call *call, Donors *donors) {
     }
 }
 
-/* Under a framework even the arena's own free chunks go back only after the GPU. */
+/* In an unmarked pool even the arena's own free chunks wait for the whole GPU. */
 static uint64_t own_gpu_bytes(Arena *arena) {
     uint64_t bytes = 0;
     if (pool_is_unmarked(arena->pool) && !arena->graph_heap)

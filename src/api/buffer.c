@@ -69,7 +69,7 @@ static void read_range_and_unlock(Slot *slot, cupool_ptr *ptr, uint64_t *bytes) 
     lock_drop(slot_guard(slot));
 }
 
-/* A binding asks this of every buffer that it makes, so it has a short path. */
+/* A binding asks this of every buffer that it makes, so it has a fast path. */
 cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uint64_t *bytes) {
     Slot *slot = ptr && bytes && process_is_running() ? handle_try_lock(buffer, KIND_BUFFER) : NULL;
     if (LIKELY(slot)) {

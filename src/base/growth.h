@@ -34,8 +34,9 @@ typedef struct Growth {
 
 Growth growth_plan(Fit fit, Supply supply);
 
-/* How a range grows. A page is mapped and unmapped only whole, at about the same cost whatever its
- * size. So pages are large while there is room to spare, and small once the holes matter. */
+/* How an expandable chunk grows. A page is mapped and unmapped only whole, at about the same cost
+ * whatever its size. So pages are large while there is room to spare, and small once the holes
+ * matter. */
 typedef struct PagePlan {
     uint64_t step_bytes; /* what it grows by is rounded up to this */
     uint64_t page_bytes; /* the largest page */

@@ -29,8 +29,7 @@
  * most one of the driver pool's steps, which a single block would pin there too. */
 #define GROUP_BLOCKS (DRIVER_POOL_STEP / MIN_CHUNK)
 
-/* A chunk that the pool has not asked the driver to split serves a request that leaves no more than
- * this fraction of it unused. */
+/* A whole chunk serves a request only if that leaves at most this fraction of it unused. */
 #define WHOLE_SLACK 32
 
 /* A server waits at every request, and would each time give its cache to the driver and take it
@@ -68,7 +67,7 @@
  * the pool's lock. */
 #define MIN_LEASE (16 * KIB)
 /* Large blocks that start within this many bytes share a cache line of bookkeeping, so threads that
- * take turns at leasing each take this much. */
+ * lease alternately each take this much. */
 #define MIN_THREAD_LEASE (4 * MIB)
 /* No call may cost more for there being many streams or holes. So it asks about this many streams,
  * and passes over this many holes that are of no use to it. */
@@ -78,6 +77,10 @@
  * that was preempted for all of that time still asks a few times. */
 #define STEAL_POLL_NS   50000
 #define MIN_STEAL_POLLS 3
+/* An allocation looks again so often when another thread has taken its fit or grown the pool. It
+ * waits for such a growth at most this long, which is several times what one takes. */
+#define MAX_ALLOC_RACES    8
+#define GROWTH_PATIENCE_NS 2000000
 /* Where the GPU may not be fenced, dead streams' and exports' memory comes back only if the
  * host waits. It does so at this much, which is too much for a server to reach at every request. */
 #define MAX_UNFENCED_GPU_BYTES (512 * MIB)
@@ -112,8 +115,8 @@
 #define AMPLE_ALLOCS 128
 /* The most that a stream holds beyond its live host blocks, in order to poll less. */
 #define MAX_SLACK (16 * MIB)
-/* When no cached range fits a request, they are all freed if they add up to more than this and to
- * more than half of the memory in use. */
+/* When no cached allocation fits a request, they are all freed if they add up to more than this and
+ * to more than half of the memory in use. */
 #define TOLERATED_BYTES (64 * MIB)
 
 /* ---- Checked pools ---- */

@@ -13,7 +13,7 @@
 
 /* Each chunk costs a host function, whose start takes as long as copying a few MiB. So chunks grow
  * with the copy, up to the size at which that no longer shows. Past it they grow only because
- * cuLaunchHostFunc blocks once a stream has 56 pending. */
+ * cuLaunchHostFunc blocks once a stream has 56 unfinished. */
 #define MIN_LANE_CHUNK      (4 * MIB)
 #define AMPLE_CHUNK         (16 * MIB)
 #define MAX_CHUNKS_PER_LANE 16
@@ -30,7 +30,7 @@ static bool use_staging_pool(Call *call) {
     return call->pool != NULL;
 }
 
-/* The chunks of a copy take turns on its lanes. A lane is a stream, with its own part of the pinned
+/* The chunks of a copy go round its lanes. A lane is a stream, with its own part of the pinned
  * block. */
 typedef struct Lanes {
     uint64_t count, chunk_bytes, staging;
@@ -50,7 +50,7 @@ static CUresult stage_chunk(const Copy *chunk, uint64_t staging, const Device *d
 static CUresult stage_chunks(const Copy *copy, const Lanes *lanes, const Device *device) {
     uint64_t bytes = lanes->chunk_bytes;
     uint64_t rows = max_u64(bytes / copy->width, 1);
-    uint64_t turn = 0;
+    uint64_t index = 0;
     CUresult result = CUDA_SUCCESS;
     for (uint64_t row = 0; !result && row < copy->rows; row += rows) {
         for (uint64_t offset = 0; !result && offset < copy->width; offset += bytes) {
@@ -59,7 +59,7 @@ static CUresult stage_chunks(const Copy *copy, const Lanes *lanes, const Device 
             chunk.from.address += row * copy->from_pitch + offset;
             chunk.width = min_u64(bytes, copy->width - offset);
             chunk.rows = min_u64(rows, copy->rows - row);
-            uint64_t lane = turn++ % lanes->count;
+            uint64_t lane = index++ % lanes->count;
             result =
                 stage_chunk(&chunk, lanes->staging + lane * bytes, device, lanes->streams[lane]);
         }

@@ -389,6 +389,8 @@ struct Pool {
     atomic_bool has_unfreed;
     List donors; /* every arena that has a hole for other streams, and perhaps some others */
     _Atomic uint32_t donor_count;
+    /* How many threads are growing it now, and how many have finished doing so. */
+    _Atomic uint32_t growing_threads, growths;
     List held_ranges;
     _Atomic uint64_t hold_count; /* holds for other processes whose buffers are not yet released */
     /* Ends the holds that receivers have dropped. It is a pointer because that code is in a higher

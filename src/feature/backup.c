@@ -17,7 +17,7 @@ typedef struct Batch {
     uint64_t count, addresses[512];
 } Batch;
 
-/* NOLINTNEXTLINE(misc-redundant-expression): they are set apart. */
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined separately. */
 _Static_assert(CHUNK_BYTES == MIN_CHUNK, "a staged copy has an address for each of its chunks");
 
 static bool flush(Call *call, Batch *batch) {

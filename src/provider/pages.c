@@ -216,7 +216,7 @@ static void release_expandable(Provider *provider, uint64_t address) {
     reservation_return(&provider->pages->reservations, reservation);
 }
 
-/* ---- Memory outside the ranges ---- */
+/* ---- Memory outside the expandable chunks ---- */
 
 static CUresult alloc_memory(Provider *provider, uint64_t *bytes, CUstream stream,
                              uint64_t *address) {

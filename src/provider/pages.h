@@ -3,8 +3,8 @@
  * A page is one piece of physical memory, of 2 MiB or more, mapped in a reservation. The driver
  * unmaps a page only whole, and at once: it does not wait for the GPU. So pages_ops.free must get
  * only memory that the GPU has finished with. It takes what pages_ops.alloc gave, or whole pages of
- * a range. While the pages are frozen it answers CUDA_ERROR_NOT_READY, since a
- * release must not wait.
+ * an expandable chunk. While the pages are frozen it answers CUDA_ERROR_NOT_READY, since a release
+ * must not wait.
  *
  * The functions that give a CUresult are called inside a DriverScope. */
 #pragma once

@@ -67,6 +67,23 @@ GPU_TEST(pause, many_small_blocks_come_back_around_those_freed_meanwhile) {
     }
 }
 
+GPU_TEST(pause, a_gibibyte_of_small_blocks_takes_few_pages_and_little_more_memory) {
+    need_simulator();
+    need_cache(rig);
+    enum { COUNT = 4096, BYTES = 256 * KIB };
+    static cupool_ptr ptrs[COUNT];
+    use_expandable_pool(rig);
+    uint64_t pages = cu.sim->calls("cuMemCreate");
+    for (uint32_t i = 0; i < COUNT; i++)
+        ptrs[i] = raw_on(rig, rig->a, BYTES);
+    CHECK(cu.sim->calls("cuMemCreate") - pages <= 400);
+    CHECK(stats_of(rig->pool).reserved_bytes <= GIB + GIB / 100);
+    for (uint32_t i = 0; i < COUNT; i++)
+        OK(cupool_free(ptrs[i], 0));
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).reserved_bytes, 0);
+}
+
 ANY_TEST(pause, allocations_copies_and_fills_get_their_own_status) {
     use_expandable_pool(rig);
     cupool_ptr ptr = raw_on(rig, rig->a, 64);

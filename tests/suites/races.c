@@ -319,3 +319,46 @@ GPU_TEST(races, a_promise_may_end_while_another_threads_call_is_turning_to_its_s
         OK(cupool_pool_trim(rig->pool, 0));
     }
 }
+
+/* ---- Growing together ---- */
+
+static void allocate_on_b(void) {
+    OK(cupool_free(raw_on(shared, shared->b, 16 * MIB), 0));
+}
+
+static void start_rival_and_go_on(void) {
+    rival.started = pthread_create(&rival.thread, NULL, run_rival, NULL) == 0;
+    usleep(500);
+}
+
+/* The rival waits only a moment, which a busy machine may not leave the first thread. */
+GPU_TEST(races, a_thread_that_runs_short_during_anothers_growth_shares_its_chunk) {
+    need_simulator();
+    need_cache(rig);
+    need_driver_pool();
+    enum { ROUNDS = 40 };
+    int rounds_with_one_chunk = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        use_pool_with(rig, (cupool_pool_options){0});
+        cupool_ptr small[] = {raw_on(rig, rig->a, 1), raw_on(rig, rig->b, 1)};
+        uint64_t calls = cu.sim->calls("cuMemAllocFromPoolAsync");
+        race_at("cuMemAllocFromPoolAsync", rig, allocate_on_b);
+        cu.sim->before("cuMemAllocFromPoolAsync", start_rival_and_go_on);
+        cupool_ptr ptr = raw_on(rig, rig->a, 16 * MIB);
+        end_race();
+        rounds_with_one_chunk += cu.sim->calls("cuMemAllocFromPoolAsync") == calls + 1;
+        OK(cupool_free(ptr, 0));
+        OK(cupool_free(small[0], 0));
+        OK(cupool_free(small[1], 0));
+    }
+    CHECK(rounds_with_one_chunk >= ROUNDS / 4);
+}
+
+GPU_TEST(races, a_thread_does_not_wait_long_for_anothers_growth) {
+    need_simulator();
+    need_cache(rig);
+    need_driver_pool();
+    race_at("cuMemAllocFromPoolAsync", rig, allocate_on_b);
+    OK(cupool_free(raw_on(rig, rig->a, 16 * MIB), 0));
+    CHECK(end_race());
+}

@@ -5,20 +5,22 @@ namespace CuPool;
 
 /// <summary>A task that ends when a stream has passed an event, and what it holds until then.</summary>
 /// <remarks>
-/// Once the task has ended, the caller's memory is never touched again. Most arrays are bounced through a pinned
-/// block, so the GPU never sees them, and cancelling can end the task at once. Any other copy cannot be called back,
-/// and its task ends when it has run.
+/// Once the task has ended, the caller's memory is never touched again. Most arrays are bounced: this class copies
+/// them to or from a pinned block, which is all that the stream sees, so cancelling can end the task at once. Any other
+/// array is staged, which means that the stream itself moves it in pieces. Work on a stream cannot be withdrawn, so
+/// that task ends only when the copy has run.
 /// </remarks>
 internal sealed unsafe class Completion : IThreadPoolWorkItem
 {
-    // Up to the first size, an array is always bounced. A larger one is faster in staged chunks, but one thread of the
-    // driver's feeds those for all streams. So while another stream is staging, it is bounced up to the second size.
+    // An array of up to AlwaysBounced bytes is bounced. A larger one is faster staged, but one thread of the driver's
+    // does the staging for all streams. So while another stream is staging, an array of up to MaxBounced is bounced too.
     private const int AlwaysBounced = 4 << 20, MaxBounced = 64 << 20;
 
-    // The watcher serves all streams, so it leaves a larger download than this to the thread pool. Every thread there
-    // may be waiting for a task, so it takes the download back after a while.
-    private const int MaxLandedByWatcher = 32 << 10;
-    private static readonly TimeSpan patience = TimeSpan.FromMilliseconds(2);
+    // The watcher serves all streams, so it leaves the copy out of a larger pinned block than this to the thread pool.
+    // Every thread there may be waiting for a task, so the watcher takes the copy back after a while. It is more patient
+    // for a large one, which holds it up for longer and is probably queued behind others as large.
+    private const int MaxCopiedByWatcher = 32 << 10;
+    private const int PatienceMilliseconds = 2, BytesPerMillisecond = 512 << 10;
 
     // The last copy to be staged, until it ends.
     private static Completion? staging;
@@ -78,14 +80,14 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
     /// <summary>For the watcher, once it has passed: whether another thread is seeing to its end.</summary>
     public bool HandOff()
     {
-        if (isEnding || download == 0 || bytes <= MaxLandedByWatcher)
+        if (isEnding || download == 0 || bytes <= MaxCopiedByWatcher)
             return isEnding && !hasEnded;
         if (handedOffAt == 0)
         {
             handedOffAt = Stopwatch.GetTimestamp();
             ThreadPool.UnsafeQueueUserWorkItem(this, preferLocal: false);
         }
-        return Stopwatch.GetElapsedTime(handedOffAt) < patience;
+        return Stopwatch.GetElapsedTime(handedOffAt).TotalMilliseconds < PatienceMilliseconds + bytes / BytesPerMillisecond;
     }
 
     void IThreadPoolWorkItem.Execute() => End();
@@ -99,7 +101,7 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
                 return;
             isEnding = true;
             if (download != 0 && failure is null && !source.Task.IsCompleted)
-                Buffer.MemoryCopy((void*)download, pin.Pointer, bytes, bytes);
+                BulkCopy.Run((void*)download, pin.Pointer, bytes);
             LetGo();
             if (failure is not null)
                 source.TrySetException(failure);
@@ -214,11 +216,11 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
     /// <summary>A pinned block for the copy to go through, or 0.</summary>
     private ulong TakeBounce(ulong stream, ulong device)
     {
-        bool isCrowded = Volatile.Read(ref staging) is { } other && other.Queue != Queue;
+        bool anotherIsStaging = Volatile.Read(ref staging) is { } other && other.Queue != Queue;
         if (IsReachedByGpus((ulong)pin.Pointer))
             return 0;
         ulong pool, block = 0;
-        if (bytes <= (isCrowded ? MaxBounced : AlwaysBounced) && cupool_device_pinned_pool(device, &pool) == CUPOOL_OK)
+        if (bytes <= (anotherIsStaging ? MaxBounced : AlwaysBounced) && cupool_device_pinned_pool(device, &pool) == CUPOOL_OK)
         {
             cupool_alloc(pool, (ulong)bytes, stream, &block);
             cupool_release(pool);
@@ -243,7 +245,7 @@ internal sealed unsafe class Completion : IThreadPoolWorkItem
         {
             if (!isDirect)
             {
-                Buffer.MemoryCopy(pin.Pointer, (void*)bounce, bytes, bytes);
+                BulkCopy.Run(pin.Pointer, (void*)bounce, bytes);
                 Unpin();
             }
             Check(cupool_copy(copy.Buffer, host, (ulong)bytes, stream, flags));

@@ -23,13 +23,20 @@ public sealed partial class DeviceBuffer<T>
     }
 
     /// <summary>Copies the whole buffer to the start of another, on any device.</summary>
+    /// <remarks>Unless it is given a stream or <see cref="CopyMode.Ordered"/>, it is in the order of both buffers' streams.</remarks>
     public void CopyTo(DeviceBuffer<T> destination, DeviceStream? stream = null, CopyMode mode = CopyMode.Wait)
     {
         ArgumentNullException.ThrowIfNull(destination);
         CheckFits(Length, destination.Length, nameof(destination));
         using var use = new Use(this, stream);
         using BufferLease lease = destination.Lease();
+        using DeviceStream? other = stream is null && !mode.HasFlag(CopyMode.Ordered) ? destination.TryOpenStream() : null;
+        bool orders = other is not null && other.Id != use.Stream.Id && other.IsOpenToWaits && use.Stream.IsOpenToWaits;
+        if (orders)
+            use.Stream.WaitFor(other!);
         use.Stream.Copy(lease.Pointer, use.Pointer, ByteLength, mode);
+        if (orders && mode != CopyMode.Wait)
+            other!.WaitFor(use.Stream);
     }
 
     /// <summary>Copies the whole buffer to a new array, and waits.</summary>
@@ -66,8 +73,8 @@ public sealed partial class DeviceBuffer<T>
         CopyFromAsync(source, stream, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. So a
-    /// copy that cannot be called back ends its task only when it has run.
+    /// The same, with a token. Once the task has ended, cancelled or not, the source is not touched again. Work on
+    /// a stream cannot be withdrawn, so if the stream reads the source itself, a cancelled task still waits for the copy.
     /// </summary>
     public Task CopyFromAsync(ReadOnlyMemory<T> source, CancellationToken cancellationToken, bool ordered = false) =>
         CopyFromAsync(source, null, cancellationToken, ordered);
@@ -88,8 +95,8 @@ public sealed partial class DeviceBuffer<T>
         CopyToAsync(destination, stream, CancellationToken.None, ordered);
 
     /// <summary>
-    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. So a
-    /// copy that cannot be called back ends its task only when it has run.
+    /// The same, with a token. Once the task has ended, cancelled or not, the destination is not touched again. Work on
+    /// a stream cannot be withdrawn, so if the stream writes the destination itself, a cancelled task still waits for the copy.
     /// </summary>
     public Task CopyToAsync(Memory<T> destination, CancellationToken cancellationToken, bool ordered = false) =>
         CopyToAsync(destination, null, cancellationToken, ordered);
@@ -139,7 +146,7 @@ public sealed partial class DeviceBuffer<T>
     private T[] NewArray() => Length <= Array.MaxLength ? GC.AllocateUninitializedArray<T>((int)Length)
         : throw new InvalidOperationException($"{Length} elements are too many for an array; copy them in slices.");
 
-    /// <summary>Holds the memory and a stream for one call, though another thread disposes the buffer.</summary>
+    /// <summary>Holds the memory and a stream for one call, even if another thread disposes the buffer.</summary>
     private readonly unsafe ref struct Use
     {
         private readonly ulong shared;

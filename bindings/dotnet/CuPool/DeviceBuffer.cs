@@ -80,11 +80,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     /// <summary>Opens the stream that the buffer is ordered on, even if the first object for it is disposed.</summary>
     public DeviceStream OpenStream()
     {
-        // A cupool block that was adopted on another stream is still at home on its first.
-        ulong opened;
-        if (cupool_share(stream.UncheckedHandle, &opened) != CUPOOL_OK)
-            Check(cupool_buffer_get_stream(Handle, &opened));
-        GC.KeepAlive(this);
+        Check(ShareStream(out ulong opened));
         return new DeviceStream(opened);
     }
 
@@ -181,6 +177,20 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     /// for the GPU; <see cref="Format"/> shows the elements.
     /// </summary>
     public override string ToString() => $"DeviceBuffer<{typeof(T).Name}>[{Length}] {Describe.Address(pointer, IsDisposed)}";
+
+    /// <summary>Null if the stream is borrowed and may be gone.</summary>
+    private DeviceStream? TryOpenStream() => ShareStream(out ulong opened) == CUPOOL_OK ? new DeviceStream(opened) : null;
+
+    // This prefers the stream that the buffer was made with. If it wraps a cupool block of another stream, the library
+    // would give that block's stream.
+    private int ShareStream(out ulong opened)
+    {
+        ulong shared;
+        int status = cupool_share(stream.UncheckedHandle, &shared) == CUPOOL_OK ? CUPOOL_OK : cupool_buffer_get_stream(Handle, &shared);
+        GC.KeepAlive(this);
+        opened = shared;
+        return status;
+    }
 
     private DeviceBuffer<TOther> View<TOther>(ulong offset, ulong bytes) where TOther : unmanaged
     {

@@ -63,6 +63,27 @@ public sealed unsafe class DeviceStream : CuPoolObject
     /// <summary>Makes the stream's later work wait for an event. The host goes on.</summary>
     public void WaitFor(DeviceEvent recorded) => Check(cupool_stream_wait_event(Handle, HandleOf(recorded)), this, recorded);
 
+    /// <summary>False if the stream is capturing, so that it cannot be ordered with one outside the graph, or is lost.</summary>
+    internal bool IsOpenToWaits
+    {
+        get
+        {
+            uint done;
+            bool isOpen = cupool_stream_query(Handle, &done) == CUPOOL_OK;
+            GC.KeepAlive(this);
+            return isOpen;
+        }
+    }
+
+    /// <summary>Makes the stream's later work wait for another stream's work so far.</summary>
+    internal void WaitFor(DeviceStream leader)
+    {
+        using Device device = Device.Of(leader);
+        using DeviceEvent passed = device.CreateEvent();
+        passed.Record(leader);
+        WaitFor(passed);
+    }
+
     /// <summary>Copies bytes, in whichever direction the addresses imply. cupool's blocks bound the ranges.</summary>
     public void Copy(DevicePointer destination, DevicePointer source, long bytes, CopyMode mode = CopyMode.Wait) =>
         Check(cupool_copy(destination.Address, source.Address, Size(bytes), Handle, Flags(mode)), this);

@@ -8,14 +8,15 @@ namespace CuPool;
 /// which would otherwise leave it until the GPU is full.
 /// </summary>
 /// <remarks>
-/// <see cref="GC.AddMemoryPressure"/> would force a full collection every few MB. This instead looks at the pool
-/// each time that some bytes have been allocated. Only a collection can show whether a program forgets buffers. So until
-/// one has found some, it collects only when the live bytes pass their peak by a step. A rise below the peak is more
-/// likely a loop, so that gets a probe, and each fruitless probe makes the next one rarer.
+/// <see cref="GC.AddMemoryPressure"/> would force a full collection every few MB. This instead measures the pool, which
+/// it calls a look, each time that some bytes have been allocated. It collects when the live bytes have risen by a
+/// step, which is a fraction of the room. Only a collection can show whether a program forgets buffers. So until one has
+/// found some, the rise must pass the earlier peak. A rise below the peak is more likely a loop, so it gets only an
+/// occasional collection, called a probe, and each probe that finds nothing makes the next one rarer.
 /// </remarks>
 internal sealed unsafe class Pacer
 {
-    // The step, as a fraction of the room: before any garbage has been found, and after.
+    // A step is the room divided by TrustingShare until garbage has been found, and by WaryShare after that.
     private const int TrustingShare = 16, WaryShare = 32;
 
     // Collections take at most this fraction of the time, until so many steps of garbage have piled up. Past that, the

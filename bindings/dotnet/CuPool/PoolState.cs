@@ -26,7 +26,7 @@ internal sealed unsafe class PoolState
     private static readonly Dictionary<long, WeakReference<PoolState>> states = [];
     private static int countAtSweep;
 
-    // Some may have been released. The library refuses those, and none keeps the pool open.
+    // The pool's handles, of which some may have been released. The library refuses those, and none keeps the pool open.
     private readonly List<ulong> handles = [];
     private readonly long id;
     private readonly Collector collector;

@@ -13,12 +13,13 @@ internal static class Watcher
     private static readonly TimeSpan eagerness = TimeSpan.FromMilliseconds(10);
     private static readonly TimeSpan idleLife = TimeSpan.FromSeconds(2);
 
-    // Each list is its own lock, and watched comes first. It is held for the polls, and arrivals never is.
+    // Each list is guarded by the lock on itself, and watched is locked first. Only that lock is held during a poll, so a
+    // thread that adds a task never waits for one.
     private static readonly List<Completion> watched = [], arrivals = [];
     private static readonly HashSet<ulong> busy = [];
     private static bool running, stopped;
 
-    // Since the thread last rested. Arrivals cannot say so, since any thread may admit them.
+    // Whether a task was added since the watcher last rested. The list of arrivals cannot tell, since any thread may empty it.
     private static bool arrived;
 
     /// <summary>Whether other threads' waits may be blocked by this one, so that it must not run the program's callbacks.</summary>

@@ -22,6 +22,57 @@ public class AsyncTests
         Assert.True(sent.AsSpan().SequenceEqual(received));
     }
 
+    [Theory, InlineData(0, 0), InlineData(1, 1), InlineData(63, 16383), InlineData(17, MiB + 5)]
+    public async Task A_large_bounced_copy_arrives_whole_at_any_offset(int offset, int more)
+    {
+        using var rig = new Rig();
+        byte[] sent = new byte[offset + 2 * MiB + more], received = new byte[sent.Length + 1];
+        new Random(more).NextBytes(sent.AsSpan(offset));
+        using DeviceBuffer<byte> buffer = await rig.Pool.UploadAsync<byte>(sent.AsMemory(offset), rig.A);
+        await buffer.CopyToAsync(received.AsMemory(offset));
+        Assert.True(sent.AsSpan().SequenceEqual(received.AsSpan(..^1)) && received[^1] == 0);
+    }
+
+    [Theory, InlineData(CopyMode.Wait), InlineData(CopyMode.Async)]
+    public async Task A_copy_between_buffers_follows_the_destinations_stream(CopyMode mode)
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> source = rig.Pool.Upload([7], rig.A), destination = rig.Pool.Upload([0], rig.B);
+        source.CopyTo(destination);
+        Hold(rig.B);
+        destination.Fill(1, mode: CopyMode.Async);
+        Task copy = Task.Run(() => source.CopyTo(destination, mode: mode));
+        await Task.Delay(50);
+        rig.A.Query();
+        OpenGate();
+        await copy;
+        rig.A.Synchronize();
+        Assert.Equal([7], destination.ToArray());
+    }
+
+    [Fact]
+    public async Task The_destinations_stream_follows_a_copy_between_buffers()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> source = rig.Pool.Upload([7], rig.A), destination = rig.Pool.Upload([0], rig.B);
+        await destination.ToArrayAsync();
+        Hold(rig.A);
+        source.CopyTo(destination, mode: CopyMode.Async);
+        Task<int[]> read = destination.ToArrayAsync();
+        await Task.Delay(50);
+        OpenGate();
+        Assert.Equal(7, Assert.Single(await read));
+    }
+
+    [Fact]
+    public void A_copy_to_another_streams_buffer_can_be_captured()
+    {
+        using var rig = new Rig();
+        using DeviceBuffer<int> source = rig.Pool.Upload([7], rig.A), destination = rig.Pool.Upload([0], rig.B);
+        using var graph = new Graph(rig, () => source.CopyTo(destination, mode: CopyMode.Async));
+        Assert.Equal(1, graph.Nodes);
+    }
+
     [Fact]
     public async Task A_download_is_in_its_array_once_its_stream_is_seen_to_finish()
     {

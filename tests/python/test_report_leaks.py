@@ -123,21 +123,82 @@ def test_a_leak_in_a_layered_model_is_found_from_four_steps_on(program, steps, a
     assert [row[0] for row in rows_of(program.snapshot(), "growing-source")] == ["leak.py:1"]
 
 
-def recorded_steps(name, steps, leak=""):
-    """The page of the first steps of a recorded job of 20, each of which may leak a block."""
-    head, *rows = gzip.decompress((TRACES / f"{name}.csv.gz").read_bytes()).decode().splitlines()
+def verdict(page):
+    """The id of the page's section on growth, or None if it has nothing to say."""
+    found = re.search('<section id="(growing|too-short)"', page)
+    return found and found[1]
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["sources", "sizes"])
+@pytest.mark.parametrize("activation", [2048, 10**6])
+@pytest.mark.parametrize("layers", [6, 24])
+def test_a_recording_that_ends_anywhere_in_its_first_step_is_too_short(layers, activation, named):
+    program = Program()
+    for _ in range(layers):
+        program.alloc("weights" if named else "", 4096)
+    program.train(1, activation, layers, named)
+    while program.rows:
+        assert verdict(program.page()) == verdict(program.snapshot()) == "too-short", program.rows
+        program.rows.pop()
+
+
+@pytest.mark.parametrize("converted", [False, True])
+@pytest.mark.parametrize("tensors", [5, 100, 1200])
+def test_a_model_that_is_still_loading_is_too_short(tensors, converted):
+    program = Program()
+    for _ in range(tensors):
+        staged = [program.alloc("load", 2 * 10**6)] if converted else []
+        program.alloc("load", 10**6)
+        program.free(*staged)
+    assert verdict(program.page()) == verdict(program.snapshot()) == "too-short"
+
+
+def test_a_loop_that_frees_nothing_grows_once_it_holds_more_blocks_than_a_model(program):
+    for _ in range(20_000):
+        program.alloc("leak", 8)
+    assert program.growing() == ["leak"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "leak", "expected"),
+    [(3, 0, "too-short"), (3, 8, "too-short"), (4, 0, None), (4, 8, "growing")],
+)
+def test_the_page_says_that_fewer_than_four_steps_are_too_short(program, steps, leak, expected):
+    program.train(steps, 10**6, leak=leak)
+    assert verdict(program.page()) == verdict(program.snapshot()) == expected
+
+
+def test_the_command_prints_that_a_recording_is_too_short(tmp_path):
+    (tmp_path / "trace.csv").write_text(HEAD + alloc(1, 100))
+    result = command("report", tmp_path / "trace.csv", "-o", tmp_path / "page.html")
+    sentence = "The recording is too short to tell whether memory keeps growing."
+    assert sentence in result.stderr
+    assert sentence in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def recorded(name):
+    return gzip.decompress((TRACES / f"{name}.csv.gz").read_bytes()).decode().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "first_step"), [("gpt2_train", 2900), ("resnet50_train", 2200), ("gpt2_generate", 800)]
+)
+def test_a_recorded_healthy_job_does_not_grow_wherever_it_is_cut(name, first_step):
+    lines, length = recorded(name), 2
+    while length < 12_000:
+        allowed = ["too-short"] if length < first_step else ["too-short", None]
+        assert verdict(page_of("\n".join([*lines[:length], ""]))) in allowed, length
+        length += 1 + length // 25
+
+
+def recorded_steps(name, steps, leak):
+    """The page of the first steps of a recorded job of 20, each of which leaks a block."""
+    head, *rows = recorded(name)
     length = len(rows) // 20
-    rows = rows[: int(steps * length)]
-    if leak:
-        for end in range(length - 1, len(rows), length):
-            rows[end] += f"\nalloc,{10**9 + end},{leak}"
+    rows = rows[: steps * length]
+    for end in range(length - 1, len(rows), length):
+        rows[end] += f"\nalloc,{10**9 + end},{leak}"
     return page_of("\n".join([head, *rows, ""]))
-
-
-@pytest.mark.parametrize("steps", [0.6, 1, 1.4, 1.6, 2, 2.4, 3, 4])
-@pytest.mark.parametrize("name", ["gpt2_train", "resnet50_train"])
-def test_the_first_steps_of_a_recorded_healthy_job_do_not_grow(name, steps):
-    assert 'id="growing"' not in recorded_steps(name, steps)
 
 
 @pytest.mark.parametrize("steps", [4, 5, 20])
@@ -255,6 +316,7 @@ def test_lines_tags_and_the_sizes_of_unnamed_blocks_are_judged_apart(program):
 
 def test_only_the_ten_largest_are_listed(program):
     for _ in range(30):
+        program.step()
         for line in range(1, 14):
             program.alloc(line, line)
     assert program.growing() == [str(line) for line in range(13, 3, -1)]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from . import reader, snapshot, words
-from .growth import Growing, growing
+from .growth import TOO_SHORT, Growing, growing
 from .ledger import Ledger
 from .markup import printable
 from .page import ordered, page, when
@@ -123,7 +123,9 @@ def _summarize(ledger: Ledger, grown: Growing, trace: str) -> None:
             f"{place.name}: {peak}; {words.size(place.left_bytes)} {ledger.ending.title.lower()}; "
             f"{words.counted(len(place.refusals.values), 'failed allocation')}"
         )
-    for field, (largest, _) in grown.items():
+    if grown.too_short:
+        _warn(TOO_SHORT)
+    for field, (largest, _) in grown.by_field.items():
         for growth in largest:
             name = f"blocks of {growth.key:,} bytes" if field == "size" else f"{field} {growth.key}"
             _warn(f"keeps growing: {name}, up to {words.size(max(growth.levels))}")

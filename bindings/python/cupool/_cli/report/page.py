@@ -7,7 +7,7 @@ from typing import Any
 
 from . import cells, markup, words
 from .chart import chart, sparkline
-from .growth import Growing
+from .growth import TOO_SHORT, Growing
 from .ledger import Failures, Ledger, Place, Pool
 from .markup import faint, size, table, text
 from .table import OWN
@@ -61,11 +61,13 @@ def _grouping(field: str, grouping: Grouping, total: int) -> str:
 
 
 def _growing(ledger: Ledger, grown: Growing) -> str:
-    if not grown:
+    if grown.too_short:
+        return f'<section id="too-short"><p>{TOO_SHORT}</p></section>\n'
+    if not grown.by_field:
         return ""
     end = ledger.exit[0] if ledger.exit else ledger.last_line
     parts = []
-    for field, (largest, count) in grown.items():
+    for field, (largest, count) in grown.by_field.items():
         rows = []
         for growth in largest:
             name, levels = _key(field, growth.key), growth.levels
@@ -78,7 +80,7 @@ def _growing(ledger: Ledger, grown: Growing) -> str:
         parts.append(table(f"growing-{field}", heads, rows))
         if count > len(rows):
             parts.append(f"<p>{faint(f'{count - len(rows):,} more grew by less.')}</p>")
-    if "source" not in grown and ledger.format == OWN.name:
+    if "source" not in grown.by_field and ledger.format == OWN.name:
         hint = "With CUPOOL_SOURCE_LINES=1, a trace of Python or C# names the lines that allocate."
         parts.append(f"<p>{faint(hint)}</p>")
     return f'<section id="growing"><h2>What keeps growing</h2>{"".join(parts)}</section>\n'

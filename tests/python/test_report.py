@@ -52,6 +52,19 @@ def test_a_trace_of_version_1_opens_with_each_place_apart():
     assert "1 other failed call6 ms, line 18cupool_free: 0x10 is not a block" in text
 
 
+def test_a_trace_that_release_0_3_wrote_opens_whole():
+    page = page_of((SAMPLES / "release_0.3.csv").read_bytes())
+    # The first row has the figures that the pool's statistics gave in that run.
+    assert rows_of(page, "overview") == [
+        ["GPU 0, device memory", "9442184", "100663296", "4200304", "37", "1"],
+        ["GPU 0, pinned memory", "30000", "2097152", "0", "1", "0"],
+        ["Host memory", "700", "2097152", "0", "1", "0"],
+    ]
+    assert [row[0] for row in rows_of(page, "live-at-exit", "by-tag")] == ['weights, "é"', "kept"]
+    assert [row[0] for row in rows_of(page, "growing-tag")] == ["kept GPU 0, device memory"]
+    assert "1 other failed call" in page and 'id="problems"' not in page
+
+
 def test_an_rmm_log_runs_on_past_midnight():
     page = page_of(RMM)
     assert rows_of(page, "overview") == [["Memory", "12346731584", "unknown", "4096", "3", "1"]]

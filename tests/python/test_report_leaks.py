@@ -153,6 +153,25 @@ def test_a_model_that_is_still_loading_is_too_short(tensors, converted):
     assert verdict(program.page()) == verdict(program.snapshot()) == "too-short"
 
 
+@pytest.mark.parametrize("temporaries", [0, 1, 2])
+def test_a_small_loop_that_keeps_much_grows_if_the_program_ran_to_its_end(program, temporaries):
+    program.alloc("weights", 10**7)
+    for _ in range(50):
+        blocks = [program.alloc("scratch", 10**6) for _ in range(temporaries)]
+        program.alloc("leak", 10**6)
+        program.free(*blocks)
+    assert verdict(program.page()) == "too-short"
+    program.rows.append("exit,1000,,,,,,,,,,\n")
+    assert program.growing() == ["leak"]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_short_healthy_program_that_ran_to_its_end_does_not_grow(program, steps):
+    program.train(steps, 10**6)
+    program.rows.append("exit,10000,,,,,,,,,,\n")
+    assert verdict(program.page()) == "too-short"
+
+
 def test_a_loop_that_frees_nothing_grows_once_it_holds_more_blocks_than_a_model(program):
     for _ in range(20_000):
         program.alloc("leak", 8)

@@ -26,7 +26,7 @@ from .steps import MIN_STEPS, Steps, sign
 TOO_SHORT = (
     "The recording is too short to tell whether memory keeps growing. That takes at least four "
     "steps that free most of what they allocate, since memory also rises while a model loads and "
-    "within a step."
+    "within a step. What was live at the peak may still show a leak."
 )
 
 _SHOWN = 10
@@ -174,7 +174,7 @@ def growing(ledger: Ledger) -> Growing:
     for place in places:
         live = place.live_series.values
         changes = list(map(sub, live, [0, *live]))
-        steps = Steps(place, changes)
+        steps = Steps(place, changes, exited=ledger.exit is not None)
         shows_steps = shows_steps or steps.are_recorded()
         for field, keys in _keys(place).items():
             rising = list(_rising(ledger, _histories(place, keys, changes), min_span))

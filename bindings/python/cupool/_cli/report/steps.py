@@ -117,15 +117,18 @@ class _Sums:
 class Steps:
     """The evidence of steps in one place. Its methods take indexes into the place's changes."""
 
-    def __init__(self, place: Place, changes: list[int]) -> None:
+    def __init__(self, place: Place, changes: list[int], exited: bool) -> None:
         self._place = place
+        # A program that reached its end with no shortage was not cut off in its first step.
+        self._is_complete = exited and not place.refusals.values
         self._blocks, self._bytes = _Sums(list(map(sign, changes))), _Sums(changes)
         self.swings_often = _swings_often(place, changes)
 
     def piles_up(self, first: int, last: int) -> bool:
         """Whether a stretch keeps so much that it may be a model's loading or a forward pass."""
         return not (
-            self._blocks.holds_less_than(_HELD_SHARE_OF_BLOCKS, first, last + 1)
+            self._is_complete
+            or self._blocks.holds_less_than(_HELD_SHARE_OF_BLOCKS, first, last + 1)
             or self._bytes.holds_less_than(_HELD_SHARE_OF_BYTES, first, last + 1)
             or self._blocks.live[last + 1] - self._blocks.live[first] >= _MORE_BLOCKS_THAN_A_MODEL
         )

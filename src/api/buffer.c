@@ -69,18 +69,23 @@ static void read_range_and_unlock(Slot *slot, cupool_ptr *ptr, uint64_t *bytes) 
     lock_drop(slot_guard(slot));
 }
 
+static NOINLINE cupool_status get_range_slow(cupool_buffer buffer, cupool_ptr *ptr,
+                                             uint64_t *bytes) {
+    BEGIN_CALL(call, "cupool_buffer_get_range");
+    bool has_bytes = RESULT(call, bytes);
+    Slot *slot = RESULT(call, ptr) && has_bytes ? handle_lock(call, buffer, KIND_BUFFER) : NULL;
+    if (slot && ptr && bytes)
+        read_range_and_unlock(slot, ptr, bytes);
+    return call_end(call);
+}
+
 /* A binding asks this of every buffer that it makes, so it has a fast path. */
 cupool_status cupool_buffer_get_range(cupool_buffer buffer, cupool_ptr *ptr, uint64_t *bytes) {
     Slot *slot = ptr && bytes && process_is_running() ? handle_try_lock(buffer, KIND_BUFFER) : NULL;
-    if (LIKELY(slot)) {
-        read_range_and_unlock(slot, ptr, bytes);
-        return CUPOOL_OK;
-    }
-    BEGIN_CALL(call, __func__);
-    bool has_bytes = RESULT(call, bytes);
-    if (RESULT(call, ptr) && has_bytes && (slot = handle_lock(call, buffer, KIND_BUFFER)))
-        read_range_and_unlock(slot, ptr, bytes);
-    return call_end(call);
+    if (UNLIKELY(!slot))
+        return get_range_slow(buffer, ptr, bytes);
+    read_range_and_unlock(slot, ptr, bytes);
+    return CUPOOL_OK;
 }
 
 cupool_status cupool_buffer_get_stream(cupool_buffer buffer, cupool_stream *out) {

@@ -86,3 +86,11 @@ GPU_TEST(traces, gpt2_train) {
 GPU_TEST(traces, resnet50_train) {
     replay_checked(rig, "../bench/traces/resnet50_train.csv.gz");
 }
+
+Test(traces, one_that_version_0_3_wrote_is_read_whole) {
+    Trace trace;
+    CHECK(trace_read("python/samples/release_0.3.csv", &trace));
+    EQUAL(trace.allocations, 38);
+    EQUAL(trace.peak_bytes, 9442184);
+    trace_free(&trace);
+}

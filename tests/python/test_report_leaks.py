@@ -154,7 +154,8 @@ def test_a_model_that_is_still_loading_is_too_short(tensors, converted):
 
 
 @pytest.mark.parametrize("temporaries", [0, 1, 2])
-def test_a_small_loop_that_keeps_much_grows_if_the_program_ran_to_its_end(program, temporaries):
+def test_a_small_loop_that_keeps_much_grows_if_the_program_ran_to_its_end(temporaries):
+    program = Program()
     program.alloc("weights", 10**7)
     for _ in range(50):
         blocks = [program.alloc("scratch", 10**6) for _ in range(temporaries)]

@@ -190,6 +190,9 @@ public class PoolTests
         Cuda.CurrentContext = context;
         nint kernel = Cuda.LoadCountWrong();
         Cuda.CurrentContext = 0;
+        // The large allocation prompts a collection, which must not find earlier tests' pools.
+        CollectAll();
+        rig.Pool.Trim();
         double before = allocator.GetAllocatedMemoryRatio();
         IDeviceMemory large = allocator.Allocate(2048L * MiB), wrong = allocator.Allocate(4);
         Assert.InRange((allocator.GetAllocatedMemoryRatio() - before) * rig.Device.Info.TotalBytes, 2000.0 * MiB, 2200.0 * MiB);

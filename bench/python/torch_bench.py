@@ -19,8 +19,14 @@ ALLOCATORS = {
     "cupool, not expandable": {"CUPOOL_EXPANDABLE": "0"},
     "cupool, checked": {"CUPOOL_CHECK": "1"},
 }
-# One short work is also run under this tool, to compare with a checked pool.
-SANITIZER = ["compute-sanitizer", "--report-api-errors=no", "--log-file=/dev/stderr"]
+# One short work is also run under this tool, to compare with a checked pool. The tool gives up if
+# CUDA does not start within its launch timeout, and the imports can outlast the default.
+SANITIZER = [
+    "compute-sanitizer",
+    "--launch-timeout=300",
+    "--report-api-errors=no",
+    "--log-file=/dev/stderr",
+]
 SANITIZED_WORK = "train:32:384"
 # Each work's label and how many times it runs. The allocators take turns, and the best time counts.
 WORK = {

@@ -35,7 +35,7 @@ bool guarded_prepare(Call *call, Attempt *attempt) {
     if (!driver_ok(call, order_contexts(call, green_context_of(call), pool->device->context),
                    "follow the green context"))
         return false;
-    quarantine_tend(call, pool, true);
+    quarantine_tend(call, pool);
     if (call->access == ACCESS_OPEN && !attempt->arena->graph_heap)
         attempt->bytes += guard_padding(attempt->bytes, attempt->alignment);
     return damage_check_none(call, pool->device, pool);

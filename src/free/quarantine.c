@@ -114,13 +114,17 @@ static bool let_out(Call *call, Guard *guard) {
     return true;
 }
 
+/* Under table_lock: how many bytes the quarantine should hold. */
+static uint64_t bound_of(const Checker *checker) {
+    return max_u64(MIN_QUARANTINE, checker->peak_live_bytes / QUARANTINE_SHARE);
+}
+
 /* The oldest block, if the quarantine is too full or all blocks are wanted; otherwise null. A
  * single block never makes it too full, however large. */
 static Guard *oldest_in_excess(const Checker *checker, bool wants_all) {
     lock_take(&table_lock);
-    uint64_t most = max_u64(MIN_QUARANTINE, checker->peak_live_bytes / QUARANTINE_SHARE);
-    bool is_over =
-        checker->count > MAX_QUARANTINED || (checker->count > 1 && checker->bytes > most);
+    bool is_over = checker->count > MAX_QUARANTINED ||
+                   (checker->count > 1 && checker->bytes > bound_of(checker));
     Guard *guard = wants_all || is_over ? LIST_FIRST(Guard, &checker->quarantine) : NULL;
     lock_drop(&table_lock);
     return guard;
@@ -185,8 +189,19 @@ static void tend(Call *call, Pool *pool, bool is_allocation, bool has_waited) {
     drop_mutex(pool, is_over);
 }
 
-void quarantine_tend(Call *call, Pool *pool, bool is_allocation) {
-    tend(call, pool, is_allocation, false);
+void quarantine_tend(Call *call, Pool *pool) {
+    tend(call, pool, true, false);
+    /* A block whose stream cannot be fenced leaves only after the whole GPU. If that were left to
+     * the next growth, the pool would grow each time before it got those blocks back. */
+    if (call->access != ACCESS_OPEN || !pool->device->gpu.is_awaited ||
+        !oldest_in_excess(pool->checker, false))
+        return;
+    Stranded stranded = {0};
+    WITH_LOCK (&table_lock)
+        stranded.dead_bytes = sub_sat(pool->checker->bytes, bound_of(pool->checker));
+    settle_poll(call, pool->device);
+    settle_before_growth(call, pool, 0, stranded, false);
+    tend(call, pool, true, false);
 }
 
 void quarantines_tend(Call *call, bool has_waited) {

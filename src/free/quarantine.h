@@ -10,9 +10,10 @@
 
 #include "core/guard.h"
 
-/* Poisons the newly freed blocks that this call is allowed to, and lets the oldest blocks out if
- * the quarantine is too full. It waits for no stream. */
-void quarantine_tend(Call *call, Pool *pool, bool is_allocation);
+/* For an allocation: poisons what the call may, and lets out what is past the bound. It waits only
+ * as a growth would, when much lies on streams that cannot be fenced and the GPU cannot be either.
+ */
+void quarantine_tend(Call *call, Pool *pool);
 
 /* Does quarantine_tend for every pool. has_waited says that the call has waited for its stream, and
  * it then also examines the blocks that were freed there. */

@@ -198,6 +198,20 @@ GPU_TEST(checking, a_release_enqueues_nothing) {
     EQUAL(cu.sim->calls("cuMemsetD8Async"), fills + 1);
 }
 
+GPU_TEST(checking, streams_that_are_gone_do_not_make_the_quarantine_grow) {
+    use_pool_with(rig, kinds[0]);
+    for (int i = 0; i < 150; i++) {
+        CUstream native = new_native_stream();
+        cupool_stream stream = borrow(rig, native, 0);
+        OK(cupool_free(raw_on(rig, stream, 40 * MIB), 0));
+        NATIVE(cuStreamSynchronize(native));
+        OK(cupool_release(stream));
+        NATIVE(cuStreamDestroy(native));
+    }
+    CHECK(stats_of(rig->pool).peak_reserved_bytes <=
+          (has_context_events(rig) ? GIB / 2 : 3 * GIB / 2));
+}
+
 GPU_TEST(checking, the_blocks_of_streams_that_are_gone_are_examined_too) {
     use_pool_with(rig, kinds[1]);
     int reports = 0;

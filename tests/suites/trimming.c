@@ -48,6 +48,7 @@ GPU_TEST(trimming, trim_returns_memory_whose_free_was_only_polled) {
 }
 
 GPU_TEST(trimming, trim_does_not_wait_for_frees_that_the_callers_own_sync_has_seen) {
+    need_no_checks(rig);
     CUstream native = new_native_stream();
     cupool_stream stream = borrow(rig, native, 0);
     OK(cupool_free(raw_on(rig, stream, 100), stream));

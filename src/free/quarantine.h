@@ -10,13 +10,13 @@
 
 #include "core/guard.h"
 
-/* For an allocation: poisons what the call may, and lets out what is past the bound. It waits only
- * as a growth would, when much lies on streams that cannot be fenced and the GPU cannot be either.
- */
+/* For an allocation: poisons what the call may, and lets out what is past the bound. Like a growth,
+ * it waits only if much lies on streams that cannot be fenced, and neither can the GPU. */
 void quarantine_tend(Call *call, Pool *pool);
 
-/* Does quarantine_tend for every pool. has_waited says that the call has waited for its stream, and
- * it then also examines the blocks that were freed there. */
+/* For any other call: poisons and lets out what it may in every pool, and waits for no stream.
+ * has_waited says that the call has waited for its own, and it then also examines the blocks that
+ * were freed there. */
 void quarantines_tend(Call *call, bool has_waited);
 
 /* Lets out every block that needs no wait, and returns whether there was any. */

@@ -5,7 +5,7 @@
 #include "core/objects.h"
 
 typedef struct Hold {
-    Link link; /* in its owner's list: the unreceived ones, or a connection's */
+    Link link; /* in its owner's list: a connection's, or one of api/unreceived.c's */
     HeldRange range;
     uint64_t id; /* the receiver's name for it */
     cupool_buffer buffer;

@@ -2,6 +2,7 @@
 
 #include "api/abi.h"
 #include "api/holds.h"
+#include "api/unreceived.h"
 #include "api/wire.h"
 #include "base/process.h"
 #include "core/fence.h"
@@ -20,6 +21,8 @@
 #define MAX_SERVED_AT_ONCE 4096
 /* After an accept has failed, as for want of descriptors, the thread rests for this long. */
 #define REST_MS 10
+/* While descriptors are on their way, their channels are checked this often. */
+#define CHANNEL_CHECK_MS 100
 
 typedef struct Connection {
     Link link; /* under table_lock, so that a fork finds every socket */
@@ -31,24 +34,14 @@ typedef struct Connection {
 static OsMutex serving;
 static _Atomic uint64_t socket_name; /* 0 until the thread has started */
 static int listener = OS_NO_FILE, watcher = OS_NO_FILE;
-static List connections, unreceived;
+static List connections;
+static bool is_checking_channels;
 
 /* ---- Requests ---- */
 
-static Hold *take_over(Call *call, cupool_buffer handle) {
-    LIST_FOR_EACH (Hold, hold, &unreceived)
-        if (hold->buffer == handle) {
-            list_remove(&unreceived, &hold->link);
-            return hold;
-        }
-    return FAIL_NULL(call, BAD_DESCRIPTOR,
-                     "this descriptor has been received already; send the buffer once for each "
-                     "receiver");
-}
-
 static Hold *take(Call *call, uint64_t verb, cupool_buffer handle, List *ended) {
     if (verb == ASK_TAKE_OVER)
-        return take_over(call, handle);
+        return unreceived_take(call, handle);
     Hold *hold = hold_take(call, handle, ended);
     if (call->status == CUPOOL_ERROR_STALE_HANDLE)
         call_fail(call, CUPOOL_ERROR_BAD_DESCRIPTOR,
@@ -182,6 +175,8 @@ static bool serve(void) {
             serve_one(ready, &ended);
         else if (can_accept)
             can_accept = accept_one(&ended);
+    if (!sending_has_stopped)
+        unreceived_check_channels(&ended);
     holds_release_later(&ended);
     os_mutex_drop(&serving);
     holds_release(&ended);
@@ -201,6 +196,19 @@ static void *work(void *unused) {
         os_watcher_wait(watcher);
         if (!serve())
             os_sleep_on(&never, 0, REST_MS);
+    }
+    return unused;
+}
+
+/* Runs on a thread of its own, for as long as there are channels. */
+static void *check_channels(void *unused) {
+    _Atomic uint32_t never = 0;
+    for (bool goes_on = true; goes_on;) {
+        os_sleep_on(&never, 0, CHANNEL_CHECK_MS);
+        serve();
+        mutex_take(&serving);
+        goes_on = is_checking_channels = unreceived_have_channels() && !sending_has_stopped;
+        os_mutex_drop(&serving);
     }
     return unused;
 }
@@ -242,6 +250,7 @@ void sender_after_fork(void) {
     os_file_close(&watcher);
     LIST_FOR_EACH (Connection, connection, &connections)
         os_file_close(&connection->socket);
+    unreceived_after_fork();
 }
 
 /* ---- Sending ---- */
@@ -267,7 +276,7 @@ static bool wait_for_contents(Call *call, cupool_buffer buffer) {
     return !call->status;
 }
 
-void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out) {
+void sender_send(Call *call, cupool_buffer buffer, bool reusable, int channel, void *out) {
     List ended = {0};
     Hold *hold = hold_take(call, buffer, &ended);
     if (hold && (reusable || wait_for_contents(call, buffer))) {
@@ -280,7 +289,9 @@ void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out) {
                                           .data = {{reusable ? ASK_TAKE_ANOTHER : ASK_TAKE_OVER}}},
                              DESCRIBES_BUFFER, out);
         if (!call->status && !reusable)
-            list_append(&unreceived, &hold->link);
+            unreceived_add(call, hold, channel);
+        if (unreceived_have_channels() && !is_checking_channels)
+            is_checking_channels = os_thread_start(check_channels, NULL);
         os_mutex_drop(&serving);
     }
     if (hold && (call->status || reusable))

@@ -4,7 +4,8 @@
 
 #include "feature/descriptor.h"
 
-void sender_send(Call *call, cupool_buffer buffer, bool reusable, void *out);
+/* channel is the file that the descriptor is tied to, or OS_NO_FILE. */
+void sender_send(Call *call, cupool_buffer buffer, bool reusable, int channel, void *out);
 
 /* If this process wrote the descriptor, gives the buffer itself or fails the call, and returns
  * true. */

@@ -4,13 +4,32 @@
 #include "api/abi.h"
 #include "api/receiver.h"
 #include "api/sender.h"
+#include "os/socket.h"
+
+#include <limits.h>
 
 cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *descriptor,
                                  uint64_t capacity) {
     BEGIN_CALL(call, __func__);
     if (check_flags(call, flags, CUPOOL_SEND_REUSABLE) &&
         descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call))
-        sender_send(call, buffer, flags & CUPOOL_SEND_REUSABLE, descriptor);
+        sender_send(call, buffer, flags & CUPOOL_SEND_REUSABLE, OS_NO_FILE, descriptor);
+    return call_end(call);
+}
+
+static bool check_channel(Call *call, uint64_t channel) {
+    return (channel <= INT_MAX && os_file_is_channel((int)channel)) ||
+           FAIL(call, INVALID_ARGUMENT,
+                "the channel is not a socket or the writing end of a pipe; pass the Linux file "
+                "descriptor that you will write the buffer's descriptor to");
+}
+
+cupool_status cupool_buffer_send_tied(cupool_buffer buffer, uint64_t channel, void *descriptor,
+                                      uint64_t capacity) {
+    BEGIN_CALL(call, __func__);
+    if (descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call) &&
+        check_channel(call, channel))
+        sender_send(call, buffer, false, (int)channel, descriptor);
     return call_end(call);
 }
 

@@ -11,7 +11,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -20,6 +22,12 @@
 
 int os_file_duplicate(int file) {
     return fcntl(file, F_DUPFD_CLOEXEC, 0);
+}
+
+bool os_files_are_same(int first, int second) {
+    struct stat one, other;
+    return !fstat(first, &one) && !fstat(second, &other) && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
 }
 
 void os_file_close(int *file) {
@@ -167,6 +175,29 @@ OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, in
     if (file && room.header.cmsg_len == sizeof room.bytes && room.header.cmsg_type == SCM_RIGHTS)
         memcpy(file, room.bytes + CMSG_LEN(0), sizeof *file);
     return (size_t)got == bytes ? OS_PACKET_DONE : got ? OS_PACKET_DAMAGED : OS_PACKET_CLOSED;
+}
+
+/* ---- Channels ---- */
+
+static mode_t mode_of(int file) {
+    struct stat facts;
+    return fstat(file, &facts) ? 0 : facts.st_mode;
+}
+
+bool os_file_is_channel(int file) {
+    mode_t mode = mode_of(file);
+    return S_ISSOCK(mode) || (S_ISFIFO(mode) && (fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY);
+}
+
+/* poll reports an error or a hang-up even when it is asked for no events. */
+bool os_channel_is_broken(int channel) {
+    return wait_for(channel, 0, 0);
+}
+
+bool os_channel_is_empty(int channel) {
+    int bytes = 0;
+    ioctl(channel, S_ISSOCK(mode_of(channel)) ? TIOCOUTQ : FIONREAD, &bytes);
+    return bytes == 0;
 }
 
 /* ---- Watchers ---- */

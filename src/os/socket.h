@@ -43,6 +43,13 @@ OsPacket os_socket_send(int socket, const void *packet, size_t bytes, int file, 
 OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, int wait_ms);
 
 int os_file_duplicate(int file);
+bool os_files_are_same(int first, int second);
+
+/* A channel is a socket or the writing end of a pipe. It is broken when nobody can read from it any
+ * more, and empty when all that was written has been read. */
+bool os_file_is_channel(int file);
+bool os_channel_is_broken(int channel);
+bool os_channel_is_empty(int channel);
 
 /* Closes a descriptor, if it is open, and sets it to OS_NO_FILE. */
 void os_file_close(int *file);

@@ -1,4 +1,4 @@
-/* cupool shares no memory between processes on Windows, so none of these stubs is reached. */
+/* cupool shares no memory between processes on Windows, so it has no sockets and no channels. */
 #include "os/socket.h"
 
 int os_socket_listen(uint64_t name) {
@@ -52,6 +52,26 @@ OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, in
 int os_file_duplicate(int file) {
     (void)file;
     return OS_NO_FILE;
+}
+
+bool os_files_are_same(int first, int second) {
+    (void)first, (void)second;
+    return false;
+}
+
+bool os_file_is_channel(int file) {
+    (void)file;
+    return false;
+}
+
+bool os_channel_is_broken(int channel) {
+    (void)channel;
+    return true;
+}
+
+bool os_channel_is_empty(int channel) {
+    (void)channel;
+    return true;
 }
 
 void os_file_close(int *file) {

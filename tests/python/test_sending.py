@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import socket
@@ -358,6 +359,125 @@ def test_another_users_process_gets_nothing(gpu, other):
     with pytest.raises(cupool.ArgumentError, match="another user's"):
         other(receive, sent)
     assert cupool.receive_buffer(sent, gpu.stream).tobytes() == b"mine"
+
+
+# ---- Descriptors that are never received ----
+
+
+def take_one_and_stall(take, told):
+    kept = take()
+    told.send(sorted(set(kept.tobytes())))
+    time.sleep(300)
+
+
+def open_channel(kind):
+    """Returns the sender's put, the receiver's get, and what the sender closes at the end."""
+    if kind in ("Queue", "SimpleQueue"):
+        queue = getattr(SPAWN, kind)()
+        return queue.put, queue.get, [queue]
+    reader, writer = SPAWN.Pipe(duplex=kind == "socket")
+    return writer.send, reader.recv, [reader, writer]
+
+
+@pytest.mark.parametrize("kind", ["Queue", "SimpleQueue", "pipe", "socket"])
+@pytest.mark.parametrize("closes_first", [False, True])
+def test_a_receiver_that_dies_with_buffers_unread_strands_nothing(gpu, kind, closes_first):
+    pool = cupool.Pool(gpu, expandable=True)
+    put, get, ends = open_channel(kind)
+    hear, tell = SPAWN.Pipe()
+    process = SPAWN.Process(target=take_one_and_stall, args=(get, tell), daemon=True)
+    process.start()
+    for value in range(5):
+        put(filled(pool, value, MIB))
+    wait_for_holds(pool, 5)
+    for end in ends if closes_first else ():
+        end.close()
+    assert hear.recv() == [0]
+    pool.trim()
+    assert pool.stats().sent_buffers == 5
+    process.kill()
+    process.join()
+    for end in ends:
+        end.close()
+    del put, get, ends, end
+    wait_until(lambda: pool.stats().sent_buffers == pool.stats().live_blocks == 0)
+
+
+def test_what_a_dead_receiver_left_in_a_queue_serves_the_next_one(gpu):
+    pool, queue = cupool.Pool(gpu, expandable=True), SPAWN.Queue()
+    hear, tell = SPAWN.Pipe()
+    for value in range(2):
+        queue.put(filled(pool, value, MIB))
+    for value in range(2):
+        process = SPAWN.Process(target=take_one_and_stall, args=(queue.get, tell), daemon=True)
+        process.start()
+        assert hear.recv() == [value]
+        process.kill()
+        process.join()
+        wait_until(lambda left=1 - value: pool.stats().live_blocks == left)
+
+
+def test_a_process_that_dies_before_it_reads_its_arguments_strands_nothing(gpu):
+    pool = cupool.Pool(gpu, expandable=True)
+    process = SPAWN.Process(target=print, args=(ExitsWhenUnpickled(), filled(pool, 1, MIB)))
+    process.start()
+    process.join()
+    assert (process.exitcode, pool.stats().sent_buffers) == (7, 1)
+    process.close()
+    wait_until(lambda: pool.stats().sent_buffers == pool.stats().live_blocks == 0)
+
+
+def test_a_process_gets_its_arguments_though_the_program_has_reached_its_end(gpu, child):
+    code = """
+        import multiprocessing, cupool
+
+        buffer = cupool.Pool(cupool.Device(0), expandable=True).upload(b"late")
+        arguments = "print(buffer.tobytes())", {"buffer": buffer}
+        multiprocessing.get_context("spawn").Process(target=exec, args=arguments).start()
+    """
+    assert child(code) == "b'late'\n"
+
+
+class ExitsWhenUnpickled:
+    def __reduce__(self):
+        return os._exit, (7,)
+
+
+def test_a_reader_sees_the_end_of_its_channel_whether_or_not_it_receives(gpu):
+    pool, pipes = cupool.Pool(gpu, expandable=True), [SPAWN.Pipe(each) for each in (0, 1, 0, 1)]
+    for _, writer in pipes:
+        writer.send(filled(pool, 3, 64))
+        writer.close()
+    pickles = [reader.recv_bytes() for reader, _ in pipes]
+    for (reader, _), each in zip(pipes[:2], pickles, strict=False):
+        assert set(pickle.loads(each).tobytes()) == {3} and reader.poll(0)
+    for (reader, _), each in zip(pipes[2:], pickles[2:], strict=True):
+        assert reader.poll(120)
+        reader.close()
+        pool.trim()
+        assert set(pickle.loads(each).tobytes()) == {3}
+
+
+def test_many_descriptors_in_one_channel_take_one_file(gpu):
+    pool, (reader, writer) = cupool.Pool(gpu, expandable=True), socket.socketpair()
+    buffer = filled(pool, 1, 64)
+    cupool.receive_buffer(cupool.send_buffer(buffer), gpu.stream)
+    sockets = open_sockets()
+    for _ in range(2000):
+        cupool.send_buffer(buffer, writer.fileno())
+    assert open_sockets() <= sockets + 1
+    reader.close()
+    wait_for_holds(pool, 0)
+    writer.close()
+
+
+def test_a_channel_must_be_a_pipe_or_a_socket(gpu, tmp_path):
+    pool = cupool.Pool(gpu, expandable=True)
+    with (tmp_path / "file").open("wb") as file:
+        for channel in (file.fileno(), 1_000_000, 2**32 + 1, 2**64 - 1):
+            with pytest.raises(cupool.ArgumentError, match="not a socket or the writing end"):
+                cupool.send_buffer(pool.buffer(8), channel)
+    assert pool.stats().sent_buffers == 0
 
 
 # ---- Pausing ----

@@ -48,6 +48,30 @@ GPU_TEST(sending, a_receiver_writes_and_gives_back_while_the_sender_works,
     }
 }
 
+GPU_TEST(sending, a_descriptor_is_withdrawn_only_when_nobody_can_read_its_channel,
+         ALONE("starts a thread")) {
+    use_pool_with(rig, (cupool_pool_options){.flags = kinds[1]});
+    cupool_buffer buffer = buffer_on(rig, rig->a, 64), late;
+    char sent[SIZE];
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    FAILS(cupool_buffer_send_tied(buffer, (uint64_t)ends[0], sent, SIZE), INVALID_ARGUMENT,
+          "the writing end of a pipe");
+    for (int i = 0; i < 3; i++) {
+        OK(cupool_buffer_send_tied(buffer, (uint64_t)ends[1], sent, SIZE));
+        CHECK(write(ends[1], sent, SIZE) == SIZE);
+    }
+    OK(cupool_release(buffer));
+    close(ends[1]);
+    OK(cupool_pool_trim(rig->pool, 0));
+    EQUAL(stats_of(rig->pool).sent_buffers, 3);
+    close(ends[0]);
+    while (stats_of(rig->pool).sent_buffers)
+        usleep(1000);
+    EQUAL(stats_of(rig->pool).live_blocks, 0);
+    FAILS(cupool_buffer_receive(sent, SIZE, rig->a, &late), BAD_DESCRIPTOR, "channel was closed");
+}
+
 GPU_TEST(sending, a_receive_that_fails_at_any_step_gives_the_buffer_back) {
     enum { COUNT = 60 };
     need_simulator();

@@ -119,18 +119,9 @@ public sealed unsafe class Device : CuPoolObject
     {
         ArgumentNullException.ThrowIfNull(osHandle);
         ulong imported;
-        bool held = false;
-        try
-        {
-            osHandle.DangerousAddRef(ref held);
-            fixed (byte* start = descriptor)
-                Check(cupool_pool_import(Handle, start, (ulong)descriptor.Length, (ulong)osHandle.DangerousGetHandle(), &imported), this);
-        }
-        finally
-        {
-            if (held)
-                osHandle.DangerousRelease();
-        }
+        using var file = new HeldFile(osHandle);
+        fixed (byte* start = descriptor)
+            Check(cupool_pool_import(Handle, start, (ulong)descriptor.Length, file.Value, &imported), this);
         return new Pool(imported);
     }
 

@@ -1,5 +1,6 @@
 using System.Buffers;
 using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
 
 namespace CuPool;
 
@@ -130,11 +131,18 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     /// Waits for the buffer's stream, and returns a descriptor for one <see cref="DeviceStream.Receive"/> in another
     /// process. The memory lasts until that has finished with it, so the buffer may be disposed at once.
     /// </summary>
-    public byte[] Send()
+    /// <param name="channel">
+    /// The pipe or socket that will carry the descriptor. If its other end closes first, as when the receiver dies, the
+    /// descriptor is withdrawn.
+    /// </param>
+    public byte[] Send(SafeHandle? channel = null)
     {
         var descriptor = new byte[CUPOOL_DESCRIPTOR_BYTES];
+        using var file = new HeldFile(channel);
         fixed (byte* start = descriptor)
-            Check(cupool_buffer_send(Handle, 0, start, CUPOOL_DESCRIPTOR_BYTES), this);
+            Check(channel is null
+                ? cupool_buffer_send(Handle, 0, start, CUPOOL_DESCRIPTOR_BYTES)
+                : cupool_buffer_send_tied(Handle, file.Value, start, CUPOOL_DESCRIPTOR_BYTES), this);
         return descriptor;
     }
 

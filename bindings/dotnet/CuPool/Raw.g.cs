@@ -888,6 +888,16 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_send(ulong buffer, uint flags, void* descriptor, ulong capacity);
 
+    /// <summary>Sends as cupool_buffer_send does, and ties the descriptor to a channel: the file
+    /// descriptor of the pipe or socket that you will write it to. When the other end closes, as
+    /// when the receiver dies, a descriptor that has not been received is withdrawn. So the
+    /// receiver must not close or shut down its end before it has received. The file stays yours,
+    /// and you may close it once you have written. The reader then sees the end of the file when it
+    /// has received every descriptor. If it has read one and does not receive it, the end comes 5
+    /// seconds late, and that descriptor is no longer tied.</summary>
+    [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
+    public static extern int cupool_buffer_send_tied(ulong buffer, ulong channel, void* descriptor, ulong capacity);
+
     /// <summary>Opens a sent buffer on a stream of the same GPU, with no copy. After its release,
     /// the first call to find that the GPU has finished with it gives it back to the sender. It
     /// stays good if the sender dies. A process may receive its own descriptor, which withdraws it.

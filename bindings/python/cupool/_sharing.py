@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from . import raw
 from ._blocks import block_info
 from ._buffer import Buffer
+from ._channels import current_channel
 from ._device import Device, device_count
 from ._errors import Error, check, integer, refusal
 from ._ffi.handle import Handle, require
@@ -21,16 +22,23 @@ from ._stream import Stream
 Opened = TypeVar("Opened")
 
 
-def send_buffer(buffer: Buffer) -> bytes:
+def send_buffer(buffer: Buffer, channel: int | None = None) -> bytes:
     """Waits for the buffer's stream, and returns a descriptor for one receiver.
 
     The memory lasts until the receiver has finished with it, so the buffer may be closed at once.
+    channel is the fileno() of the pipe or socket that will carry the descriptor. If its other end
+    closes first, as when the receiver dies, the descriptor is withdrawn.
     """
     require(buffer, Buffer, "buffer")
     # The send waits for the block's stream, which a wrapped or imported buffer's may differ from.
     buffer._wait()
     descriptor = ctypes.create_string_buffer(raw.CUPOOL_DESCRIPTOR_BYTES)
-    check(raw.cupool_buffer_send(buffer._handle, 0, descriptor, len(descriptor)), buffer)
+    if channel is None:
+        status = raw.cupool_buffer_send(buffer._handle, 0, descriptor, len(descriptor))
+    else:
+        file = integer(channel, "channel")
+        status = raw.cupool_buffer_send_tied(buffer._handle, file, descriptor, len(descriptor))
+    check(status, buffer)
     return descriptor.raw
 
 
@@ -133,7 +141,8 @@ def _rebuild_buffer(ordinal: int, descriptor: bytes, dtype: str, shape: tuple[in
 
 
 def _reduce_buffer(buffer: Buffer) -> Any:
-    return _rebuild_buffer, (buffer.device.ordinal, send_buffer(buffer), buffer.dtype, buffer.shape)
+    descriptor = send_buffer(buffer, current_channel())
+    return _rebuild_buffer, (buffer.device.ordinal, descriptor, buffer.dtype, buffer.shape)
 
 
 reduction.register(Pool, _reduce_pool)

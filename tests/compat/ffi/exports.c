@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static uint64_t device, pool, stream, context;
 
@@ -315,6 +316,14 @@ static void use_sharing(void) {
     EXERCISE(release, buffer);
     EXERCISE(stream_synchronize, stream);
     EXERCISE(buffer_wrap, ptr, 100, stream, CUPOOL_OWNED, AT(buffer));
+    int ends[2];
+    uint64_t withdrawn = 0;
+    cr_assert_eq(pipe(ends), 0);
+    EXERCISE(buffer_send_tied, buffer, (uint64_t)ends[1], AT(descriptor), sizeof descriptor);
+    EXERCISE(buffer_receive, AT(descriptor), sizeof descriptor, stream, AT(withdrawn));
+    EXERCISE(release, withdrawn);
+    close(ends[0]);
+    close(ends[1]);
     EXERCISE(buffer_send, buffer, 0, AT(descriptor), sizeof descriptor);
     EXERCISE(release, buffer);
     EXERCISE(buffer_receive, AT(descriptor), sizeof descriptor, stream, AT(buffer));

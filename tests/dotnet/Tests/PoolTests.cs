@@ -94,6 +94,21 @@ public class PoolTests
         Assert.Contains("received already", Assert.ThrowsAny<Exception>(() => rig.A.Receive<int>(sent)).Message);
     }
 
+    [Fact]
+    public void A_descriptor_is_withdrawn_when_nobody_can_read_its_channel()
+    {
+        using var rig = new Rig(options: new PoolOptions { Expandable = true });
+        using var pipe = new System.IO.Pipes.AnonymousPipeServerStream();
+        using DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]);
+        pipe.Write(buffer.Send(pipe.SafePipeHandle));
+        Assert.Equal(1, rig.Pool.GetStatistics().SentBuffers);
+        pipe.DisposeLocalCopyOfClientHandle();
+        Assert.True(SpinWait.SpinUntil(() => rig.Pool.GetStatistics().SentBuffers == 0, TimeSpan.FromMinutes(2)));
+        SafeHandle closed = pipe.SafePipeHandle;
+        pipe.Dispose();
+        Assert.Throws<ObjectDisposedException>(() => buffer.Send(closed));
+    }
+
     [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]
     public void Statistics_are_instruments_while_the_pool_is_open(int ordinal)
     {

@@ -10,7 +10,7 @@
 
 /* Staging beats the driver's copy only for small and for large sizes. docs/performance.md has the
  * figures. */
-#define MAX_TINY_UPLOAD    (16 * KIB)
+#define MAX_TINY_UPLOAD    (32 * KIB)
 #define MAX_SMALL_UPLOAD   (64 * KIB)
 #define MAX_SMALL_DOWNLOAD (512 * KIB)
 #define MIN_LARGE          (4 * MIB)

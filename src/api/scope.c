@@ -26,6 +26,7 @@ cupool_status cupool_scope_create(cupool_pool pool, cupool_stream stream,
 
 cupool_status cupool_scope_alloc(cupool_scope scope, uint64_t bytes, cupool_ptr *out) {
     BEGIN_CALL(call, __func__);
+    call->caller = CALLER();
     if (RESULT(call, out) && use_scope(call, scope) && stream_ready(call))
         scope_add(call, &bytes, 1, out);
     return call_end(call);
@@ -38,6 +39,7 @@ static bool check_source(Call *call, cupool_ptr src, uint64_t bytes) {
 cupool_status cupool_scope_upload(cupool_scope scope, cupool_ptr src, uint64_t bytes,
                                   cupool_ptr *out) {
     BEGIN_CALL(call, __func__);
+    call->caller = CALLER();
     if (RESULT(call, out) && use_scope(call, scope) && check_source(call, src, bytes) &&
         stream_ready(call))
         UNTIL_IT_FITS (call, call->stream->device)
@@ -68,6 +70,7 @@ static void upload_batch(Call *call, const cupool_ptr *srcs, const uint64_t *siz
 cupool_status cupool_scope_upload_batch(cupool_scope scope, const cupool_ptr *srcs,
                                         const uint64_t *sizes, uint64_t count, cupool_ptr *out) {
     BEGIN_CALL(call, __func__);
+    call->caller = CALLER();
     if (use_scope(call, scope) && check_array(call, out, count, "out") &&
         check_array(call, srcs, count, "srcs") && check_array(call, sizes, count, "sizes") &&
         stream_ready(call) && count)
@@ -88,6 +91,7 @@ cupool_status cupool_scope_free(cupool_scope scope, cupool_ptr ptr) {
     if (handle_is_cut_off(scope))
         return CUPOOL_OK;
     BEGIN_CALL(call, __func__);
+    call->caller = CALLER();
     if (use_scope(call, scope) && ptr && stream_ready_to_free(call))
         scope_free(call, ptr);
     return call_end(call);

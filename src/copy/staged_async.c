@@ -11,12 +11,12 @@
 #define MAX_SINGLE_LANE (16 * MIB)
 #define LANES           3
 
-/* Each chunk costs a host function, whose start takes as long as copying a few MiB. So chunks grow
+/* Each burst costs a host function, whose start takes as long as copying a few MiB. So bursts grow
  * with the copy, up to the size at which that no longer shows. Past it they grow only because
  * cuLaunchHostFunc blocks once a stream has 56 unfinished. */
-#define MIN_LANE_CHUNK      (4 * MIB)
-#define AMPLE_CHUNK         (16 * MIB)
-#define MAX_CHUNKS_PER_LANE 16
+#define MIN_LANE_BURST      (4 * MIB)
+#define AMPLE_BURST         (16 * MIB)
+#define MAX_BURSTS_PER_LANE 16
 
 /* Sets call->pool to the device's staging pool, reopening the device if need be. */
 static bool use_staging_pool(Call *call) {
@@ -30,38 +30,38 @@ static bool use_staging_pool(Call *call) {
     return call->pool != NULL;
 }
 
-/* The chunks of a copy go round its lanes. A lane is a stream, with its own part of the pinned
+/* The bursts of a copy go round its lanes. A lane is a stream, with its own part of the pinned
  * block. */
 typedef struct Lanes {
-    uint64_t count, chunk_bytes, staging;
+    uint64_t count, burst_bytes, staging;
     CUstream streams[LANES];
 } Lanes;
 
-static CUresult stage_chunk(const Copy *chunk, uint64_t staging, const Device *device,
+static CUresult stage_burst(const Copy *burst, uint64_t staging, const Device *device,
                             CUstream on) {
-    Copy in = *chunk;
-    Copy out = *chunk;
+    Copy in = *burst;
+    Copy out = *burst;
     in.to = out.from = (PointerInfo){.address = staging, .memory = CUPOOL_MEMORY_PINNED};
-    in.to_pitch = out.from_pitch = chunk->width;
+    in.to_pitch = out.from_pitch = burst->width;
     CUresult result = transfer_enqueue_on(&in, device, on);
     return result ? result : transfer_enqueue_on(&out, device, on);
 }
 
-static CUresult stage_chunks(const Copy *copy, const Lanes *lanes, const Device *device) {
-    uint64_t bytes = lanes->chunk_bytes;
+static CUresult stage_bursts(const Copy *copy, const Lanes *lanes, const Device *device) {
+    uint64_t bytes = lanes->burst_bytes;
     uint64_t rows = max_u64(bytes / copy->width, 1);
     uint64_t index = 0;
     CUresult result = CUDA_SUCCESS;
     for (uint64_t row = 0; !result && row < copy->rows; row += rows) {
         for (uint64_t offset = 0; !result && offset < copy->width; offset += bytes) {
-            Copy chunk = *copy;
-            chunk.to.address += row * copy->to_pitch + offset;
-            chunk.from.address += row * copy->from_pitch + offset;
-            chunk.width = min_u64(bytes, copy->width - offset);
-            chunk.rows = min_u64(rows, copy->rows - row);
+            Copy burst = *copy;
+            burst.to.address += row * copy->to_pitch + offset;
+            burst.from.address += row * copy->from_pitch + offset;
+            burst.width = min_u64(bytes, copy->width - offset);
+            burst.rows = min_u64(rows, copy->rows - row);
             uint64_t lane = index++ % lanes->count;
             result =
-                stage_chunk(&chunk, lanes->staging + lane * bytes, device, lanes->streams[lane]);
+                stage_burst(&burst, lanes->staging + lane * bytes, device, lanes->streams[lane]);
         }
     }
     return result;
@@ -74,7 +74,7 @@ static CUresult stage_on_lanes(const Copy *copy, Lanes *lanes, const Stream *str
     for (uint64_t i = 1; !result && i < lanes->count; i++)
         result = transfer_fork(stream, stream->device->context, &lanes->streams[i]);
     if (!result)
-        result = stage_chunks(copy, lanes, stream->device);
+        result = stage_bursts(copy, lanes, stream->device);
     for (uint64_t i = 1; i < lanes->count && lanes->streams[i]; i++)
         transfer_join(stream, lanes->streams[i]);
     return result;
@@ -82,17 +82,17 @@ static CUresult stage_on_lanes(const Copy *copy, Lanes *lanes, const Stream *str
 
 static Lanes plan_lanes(uint64_t bytes) {
     if (bytes <= MAX_SINGLE_LANE)
-        return (Lanes){.count = 1, .chunk_bytes = bytes};
-    uint64_t share = (bytes - 1) / MAX_CHUNKS_PER_LANE + 1;
-    uint64_t chunk =
-        max_u64(min_u64(max_u64(share, MIN_LANE_CHUNK), AMPLE_CHUNK), (share - 1) / LANES + 1);
-    return (Lanes){.count = LANES, .chunk_bytes = round_up(chunk, MIB)};
+        return (Lanes){.count = 1, .burst_bytes = bytes};
+    uint64_t share = (bytes - 1) / MAX_BURSTS_PER_LANE + 1;
+    uint64_t burst =
+        max_u64(min_u64(max_u64(share, MIN_LANE_BURST), AMPLE_BURST), (share - 1) / LANES + 1);
+    return (Lanes){.count = LANES, .burst_bytes = round_up(burst, MIB)};
 }
 
 bool staged_copy_async(Call *call, const Copy *copy) {
     Stream *stream = call->stream;
     Lanes lanes = plan_lanes(copy->width * copy->rows);
-    AllocRequest request = {.bytes = lanes.count * lanes.chunk_bytes, .state = BLOCK_RAW};
+    AllocRequest request = {.bytes = lanes.count * lanes.burst_bytes, .state = BLOCK_RAW};
     Block *block =
         use_staging_pool(call) ? alloc_from_pool_and_lock(call, call->pool, request) : NULL;
     if (!block)

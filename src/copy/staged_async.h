@@ -1,4 +1,4 @@
-/* Copies of pageable memory that do not block the caller. Each chunk passes through a pinned block,
+/* Copies of pageable memory that do not block the caller. Each burst passes through a pinned block,
  * in stream order: a host function copies the pageable side, and the driver copies the GPU's. */
 #pragma once
 

@@ -1,8 +1,8 @@
-/* Large blocking copies between pageable memory and a GPU, through a ring of pinned chunks.
+/* Large blocking copies between pageable memory and a GPU, through a ring of pinned bursts.
  *
- * Each chunk is moved twice: by the CPU between the caller's memory and the ring, and by the GPU
+ * Each burst is moved twice: by the CPU between the caller's memory and the ring, and by the GPU
  * between the ring and its own memory. Workers share the CPU's part. Only the calling thread talks
- * to the driver, since threads that each drive their own chunks spend their time on its lock. */
+ * to the driver, since threads that each drive their own bursts spend their time on its lock. */
 #pragma once
 
 #include "core/objects.h"
@@ -12,7 +12,7 @@ typedef struct StagedCopy {
     bool upload;
     char *host;
     uint64_t device, bytes;
-    /* If the GPU's side is scattered, this has the address of each CHUNK_BYTES of it. */
+    /* If the GPU's side is scattered, this has the address of each BURST_BYTES of it. */
     const uint64_t *scattered;
 } StagedCopy;
 

@@ -1,7 +1,7 @@
 #include "copy/staged_sync.h"
 
 #include "base/workers.h"
-#include "copy/staging_pool.h"
+#include "copy/slabs.h"
 #include "core/device.h"
 #include "core/fence.h"
 #include "free/drain.h"

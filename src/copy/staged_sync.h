@@ -1,4 +1,4 @@
-/* Blocking copies between pageable memory and a GPU, through the staging pool. */
+/* Blocking copies between pageable memory and a GPU, through the staging slabs. */
 #pragma once
 
 #include "copy/staged_ring.h"

@@ -60,7 +60,7 @@ typedef struct Checker {
 /* Whether this process has ever made a checked pool. */
 extern atomic_bool any_pool_is_checked;
 
-/* The source line of this thread's next free, or empty. */
+/* The source line of this thread's next call, or empty; see cupool_note_source. */
 extern _Thread_local char noted_source[NAME_BYTES];
 
 /* The bytes that a checked pool adds to a request. The padding in front is as long as the

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "base/tuning.h"
+#include "copy/slabs.h"
 #include "copy/staged_sync.h"
-#include "copy/staging_pool.h"
 #include "core/device.h"
 #include "core/fence.h"
 #include "provider/pages.h"
@@ -18,7 +18,7 @@ typedef struct Batch {
 } Batch;
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the two are defined separately. */
-_Static_assert(CHUNK_BYTES == MIN_CHUNK, "a staged copy has an address for each of its chunks");
+_Static_assert(BURST_BYTES == MIN_CHUNK, "a staged copy has an address for each of its bursts");
 
 static bool flush(Call *call, Batch *batch) {
     StagedCopy job = {.stream = call->stream,

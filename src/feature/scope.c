@@ -2,6 +2,7 @@
 
 #include "alloc/alloc.h"
 #include "core/address_map.h"
+#include "core/guard.h"
 #include "core/pool.h"
 #include "core/segment.h"
 #include "feature/buffer.h"
@@ -160,11 +161,14 @@ bool scope_add(Call *call, const uint64_t *sizes, uint64_t count, uint64_t *addr
                     " left; give a larger one, or set CUPOOL_SCOPE_OVERFLOW_TO_POOL",
                     bytes, left, scope->workspace.end - scope->workspace.start);
 
-    Block *block =
-        alloc_from_pool_and_lock(call, scope->pool,
-                                 (AllocRequest){.bytes = bytes,
-                                                .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
-                                                .label.tag = scope->named ? scope->name : NULL});
+    /* A pressure callback that frees a block would note another line. */
+    char source[NAME_BYTES] = "";
+    if (scope->pool->checker)
+        memcpy(source, noted_source, sizeof source);
+    AllocRequest request = {.bytes = bytes,
+                            .state = count > 1 ? BLOCK_BATCH : BLOCK_MEMBER,
+                            .label = {scope->named ? scope->name : NULL, *source ? source : NULL}};
+    Block *block = alloc_from_pool_and_lock(call, scope->pool, request);
     if (!block)
         return false;
     if (!reserve(call, scope, count)) {

@@ -10,8 +10,8 @@ typedef struct Piece {
     Block *batch; /* null in the workspace */
 } Piece;
 
-/* The unused rest of a part of the staging pool, which a scope fills with one upload after another.
- * The part is wrapped in a borrowed buffer, whose release callback returns it to the staging pool
+/* The unused rest of a part of a staging slab, which a scope fills with one upload after another.
+ * The part is wrapped in a borrowed buffer, whose release callback returns it to its slab
  * once the stream has completed those uploads. */
 typedef struct StagingCursor {
     cupool_buffer loan;

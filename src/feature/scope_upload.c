@@ -2,7 +2,7 @@
 
 #include "base/gate.h"
 #include "copy/copy.h"
-#include "copy/staging_pool.h"
+#include "copy/slabs.h"
 #include "core/address_map.h"
 #include "core/stream.h"
 #include "feature/buffer.h"
@@ -24,7 +24,7 @@ typedef uint64_t HostRegions[REGIONS];
 static bool check_source(Call *call, HostRegions host, uint64_t src, uint64_t bytes, bool *packed) {
     uint64_t region = src >> REGION_SHIFT;
     uint64_t *known = &host[region % REGIONS];
-    *packed = bytes <= CHUNK_BYTES;
+    *packed = bytes <= BURST_BYTES;
     if (*known == region + 1)
         return true;
     PointerInfo pointer;
@@ -134,7 +134,7 @@ static bool send_all(Call *call, const Upload *upload, uint64_t count) {
         end = first + 1;
         if (!upload->packed[first])
             continue;
-        uint64_t limit = upload->addresses[first] + CHUNK_BYTES;
+        uint64_t limit = upload->addresses[first] + BURST_BYTES;
         for (uint64_t i = end; i < count && upload->addresses[i] + upload->sizes[i] <= limit; i++) {
             if (upload->packed[i])
                 end = i + 1;

@@ -50,6 +50,20 @@ def test_a_report_is_raised_once_and_only_an_untaken_one_is_repeated(tmp_path):
     assert repeated.startswith("cupool: no call took") and repeated.endswith(found[8:])
 
 
+@pytest.mark.parametrize("call", ["alloc(10)", "upload(bytes(10))", "upload_batch([bytes(10)])[0]"])
+@pytest.mark.parametrize("ending", ["free(member)", "close()"])
+def test_a_report_on_a_scopes_member_has_both_lines(tmp_path, call, ending):
+    code = f"""
+        import ctypes, cupool
+        scope = cupool.Device("host").pool.scope()
+        member = scope.{call}  # line 4
+        ctypes.memset(member + 10, 0, 1)
+        scope.{ending}  # line 6
+    """
+    first = run_checked(tmp_path, code).stderr.splitlines()[0]
+    assert "bug.py:4, and freed at" in first and "bug.py:6" in first
+
+
 def test_a_right_program_is_silent(tmp_path):
     result = run_checked(tmp_path, OVERRUN.replace("+ 10", "+ 9"))
     assert (result.returncode, result.stderr) == (0, "")

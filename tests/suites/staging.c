@@ -47,7 +47,7 @@ GPU_TEST(staging, every_size_arrives_whole_and_unaligned) {
     OK(cupool_release(legacy));
 }
 
-GPU_TEST(staging, a_copy_that_is_long_enough_for_large_chunks_arrives_whole) {
+GPU_TEST(staging, a_copy_that_is_long_enough_for_large_bursts_arrives_whole) {
     need_cache(rig);
     round_trip(rig, rig->a, 129 * MIB + 3);
 }

@@ -162,7 +162,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     public override void Dispose()
     {
         if (!IsDisposed)
-            SourceLine.NoteFree();
+            SourceLine.NoteCaller();
         base.Dispose();
     }
 
@@ -171,7 +171,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     {
         if (IsDisposed)
             return;
-        SourceLine.NoteFree();
+        SourceLine.NoteCaller();
         int status = cupool_buffer_release_on(UncheckedHandle, HandleOf(stream));
 
         // Otherwise the stale handle is this buffer's, which another thread has just disposed.

@@ -66,7 +66,7 @@ public sealed unsafe class HostMemory<T> : MemoryManager<T> where T : unmanaged
         if (disposed)
             return;
         disposed = true;
-        SourceLine.NoteFree();
+        SourceLine.NoteCaller();
         cupool_release(handle);
     }
 

@@ -45,7 +45,7 @@ public sealed unsafe partial class Pool
     /// <exception cref="ArgumentException">The pointer is unknown, interior or already freed.</exception>
     public void Free(DevicePointer pointer, DeviceStream? stream = null)
     {
-        SourceLine.NoteFree();
+        SourceLine.NoteCaller();
         Check(cupool_free(pointer.Address, stream?.Handle ?? 0), stream);
         FinalizerWait.NoteFree();
     }

@@ -27,6 +27,7 @@ public sealed unsafe class Scope : CuPoolObject
     {
         ulong address;
         pool.Pace(Stream, Size(bytes));
+        SourceLine.NoteCaller();
         Check(cupool_scope_alloc(Handle, (ulong)bytes, &address), this, pool);
         return new DevicePointer(address);
     }
@@ -46,6 +47,7 @@ public sealed unsafe class Scope : CuPoolObject
     {
         ulong address;
         pool.Pace(Stream, Size(bytes));
+        SourceLine.NoteCaller();
         Check(cupool_scope_upload(Handle, source.Address, (ulong)bytes, &address), this);
         return new DevicePointer(address);
     }
@@ -72,6 +74,7 @@ public sealed unsafe class Scope : CuPoolObject
                 sizes[i] = BytesOf<T>(ranges[i].Length);
                 pool.Pace(Stream, sizes[i]);
             }
+            SourceLine.NoteCaller();
             fixed (void* addresses = pointers, bytes = sizes)
                 Check(cupool_scope_upload_batch(Handle, (ulong*)addresses, (ulong*)bytes, (ulong)sizes.Length, (ulong*)addresses), this);
             return pointers;
@@ -101,7 +104,11 @@ public sealed unsafe class Scope : CuPoolObject
     }
 
     /// <summary>Frees a member early.</summary>
-    public void Free(DevicePointer member) => Check(cupool_scope_free(Handle, member.Address), this);
+    public void Free(DevicePointer member)
+    {
+        SourceLine.NoteCaller();
+        Check(cupool_scope_free(Handle, member.Address), this);
+    }
 
     /// <summary>
     /// Moves a member out, as a raw block that is the caller's until <see cref="Pool.Free"/>. Part of a
@@ -132,6 +139,8 @@ public sealed unsafe class Scope : CuPoolObject
     /// <summary>Frees every member, without waiting.</summary>
     public override void Dispose()
     {
+        if (!IsDisposed)
+            SourceLine.NoteCaller();
         base.Dispose();
         Stream.Dispose();
     }

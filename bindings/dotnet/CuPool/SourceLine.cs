@@ -19,8 +19,8 @@ internal static class SourceLine
     /// <summary>Turns lines on for the process. A checked pool's reports name the lines that allocated and freed a block.</summary>
     public static void Want() => IsWanted = notesFrees = true;
 
-    /// <summary>Call this just before a free, to give the library the caller's line. It never throws.</summary>
-    public static void NoteFree()
+    /// <summary>Call this just before a free or a scope's allocation, to give the library the caller's line. It never throws.</summary>
+    public static void NoteCaller()
     {
         if (notesFrees)
             Note(Find());

@@ -77,6 +77,16 @@ def find_lines(*, of_frees: bool) -> None:
         provide(all_frames=sys._current_frames)
     if of_frees:
         provide(notes_frees=True)
+        _checking.set()
+
+
+def note_line() -> None:
+    """Call this just before a scope allocates or frees, for a checked pool's reports."""
+    if _checking.is_set():
+        native().note_line()
+
+
+_checking = threading.Event()
 
 
 # The cache of kind_of in native/label.c: whether each file is the user's, installed or skipped.

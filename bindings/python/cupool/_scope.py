@@ -9,6 +9,7 @@ from ._buffer import Buffer
 from ._errors import Error, check, integer
 from ._ffi.handle import Handle, Resource, blank
 from ._interop.operands import Memory, common_size, keeps_no_view, operand, sized_operand
+from ._labels import note_line
 from ._stream import Stream, words
 
 
@@ -26,6 +27,7 @@ class Scope(Resource):
 
     def alloc(self, nbytes: int) -> int:
         ptr = ctypes.c_uint64()
+        note_line()
         check(raw.cupool_scope_alloc(self._handle, integer(nbytes, "nbytes"), ptr), self)
         return ptr.value
 
@@ -37,6 +39,7 @@ class Scope(Resource):
         """
         of, ptr = operand(0 if source is None else source, "source"), ctypes.c_uint64()
         size = common_size(of, of, nbytes)
+        note_line()
         check(raw.cupool_scope_upload(self._handle, of.address, size, ptr), self)
         return ptr.value
 
@@ -46,6 +49,7 @@ class Scope(Resource):
         ranges = [sized_operand(source, "a source") for source in sources]
         ptrs = words(each.address for each in ranges)
         sizes = words(each.nbytes for each in ranges)
+        note_line()
         check(raw.cupool_scope_upload_batch(self._handle, ptrs, sizes, len(ranges), ptrs), self)
         return list(ptrs)
 
@@ -54,6 +58,7 @@ class Scope(Resource):
 
     def free(self, ptr: int) -> None:
         """Frees a member early."""
+        note_line()
         check(raw.cupool_scope_free(self._handle, integer(ptr, "ptr")), self)
 
     def detach(self, ptr: int) -> int:
@@ -74,5 +79,6 @@ class Scope(Resource):
             raise
 
     def close(self) -> None:
+        note_line()
         super().close()
         self._stream.close()

@@ -662,7 +662,7 @@ cupool_pool_check = _bind(
 )
 
 # Names the source line of this thread's next call, if that frees or releases a block of a checked
-# pool. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail.
+# pool, or adds one to a scope. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail.
 cupool_note_source = _bind(
     "cupool_note_source",
     cupool_status,

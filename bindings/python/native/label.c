@@ -152,6 +152,11 @@ void label_note_free_slowly(void) {
     cupool_note_source(label_source(source));
 }
 
+/* For the calls that the package makes through ctypes. */
+EXPORT void cupool_python_note_line(void) {
+    label_note_free();
+}
+
 /* A thread that Python does not know has no frames to read. It may also hold locks of its own, so
  * making it wait for the GIL could deadlock. */
 static bool may_take_gil(void) {

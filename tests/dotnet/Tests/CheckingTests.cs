@@ -55,6 +55,17 @@ public sealed unsafe class CheckingTests : IDisposable
         Assert.Matches("after it was freed.*freed at .*CheckingTests", Assert.Throws<CorruptionException>(rig.Pool.Check).Message);
     }
 
+    [Fact]
+    public void A_report_on_a_scopes_member_has_both_lines()
+    {
+        using var rig = new Rig(Device.HostOrdinal, new PoolOptions { Flags = PoolFlags.Checked });
+        DevicePointer stale;
+        using (Scope scope = rig.Pool.CreateScope(stream: rig.A))
+            stale = scope.Allocate(100);
+        Write(rig, stale + 8);
+        Assert.Matches("allocated at .*CheckingTests.*freed at .*CheckingTests", Assert.Throws<CorruptionException>(rig.Pool.Check).Message);
+    }
+
     /// <summary>A checked pool turns source lines on for the process, and other tests count managed bytes.</summary>
     public void Dispose()
     {

@@ -72,6 +72,7 @@ class _Native:
         declared = (*[py_object] * 4, c_ssize_t, py_object, py_object, c_int)
         self.define = bind("define", with_gil, py_object, c_void_p, *declared)
         self.set_tag = bind("set_tag", with_gil, None, c_char_p)
+        self.note_line = bind("note_line", with_gil, None)
         self.export = bind("export", with_gil, py_object, word, tensor, c_int, c_uint64)
         self.peek = bind("peek", with_gil, tensor, py_object, word)
         self.consume = bind("consume", with_gil, py_object, py_object)

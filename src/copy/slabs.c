@@ -1,4 +1,4 @@
-#include "copy/staging_pool.h"
+#include "copy/slabs.h"
 
 #include "base/process.h"
 #include "core/device.h"

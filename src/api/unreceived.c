@@ -9,12 +9,12 @@
 #define MAX_OVERDUE_NS UINT64_C(5000000000)
 
 /* The program may close its file as soon as it has written, so a channel is watched through a
- * duplicate. That keeps the reader from seeing the end of the file. So it is closed with the last
- * hold, or when the reader has had everything for some time and has still not come for it. */
+ * duplicate. That hides the close from the other end. So the duplicate is closed with the last
+ * hold, or once the other end may have been waiting for the close for some time. */
 typedef struct Channel {
     Link link; /* under table_lock, so that a fork finds every duplicate */
     int programs_file, duplicate;
-    uint64_t overdue_since_ns; /* 0 while the reader may have more to read */
+    uint64_t overdue_since_ns; /* 0 unless the other end may be waiting */
     List holds;
 } Channel;
 
@@ -83,9 +83,8 @@ Hold *unreceived_take(Call *call, cupool_buffer handle) {
                             "first; send the buffer once for each receiver");
 }
 
-static bool is_long_overdue(Channel *channel) {
-    if (os_files_are_same(channel->duplicate, channel->programs_file) ||
-        !os_channel_is_empty(channel->duplicate))
+static bool is_long_overdue(Channel *channel, OsChannel state) {
+    if (state == OS_CHANNEL_UNREAD || os_files_are_same(channel->duplicate, channel->programs_file))
         channel->overdue_since_ns = 0;
     else if (!channel->overdue_since_ns)
         channel->overdue_since_ns = os_now_ns();
@@ -94,8 +93,9 @@ static bool is_long_overdue(Channel *channel) {
 
 void unreceived_check_channels(List *ended) {
     LIST_FOR_EACH (Channel, channel, &channels) {
-        bool is_broken = os_channel_is_broken(channel->duplicate);
-        if (!is_broken && !is_long_overdue(channel))
+        OsChannel state = os_channel_state(channel->duplicate);
+        bool is_broken = state == OS_CHANNEL_BROKEN;
+        if (!is_broken && !is_long_overdue(channel, state))
             continue;
         for (Hold *hold; (hold = LIST_POP(Hold, &channel->holds));)
             if (is_broken)

@@ -186,18 +186,24 @@ static mode_t mode_of(int file) {
 
 bool os_file_is_channel(int file) {
     mode_t mode = mode_of(file);
-    return S_ISSOCK(mode) || (S_ISFIFO(mode) && (fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY);
+    return S_ISSOCK(mode) || (S_ISFIFO(mode) && (fcntl(file, F_GETFL) & O_ACCMODE) != O_RDONLY);
 }
 
-/* poll reports an error or a hang-up even when it is asked for no events. */
-bool os_channel_is_broken(int channel) {
-    return wait_for(channel, 0, 0);
-}
-
-bool os_channel_is_empty(int channel) {
+static bool has_bytes(int file, unsigned long queue) {
     int bytes = 0;
-    ioctl(channel, S_ISSOCK(mode_of(channel)) ? TIOCOUTQ : FIONREAD, &bytes);
-    return bytes == 0;
+    return !ioctl(file, queue, &bytes) && bytes;
+}
+
+/* A socket also hangs up when this end is shut down, but the other end can then still read. */
+OsChannel os_channel_state(int channel) {
+    struct pollfd state = {.fd = channel};
+    poll(&state, 1, 0);
+    bool is_socket = S_ISSOCK(mode_of(channel));
+    bool is_unread = has_bytes(channel, is_socket ? TIOCOUTQ : FIONREAD);
+    if (state.revents & POLLERR || (state.revents & POLLHUP && !is_unread))
+        return OS_CHANNEL_BROKEN;
+    return is_unread && !(is_socket && has_bytes(channel, FIONREAD)) ? OS_CHANNEL_UNREAD
+                                                                     : OS_CHANNEL_AWAITED;
 }
 
 /* ---- Watchers ---- */

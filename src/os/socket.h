@@ -45,11 +45,16 @@ OsPacket os_socket_receive(int socket, void *packet, size_t bytes, int *file, in
 int os_file_duplicate(int file);
 bool os_files_are_same(int first, int second);
 
-/* A channel is a socket or the writing end of a pipe. It is broken when nobody can read from it any
- * more, and empty when all that was written has been read. */
+/* A channel is a socket or the writing end of a pipe. */
 bool os_file_is_channel(int file);
-bool os_channel_is_broken(int channel);
-bool os_channel_is_empty(int channel);
+
+typedef enum {
+    OS_CHANNEL_UNREAD,  /* the other end has yet to read what was written */
+    OS_CHANNEL_AWAITED, /* it has read all, or has written itself, so it may be waiting for us */
+    OS_CHANNEL_BROKEN,  /* it has closed */
+} OsChannel;
+
+OsChannel os_channel_state(int channel);
 
 /* Closes a descriptor, if it is open, and sets it to OS_NO_FILE. */
 void os_file_close(int *file);

@@ -64,14 +64,9 @@ bool os_file_is_channel(int file) {
     return false;
 }
 
-bool os_channel_is_broken(int channel) {
+OsChannel os_channel_state(int channel) {
     (void)channel;
-    return true;
-}
-
-bool os_channel_is_empty(int channel) {
-    (void)channel;
-    return true;
+    return OS_CHANNEL_BROKEN;
 }
 
 void os_file_close(int *file) {

@@ -443,7 +443,7 @@ class ExitsWhenUnpickled:
         return os._exit, (7,)
 
 
-def test_a_reader_sees_the_end_of_its_channel_whether_or_not_it_receives(gpu):
+def test_the_other_end_sees_the_senders_close_whether_or_not_it_receives(gpu):
     pool, pipes = cupool.Pool(gpu, expandable=True), [SPAWN.Pipe(each) for each in (0, 1, 0, 1)]
     for _, writer in pipes:
         writer.send(filled(pool, 3, 64))
@@ -451,11 +451,21 @@ def test_a_reader_sees_the_end_of_its_channel_whether_or_not_it_receives(gpu):
     pickles = [reader.recv_bytes() for reader, _ in pipes]
     for (reader, _), each in zip(pipes[:2], pickles, strict=False):
         assert set(pickle.loads(each).tobytes()) == {3} and reader.poll(0)
+    talker, deaf = socket.socketpair()
+    with deaf:
+        deaf.send(cupool.send_buffer(filled(pool, 3, 64), deaf.fileno()))
+    with talker, pytest.raises(ConnectionError):
+        talker.settimeout(120)
+        talker.sendall(bytes(64 * MIB))
     for (reader, _), each in zip(pipes[2:], pickles[2:], strict=True):
         assert reader.poll(120)
         reader.close()
         pool.trim()
         assert set(pickle.loads(each).tobytes()) == {3}
+
+
+def test_importing_cupool_leaves_the_order_of_exit_handlers_alone(child):
+    assert child("import sys, cupool; print('multiprocessing.util' in sys.modules)") == "False\n"
 
 
 def test_many_descriptors_in_one_channel_take_one_file(gpu):

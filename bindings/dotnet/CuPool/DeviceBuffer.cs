@@ -1,6 +1,6 @@
 using System.Buffers;
+using System.IO.Pipes;
 using System.Runtime.CompilerServices;
-using System.Runtime.InteropServices;
 
 namespace CuPool;
 
@@ -132,13 +132,13 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
     /// process. The memory lasts until that has finished with it, so the buffer may be disposed at once.
     /// </summary>
     /// <param name="channel">
-    /// The pipe or socket that will carry the descriptor. If its other end closes first, as when the receiver dies, the
+    /// The pipe that will carry the descriptor. If its other end closes first, as when the receiver dies, the
     /// descriptor is withdrawn.
     /// </param>
-    public byte[] Send(SafeHandle? channel = null)
+    public byte[] Send(PipeStream? channel = null)
     {
         var descriptor = new byte[CUPOOL_DESCRIPTOR_BYTES];
-        using var file = new HeldFile(channel);
+        using var file = new HeldFile(channel?.SafePipeHandle);
         fixed (byte* start = descriptor)
             Check(channel is null
                 ? cupool_buffer_send(Handle, 0, start, CUPOOL_DESCRIPTOR_BYTES)

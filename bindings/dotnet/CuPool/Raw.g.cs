@@ -890,11 +890,12 @@ public static unsafe class Native
 
     /// <summary>Sends as cupool_buffer_send does, and ties the descriptor to a channel: the file
     /// descriptor of the pipe or socket that you will write it to. When the other end closes, as
-    /// when the receiver dies, a descriptor that has not been received is withdrawn. So the
-    /// receiver must not close or shut down its end before it has received. The file stays yours,
-    /// and you may close it once you have written. The reader then sees the end of the file when it
-    /// has received every descriptor. If it has read one and does not receive it, the end comes 5
-    /// seconds late, and that descriptor is no longer tied.</summary>
+    /// when the receiver dies, a descriptor that has not been received is withdrawn. So until it
+    /// has been, the receiver must keep its end open, and neither side may call shutdown. Over TCP,
+    /// only a close that leaves bytes unread is seen. The file stays yours, and you may close it
+    /// once you have written. The other end sees that when it has received every descriptor. If it
+    /// reads one and does not receive it, or goes on writing to you, it sees the close 5 seconds
+    /// late, and the descriptors are then no longer tied.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_buffer_send_tied(ulong buffer, ulong channel, void* descriptor, ulong capacity);
 

@@ -9,7 +9,7 @@ import inspect
 import os
 import weakref
 from collections.abc import Callable
-from multiprocessing import context, util
+from multiprocessing import context
 from types import CodeType
 from typing import Any
 
@@ -32,6 +32,9 @@ def _senders() -> dict[CodeType, Callable[[dict[str, Any]], Any]]:
 def _stand_in_for(popen: Any) -> int:
     """A new process's arguments are pickled before their pipe exists. So they are tied to another
     pipe, which breaks when the process has ended and the program has let go of it."""
+    # Importing this registers an exit handler, whose place in the order is the program's affair.
+    from multiprocessing import util
+
     if popen not in _stand_ins:
         reader, _stand_ins[popen] = os.pipe()
         for end in (reader, _stand_ins[popen]):

@@ -27,7 +27,8 @@ def send_buffer(buffer: Buffer, channel: int | None = None) -> bytes:
 
     The memory lasts until the receiver has finished with it, so the buffer may be closed at once.
     channel is the fileno() of the pipe or socket that will carry the descriptor. If its other end
-    closes first, as when the receiver dies, the descriptor is withdrawn.
+    closes first, as when the receiver dies, the descriptor is withdrawn. A socket's shutdown counts
+    as such a close.
     """
     require(buffer, Buffer, "buffer")
     # The send waits for the block's stream, which a wrapped or imported buffer's may differ from.

@@ -1,4 +1,5 @@
 using System.Diagnostics.Metrics;
+using System.IO.Pipes;
 using static CuPool.Tests.Rig;
 
 namespace CuPool.Tests;
@@ -98,15 +99,34 @@ public class PoolTests
     public void A_descriptor_is_withdrawn_when_nobody_can_read_its_channel()
     {
         using var rig = new Rig(options: new PoolOptions { Expandable = true });
-        using var pipe = new System.IO.Pipes.AnonymousPipeServerStream();
+        using var pipe = new AnonymousPipeServerStream();
         using DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]);
-        pipe.Write(buffer.Send(pipe.SafePipeHandle));
+        pipe.Write(buffer.Send(pipe));
         Assert.Equal(1, rig.Pool.GetStatistics().SentBuffers);
         pipe.DisposeLocalCopyOfClientHandle();
         Assert.True(SpinWait.SpinUntil(() => rig.Pool.GetStatistics().SentBuffers == 0, TimeSpan.FromMinutes(2)));
-        SafeHandle closed = pipe.SafePipeHandle;
         pipe.Dispose();
-        Assert.Throws<ObjectDisposedException>(() => buffer.Send(closed));
+        Assert.Throws<ObjectDisposedException>(() => buffer.Send(pipe));
+    }
+
+    [Fact]
+    public void A_descriptor_outlasts_the_senders_end_of_a_named_pipe()
+    {
+        using var rig = new Rig(options: new PoolOptions { Expandable = true });
+        string name = Guid.NewGuid().ToString("N");
+        using var server = new NamedPipeServerStream(name);
+        using (var client = new NamedPipeClientStream(name))
+        using (DeviceBuffer<int> buffer = rig.Pool.Upload([1, 2, 3]))
+        {
+            client.Connect();
+            client.Write(buffer.Send(client));
+        }
+        server.WaitForConnection();
+        var sent = new byte[128];
+        server.ReadExactly(sent);
+        rig.Pool.Trim();
+        using DeviceBuffer<int> received = rig.A.Receive<int>(sent);
+        Assert.Equal([1, 2, 3], received.ToArray());
     }
 
     [Theory, MemberData(nameof(Rig.Devices), MemberType = typeof(Rig))]

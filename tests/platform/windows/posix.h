@@ -86,6 +86,7 @@ struct sigaction {
 enum { FD_CLOEXEC = 1 };
 #define fcntl(...)        posix_lacks("shared pools")
 #define memfd_create(...) posix_lacks("shared pools")
+#define pipe(ends)        posix_lacks("shared pools", ends)
 #define pwrite(...)       ((size_t)posix_lacks("shared pools", __VA_ARGS__))
 #define pread(...)        ((size_t)posix_lacks("shared pools", __VA_ARGS__))
 

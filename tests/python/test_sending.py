@@ -370,6 +370,15 @@ def take_one_and_stall(take, told):
     time.sleep(300)
 
 
+def start_taking(take):
+    """Returns the process, and where it will say what it took."""
+    hear, tell = SPAWN.Pipe()
+    process = SPAWN.Process(target=take_one_and_stall, args=(take, tell), daemon=True)
+    process.start()
+    tell.close()
+    return process, hear
+
+
 def open_channel(kind):
     """Returns the sender's put, the receiver's get, and what the sender closes at the end."""
     if kind in ("Queue", "SimpleQueue"):
@@ -384,9 +393,7 @@ def open_channel(kind):
 def test_a_receiver_that_dies_with_buffers_unread_strands_nothing(gpu, kind, closes_first):
     pool = cupool.Pool(gpu, expandable=True)
     put, get, ends = open_channel(kind)
-    hear, tell = SPAWN.Pipe()
-    process = SPAWN.Process(target=take_one_and_stall, args=(get, tell), daemon=True)
-    process.start()
+    process, hear = start_taking(get)
     for value in range(5):
         put(filled(pool, value, MIB))
     wait_for_holds(pool, 5)
@@ -405,12 +412,10 @@ def test_a_receiver_that_dies_with_buffers_unread_strands_nothing(gpu, kind, clo
 
 def test_what_a_dead_receiver_left_in_a_queue_serves_the_next_one(gpu):
     pool, queue = cupool.Pool(gpu, expandable=True), SPAWN.Queue()
-    hear, tell = SPAWN.Pipe()
     for value in range(2):
         queue.put(filled(pool, value, MIB))
     for value in range(2):
-        process = SPAWN.Process(target=take_one_and_stall, args=(queue.get, tell), daemon=True)
-        process.start()
+        process, hear = start_taking(queue.get)
         assert hear.recv() == [value]
         process.kill()
         process.join()

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ALLOCATORS = {
@@ -21,12 +22,7 @@ ALLOCATORS = {
 }
 # One short work is also run under this tool, to compare with a checked pool. The tool gives up if
 # CUDA does not start within its launch timeout, and the imports can outlast the default.
-SANITIZER = [
-    "compute-sanitizer",
-    "--launch-timeout=300",
-    "--report-api-errors=no",
-    "--log-file=/dev/stderr",
-]
+SANITIZER = ["compute-sanitizer", "--launch-timeout=300", "--report-api-errors=no"]
 SANITIZED_WORK = "train:32:384"
 # Each work's label and how many times it runs. The allocators take turns, and the best time counts.
 WORK = {
@@ -70,6 +66,15 @@ def print_rows(name, workers):
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def print_sanitized(baseline):
+    with tempfile.NamedTemporaryFile("r") as log:
+        sanitized = start("cupool, checked", *SANITIZER, f"--log-file={log.name}")
+        sanitized.stdout.readline()
+        print_rows(SANITIZED_WORK, {"PyTorch": baseline, SANITIZER[0]: sanitized})
+        sanitized.communicate()
+        print("\n" + "".join(log.readlines()[:20]))
+
+
 def main():
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         print("\nPyTorch was not measured, since it or Transformers is not installed")
@@ -82,10 +87,7 @@ def main():
     for name in sys.argv[1:] or WORK:
         print_rows(name, workers)
     if SANITIZED_WORK in (sys.argv[1:] or WORK) and shutil.which(SANITIZER[0]):
-        sanitized = start("cupool, checked", *SANITIZER)
-        sanitized.stdout.readline()
-        print_rows(SANITIZED_WORK, {"PyTorch": workers["PyTorch"], SANITIZER[0]: sanitized})
-        sanitized.communicate()
+        print_sanitized(workers["PyTorch"])
     for worker in workers.values():
         worker.communicate()
 

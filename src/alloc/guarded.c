@@ -1,13 +1,12 @@
 #include "alloc/guarded.h"
 
 #include "core/block.h"
-#include "core/chunk.h"
 #include "core/damage.h"
 #include "core/device.h"
-#include "core/sanitizer.h"
 #include "core/stream.h"
 #include "free/examine.h"
 #include "free/quarantine.h"
+#include "provider/sanitizer.h"
 
 /* While a green context is current, stream 0 means that context's to the caller's kernels, but the
  * primary context's to cupool's fills, and neither follows the other. So an allocation orders the
@@ -45,13 +44,15 @@ bool guarded_begin(Call *call, const Attempt *attempt, Block *block, Label label
     const Segment *segment = block_segment(block);
     Stream *stream = segment->stream;
     Pool *pool = segment->pool;
-    void *tool_heap = segment->chunk ? segment->chunk->tool_heap : NULL;
     bool is_padded = attempt->bytes > attempt->asked_bytes && segment->origin != ORIGIN_SPILLED;
     Guard *guard = is_padded ? guard_begin(call, block, attempt->alignment, label) : NULL;
-    if (tool_heap && guard)
-        sanitizer_begin_block(tool_heap, guard->address, guard->bytes);
-    else if (tool_heap)
-        chunk_hide_from_tool(segment->chunk);
+    /* A graph's blocks have no guards, and the graph uses them after their frees. */
+    if (pool->checker->leaves_it_to_tool && segment->chunk) {
+        if (guard)
+            sanitizer_begin_block(guard->address, guard->bytes);
+        else
+            sanitizer_allow_all(block_address(block));
+    }
     if ((is_padded && !guard) || !(label_begin(block, label) || FAIL_NO_RECORD(call)))
         return false;
     if (!guard)

@@ -3,8 +3,8 @@
 #include "core/address_map.h"
 #include "core/guard.h"
 #include "core/pool.h"
-#include "core/sanitizer.h"
 #include "core/segment.h"
+#include "provider/sanitizer.h"
 
 #include <stdlib.h>
 
@@ -40,21 +40,14 @@ Segment *chunk_create(Call *call, Pool *pool, uint64_t base, ChunkPlan plan, boo
         chunk_free(chunk, &layout);
     if (!segment)
         (void)FAIL_NO_RECORD(call);
-    else if (chunk && pool->checker && pool->checker->leaves_it_to_tool)
-        chunk->tool_heap = sanitizer_begin_chunk(base, plan.bytes);
+    else if (pool->checker && pool->checker->leaves_it_to_tool)
+        sanitizer_begin_chunk(base, plan.bytes);
     return segment;
-}
-
-void chunk_hide_from_tool(Chunk *chunk) {
-    void *heap = chunk->tool_heap ? atomic_exchange(&chunk->tool_heap, NULL) : NULL;
-    if (heap)
-        sanitizer_end_chunk(heap);
 }
 
 void chunk_vacate(Segment *segment) {
     Pool *pool = segment->pool;
     Chunk *chunk = segment->chunk;
-    chunk_hide_from_tool(chunk);
     lock_take(&table_lock);
     segment = segment_put(segment, PLACE_GAP);
     SegmentLayout layout = segment->layout;

@@ -65,8 +65,3 @@ uint64_t idle_retire(Segment *segment, uint64_t wanted_bytes, List *retired);
 /* Does idle_retire for a pool: whole chunks first, and then the pages of its largest idle segments.
  * It gives up after `looks` segments that contain no whole page. */
 uint64_t pool_retire_idle(Pool *pool, uint64_t wanted_bytes, uint32_t looks, List *retired);
-
-/* Stops describing the chunk's blocks to compute-sanitizer, which then sees one allocation again.
- * This is needed before the chunk goes back to its provider. It is also needed when a graph gets a
- * part of the chunk, since a graph uses its blocks after their frees. */
-void chunk_hide_from_tool(Chunk *chunk);

@@ -1,6 +1,6 @@
 #include "core/guard.h"
 
-#include "core/sanitizer.h"
+#include "provider/sanitizer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,8 +85,8 @@ bool guard_admit(const Block *block) {
         checker->bytes += guard->bytes;
     }
     lock_drop(&table_lock);
-    const Chunk *chunk = block_segment(block)->chunk;
-    if (guard && chunk && chunk->tool_heap)
+    const Segment *segment = block_segment(block);
+    if (guard && segment->chunk && segment->pool->checker->leaves_it_to_tool)
         sanitizer_end_block(block_address(block));
     return guard != NULL;
 }

@@ -457,9 +457,8 @@ struct Arena {
 typedef struct Chunk {
     uint64_t bytes;
     bool is_expandable;
-    bool is_stale;           /* under table_lock: some of its addresses are now somebody else's */
-    void *_Atomic tool_heap; /* what compute-sanitizer knows it by, or null */
-    char **_Atomic labels;   /* one for each granule; made on first need */
+    bool is_stale;         /* under table_lock: some of its addresses are now somebody else's */
+    char **_Atomic labels; /* one for each granule; made on first need */
 } Chunk;
 
 /* Where a segment's memory came from, which decides how it is freed. */

@@ -3,9 +3,9 @@
 
 #include "base/settings.h"
 #include "core/guard.h"
-#include "core/sanitizer.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
+#include "provider/sanitizer.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -48,8 +48,6 @@ static StreamUse *hold_for_graph(Capture *capture, Segment *segment) {
 static bool free_in_driver(const Call *call, Segment *segment, Device *device, CUstream on) {
     Provider *provider = segment->chunk ? segment_provider(segment) : NULL;
     CUresult result = device->lost;
-    if (segment->chunk)
-        chunk_hide_from_tool(segment->chunk);
     if (call->is_release && provider && provider->ops->free_later)
         result = provider->ops->free_later(provider, segment->layout.base, segment->layout.bytes);
     else if (!result)

@@ -4,6 +4,7 @@
 #include "base/tuning.h"
 #include "driver/driver.h"
 #include "provider/provider.h"
+#include "provider/sanitizer.h"
 
 #include <stdlib.h>
 
@@ -143,6 +144,8 @@ static CUresult allocate(uint32_t memory, uint64_t bytes, uint64_t *address) {
     else
         result = driver.cuMemAlloc(&ptr, bytes);
     *address = host ? (uintptr_t)host : ptr;
+    if (!result)
+        sanitizer_forget(*address, bytes);
     return result;
 }
 
@@ -163,6 +166,7 @@ static CUresult reuse(Provider *provider, CachedAllocation *cached, CUstream str
     }
     if (cached->event)
         driver.cuEventDestroy(cached->event);
+    sanitizer_allow_all(cached->address);
     free(cached);
     return CUDA_SUCCESS;
 }

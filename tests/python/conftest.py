@@ -128,7 +128,9 @@ def child():
     def run(code, *arguments, quiet=True):
         command = [sys.executable, "-c", textwrap.dedent(code), *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=240, check=False)
-        assert result.returncode == 0 and not (quiet and result.stderr), result.stderr
+        # Whichever child is the first to need PyTorch's allocator says so.
+        noise = result.stderr.replace("cupool: building its allocator for this PyTorch, once\n", "")
+        assert result.returncode == 0 and not (quiet and noise), result.stderr
         return result.stdout
 
     return run

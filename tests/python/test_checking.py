@@ -176,3 +176,23 @@ def test_compute_sanitizer_stops_at_the_instruction(gpu, tmp_path, bug, words):
     """
     result = run_checked(tmp_path, PLANTED + code, tool, "--report-api-errors=no")
     assert words.replace(",", "") in result.stdout.replace(",", ""), result.stdout + result.stderr
+
+
+def test_compute_sanitizer_finds_nothing_in_a_right_program_that_grows_and_captures(gpu, tmp_path):
+    needs_torch_on_a_gpu()
+    tool = shutil.which("compute-sanitizer") or pytest.skip("it needs compute-sanitizer")
+    code = """
+    for mib in (70, 200, 3, 130, 260, 50, 50, 50, 300, 40, 40, 40, 40, 140):
+        assert (torch.ones(mib << 18, device="cuda") + 1)[-1] == 2
+    x, graph = torch.ones(1000, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = x * 2 + 1
+    graph.replay()
+    assert y.sum() == 3000
+    del graph, y
+    torch.cuda.empty_cache()
+    assert (torch.ones(50 << 18, device="cuda") + x[0])[-1] == 2
+    """
+    result = run_checked(tmp_path, PLANTED + code, tool, "--report-api-errors=no")
+    assert result.returncode == 0 and "Warning" not in result.stdout, result.stdout + result.stderr
+    assert "ERROR SUMMARY: 0 errors" in result.stdout, result.stdout

@@ -15,6 +15,11 @@ SCRIPT = Path(__file__).with_name("under_torch") / "behind.py"
 NAMES = re.findall(r"@program\ndef (\w+)", SCRIPT.read_text())
 
 
+class Results(dict):
+    def __missing__(self, name):
+        pytest.fail(f"{name} gave no result {self.output}")
+
+
 @pytest.fixture(scope="module")
 def results(gpu, tmp_path_factory):
     if os.environ.get("CUPOOL_DRIVER") or not importlib.util.find_spec("torch"):
@@ -37,7 +42,8 @@ def results(gpu, tmp_path_factory):
             print(*lines, sep="\n")
             assert not [line for line in lines if "cupool: something wrote" in line]
             printed = [json.loads(line) for line in lines if line.startswith("{")]
-            found[allocator] = {name: value for each in printed for name, value in each.items()}
+            found[allocator] = Results(item for each in printed for item in each.items())
+            found[allocator].output = "\n".join([f"under {allocator}:", *lines])
     finally:
         for process in processes.values():
             process.kill()

@@ -259,5 +259,13 @@ static void before(const char *name, void (*function)(void)) {
     unlock();
 }
 
-const SimControls cupool_sim = {fail,   cancel_failure,     calls, leaks, pinned_bytes,
-                                before, graphs_delay_deaths};
+static uint64_t serial_at(uint64_t address) {
+    sim_lock();
+    const Allocation *allocation = allocation_around(address);
+    uint64_t serial = allocation && allocation->live ? allocation->serial : 0;
+    unlock();
+    return serial;
+}
+
+const SimControls cupool_sim = {fail,   cancel_failure,      calls,    leaks, pinned_bytes,
+                                before, graphs_delay_deaths, serial_at};

@@ -54,9 +54,11 @@ static void count(const Allocation *allocation, uint64_t bytes) {
 }
 
 Allocation *allocation_at(MemoryKind kind, int ordinal, uint64_t address, uint64_t bytes) {
+    static uint64_t last_serial;
     Allocation *allocation = sim_new(sizeof *allocation);
     *allocation =
         (Allocation){.kind = kind,
+                     .serial = ++last_serial,
                      .address = address,
                      .bytes = bytes,
                      .ordinal = ordinal,

@@ -289,7 +289,7 @@ struct Allocation {
         uint64_t rank, low, high, gap; /* the subtree's extent, and the most room within it */
     } tree;
     MemoryKind kind;
-    uint64_t address, bytes;
+    uint64_t serial, address, bytes;
     int ordinal;
     Context *context; /* that it dies with */
     Pool *pool;

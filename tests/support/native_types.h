@@ -44,6 +44,8 @@ typedef struct SimControls {
     void (*before)(const char *name, void (*function)(void));
     /* While this is on, user objects die a little late and on another thread, as on a real GPU. */
     void (*delay_deaths)(bool late);
+    /* A number for the allocation at an address, which no other has had, or 0 if there is none. */
+    uint64_t (*serial_at)(uint64_t address);
 } SimControls;
 
 #endif

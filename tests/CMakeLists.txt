@@ -125,6 +125,8 @@ if(CUPOOL_NVTX_INCLUDE AND NOT WIN32)
   target_include_directories(simulated_sanitizer SYSTEM PRIVATE ${CUPOOL_NVTX_INCLUDE})
   target_link_libraries(simulated_sanitizer PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(simulated_sanitizer PROPERTIES C_VISIBILITY_PRESET default)
+  target_compile_options(simulated_sanitizer PRIVATE -fno-sanitize=all)
+  target_link_options(simulated_sanitizer PRIVATE -fno-sanitize=all -Wl,-Bsymbolic)
   add_dependencies(suites simulated_sanitizer)
 endif()
 

@@ -151,6 +151,7 @@ void mirrors_after_fork(void) {
 
 static bool join_mirror(Call *call, Claim *claim, const Reply *held) {
     mutex_take(&mirroring);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a mirror that was freed has left the list. */
     Mirror *mirror = LIST_FIRST(Mirror, &claim->peer->mirrors);
     while (mirror && (mirror->start != held->start || mirror->end != held->end))
         mirror = LIST_NEXT(Mirror, mirror);

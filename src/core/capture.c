@@ -138,6 +138,7 @@ CUresult capture_follow(Stream *stream, Capture **out) {
     if (capture)
         capture->timeline.refs++;
     lock_drop(&stream->lock);
+    /* NOLINTBEGIN(clang-analyzer-unix.Malloc): the caller's ref keeps the record alive. */
     if (is_new)
         result = capture_on_death(capture, stream->device, on_graph_death, capture);
     /* Attaching failed, so the record has been marked as dead. Forget it, so that the next call
@@ -150,7 +151,6 @@ CUresult capture_follow(Stream *stream, Capture **out) {
         capture_drop(current ? capture : NULL);
         return result;
     }
-    /* NOLINTBEGIN(clang-analyzer-unix.Malloc): the caller's ref keeps the record alive. */
     if (is_new)
         tell_other_records(stream, capture);
     return capture ? reserve_use(capture) : RESULT_NO_RECORD;

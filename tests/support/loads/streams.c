@@ -24,6 +24,14 @@ static void *array(size_t count, size_t bytes) {
     return items;
 }
 
+static void open_lanes(const Subject *subject, Lane lanes[MAX_LANES], uint32_t count,
+                       bool borrowed) {
+    if (!count || count > MAX_LANES)
+        abort();
+    for (uint32_t i = 0; i < count; i++)
+        lanes[i] = lane_open(subject, borrowed);
+}
+
 /* As likely in each power of two. */
 static uint64_t size_between(uint64_t *seed, uint64_t least, uint32_t doublings) {
     uint64_t low = least << random_below(seed, doublings);
@@ -57,8 +65,7 @@ double load_results(const Subject *subject, uint32_t requests, uint64_t kept_byt
 
 double load_jobs(const Subject *subject, uint32_t streams, uint32_t jobs) {
     Lane lanes[MAX_LANES];
-    for (uint32_t i = 0; i < streams; i++)
-        lanes[i] = lane_open(subject, false);
+    open_lanes(subject, lanes, streams, false);
     uint64_t room = free_on_device();
     uint64_t *kept = array(jobs + room / (256 * MIB) + 2, sizeof *kept);
     uint64_t seed = 1;
@@ -96,8 +103,7 @@ double load_jobs(const Subject *subject, uint32_t streams, uint32_t jobs) {
 
 double load_side_by_side(const Subject *subject, uint32_t streams, uint64_t bytes, uint32_t steps) {
     Lane lanes[MAX_LANES];
-    for (uint32_t i = 0; i < streams; i++)
-        lanes[i] = lane_open(subject, false);
+    open_lanes(subject, lanes, streams, false);
     double start = now_us();
     for (uint32_t step = 0; step < steps; step++) {
         for (uint32_t i = 0; i < streams; i++) {
@@ -272,8 +278,7 @@ double load_collected(const Subject *subject, Collected load) {
     DRIVE(cuCtxGetCurrent(&collector->context));
     Lane lanes[MAX_LANES];
     Lane background = lane_open(subject, true);
-    for (uint32_t i = 0; i < load.streams; i++)
-        lanes[i] = lane_open(subject, true);
+    open_lanes(subject, lanes, load.streams, true);
     uint64_t seed = 1;
     uint32_t warm_up = load.requests / 3;
     double start = 0;

@@ -214,7 +214,8 @@ static void release_buffer(void) {
 /* Finding the pool of an adopted block asks for the context's id with the library's lists locked.
  */
 GPU_TEST(races, a_handle_that_goes_while_its_device_is_looked_up_is_stale) {
-    need_no_checks(rig);
+    /* Only a release on the fast path can do without the lock that the stopped thread holds. */
+    need_cache(rig);
     need_simulator();
     cupool_pool found;
     cupool_buffer adopted;

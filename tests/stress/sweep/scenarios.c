@@ -154,7 +154,8 @@ static void running_out(void) {
         &hook));
     RETRY(cupool_alloc(pool, 256, a, &ptrs[0]));
     RETRY(cupool_alloc(pool, 256, a, &ptrs[1]));
-    RETRY(cupool_fill(ptrs[0], 77, 4, 256, a, 0));
+    /* A copy on another stream is sure to follow only the allocation, and not this fill. */
+    RETRY(cupool_fill(ptrs[0], 77, 4, 256, a, CUPOOL_COPY_WAIT));
     RETRY(cupool_copy(ptrs[1], ptrs[0], 256, b, 0));
     check_word(ptrs[1], 77, b);
     CHECK(!reserve);

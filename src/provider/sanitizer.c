@@ -88,8 +88,6 @@ void sanitizer_begin_chunk(uint64_t address, uint64_t bytes) {
 }
 
 void sanitizer_begin_block(uint64_t address, uint64_t bytes) {
-    if (!has_had_heaps)
-        return;
     lock_take(&table_lock);
     const ToolHeap *heap = chunk_around(address);
     if (heap)
@@ -105,10 +103,9 @@ void sanitizer_end_block(uint64_t address) {
                                              .refCount = 1,
                                              .refElementSize = sizeof region,
                                              .refElements = &region};
-    if (has_had_heaps)
-        WITH_LOCK (&table_lock)
-            if (chunk_around(address))
-                nvtxMemRegionsUnregister(domain(), &batch);
+    WITH_LOCK (&table_lock)
+        if (chunk_around(address))
+            nvtxMemRegionsUnregister(domain(), &batch);
 }
 
 void sanitizer_allow_all(uint64_t address) {

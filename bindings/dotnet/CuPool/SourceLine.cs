@@ -14,21 +14,21 @@ internal static class SourceLine
     /// <summary>Whether allocations note their line. It is true for a bad setting too, so that <see cref="OfCaller"/> reports it.</summary>
     public static bool IsWanted { get; private set; } = Setting is not (null or "" or "0");
 
-    private static bool notesFrees;
+    private static bool isChecking;
 
     /// <summary>Turns lines on for the process. A checked pool's reports name the lines that allocated and freed a block.</summary>
-    public static void Want() => IsWanted = notesFrees = true;
+    public static void Want() => IsWanted = isChecking = true;
 
     /// <summary>Call this just before a free or a scope's allocation, to give the library the caller's line. It never throws.</summary>
     public static void NoteCaller()
     {
-        if (notesFrees)
+        if (isChecking)
             Note(Find());
     }
 
     public static unsafe void Note(string? line)
     {
-        if (!notesFrees)
+        if (!isChecking)
             return;
         fixed (byte* text = NameBytes(line))
             cupool_note_source(text);

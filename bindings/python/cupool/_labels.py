@@ -63,7 +63,7 @@ def tag(name: str) -> Iterator[None]:
         _apply()
 
 
-def find_lines(*, of_frees: bool) -> None:
+def find_lines(*, is_checking: bool) -> None:
     """From now on each allocation notes the user's line, and for a checked pool each free does."""
     # A line in these folders is blamed only if the stack has none of the user's own. The scripts
     # folder is among them because it holds the launchers of installed programs.
@@ -75,8 +75,8 @@ def find_lines(*, of_frees: bool) -> None:
     # Without the GIL, other threads' frames change while they are read.
     if getattr(sys, "_is_gil_enabled", lambda: True)():
         provide(all_frames=sys._current_frames)
-    if of_frees:
-        provide(notes_frees=True)
+    if is_checking:
+        provide(is_checking=True)
         _checking.set()
 
 
@@ -86,6 +86,7 @@ def note_line() -> None:
         native().note_line()
 
 
+# This repeats the native module's is_checking, so that an unchecked scope makes no extra call.
 _checking = threading.Event()
 
 
@@ -97,4 +98,4 @@ if _setting not in ("0", "1"):
     raise ImportError(f"CUPOOL_SOURCE_LINES is {_setting!r}; set it to 1 or 0, or unset it")
 _checks = os.environ.get("CUPOOL_CHECK") == "1"
 if _setting == "1" or _checks:
-    find_lines(of_frees=_checks)
+    find_lines(is_checking=_checks)

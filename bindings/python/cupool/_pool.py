@@ -73,7 +73,7 @@ class Pool(Resource):
         options = _settings.to_raw(PoolSettings(**settings))
         check(raw.cupool_pool_create(handle_of(device), options, self._handle), device)
         if settings.get("checked"):
-            _labels.find_lines(of_frees=True)
+            _labels.find_lines(is_checking=True)
         self._describe()
 
     @classmethod

@@ -119,7 +119,7 @@ static bool free_on(cupool_status (*function)(uint64_t, cupool_stream), uint64_t
     if (!stream)
         return false;
     cupool_status status = CUPOOL_OK;
-    label_note_free();
+    label_note_call();
     WITHOUT_GIL (thread)
         status = function(what, resource_handle(stream));
     bool ok = check(status, stream, NULL);
@@ -135,7 +135,7 @@ static Object *blocks_free(Object *self, Object **arguments) {
     if (!read_integer(arguments[0], "ptr", &ptr))
         return NULL;
     if (stream == package.none || !ptr) {
-        label_note_free();
+        label_note_call();
         return none_if(check(cupool_free(ptr, 0), NULL, NULL));
     }
     return none_if(free_on(
@@ -156,7 +156,7 @@ static Object *buffer_close(Object *self, Object **arguments) {
     }
     buffer_set_handle(self, 0);
     if (handle)
-        label_note_free();
+        label_note_call();
     cupool_release(handle);
     return hold(package.none);
 }

@@ -147,14 +147,14 @@ const char *label_source(char source[LABEL_BYTES]) {
     return source;
 }
 
-void label_note_free_slowly(void) {
+void label_note_call_slowly(void) {
     char source[LABEL_BYTES];
     cupool_note_source(label_source(source));
 }
 
 /* For the calls that the package makes through ctypes. */
 EXPORT void cupool_python_note_line(void) {
-    label_note_free();
+    label_note_call();
 }
 
 /* A thread that Python does not know has no frames to read. It may also hold locks of its own, so
@@ -164,10 +164,10 @@ static bool may_take_gil(void) {
 }
 
 void cupool_torch_note_free(void) {
-    if (!package.notes_frees || !may_take_gil())
+    if (!package.is_checking || !may_take_gil())
         return;
     int state = python.take_lock();
-    label_note_free();
+    label_note_call();
     python.drop_lock(state);
 }
 

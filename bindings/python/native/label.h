@@ -23,13 +23,13 @@ static inline const char *label_tag(void) {
  * caller holds the GIL. */
 const char *label_source(char source[LABEL_BYTES]);
 
-void label_note_free_slowly(void);
+void label_note_call_slowly(void);
 
-/* Call this just before a free or a release, with the GIL. It gives cupool the user's line, for a
- * checked pool's reports. */
-static inline void label_note_free(void) {
-    if (package.notes_frees)
-        label_note_free_slowly();
+/* Call this just before a free, a release or a scope's allocation, with the GIL. It gives cupool
+ * the user's line, for a checked pool's reports. */
+static inline void label_note_call(void) {
+    if (package.is_checking)
+        label_note_call_slowly();
 }
 
 #endif

@@ -117,7 +117,7 @@ typedef struct View {
     X(installed_folders)                                                                           \
     X(skipped_packages)                                                                            \
     X(kinds_of_files)                                                                              \
-    X(notes_frees)                                                                                 \
+    X(is_checking)                                                                                 \
     X(all_frames)
 
 typedef struct Python {

@@ -160,8 +160,8 @@ static bool release_on_stream(const BufferBase *base, cupool_buffer handle) {
 static void buffer_end(Object *self) {
     python.untrack(self);
     cupool_buffer handle = buffer_handle(self);
-    if (handle && package.notes_frees && python.is_running())
-        label_note_free();
+    if (handle && package.is_checking && python.is_running())
+        label_note_call();
     if (handle && !release_on_stream(fields_of(self), handle))
         cupool_release(handle);
     free_with_objects(self, offsetof(BufferBase, thread));

@@ -71,7 +71,7 @@ public sealed unsafe class CheckingTests : IDisposable
     {
         Type lines = typeof(Pool).Assembly.GetType("CuPool.SourceLine", throwOnError: true)!;
         lines.GetProperty("IsWanted")!.SetValue(null, false);
-        lines.GetField("notesFrees", BindingFlags.Static | BindingFlags.NonPublic)!.SetValue(null, false);
+        lines.GetField("isChecking", BindingFlags.Static | BindingFlags.NonPublic)!.SetValue(null, false);
     }
 
     /// <summary>On a real GPU it is a kernel. The simulated one runs only the kernels of the C tests.</summary>

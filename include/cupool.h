@@ -771,11 +771,15 @@ CUPOOL_API cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags
  * must keep its end open, and neither side may call shutdown. Over TCP, only a close that leaves
  * bytes unread is seen.
  *
+ * writer is 0, or the stream that writes the buffer. With a stream this call does not wait, and the
+ * receive waits instead, for the work that the stream has now. That is refused during a capture.
+ *
  * The file stays yours, and you may close it once you have written. The other end sees that when it
  * has received every descriptor. If it reads one and does not receive it, or goes on writing to
  * you, it sees the close 5 seconds late, and the descriptors are then no longer tied. */
-CUPOOL_API cupool_status cupool_buffer_send_tied(cupool_buffer buffer, uint64_t channel,
-                                                 void *descriptor, uint64_t capacity);
+CUPOOL_API cupool_status cupool_buffer_send_tied(cupool_buffer buffer, cupool_stream writer,
+                                                 uint64_t channel, void *descriptor,
+                                                 uint64_t capacity);
 
 /* Opens a sent buffer on a stream of the same GPU, with no copy. After its release, the first call
  * to find that the GPU has finished with it gives it back to the sender. It stays good if the

@@ -59,6 +59,10 @@ cupool_stream wrap(cupool_pool pool, CUDAStream stream) {
     return handle;
 }
 
+cupool_stream current_stream(DeviceIndex device) {
+    return wrap(main_pool(device), c10::cuda::getCurrentCUDAStream(device));
+}
+
 bool is_capturing(CUDAStream stream) {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
     C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
@@ -294,7 +298,7 @@ class Allocator final : public CUDAAllocator {
     }
 
     // cupool sends only buffers, so the first send wraps the raw block in a buffer that owns it.
-    // PyTorch holds the GIL while it sends, so no two threads do this at once.
+    // That is in shareIpcHandle, where PyTorch holds the GIL, so no two threads do it at once.
     cupool_buffer buffer_to_send(void *base) {
         std::unique_lock lock(mutex);
         auto found = blocks.find(base);
@@ -302,10 +306,8 @@ class Allocator final : public CUDAAllocator {
         Block block = found->second;
         lock.unlock();
         if (!block.sent) {
-            cupool_stream stream =
-                wrap(main_pool(block.device), c10::cuda::getCurrentCUDAStream(block.device));
-            check(cupool_buffer_wrap(reinterpret_cast<cupool_ptr>(base), block.bytes, stream,
-                                     CUPOOL_OWNED, &block.sent));
+            check(cupool_buffer_wrap(reinterpret_cast<cupool_ptr>(base), block.bytes,
+                                     current_stream(block.device), CUPOOL_OWNED, &block.sent));
             lock.lock();
             blocks.at(base).sent = block.sent;
         }
@@ -447,11 +449,17 @@ class Allocator final : public CUDAAllocator {
         }
     }
 
+    std::string send_tied(void *ptr, DeviceIndex device, int channel) {
+        try {
+            return tied_handle_of(buffer_to_send(getBaseAllocation(ptr, nullptr)),
+                                  current_stream(device), channel);
+        } catch (const c10::Error &error) {
+            return handle_of_refusal(error.what_without_backtrace());
+        }
+    }
+
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-        DeviceIndex device = current_device();
-        return receive(handle, [device] {
-            return wrap(main_pool(device), c10::cuda::getCurrentCUDAStream(device));
-        });
+        return receive(handle, [device = current_device()] { return current_stream(device); });
     }
 
     // ---- Room ----
@@ -800,4 +808,12 @@ extern "C" C10_EXPORT void cupool_torch_set_region(int device, uint64_t first, u
 // handle must never be released.
 extern "C" C10_EXPORT cupool_pool cupool_torch_swap_region(int device, cupool_pool pool) {
     return std::exchange(cupool::thread_regions.at(device), pool);
+}
+
+// Sends the block around ptr, which PyTorch has just shared, tied to a channel. It writes the
+// handle, or the cause of a refusal, and returns its length.
+extern "C" C10_EXPORT size_t cupool_torch_send_tied(void *ptr, int device, int channel,
+                                                    char *handle, size_t capacity) {
+    return cupool::instance->send_tied(ptr, static_cast<c10::DeviceIndex>(device), channel)
+        .copy(handle, capacity);
 }

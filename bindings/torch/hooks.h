@@ -28,6 +28,11 @@ HOOK cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_s
 /* Comes just before a free, so that the binding can call cupool_note_source. */
 HOOK void cupool_torch_note_free(void);
 
+/* Does a cupool_buffer_receive. That may wait for the sender, so the binding lets other threads
+ * run. */
+HOOK cupool_status cupool_torch_receive(const void *descriptor, uint64_t bytes,
+                                        cupool_stream stream, cupool_buffer *out);
+
 /* ---- Each compiles streams.c for these ---- */
 
 /* The handle for a CUstream of the pool's device, which is wrapped with those flags on first use.

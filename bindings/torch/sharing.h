@@ -1,5 +1,6 @@
 // Tensors that cross to another process. PyTorch counts the references and orders the streams, and
 // asks its allocator only for a handle: bytes that are the same each time that a block is sent.
+// Where the channel is known, cupool/_torch/sharing.py has a tied descriptor do both in its place.
 #pragma once
 
 #include "common.h"
@@ -22,6 +23,13 @@ inline std::string handle_of(cupool_buffer buffer) {
     return handle;
 }
 
+// A descriptor that keeps the buffer for one receiver, who waits for the stream's work so far.
+inline std::string tied_handle_of(cupool_buffer buffer, cupool_stream stream, int channel) {
+    std::string handle(CUPOOL_DESCRIPTOR_BYTES, 0);
+    check(cupool_buffer_send_tied(buffer, stream, channel, handle.data(), handle.size()));
+    return handle;
+}
+
 inline std::string handle_of_refusal(const char *cause) {
     std::string handle = std::string(refusal_prefix) + cause;
     return handle.size() == driver_handle_bytes ? handle + ' ' : handle;
@@ -38,7 +46,7 @@ inline std::shared_ptr<void> receive(const std::string &handle,
     cupool_buffer buffer = 0;
     cupool_ptr ptr = 0;
     uint64_t bytes = 0;
-    check(cupool_buffer_receive(handle.data(), handle.size(), current_stream(), &buffer));
+    check(cupool_torch_receive(handle.data(), handle.size(), current_stream(), &buffer));
     cupool_buffer_mark_exported(buffer);
     cupool_buffer_get_range(buffer, &ptr, &bytes);
     // The sender gets the memory back only when a call of cupool's finds that the GPU has finished

@@ -41,7 +41,7 @@ cupool_status cupool_event_record(cupool_event event, cupool_stream stream) {
 
 static bool see_done(Call *call, bool wait) {
     Milestone milestone = event_milestone(call->event);
-    if (!event_is_done(call, wait))
+    if (!event_is_done(call, call->event, wait))
         return false;
     Stream *stream = event_complete(call->event, milestone);
     if (stream) {

@@ -84,6 +84,7 @@ void hold_end(Hold *hold, List *ended) {
 void holds_release(List *ended) {
     for (Hold *hold; (hold = LIST_POP(Hold, ended));) {
         cupool_release(sending_has_stopped ? 0 : hold->buffer);
+        cupool_release(sending_has_stopped ? 0 : hold->written);
         if (hold->pool)
             hold->pool->hold_count--;
         cupool_release(sending_has_stopped ? 0 : hold->pool_handle);

@@ -9,6 +9,7 @@ typedef struct Hold {
     HeldRange range;
     uint64_t id; /* the receiver's name for it */
     cupool_buffer buffer;
+    cupool_event written; /* what the receiver must wait for, or 0 */
     cupool_pool pool_handle;
     Pool *pool; /* null until it is in that pool's list */
     uint64_t block_start;

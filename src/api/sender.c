@@ -5,6 +5,7 @@
 #include "api/unreceived.h"
 #include "api/wire.h"
 #include "base/process.h"
+#include "core/event.h"
 #include "core/fence.h"
 #include "core/stream.h"
 #include "feature/buffer.h"
@@ -86,13 +87,25 @@ static int export_page(Call *call, const Connection *connection, Request request
     return file;
 }
 
-static void drop(Connection *connection, uint64_t id, List *ended) {
+static Hold *hold_named(const Connection *connection, uint64_t id) {
     LIST_FOR_EACH (Hold, hold, &connection->holds)
-        if (hold->id == id) {
-            list_remove(&connection->holds, &hold->link);
-            hold_end(hold, ended);
-            return;
-        }
+        if (hold->id == id)
+            return hold;
+    return NULL;
+}
+
+/* cupool_event_query would also run the program's callbacks, which must not run under the mutex. */
+static bool is_being_written(Call *call, const Hold *hold) {
+    return hold && hold->written &&
+           !event_is_done(call, handle_peek(hold->written, KIND_EVENT), false);
+}
+
+static void drop(Connection *connection, uint64_t id, List *ended) {
+    Hold *hold = hold_named(connection, id);
+    if (hold) {
+        list_remove(&connection->holds, &hold->link);
+        hold_end(hold, ended);
+    }
 }
 
 static void answer(Connection *connection, Request request, List *ended) {
@@ -103,6 +116,8 @@ static void answer(Connection *connection, Request request, List *ended) {
     Hold *hold = NULL;
     if (request.verb == ASK_PAGE)
         file = export_page(call, connection, request, &reply);
+    else if (request.verb == ASK_PROGRESS)
+        reply.is_being_written = is_being_written(call, hold_named(connection, request.id));
     else if (request.verb == ASK_TAKE_OVER || request.verb == ASK_TAKE_ANOTHER)
         hold = take(call, request.verb, request.value, ended);
     else
@@ -111,7 +126,8 @@ static void answer(Connection *connection, Request request, List *ended) {
     if (hold) {
         hold->id = request.id;
         list_append(&connection->holds, &hold->link);
-        file = describe(call, hold, &reply);
+        reply.is_being_written = is_being_written(call, hold);
+        file = call->status ? OS_NO_FILE : describe(call, hold, &reply);
     }
     reply.status = call->status;
     if (call->status)
@@ -213,6 +229,13 @@ static void *check_channels(void *unused) {
     return unused;
 }
 
+static bool start_checking_channels(Call *call) {
+    is_checking_channels = is_checking_channels || os_thread_start(check_channels, NULL);
+    return is_checking_channels || FAIL(call, OUT_OF_RESOURCES,
+                                        "could not start a thread to watch the channel; check this "
+                                        "process's limit on threads");
+}
+
 /* The driver shuts down in an exit handler that runs after this one. */
 static void stop_at_exit(void) {
     if (process_state == PROCESS_FORKED)
@@ -276,12 +299,26 @@ static bool wait_for_contents(Call *call, cupool_buffer buffer) {
     return !call->status;
 }
 
-void sender_send(Call *call, cupool_buffer buffer, bool reusable, int channel, void *out) {
+static void record_written(Call *call, Hold *hold, cupool_stream writer) {
+    cupool_device device = 0;
+    if (api_ok(call, cupool_get_device(writer, &device)) &&
+        api_ok(call, cupool_event_create(device, 0, &hold->written)))
+        api_ok(call, cupool_event_record(hold->written, writer));
+    cupool_release(device);
+}
+
+void sender_send(Call *call, cupool_buffer buffer, Sending how, void *out) {
     List ended = {0};
+    bool reusable = how.is_reusable;
     Hold *hold = hold_take(call, buffer, &ended);
-    if (hold && (reusable || wait_for_contents(call, buffer))) {
+    if (hold && how.writer)
+        record_written(call, hold, how.writer);
+    else if (hold && !reusable)
+        wait_for_contents(call, buffer);
+    if (hold && !call->status) {
         mutex_take(&serving);
-        if (socket_name || start(call))
+        if ((socket_name || start(call)) &&
+            (how.channel == OS_NO_FILE || start_checking_channels(call)))
             descriptor_write((Descriptor){.token = socket_name,
                                           .serial = reusable ? buffer : hold->buffer,
                                           .bytes = hold->range.bytes,
@@ -289,9 +326,7 @@ void sender_send(Call *call, cupool_buffer buffer, bool reusable, int channel, v
                                           .data = {{reusable ? ASK_TAKE_ANOTHER : ASK_TAKE_OVER}}},
                              DESCRIBES_BUFFER, out);
         if (!call->status && !reusable)
-            unreceived_add(call, hold, channel);
-        if (unreceived_have_channels() && !is_checking_channels)
-            is_checking_channels = os_thread_start(check_channels, NULL);
+            unreceived_add(call, hold, how.channel);
         os_mutex_drop(&serving);
     }
     if (hold && (call->status || reusable))
@@ -306,11 +341,12 @@ bool sender_take_back(Call *call, const Descriptor *descriptor, cupool_buffer *o
     mutex_take(&serving);
     Hold *hold = take(call, descriptor_verb(descriptor), descriptor->serial, &ended);
     os_mutex_drop(&serving);
-    if (hold) {
+    if (hold && (!hold->written || api_ok(call, cupool_event_synchronize(hold->written)))) {
         *out = hold->buffer;
         hold->buffer = 0;
-        hold_end(hold, &ended);
     }
+    if (hold)
+        hold_end(hold, &ended);
     holds_release(&ended);
     return true;
 }

@@ -4,8 +4,13 @@
 
 #include "feature/descriptor.h"
 
-/* channel is the file that the descriptor is tied to, or OS_NO_FILE. */
-void sender_send(Call *call, cupool_buffer buffer, bool reusable, int channel, void *out);
+typedef struct Sending {
+    bool is_reusable;
+    int channel;          /* the file that the descriptor is tied to, or OS_NO_FILE */
+    cupool_stream writer; /* the stream that the receiver waits for, or 0 */
+} Sending;
+
+void sender_send(Call *call, cupool_buffer buffer, Sending how, void *out);
 
 /* If this process wrote the descriptor, gives the buffer itself or fails the call, and returns
  * true. */

@@ -4,6 +4,7 @@
 #include "api/abi.h"
 #include "api/receiver.h"
 #include "api/sender.h"
+#include "core/stream.h"
 #include "os/socket.h"
 
 #include <limits.h>
@@ -13,7 +14,9 @@ cupool_status cupool_buffer_send(cupool_buffer buffer, uint32_t flags, void *des
     BEGIN_CALL(call, __func__);
     if (check_flags(call, flags, CUPOOL_SEND_REUSABLE) &&
         descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call))
-        sender_send(call, buffer, flags & CUPOOL_SEND_REUSABLE, OS_NO_FILE, descriptor);
+        sender_send(call, buffer,
+                    (Sending){.is_reusable = flags & CUPOOL_SEND_REUSABLE, .channel = OS_NO_FILE},
+                    descriptor);
     return call_end(call);
 }
 
@@ -24,12 +27,14 @@ static bool check_channel(Call *call, uint64_t channel) {
                 "descriptor that you will write the buffer's descriptor to");
 }
 
-cupool_status cupool_buffer_send_tied(cupool_buffer buffer, uint64_t channel, void *descriptor,
-                                      uint64_t capacity) {
+cupool_status cupool_buffer_send_tied(cupool_buffer buffer, cupool_stream writer, uint64_t channel,
+                                      void *descriptor, uint64_t capacity) {
     BEGIN_CALL(call, __func__);
     if (descriptor_check_room(call, descriptor, capacity) && call_may_use_gpu(call) &&
-        check_channel(call, channel))
-        sender_send(call, buffer, false, (int)channel, descriptor);
+        check_channel(call, channel) &&
+        (!writer ||
+         (use_ready_stream(call, writer) && stream_require_open(call, "sending a buffer"))))
+        sender_send(call, buffer, (Sending){.channel = (int)channel, .writer = writer}, descriptor);
     return call_end(call);
 }
 

@@ -16,6 +16,7 @@ typedef enum {
     ASK_TAKE_ANOTHER,  /* value is the program's own handle, from a reusable descriptor */
     ASK_PAGE,          /* value is an address in a page of the hold */
     ASK_DROP,          /* it gets no reply */
+    ASK_PROGRESS,      /* the reply has only is_being_written */
 } Verb;
 
 /* A buffer's descriptor has the socket's name as its token, the handle as its serial, and the verb
@@ -36,6 +37,8 @@ typedef struct Reply {
     uint64_t id;
     int64_t status;
     uint64_t ptr, bytes; /* the buffer's */
+    /* The sender's GPU has not finished writing it, so the receiver must ask until it has. */
+    uint64_t is_being_written;
     /* For an expandable pool, the reservation that the buffer lies in. The reply carries the bell
      * of that generation; see provider/recall.h. For ASK_PAGE, the page, with its file. */
     uint64_t start, end, generation;

@@ -183,8 +183,7 @@ Stream *event_complete(Event *event, Milestone milestone) {
     return stream;
 }
 
-bool event_is_done(Call *call, bool wait) {
-    Event *event = call->event;
+bool event_is_done(Call *call, Event *event, bool wait) {
     if (!event->native)
         return true;
     if (!device_ready(call, event->device))
@@ -204,7 +203,7 @@ bool event_hold_stream(Call *call) {
     Event *event = call->event;
     Stream *stream = call->stream;
     if (!stream->native || !event->native)
-        return event_is_done(call, true);
+        return event_is_done(call, call->event, true);
     if (!device_ready(call, event->device))
         return false;
     bool outside = event->recorded && !event->captured && !event->exposed;

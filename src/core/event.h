@@ -14,9 +14,9 @@ void event_drop_user(Event *event);
 bool event_record(Call *call);
 bool event_hold_stream(Call *call);
 
-/* Queries or waits for the event that the call names. Returns false if the event has not finished,
+/* Queries or waits for an event. Returns false if the event has not finished,
  * and also if this fails the call. */
-bool event_is_done(Call *call, bool wait);
+bool event_is_done(Call *call, Event *event, bool wait);
 
 /* A finished event shows how far the stream that recorded it has come. Read event_milestone before
  * calling event_is_done, and if that returns true, pass the milestone to event_complete. This

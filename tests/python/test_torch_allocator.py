@@ -106,18 +106,25 @@ def test_with_no_pool_it_takes_the_tight_one_and_starts_no_driver(site, variable
 
 
 SHARING = """
-    import ctypes, subprocess, sys
+    import multiprocessing, subprocess, sys
     cupool.torch.install()
     act("init", 2)
     gpu = cupool.Device(0)
 
+    Storage = torch.UntypedStorage
+
     def share(ptr):
-        handle, size = ctypes.create_string_buffer(1024), ctypes.c_size_t()
-        offset = act("share", ptr, ctypes.addressof(handle), ctypes.addressof(size))
-        return handle.raw[: size.value], offset
+        return Storage(ptr)._share_cuda_()[1:4:2]
 
     def receive(handle):
-        return act("receive", ctypes.cast(handle, ctypes.c_void_p).value, len(handle))
+        return Storage._new_shared_cuda(0, handle, 1, 0, b"", 0, b"", False)
+
+    def through(pipe, ptr):
+        class Tensor:
+            def __reduce__(self):
+                return tuple, (Storage(ptr)._share_cuda_(),)
+
+        pipe.send(Tensor())
 """
 
 
@@ -161,8 +168,40 @@ def test_a_tensor_crosses_to_another_process_and_outlasts_its_free(site):
     site.run(SHARING + code)
 
 
+def test_a_pipe_keeps_a_tensor_until_it_is_read_or_nobody_can_read_it(site):
+    code = """
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    ptr = act("alloc", 5 * MIB)
+    pool = cupool.Pool.of(ptr)
+    for _ in range(3):
+        through(writer, ptr + 512)
+    by_hand = Storage(ptr)._share_cuda_()
+    assert Storage.counters == [0, 0, 0, 1] and pool.stats().sent_buffers == 3
+    assert Storage._new_shared_cuda(*by_hand) == ptr and Storage.counters == [0] * 4
+    act("drop_received")
+    act("free", ptr)
+
+    first, again = reader.recv(), reader.recv()
+    assert first[1] == again[1] == by_hand[1]
+    assert Storage._new_shared_cuda(*first) == ptr + 512
+    Storage._release_ipc_counter_cuda(*again[4:6])
+    act("drop_received")
+    assert (pool.stats().sent_buffers, pool.stats().live_blocks) == (1, 1)
+    reader.close()
+    while act("reserved"):
+        act("empty_cache")
+    assert Storage.counters == [0] * 4
+    """
+    site.run(SHARING + code)
+
+
 def test_a_tensor_that_cannot_cross_raises_in_the_receiver(site):
     code = """
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    through(writer, act("alloc", 100))
+    with pytest.raises(RuntimeError, match="could not send this tensor.*expandable"):
+        Storage._new_shared_cuda(*reader.recv())
+    assert Storage.counters == [0]
     handle, _ = share(act("alloc", 100))
     with pytest.raises(RuntimeError, match="could not send this tensor.*expandable"):
         receive(handle)

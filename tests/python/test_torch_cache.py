@@ -20,7 +20,9 @@ from types import SimpleNamespace
 __version__ = "2.11.0+cu130"
 version = SimpleNamespace(cuda="13.0", git_version="")
 cuda = SimpleNamespace(is_initialized=lambda: False)
-UntypedStorage = SimpleNamespace(_new_shared_cuda=None)
+UntypedStorage = SimpleNamespace(
+    _share_cuda_=None, _new_shared_cuda=None, _release_ipc_counter_cuda=None
+)
 _C = SimpleNamespace(_GLIBCXX_USE_CXX11_ABI=True, _accelerator_setAllocatorSettings=print)
 """
 # It counts its runs, and if it is held it waits for a line from that pipe.
@@ -121,7 +123,7 @@ def finish(process):
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("library") / "allocator.so"
-    source = b"void cupool_torch_install(void) {}"
+    source = b"void cupool_torch_install(void) {} void cupool_torch_send_tied(void) {}"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source, check=True)
     return path
 

@@ -55,10 +55,10 @@ GPU_TEST(sending, a_descriptor_is_withdrawn_only_when_nobody_can_read_its_channe
     char sent[SIZE];
     int ends[2];
     CHECK(pipe(ends) == 0);
-    FAILS(cupool_buffer_send_tied(buffer, (uint64_t)ends[0], sent, SIZE), INVALID_ARGUMENT,
+    FAILS(cupool_buffer_send_tied(buffer, 0, (uint64_t)ends[0], sent, SIZE), INVALID_ARGUMENT,
           "the writing end of a pipe");
     for (int i = 0; i < 3; i++) {
-        OK(cupool_buffer_send_tied(buffer, (uint64_t)ends[1], sent, SIZE));
+        OK(cupool_buffer_send_tied(buffer, 0, (uint64_t)ends[1], sent, SIZE));
         CHECK(write(ends[1], sent, SIZE) == SIZE);
     }
     OK(cupool_release(buffer));
@@ -70,6 +70,46 @@ GPU_TEST(sending, a_descriptor_is_withdrawn_only_when_nobody_can_read_its_channe
         usleep(1000);
     EQUAL(stats_of(rig->pool).live_blocks, 0);
     FAILS(cupool_buffer_receive(sent, SIZE, rig->a, &late), BAD_DESCRIPTOR, "channel was closed");
+}
+
+GPU_TEST(sending, with_a_writer_the_receiver_waits_and_the_sender_does_not,
+         ALONE("starts a thread")) {
+    use_pool_with(rig, (cupool_pool_options){.flags = kinds[1]});
+    cupool_buffer buffer = buffer_on(rig, rig->a, 64), same;
+    CUgraph graph;
+    char sent[SIZE], ours[SIZE];
+    FILE *child = start_child("receive", "w");
+    uint64_t channel = (uint64_t)fileno(child);
+    NATIVE(cuStreamBeginCapture(native_of(rig->b), CU_STREAM_CAPTURE_MODE_RELAXED));
+    FAILS(cupool_buffer_send_tied(buffer, rig->b, channel, sent, SIZE), CAPTURE,
+          "sending a buffer");
+    NATIVE(cuStreamEndCapture(native_of(rig->b), &graph));
+    NATIVE(cuGraphDestroy(graph));
+
+    /* This waits until the child has started. Its second read makes sure of its first write. */
+    cupool_buffer first = buffer_on(rig, rig->a, 64);
+    set_bytes(address_of(first), 0, 1, rig->a);
+    for (int i = 0; i < 2; i++) {
+        OK(cupool_buffer_send(first, 0, sent, SIZE));
+        CHECK(fwrite(sent, SIZE, 1, child) && !fflush(child));
+    }
+    while (has_bytes(address_of(first), 0, 1, rig->a))
+        usleep(1000);
+    OK(cupool_release(first));
+
+    hold(native_of(rig->a));
+    set_bytes(address_of(buffer), 7, 1, rig->a);
+    OK(cupool_buffer_send_tied(buffer, rig->a, channel, sent, SIZE));
+    OK(cupool_buffer_send_tied(buffer, rig->a, channel, ours, SIZE));
+    CHECK(fwrite(sent, SIZE, 1, child) && !fflush(child));
+    open_gate_soon();
+    OK(cupool_buffer_receive(ours, SIZE, rig->b, &same));
+    CHECK(gate_is_open());
+    CHECK(pclose(child) == 0 && has_bytes(address_of(buffer), 8, 1, rig->a));
+    OK(cupool_release(same));
+    while (stats_of(rig->pool).sent_buffers)
+        usleep(1000);
+    OK(cupool_release(buffer));
 }
 
 GPU_TEST(sending, a_receive_that_fails_at_any_step_gives_the_buffer_back) {

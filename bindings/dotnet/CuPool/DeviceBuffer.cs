@@ -142,7 +142,7 @@ public sealed unsafe partial class DeviceBuffer<T> : CuPoolObject where T : unma
         fixed (byte* start = descriptor)
             Check(channel is null
                 ? cupool_buffer_send(Handle, 0, start, CUPOOL_DESCRIPTOR_BYTES)
-                : cupool_buffer_send_tied(Handle, file.Value, start, CUPOOL_DESCRIPTOR_BYTES), this);
+                : cupool_buffer_send_tied(Handle, 0, file.Value, start, CUPOOL_DESCRIPTOR_BYTES), this);
         return descriptor;
     }
 

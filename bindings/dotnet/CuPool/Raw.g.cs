@@ -892,12 +892,14 @@ public static unsafe class Native
     /// descriptor of the pipe or socket that you will write it to. When the other end closes, as
     /// when the receiver dies, a descriptor that has not been received is withdrawn. So until it
     /// has been, the receiver must keep its end open, and neither side may call shutdown. Over TCP,
-    /// only a close that leaves bytes unread is seen. The file stays yours, and you may close it
-    /// once you have written. The other end sees that when it has received every descriptor. If it
-    /// reads one and does not receive it, or goes on writing to you, it sees the close 5 seconds
-    /// late, and the descriptors are then no longer tied.</summary>
+    /// only a close that leaves bytes unread is seen. writer is 0, or the stream that writes the
+    /// buffer. With a stream this call does not wait, and the receive waits instead, for the work
+    /// that the stream has now. That is refused during a capture. The file stays yours, and you may
+    /// close it once you have written. The other end sees that when it has received every
+    /// descriptor. If it reads one and does not receive it, or goes on writing to you, it sees the
+    /// close 5 seconds late, and the descriptors are then no longer tied.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
-    public static extern int cupool_buffer_send_tied(ulong buffer, ulong channel, void* descriptor, ulong capacity);
+    public static extern int cupool_buffer_send_tied(ulong buffer, ulong writer, ulong channel, void* descriptor, ulong capacity);
 
     /// <summary>Opens a sent buffer on a stream of the same GPU, with no copy. After its release,
     /// the first call to find that the GPU has finished with it gives it back to the sender. It

@@ -38,7 +38,7 @@ def send_buffer(buffer: Buffer, channel: int | None = None) -> bytes:
         status = raw.cupool_buffer_send(buffer._handle, 0, descriptor, len(descriptor))
     else:
         file = integer(channel, "channel")
-        status = raw.cupool_buffer_send_tied(buffer._handle, file, descriptor, len(descriptor))
+        status = raw.cupool_buffer_send_tied(buffer._handle, 0, file, descriptor, len(descriptor))
     check(status, buffer)
     return descriptor.raw
 

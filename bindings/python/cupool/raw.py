@@ -1029,13 +1029,16 @@ cupool_buffer_send = _bind(
 # pipe or socket that you will write it to. When the other end closes, as when the receiver dies, a
 # descriptor that has not been received is withdrawn. So until it has been, the receiver must keep
 # its end open, and neither side may call shutdown. Over TCP, only a close that leaves bytes unread
-# is seen. The file stays yours, and you may close it once you have written. The other end sees that
+# is seen. writer is 0, or the stream that writes the buffer. With a stream this call does not wait,
+# and the receive waits instead, for the work that the stream has now. That is refused during a
+# capture. The file stays yours, and you may close it once you have written. The other end sees that
 # when it has received every descriptor. If it reads one and does not receive it, or goes on writing
 # to you, it sees the close 5 seconds late, and the descriptors are then no longer tied.
 cupool_buffer_send_tied = _bind(
     "cupool_buffer_send_tied",
     cupool_status,
     cupool_buffer,
+    cupool_stream,
     _c.c_uint64,
     _c.c_void_p,
     _c.c_uint64,

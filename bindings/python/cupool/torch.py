@@ -18,7 +18,7 @@ from ._ffi.builtin import provide
 from ._ffi.native import address_of, native
 from ._frameworks import Routes, check_pool, keep
 from ._pool import Pool
-from ._torch import build, receiving
+from ._torch import build, sharing
 
 __all__ = ["install", "mem_pool", "region"]
 
@@ -118,7 +118,7 @@ def install(*pools: Pool) -> None:
         ) from None
     routes = Routes(pools, needs_peers=False)
     _watch_settings()
-    receiving.install(torch)
+    sharing.install(torch, allocator)
     provide(torch_pool_for=functools.partial(_pool_for, routes))
     allocator.cupool_torch_install()
     _installed.append(_Installation(routes, allocator))

@@ -6,6 +6,17 @@
 
 #include <stdatomic.h>
 
+/* The GIL can be let go only by a thread that holds it, so this takes it first. */
+cupool_status cupool_torch_receive(const void *descriptor, uint64_t bytes, cupool_stream stream,
+                                   cupool_buffer *out) {
+    int state = python.take_lock();
+    void *thread = python.leave();
+    cupool_status status = cupool_buffer_receive(descriptor, bytes, stream, out);
+    python.reenter(thread);
+    python.drop_lock(state);
+    return status;
+}
+
 /* ---- Under torch.cuda.MemPool, where null means out of memory ---- */
 
 EXPORT void cupool_python_torch_free(void *ptr, size_t bytes, int device, void *native) {

@@ -319,7 +319,7 @@ static void use_sharing(void) {
     int ends[2];
     uint64_t withdrawn = 0;
     cr_assert_eq(pipe(ends), 0);
-    EXERCISE(buffer_send_tied, buffer, (uint64_t)ends[1], AT(descriptor), sizeof descriptor);
+    EXERCISE(buffer_send_tied, buffer, 0, (uint64_t)ends[1], AT(descriptor), sizeof descriptor);
     EXERCISE(buffer_receive, AT(descriptor), sizeof descriptor, stream, AT(withdrawn));
     EXERCISE(release, withdrawn);
     close(ends[0]);

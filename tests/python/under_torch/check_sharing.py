@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import peer
 import pytest
 import torch
+from torch.multiprocessing.reductions import reduce_tensor
 
 ALLOCATOR = os.environ["ALLOCATOR"]
 CONTEXT = torch.multiprocessing.get_context("spawn")
@@ -53,6 +55,16 @@ def test_arguments_views_and_dropped_tensors_arrive_and_come_back():
     assert other(peer.read) == [[6, 8, 10], [5, 11, 17, 23]]
     other(peer.add_late, 100)
     assert grid[1].tolist() == [106, 7, 108, 9, 110, 111]
+    assert other(peer.read_reduced, *reduce_tensor(full(4))) == 4
+    late = full(0)
+    torch.cuda._sleep(2_000_000_000)
+    other.pipe.send((peer.mean, late.fill_(5)))
+    assert not torch.cuda.current_stream().query() and other.pipe.recv() == 5
+    del late
+
+    twice = full(6, 256)
+    assert other(peer.mean, twice[:8], twice[8:]) == 6
+    del twice
 
     for value in range(6):
         other.pipe.send((peer.keep, full(value, 1 + 50 * value)))
@@ -91,6 +103,24 @@ def test_a_killed_receiver_strands_nothing(pool):
         assert full(5, 256).mean() == 5
     finally:
         os.kill(forked, signal.SIGKILL)
+
+
+@can_send
+def test_a_tensor_that_is_never_read_is_not_stranded(pool):
+    ours, theirs = CONTEXT.Pipe()
+    queue = CONTEXT.Queue()
+    with theirs:
+        stalled = subprocess.Popen(["sleep", "100"], pass_fds=[theirs.fileno()])
+    try:
+        ours.send(full(1, 256))
+        queue.put(full(2, 256))
+        queue.close()
+        queue.join_thread()
+        assert reserved_settles_below(400 * MIB) and pool.stats().sent_buffers == 1
+    finally:
+        stalled.kill()
+        stalled.wait()
+    assert reserved_settles_below(50 * MIB) and pool.stats().sent_buffers == 0
 
 
 def test_a_tensor_outlasts_its_killed_sender(pool):

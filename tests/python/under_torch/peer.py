@@ -47,6 +47,14 @@ def read():
     return [each.tolist() if each.numel() < 10 else each.double().mean().item() for each in kept]
 
 
+def mean(*tensors):
+    return torch.cat(tensors).double().mean().item()
+
+
+def read_reduced(rebuild, arguments):
+    return mean(rebuild(*arguments))
+
+
 def add_late(amount):
     """Adds to the kept tensors behind a long kernel, and drops them."""
     torch.cuda._sleep(200_000_000)

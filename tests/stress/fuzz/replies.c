@@ -41,7 +41,7 @@ static void start(void) {
 }
 
 static Reply reply_to(Request request) {
-    Reply reply = {.id = request.id, .generation = 1};
+    Reply reply = {.id = request.id, .generation = 1, .is_being_written = take(&input, 1) >= 224};
     reply.ptr = START + take(&input, 1) * (PAGE / 32);
     reply.bytes = 1 + take(&input, 1) * (PAGE / 64);
     reply.start = request.verb == ASK_PAGE ? request.value / PAGE * PAGE : START;

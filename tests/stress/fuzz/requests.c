@@ -37,7 +37,7 @@ static void start(void) {
 static Request make(Input *input) {
     uint64_t how = take(input, 1);
     const uint64_t values[] = {buffers[0], buffers[1], pools[0], ptrs[1], ptrs[0], 0};
-    Request request = {take(input, 1) % 6, how % IDS, values[take(input, 1) % 6]};
+    Request request = {take(input, 1) % 7, how % IDS, values[take(input, 1) % 6]};
     if (how & 16)
         request.value += (uint64_t)(int8_t)take(input, 1) << 19;
     if (how & 32)
@@ -53,6 +53,8 @@ static void check_reply(int socket, Request request) {
     if (request.verb == ASK_TAKE_ANOTHER &&
         (request.value == buffers[0] || request.value == buffers[1]))
         REQUIRE(!reply.status && reply.bytes == BYTES);
+    else if (request.verb == ASK_PROGRESS)
+        REQUIRE(!reply.status && !reply.is_being_written);
     else if (request.verb != ASK_PAGE && request.verb != ASK_TAKE_ANOTHER)
         REQUIRE(reply.status);
     /* No page is given away but those of the buffer. */

@@ -53,6 +53,11 @@ cupool_status cupool_torch_alloc(cupool_pool pool, uint64_t bytes, cupool_stream
 void cupool_torch_note_free() {
 }
 
+cupool_status cupool_torch_receive(const void *descriptor, uint64_t bytes, cupool_stream stream,
+                                   cupool_buffer *out) {
+    return cupool_buffer_receive(descriptor, bytes, stream, out);
+}
+
 // ---- What CuPoolTorch calls ----
 
 // Returns 0, and changes nothing, if libtorch's own allocator has started.

@@ -16,7 +16,7 @@ EXPORT void cupool_python_set_tag(const char *tag) {
 }
 
 /* Returns an attribute, and drops the reference to its object. Null gives null. */
-static Object *step(Object *object, const char *attribute) {
+static Object *step(Object *object, Object *attribute) {
     Object *next = object ? python.attribute(object, attribute) : NULL;
     python.drop_reference(object);
     return next;
@@ -24,14 +24,13 @@ static Object *step(Object *object, const char *attribute) {
 
 /* Copies the start of the name of a frame's module. It is empty if the module has none. */
 static void read_module_name(Object *frame, char name[LABEL_BYTES]) {
-    Object *globals = python.attribute(frame, "f_globals");
-    Object *found = globals ? python.item_named(globals, "__name__") : NULL;
+    Object *globals = python.attribute(frame, package.name_of_globals);
+    Object *found = globals ? python.dict_item(globals, package.name_of_module) : NULL;
     const char *text = found ? python.text_of(found, NULL) : NULL;
     name[0] = 0;
     if (text)
         strncat(name, text, LABEL_BYTES - 1);
     python.clear_error();
-    python.drop_reference(found);
     python.drop_reference(globals);
 }
 
@@ -47,7 +46,7 @@ static bool is_skipped(Object *frame) {
 }
 
 static Object *file_of(Object *frame) {
-    return step(python.attribute(frame, "f_code"), "co_filename");
+    return step(python.attribute(frame, package.name_of_code), package.name_of_file);
 }
 
 static bool is_installed(Object *file) {
@@ -83,7 +82,7 @@ static Kind kind_of(Object *frame) {
 static Object *users_frame(Object *frame) {
     Object *installed = NULL;
     for (frame = frame ? hold(frame) : NULL; frame && frame != package.none;
-         frame = step(frame, "f_back")) {
+         frame = step(frame, package.name_of_back)) {
         Kind kind = kind_of(frame);
         if (kind == SKIPPED)
             continue;

@@ -53,7 +53,7 @@ typedef struct View {
     X(fetch_error, PyErr_Fetch, void, (Object **, Object **, Object **))                           \
     X(restore_error, PyErr_Restore, void, (Object *, Object *, Object *))                          \
     X(add_pending_call, Py_AddPendingCall, int, (int (*)(void *), void *))                         \
-    X(attribute, PyObject_GetAttrString, Object *, (Object *, const char *))                       \
+    X(attribute, PyObject_GetAttr, Object *, (Object *, Object *))                                 \
     X(call, PyObject_CallFunctionObjArgs, Object *, (Object *, ...))                               \
     X(call_with, PyObject_CallFunction, Object *, (Object *, const char *, ...))                   \
     X(call_method, PyObject_CallMethod, Object *, (Object *, const char *, const char *, ...))     \
@@ -74,7 +74,6 @@ typedef struct View {
     X(tuple_item, PyTuple_GetItem, Object *, (Object *, ptrdiff_t))                                \
     X(dict_item, PyDict_GetItem, Object *, (Object *, Object *))                                   \
     X(dict_next, PyDict_Next, int, (Object *, ptrdiff_t *, Object **, Object **))                  \
-    X(item_named, PyMapping_GetItemString, Object *, (Object *, const char *))                     \
     X(set_contains, PySet_Contains, int, (Object *, Object *))                                     \
     X(get_buffer, PyObject_GetBuffer, int, (Object *, View *, int))                                \
     X(fill_buffer, PyBuffer_FillInfo, int, (View *, Object *, void *, ptrdiff_t, int, int))        \
@@ -118,7 +117,13 @@ typedef struct View {
     X(skipped_packages)                                                                            \
     X(kinds_of_files)                                                                              \
     X(is_checking)                                                                                 \
-    X(all_frames)
+    X(all_frames)                                                                                  \
+    X(name_of_back)                                                                                \
+    X(name_of_code)                                                                                \
+    X(name_of_file)                                                                                \
+    X(name_of_globals)                                                                             \
+    X(name_of_items)                                                                               \
+    X(name_of_module)
 
 typedef struct Python {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments make a declarator. */

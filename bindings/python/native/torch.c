@@ -10,9 +10,9 @@
 cupool_status cupool_torch_receive(const void *descriptor, uint64_t bytes, cupool_stream stream,
                                    cupool_buffer *out) {
     int state = python.take_lock();
-    void *thread = python.leave();
-    cupool_status status = cupool_buffer_receive(descriptor, bytes, stream, out);
-    python.reenter(thread);
+    cupool_status status = CUPOOL_OK;
+    WITHOUT_GIL (thread)
+        status = cupool_buffer_receive(descriptor, bytes, stream, out);
     python.drop_lock(state);
     return status;
 }

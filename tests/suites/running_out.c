@@ -7,9 +7,20 @@
 #define MAX_CHUNKS 1024
 
 static cupool_ptr chunks[MAX_CHUNKS];
+static CUdeviceptr ballast;
 
+static uint64_t native_free_bytes(void) {
+    size_t bytes = 0;
+    size_t total = 0;
+    NATIVE(cuMemGetInfo(&bytes, &total));
+    return bytes;
+}
+
+/* The ballast leaves about half a chunk free. If nearly a whole one were left, a few MiB that the
+ * driver freed later would make room for another. */
 static int fill_device(const Rig *rig, cupool_stream stream) {
     int count = 0;
+    NATIVE(cuMemAlloc(&ballast, (native_free_bytes() + CHUNK / 2) % CHUNK + 1));
     uint64_t before = stats_of(rig->pool).live_blocks;
     while (count < MAX_CHUNKS - 1 &&
            cupool_alloc(rig->pool, CHUNK, stream, &chunks[count]) == CUPOOL_OK)
@@ -20,6 +31,12 @@ static int fill_device(const Rig *rig, cupool_stream stream) {
           strstr(cupool_last_error(), "live in"));
     EQUAL(stats_of(rig->pool).live_blocks, before + (uint64_t)count);
     return count;
+}
+
+static void empty_device(int count) {
+    while (count)
+        OK(cupool_free(chunks[--count], 0));
+    NATIVE(cuMemFree(ballast));
 }
 
 GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
@@ -44,7 +61,11 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
         open_gate_soon();
         OK(cupool_alloc(way == 3 ? second : rig->pool, CHUNK, rig->b, &held[way]));
         set_bytes(held[way], 2, 4096, rig->b);
-        CHECK(has_bytes(held[way], 2, 4096, rig->b) && gate_is_open());
+        CHECK(has_bytes(held[way], 2, 4096, rig->b));
+        bool has_waited = gate_is_open();
+        NATIVE(cuStreamSynchronize(native_of(user)));
+        CHECK(has_bytes(held[way], 2, 4096, rig->b));
+        CHECK(has_waited);
         EQUAL(block_at(held[way]).flags, 0);
     }
     cupool_ptr spilled = raw_on(rig, rig->b, GIB);
@@ -52,19 +73,11 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     OK(cupool_free(spilled, 0));
     for (int i = 0; i < 4; i++)
         OK(cupool_free(held[i], 0));
-    while (count)
-        OK(cupool_free(chunks[--count], 0));
+    empty_device(count);
     OK(cupool_release(borrowed));
     OK(cupool_release(second));
     OK(cupool_pool_trim(rig->pool, 0));
     NATIVE(cuStreamDestroy(native));
-}
-
-static uint64_t native_free_bytes(void) {
-    size_t bytes = 0;
-    size_t total = 0;
-    NATIVE(cuMemGetInfo(&bytes, &total));
-    return bytes;
 }
 
 GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {
@@ -158,8 +171,7 @@ GPU_TEST(running_out, the_message_tells_a_leak_from_fragments_and_from_others) {
           "fragmented");
     for (int i = 1; i < 124; i += 2)
         OK(cupool_free(pieces[i], 0));
-    while (count)
-        OK(cupool_free(chunks[--count], 0));
+    empty_device(count);
     OK(cupool_release(second));
 }
 

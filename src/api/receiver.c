@@ -55,13 +55,12 @@ static bool import_block(Call *call, Claim *claim, const Reply *held, int file,
 
 /* ---- From either ---- */
 
-static bool wait_for_contents(Call *call, const Claim *claim) {
-    _Atomic uint32_t never = 0;
+static bool wait_for_writer(Call *call, const Claim *claim) {
     Reply reply = {.is_being_written = true};
     int file = OS_NO_FILE;
     for (uint64_t asks = 0; reply.is_being_written && !call->status; asks++) {
         if (asks >= EAGER_ASKS)
-            os_sleep_on(&never, 0, 1);
+            os_sleep(1);
         mutex_take(&claim->peer->talking);
         claim_ask(call, claim, ASK_PROGRESS, 0, &reply, &file);
         os_mutex_drop(&claim->peer->talking);
@@ -83,7 +82,7 @@ static void receive_from_peer(Call *call, const Descriptor *descriptor, cupool_s
         claim_ask(call, claim, descriptor_verb(descriptor), descriptor->serial, &held, &file) &&
         (!held.end || (ptr = mirror_map(call, claim, &held, &file)));
     os_mutex_drop(&claim->peer->talking);
-    ok = ok && (!held.is_being_written || wait_for_contents(call, claim));
+    ok = ok && (!held.is_being_written || wait_for_writer(call, claim));
     if (!ok || !(held.end ? wrap_pages(call, claim, ptr, held.bytes, stream, out)
                           : import_block(call, claim, &held, file, stream, out)))
         give_back(claim, 0, 0);

@@ -207,20 +207,18 @@ void sender_catch_up(void) {
 }
 
 static void *work(void *unused) {
-    _Atomic uint32_t never = 0;
     while (!sending_has_stopped) {
         os_watcher_wait(watcher);
         if (!serve())
-            os_sleep_on(&never, 0, REST_MS);
+            os_sleep(REST_MS);
     }
     return unused;
 }
 
 /* Runs on a thread of its own, for as long as there are channels. */
 static void *check_channels(void *unused) {
-    _Atomic uint32_t never = 0;
     for (bool goes_on = true; goes_on;) {
-        os_sleep_on(&never, 0, CHANNEL_CHECK_MS);
+        os_sleep(CHANNEL_CHECK_MS);
         serve();
         mutex_take(&serving);
         goes_on = is_checking_channels = unreceived_have_channels() && !sending_has_stopped;
@@ -280,10 +278,10 @@ void sender_after_fork(void) {
 
 /* Streams do not order work between two processes, so the host waits for the buffer's stream. The
  * call does not name that stream, so if it may be gone, this waits for the whole GPU. */
-static bool wait_for_contents(Call *call, cupool_buffer buffer) {
+static void wait_for_contents(Call *call, cupool_buffer buffer) {
     Slot *slot = handle_lock(call, buffer, KIND_BUFFER);
     if (!slot)
-        return false;
+        return;
     Stream *stream = block_stream(slot_block(slot));
     stream->refs++;
     lock_drop(&stream->lock);
@@ -296,7 +294,6 @@ static bool wait_for_contents(Call *call, cupool_buffer buffer) {
     else if (!stream_wait_unnamed(stream))
         driver_ok(call, settle_all(call, stream->device), "wait for the GPU");
     stream_release(call, stream);
-    return !call->status;
 }
 
 static void record_written(Call *call, Hold *hold, cupool_stream writer) {

@@ -168,8 +168,7 @@ static void move_onto_device(Call *call, Pool *pool, Shortfall *shortfall) {
 static void back_off(uint64_t attempt_ns) {
     uint64_t random = (os_now_ns() + os_process_id()) * UINT64_C(0x9E3779B97F4A7C15) >> 16;
     uint64_t wait_ns = attempt_ns + random % (BACK_OFF_ATTEMPTS * attempt_ns);
-    _Atomic uint32_t never = 0;
-    os_sleep_on(&never, 0, (uint32_t)(wait_ns / 1000000) + 1);
+    os_sleep((uint32_t)(wait_ns / 1000000) + 1);
 }
 
 /* Drops the pages that were freed during the pause, and with all_pools trims the pool's rivals too.

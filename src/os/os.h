@@ -97,6 +97,11 @@ bool os_thread_start(void *(*function)(void *), void *argument);
  * runs out. It returns false only if the time ran out, and may return true for no reason. */
 bool os_sleep_on(_Atomic uint32_t *word, uint32_t value, uint32_t milliseconds);
 
+static inline void os_sleep(uint32_t milliseconds) {
+    _Atomic uint32_t never = 0;
+    os_sleep_on(&never, 0, milliseconds);
+}
+
 /* Wakes the thread that has slept longest on a word, or all of them. The word is not read, so it
  * may already have been freed. */
 void os_wake(_Atomic uint32_t *word, bool all);

@@ -333,7 +333,7 @@ def test_a_peer_that_talks_nonsense_and_never_reads_holds_up_nobody(gpu, other, 
     values = [0, 1, 2**64 - 1, buffer.handle, pool.handle, buffer.ptr, buffer.ptr + 4 * MIB]
     with connect_to_sender_of(sent) as peer, connect_to_sender_of(sent):
         for _ in range(600):
-            request = struct.pack("3Q", draw.randrange(6), draw.randrange(3), draw.choice(values))
+            request = struct.pack("3Q", draw.randrange(7), draw.randrange(3), draw.choice(values))
             peer.send(request if draw.randrange(4) else draw.randbytes(draw.randrange(1, 60)))
         other(receive, sent)
         assert other(read) == [[8]]

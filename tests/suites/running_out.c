@@ -9,18 +9,11 @@
 static cupool_ptr chunks[MAX_CHUNKS];
 static CUdeviceptr ballast;
 
-static uint64_t native_free_bytes(void) {
-    size_t bytes = 0;
-    size_t total = 0;
-    NATIVE(cuMemGetInfo(&bytes, &total));
-    return bytes;
-}
-
 /* The ballast leaves about half a chunk free. If nearly a whole one were left, a few MiB that the
  * driver freed later would make room for another. */
 static int fill_device(const Rig *rig, cupool_stream stream) {
     int count = 0;
-    NATIVE(cuMemAlloc(&ballast, (native_free_bytes() + CHUNK / 2) % CHUNK + 1));
+    NATIVE(cuMemAlloc(&ballast, (free_bytes(rig) + CHUNK / 2) % CHUNK + 1));
     uint64_t before = stats_of(rig->pool).live_blocks;
     while (count < MAX_CHUNKS - 1 &&
            cupool_alloc(rig->pool, CHUNK, stream, &chunks[count]) == CUPOOL_OK)
@@ -78,6 +71,13 @@ GPU_TEST(running_out, memory_freed_behind_a_held_stream_serves_another) {
     OK(cupool_release(second));
     OK(cupool_pool_trim(rig->pool, 0));
     NATIVE(cuStreamDestroy(native));
+}
+
+static uint64_t native_free_bytes(void) {
+    size_t bytes = 0;
+    size_t total = 0;
+    NATIVE(cuMemGetInfo(&bytes, &total));
+    return bytes;
 }
 
 GPU_TEST(running_out, releasing_everything_gives_the_device_its_memory_back) {

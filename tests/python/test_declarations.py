@@ -42,6 +42,7 @@ PYTHON_CONSTANTS = {
     "VIEW_ANY": "PyBUF_FULL_RO",
     "FAST_CALL": "METH_FASTCALL | METH_KEYWORDS",
     "SLOT_GET_BUFFER": "Py_bf_getbuffer",
+    "SLOT_GET_ATTRIBUTE": "Py_tp_descr_get",
     "SLOT_END": "Py_tp_dealloc",
     "SLOT_VISIT": "Py_tp_traverse",
     "SLOT_MEMBERS": "Py_tp_members",
@@ -86,7 +87,7 @@ template <class R, class... A> struct Spelling<R(A..., ...)> {
 
 #define SPELL(theirs, ours) template <> struct Spelling<theirs> { using Type = ours; };
 SPELL(PyObject, Object) SPELL(PyTypeObject, Object) SPELL(PyFrameObject, Object)
-SPELL(Py_buffer, View)
+SPELL(PyCodeObject, Object) SPELL(Py_buffer, View)
 SPELL(PyThreadState, void) SPELL(PyInterpreterState, void)
 SPELL(PyMethodDef, void) SPELL(PyType_Spec, void)
 SPELL(PyGILState_STATE, int) SPELL(PyLockStatus, int)

@@ -121,6 +121,10 @@ def test_a_long_source_path_keeps_its_end():
     code = """
         exec(compile("pool.alloc(1)", "é" * 100 + "/model.py", "exec"))
         assert pool.live_blocks()[0].source == "é" * 58 + "/model.py:1"
+        for letters in range(119, 124):
+            exec(compile("\\n" * 1233 + "p = pool.alloc(1)", "a" + "b" * letters, "exec"))
+            source = next(each.source for each in pool.live_blocks() if each.ptr == p)
+            assert source == ("a" + "b" * letters + ":1234")[-127:]
     """
     assert run(code, SOURCE_LINES=1).stderr == ""
 

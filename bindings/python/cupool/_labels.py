@@ -6,6 +6,7 @@ import site
 import sys
 import sysconfig
 import threading
+import types
 from collections.abc import Iterator
 
 from . import raw
@@ -71,9 +72,9 @@ def find_lines(*, is_checking: bool) -> None:
     provide(
         installed_folders=tuple(each + os.sep for each in folders), kinds_of_files=_kinds_of_files
     )
-    # Python finds an attribute several times faster by a name that it has interned, as these are.
-    provide(name_of_back="f_back", name_of_code="f_code", name_of_file="co_filename")
-    provide(name_of_globals="f_globals", name_of_module="__name__")
+    frame, code = vars(types.FrameType), vars(types.CodeType)
+    provide(back_of_frame=frame["f_back"], globals_of_frame=frame["f_globals"])
+    provide(file_of_code=code["co_filename"], name_of_module="__name__")
     provide(skipped_packages=frozenset((*_FRAMEWORKS, *sys.stdlib_module_names)))
     # Without the GIL, other threads' frames change while they are read.
     if getattr(sys, "_is_gil_enabled", lambda: True)():

@@ -6,6 +6,7 @@
 
 #include "../../torch/hooks.h"
 
+#include <stdio.h>
 #include <string.h>
 
 _Thread_local char thread_tag[LABEL_BYTES];
@@ -15,16 +16,18 @@ EXPORT void cupool_python_set_tag(const char *tag) {
     memcpy(thread_tag, tag, strlen(tag) + 1);
 }
 
-/* Returns an attribute, and drops the reference to its object. Null gives null. */
-static Object *step(Object *object, Object *attribute) {
-    Object *next = object ? python.attribute(object, attribute) : NULL;
+/* Reads an attribute through its descriptor, which takes a third of the time of finding it by name.
+ * It drops the reference to the object. Null gives null. */
+static Object *step(Object *object, Object *descriptor) {
+    Getter get = (Getter)(uintptr_t)python.slot_of(type_of(descriptor), SLOT_GET_ATTRIBUTE);
+    Object *next = object ? get(descriptor, object, NULL) : NULL;
     python.drop_reference(object);
     return next;
 }
 
 /* Copies the start of the name of a frame's module. It is empty if the module has none. */
 static void read_module_name(Object *frame, char name[LABEL_BYTES]) {
-    Object *globals = python.attribute(frame, package.name_of_globals);
+    Object *globals = step(hold(frame), package.globals_of_frame);
     Object *found = globals ? python.dict_item(globals, package.name_of_module) : NULL;
     const char *text = found ? python.text_of(found, NULL) : NULL;
     name[0] = 0;
@@ -46,7 +49,7 @@ static bool is_skipped(Object *frame) {
 }
 
 static Object *file_of(Object *frame) {
-    return step(python.attribute(frame, package.name_of_code), package.name_of_file);
+    return step(python.code_of(frame), package.file_of_code);
 }
 
 static bool is_installed(Object *file) {
@@ -82,7 +85,7 @@ static Kind kind_of(Object *frame) {
 static Object *users_frame(Object *frame) {
     Object *installed = NULL;
     for (frame = frame ? hold(frame) : NULL; frame && frame != package.none;
-         frame = step(frame, package.name_of_back)) {
+         frame = step(frame, package.back_of_frame)) {
         Kind kind = kind_of(frame);
         if (kind == SKIPPED)
             continue;
@@ -116,16 +119,18 @@ static Object *frame_awaiting_backward(void) {
 /* Writes a frame's "file:line". A path that is too long is cut at its start, between characters. */
 static void write_line(Object *frame, char *source) {
     Object *file = file_of(frame);
-    Object *line = file ? python.format("%U:%d", file, python.line_of(frame)) : NULL;
-    Object *bytes = line ? python.encode(line, "utf-8", "replace") : NULL;
+    Object *bytes = file ? python.encode(file, "utf-8", "replace") : NULL;
     if (bytes) {
-        const char *text = python.bytes_of(bytes);
-        for (size_t left = strlen(text); left >= LABEL_BYTES || (*text & 0xc0) == 0x80; left--)
-            text++;
-        memcpy(source, text, strlen(text) + 1);
+        char line[sizeof ":-2147483648"];
+        size_t line_bytes = (size_t)snprintf(line, sizeof line, ":%d", python.line_of(frame)) + 1;
+        const char *path = python.bytes_of(bytes);
+        size_t length = strlen(path);
+        for (; length + line_bytes > LABEL_BYTES || (*path & 0xc0) == 0x80; length--)
+            path++;
+        memcpy(source, path, length);
+        memcpy(source + length, line, line_bytes);
     }
     python.drop_reference(bytes);
-    python.drop_reference(line);
     python.drop_reference(file);
 }
 

@@ -30,6 +30,10 @@ typedef struct View {
 /* PyBUF_FULL_RO, which accepts any layout. */
 #define VIEW_ANY 0x11c
 
+/* Py_tp_descr_get: the slot of a descriptor's type that reads the attribute, and its function. */
+#define SLOT_GET_ATTRIBUTE 54
+typedef Object *(*Getter)(Object *descriptor, Object *object, Object *type);
+
 /* Each call's name here, its name in Python, its result and its parameters. */
 #define PYTHON_CALLS(X)                                                                            \
     X(add_reference, Py_IncRef, void, (Object *))                                                  \
@@ -72,7 +76,7 @@ typedef struct View {
     X(encode, PyUnicode_AsEncodedString, Object *, (Object *, const char *, const char *))         \
     X(tuple_size, PyTuple_Size, ptrdiff_t, (Object *))                                             \
     X(tuple_item, PyTuple_GetItem, Object *, (Object *, ptrdiff_t))                                \
-    X(dict_item, PyDict_GetItem, Object *, (Object *, Object *))                                   \
+    X(dict_item, PyDict_GetItemWithError, Object *, (Object *, Object *))                          \
     X(dict_next, PyDict_Next, int, (Object *, ptrdiff_t *, Object **, Object **))                  \
     X(set_contains, PySet_Contains, int, (Object *, Object *))                                     \
     X(get_buffer, PyObject_GetBuffer, int, (Object *, View *, int))                                \
@@ -87,12 +91,14 @@ typedef struct View {
     X(new_function, PyCFunction_NewEx, Object *, (void *, Object *, Object *))                     \
     X(new_method, PyDescr_NewMethod, Object *, (Object *, void *))                                 \
     X(new_type, PyType_FromSpec, Object *, (void *))                                               \
+    X(slot_of, PyType_GetSlot, void *, (Object *, int))                                            \
     X(is_subtype, PyType_IsSubtype, int, (Object *, Object *))                                     \
     X(new_object, PyType_GenericAlloc, Object *, (Object *, ptrdiff_t))                            \
     X(untrack, PyObject_GC_UnTrack, void, (Object *))                                              \
     X(free_object, PyObject_GC_Del, void, (Object *))                                              \
     X(is_finalized, PyObject_GC_IsFinalized, int, (Object *))                                      \
     X(current_frame, PyEval_GetFrame, Object *, (void))                                            \
+    X(code_of, PyFrame_GetCode, Object *, (Object *))                                              \
     X(line_of, PyFrame_GetLineNumber, int, (Object *))
 
 /* The objects that the package hands over by these names, with provide in _ffi/builtin.py. */
@@ -118,10 +124,9 @@ typedef struct View {
     X(kinds_of_files)                                                                              \
     X(is_checking)                                                                                 \
     X(all_frames)                                                                                  \
-    X(name_of_back)                                                                                \
-    X(name_of_code)                                                                                \
-    X(name_of_file)                                                                                \
-    X(name_of_globals)                                                                             \
+    X(back_of_frame)                                                                               \
+    X(globals_of_frame)                                                                            \
+    X(file_of_code)                                                                                \
     X(name_of_items)                                                                               \
     X(name_of_module)
 

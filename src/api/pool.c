@@ -5,13 +5,13 @@
 #include "api/abi.h"
 #include "api/device_open.h"
 #include "api/sender.h"
+#include "base/text.h"
 #include "core/damage.h"
 #include "feature/check.h"
 #include "feature/pause.h"
 #include "free/reclaim.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define POOL_FLAGS                                                                                 \
     (CUPOOL_POOL_DIRECT | CUPOOL_POOL_ORDINARY_IN_CAPTURE | CUPOOL_POOL_UNMARKED_STREAMS |         \
@@ -128,7 +128,7 @@ cupool_status cupool_pool_check(cupool_pool pool) {
 }
 
 cupool_status cupool_note_source(const char *source) {
-    (void)snprintf(noted_source, sizeof noted_source, "%s", source ? source : "");
+    text_copy(noted_source, sizeof noted_source, source);
     return CUPOOL_OK;
 }
 

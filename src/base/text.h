@@ -4,6 +4,8 @@
 
 #include "os/os.h"
 
+#include <string.h>
+
 /* The length of the longest escape for one byte. */
 #define ESCAPED_BYTES 4
 
@@ -25,6 +27,13 @@ void text_add_words(Text *text, const char *words);
 /* Adds a user's string as a quoted CSV field, or nothing for null. The field begins with an
  * apostrophe, so that a spreadsheet does not take it for a formula, a number or a date. */
 void text_add_field(Text *text, const char *words);
+
+/* Copies as much of a string as fits, and terminates it. Null gives an empty string. */
+static inline void text_copy(char *to, size_t capacity, const char *from) {
+    *to = '\0';
+    if (from)
+        strncat(to, from, capacity - 1);
+}
 
 /* A size as people read it, such as "512 bytes", "64 MiB" or "1.50 GiB". */
 typedef struct SizeText {

@@ -1,8 +1,8 @@
 #include "core/guard.h"
 
+#include "base/text.h"
 #include "provider/sanitizer.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 atomic_bool any_pool_is_checked;
@@ -17,7 +17,7 @@ uint64_t guard_padding(uint64_t bytes, uint64_t alignment) {
 }
 
 static void set_site(Site *site, const Call *call, const char *source) {
-    (void)snprintf(site->source, sizeof site->source, "%s", source ? source : "");
+    text_copy(site->source, sizeof site->source, source);
     site->code = call->caller;
 }
 
@@ -43,7 +43,7 @@ Guard *guard_begin(Call *call, Block *block, uint64_t alignment, Label label) {
     guard->range.start = guard->address - ZONE_BYTES;
     guard->range.end = guard->address + round_up(guard->bytes, HEAP_UNIT) + ZONE_BYTES;
     set_site(&guard->allocated, call, label.source);
-    (void)snprintf(guard->tag, sizeof guard->tag, "%s", label.tag ? label.tag : "");
+    text_copy(guard->tag, sizeof guard->tag, label.tag);
     WITH_LOCK (&table_lock) {
         checker->guards = ranges_insert(checker->guards, &guard->range);
         checker->live_bytes += guard->bytes;

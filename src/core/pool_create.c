@@ -2,13 +2,13 @@
 #include "core/pool.h"
 
 #include "base/settings.h"
+#include "base/text.h"
 #include "core/guard.h"
 #include "core/tracer.h"
 #include "core/zombie.h"
 #include "provider/sanitizer.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 atomic_bool prefers_expandable;
@@ -134,7 +134,7 @@ static Pool *pool_new_record(Call *call, Device *device, const cupool_pool_optio
     for (int size_class = 0; size_class < HEAP_CLASSES; size_class++)
         bins_init(&pool->idle[size_class]);
     pool_set_defaults(pool);
-    (void)snprintf(pool->name, sizeof pool->name, "%s", options->name ? options->name : "unnamed");
+    text_copy(pool->name, sizeof pool->name, options->name ? options->name : "unnamed");
     return pool;
 }
 

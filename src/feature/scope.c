@@ -1,6 +1,7 @@
 #include "feature/scope.h"
 
 #include "alloc/alloc.h"
+#include "base/text.h"
 #include "core/address_map.h"
 #include "core/guard.h"
 #include "core/pool.h"
@@ -10,7 +11,6 @@
 #include "free/stream_use.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,8 +20,7 @@ Scope *scope_create(Call *call, const cupool_scope_options *options) {
     Scope *scope = call_alloc(call, sizeof *scope);
     if (!scope)
         return NULL;
-    (void)snprintf(scope->name, sizeof scope->name, "%s",
-                   options->name ? options->name : "unnamed");
+    text_copy(scope->name, sizeof scope->name, options->name ? options->name : "unnamed");
     if (options->workspace && !workspace_take(call, &scope->workspace, options->workspace)) {
         buffer_release_own(call, scope->workspace.buffer);
         os_record_free(scope);

@@ -53,6 +53,7 @@ typedef struct Checker {
     /* Held to fill or examine the pool's memory, and to end a guard. It guards the rest. */
     OsMutex mutex;
     List looks, spare_looks; /* see free/examine.h; while it has any, it holds a ref on the pool */
+    uint64_t batch; /* counts from 1 the runs of looks that one call enqueues on its stream */
     Provider scratch;
     uint32_t calls_since_poll;
 } Checker;

@@ -85,6 +85,7 @@ CUresult examine_now(Guard *guard, bool reads_all) {
 typedef struct Look {
     Link link;
     Guard *guard;
+    uint64_t batch;
     CUevent event;
     uint64_t scratch, scratch_bytes; /* pinned, with room for both ends */
 } Look;
@@ -150,6 +151,7 @@ void look_keep(Guard *guard) {
     Checker *checker = guard->pool->checker;
     Look *look = LIST_POP(Look, &checker->spare_looks);
     look->guard = guard;
+    look->batch = checker->batch;
     list_append(&checker->looks, &look->link);
 }
 
@@ -164,24 +166,34 @@ static void judge(const Look *look) {
     damage_report(&damage, look->guard);
 }
 
+/* Asks about a look and the rest of its batch at once, by the event of the last. */
+static CUresult ask_batch(Device *device, const Look *look, bool waits) {
+    for (const Look *next; (next = LIST_NEXT(Look, look)) && next->batch == look->batch;)
+        look = next;
+    CUresult result = device_check(device);
+    FenceWait wait = waits ? FENCE_WAIT : FENCE_QUERY;
+    return result ? result : DEVICE_CALL(device, driver_ask_event(look->event, wait));
+}
+
 /* A stream's looks finish in order. So after one that has not finished, this skips the following
  * looks of the same stream. */
 void looks_judge(Pool *pool, bool waits) {
     Checker *checker = pool->checker;
     const Stream *behind = NULL;
+    uint64_t finished_batch = 0;
     LIST_FOR_EACH (Look, look, &checker->looks) {
         if (look->guard->home == behind)
             continue;
-        CUresult result = device_check(pool->device);
-        if (!result)
-            result = DEVICE_CALL(pool->device,
-                                 driver_ask_event(look->event, waits ? FENCE_WAIT : FENCE_QUERY));
+        CUresult result =
+            look->batch == finished_batch ? CUDA_SUCCESS : ask_batch(pool->device, look, waits);
         if (result && !pool->device->lost) {
             behind = look->guard->home;
             continue;
         }
-        if (!result)
+        if (!result) {
+            finished_batch = look->batch;
             judge(look);
+        }
         free(look->guard);
         list_move(&checker->looks, &checker->spare_looks, &look->link);
     }

@@ -133,6 +133,7 @@ static Guard *oldest_in_excess(const Checker *checker, bool wants_all) {
 /* With the checker's mutex. A block that has to stay goes to the back. */
 static bool let_excess_out(Call *call, Checker *checker, bool wants_all) {
     bool any = false;
+    checker->batch++;
     lock_take(&table_lock);
     uint64_t stays = wants_all ? checker->count : min_u64(checker->count, MAX_ASKED);
     lock_drop(&table_lock);

@@ -121,6 +121,37 @@ GPU_TEST(checking, a_kernels_bugs_are_found_by_later_calls_with_the_gpu_behind) 
     native_leave();
 }
 
+static CUstream to_hold;
+
+static void hold_now(void) {
+    hold(to_hold);
+}
+
+static void hold_at_next_copy(void) {
+    cu.sim->before("cuMemcpyAsync", hold_now);
+}
+
+GPU_TEST(checking, blocks_that_leave_the_quarantine_together_are_examined_once_all_are_copied) {
+    need_simulator();
+    use_pool_with(rig, kinds[0]);
+    to_hold = native_of(rig->a);
+    cupool_ptr sound = raw_on(rig, rig->a, 100);
+    cupool_ptr damaged = raw_on(rig, rig->a, 200);
+    cupool_ptr large = raw_on(rig, rig->a, 256 * MIB);
+    scribble(rig, damaged + 200, 1, to_hold);
+    OK(cupool_free(sound, 0));
+    OK(cupool_free(damaged, 0));
+    OK(cupool_free(large, 0));
+
+    /* The large block pushes the others out, and the GPU stalls between their copies. */
+    cu.sim->before("cuMemcpyAsync", hold_at_next_copy);
+    for (int i = 0; i < 500; i++)
+        OK(cupool_free(raw_on(rig, rig->a, 100), 0));
+    open_gate();
+    FAILS(cupool_pool_check(rig->pool), CORRUPTED, "past the end of a block of 200 bytes");
+    OK(cupool_pool_check(rig->pool));
+}
+
 ANY_TEST(checking, a_scopes_synchronize_reports_as_a_streams_does) {
     use_pool_with(rig, kinds[0]);
     cupool_scope scope;

@@ -451,8 +451,9 @@ CUPOOL_API cupool_status cupool_pool_trim(cupool_pool pool, uint64_t keep_bytes)
  * until it leaves the quarantine. A process that has checked pools waits for the GPU at exit. */
 CUPOOL_API cupool_status cupool_pool_check(cupool_pool pool);
 
-/* Names the source line of this thread's next call, if that frees or releases a block of a checked
- * pool, or adds one to a scope. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail. */
+/* Names the source line of this thread's next call, for a checked pool's reports. That call should
+ * free or release a block, or add one to a scope. The line is UTF-8, and is copied and cut to 127
+ * bytes. It cannot fail. */
 CUPOOL_API cupool_status cupool_note_source(const char *source);
 
 /* For pause: the blocks' contents are dropped, and are undefined after the resume. */

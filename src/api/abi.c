@@ -54,8 +54,7 @@ cupool_status call_end(Call *call) {
         quarantines_tend(call, false);
         drain_scheduled(call);
     }
-    if (UNLIKELY(is_checking))
-        noted_source[0] = 0;
+    forget_noted_source();
     if (tracer_is_on() && may_have_resized)
         pools_trace_reserved();
     if (tracer_is_on() && call->status && !call->untraced)

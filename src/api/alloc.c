@@ -4,6 +4,7 @@
 #include "api/abi.h"
 #include "core/address_map.h"
 #include "core/block.h"
+#include "core/guard.h"
 #include "core/tracer.h"
 #include "feature/buffer.h"
 #include "feature/buffer_wrap.h"
@@ -188,8 +189,10 @@ FLATTEN cupool_status cupool_free(cupool_ptr ptr, cupool_stream stream) {
                     (!stream || names_plain_home(stream, home)) &&
                     block_try_free(block, stream != 0);
         lock_drop(&home->lock);
-        if (LIKELY(done))
+        if (LIKELY(done)) {
+            forget_noted_source();
             return CUPOOL_OK;
+        }
     }
     return free_slow(ptr, stream, CALLER());
 }

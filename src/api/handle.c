@@ -1,6 +1,7 @@
 /* Entry points for a handle of any kind. */
 #include "api/abi.h"
 #include "api/device_open.h"
+#include "core/guard.h"
 #include "feature/buffer.h"
 #include "free/free.h"
 
@@ -33,8 +34,10 @@ FLATTEN cupool_status cupool_release(cupool_handle handle) {
         if (LIKELY(done))
             slot_revoke(slot, &stream->unused_slots);
         lock_drop(&stream->lock);
-        if (LIKELY(done))
+        if (LIKELY(done)) {
+            forget_noted_source();
             return CUPOOL_OK;
+        }
     }
     return release_slow(handle, CALLER());
 }

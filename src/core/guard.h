@@ -64,6 +64,12 @@ extern atomic_bool any_pool_is_checked;
 /* The source line of this thread's next call, or empty; see cupool_note_source. */
 extern _Thread_local char noted_source[NAME_BYTES];
 
+/* Ends that note, so that no later call takes the line for its own. */
+static inline void forget_noted_source(void) {
+    if (UNLIKELY(atomic_load_explicit(&any_pool_is_checked, memory_order_relaxed)))
+        noted_source[0] = 0;
+}
+
 /* The bytes that a checked pool adds to a request. The padding in front is as long as the
  * alignment, so that the caller's block is still aligned. */
 uint64_t guard_padding(uint64_t bytes, uint64_t alignment);

@@ -70,6 +70,24 @@ ANY_TEST(checking, one_byte_outside_a_block_is_reported_once) {
     }
 }
 
+ANY_TEST(checking, the_line_of_a_free_in_another_pool_is_not_blamed) {
+    cupool_pool checked;
+    cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_CHECKED};
+    OK(cupool_pool_create(rig->device, &options, &checked));
+    for (int is_buffer = 0; is_buffer < 2; is_buffer++) {
+        cupool_ptr damaged;
+        OK(cupool_alloc(checked, 100, rig->a, &damaged));
+        scribble(rig, damaged + 100, 1, native_of(rig->a));
+        uint64_t other = is_buffer ? buffer_on(rig, rig->a, 100) : raw_on(rig, rig->a, 100);
+        OK(cupool_note_source("innocent.c:7"));
+        OK(is_buffer ? cupool_release(other) : cupool_free(other, 0));
+        OK(cupool_free(damaged, 0));
+        FAILS(cupool_pool_check(checked), CORRUPTED, "and freed at");
+        CHECK(!says("innocent.c"));
+    }
+    OK(cupool_release(checked));
+}
+
 ANY_TEST(checking, a_freed_block_is_watched_and_cannot_be_freed_again) {
     for (size_t kind = 0; kind < KINDS; kind++) {
         use_pool_with(rig, kinds[kind]);

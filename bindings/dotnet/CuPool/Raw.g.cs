@@ -677,9 +677,9 @@ public static unsafe class Native
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_pool_check(ulong pool);
 
-    /// <summary>Names the source line of this thread's next call, if that frees or releases a block
-    /// of a checked pool, or adds one to a scope. It is UTF-8, and is copied and cut to 127 bytes.
-    /// It cannot fail.</summary>
+    /// <summary>Names the source line of this thread's next call, for a checked pool's reports.
+    /// That call should free or release a block, or add one to a scope. The line is UTF-8, and is
+    /// copied and cut to 127 bytes. It cannot fail.</summary>
     [DllImport("cupool", ExactSpelling = true, CallingConvention = CallingConvention.Cdecl)]
     public static extern int cupool_note_source(byte* source);
 

@@ -661,8 +661,9 @@ cupool_pool_check = _bind(
     cupool_pool,
 )
 
-# Names the source line of this thread's next call, if that frees or releases a block of a checked
-# pool, or adds one to a scope. It is UTF-8, and is copied and cut to 127 bytes. It cannot fail.
+# Names the source line of this thread's next call, for a checked pool's reports. That call should
+# free or release a block, or add one to a scope. The line is UTF-8, and is copied and cut to 127
+# bytes. It cannot fail.
 cupool_note_source = _bind(
     "cupool_note_source",
     cupool_status,

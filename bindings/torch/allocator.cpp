@@ -378,7 +378,8 @@ class Allocator final : public CUDAAllocator {
         size_t allocated = statistics.allocated_bytes();
         lock.unlock();
         announce(block, -1, allocated);
-        cupool_torch_note_free();
+        if (block.sent || block.pool)
+            cupool_torch_note_free();
         if (block.sent)
             cupool_release(block.sent);
         else if (block.pool)

@@ -29,7 +29,7 @@ CUresult examine_now(Guard *guard, bool reads_all);
 bool look_enqueue(const Guard *guard, CUstream on);
 void look_keep(Guard *guard);
 
-/* Examines the looks that have finished, and with waits all of them. */
+/* Examines the looks whose batch has finished, and with waits all of them. */
 void looks_judge(Pool *pool, bool waits);
 
 /* Frees the records of looks, if none is under way. Returns whether that ends their ref on the

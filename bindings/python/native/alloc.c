@@ -134,7 +134,9 @@ static Object *blocks_free(Object *self, Object **arguments) {
     cupool_ptr ptr;
     if (!read_integer(arguments[0], "ptr", &ptr))
         return NULL;
-    if (stream == package.none || !ptr) {
+    if (!ptr)
+        return hold(package.none);
+    if (stream == package.none) {
         label_note_call();
         return none_if(check(cupool_free(ptr, 0), NULL, NULL));
     }

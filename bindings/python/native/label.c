@@ -127,7 +127,7 @@ static void write_line(Object *frame, char *source) {
         size_t length = strlen(path);
         for (; length + line_bytes > LABEL_BYTES || (*path & 0xc0) == 0x80; length--)
             path++;
-        memcpy(source, path, length);
+        memcpy(source, path, length + 1);
         memcpy(source + length, line, line_bytes);
     }
     python.drop_reference(bytes);

@@ -5,6 +5,7 @@
 #include "api/unreceived.h"
 #include "api/wire.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "core/event.h"
 #include "core/fence.h"
 #include "core/stream.h"
@@ -131,7 +132,7 @@ static void answer(Connection *connection, Request request, List *ended) {
     }
     reply.status = call->status;
     if (call->status)
-        memcpy(reply.message, call->message, strnlen(call->message, sizeof reply.message - 1));
+        text_copy(reply.message, sizeof reply.message, call->message);
     /* The sender never waits, so a receiver whose socket is full of unread replies loses this one.
      * Its holds stay, since it may still be using their memory. It may be only the file that cannot
      * be sent, so try again without it, and the receiver then reports that it is missing. */

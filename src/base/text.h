@@ -30,9 +30,9 @@ void text_add_field(Text *text, const char *words);
 
 /* Copies as much of a string as fits, and terminates it. Null gives an empty string. */
 static inline void text_copy(char *to, size_t capacity, const char *from) {
-    *to = '\0';
-    if (from)
-        strncat(to, from, capacity - 1);
+    size_t length = from ? strnlen(from, capacity - 1) : 0;
+    memcpy(to, from ? from : "", length);
+    to[length] = '\0';
 }
 
 /* A size as people read it, such as "512 bytes", "64 MiB" or "1.50 GiB". */

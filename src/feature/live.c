@@ -1,10 +1,9 @@
 #include "feature/live.h"
 
+#include "base/text.h"
 #include "core/address_map.h"
 #include "core/block.h"
 #include "core/stream.h"
-
-#include <string.h>
 
 uint32_t live_flags(const Block *block) {
     const Pool *pool = block_segment(block)->pool;
@@ -14,10 +13,6 @@ uint32_t live_flags(const Block *block) {
            (origin == ORIGIN_SPILLED ? CUPOOL_POINTER_SPILLED : 0) |
            (origin == ORIGIN_GRAPH ? CUPOOL_POINTER_IN_GRAPH : 0) |
            (pool && pool->paused ? CUPOOL_POINTER_PAUSED : 0);
-}
-
-static void copy_name(char to[NAME_BYTES], const char *name) {
-    memcpy(to, name, strnlen(name, NAME_BYTES - 1));
 }
 
 static cupool_live_block describe(Block *block) {
@@ -35,9 +30,9 @@ static cupool_live_block describe(Block *block) {
                                .ordinal = segment->stream->device->info.ordinal,
                                .memory = segment->memory};
     Label label = label_of(block);
-    copy_name(found.pool_name, pool ? pool->name : "");
-    copy_name(found.tag, label.tag);
-    copy_name(found.source, label.source);
+    text_copy(found.pool_name, sizeof found.pool_name, pool ? pool->name : "");
+    text_copy(found.tag, sizeof found.tag, label.tag);
+    text_copy(found.source, sizeof found.source, label.source);
     return found;
 }
 

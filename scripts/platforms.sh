@@ -115,10 +115,12 @@ test_linux_arm64() {
     run_wheel linux-arm64 "$driver" "$qemu" -L .tools/sysroot/aarch64-conda-linux-gnu/sysroot "$prefix/bin/python"
 
     # Only Debian's qemu can still change the size of a page, and glibc 2.28's loader crashes it then.
+    # Its SVE stores then fault in the rest of the loader's last page, where thread-local data lies.
     for page in 16384 65536; do
         echo "dev: the host's memory and staging with pages of $page bytes"
         for names in _on_the_host regist every_size_arrives; do
-            (cd tests && CUPOOL_DRIVER=$driver qemu-aarch64 -p $page $glibc/lib/ld-linux-aarch64.so.1 --inhibit-rpath '' \
+            (cd tests && CUPOOL_DRIVER=$driver qemu-aarch64 -cpu max,sve=off -p $page \
+                $glibc/lib/ld-linux-aarch64.so.1 --inhibit-rpath '' \
                 --library-path "$glibc/lib:../build-linux-arm64:$prefix/lib" ../build-linux-arm64/tests/test_suites $names) |
                 hide_passes
         done

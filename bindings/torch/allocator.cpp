@@ -378,14 +378,15 @@ class Allocator final : public CUDAAllocator {
         size_t allocated = statistics.allocated_bytes();
         lock.unlock();
         announce(block, -1, allocated);
-        if (block.sent || block.pool)
-            cupool_torch_note_free();
+        if (!block.sent && !block.pool) {
+            pytorchs().raw_delete(ptr);
+            return;
+        }
+        cupool_torch_note_free();
         if (block.sent)
             cupool_release(block.sent);
-        else if (block.pool)
-            cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
         else
-            pytorchs().raw_delete(ptr);
+            cupool_free(reinterpret_cast<cupool_ptr>(ptr), 0);
     }
 
     // A tensor from DLPack may lie in a block of cupool's that this allocator never gave out, so an

@@ -30,8 +30,9 @@ void text_add_field(Text *text, const char *words);
 
 /* Copies as much of a string as fits, and terminates it. Null gives an empty string. */
 static inline void text_copy(char *to, size_t capacity, const char *from) {
-    size_t length = from ? strnlen(from, capacity - 1) : 0;
-    memcpy(to, from ? from : "", length);
+    from = from ? from : "";
+    size_t length = strnlen(from, capacity - 1);
+    memcpy(to, from, length);
     to[length] = '\0';
 }
 

@@ -152,7 +152,7 @@ BUILTIN(buffer_tobytes)
 static Object *buffer_like(const Transfer *transfer, Object *pool, Object *given, Object *tag) {
     const ResourceBase *base = fields_of(pool);
     Object *items = is_instance(transfer->other, package.buffer_type)
-                        ? python.attribute(transfer->other, package.name_of_items)
+                        ? python.attribute(transfer->other, "_items")
                         : python.call(package.items_of_view, transfer->from.holder, NULL);
     Object *stream = items ? choose_stream(pool, base->default_stream, given) : NULL;
     Object *buffer = stream ? buffer_new(pool, transfer->from.bytes, stream, 0, tag) : NULL;

@@ -57,7 +57,7 @@ typedef Object *(*Getter)(Object *descriptor, Object *object, Object *type);
     X(fetch_error, PyErr_Fetch, void, (Object **, Object **, Object **))                           \
     X(restore_error, PyErr_Restore, void, (Object *, Object *, Object *))                          \
     X(add_pending_call, Py_AddPendingCall, int, (int (*)(void *), void *))                         \
-    X(attribute, PyObject_GetAttr, Object *, (Object *, Object *))                                 \
+    X(attribute, PyObject_GetAttrString, Object *, (Object *, const char *))                       \
     X(call, PyObject_CallFunctionObjArgs, Object *, (Object *, ...))                               \
     X(call_with, PyObject_CallFunction, Object *, (Object *, const char *, ...))                   \
     X(call_method, PyObject_CallMethod, Object *, (Object *, const char *, const char *, ...))     \
@@ -127,7 +127,6 @@ typedef Object *(*Getter)(Object *descriptor, Object *object, Object *type);
     X(back_of_frame)                                                                               \
     X(globals_of_frame)                                                                            \
     X(file_of_code)                                                                                \
-    X(name_of_items)                                                                               \
     X(name_of_module)
 
 typedef struct Python {

@@ -71,7 +71,7 @@ def of_view(view: memoryview) -> tuple[DType, tuple[int, ...]]:
     return (found, view.shape or ()) if found else (BYTE, (view.nbytes,))
 
 
-provide(name_of_items="_items", items_of_view=of_view)
+provide(items_of_view=of_view)
 
 
 def checked_shape(shape: Shape) -> tuple[int, ...]:

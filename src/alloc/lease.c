@@ -103,10 +103,8 @@ void take_back_holes(Arena *arena) {
             Segment *idle = block_segment(hole);
             bool adjoins =
                 (idle->lower && idle->lower->arena) || (idle->higher && idle->higher->arena);
-            if (adjoins && !is_others(idle->lower, arena) && !is_others(idle->higher, arena) &&
-                heap_prepare(&arena->heap))
-                arena_adopt(arena, segment_take(idle, idle->layout.base, layout_end(&idle->layout)),
-                            0);
+            if (adjoins && !is_others(idle->lower, arena) && !is_others(idle->higher, arena))
+                arena_adopt_idle(arena, idle);
         }
     }
     lock_drop(&table_lock);

@@ -206,7 +206,7 @@ static Segment *join(Arena *arena, Segment *lower, Segment *higher) {
     return kept;
 }
 
-void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
+Segment *arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
     ASSERT_LOCKED(&arena->stream->lock);
     segment->arena = arena;
     segment->stream = arena->stream;
@@ -224,6 +224,13 @@ void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch) {
     uint64_t more = arena->graph_heap ? 0 : sub_sat(heap_bytes(&arena->heap), arena->peak_bytes);
     arena->peak_bytes += more;
     arena->pool->demand_bytes += more;
+    return segment;
+}
+
+Segment *arena_adopt_idle(Arena *arena, Segment *idle) {
+    if (!heap_prepare(&arena->heap))
+        return NULL;
+    return arena_adopt(arena, segment_take(idle, idle->layout.base, layout_end(&idle->layout)), 0);
 }
 
 /* Divides the segment just before a block, unless that is its edge already. */

@@ -111,8 +111,11 @@ static inline bool arena_keeps_all(const Arena *arena) {
 void arena_set_donor(Arena *arena, bool is_donor);
 
 /* Puts a segment that is in no place into the heap, as a hole with that stamp. It needs
- * heap_prepare first. */
-void arena_adopt(Arena *arena, Segment *segment, uint64_t epoch);
+ * heap_prepare first. Returns the segment that the hole is then part of. */
+Segment *arena_adopt(Arena *arena, Segment *segment, uint64_t epoch);
+
+/* Does arena_adopt for all of an idle segment. Returns null if there is no memory for records. */
+Segment *arena_adopt_idle(Arena *arena, Segment *idle);
 
 /* Cuts a block from heap_take out of its arena, and returns it as a segment in no place. If there
  * is no memory for records, it puts the block back and returns null. */

@@ -192,15 +192,38 @@ static bool frees_chunks(const Arena *arena) {
             stream->device->stream_count > (stream->is_default ? 1U : 2U));
 }
 
+static uint64_t bytes_if_idle(const Segment *segment) {
+    return segment && segment->place == PLACE_IDLE ? segment->layout.bytes : 0;
+}
+
+/* A stream leases only what it needs of an idle chunk, but only a whole chunk can go to the driver.
+ * So if the rest of an empty segment's chunk is idle, the arena takes that too. It does not if the
+ * pool has enough idle memory for another stream like this one, which then needs no driver call.
+ * Returns the whole chunk, or null. */
+static Segment *complete_chunk(Arena *arena, Segment *segment) {
+    if (segment_is_chunk(segment))
+        return segment;
+    if (arena->pool->idle_bytes >= arena->peak_bytes)
+        return NULL;
+    lock_take(&table_lock);
+    uint64_t rest = segment->chunk->bytes - segment->layout.bytes;
+    bool is_idle = bytes_if_idle(segment->lower) + bytes_if_idle(segment->higher) == rest;
+    while (is_idle && segment && !segment_is_chunk(segment))
+        segment = arena_adopt_idle(arena, segment->lower ? segment->lower : segment->higher);
+    lock_drop(&table_lock);
+    return is_idle ? segment : NULL;
+}
+
 void ebb_after_free(Arena *arena) {
     if (!ebb_is_due(arena, 0))
         return;
     arena->ebb_bytes = arena->live_bytes / 2;
     if (frees_chunks(arena) && arena->live_bytes < arena->wasted_above_bytes) {
         HEAP_FOR_EACH_EMPTY (layout, &arena->heap) {
-            if (!segment_is_chunk(segment_of(layout)))
+            Segment *chunk = complete_chunk(arena, segment_of(layout));
+            if (!chunk)
                 continue;
-            queue_chunk(segment_of(layout));
+            queue_chunk(chunk);
             arena->freed_at_bytes = arena->live_bytes + 1;
         }
     }

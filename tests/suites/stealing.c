@@ -1,6 +1,7 @@
 /* Any hole serves any stream. */
 #include "loads/streams.h"
 #include "loads/turns.h"
+#include "random.h"
 #include "rig.h"
 
 static Subject start(const Rig *rig) {
@@ -179,6 +180,60 @@ GPU_TEST(stealing, streams_in_turn_with_no_sync_stay_within_their_budget) {
 
 GPU_TEST(stealing, streams_in_turn_with_no_sync_and_named_frees_stay_within_theirs) {
     check_turns_with_no_sync(rig, true);
+}
+
+#define TURN_STREAMS 8
+#define TURN_BLOCKS  48
+
+/* One stream's turn, which ends behind the gate. In half of the turns the GPU catches up with the
+ * earlier ones, at any allocation. Returns the bytes that were live. */
+static uint64_t take_stalled_turn(Rig *rig, cupool_stream stream, uint32_t most_bytes,
+                                  uint64_t *random) {
+    cupool_ptr blocks[TURN_BLOCKS];
+    uint32_t catches_up_at = random_below(random, 2 * TURN_BLOCKS);
+    uint64_t live = 0;
+    for (uint32_t i = 0; i < TURN_BLOCKS; i++) {
+        if (i == catches_up_at) {
+            open_gate();
+            NATIVE(cuCtxSynchronize());
+        }
+        uint64_t bytes = 1 + random_below(random, most_bytes);
+        blocks[i] = raw_on(rig, stream, bytes);
+        live += bytes;
+    }
+    hold(native_of(stream));
+    for (uint32_t i = 0; i < TURN_BLOCKS; i++)
+        OK(cupool_free(blocks[i], stream));
+    return live;
+}
+
+/* A stream that finds its predecessor finished leases parts of chunks. The next one may find it
+ * busy, and can then have that memory only by way of the driver. */
+GPU_TEST(stealing, streams_in_turn_with_named_frees_share_memory_wherever_the_gpu_catches_up) {
+    need_cache(rig);
+    need_no_checks(rig);
+    need_driver_pool();
+    cupool_stream streams[TURN_STREAMS];
+    CUevent event;
+    NATIVE(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    for (int i = 0; i < TURN_STREAMS; i++)
+        OK(cupool_stream_create(rig->device, CUPOOL_STREAM_NON_BLOCKING, &streams[i]));
+    uint64_t random = 1;
+    uint64_t most_live = 0;
+    for (uint32_t most_bytes = 12 * MIB; most_bytes <= 48 * MIB; most_bytes *= 2) {
+        for (int turn = 0; turn < 4 * TURN_STREAMS; turn++) {
+            cupool_stream stream = streams[turn % TURN_STREAMS];
+            uint64_t live = take_stalled_turn(rig, stream, most_bytes, &random);
+            most_live = live > most_live ? live : most_live;
+            NATIVE(cuEventRecord(event, native_of(stream)));
+            NATIVE(cuStreamWaitEvent(native_of(streams[(turn + 1) % TURN_STREAMS]), event, 0));
+        }
+        CHECK(stats_of(rig->pool).peak_reserved_bytes <= most_live / 2 * 3);
+    }
+    open_gate();
+    NATIVE(cuEventDestroy(event));
+    for (int i = 0; i < TURN_STREAMS; i++)
+        OK(cupool_release(streams[i]));
 }
 
 GPU_TEST(stealing, a_stream_runs_while_five_others_are_stalled_with_their_memory_free) {

@@ -157,8 +157,10 @@ static bool may_free(Call *call, const Block *block, cupool_ptr ptr) {
 }
 
 static NOINLINE cupool_status free_slow(cupool_ptr ptr, cupool_stream stream, const void *caller) {
-    if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream))
+    if (!ptr || process_state == PROCESS_EXITING || os_is_ending() || handle_is_cut_off(stream)) {
+        forget_noted_source();
         return CUPOOL_OK;
+    }
     BEGIN_CALL(call, "cupool_free");
     call->caller = caller;
     call->is_release = !stream;

@@ -6,8 +6,10 @@
 #include "free/free.h"
 
 static NOINLINE cupool_status release_slow(cupool_handle handle, const void *caller) {
-    if (!handle || handle_is_cut_off(handle))
+    if (!handle || handle_is_cut_off(handle)) {
+        forget_noted_source();
         return CUPOOL_OK;
+    }
     BEGIN_CALL(call, "cupool_release");
     call->caller = caller;
     call->is_release = true;

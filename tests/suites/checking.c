@@ -70,15 +70,17 @@ ANY_TEST(checking, one_byte_outside_a_block_is_reported_once) {
     }
 }
 
-ANY_TEST(checking, the_line_of_a_free_in_another_pool_is_not_blamed) {
+ANY_TEST(checking, the_line_of_a_free_in_another_pool_or_of_nothing_is_not_blamed) {
     cupool_pool checked;
     cupool_pool_options options = {.struct_size = sizeof options, .flags = CUPOOL_POOL_CHECKED};
     OK(cupool_pool_create(rig->device, &options, &checked));
-    for (int is_buffer = 0; is_buffer < 2; is_buffer++) {
+    for (int way = 0; way < 4; way++) {
+        bool is_buffer = way & 1;
+        bool is_null = way & 2;
         cupool_ptr damaged;
         OK(cupool_alloc(checked, 100, rig->a, &damaged));
         scribble(rig, damaged + 100, 1, native_of(rig->a));
-        uint64_t other = is_buffer ? buffer_on(rig, rig->a, 100) : raw_on(rig, rig->a, 100);
+        uint64_t other = is_null ? 0 : is_buffer ? buffer_on(rig, rig->a, 100) : raw_on(rig, rig->a, 100);
         OK(cupool_note_source("innocent.c:7"));
         OK(is_buffer ? cupool_release(other) : cupool_free(other, 0));
         OK(cupool_free(damaged, 0));

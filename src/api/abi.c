@@ -210,8 +210,6 @@ static void add_user(Kind kind, void *object) {
 }
 
 void drop_user(Call *call, Kind kind, void *object) {
-    if (kind == KIND_ANNOUNCEMENT && !(object = announcement_drop_user(object)))
-        return;
     if (kind == KIND_STREAM)
         stream_drop_user(call, object);
     else if (kind == KIND_POOL)
@@ -224,6 +222,8 @@ void drop_user(Call *call, Kind kind, void *object) {
         hook_drop_user(object);
     else if (kind == KIND_GRAPH_HEAP)
         graph_heap_drop_user(call, object);
+    else if (kind == KIND_ANNOUNCEMENT)
+        announcement_drop_user(object);
     else
         device_drop_user(call, object);
 }

@@ -33,7 +33,7 @@ Announcement *announcement_create(Call *call, Device *device) {
         return NULL;
     *announcement = (Announcement){.device = device, .thread = thread_serial(), .users = 1};
     WITH_LOCK (&registry_lock)
-        device->users++;
+        device->refs++;
     WITH_LOCK (&table_lock)
         list_append(&device->gpu.announcements, &announcement->link);
     mutex_take(&device->gpu.mutex);
@@ -42,15 +42,15 @@ Announcement *announcement_create(Call *call, Device *device) {
     return announcement;
 }
 
-Device *announcement_drop_user(Announcement *announcement) {
+void announcement_drop_user(Announcement *announcement) {
     if (--announcement->users)
-        return NULL;
+        return;
     Device *device = announcement->device;
     WITH_LOCK (&table_lock)
         list_remove(&device->gpu.announcements, &announcement->link);
     device->gpu.announced_captures--;
     os_record_free(announcement);
-    return device;
+    device_drop_ref(device);
 }
 
 /* Under the mutex. */

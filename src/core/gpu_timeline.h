@@ -49,10 +49,7 @@ CUresult gpu_record(Call *call, Device *device, CUevent event, bool *recorded);
 /* Announces a capture. From its return until the announcement has lost its last user, cupool does
  * not call cuCtxRecordEvent in this context. */
 Announcement *announcement_create(Call *call, Device *device);
-
-/* If that was the last user, this returns the device, and the caller must drop a user of that.
- * Otherwise it returns null. */
-Device *announcement_drop_user(Announcement *announcement);
+void announcement_drop_user(Announcement *announcement);
 
 /* Notes that a call has met a capture. Returns whether the calling thread has announced it, since
  * the end of another thread's announcement says nothing about this capture. The caller may hold a

@@ -56,7 +56,7 @@ typedef struct GpuTimeline {
 } GpuTimeline;
 
 /* The program's notice that one of its threads may be capturing a graph; see
- * cupool_device_announce_capture. It is a user of its device. */
+ * cupool_device_announce_capture. It holds a ref on its device. */
 typedef struct Announcement {
     Link link;
     Device *device;

@@ -51,7 +51,7 @@ static void trim_through_the_context(const Rig *rig, cupool_pool pool, CUstream 
     EQUAL(stats_of(pool).reserved_bytes, 0);
 }
 
-GPU_TEST(borrowing, a_promise_ends_with_a_default_pool_that_later_comes_back) {
+static void end_promise_with_the_default_pool(Rig *rig) {
     CUstream promised = new_native_stream();
     CUstream other = new_native_stream();
     cupool_stream stream = borrow(rig, promised, CUPOOL_STREAM_OUTLIVES_POOL);
@@ -68,6 +68,17 @@ GPU_TEST(borrowing, a_promise_ends_with_a_default_pool_that_later_comes_back) {
     OK(cupool_device_open(0, &rig->device));
     OK(cupool_device_default_pool(rig->device, &rig->pool));
     trim_through_the_context(rig, rig->pool, other);
+}
+
+GPU_TEST(borrowing, a_promise_ends_with_a_default_pool_that_later_comes_back) {
+    end_promise_with_the_default_pool(rig);
+}
+
+GPU_TEST(borrowing, an_announcement_does_not_prolong_a_default_pool_or_its_promise) {
+    cupool_announcement announcement;
+    OK(cupool_device_announce_capture(rig->device, &announcement));
+    end_promise_with_the_default_pool(rig);
+    OK(cupool_release(announcement));
 }
 
 GPU_TEST(borrowing, a_staged_copy_does_not_prolong_a_promise) {

@@ -95,7 +95,7 @@ static void step(void) {
     bool last = !model.steps_left;
     model.steps_left -= !last;
     const Action *action = pick_action();
-    if (capture_is_mine() && (last || one_in(3))) {
+    if (capture_is_mine() && (last || one_in(model.capture_pace))) {
         SAY("[%" PRIu32 "] go on capturing", me.number);
         capture_go_on(last);
     } else if (action->harmless || !model.blind_captures) {

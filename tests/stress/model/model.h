@@ -42,6 +42,7 @@ typedef struct Crowd {
 typedef struct Model {
     Device devices[4];
     uint32_t device_count, threads, steps_left, serials;
+    uint32_t capture_pace;       /* a capturing thread goes on with it at one step in so many */
     uint32_t odds[ACTION_COUNT]; /* running sums */
     uint32_t room[KINDS], block_room, size_bits;
     uint64_t window; /* the most bytes to write at once */

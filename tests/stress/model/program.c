@@ -55,6 +55,7 @@ static void plan(void) {
     model.window = one_in(16) ? 8 * MIB : cu.sim ? KIB << below(5) : MIB;
     model.steps_left = 300 + below(model.window > MIB ? 1000 : 8000);
     model.threads = one_in(2) ? 1 : (uint32_t)lesser(settings.threads, 2 + below(64));
+    model.capture_pace = one_in(3) ? 40 : 3;
 }
 
 /* In any order, and while the GPU is still at work. */

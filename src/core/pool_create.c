@@ -160,6 +160,7 @@ static bool add_checker(Call *call, Pool *pool) {
     if (!checker)
         return FAIL_NO_RECORD(call);
     checker->scratch.ops = &pinned_ops;
+    checker->scratch.host_visible = true;
     checker->scratch.allocation_cache = provider->allocation_cache;
     checker->leaves_it_to_tool = device_is_gpu(pool->device) && !provider->host_visible &&
                                  !(pool->fixed_flags & CUPOOL_POOL_SHAREABLE) &&

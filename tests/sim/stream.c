@@ -32,7 +32,11 @@ static CUresult resolve_per_thread(Stream **out) {
 CUresult stream_resolve(CUstream handle, Stream **out) {
     if (handle == CU_STREAM_PER_THREAD)
         return resolve_per_thread(out);
-    if (!handle || handle == CU_STREAM_LEGACY) {
+    /* A real driver takes null for the legacy stream. Nothing here means that by it, and such a
+     * call would do visible harm only while a blocking stream captures. */
+    if (!handle)
+        misuse("a null stream was used");
+    if (handle == CU_STREAM_LEGACY) {
         Context *context;
         TRY(context_current(&context));
         *out = &context->legacy;

@@ -80,7 +80,9 @@ ANY_TEST(checking, the_line_of_a_free_in_another_pool_or_of_nothing_is_not_blame
         cupool_ptr damaged;
         OK(cupool_alloc(checked, 100, rig->a, &damaged));
         scribble(rig, damaged + 100, 1, native_of(rig->a));
-        uint64_t other = is_null ? 0 : is_buffer ? buffer_on(rig, rig->a, 100) : raw_on(rig, rig->a, 100);
+        uint64_t other = is_null     ? 0
+                         : is_buffer ? buffer_on(rig, rig->a, 100)
+                                     : raw_on(rig, rig->a, 100);
         OK(cupool_note_source("innocent.c:7"));
         OK(is_buffer ? cupool_release(other) : cupool_free(other, 0));
         OK(cupool_free(damaged, 0));
@@ -170,6 +172,32 @@ GPU_TEST(checking, blocks_that_leave_the_quarantine_together_are_examined_once_a
     open_gate();
     FAILS(cupool_pool_check(rig->pool), CORRUPTED, "past the end of a block of 200 bytes");
     OK(cupool_pool_check(rig->pool));
+}
+
+/* A released pool leaves its pinned memory to the device, even if a stream has yet to read it. A
+ * checked pool needs pinned memory too, to copy a block's ends to. */
+GPU_TEST(checking, a_block_is_not_examined_in_pinned_memory_that_a_stream_still_reads) {
+    need_no_checks(rig);
+    const uint64_t bytes = 32 * KIB;
+    cupool_pool spilling =
+        pool_with(rig, (cupool_pool_options){.limit_bytes = 1, .spill_bytes = MIB});
+    cupool_ptr result = raw_on(rig, rig->a, bytes);
+    cupool_ptr spilled;
+    use_pool_with(rig, kinds[0]);
+    OK(cupool_alloc(spilling, bytes, rig->a, &spilled));
+    set_bytes(spilled, 9, bytes, rig->a);
+    NATIVE(cuStreamSynchronize(native_of(rig->a)));
+    hold(native_of(rig->a));
+    OK(cupool_copy(result, spilled, bytes, rig->a, 0));
+    OK(cupool_free(spilled, rig->a));
+    OK(cupool_release(spilling));
+
+    for (int i = 0; i < 4; i++)
+        OK(cupool_free(raw_on(rig, rig->b, 40 * MIB), rig->b));
+    NATIVE(cuStreamSynchronize(native_of(rig->b)));
+    open_gate();
+    CHECK(has_bytes(result, 9, bytes, rig->a));
+    OK(cupool_free(result, 0));
 }
 
 ANY_TEST(checking, a_scopes_synchronize_reports_as_a_streams_does) {

@@ -182,7 +182,7 @@ GPU_TEST(contexts, releasing_a_busy_owned_context_does_not_wait) {
     rig_release(&own);
     CHECK(cu.cuCtxPushCurrent(context) == 0 && cu.cuMemHostAlloc((void **)&gate, 4, 0) == 0);
     *gate = 0;
-    CHECK(cu.cuStreamWaitValue32(NULL, HOST(gate), 1, CU_STREAM_WAIT_VALUE_GEQ) == 0);
+    CHECK(cu.cuStreamWaitValue32(CU_STREAM_LEGACY, HOST(gate), 1, CU_STREAM_WAIT_VALUE_GEQ) == 0);
     OK(cupool_release(last));
     *gate = 1;
     CHECK(cu.cuCtxSynchronize() == 0 && cu.cuCtxPopCurrent(&context) == 0);

@@ -30,8 +30,8 @@ ANY_TEST(lifetimes, every_order_of_release_is_right) {
             if (holders && rig->ordinal == CUPOOL_HOST) {
                 byte = *(uint8_t *)(uintptr_t)ptr;
             } else if (holders) {
-                NATIVE(cuMemcpyAsync(HOST(&byte), ptr, 1, NULL));
-                NATIVE(cuStreamSynchronize(NULL));
+                NATIVE(cuMemcpyAsync(HOST(&byte), ptr, 1, CU_STREAM_LEGACY));
+                NATIVE(cuStreamSynchronize(CU_STREAM_LEGACY));
             }
             CHECK(!holders || byte == order);
         }

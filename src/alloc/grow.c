@@ -6,6 +6,7 @@
 #include "core/fence.h"
 #include "core/pool.h"
 #include "core/segment.h"
+#include "core/stream.h"
 #include "free/drain.h"
 #include "free/reclaim.h"
 
@@ -41,8 +42,7 @@ static void undo(const Attempt *attempt, uint64_t base, uint64_t bytes) {
     Stream *stream = attempt->arena->stream;
     CUstream on = attempt->on_side_stream ? stream->device->free_stream : stream->native;
     DEVICE_CALL(stream->device, provider_undo_alloc(provider_of(attempt), base, bytes, on));
-    WITH_LOCK (&stream->lock)
-        stream->last_free_epoch = stream->device->epoch;
+    stream_note_free(stream);
 }
 
 static CUresult alloc_unchecked(const Attempt *attempt, uint64_t *bytes, uint64_t *base) {

@@ -249,6 +249,7 @@ struct Stream {
     uint64_t fences_recorded;
     uint64_t synced_epoch;    /* like completed_epoch, but only a sync raises it */
     uint64_t last_free_epoch; /* of the latest free enqueued, or of the stream's closing */
+    bool has_freed;           /* a free has been enqueued on it at some time */
     List frees;               /* segments for the driver to free; finished ones first */
     List fences;              /* recorded and not yet seen to finish, oldest first */
     /* The driver trims a zombie pool only after a sync has seen its frees. If this is not 0, the

@@ -7,13 +7,14 @@
 typedef struct Discard {
     Cleanup cleanup;
     CUstream native;
+    bool has_freed;
 } Discard;
 
 /* The stream is idle, but the driver trims the memory that it freed only after a sync. */
 static bool destroy(Cleanup *item, CleanupRun run) {
     Discard *discard = CONTAINER_OF(Discard, cleanup, item);
     (void)run;
-    if (!device_check(item->device))
+    if (discard->has_freed && !device_check(item->device))
         DEVICE_CALL(item->device, driver.cuStreamSynchronize(discard->native));
     if (!device_check(item->device))
         DEVICE_CALL(item->device, driver.cuStreamDestroy(discard->native));
@@ -39,7 +40,8 @@ void stream_park(Stream *stream) {
         return;
     lock_take(&registry_lock);
     lock_take(&stream->lock);
-    *discard = (Discard){{.run = destroy, .device = device, .occasions = AT_ANY}, stream->native};
+    *discard = (Discard){
+        {.run = destroy, .device = device, .occasions = AT_ANY}, stream->native, stream->has_freed};
     if ((parks = may_park(stream))) {
         stream_set_native(stream, device->free_stream, false);
         stream->exposed = false;

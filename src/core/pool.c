@@ -81,11 +81,12 @@ uint64_t pool_bytes_past_threshold(const Pool *pool) {
 }
 
 /* When another library runs short, the driver gives it what a driver pool is not using. So on a
- * crowded device, idle chunks are better kept there. */
+ * crowded device, idle chunks are better kept there once they are enough to matter. */
 void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes) {
     Device *device = pool->device;
     uint64_t bytes = max_u64(pool_excess_bytes(pool), pool_bytes_past_threshold(pool));
-    if (pool->direct || (pool->provider.ops->remaps && device->crowded))
+    if (pool->direct || (pool->provider.ops->remaps && device->crowded &&
+                         pool->idle_bytes >= device->free_bytes / OFFERED_SHARE))
         bytes = UINT64_MAX;
     bytes = max_u64(bytes, at_least_bytes);
     uint32_t looks = bytes == UINT64_MAX ? UINT32_MAX : MAX_LOOKED;

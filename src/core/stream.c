@@ -543,6 +543,13 @@ void stream_complete_locked(Stream *stream, uint64_t epoch, bool by_sync) {
     stream_update_drain_state(stream);
 }
 
+void stream_note_free(Stream *stream) {
+    WITH_LOCK (&stream->lock) {
+        stream->last_free_epoch = stream->device->epoch;
+        stream->has_freed = true;
+    }
+}
+
 void stream_queue_free(Segment *segment) {
     ASSERT_LOCKED(&segment->stream->lock);
     Stream *stream = segment->stream;

@@ -49,6 +49,9 @@ static inline bool stream_is_awaited(const Stream *stream) {
 
 bool stream_needs_fence(const Stream *stream);
 
+/* Call this after enqueueing a free on the stream. It takes the stream's lock. */
+void stream_note_free(Stream *stream);
+
 /* Under its lock: has the stream fenced and polled until it has completed an epoch. */
 void stream_want(Stream *stream, uint64_t epoch);
 

@@ -92,8 +92,7 @@ static void free_segments(Call *call, List *segments, CUstream on, Stream *busy,
         Device *device = segment->stream ? segment->stream->device : segment->pool->device;
         bool is_freed = free_in_driver(call, segment, device, on);
         if (busy)
-            WITH_LOCK (&busy->lock)
-                busy->last_free_epoch = device->epoch;
+            stream_note_free(busy);
         else if (on)
             device->has_unsynced_frees = true;
         if (segment->stream) {

@@ -138,7 +138,7 @@ static void yield_if_closed(Call *call, Arena *arena) {
 uint64_t arena_retire(Call *call, Arena *arena, Retire retire, uint64_t budget) {
     Heap *heap = &arena->heap;
     yield_if_closed(call, arena);
-    pool_shed(call, arena->pool, retire == RETIRE_ALL && budget == UINT64_MAX ? budget : 0);
+    pool_shed(call, arena->pool, retire >= RETIRE_FINISHED && budget == UINT64_MAX ? budget : 0);
     uint64_t wanted = min_u64(excess_of(arena, retire), budget);
     uint64_t retired = 0;
     if (!wanted || !heap->free_bytes)

@@ -61,6 +61,21 @@ GPU_TEST(stealing, a_result_that_outlives_its_stream_pins_only_itself) {
     stop(&subject);
 }
 
+GPU_TEST(stealing, a_stream_for_each_request_needs_no_driver_call_on_a_crowded_device_either) {
+    need_simulator();
+    need_cache(rig);
+    need_no_checks(rig);
+    CUdeviceptr ballast = leave_room(5 * GIB);
+    Subject subject = start(rig);
+    subject_open(&subject, rig_subject_kind());
+    uint64_t calls = driver_allocations();
+    load_results(&subject, 500, 4 * KIB);
+    CHECK(driver_allocations() - calls <= 20);
+    subject_close(&subject);
+    stop(&subject);
+    drop_ballast(ballast);
+}
+
 GPU_TEST(stealing, jobs_on_many_streams_leave_as_much_room_as_on_one) {
     need_cache(rig);
     CUdeviceptr ballast = leave_room(8 * GIB);

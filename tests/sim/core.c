@@ -267,5 +267,6 @@ static uint64_t serial_at(uint64_t address) {
     return serial;
 }
 
-const SimControls cupool_sim = {fail,   cancel_failure,      calls,    leaks, pinned_bytes,
-                                before, graphs_delay_deaths, serial_at};
+const SimControls cupool_sim = {
+    fail,      cancel_failure,     calls, leaks, pinned_bytes, before, graphs_delay_deaths,
+    serial_at, streams_refuse_null};

@@ -217,6 +217,7 @@ CUresult point_query(Point point);
 
 /* ---- stream.c ---- */
 
+void streams_refuse_null(void);
 CUresult stream_resolve(CUstream handle, Stream **out);
 
 /* Enqueues or captures an op. With implicit, the legacy stream's ordering applies. */

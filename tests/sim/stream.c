@@ -29,14 +29,20 @@ static CUresult resolve_per_thread(Stream **out) {
     return CUDA_SUCCESS;
 }
 
+static bool refuses_null;
+
+void streams_refuse_null(void) {
+    sim_lock();
+    refuses_null = true;
+    sim_leave(NULL);
+}
+
 CUresult stream_resolve(CUstream handle, Stream **out) {
     if (handle == CU_STREAM_PER_THREAD)
         return resolve_per_thread(out);
-    /* A real driver takes null for the legacy stream. Nothing here means that by it, and such a
-     * call would do visible harm only while a blocking stream captures. */
-    if (!handle)
+    if (!handle && refuses_null)
         misuse("a null stream was used");
-    if (handle == CU_STREAM_LEGACY) {
+    if (!handle || handle == CU_STREAM_LEGACY) {
         Context *context;
         TRY(context_current(&context));
         *out = &context->legacy;

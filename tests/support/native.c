@@ -11,6 +11,8 @@ bool native_load(void) {
     if (!library)
         return false;
     cu.sim = dlsym(library, "cupool_sim");
+    if (cu.sim)
+        cu.sim->refuse_null_streams();
     *(void **)&cu.cuGetProcAddress = dlsym(library, "cuGetProcAddress_v2");
     if (!cu.cuGetProcAddress)
         return false;

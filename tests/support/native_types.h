@@ -46,6 +46,9 @@ typedef struct SimControls {
     void (*delay_deaths)(bool late);
     /* A number for the allocation at an address, which no other has had, or 0 if there is none. */
     uint64_t (*serial_at)(uint64_t address);
+    /* Makes a null stream a misuse from now on. cupool never means the legacy stream by null, and
+     * such a slip would otherwise show only while a blocking stream captures. */
+    void (*refuse_null_streams)(void);
 } SimControls;
 
 #endif

@@ -56,8 +56,8 @@ static void export_block(unsigned index, uint64_t bytes, uint64_t alignment) {
     uint8_t *contents = malloc(blocks[index].room);
     for (uint64_t at = 0; at < blocks[index].room; at++)
         contents[at] = pattern(index, at);
-    OK(cu.cuMemcpyAsync(base, (uintptr_t)contents, blocks[index].room, NULL));
-    OK(cu.cuStreamSynchronize(NULL));
+    OK(cu.cuMemcpyAsync(base, (uintptr_t)contents, blocks[index].room, CU_STREAM_LEGACY));
+    OK(cu.cuStreamSynchronize(CU_STREAM_LEGACY));
     free(contents);
 }
 

@@ -7,6 +7,9 @@
 #include <string.h>
 
 #define VERSION 1
+/* Before a block lie the padding that aligns it and, in a checked pool, a red zone as long as its
+ * alignment. */
+#define OFFSET_LIMIT (2 * HEAP_MAX_ALIGN)
 
 _Static_assert(sizeof(Descriptor) == CUPOOL_DESCRIPTOR_BYTES, "the layout has no padding");
 
@@ -58,7 +61,7 @@ bool descriptor_read(Call *call, const void *theirs, uint64_t bytes, Subject sub
                     bytes, sizeof *descriptor);
     memcpy(descriptor, theirs, sizeof *descriptor);
     if (memcmp(descriptor->magic, magic, sizeof magic) != 0 ||
-        descriptor->checksum != checksum(descriptor) || descriptor->offset >= HEAP_MAX_ALIGN ||
+        descriptor->checksum != checksum(descriptor) || descriptor->offset >= OFFSET_LIMIT ||
         descriptor->offset % HEAP_UNIT || descriptor->bytes > HEAP_MAX_BYTES ||
         (descriptor->subject == DESCRIBES_BLOCK && !descriptor->bytes))
         return FAIL(call, BAD_DESCRIPTOR,

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #define SIZE CUPOOL_DESCRIPTOR_BYTES
-/* Where two fields lie in a descriptor, in words of 8 bytes. */
 
 typedef struct Export {
     char pool[SIZE], block[SIZE];
@@ -17,9 +16,9 @@ typedef struct Export {
 } Export;
 
 /* Exports a new pool, and in it a block of 1,000 sevens. */
-static Export export_from(Rig *rig, uint64_t alignment) {
+static Export export_with(Rig *rig, uint32_t flags, uint64_t alignment) {
     Export export;
-    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE});
+    use_pool_with(rig, (cupool_pool_options){.flags = CUPOOL_POOL_SHAREABLE | flags});
     cupool_ptr before = raw_on(rig, rig->a, 1);
     OK(cupool_alloc_ex(rig->pool, 1000, rig->a,
                        &(cupool_alloc_options){.struct_size = sizeof(cupool_alloc_options),
@@ -33,13 +32,16 @@ static Export export_from(Rig *rig, uint64_t alignment) {
     return export;
 }
 
+static Export export_from(Rig *rig) {
+    return export_with(rig, 0, 0);
+}
+
 static void end_export(const Rig *rig, const Export *export) {
     OK(cupool_free(export->ptr, rig->a));
     CHECK(close((int)export->file) == 0);
 }
 
-GPU_TEST(sharing, another_process_reads_and_writes_a_block) {
-    Export export = export_from(rig, 64 * KIB);
+static void share_with_a_child(Rig *rig, Export export) {
     char command[PATH_MAX + 64];
     CHECK(fcntl((int)export.file, F_GETFD) == FD_CLOEXEC && !fcntl((int)export.file, F_SETFD, 0));
     (void)snprintf(command, sizeof command, "'%s' %d", sibling("import_child"), (int)export.file);
@@ -49,8 +51,16 @@ GPU_TEST(sharing, another_process_reads_and_writes_a_block) {
     end_export(rig, &export);
 }
 
+GPU_TEST(sharing, another_process_reads_and_writes_a_block) {
+    share_with_a_child(rig, export_with(rig, 0, 64 * KIB));
+}
+
+GPU_TEST(sharing, a_checked_block_of_the_largest_alignment_is_shared_too) {
+    share_with_a_child(rig, export_with(rig, CUPOOL_POOL_CHECKED, 2 * MIB));
+}
+
 GPU_TEST(sharing, imports_may_be_repeated_and_released_in_any_order) {
-    Export export = export_from(rig, 0);
+    Export export = export_from(rig);
     cupool_pool pools[2];
     cupool_buffer buffers[3];
     cupool_ptr ptr;
@@ -104,8 +114,8 @@ GPU_TEST(sharing, a_bad_descriptor_is_refused_and_no_file_leaks, ALONE("counts o
     FAILS(cupool_pool_export(rig->pool, unshared, SIZE, &out), NOT_SUPPORTED, "SHAREABLE");
     FAILS(cupool_pointer_export(ptr, unshared, SIZE), NOT_SUPPORTED, "SHAREABLE");
     OK(cupool_free(ptr, 0));
-    Export other = export_from(rig, 0);
-    Export export = export_from(rig, 0);
+    Export other = export_from(rig);
+    Export export = export_from(rig);
     cupool_pool pool;
     cupool_device host;
     uint64_t null = (uint64_t)open("/dev/null", O_RDWR);

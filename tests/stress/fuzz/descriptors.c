@@ -131,7 +131,7 @@ static bool is_well_formed(const Sent *sent, int subject) {
     const Layout *it = &sent->layout;
     return sent->length >= sizeof *it && it->checksum == checksum_of(it) &&
            memcmp(it->magic, "cupool", 6) == 0 && it->version == 1 && it->subject == subject &&
-           it->offset < 2 << 20 && it->offset % 512 == 0 && it->bytes <= UINT64_C(1) << 39 &&
+           it->offset < 4 << 20 && it->offset % 512 == 0 && it->bytes <= UINT64_C(1) << 39 &&
            (it->bytes || subject == OF_POOL);
 }
 

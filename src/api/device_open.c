@@ -52,7 +52,7 @@ static CUresult start_gpu(Device *device) {
         result = driver.cuStreamCreate(&device->legacy_proxy, CU_STREAM_DEFAULT);
     device->max_pitch = (uint64_t)max_pitch;
     info->ordinal = device->native;
-    info->total_bytes = total;
+    device->free_bytes = info->total_bytes = total;
     info->features = pools ? CUPOOL_FEATURE_POOLS : 0;
     device->has_virtual_memory = virtual_memory;
     device->can_export_pages = OS_SHARES_POOLS && exports_files;

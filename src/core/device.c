@@ -33,21 +33,16 @@ CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,
     return CUDA_SUCCESS;
 }
 
-void device_note_free_bytes(Device *device, uint64_t free_bytes) {
-    device->crowded = free_bytes < device->info.total_bytes / 2;
-    device->free_bytes = free_bytes;
-}
-
 bool device_is_crowded(Device *device) {
     uint64_t now = os_now_ns();
     uint64_t free_bytes = 0;
     uint64_t total_bytes = 0;
     if (now - device->measured_at > MEASURE_LASTS_NS &&
         !device_measure(device, false, &free_bytes, &total_bytes)) {
-        device_note_free_bytes(device, free_bytes);
+        device->free_bytes = free_bytes;
         device->measured_at = now;
     }
-    return device->crowded;
+    return device_was_crowded(device);
 }
 
 Device *device_find(int32_t ordinal) {

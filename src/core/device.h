@@ -59,8 +59,10 @@ static inline uint64_t epoch_age_ms(uint64_t epoch) {
 /* Whether more than half of a GPU's memory is taken. */
 bool device_is_crowded(Device *device);
 
-/* Keeps an answer of cuMemGetInfo, for calls that may not ask. */
-void device_note_free_bytes(Device *device, uint64_t free_bytes);
+/* The same, as of the last measurement. It makes no driver call. */
+static inline bool device_was_crowded(const Device *device) {
+    return device->free_bytes < device->info.total_bytes / 2;
+}
 
 /* Measures the GPU's memory, or the host's. */
 CUresult device_measure(Device *device, bool host_memory, uint64_t *free_bytes,

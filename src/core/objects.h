@@ -117,9 +117,8 @@ struct Device {
 
     atomic_bool has_unsynced_frees; /* on the free stream */
 
-    /* The last answer of cuMemGetInfo; see device_is_crowded. A pool that grows sets measured_at to
-     * 0, so that the next call asks again. */
-    atomic_bool crowded;
+    /* The last answer of cuMemGetInfo, or at first all of the memory; see device_is_crowded. A pool
+     * that grows sets measured_at to 0, so that the next call asks again. */
     _Atomic uint64_t free_bytes, measured_at;
 
     /* Read with no lock, to decide whether fences are scarce. Only streams with users count. */

@@ -85,7 +85,7 @@ uint64_t pool_bytes_past_threshold(const Pool *pool) {
 void pool_shed(Call *call, Pool *pool, uint64_t at_least_bytes) {
     Device *device = pool->device;
     uint64_t bytes = max_u64(pool_excess_bytes(pool), pool_bytes_past_threshold(pool));
-    if (pool->direct || (pool->provider.ops->remaps && device->crowded &&
+    if (pool->direct || (pool->provider.ops->remaps && device_was_crowded(device) &&
                          pool->idle_bytes >= device->free_bytes / OFFERED_SHARE))
         bytes = UINT64_MAX;
     bytes = max_u64(bytes, at_least_bytes);

@@ -59,7 +59,7 @@ CUresult pool_spare_bytes(Pool *pool, uint64_t *spare_bytes) {
     uint64_t free_bytes = pool_total_bytes(pool);
     CUresult result = pool_free_bytes(pool, &free_bytes);
     if (!pool_is_in_host_memory(pool))
-        device_note_free_bytes(pool->device, free_bytes);
+        pool->device->free_bytes = free_bytes;
     *spare_bytes = pool_spare_of(pool, free_bytes);
     return result;
 }
